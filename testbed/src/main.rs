@@ -26,6 +26,7 @@ mod run;
 mod scenario;
 mod sim;
 mod text;
+mod threads;
 mod up;
 
 use std::path::PathBuf;

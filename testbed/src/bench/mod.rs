@@ -37,6 +37,8 @@ enum Part {
     Field,
 }
 
+type Measure = fn(&mut Probe, &mut Figures) -> Result<()>;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The binary, as 'ci/package x86_64' leaves it
@@ -98,17 +100,17 @@ pub fn bench(options: &Options) -> Result<()> {
     let programs = Programs { binary, firmware: None, upstream };
     let (folder, mut figures) = (launch::prepare_folder(&options.output)?, Figures::default());
     let wanted = |part| options.only.is_empty() || options.only.contains(&part);
+    let measure = |parts: &[(Part, Measure)], probe: &mut Probe, figures: &mut Figures| {
+        parts.iter().filter(|part| wanted(part.0)).try_for_each(|part| part.1(probe, figures))
+    };
 
     let mut probe = Probe::new(native::layout(), &programs, &folder)?;
-    type Measure = fn(&mut Probe, &mut Figures) -> Result<()>;
     let parts: [(Part, Measure); 3] = [
         (Part::Commands, native::commands),
         (Part::Wear, native::wear),
         (Part::Latency, native::latency),
     ];
-    for (_, measure) in parts.into_iter().filter(|(part, _)| wanted(*part)) {
-        measure(&mut probe, &mut figures)?;
-    }
+    measure(&parts, &mut probe, &mut figures)?;
     if wanted(Part::Link) {
         fs::write(folder.join("link.svg"), native::link(&mut probe, &mut figures)?)?;
     }
@@ -125,9 +127,7 @@ pub fn bench(options: &Options) -> Result<()> {
             (Part::Link, upstream::link),
             (Part::Latency, upstream::latency),
         ];
-        for (_, measure) in parts.into_iter().filter(|(part, _)| wanted(*part)) {
-            measure(&mut probe, &mut figures)?;
-        }
+        measure(&parts, &mut probe, &mut figures)?;
     } else {
         say!("Not measured: upstream's programs, which takes --upstream TREE.");
     }

@@ -9,7 +9,7 @@ use shared_state::paths::Root;
 
 use super::Figures;
 use super::chart::{self, Panel, Series};
-use super::probe::{Probe, entries, median, rest};
+use super::probe::{Probe, entries, median, names, rest};
 use super::publisher::Publisher;
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;
@@ -32,7 +32,6 @@ fn lasting() -> Type {
 }
 
 pub fn layout() -> File {
-    let names = |group: &str, count| (0..count).map(|n| format!("{group}-{n}")).collect::<Vec<_>>();
     let mut links: Vec<_> = RESTING.iter().map(|(group, count, _)| names(group, *count)).collect();
     links.push(names("join", 2));
     let (nodes, line) = (Members::Named(names("alone", 5)), Members::Named(names("line", 5)));

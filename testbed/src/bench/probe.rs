@@ -25,6 +25,11 @@ pub fn entries(of: &Type, keys: std::ops::Range<usize>, version: usize) -> Batch
     Batch { of: of.clone(), values: keys.map(entry).collect(), ttl: of.expiring.then_some(2400) }
 }
 
+/// The nodes of a group, as [`Probe::group`] finds them.
+pub fn names(group: &str, count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{group}-{number}")).collect()
+}
+
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::Figures;
-use super::probe::{Probe, entries, median, rest};
+use super::probe::{Probe, entries, median, names, rest};
 use crate::backend::Backend;
 use crate::data::Type;
 use crate::scenario::topology::{Members, Plan};
@@ -15,7 +15,6 @@ use crate::scenario::{File, NodeTable, Program, unplaced};
 const INTERVAL: u16 = 30;
 
 pub fn layout() -> File {
-    let names = |group: &str, count| (0..count).map(|n| format!("{group}-{n}")).collect::<Vec<_>>();
     let (line, pairs) = (names("cppline", 5), vec![names("cpp", 2), names("lua", 2)]);
     let all = [&line[..], &pairs.concat()].concat();
     let mut file =

@@ -16,6 +16,7 @@ use crate::run::Runner;
 use crate::run::checks::Check;
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
+use crate::threads::{join, lock};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -76,14 +77,14 @@ pub fn explore(options: &Options) -> Result<bool> {
     let work = || -> Result<()> {
         loop {
             let seed = next.fetch_add(1, Ordering::Relaxed);
-            let failed = failures.lock().is_ok_and(|failures| !failures.is_empty());
+            let failed = !lock(&failures).is_empty();
             if !(options.from..end).contains(&seed) || (failed && !options.keep_going) {
                 return Ok(());
             }
             let outcome = simulate(&generate::scenario(seed));
             if let Err(failure) = outcome.with_context(|| format!("seed {seed} is invalid"))? {
                 say!("seed {seed}: {}", failure.1);
-                failures.lock().iter_mut().for_each(|all| drop(all.insert(seed, failure.clone())));
+                lock(&failures).insert(seed, failure);
             }
             if (seed + 1 - options.from).is_multiple_of(10_000) {
                 say!("{} seeds so far", seed + 1 - options.from);
@@ -93,9 +94,9 @@ pub fn explore(options: &Options) -> Result<bool> {
     let jobs = options.jobs.map_or_else(thread::available_parallelism, Ok)?;
     thread::scope(|scope| {
         let workers: Vec<_> = (0..jobs.get()).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().try_for_each(|w| w.join().unwrap_or_else(|p| panic::resume_unwind(p)))
+        workers.into_iter().try_for_each(join)
     })?;
-    let failures = failures.into_inner().unwrap_or_default();
+    let failures = lock(&failures);
     if let Some((seed, failure)) = failures.first_key_value() {
         report(*seed, failure, options)?;
     }

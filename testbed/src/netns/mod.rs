@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::backend::{Adjustment, Backend, Conditions, Output};
 use crate::capture::Capture;
@@ -22,13 +22,11 @@ use crate::data::{Ack, Batch, Millis, Type, View};
 use crate::qemu::{Firmware, Guest};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
+use crate::threads::{join, side_by_side};
 use host::Host;
 use machine::{Machine, Site};
 use namespace::Namespace;
 use wiring::Port;
-
-/// How many nodes are booted or read side by side.
-const PARALLEL: usize = 8;
 
 /// What the nodes run.
 pub struct Programs {
@@ -70,24 +68,6 @@ fn machine(site: Site, scenario: &Scenario, programs: &Programs) -> Result<Box<d
         return Ok(Box::new(upstream::Router::new(site, scenario, tree, &programs.binary)?));
     }
     Ok(Box::new(Host::new(site, &programs.binary)?))
-}
-
-/// Does `work` for each item, on a few threads, and returns the results in order.
-fn side_by_side<I: Send, T: Send>(
-    items: Vec<I>,
-    work: impl Fn(I) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let size = items.len().div_ceil(PARALLEL);
-    let mut items = items.into_iter().peekable();
-    thread::scope(|scope| {
-        let mut threads = Vec::new();
-        while items.peek().is_some() {
-            let (share, work) = (items.by_ref().take(size).collect::<Vec<_>>(), &work);
-            threads.push(scope.spawn(move || share.into_iter().map(work).collect::<Vec<_>>()));
-        }
-        let panicked = |_| vec![Err(anyhow!("a thread of the testbed panicked"))];
-        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(panicked)).collect()
-    })
 }
 
 impl Mesh {
@@ -285,8 +265,7 @@ impl Backend for Mesh {
                 self.on_node(node, machines[node].cut_power().and(awaited))
             })?;
             begun?;
-            let panicked = |_| Err(anyhow!("a thread of the testbed panicked"));
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(panicked)).collect()
+            threads.into_iter().map(join).collect()
         });
         self.power_off(nodes)?;
         answers

@@ -8,13 +8,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::isolation::mount_new;
 use crate::backend::Output;
+use crate::threads::join;
 
 /// They last as long as these handles, or any process in them.
 pub struct Namespace {
@@ -23,8 +24,7 @@ pub struct Namespace {
 
 /// Namespaces belong to a thread, so each visit gets a thread of its own.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let result = thread::scope(|scope| scope.spawn(work).join());
-    result.map_err(|_| anyhow!("a thread of the testbed panicked"))?
+    thread::scope(|scope| join(scope.spawn(work)))
 }
 
 /// Sets a value below `/proc/sys/net` in the calling thread's network namespace.

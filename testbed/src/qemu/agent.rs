@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Write};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use anyhow::{Result, bail, ensure};
 use guest_agent::{GREETING, Reply, Request};
 
 use crate::netns::isolation::check_interrupt;
+use crate::threads::lock;
 
 /// How long a boot or a command may take. A busy host slows an emulated CPU tenfold.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -30,10 +31,6 @@ pub struct Agent {
     requests: Mutex<Box<dyn Write + Send>>,
     waiting: Waiting,
     numbers: AtomicU32,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn listen(port: impl Read, signs: &Sender<Sign>, waiting: &Waiting) -> Option<()> {

@@ -108,7 +108,7 @@ impl Guest {
                 stdout: text(&reply.stdout),
                 stderr: text(&reply.stderr),
             }),
-            None if process.was_killed()? => Ok(Output::default()),
+            None if process.was_killed() => Ok(Output::default()),
             None => bail!("the guest has stopped; {}", self.console.end()),
         }
     }
@@ -280,7 +280,7 @@ impl Machine for Guest {
         let number = self.site.ports.iter().position(|own| own.link == port.link);
         let number = number.context("it is not on that link")?;
         self.delays.insert(number, (conditions.delay_ms, conditions.jitter_ms));
-        let off = self.process.as_ref().map_or(Ok(true), Process::was_killed)?;
+        let off = self.process.as_ref().is_none_or(Process::was_killed);
         if off { Ok(()) } else { self.apply_delay(number) }
     }
 

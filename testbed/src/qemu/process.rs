@@ -5,13 +5,14 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::flash::{Flash, temporary_files};
 use crate::netns::machine::wait_for;
+use crate::threads::lock;
 
 /// A cut comes at one of the first changes to the flash that are of the wanted kind.
 const MOMENTS: f64 = 6.0;
@@ -25,33 +26,26 @@ impl Process {
         Self(Mutex::new(Some(child)))
     }
 
-    fn with<T>(&self, work: impl FnOnce(&mut Option<Child>) -> Result<T>) -> Result<T> {
-        work(&mut *self.0.lock().map_err(|_| anyhow!("a thread of the testbed panicked"))?)
-    }
-
     pub fn kill(&self) -> Result<()> {
-        self.with(|child| {
-            child.take().map(|mut child| child.kill().and_then(|()| child.wait())).transpose()?;
-            Ok(())
-        })
+        let mut child = lock(&self.0);
+        child.take().map(|mut child| child.kill().and_then(|()| child.wait())).transpose()?;
+        Ok(())
     }
 
-    pub fn was_killed(&self) -> Result<bool> {
-        self.with(|child| Ok(child.is_none()))
+    pub fn was_killed(&self) -> bool {
+        lock(&self.0).is_none()
     }
 
     /// Stops or resumes the guest, and returns once it has.
     fn freeze(&self, frozen: bool) -> Result<()> {
-        self.with(|child| {
-            let Some(child) = child else { return Ok(()) };
-            let pid = Pid::from_raw(child.id() as i32);
-            kill(pid, if frozen { Signal::SIGSTOP } else { Signal::SIGCONT })?;
-            if frozen {
-                let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
-                waitid(Id::Pid(pid), flags)?;
-            }
-            Ok(())
-        })
+        let Some(child) = &*lock(&self.0) else { return Ok(()) };
+        let pid = Pid::from_raw(child.id() as i32);
+        kill(pid, if frozen { Signal::SIGSTOP } else { Signal::SIGCONT })?;
+        if frozen {
+            let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(pid), flags)?;
+        }
+        Ok(())
     }
 
     /// Freezes the guest as it writes to its flash, during a `compaction` or outside one.

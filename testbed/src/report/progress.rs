@@ -5,39 +5,35 @@ use crate::run::history::{Event, Tone};
 use crate::scenario::Scenario;
 use crate::text::duration;
 
-fn say(text: &str) {
-    say!("{text}");
-}
-
 pub fn begin(scenario: &Scenario) {
     let about = scenario.file.about.as_ref().map(|about| format!(": {}", about.trim()));
-    say(&format!("{}{}", scenario.name(), about.unwrap_or_default()));
+    say!("{}{}", scenario.name(), about.unwrap_or_default());
 }
 
 pub fn show(Event { at, tone, text }: &Event) {
     let at = format!("{:8.1} s", *at as f64 / 1000.0);
-    say(&match tone {
-        Tone::Narration => format!("\n{text}"),
-        Tone::Held(0) => format!("{at}  ok: {text}"),
-        Tone::Held(took) => format!("{at}  ok: {text}, after {}", duration(*took)),
-        Tone::Broken => format!("{at}  BROKEN: {text}"),
-        _ => format!("{at}  {text}"),
-    });
+    match tone {
+        Tone::Narration => say!("\n{text}"),
+        Tone::Held(0) => say!("{at}  ok: {text}"),
+        Tone::Held(took) => say!("{at}  ok: {text}, after {}", duration(*took)),
+        Tone::Broken => say!("{at}  BROKEN: {text}"),
+        _ => say!("{at}  {text}"),
+    }
 }
 
 /// The verdict, in the form of a test's.
 pub fn end(scenario: &Scenario, record: &Record, report: &str) {
-    say("");
+    say!("");
     for check in &record.checked {
         let mut broken = record.violations.iter().filter(|violation| violation.0 == *check);
         match broken.next() {
-            None => say(&format!("ok: {}", check.promise())),
+            None => say!("ok: {}", check.promise()),
             Some((_, first)) => {
-                say(&format!("BROKEN: {}: {first} ({} more)", check.promise(), broken.count()));
+                say!("BROKEN: {}: {first} ({} more)", check.promise(), broken.count());
             }
         }
     }
-    say(&format!("report: {report}"));
+    say!("report: {report}");
     let verdict = if record.problem().is_none() { "ok" } else { "FAILED" };
-    say(&format!("test scenario {} ... {verdict}", scenario.name()));
+    say!("test scenario {} ... {verdict}", scenario.name());
 }
