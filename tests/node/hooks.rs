@@ -7,9 +7,10 @@ const LUA: &str = "etc/shared-state/hooks/t";
 const ASYNC: &str = "usr/share/shared-state/hooks/t";
 /// Adds the hook's input to the file `runs`.
 const RECORD: &str = r#"cat >>"$SHARED_STATE_ROOT/runs""#;
-/// Waits until the test makes the file `go`, or has ended.
+/// Waits until the test makes the file `go`, or has ended. The sign of that is the config's absence:
+/// a file that the hook makes while the root is being deleted can stay.
 const BLOCK: &str = r#"cd "$SHARED_STATE_ROOT"; touch blocked
-                       while [ ! -e go ] && [ -e blocked ]; do sleep 0.05; done"#;
+                       while [ ! -e go ] && [ -e etc/config/shared-state ]; do sleep 0.05; done"#;
 
 fn install(node: &Node, folder: &str, body: &str) {
     node.script(&format!("{folder}/hook"), body);
