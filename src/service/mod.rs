@@ -22,6 +22,7 @@ use crate::state::{Change, Kind, Millis, TypeId};
 use crate::store::Disk;
 use crate::system;
 use crate::upstream::Tally;
+pub use problems::Problems;
 
 /// No more marks are made past this many files, since Lua peers can name any number of types.
 const MAX_RUN_FILES: usize = 2048;
@@ -53,7 +54,7 @@ pub struct Service {
     stamps: [Stamp; 2],
     /// Whether the file has other options than those in force.
     awaits_reload: bool,
-    problems: problems::Problems,
+    problems: Problems,
     history: history::History,
     _lock: Option<File>,
 }
@@ -85,7 +86,7 @@ impl Service {
 
     /// Logs a notice, and keeps it for `status` if it is a problem.
     pub fn notify(&mut self, notice: Notice, now: Millis) {
-        self.problems.notify(notice, now);
+        self.problems.notify(notice, now, &mut system::log);
     }
 
     /// Catches up with the hostname, the clock, and types that packages have added.

@@ -5,7 +5,6 @@ use std::path::Path;
 use crate::hooks::TOPIC;
 use crate::notice::Notice;
 use crate::state::Millis;
-use crate::system;
 
 /// How long `status` shows an incident after it last happened.
 const INCIDENT: Millis = 10 * 60 * 1000;
@@ -24,6 +23,7 @@ struct Problem {
     until: Option<Millis>,
 }
 
+/// Decides which notices are logged, and remembers those that `status` shows.
 #[derive(Default)]
 pub struct Problems {
     current: Vec<Problem>,
@@ -33,15 +33,19 @@ pub struct Problems {
 }
 
 impl Problems {
-    /// Logs a notice, unless its topic has been logged and is still current.
-    pub fn notify(&mut self, notice: Notice, now: Millis) {
+    /// Writes a notice to `log`, unless its topic has been logged and is still current.
+    pub fn notify(&mut self, notice: Notice, now: Millis, log: &mut dyn FnMut(&str)) {
         self.current.retain(|problem| problem.until.is_none_or(|until| until > now));
         let (topic, text, until) = match notice {
-            Notice::Event(text) => return self.log(&text, now),
+            Notice::Event(text) => return self.log(&text, now, log),
             Notice::Solved(topic) => {
                 if let Some(index) = self.current.iter().position(|known| known.topic == topic) {
                     let text = self.current.remove(index).text;
-                    self.log(&format!("over: {}", text.split(';').next().unwrap_or(&text)), now);
+                    self.log(
+                        &format!("over: {}", text.split(';').next().unwrap_or(&text)),
+                        now,
+                        log,
+                    );
                 }
                 return;
             }
@@ -53,10 +57,10 @@ impl Problems {
             Some(index) => {
                 let earlier = self.current.remove(index);
                 if until.is_none() && earlier.text != text && topic == "config" {
-                    self.log(&text, now);
+                    self.log(&text, now, log);
                 }
             }
-            None => self.log(&text, now),
+            None => self.log(&text, now, log),
         }
         if self.current.len() >= MAX_PROBLEMS {
             // Strangers can cause any number of incidents, which must not push problems out.
@@ -65,16 +69,16 @@ impl Problems {
         self.current.push(Problem { topic, text, until });
     }
 
-    fn log(&mut self, line: &str, now: Millis) {
+    fn log(&mut self, line: &str, now: Millis, log: &mut dyn FnMut(&str)) {
         if self.paid_at - now >= BURST * LINE_COST {
             self.dropped += 1;
             return;
         }
         self.paid_at = self.paid_at.max(now) + LINE_COST;
         if self.dropped > 0 {
-            system::log(&format!("{} lines were left out", std::mem::take(&mut self.dropped)));
+            log(&format!("{} lines were left out", std::mem::take(&mut self.dropped)));
         }
-        system::log(&line.chars().take(MAX_LINE).collect::<String>());
+        log(&line.chars().take(MAX_LINE).collect::<String>());
     }
 
     /// Forgets the incidents. Those whose cause remains will happen again.

@@ -75,10 +75,7 @@ impl Backend for Sim {
         let router = &mut self.routers[node];
         match adjustment {
             Adjustment::Restart => return self.restart(node),
-            Adjustment::Config(text) => {
-                router.config = Config::parse(text)?;
-                router.apply_config(self.now);
-            }
+            Adjustment::Config(text) => router.reload(Config::parse(text)?, self.now),
             Adjustment::Clock(year) => router.set_year(year, self.now),
             Adjustment::Drift(ppm) => router.clock.set_drift(ppm, self.now),
             Adjustment::Flash(free_kib) => {

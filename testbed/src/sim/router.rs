@@ -1,6 +1,6 @@
 //! One simulated router: its clocks, its disks, and the shipped node on them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rand::RngExt;
@@ -9,6 +9,7 @@ use shared_state::config::Config;
 use shared_state::node::Node;
 use shared_state::notice::Notice;
 use shared_state::paths::Root;
+use shared_state::service::Problems;
 use shared_state::state::{self, Kind, TypeId, Value, Write};
 use shared_state::sync::{PORT, SessionId, Settings};
 
@@ -64,7 +65,7 @@ pub struct Router {
     pub sockets: BTreeMap<SessionId, Socket>,
     pub wake: Option<Millis>,
     pub log: String,
-    logged_topics: BTreeSet<String>,
+    problems: Problems,
 }
 
 impl Router {
@@ -83,7 +84,7 @@ impl Router {
             sockets: BTreeMap::new(),
             wake: None,
             log: String::new(),
-            logged_topics: BTreeSet::new(),
+            problems: Problems::default(),
         })
     }
 
@@ -104,10 +105,20 @@ impl Router {
     pub fn stop(&mut self) {
         (self.node, self.wake, self.run) = (None, None, self.run + 1);
         self.sockets.clear();
-        self.logged_topics.clear();
+        self.problems = Problems::default();
     }
 
-    pub fn apply_config(&mut self, now: Millis) {
+    /// Does what the daemon does on SIGHUP.
+    pub fn reload(&mut self, config: Config, now: Millis) {
+        self.config = config;
+        self.problems.forget_incidents();
+        if let Some(node) = &mut self.node {
+            node.engine.compare_again(self.clock.read(now));
+        }
+        self.apply_config(now);
+    }
+
+    fn apply_config(&mut self, now: Millis) {
         let (Some(node), options) = (&mut self.node, &self.config.options) else { return };
         node.state.hostname = options.hostname.as_deref().unwrap_or(&self.hostname).into();
         node.state.limits = options.limits;
@@ -120,18 +131,9 @@ impl Router {
         self.wall = (i64::from(year) - 1970) * YEAR - now / 1000;
     }
 
-    /// Logs a notice, a problem only once while it lasts.
     pub fn notify(&mut self, notice: Notice, now: Millis) {
-        let line = match notice {
-            Notice::Event(text) => Some(text),
-            Notice::Problem { topic, text } | Notice::Incident { topic, text } => {
-                self.logged_topics.insert(topic).then_some(text)
-            }
-            Notice::Solved(topic) => {
-                self.logged_topics.remove(&topic).then(|| format!("over: {topic}"))
-            }
-        };
-        self.log.extend(line.map(|line| format!("{:.3} {line}\n", now as f64 / 1000.0)));
+        let mut log = |line: &str| self.log += &format!("{:.3} {line}\n", now as f64 / 1000.0);
+        self.problems.notify(notice, self.clock.read(now), &mut log);
     }
 
     pub fn write(&mut self, batch: &Batch, now: Millis) -> Ack {
