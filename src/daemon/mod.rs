@@ -12,9 +12,11 @@ mod sockets;
 mod upkeep;
 mod workers;
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
@@ -36,6 +38,9 @@ use workers::{Event, Workers};
 
 /// How long a stop waits for commands under way and for hooks to end.
 const GRACE: Millis = 2000;
+
+/// The name of the lock that tells another daemon from a command.
+const SOLE: &str = "daemon";
 
 /// The descriptors that are watched beside the connections.
 const SOURCES: usize = 5;
@@ -67,19 +72,7 @@ pub fn run(root: &Root) -> Result<()> {
     let workers = Workers::new(true).map_err(|error| Error::io("cannot start", &error))?;
     let config = Config::load(root)?;
     let ports = Ports::open(SocketAddr::new(config.options.address, config.options.port))?;
-    let start = std::time::Instant::now();
-    let lock = loop {
-        match system::try_lock(root, LOCK)? {
-            Some(lock) => break lock,
-            None if start.elapsed() > control::PATIENCE => {
-                return Err(Error::new(
-                    exit::LOCKED,
-                    "another process has the store open: stop it",
-                ));
-            }
-            None => std::thread::sleep(std::time::Duration::from_millis(20)),
-        }
-    };
+    let Some((_sole, lock)) = take_locks(root, &workers)? else { return Ok(()) };
     let mut service = Service::open(root, config, Some(lock), system::now())?;
     service.serving = true;
     service.owe_all_hooks();
@@ -98,6 +91,33 @@ pub fn run(root: &Root) -> Result<()> {
     service.settle(system::now());
     system::log("stopped");
     Ok(())
+}
+
+/// Takes the daemon's own lock, and then the store's. Returns none if it is told to stop first.
+fn take_locks(root: &Root, workers: &Workers) -> Result<Option<(File, File)>> {
+    let (start, mut sole, mut said) = (Instant::now(), None, false);
+    while !workers.stopping() {
+        if sole.is_none() {
+            sole = system::try_lock(root, SOLE)?;
+        }
+        if sole.is_some()
+            && let Some(store) = system::try_lock(root, LOCK)?
+        {
+            return Ok(sole.zip(Some(store)));
+        }
+        if start.elapsed() > control::PATIENCE {
+            if sole.is_none() {
+                let text = "another process has the store open: stop it";
+                return Err(Error::new(exit::LOCKED, text));
+            }
+            // Commands end, however slow the flash. procd gives up on a daemon that keeps exiting.
+            if !std::mem::replace(&mut said, true) {
+                system::log("waiting for a command that has the store open");
+            }
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(None)
 }
 
 /// Carries out a request that needs the network while no daemon runs. Meanwhile it answers other

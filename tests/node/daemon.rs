@@ -77,6 +77,23 @@ fn a_second_daemon_is_refused_and_the_first_carries_on() {
 }
 
 #[test]
+fn the_daemon_outwaits_a_slow_command_and_can_be_stopped_meanwhile() {
+    let nodes = [Node::new("alice"), Node::new("bob")];
+    let [(lock, mut starting), (_lock, mut stopping)] = nodes.each_ref().map(|node| {
+        node.set("k", "1");
+        let lock = std::fs::File::open(node.path("var/run/shared-state/lock")).unwrap();
+        lock.lock().unwrap();
+        (lock, Daemon(Running::start(node.command("shared-state").arg("daemon"), "")))
+    });
+    starting.wait_for_log("waiting for a command");
+    lock.unlock().unwrap();
+    starting.wait_for_log("Listening on TCP port");
+    assert_eq!(nodes[0].values(), r#"{"k":1}"#);
+    stopping.wait_for_log("waiting for a command");
+    assert_eq!(stopping.stop().lines().count(), 1);
+}
+
+#[test]
 fn a_command_gives_up_on_a_frozen_daemon_and_changes_nothing() {
     let node = Node::new("alice");
     let mut daemon = node.start();
