@@ -96,10 +96,9 @@ impl Daemon<'_> {
             let names = if names.is_empty() { "no interface".into() } else { names.join(", ") };
             self.service.notify(Notice::Event(format!("looking for peers on {names}")), self.now);
         }
-        self.service
-            .node
-            .engine
-            .set_links(links.iter().map(|link| link.0.clone()).collect(), self.now);
+        let engine = &mut self.service.node.engine;
+        engine.interface_names = links.iter().map(|link| (link.0.index, link.1.clone())).collect();
+        engine.set_links(links.iter().map(|link| link.0.clone()).collect(), self.now);
         self.links = links;
         self.scan.restart(self.now);
     }

@@ -114,9 +114,9 @@ impl Engine {
     }
 
     pub(super) fn stranger(&mut self, address: &SocketAddr) {
-        let host = address.ip();
+        let host = self.host(address);
         self.notify(Notice::Incident {
-            topic: format!("key {host}"),
+            topic: format!("key {}", address.ip()),
             text: format!("not syncing with {host}: {NO_SHARED_KEY}; give both one 'option key'"),
         });
     }

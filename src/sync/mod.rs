@@ -131,6 +131,8 @@ pub struct Engine {
     sessions: Vec<Session>,
     next_session: SessionId,
     actions: Vec<Action>,
+    /// Interfaces by index, so that a message can name the one that a link-local address is on.
+    pub interface_names: Vec<(u32, String)>,
     /// Totals since the start.
     pub counters: Counters,
 }
@@ -153,6 +155,7 @@ impl Engine {
             sessions: Vec::new(),
             next_session: 0,
             actions: Vec::new(),
+            interface_names: Vec::new(),
             counters: Counters::default(),
         }
     }
@@ -245,6 +248,14 @@ impl Engine {
 
     fn notify(&mut self, notice: Notice) {
         self.actions.push(Action::Notice(notice));
+    }
+
+    /// An address as `ping` and `ssh` take it: `fe80::1%eth0`.
+    fn host(&self, address: &SocketAddr) -> String {
+        match self.interface_names.iter().find(|(index, _)| *index == scope(address)) {
+            Some((_, name)) => format!("{}%{name}", address.ip()),
+            None => address.ip().to_string(),
+        }
     }
 
     /// Between three quarters of `delay` and all of it.

@@ -197,9 +197,10 @@ impl Engine {
         self.review(now);
         self.acquaintance(&address);
         if *name == *state.hostname {
+            let host = self.host(&address);
             self.notify(Notice::Incident {
                 topic: "namesake".into(),
-                text: format!("the node at {} is also called {name}; rename one", address.ip()),
+                text: format!("the node at {host} is also called {name}; rename one"),
             });
         }
         if new && self.peers.get(Some(hello.node)).is_some_and(|peer| peer.near) {
