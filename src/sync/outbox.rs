@@ -63,7 +63,7 @@ pub struct Outbox {
     tasks: VecDeque<Task>,
     task_bytes: usize,
     keys: BTreeMap<(TypeId, Key), Form>,
-    /// Whether a task has been dropped for lack of room.
+    /// Whether a task has been dropped for lack of room since the last frame.
     pub overflowed: bool,
 }
 

@@ -61,6 +61,8 @@ pub struct Session {
     /// Whether either side has turned something down.
     pub refuses: bool,
     pub refused: bool,
+    /// Whether either side has left out part of a comparison, so that it takes another.
+    pub unfinished: bool,
     /// Whether frames have come since the session was last found settled.
     pub stirred: bool,
     /// Whether an errand waits for the peer to save.
@@ -98,6 +100,7 @@ impl Session {
             comparing: None,
             refuses: false,
             refused: false,
+            unfinished: false,
             stirred: false,
             awaits_save: false,
             in_flight: None,
@@ -134,6 +137,7 @@ impl Session {
             self.owes_acknowledgement |= !frame.messages.is_empty();
             self.other_has_more = frame.more;
             self.refused |= frame.refuses;
+            self.unfinished |= frame.postpones;
             (self.digest, self.stirred) = (Some(frame.digest), true);
             Inbox { state, outbox: &mut self.outbox, report, peer, now }.read(&frame.messages)?;
         }
@@ -158,10 +162,13 @@ impl Session {
         }
         let speaks = !messages.is_empty();
         self.said_more = !self.outbox.is_empty();
+        let postpones = std::mem::take(&mut self.outbox.overflowed);
+        self.unfinished |= postpones;
         let frame = Frame {
             acknowledges: std::mem::take(&mut self.owes_acknowledgement),
             more: self.said_more,
-            refuses: self.refuses || self.outbox.overflowed,
+            refuses: self.refuses,
+            postpones,
             digest: state.digest(),
             messages: messages.into(),
         }

@@ -386,12 +386,16 @@ impl Engine {
             self.settled(position, state, now);
             return Ok(());
         };
-        if session.refused || (session.refuses && !errand.confirm) {
+        let unfinished = std::mem::take(&mut session.unfinished);
+        if session.refused || (session.refuses && (unfinished || !errand.confirm)) {
             return Err(Error::protocol(
                 "some entries were turned down: see 'shared-state status'",
             ));
         }
-        if !errand.confirm {
+        if unfinished {
+            session.outbox.add(Task::Probe(errand.id.clone()));
+            return self.drive(position, state, now);
+        } else if !errand.confirm {
             let id = session.id;
             self.end(id, None, now);
         } else if !std::mem::replace(&mut session.awaits_save, true) {
@@ -406,6 +410,7 @@ impl Engine {
         let session = &mut self.sessions[position];
         let (moved, refusal) = (session.comparing.take(), session.refuses || session.refused);
         let (agrees, refused) = (session.digest == Some(state.digest()), session.refused);
+        let unfinished = std::mem::take(&mut session.unfinished);
         let Some(index) = session.node.and_then(|node| self.peers.index(node)) else { return };
         let peer = &mut self.peers.0[index];
         let (topic, name, near) = (peer.topic(), peer.name.clone(), peer.near);
@@ -418,6 +423,9 @@ impl Engine {
         }
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
+        if unfinished && !refusal && moved.is_some_and(|moved| moved > 0) {
+            return peer.compare_by(now);
+        }
         let mut strikes = peer.strikes;
         if let Some(moved) = moved {
             // Changes that were on their way during a comparison are no lasting difference.

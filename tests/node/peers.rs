@@ -47,6 +47,22 @@ fn sync_exchanges_one_type_with_a_named_peer_with_the_daemon_and_without() {
 }
 
 #[test]
+fn sync_finishes_a_difference_that_is_too_large_for_one_comparison_on_either_side() {
+    for counts in [[20_000, 3000], [3000, 20_000]] {
+        let nodes = [Node::new("alice"), Node::new("bob")];
+        for (node, count) in nodes.iter().zip(counts) {
+            // The keys of the two alternate, so every span differs.
+            let entry = |number| format!(r#""{number}-aa:bb:cc:dd:ee:ff-{}":1"#, node.name);
+            let entries = (0..count).map(entry).collect::<Vec<_>>().join(",");
+            node.feed(&["multiwriter", "insert", "t"], format!("{{{entries}}}")).ok();
+        }
+        let _daemon = nodes[1].start();
+        nodes[0].run(&["multiwriter", "sync", "t", &nodes[1].address.to_string()]).ok();
+        assert_eq!(nodes.each_ref().map(|node| node.values().split(',').count()), [23_000; 2]);
+    }
+}
+
+#[test]
 fn sync_without_a_daemon_or_a_name_reaches_the_peers_of_the_config() {
     let (alice, bob) = pair("", "");
     let _daemon = bob.start();
