@@ -1,6 +1,7 @@
 //! The native protocol, as a state machine. Datagrams, bytes and the time come in as arguments, and
 //! [`Action`]s come out. `docs/protocol.md` describes it.
 
+mod backoff;
 mod beacon;
 mod channel;
 mod credentials;
