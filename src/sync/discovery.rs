@@ -186,7 +186,7 @@ impl Engine {
         if agrees {
             self.agree(index);
         } else {
-            self.differ(index, doubt, now);
+            self.differ(index, scope(&address), doubt, now);
         }
     }
 
@@ -202,9 +202,10 @@ impl Engine {
         }
     }
 
-    /// A beacon showed a difference. `doubt` counts such beacons in a row on its link.
-    fn differ(&mut self, index: usize, doubt: u32, now: Millis) {
-        let known = self.peers.0.len() as u32;
+    /// A beacon showed a difference. `doubt` counts such beacons in a row on its `link`.
+    fn differ(&mut self, index: usize, link: u32, doubt: u32, now: Millis) {
+        let on_link = |peer: &&super::Peer| peer.addresses.iter().any(|known| scope(known) == link);
+        let known = self.peers.0.iter().filter(on_link).count().max(1) as u32;
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
         // Its pause stands, and so does the pace of beacons.
