@@ -146,7 +146,7 @@ fn argument(name: &'static str) -> Arg {
     }
 }
 
-fn group(name: &'static str, dialect: Dialect, typed_as: &str) -> Command {
+fn group(name: &'static str, dialect: Dialect, typed_as: &str, words: &[OsString]) -> Command {
     let specs: &[&[Spec]] = match dialect {
         Dialect::Lua => &[TYPED, MAIN, MULTIWRITER, ASYNC, &[PUBLISH_ALL], CGI],
         Dialect::Multiwriter => &[TYPED, MULTIWRITER, CGI],
@@ -158,21 +158,23 @@ fn group(name: &'static str, dialect: Dialect, typed_as: &str) -> Command {
         Dialect::Async => "Registered expiring types, as bare values",
     });
     for Spec(name, arguments, about, example) in specs.iter().copied().flatten() {
-        let example = format!("Example:\n  {typed_as} {name} {example}");
-        let mut command =
-            Command::new(name).about(about).after_help(example.trim_ascii_end().to_owned());
-        for name in
-            arguments.iter().filter(|name| **name != "ttl" || dialect != Dialect::Multiwriter)
-        {
-            command = command.arg(argument(name));
+        let mut command = Command::new(name).about(about);
+        // A command that is not named can only be listed. Spelling all out would slow every start.
+        if words.iter().any(|word| word == name) {
+            let example = format!("Example:\n  {typed_as} {name} {example}");
+            let taken = |name: &&&str| **name != "ttl" || dialect != Dialect::Multiwriter;
+            command = command
+                .after_help(example.trim_ascii_end().to_owned())
+                .args(arguments.iter().filter(taken).map(|name| argument(name)));
         }
         group = group.subcommand(command);
     }
     group.after_help(format!("Example:\n  {typed_as} get notes"))
 }
 
-/// The whole grammar, for a program that was called by the name of `dialect`.
-pub fn grammar(dialect: Dialect) -> Command {
+/// The grammar for reading `words`, in a program that was called by the name of `dialect`.
+pub fn grammar(dialect: Dialect, words: &[OsString]) -> Command {
+    let group = |name, dialect, typed_as| group(name, dialect, typed_as, words);
     let command = match dialect {
         Dialect::Lua => group("shared-state", dialect, "shared-state")
             .subcommand(group("multiwriter", Dialect::Multiwriter, "shared-state multiwriter"))

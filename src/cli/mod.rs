@@ -41,7 +41,7 @@ pub fn main() -> u8 {
     if let Err(error) = arguments::check_wait(&words) {
         return finish(Err(error).into());
     }
-    let matches = match arguments::grammar(dialect).try_get_matches_from(words) {
+    let matches = match arguments::grammar(dialect, &words).try_get_matches_from(words) {
         Ok(matches) => matches,
         Err(error) => return finish(usage(&error).into()),
     };
