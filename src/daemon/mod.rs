@@ -112,7 +112,7 @@ fn take_locks(root: &Root, workers: &Workers) -> Result<Option<(File, File)>> {
             }
             // Commands end, however slow the flash. procd gives up on a daemon that keeps exiting.
             if !std::mem::replace(&mut said, true) {
-                system::log("waiting for a command that has the store open");
+                system::log("waiting for another process that has the store open");
             }
         }
         std::thread::sleep(Duration::from_millis(20));

@@ -94,7 +94,7 @@ impl Engine {
         }
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
-        if unfinished && !refusal && moved.is_some_and(|moved| moved > 0) {
+        if unfinished && !refusal && moved != Some(0) {
             return peer.compare_by(now);
         }
         let mut strikes = peer.strikes;

@@ -65,6 +65,8 @@ pub struct Session {
     pub unfinished: bool,
     /// Whether frames have come since the session was last found settled.
     pub stirred: bool,
+    /// Whether an errand has given up comparing, and sent the whole type.
+    pub sent_all: bool,
     /// Whether an errand waits for the peer to save.
     pub awaits_save: bool,
     /// When the unacknowledged frame left, and its size.
@@ -102,6 +104,7 @@ impl Session {
             refused: false,
             unfinished: false,
             stirred: false,
+            sent_all: false,
             awaits_save: false,
             in_flight: None,
             owes_acknowledgement: false,

@@ -10,7 +10,7 @@ use super::session::Session;
 use super::{Action, Engine, Errand, Outcome, SessionId};
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
-use crate::state::{Millis, State};
+use crate::state::{Millis, Span, State};
 
 /// The most sessions that are dialled for peers.
 const MAX_DIALLED: usize = 24;
@@ -319,14 +319,20 @@ impl Engine {
             self.settled(position, state, now);
             return Ok(());
         };
-        let unfinished = std::mem::take(&mut session.unfinished);
-        if session.refused || (session.refuses && (unfinished || !errand.confirm)) {
+        let unfinished = std::mem::take(&mut session.unfinished) && !session.sent_all;
+        if session.refused || (session.refuses && !errand.confirm) {
             return Err(Error::protocol(
                 "some entries were turned down: see 'shared-state status'",
             ));
         }
         if unfinished {
-            session.outbox.add(Task::Probe(errand.id.clone()));
+            // What this node turns down would fill every further comparison too. To be confirmed,
+            // it is enough that the peer has all that this node has.
+            session.sent_all = session.refuses;
+            session.outbox.add(match session.refuses {
+                true => Task::Send(errand.id.clone(), Span::default(), Vec::new()),
+                false => Task::Probe(errand.id.clone()),
+            });
             return self.drive(position, state, now);
         } else if !errand.confirm {
             let id = session.id;

@@ -85,11 +85,11 @@ fn the_daemon_outwaits_a_slow_command_and_can_be_stopped_meanwhile() {
         lock.lock().unwrap();
         (lock, Daemon(Running::start(node.command("shared-state").arg("daemon"), "")))
     });
-    starting.wait_for_log("waiting for a command");
+    starting.wait_for_log("waiting for another process");
     lock.unlock().unwrap();
     starting.wait_for_log("Listening on TCP port");
     assert_eq!(nodes[0].values(), r#"{"k":1}"#);
-    stopping.wait_for_log("waiting for a command");
+    stopping.wait_for_log("waiting for another process");
     assert_eq!(stopping.stop().lines().count(), 1);
 }
 

@@ -46,20 +46,33 @@ fn sync_exchanges_one_type_with_a_named_peer_with_the_daemon_and_without() {
     });
 }
 
+/// Gives a node keys that fall between those of any other node, so that every span differs.
+fn insert_own_keys(node: &Node, numbers: impl Iterator<Item = usize>) {
+    let entry = |number| format!(r#""{number}-aa:bb:cc:dd:ee:ff-{}":1"#, node.name);
+    let entries = numbers.map(entry).collect::<Vec<_>>().join(",");
+    node.feed(&["multiwriter", "insert", "t"], format!("{{{entries}}}")).ok();
+}
+
 #[test]
 fn sync_finishes_a_difference_that_is_too_large_for_one_comparison_on_either_side() {
     for counts in [[20_000, 3000], [3000, 20_000]] {
         let nodes = [Node::new("alice"), Node::new("bob")];
-        for (node, count) in nodes.iter().zip(counts) {
-            // The keys of the two alternate, so every span differs.
-            let entry = |number| format!(r#""{number}-aa:bb:cc:dd:ee:ff-{}":1"#, node.name);
-            let entries = (0..count).map(entry).collect::<Vec<_>>().join(",");
-            node.feed(&["multiwriter", "insert", "t"], format!("{{{entries}}}")).ok();
-        }
+        nodes.iter().zip(counts).for_each(|(node, count)| insert_own_keys(node, 0..count));
         let _daemon = nodes[1].start();
         nodes[0].run(&["multiwriter", "sync", "t", &nodes[1].address.to_string()]).ok();
         assert_eq!(nodes.each_ref().map(|node| node.values().split(',').count()), [23_000; 2]);
     }
+}
+
+#[test]
+fn a_full_node_that_differs_widely_from_its_peer_still_gets_a_write_confirmed() {
+    let (alice, bob) = pair("option max_state_kib 6000", "");
+    insert_own_keys(&alice, 0..20_000);
+    insert_own_keys(&bob, (0..18_000).step_by(6));
+    let _daemon = bob.start();
+    alice.run(&["multiwriter", "set", "t", "last", "1", "--wait"]).ok();
+    assert_eq!(bob.values().split(',').count(), 23_001);
+    assert!(alice.values().split(',').count() < 23_001, "alice is not full");
 }
 
 #[test]
