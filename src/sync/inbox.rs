@@ -16,6 +16,8 @@ const MAX_LISTED: usize = 256;
 pub struct Report {
     /// The peer began comparing everything.
     pub summary: bool,
+    /// The peer pushes its changes to this node, and would like the same in return.
+    pub near: bool,
     /// The peer asks to have this type saved.
     pub save: Option<TypeId>,
     /// The peer says whether it saved.

@@ -75,6 +75,8 @@ pub struct Frame<'a> {
     pub refuses: bool,
     /// Since its last frame, the sender has left out part of a comparison for lack of room.
     pub postpones: bool,
+    /// As [`Hello::near`], which the listener cannot say: it greets before it knows who dialled.
+    pub near: bool,
     /// The digest of all the sender's state.
     pub digest: u64,
     pub messages: Cow<'a, [u8]>,
@@ -84,11 +86,12 @@ const COMPRESSED: u8 = 8;
 
 impl<'a> Frame<'a> {
     pub fn encode(&self) -> Vec<u8> {
-        // To a node that does not know the last bit, work that was left out is a refusal.
+        // To a node that does not know flag 16, work that was left out is a refusal.
         let flags = u8::from(self.acknowledges)
             | u8::from(self.more) << 1
             | u8::from(self.refuses || self.postpones) << 2
-            | u8::from(self.postpones && !self.refuses) << 4;
+            | u8::from(self.postpones && !self.refuses) << 4
+            | u8::from(self.near) << 5;
         let packed = (self.messages.len() >= COMPRESS_FROM)
             .then(|| miniz_oxide::deflate::compress_to_vec(&self.messages, 6))
             .filter(|packed| packed.len() < self.messages.len());
@@ -109,8 +112,15 @@ impl<'a> Frame<'a> {
                 .into()
         };
         let flag = |bit: u8| flags >> bit & 1 != 0;
-        let (refuses, postpones) = (flag(2) && !flag(4), flag(4));
-        Ok(Self { acknowledges: flag(0), more: flag(1), refuses, postpones, digest, messages })
+        Ok(Self {
+            acknowledges: flag(0),
+            more: flag(1),
+            refuses: flag(2) && !flag(4),
+            postpones: flag(4),
+            near: flag(5),
+            digest,
+            messages,
+        })
     }
 }
 

@@ -66,6 +66,10 @@ impl Peer {
         self.addresses.iter().any(|address| settings.peers.contains(address))
     }
 
+    pub(super) fn has_direct_link(&self, links: &[Link]) -> bool {
+        self.addresses.iter().any(|address| is_direct(address, links))
+    }
+
     /// Adds an address. One on a direct link goes before those across a cloud.
     pub(super) fn learn(&mut self, address: SocketAddr, links: &[Link]) -> bool {
         if self.addresses.contains(&address) {
@@ -145,7 +149,7 @@ impl Peers {
     pub fn choose(&mut self, own: u64, settings: &Settings, links: &[Link]) {
         let mut order = Vec::with_capacity(self.0.len());
         for (index, peer) in self.0.iter().enumerate() {
-            let direct = peer.addresses.iter().any(|address| is_direct(address, links));
+            let direct = peer.has_direct_link(links);
             let rank = (!direct, peer.failures > 2, hash_with(own ^ peer.node, 0, &[]), index);
             order.insert(order.partition_point(|other| *other < rank), rank);
         }

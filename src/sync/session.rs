@@ -141,6 +141,7 @@ impl Session {
             self.other_has_more = frame.more;
             self.refused |= frame.refuses;
             self.unfinished |= frame.postpones;
+            report.near |= frame.near;
             (self.digest, self.stirred) = (Some(frame.digest), true);
             Inbox { state, outbox: &mut self.outbox, report, peer, now }.read(&frame.messages)?;
         }
@@ -148,8 +149,8 @@ impl Session {
         Ok(())
     }
 
-    /// Puts what can be said now into the channel.
-    pub fn speak(&mut self, state: &State, now: Millis) -> Result<()> {
+    /// Puts what can be said now into the channel. `near` asks the other side to push its changes.
+    pub fn speak(&mut self, state: &State, near: bool, now: Millis) -> Result<()> {
         if let Some(greeting) = self.greeting.take_if(|_| self.channel.is_open()) {
             self.channel.send(&greeting.encode())?;
         }
@@ -172,6 +173,7 @@ impl Session {
             more: self.said_more,
             refuses: self.refuses,
             postpones,
+            near,
             digest: state.digest(),
             messages: messages.into(),
         }

@@ -230,6 +230,10 @@ impl Engine {
                 }
             }
         }
+        if let Some(peer) = self.peers.get(node).filter(|peer| report.near && !peer.chose_us) {
+            peer.chose_us = true;
+            self.review(now);
+        }
         if let Some(cause) = report.cause {
             self.notify(Notice::Incident {
                 topic: format!("rejected {name}"),
@@ -309,7 +313,10 @@ impl Engine {
     }
 
     fn drive(&mut self, position: usize, state: &State, now: Millis) -> Result<()> {
-        self.sessions[position].speak(state, now)?;
+        // In a cloud the first choices seldom last, and each that is told would be pushed to for good.
+        let peer = self.peers.get(self.sessions[position].node);
+        let near = peer.is_some_and(|peer| peer.near && peer.has_direct_link(&self.links));
+        self.sessions[position].speak(state, near, now)?;
         self.flush(position);
         let session = &mut self.sessions[position];
         if !session.is_settled() || !std::mem::take(&mut session.stirred) {
