@@ -12,6 +12,7 @@ use guest_agent::Request;
 use shared_state::error::exit::LOCKED;
 
 use super::agent::Agent;
+use super::aim::Phase;
 use super::console::Console;
 use super::flash::Flash;
 use super::image::{Image, partitioned};
@@ -229,9 +230,12 @@ impl Machine for Guest {
             return Ok(());
         };
         let compaction = self.compaction_is_next.fetch_not(Ordering::Relaxed);
-        let compacting = process.freeze_in_write(flash, moment, compaction)?;
-        let what = if compacting { "compaction" } else { "write" };
-        self.console.note(&format!("power cut in the middle of a {what}"))
+        let wanted = if compaction { Phase::Compaction } else { Phase::Write };
+        self.console.note(match process.freeze_in(wanted, flash, moment)? {
+            Phase::Write => "power cut in the middle of a write",
+            Phase::Compaction => "power cut in the middle of a compaction",
+            Phase::Unknown => "power cut after a change to the flash",
+        })
     }
 
     fn wipe(&mut self) -> Result<()> {

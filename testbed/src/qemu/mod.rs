@@ -1,11 +1,13 @@
 //! Routers booted in QEMU, each inside the namespace of its node. `docs/qemu.md` is the manual.
 
 mod agent;
+mod aim;
 mod console;
 mod emulator;
 mod flash;
 mod guest;
 mod image;
+mod jffs2;
 mod process;
 
 use std::path::{Path, PathBuf};

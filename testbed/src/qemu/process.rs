@@ -3,21 +3,22 @@
 use std::process::Child;
 use std::sync::Mutex;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-use super::flash::{Flash, temporary_files};
+use super::aim::{Aim, Phase};
+use super::flash::Flash;
 use crate::netns::machine::wait_for;
 use crate::threads::lock;
 
-/// A cut comes at one of the first changes to the flash that are of the wanted kind.
-const MOMENTS: f64 = 6.0;
-/// After this many changes with none of the wanted kind, any will do.
-const MOST_CHANGES: usize = 100;
+/// The pause between two readings of the flash.
+const GLANCE: Duration = Duration::from_micros(250);
+/// After this long, a cut is no longer aimed: a flash that has filled up changes no more.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Process(Mutex<Option<Child>>);
 
@@ -48,42 +49,34 @@ impl Process {
         Ok(())
     }
 
-    /// Freezes the guest as it writes to its flash, during a `compaction` or outside one.
-    /// `moment`, from 0 to 1, picks among the changes. Returns whether a compaction is under way.
-    pub fn freeze_in_write(&self, flash: &Flash, moment: f64, compaction: bool) -> Result<bool> {
+    /// Freezes the guest as it writes to its flash, if possible in the `wanted` phase. `moment`,
+    /// from 0 to 1, picks among the changes. Returns the phase that it is frozen in.
+    pub fn freeze_in(&self, wanted: Phase, flash: &Flash, moment: f64) -> Result<Phase> {
         let (mut before, mut now) = (Vec::new(), Vec::new());
         flash.read(&mut before)?;
-        // An earlier cut may have left one.
-        let old = temporary_files(&before);
-        let compacting = |content: &[u8]| !temporary_files(content).is_subset(&old);
-        let (mut to_skip, mut changes) = ((moment * MOMENTS) as usize, 0);
+        let mut aim = Aim::new(wanted, moment, &before);
+        let mut first_change: Option<Instant> = None;
         wait_for("a write to the flash", 300, || {
-            // Not at the pace of `wait_for`: a write is over in a few milliseconds.
+            // Not at the pace of `wait_for`: a write is over in a millisecond or two.
             for _ in 0..5000 {
-                thread::sleep(Duration::from_millis(1));
+                thread::sleep(GLANCE);
                 flash.read(&mut now)?;
-                if now == before {
+                let overdue = first_change.is_some_and(|at| at.elapsed() > PATIENCE);
+                if now == before && !overdue {
                     continue;
                 }
-                std::mem::swap(&mut now, &mut before);
-                changes += 1;
-                let fits =
-                    |content: &[u8]| compacting(content) == compaction || changes > MOST_CHANGES;
-                if fits(&before) && to_skip > 0 {
-                    to_skip -= 1;
-                } else if fits(&before) {
-                    // The guest has run on since that reading.
-                    self.freeze(true)?;
-                    flash.read(&mut before)?;
-                    if fits(&before) {
-                        return Ok(true);
-                    }
-                    self.freeze(false)?;
+                first_change.get_or_insert_with(Instant::now);
+                // The guest has run on since that reading.
+                self.freeze(true)?;
+                flash.read(&mut before)?;
+                if overdue || aim.cuts_at(&before) {
+                    return Ok(true);
                 }
+                self.freeze(false)?;
             }
             Ok(false)
         })?;
-        Ok(compacting(&before))
+        Ok(aim.phase(&before))
     }
 }
 
