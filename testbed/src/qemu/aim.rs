@@ -67,23 +67,23 @@ mod tests {
     }
 
     /// How many changes that show `content` pass before the cut.
-    fn passed(wanted: Phase, moment: f64, start: &[u8], content: &[u8]) -> Option<usize> {
-        let mut aim = Aim::new(wanted, moment, start);
+    fn passed(wanted: Phase, moment: f64, content: &[u8]) -> Option<usize> {
+        let mut aim = Aim::new(wanted, moment, &[]);
         (0..=MOST_CHANGES).find(|_| aim.cuts_at(content))
     }
 
     #[test]
     fn a_cut_at_a_write_waits_for_a_half_written_file() {
-        assert_eq!(passed(Phase::Write, 0.0, &[], &file("notes", 4096)), Some(0));
-        assert_eq!(passed(Phase::Write, 0.5, &[], &file("notes", 4096)), Some(3));
+        assert_eq!(passed(Phase::Write, 0.0, &file("notes", 4096)), Some(0));
+        assert_eq!(passed(Phase::Write, 0.5, &file("notes", 4096)), Some(3));
         for other in [file("notes", 6000), file("notes.tmp", 4096)] {
-            assert_eq!(passed(Phase::Write, 0.0, &[], &other), Some(MOST_CHANGES));
+            assert_eq!(passed(Phase::Write, 0.0, &other), Some(MOST_CHANGES));
         }
     }
 
     #[test]
     fn a_program_that_never_compacts_is_cut_in_a_write() {
-        let passed = |content: Vec<u8>| passed(Phase::Compaction, 0.0, &[], &content);
+        let passed = |content: Vec<u8>| passed(Phase::Compaction, 0.0, &content);
         assert_eq!(passed(file("notes.tmp", 0)), Some(0));
         assert_eq!(passed(file("notes", 4096)), Some(WITHOUT_COMPACTION));
         assert_eq!(passed(file("notes", 6000)), Some(MOST_CHANGES));
