@@ -53,6 +53,11 @@ impl Engine {
         self.review(now);
     }
 
+    /// Nodes that dial each other at once have two sessions, and compare on only one.
+    fn is_comparing_with(&self, node: u64, now: Millis) -> bool {
+        self.sessions.iter().any(|session| session.node == Some(node) && session.is_comparing(now))
+    }
+
     pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Millis) {
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
@@ -64,9 +69,11 @@ impl Engine {
                 self.agree(index);
                 continue;
             }
+            let node = peer.node;
+            let busy = self.is_comparing_with(node, now);
             match self.session_with(index, state, now) {
                 Some(session) if session.comparing.is_some() => {}
-                Some(session) if session.hello.is_none() || session.is_settled() => {
+                Some(session) if !busy && (session.hello.is_none() || session.is_settled()) => {
                     session.outbox.add(Task::Summary);
                     session.comparing = Some(0);
                 }
@@ -92,6 +99,8 @@ impl Engine {
             self.far_pause.1 = 0;
             return self.agree(index);
         }
+        // This session's summary may have gone unanswered, in favour of the other's.
+        let moved = moved.filter(|_| !self.is_comparing_with(self.peers.0[index].node, now));
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
         if unfinished && !refusal && moved != Some(0) {

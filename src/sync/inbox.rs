@@ -34,6 +34,8 @@ pub struct Inbox<'a> {
     pub outbox: &'a mut Outbox,
     pub report: &'a mut Report,
     pub peer: u64,
+    /// Whether a summary is left unanswered, because the peer is to answer this node's.
+    pub crossed: bool,
     pub now: Millis,
 }
 
@@ -44,7 +46,7 @@ impl Inbox<'_> {
         while !input.is_empty() {
             let (tag, mut body) = (input.byte()?, Reader(input.bytes()?));
             match tag {
-                tag::SUMMARY => self.summary(body)?,
+                tag::SUMMARY if !self.crossed => self.summary(body)?,
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
                 tag::SPANS..=tag::SAVE => match TypeId::decode(&mut body) {
                     Ok(id) => self.typed(tag, id, body)?,

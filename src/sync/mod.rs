@@ -12,6 +12,8 @@ mod outbox;
 mod peer;
 mod session;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod trickle;
 
 use std::net::SocketAddr;

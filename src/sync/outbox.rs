@@ -93,6 +93,10 @@ impl Outbox {
         self.tasks.push_back(task);
     }
 
+    pub fn has_summary(&self) -> bool {
+        self.tasks.iter().any(|task| matches!(task, Task::Summary))
+    }
+
     /// Takes back a summary that has not gone out, because the peer's came first.
     /// Returns whether there was one.
     pub fn cancel_summary(&mut self) -> bool {

@@ -58,6 +58,8 @@ pub struct Session {
     pub digest: Option<u64>,
     /// While everything is being compared: how many entries have moved.
     pub comparing: Option<u64>,
+    /// Whether this node's summary has left, and was unacknowledged when it last spoke.
+    pub asking: bool,
     /// Whether either side has turned something down.
     pub refuses: bool,
     pub refused: bool,
@@ -100,6 +102,7 @@ impl Session {
             hello: None,
             digest: None,
             comparing: None,
+            asking: false,
             refuses: false,
             refused: false,
             unfinished: false,
@@ -116,12 +119,13 @@ impl Session {
         }
     }
 
-    /// Takes bytes from the socket.
+    /// Takes bytes from the socket. For `crossed`, see [`Inbox`].
     pub fn receive(
         &mut self,
         bytes: &[u8],
         state: &mut State,
         (credentials, random): (&[Credential], &mut StdRng),
+        crossed: bool,
         report: &mut Report,
         now: Millis,
     ) -> Result<()> {
@@ -143,7 +147,8 @@ impl Session {
             self.unfinished |= frame.postpones;
             report.near |= frame.near;
             (self.digest, self.stirred) = (Some(frame.digest), true);
-            Inbox { state, outbox: &mut self.outbox, report, peer, now }.read(&frame.messages)?;
+            let outbox = &mut self.outbox;
+            Inbox { state, outbox, report, peer, crossed, now }.read(&frame.messages)?;
         }
         self.refuses |= report.rejected > 0;
         Ok(())
@@ -158,8 +163,12 @@ impl Session {
             return Ok(());
         }
         let promised = self.in_flight.is_none() && (self.said_more || !self.outbox.is_empty());
+        let summary_waited = self.outbox.has_summary();
         let messages =
             if promised { self.outbox.fill(state, self.budget, now) } else { Vec::new() };
+        if self.in_flight.is_none() {
+            self.asking = summary_waited && !self.outbox.has_summary();
+        }
         // Tasks can come to nothing. The other side may be waiting for them, so it is told.
         if !promised && !self.owes_acknowledgement {
             return Ok(());
@@ -192,6 +201,11 @@ impl Session {
             && !self.other_has_more
             && self.outbox.is_empty()
             && self.channel.buffered() == 0
+    }
+
+    /// Whether a comparison is under way, and has not fallen silent.
+    pub fn is_comparing(&self, now: Millis) -> bool {
+        self.comparing.is_some() && now - self.active < PATIENCE
     }
 
     /// When the session ends if nothing happens.

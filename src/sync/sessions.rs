@@ -102,10 +102,13 @@ impl Engine {
     /// Takes bytes of a session.
     pub fn received(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Millis) {
         let Some(position) = self.position(id) else { return };
+        // If both nodes answered summaries that cross, every entry would travel twice.
+        let node = self.sessions[position].node.filter(|node| *node < self.node);
+        let crossed = node.is_some() && self.sessions.iter().any(|s| s.node == node && s.asking);
         let session = &mut self.sessions[position];
         let (greeted, mut report) = (session.hello.is_some(), Report::default());
         let secrets = (&self.settings.credentials[..], &mut self.random);
-        let mut result = session.receive(bytes, state, secrets, &mut report, now);
+        let mut result = session.receive(bytes, state, secrets, crossed, &mut report, now);
         if !greeted && let Some(hello) = session.hello.clone() {
             result = result.and(self.greeted(position, hello, state, now));
         }

@@ -1,0 +1,205 @@
+//! Two engines whose bytes move in rounds, so that what both say in one round crosses.
+
+use std::net::Ipv4Addr;
+
+use rand::distr::Alphanumeric;
+
+use super::*;
+use crate::state::{Kind, Value, Write};
+
+/// The bytes of a value, and about what is left of them after compression.
+const VALUE: usize = 2000;
+const PACKED: u64 = 1550;
+
+/// A connection: each side's name for it, and the bytes on their way to that side.
+#[derive(Default)]
+struct Wire {
+    ends: [(SessionId, Vec<u8>); 2],
+    stalled: bool,
+}
+
+struct Pair {
+    engines: [Engine; 2],
+    states: [State; 2],
+    wires: Vec<Wire>,
+    random: StdRng,
+    now: Millis,
+}
+
+fn address(side: usize) -> SocketAddr {
+    (Ipv4Addr::new(10, 0, 0, side as u8 + 1), PORT).into()
+}
+
+impl Pair {
+    /// Two strangers. Side 0 has the lower id.
+    fn new() -> Self {
+        let mut engines = [1, 2].map(|seed| Engine::new([seed; 32], 0));
+        engines.sort_by_key(|engine| engine.node);
+        let states = [State::new("a", [1; 32]), State::new("b", [2; 32])];
+        let random = StdRng::seed_from_u64(0);
+        Self { engines, states, wires: Vec::new(), random, now: 0 }
+    }
+
+    /// Gives a side new keys, which no push announces.
+    fn write(&mut self, side: usize, count: usize) {
+        let mut entry = || {
+            let mut letters = (&mut self.random).sample_iter(Alphanumeric).map(char::from);
+            let [key, text] = [8, VALUE].map(|size| String::from_iter(letters.by_ref().take(size)));
+            (format!("{side}{key}").into(), Some(Value::parse(&format!("\"{text}\"")).unwrap()))
+        };
+        let values = (0..count).map(|_| entry()).collect();
+        let (id, state) = (TypeId::new(Kind::Multiwriter, "t").unwrap(), &mut self.states[side]);
+        let write = Write { id: id.clone(), values, ttl: 0, wall: 0 };
+        for (key, slot) in state.prepare(write, self.now).unwrap() {
+            state.replace(&id, &key, slot, Cause::Local, self.now);
+        }
+    }
+
+    /// These sides hear the other's beacon, and dial at the same moment.
+    fn dial(&mut self, sides: &[usize]) {
+        for &side in sides {
+            let other = 1 - side;
+            self.engines[other].solicit(address(side), &self.states[other]);
+            let Some(Action::Unicast(_, beacon)) = self.engines[other].actions.pop() else {
+                panic!("no beacon");
+            };
+            self.engines[side].heard(&beacon, address(other), &self.states[side], self.now);
+        }
+        self.now += 200;
+        self.speak();
+    }
+
+    fn speak(&mut self) {
+        for side in [0, 1] {
+            for action in self.engines[side].poll(&self.states[side], self.now) {
+                let other = 1 - side;
+                match action {
+                    Action::Connect(id, _) => {
+                        let (mut wire, accepted) =
+                            (Wire::default(), self.engines[other].fresh_id());
+                        let state = &self.states[other];
+                        self.engines[other].accept(accepted, address(side), state, self.now);
+                        (wire.ends[side].0, wire.ends[other].0) = (id, accepted);
+                        self.wires.push(wire);
+                    }
+                    Action::Send(id, bytes) => {
+                        let wire = self.wires.iter_mut().find(|wire| wire.ends[side].0 == id);
+                        wire.unwrap().ends[other].1.extend(bytes);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// Delivers what is on its way, and lets both sides answer. Returns whether there was anything.
+    fn round(&mut self) -> bool {
+        self.now += 1;
+        let mut moved = false;
+        for wire in self.wires.iter_mut().filter(|wire| !wire.stalled) {
+            for (side, (id, bytes)) in wire.ends.iter_mut().enumerate() {
+                if !bytes.is_empty() {
+                    let bytes = std::mem::take(bytes);
+                    self.engines[side].received(*id, &bytes, &mut self.states[side], self.now);
+                    moved = true;
+                }
+            }
+        }
+        self.speak();
+        moved
+    }
+
+    fn settle(&mut self) {
+        assert!((0..1000).any(|_| !self.round()), "they never stop talking");
+    }
+
+    /// Runs until a side has taken an entry.
+    fn begin_transfer(&mut self) {
+        while self.engines.iter().all(|engine| engine.counters.taken == 0) {
+            assert!(self.round(), "no entry was sent");
+        }
+    }
+
+    fn compare(&mut self, sides: &[usize]) {
+        sides.iter().for_each(|side| self.engines[*side].compare_again(self.now));
+        self.speak();
+    }
+
+    /// Asserts that they come to agree without a pause, for the bytes of `count` entries.
+    #[track_caller]
+    fn assert_agree_for(&mut self, count: u64) {
+        self.settle();
+        assert_eq!(self.states[0].digest(), self.states[1].digest());
+        let bytes: u64 = self.engines.iter().map(|engine| engine.counters.bytes_sent).sum();
+        assert!(bytes < count * PACKED * 11 / 10, "{bytes} bytes for {count} entries");
+    }
+}
+
+#[test]
+fn summaries_that_cross_on_a_session_send_each_entry_once() {
+    for dialler in [0, 1] {
+        let mut pair = Pair::new();
+        pair.dial(&[dialler]);
+        pair.settle();
+        pair.write(0, 40);
+        pair.write(1, 40);
+        pair.compare(&[0, 1]);
+        pair.assert_agree_for(80);
+        assert_eq!(pair.wires.len(), 1);
+    }
+}
+
+#[test]
+fn nodes_that_dial_each_other_at_once_send_each_entry_once() {
+    for holder in [0, 1] {
+        let mut pair = Pair::new();
+        pair.write(holder, 80);
+        pair.dial(&[0, 1]);
+        pair.begin_transfer();
+        let strikes = pair.engines.each_ref().map(|engine| engine.peers()[0].strikes);
+        assert_eq!(strikes, [0, 0], "the unanswered summary counts as a lasting difference");
+        pair.assert_agree_for(80);
+        assert_eq!(pair.wires.len(), 2);
+    }
+}
+
+/// Two sessions, and a transfer from side 0 under way on the one that side 1 would not pick.
+fn transfer_on_the_older_session() -> Pair {
+    let mut pair = Pair::new();
+    pair.dial(&[0, 1]);
+    pair.settle();
+    for (side, wire) in [(0, 0), (1, 1)] {
+        pair.engines[side].peers.0[0].session = Some(pair.wires[wire].ends[side].0);
+    }
+    pair.write(0, 80);
+    pair.compare(&[0]);
+    pair.begin_transfer();
+    pair
+}
+
+#[test]
+fn no_comparison_begins_while_another_session_carries_one() {
+    let mut pair = transfer_on_the_older_session();
+    pair.compare(&[1]);
+    pair.assert_agree_for(80);
+}
+
+#[test]
+fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
+    let mut pair = transfer_on_the_older_session();
+    pair.wires[0].stalled = true;
+    pair.compare(&[1]);
+    // Any message keeps the other session open.
+    pair.now += PATIENCE - 100;
+    let id = pair.states[0].tables()[0].id().clone();
+    let session = pair.engines[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    session.outbox.add(outbox::Task::Want(id, Vec::new()));
+    pair.speak();
+    pair.settle();
+    assert_ne!(pair.states[0].digest(), pair.states[1].digest());
+    pair.now += 1000;
+    pair.speak();
+    pair.settle();
+    assert_eq!(pair.states[0].digest(), pair.states[1].digest());
+    assert_eq!(pair.engines.each_ref().map(|engine| engine.counters.failed_sessions), [0, 0]);
+}
