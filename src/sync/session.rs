@@ -73,6 +73,8 @@ pub struct Session {
     pub awaits_save: bool,
     /// When the unacknowledged frame left, and its size.
     in_flight: Option<(Millis, usize)>,
+    /// Whether that frame used up the budget. A smaller one says nothing of what the link can carry.
+    filled: bool,
     owes_acknowledgement: bool,
     said_more: bool,
     other_has_more: bool,
@@ -110,6 +112,7 @@ impl Session {
             sent_all: false,
             awaits_save: false,
             in_flight: None,
+            filled: false,
             owes_acknowledgement: false,
             said_more: false,
             other_has_more: false,
@@ -138,7 +141,11 @@ impl Session {
             };
             let frame = Frame::decode(&frame)?;
             if let Some((sent, _)) = self.in_flight.take_if(|_| frame.acknowledges) {
-                let budget = if now - sent < 1500 { self.budget * 2 } else { self.budget / 2 };
+                let budget = match now - sent {
+                    1500.. => self.budget / 2,
+                    _ if self.filled => self.budget * 2,
+                    _ => self.budget,
+                };
                 self.budget = budget.clamp(FIRST_BUDGET / 2, MAX_BUDGET);
             }
             self.owes_acknowledgement |= !frame.messages.is_empty();
@@ -173,7 +180,7 @@ impl Session {
         if !promised && !self.owes_acknowledgement {
             return Ok(());
         }
-        let speaks = !messages.is_empty();
+        let (speaks, filled) = (!messages.is_empty(), messages.len() >= self.budget);
         self.said_more = !self.outbox.is_empty();
         let postpones = std::mem::take(&mut self.outbox.overflowed);
         self.unfinished |= postpones;
@@ -188,7 +195,7 @@ impl Session {
         }
         .encode();
         if speaks {
-            self.in_flight = Some((now, frame.len()));
+            (self.in_flight, self.filled) = (Some((now, frame.len())), filled);
         }
         self.active = now;
         self.channel.send(&frame)

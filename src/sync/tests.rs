@@ -22,6 +22,8 @@ struct Pair {
     engines: [Engine; 2],
     states: [State; 2],
     wires: Vec<Wire>,
+    /// The size of each write to a wire.
+    sent: Vec<usize>,
     random: StdRng,
     now: Millis,
 }
@@ -37,7 +39,7 @@ impl Pair {
         engines.sort_by_key(|engine| engine.node);
         let states = [State::new("a", [1; 32]), State::new("b", [2; 32])];
         let random = StdRng::seed_from_u64(0);
-        Self { engines, states, wires: Vec::new(), random, now: 0 }
+        Self { engines, states, wires: Vec::new(), sent: Vec::new(), random, now: 0 }
     }
 
     /// Gives a side new keys, which no push announces.
@@ -84,6 +86,7 @@ impl Pair {
                     }
                     Action::Send(id, bytes) => {
                         let wire = self.wires.iter_mut().find(|wire| wire.ends[side].0 == id);
+                        self.sent.push(bytes.len());
                         wire.unwrap().ends[other].1.extend(bytes);
                     }
                     _ => {}
@@ -202,4 +205,16 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     pair.settle();
     assert_eq!(pair.states[0].digest(), pair.states[1].digest());
     assert_eq!(pair.engines.each_ref().map(|engine| engine.counters.failed_sessions), [0, 0]);
+}
+
+#[test]
+fn frames_grow_only_once_full_ones_have_got_through() {
+    let mut pair = Pair::new();
+    pair.write(0, 100);
+    pair.write(1, 1);
+    pair.dial(&[0]);
+    pair.assert_agree_for(101);
+    // A frame is filled until it passes 8, 16, 32 and then 64 KiB.
+    let entries = pair.sent.iter().map(|bytes| *bytes as u64 / PACKED).filter(|count| *count > 1);
+    assert_eq!(entries.take(4).collect::<Vec<_>>(), [4, 8, 16, 32]);
 }
