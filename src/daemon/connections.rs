@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::net::SocketAddrV6;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
@@ -170,6 +171,15 @@ impl Daemon<'_> {
         let deadline = self.now + PATIENCE;
         if let Some(connection) = self.connection(id) {
             (connection.role, connection.deadline) = (Role::Closing, Some(deadline));
+        }
+    }
+
+    /// Has the sockets that are in the middle of a frame reset when they close.
+    pub(super) fn drop_unacknowledged(&self) {
+        let engine = &self.service.node.engine;
+        for connection in self.connections.iter().filter(|c| engine.is_sending(c.id)) {
+            // An ordinary close costs only bytes.
+            let _ = connection.socket.set_linger(Some(Duration::ZERO));
         }
     }
 

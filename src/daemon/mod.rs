@@ -280,7 +280,7 @@ impl<'a> Daemon<'a> {
         loop {
             self.work();
             if !(self.has_commands() || self.workers.busy()) || self.now >= deadline {
-                return;
+                return self.drop_unacknowledged();
             }
             self.wait(self.now + 10);
         }

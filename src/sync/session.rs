@@ -210,6 +210,10 @@ impl Session {
             && self.channel.buffered() == 0
     }
 
+    pub fn awaits_acknowledgement(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
     /// Whether a comparison is under way, and has not fallen silent.
     pub fn is_comparing(&self, now: Millis) -> bool {
         self.comparing.is_some() && now - self.active < PATIENCE

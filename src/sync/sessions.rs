@@ -99,6 +99,12 @@ impl Engine {
         session.map_or((false, 0), |session| (session.hello.is_some(), session.channel.buffered()))
     }
 
+    /// Whether a session's last frame is unacknowledged. A node that stops resets such a
+    /// connection, or the kernel would go on sending what its next start sends again.
+    pub fn is_sending(&self, id: SessionId) -> bool {
+        self.position(id).is_some_and(|position| self.sessions[position].awaits_acknowledgement())
+    }
+
     /// Takes bytes of a session.
     pub fn received(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Millis) {
         let Some(position) = self.position(id) else { return };

@@ -1,6 +1,6 @@
 //! The daemon's life: starting, signals and stopping.
 
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
@@ -31,6 +31,30 @@ fn the_daemon_stops_cleanly_on_sigterm_and_sigint_under_both_its_names() {
                 .any(|file| file.ends_with("t.journal") || file.ends_with("control"))
         );
     }
+}
+
+#[test]
+fn a_stop_resets_a_session_whose_frame_is_unacknowledged_and_closes_an_idle_one() {
+    let node = Node::new("alice");
+    node.set("k", r#""wanted""#);
+    let daemon = node.start();
+    let asks_for_everything = wire::frame(0, &[1, 0]);
+    let sessions = [
+        (wire::greeting(1, 0), "alice"),
+        ([wire::greeting(2, 0), asks_for_everything].concat(), "wanted"),
+    ];
+    let streams = sessions.map(|(bytes, answer)| {
+        let (mut stream, mut heard, mut byte) = (wire::send(&node, &bytes), Vec::new(), [0]);
+        while !heard.ends_with(answer.as_bytes()) {
+            stream.read_exact(&mut byte).unwrap();
+            heard.extend(byte);
+        }
+        stream
+    });
+    daemon.stop();
+    let ends =
+        streams.map(|mut stream| stream.read_to_end(&mut Vec::new()).err().map(|e| e.kind()));
+    assert_eq!(ends, [None, Some(ErrorKind::ConnectionReset)]);
 }
 
 #[test]

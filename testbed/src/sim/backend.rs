@@ -33,9 +33,12 @@ impl Sim {
             let _ = node.close(Tidy::All, router.clock.read(self.now));
         }
         router.model.iter_mut().for_each(|model| model.restart());
-        let sockets = std::mem::take(&mut router.sockets);
+        let sending = |id| router.node.as_ref().is_some_and(|node| node.engine.is_sending(id));
+        let sockets: Vec<_> = router.sockets.iter().map(|(id, s)| (*s, sending(*id))).collect();
         router.stop();
-        sockets.into_values().for_each(|socket| self.send(socket, Segment::Fin));
+        for (socket, sending) in sockets {
+            if sending { self.abort(socket) } else { self.send(socket, Segment::Fin) }
+        }
         self.changed.insert(index);
         self.start_program(index)
     }

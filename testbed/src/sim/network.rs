@@ -170,6 +170,14 @@ impl Sim {
         }
     }
 
+    /// Drops what is queued, and resets the connection.
+    pub(super) fn abort(&mut self, socket: Socket) {
+        if let Some(connection) = self.connections.get_mut(&socket.0) {
+            connection.sides[socket.1].queue.clear();
+        }
+        self.send(socket, Segment::Reset);
+    }
+
     /// Sends what is queued, up to the first segment that is lost.
     pub(super) fn transmit(&mut self, socket: Socket) {
         let Some(mut connection) = self.connections.remove(&socket.0) else { return };
