@@ -54,7 +54,7 @@ impl Engine {
     }
 
     /// Nodes that dial each other at once have two sessions, and compare on only one.
-    fn is_comparing_with(&self, node: u64, now: Millis) -> bool {
+    pub(super) fn is_comparing_with(&self, node: u64, now: Millis) -> bool {
         self.sessions.iter().any(|session| session.node == Some(node) && session.is_comparing(now))
     }
 

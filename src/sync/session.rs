@@ -122,13 +122,13 @@ impl Session {
         }
     }
 
-    /// Takes bytes from the socket. For `crossed`, see [`Inbox`].
+    /// Takes bytes from the socket. A summary from one of the `asked` nodes is left unanswered.
     pub fn receive(
         &mut self,
         bytes: &[u8],
         state: &mut State,
         (credentials, random): (&[Credential], &mut StdRng),
-        crossed: bool,
+        asked: &[u64],
         report: &mut Report,
         now: Millis,
     ) -> Result<()> {
@@ -154,7 +154,7 @@ impl Session {
             self.unfinished |= frame.postpones;
             report.near |= frame.near;
             (self.digest, self.stirred) = (Some(frame.digest), true);
-            let outbox = &mut self.outbox;
+            let (outbox, crossed) = (&mut self.outbox, asked.contains(&peer));
             Inbox { state, outbox, report, peer, crossed, now }.read(&frame.messages)?;
         }
         self.refuses |= report.rejected > 0;

@@ -109,12 +109,12 @@ impl Engine {
     pub fn received(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Millis) {
         let Some(position) = self.position(id) else { return };
         // If both nodes answered summaries that cross, every entry would travel twice.
-        let node = self.sessions[position].node.filter(|node| *node < self.node);
-        let crossed = node.is_some() && self.sessions.iter().any(|s| s.node == node && s.asking);
+        let asked = self.sessions.iter().filter(|session| session.asking);
+        let asked: Vec<u64> = asked.filter_map(|s| s.node).filter(|id| *id < self.node).collect();
         let session = &mut self.sessions[position];
         let (greeted, mut report) = (session.hello.is_some(), Report::default());
         let secrets = (&self.settings.credentials[..], &mut self.random);
-        let mut result = session.receive(bytes, state, secrets, crossed, &mut report, now);
+        let mut result = session.receive(bytes, state, secrets, &asked, &mut report, now);
         if !greeted && let Some(hello) = session.hello.clone() {
             result = result.and(self.greeted(position, hello, state, now));
         }
@@ -167,7 +167,14 @@ impl Engine {
         if session.errand.is_some() || hello.errand || hello.port == 0 {
             return Ok(());
         }
+        // It may have been dialled under an id from before a restart, unaware of the node's others.
+        session.node = None;
+        let busy = self.is_comparing_with(hello.node, now);
+        let session = &mut self.sessions[position];
         session.node = Some(hello.node);
+        if busy && session.outbox.cancel_summary() {
+            session.comparing = None;
+        }
         // Whoever was known at this address has restarted, or was a stand-in from the config.
         let stale =
             |peer: &super::Peer| peer.node != hello.node && peer.addresses.contains(&address);

@@ -1,4 +1,4 @@
-//! Two engines whose bytes move in rounds, so that what both say in one round crosses.
+//! Two engines whose bytes the test delivers, so that what they say can cross.
 
 use std::net::Ipv4Addr;
 
@@ -11,10 +11,10 @@ use crate::state::{Kind, Value, Write};
 const VALUE: usize = 2000;
 const PACKED: u64 = 1550;
 
-/// A connection: each side's name for it, and the bytes on their way to that side.
+/// A connection: each side's name for it, and whether it holds bytes back.
 #[derive(Default)]
 struct Wire {
-    ends: [(SessionId, Vec<u8>); 2],
+    ids: [SessionId; 2],
     stalled: bool,
 }
 
@@ -22,6 +22,8 @@ struct Pair {
     engines: [Engine; 2],
     states: [State; 2],
     wires: Vec<Wire>,
+    /// What is on its way to each side, and on which wire.
+    coming: [Vec<(usize, Vec<u8>)>; 2],
     /// The size of each write to a wire.
     sent: Vec<usize>,
     random: StdRng,
@@ -39,7 +41,15 @@ impl Pair {
         engines.sort_by_key(|engine| engine.node);
         let states = [State::new("a", [1; 32]), State::new("b", [2; 32])];
         let random = StdRng::seed_from_u64(0);
-        Self { engines, states, wires: Vec::new(), sent: Vec::new(), random, now: 0 }
+        Self {
+            engines,
+            states,
+            wires: Vec::new(),
+            coming: Default::default(),
+            sent: Vec::new(),
+            random,
+            now: 0,
+        }
     }
 
     /// Gives a side new keys, which no push announces.
@@ -57,56 +67,66 @@ impl Pair {
         }
     }
 
-    /// These sides hear the other's beacon, and dial at the same moment.
+    /// Gives a side the other's beacon.
+    fn hear(&mut self, side: usize) {
+        let other = 1 - side;
+        self.engines[other].solicit(address(side), &self.states[other]);
+        let Some(Action::Unicast(_, beacon)) = self.engines[other].actions.pop() else {
+            panic!("no beacon");
+        };
+        self.engines[side].heard(&beacon, address(other), &self.states[side], self.now);
+    }
+
+    /// These sides hear the other, and dial at the same moment.
     fn dial(&mut self, sides: &[usize]) {
-        for &side in sides {
-            let other = 1 - side;
-            self.engines[other].solicit(address(side), &self.states[other]);
-            let Some(Action::Unicast(_, beacon)) = self.engines[other].actions.pop() else {
-                panic!("no beacon");
-            };
-            self.engines[side].heard(&beacon, address(other), &self.states[side], self.now);
-        }
+        sides.iter().for_each(|side| self.hear(*side));
         self.now += 200;
         self.speak();
     }
 
     fn speak(&mut self) {
-        for side in [0, 1] {
-            for action in self.engines[side].poll(&self.states[side], self.now) {
-                let other = 1 - side;
-                match action {
-                    Action::Connect(id, _) => {
-                        let (mut wire, accepted) =
-                            (Wire::default(), self.engines[other].fresh_id());
-                        let state = &self.states[other];
-                        self.engines[other].accept(accepted, address(side), state, self.now);
-                        (wire.ends[side].0, wire.ends[other].0) = (id, accepted);
-                        self.wires.push(wire);
-                    }
-                    Action::Send(id, bytes) => {
-                        let wire = self.wires.iter_mut().find(|wire| wire.ends[side].0 == id);
-                        self.sent.push(bytes.len());
-                        wire.unwrap().ends[other].1.extend(bytes);
-                    }
-                    _ => {}
+        self.poll(0);
+        self.poll(1);
+    }
+
+    fn poll(&mut self, side: usize) {
+        let other = 1 - side;
+        for action in self.engines[side].poll(&self.states[side], self.now) {
+            match action {
+                Action::Connect(id, _) => {
+                    let (mut wire, accepted) = (Wire::default(), self.engines[other].fresh_id());
+                    let state = &self.states[other];
+                    self.engines[other].accept(accepted, address(side), state, self.now);
+                    (wire.ids[side], wire.ids[other]) = (id, accepted);
+                    self.wires.push(wire);
                 }
+                Action::Send(id, bytes) => {
+                    let wire = self.wires.iter().position(|wire| wire.ids[side] == id).unwrap();
+                    self.sent.push(bytes.len());
+                    self.coming[other].push((wire, bytes));
+                }
+                _ => {}
             }
         }
+    }
+
+    /// Gives a side the oldest bytes that are on their way to it. Returns whether there were any.
+    fn deliver(&mut self, side: usize) -> bool {
+        let next = self.coming[side].iter().position(|(wire, _)| !self.wires[*wire].stalled);
+        let Some((wire, bytes)) = next.map(|next| self.coming[side].remove(next)) else {
+            return false;
+        };
+        let id = self.wires[wire].ids[side];
+        self.engines[side].received(id, &bytes, &mut self.states[side], self.now);
+        true
     }
 
     /// Delivers what is on its way, and lets both sides answer. Returns whether there was anything.
     fn round(&mut self) -> bool {
         self.now += 1;
         let mut moved = false;
-        for wire in self.wires.iter_mut().filter(|wire| !wire.stalled) {
-            for (side, (id, bytes)) in wire.ends.iter_mut().enumerate() {
-                if !bytes.is_empty() {
-                    let bytes = std::mem::take(bytes);
-                    self.engines[side].received(*id, &bytes, &mut self.states[side], self.now);
-                    moved = true;
-                }
-            }
+        while self.deliver(0) || self.deliver(1) {
+            moved = true;
         }
         self.speak();
         moved
@@ -166,13 +186,26 @@ fn nodes_that_dial_each_other_at_once_send_each_entry_once() {
     }
 }
 
+#[test]
+fn a_session_dialled_before_the_peer_restarted_does_not_begin_a_second_comparison() {
+    let mut pair = Pair::new();
+    pair.write(0, 80);
+    pair.hear(1);
+    pair.engines[0] = Engine::new([3; 32], 0);
+    pair.dial(&[0]);
+    pair.wires[1].stalled = true;
+    pair.begin_transfer();
+    pair.wires[1].stalled = false;
+    pair.assert_agree_for(80);
+}
+
 /// Two sessions, and a transfer from side 0 under way on the one that side 1 would not pick.
 fn transfer_on_the_older_session() -> Pair {
     let mut pair = Pair::new();
     pair.dial(&[0, 1]);
     pair.settle();
     for (side, wire) in [(0, 0), (1, 1)] {
-        pair.engines[side].peers.0[0].session = Some(pair.wires[wire].ends[side].0);
+        pair.engines[side].peers.0[0].session = Some(pair.wires[wire].ids[side]);
     }
     pair.write(0, 80);
     pair.compare(&[0]);
@@ -217,4 +250,33 @@ fn frames_grow_only_once_full_ones_have_got_through() {
     // A frame is filled until it passes 8, 16, 32 and then 64 KiB.
     let entries = pair.sent.iter().map(|bytes| *bytes as u64 / PACKED).filter(|count| *count > 1);
     assert_eq!(entries.take(4).collect::<Vec<_>>(), [4, 8, 16, 32]);
+}
+
+#[test]
+fn each_entry_travels_once_in_any_order_of_beacons_dials_and_frames() {
+    for seed in 0..1000 {
+        let (mut pair, mut dice) = (Pair::new(), StdRng::seed_from_u64(seed));
+        let (holder, restarted) = (dice.random_range(0..2), dice.random_range(0..3));
+        pair.write(holder, 30);
+        if restarted < 2 {
+            pair.hear(1 - restarted);
+            pair.engines[restarted] = Engine::new(dice.random(), 0);
+        }
+        for _ in 0..150 {
+            let (side, open) = (dice.random_range(0..2), pair.wires.len());
+            match dice.random_range(0..10) {
+                0 => pair.hear(side),
+                1 => pair.now += dice.random_range(0..200),
+                2 => pair.wires.iter_mut().for_each(|wire| wire.stalled &= dice.random::<bool>()),
+                3..6 => drop(pair.deliver(side)),
+                _ => pair.poll(side),
+            }
+            // A connection takes a while to open. After that, the link keeps the order of packets.
+            pair.wires[open..].iter_mut().for_each(|wire| wire.stalled = true);
+        }
+        println!("seed {seed}");
+        pair.wires.iter_mut().for_each(|wire| wire.stalled = false);
+        pair.dial(&[0, 1]);
+        pair.assert_agree_for(30);
+    }
 }
