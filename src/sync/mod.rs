@@ -182,10 +182,11 @@ impl Engine {
                 self.end(id, Some(Error::protocol("the community key changed")), now);
             }
             for peer in &mut self.peers.0 {
-                // What let a peer in before is tried first, or it would log this node as a stranger.
+                // What let a peer in before is tried first, which spares it a refusal.
                 let known = self.settings.credentials.get(peer.credential);
                 let kept = settings.credentials.iter().position(|new| Some(new) == known);
-                (peer.credential, peer.failures, peer.due) = (kept.unwrap_or(0), 0, Some(now));
+                (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
+                (peer.failures, peer.due) = (0, Some(now));
             }
             self.trickle = Trickle::new(now);
         }

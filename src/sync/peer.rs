@@ -38,6 +38,8 @@ pub struct Peer {
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
     pub(super) credential: usize,
+    /// How many credentials in a row it has turned down.
+    pub(super) refusals: usize,
     pub(super) chose_us: bool,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
@@ -64,6 +66,13 @@ impl Peer {
 
     pub(super) fn is_configured(&self, settings: &Settings) -> bool {
         self.addresses.iter().any(|address| settings.peers.contains(address))
+    }
+
+    /// Whether there has been a session with it, and a connection from `from` may be another.
+    pub(super) fn was_met_at(&self, from: SocketAddr) -> bool {
+        let same_host =
+            |known: &SocketAddr| known.ip() == from.ip() && scope(known) == scope(&from);
+        !self.name.is_empty() && self.addresses.iter().any(same_host)
     }
 
     pub(super) fn has_direct_link(&self, links: &[Link]) -> bool {
@@ -134,6 +143,7 @@ impl Peers {
             digest: None,
             serial: 0,
             credential: 0,
+            refusals: 0,
             chose_us: false,
             session: None,
             due: None,

@@ -147,11 +147,16 @@ impl Engine {
             );
             return;
         }
-        let tried = self.peers.get(session.node).map(|peer| {
-            peer.credential = next;
-            peer.failures as usize + 1
-        });
-        if tried.is_none_or(|tried| tried >= self.settings.credentials.len()) {
+        let dialled = session.dialled;
+        let shut_out = match self.peers.get(session.node) {
+            Some(peer) => {
+                (peer.credential, peer.refusals) = (next, peer.refusals + 1);
+                peer.refusals >= self.settings.credentials.len()
+            }
+            // A peer may have another key to try. If not, its beacon or a call to it will show that.
+            None => dialled || !self.peers.0.iter().any(|peer| peer.was_met_at(address)),
+        };
+        if shut_out {
             self.stranger(&address);
         }
     }
@@ -198,6 +203,7 @@ impl Engine {
         peer.learn(address, &self.links);
         (peer.session, peer.credential, peer.heard) = (Some(id), credential, Some(now));
         peer.chose_us |= hello.near;
+        peer.refusals = 0;
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
         if new && peer.digest != Some(state.digest()) && !dialled {
