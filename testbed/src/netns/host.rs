@@ -12,7 +12,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 
 use super::isolation::mount_new;
-use super::machine::{Machine, Site, count_routes, wait_for};
+use super::machine::{Machine, Site, await_reload, count_routes, wait_for};
 use super::wiring;
 use crate::backend::{Adjustment, Output};
 
@@ -151,7 +151,8 @@ impl Machine for Host {
                 let path = self.root.join("etc/config/shared-state");
                 fs::write(path.with_extension("new"), config)?;
                 fs::rename(path.with_extension("new"), path)?;
-                self.signal(Signal::SIGHUP)
+                self.signal(Signal::SIGHUP)?;
+                await_reload(self)
             }
             Adjustment::Flash(free_kib) => self.limit_flash(free_kib),
             Adjustment::Clock(_) | Adjustment::Drift(_) => bail!("it has the host's clock"),

@@ -103,6 +103,12 @@ pub fn native_write(machine: &(impl Machine + ?Sized), batch: &Batch) -> Result<
     Ok(machine.run(&arguments, &input)?.ack())
 }
 
+/// Returns once a daemon has acted on a SIGHUP, which it does before it answers another command.
+/// If no daemon runs, there is nothing to wait for.
+pub fn await_reload(machine: &impl Machine) -> Result<()> {
+    machine.run(&["shared-state", "peers"], "").map(drop)
+}
+
 pub trait Machine: Send + Sync {
     /// Returns once its daemon answers.
     fn power_on(&mut self) -> Result<()>;

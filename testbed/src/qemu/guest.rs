@@ -19,7 +19,7 @@ use super::image::{Image, partitioned};
 use super::process::Process;
 use super::{Arch, Firmware, emulator};
 use crate::backend::{Adjustment, Conditions, Output};
-use crate::netns::machine::{Machine, Site, count_routes, wait_for};
+use crate::netns::machine::{Machine, Site, await_reload, count_routes, wait_for};
 use crate::netns::namespace::tool;
 use crate::netns::wiring::Port;
 
@@ -266,7 +266,8 @@ impl Machine for Guest {
             }
             Adjustment::Config(config) => {
                 self.site.node.config = config.into();
-                self.script(&format!("{SET_CONFIG}; {SERVICE} reload"), config).map(drop)
+                self.script(&format!("{SET_CONFIG}; {SERVICE} reload"), config)?;
+                await_reload(self)
             }
             Adjustment::Flash(kib) => self.must(&["fill-flash", &kib.to_string()], "").map(drop),
             Adjustment::Clock(year) => {
