@@ -174,10 +174,10 @@ impl Daemon<'_> {
         }
     }
 
-    /// Has the sockets that are in the middle of a frame reset when they close.
+    /// Has the sockets that are in the middle of a large frame reset when they close.
     pub(super) fn drop_unacknowledged(&self) {
         let engine = &self.service.node.engine;
-        for connection in self.connections.iter().filter(|c| engine.is_sending(c.id)) {
+        for connection in self.connections.iter().filter(|c| engine.is_sending_bulk(c.id)) {
             // An ordinary close costs only bytes.
             let _ = connection.socket.set_linger(Some(Duration::ZERO));
         }

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::outbox::Task;
-use super::session::Session;
+use super::session::{Session, SessionId};
 use crate::error::Error;
 use crate::notice::Notice;
 use crate::state::{Millis, State};
@@ -54,8 +54,14 @@ impl Engine {
     }
 
     /// Nodes that dial each other at once have two sessions, and compare on only one.
-    pub(super) fn is_comparing_with(&self, node: u64, now: Millis) -> bool {
-        self.sessions.iter().any(|session| session.node == Some(node) && session.is_comparing(now))
+    pub(super) fn compares_elsewhere(
+        &self,
+        node: u64,
+        here: Option<SessionId>,
+        now: Millis,
+    ) -> bool {
+        let mut others = self.sessions.iter().filter(|session| Some(session.id) != here);
+        others.any(|session| session.node == Some(node) && session.is_comparing(now))
     }
 
     pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Millis) {
@@ -69,11 +75,11 @@ impl Engine {
                 self.agree(index);
                 continue;
             }
-            let node = peer.node;
-            let busy = self.is_comparing_with(node, now);
-            match self.session_with(index, state, now) {
+            let (node, current) = (peer.node, peer.session);
+            let free = !self.compares_elsewhere(node, current, now);
+            match free.then(|| self.session_with(index, state, now)).flatten() {
                 Some(session) if session.comparing.is_some() => {}
-                Some(session) if !busy && (session.hello.is_none() || session.is_settled()) => {
+                Some(session) if session.hello.is_none() || session.is_settled() => {
                     session.outbox.add(Task::Summary);
                     session.comparing = Some(0);
                 }
@@ -100,7 +106,7 @@ impl Engine {
             return self.agree(index);
         }
         // This session's summary may have gone unanswered, in favour of the other's.
-        let moved = moved.filter(|_| !self.is_comparing_with(self.peers.0[index].node, now));
+        let moved = moved.filter(|_| !self.compares_elsewhere(self.peers.0[index].node, None, now));
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
         if unfinished && !refusal && moved != Some(0) {

@@ -38,8 +38,9 @@ pub struct Peer {
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
     pub(super) credential: usize,
-    /// How many credentials in a row it has turned down.
+    /// How many credentials in a row it has turned down, and how many of its own this node has.
     pub(super) refusals: usize,
+    pub(super) refused: usize,
     pub(super) chose_us: bool,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
@@ -144,6 +145,7 @@ impl Peers {
             serial: 0,
             credential: 0,
             refusals: 0,
+            refused: 0,
             chose_us: false,
             session: None,
             due: None,

@@ -210,13 +210,14 @@ impl Session {
             && self.channel.buffered() == 0
     }
 
-    pub fn awaits_acknowledgement(&self) -> bool {
-        self.in_flight.is_some()
+    /// Whether the unacknowledged frame, if any, is larger than a session's first may be.
+    pub fn is_sending_bulk(&self) -> bool {
+        self.in_flight.is_some_and(|(_, size)| size > FIRST_BUDGET)
     }
 
     /// Whether a comparison is under way, and has not fallen silent.
     pub fn is_comparing(&self, now: Millis) -> bool {
-        self.comparing.is_some() && now - self.active < PATIENCE
+        self.hello.is_some() && self.comparing.is_some() && now - self.active < PATIENCE
     }
 
     /// When the session ends if nothing happens.

@@ -14,6 +14,8 @@ use crate::state::{Millis, Span, State};
 
 /// The most sessions that are dialled for peers.
 const MAX_DIALLED: usize = 24;
+/// The most credentials that a config gives a node: a key, a second key, and none.
+const MAX_CREDENTIALS: usize = 3;
 
 impl Engine {
     fn hello(&self, state: &State, errand: bool, near: bool) -> Hello {
@@ -99,10 +101,10 @@ impl Engine {
         session.map_or((false, 0), |session| (session.hello.is_some(), session.channel.buffered()))
     }
 
-    /// Whether a session's last frame is unacknowledged. A node that stops resets such a
+    /// Whether a session has a large frame unacknowledged. A node that stops resets such a
     /// connection, or the kernel would go on sending what its next start sends again.
-    pub fn is_sending(&self, id: SessionId) -> bool {
-        self.position(id).is_some_and(|position| self.sessions[position].awaits_acknowledgement())
+    pub fn is_sending_bulk(&self, id: SessionId) -> bool {
+        self.position(id).is_some_and(|position| self.sessions[position].is_sending_bulk())
     }
 
     /// Takes bytes of a session.
@@ -147,16 +149,19 @@ impl Engine {
             );
             return;
         }
-        let dialled = session.dialled;
-        let shut_out = match self.peers.get(session.node) {
-            Some(peer) => {
+        let shut_out = if session.dialled {
+            self.peers.get(session.node).map(|peer| {
                 (peer.credential, peer.refusals) = (next, peer.refusals + 1);
                 peer.refusals >= self.settings.credentials.len()
-            }
-            // A peer may have another key to try. If not, its beacon or a call to it will show that.
-            None => dialled || !self.peers.0.iter().any(|peer| peer.was_met_at(address)),
+            })
+        } else {
+            // While a mesh changes its key, a peer's first try may be with the old one.
+            self.peers.0.iter_mut().find(|peer| peer.was_met_at(address)).map(|peer| {
+                peer.refused += 1;
+                peer.refused >= MAX_CREDENTIALS
+            })
         };
-        if shut_out {
+        if shut_out.unwrap_or(true) {
             self.stranger(&address);
         }
     }
@@ -172,11 +177,10 @@ impl Engine {
         if session.errand.is_some() || hello.errand || hello.port == 0 {
             return Ok(());
         }
-        // It may have been dialled under an id from before a restart, unaware of the node's others.
-        session.node = None;
-        let busy = self.is_comparing_with(hello.node, now);
-        let session = &mut self.sessions[position];
         session.node = Some(hello.node);
+        // Another session may have begun to compare while this one was opening.
+        let busy = self.compares_elsewhere(hello.node, Some(id), now);
+        let session = &mut self.sessions[position];
         if busy && session.outbox.cancel_summary() {
             session.comparing = None;
         }
@@ -203,7 +207,7 @@ impl Engine {
         peer.learn(address, &self.links);
         (peer.session, peer.credential, peer.heard) = (Some(id), credential, Some(now));
         peer.chose_us |= hello.near;
-        peer.refusals = 0;
+        (peer.refusals, peer.refused) = (0, 0);
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
         if new && peer.digest != Some(state.digest()) && !dialled {

@@ -221,6 +221,29 @@ fn no_comparison_begins_while_another_session_carries_one() {
 }
 
 #[test]
+fn a_node_that_waits_for_a_comparison_does_not_dial_meanwhile() {
+    let mut pair = transfer_on_the_older_session();
+    pair.engines[1].end(pair.wires[1].ids[1], None, pair.now);
+    pair.compare(&[1]);
+    assert_eq!(pair.wires.len(), 2);
+}
+
+#[test]
+fn a_dial_that_gets_no_answer_does_not_hold_up_a_session_that_works() {
+    let mut pair = Pair::new();
+    pair.dial(&[0]);
+    pair.wires[0].stalled = true;
+    // The other side calls as for a push, without a summary.
+    pair.hear(1);
+    pair.engines[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    pair.speak();
+    pair.settle();
+    pair.write(0, 40);
+    pair.compare(&[0]);
+    pair.assert_agree_for(40);
+}
+
+#[test]
 fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     let mut pair = transfer_on_the_older_session();
     pair.wires[0].stalled = true;
@@ -253,7 +276,7 @@ fn frames_grow_only_once_full_ones_have_got_through() {
 }
 
 #[test]
-fn each_entry_travels_once_in_any_order_of_beacons_dials_and_frames() {
+fn without_loss_each_entry_travels_once_in_any_order_of_beacons_dials_and_frames() {
     for seed in 0..1000 {
         let (mut pair, mut dice) = (Pair::new(), StdRng::seed_from_u64(seed));
         let (holder, restarted) = (dice.random_range(0..2), dice.random_range(0..3));

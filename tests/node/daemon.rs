@@ -34,20 +34,19 @@ fn the_daemon_stops_cleanly_on_sigterm_and_sigint_under_both_its_names() {
 }
 
 #[test]
-fn a_stop_resets_a_session_whose_frame_is_unacknowledged_and_closes_an_idle_one() {
+fn a_stop_resets_a_session_in_the_middle_of_a_large_frame_and_lets_a_small_one_finish() {
     let node = Node::new("alice");
-    node.set("k", r#""wanted""#);
+    let values = serde_json::json!({ "s": 1, "l": Vec::from_iter(0..20_000) });
+    node.feed(&["multiwriter", "insert", "t"], values.to_string()).ok();
     let daemon = node.start();
-    let asks_for_everything = wire::frame(0, &[1, 0]);
-    let sessions = [
-        (wire::greeting(1, 0), "alice"),
-        ([wire::greeting(2, 0), asks_for_everything].concat(), "wanted"),
-    ];
-    let streams = sessions.map(|(bytes, answer)| {
-        let (mut stream, mut heard, mut byte) = (wire::send(&node, &bytes), Vec::new(), [0]);
-        while !heard.ends_with(answer.as_bytes()) {
-            stream.read_exact(&mut byte).unwrap();
-            heard.extend(byte);
+    let streams = [b's', b'l'].map(|key| {
+        let wants_key = wire::frame(0, &[5, 5, 0, 1, b't', 1, key]);
+        let mut stream = wire::send(&node, &[wire::greeting(key.into(), 0), wants_key].concat());
+        let mut word = [0; 4];
+        stream.read_exact(&mut word).unwrap();
+        for _packet in ["cover", "greeting", "frame"] {
+            stream.read_exact(&mut word).unwrap();
+            stream.read_exact(&mut vec![0; u32::from_be_bytes(word) as usize]).unwrap();
         }
         stream
     });

@@ -33,7 +33,7 @@ impl Sim {
             let _ = node.close(Tidy::All, router.clock.read(self.now));
         }
         router.model.iter_mut().for_each(|model| model.restart());
-        let sending = |id| router.node.as_ref().is_some_and(|node| node.engine.is_sending(id));
+        let sending = |id| router.node.as_ref().is_some_and(|node| node.engine.is_sending_bulk(id));
         let sockets: Vec<_> = router.sockets.iter().map(|(id, s)| (*s, sending(*id))).collect();
         router.stop();
         for (socket, sending) in sockets {
