@@ -32,6 +32,17 @@ impl Shape {
 
     /// Adds the whole type to `text`.
     pub fn append(self, text: &mut String, table: Option<&Table>, now: Millis) {
+        self.stream(text, table, now, &mut |_| {});
+    }
+
+    /// Like [`Shape::append`], and after each entry lets `drain` take the text so far.
+    pub fn stream(
+        self,
+        text: &mut String,
+        table: Option<&Table>,
+        now: Millis,
+        drain: &mut dyn FnMut(&mut String),
+    ) {
         let (mut joint, end) = if self == Self::Dump { ('[', "]") } else { ('{', "}") };
         for (key, slot) in table.iter().flat_map(|table| table.shown()) {
             let start = text.len();
@@ -42,6 +53,7 @@ impl Shape {
             }
             if self.append_entry(text, key, slot, now) {
                 joint = ',';
+                drain(text);
             } else {
                 text.truncate(start);
             }

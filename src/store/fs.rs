@@ -39,6 +39,16 @@ pub fn or_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {
 /// Replaces a file through a temporary one, so that a reader finds the old content or the new.
 /// If `durable`, that also holds after a power cut.
 pub fn replace(fs: &mut dyn Fs, path: &Path, data: &[u8], durable: bool) -> io::Result<()> {
+    replace_with(fs, path, &mut |fs, temporary| fs.append(temporary, data), durable)
+}
+
+/// Like [`replace`], with the content that `fill` appends to the temporary file.
+pub fn replace_with(
+    fs: &mut dyn Fs,
+    path: &Path,
+    fill: &mut dyn FnMut(&mut dyn Fs, &Path) -> io::Result<()>,
+    durable: bool,
+) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     let mut temporary = path.as_os_str().to_owned();
     temporary.push(".tmp");
@@ -46,7 +56,7 @@ pub fn replace(fs: &mut dyn Fs, path: &Path, data: &[u8], durable: bool) -> io::
     let mut steps = || {
         fs.make_folder(folder)?;
         or_absent(fs.remove(temporary))?;
-        fs.append(temporary, data)?;
+        fill(fs, temporary)?;
         if durable {
             fs.sync(temporary)?;
         }

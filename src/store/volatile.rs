@@ -3,18 +3,20 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::fs::{Fs, or_absent, replace};
+use super::fs::{Fs, or_absent, replace_with};
 use super::journal::{self, Frame, Journal, Moment};
 use crate::error::Error;
 use crate::json::{self, Members};
 use crate::paths::{self, Root};
 use crate::state::shape::{self, Shape};
-use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, Standing, State, TypeId};
+use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, Standing, State, Table, TypeId};
 
 /// How much a journal may hold beyond twice its compacted size.
 const SLACK: u64 = 32 * 1024;
+/// Whole files go out in pieces of this size: they can fall due while a command holds all the state.
+const PIECE: usize = 64 * 1024;
 
 /// The expiring types' files.
 pub struct Volatile {
@@ -142,22 +144,20 @@ impl Volatile {
         stamp: bool,
         at: Moment,
     ) -> io::Result<()> {
-        let mut tables = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
-        let mut frames = Vec::new();
         if self.stale || self.journal.length > 2 * self.compacted + SLACK {
-            for table in tables {
-                let mut frame = Frame::new(table.id(), at);
-                table.slots().for_each(|(key, slot)| frame.push(key, slot, true));
-                join(&mut frames, frame);
-            }
             if self.damage.is_some() {
                 super::set_aside(fs, &self.journal.path)?;
                 self.damage = None;
             }
-            replace(fs, &self.journal.path, &frames, false)?;
-            (self.journal.length, self.compacted) = (frames.len() as u64, frames.len() as u64);
+            let mut length = 0;
+            let mut fill = |fs: &mut dyn Fs, to: &Path| {
+                write_journal(fs, to, state, at).map(|all| length = all)
+            };
+            replace_with(fs, &self.journal.path, &mut fill, false)?;
+            (self.journal.length, self.compacted) = (length, length);
             return Ok(());
         }
+        let mut frames = Vec::new();
         for run in unsaved.chunk_by(|first, second| first.0 == second.0) {
             let mut frame = Frame::new(&run[0].0, at);
             for (id, key) in run {
@@ -165,7 +165,7 @@ impl Volatile {
             }
             join(&mut frames, frame);
         }
-        if let (true, Some(table)) = (stamp && frames.is_empty(), tables.next()) {
+        if let (true, Some(table)) = (stamp && frames.is_empty(), expiring(state).next()) {
             frames = Frame::new(table.id(), at).finish();
         }
         if frames.is_empty() { Ok(()) } else { self.journal.append(fs, &frames, false) }
@@ -175,14 +175,52 @@ impl Volatile {
     pub fn copy(&mut self, fs: &mut dyn Fs, state: &State, now: Millis) -> io::Result<()> {
         for id in std::mem::take(&mut self.uncopied) {
             let path = self.copies.join(format!("{}.json", id.name()));
-            match Shape::Lua.render(state.table(&id), now).as_str() {
+            match state.table(&id).filter(|table| table.shown().next().is_some()) {
                 // Peers can bring any number of types, one after the other.
-                "[]" => super::or_absent(fs.remove(&path))?,
-                text => replace(fs, &path, text.as_bytes(), false)?,
+                None => super::or_absent(fs.remove(&path))?,
+                Some(table) => {
+                    replace_with(fs, &path, &mut |fs, to| write_copy(fs, to, table, now), false)?;
+                }
             }
         }
         Ok(())
     }
+}
+
+fn expiring(state: &State) -> impl Iterator<Item = &Table> {
+    state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring)
+}
+
+/// Writes a journal of every expiring slot, and returns its length.
+fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io::Result<u64> {
+    // Without any type there is still a file.
+    fs.append(path, &[])?;
+    for table in expiring(state) {
+        let (mut frame, mut weight) = (Frame::new(table.id(), at), 0);
+        for (key, slot) in table.slots() {
+            if weight >= PIECE {
+                fs.append(path, &frame.finish())?;
+                (frame, weight) = (Frame::new(table.id(), at), 0);
+            }
+            frame.push(key, slot, true);
+            weight += slot.weight(key);
+        }
+        fs.append(path, &frame.finish())?;
+    }
+    fs.len(path)
+}
+
+fn write_copy(fs: &mut dyn Fs, path: &Path, table: &Table, now: Millis) -> io::Result<()> {
+    let (mut text, mut written) = (String::new(), Ok(()));
+    Shape::Lua.stream(&mut text, Some(table), now, &mut |text| {
+        if text.len() >= PIECE {
+            if written.is_ok() {
+                written = fs.append(path, text.as_bytes());
+            }
+            text.clear();
+        }
+    });
+    written.and_then(|()| fs.append(path, text.as_bytes()))
 }
 
 /// Adds a frame. The first, which may be most of the state, is not copied.

@@ -1,12 +1,13 @@
 //! A daemon with 16 MB of memory and a state limit of 4 MiB keeps serving, whatever arrives.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use shared_state::control::{Dialect, Op};
 
 use crate::support::{Daemon, Node, wait_until};
 use crate::{pair, wire};
@@ -180,9 +181,21 @@ fn expiring_entries_may_fill_the_whole_state_too() {
     for letter in ["a", "b", "c", "d"] {
         let large = format!("{{{}}}", members.join(",")).replace('x', letter);
         rig.node.feed(&["insert", "large"], large).ok();
+        // The journal and the copy in Lua's format can fall due while a reply waits to be read.
+        let mut slow = UnixStream::connect(rig.node.path("var/run/shared-state/control")).unwrap();
+        let get = [&[Op::Get as u8, Dialect::Lua as u8, 0, 0, 5][..], b"large", &[0, 0]].concat();
+        slow.write_all(&wire::packet(&get)).unwrap();
+        slow.read_exact(&mut [0; 1000]).unwrap();
+        rig.node.run(&["compact"]).ok();
+        let copy: serde_json::Value =
+            serde_json::from_str(&rig.node.read("var/shared-state/data/large.json")).unwrap();
+        assert!((0..1200).all(|n| copy[n.to_string()]["data"] == letter.repeat(3000)));
     }
     rig.node.sh("shared-state dump large >/dev/null && shared-state report >/dev/null").ok();
     rig.assert_serves();
+    let values = rig.node.run(&["get", "large", "--values"]).ok();
+    drop(rig.daemon);
+    assert!(rig.node.run(&["get", "large", "--values"]).ok() == values, "the journal is not whole");
 }
 
 #[cfg(feature = "upstream-peers")]
