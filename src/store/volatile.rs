@@ -149,11 +149,9 @@ impl Volatile {
                 super::set_aside(fs, &self.journal.path)?;
                 self.damage = None;
             }
-            let mut length = 0;
-            let mut fill = |fs: &mut dyn Fs, to: &Path| {
-                write_journal(fs, to, state, at).map(|all| length = all)
-            };
-            replace_with(fs, &self.journal.path, &mut fill, false)?;
+            let path = &self.journal.path;
+            replace_with(fs, path, &mut |fs, to| write_journal(fs, to, state, at), false)?;
+            let length = fs.len(path)?;
             (self.journal.length, self.compacted) = (length, length);
             return Ok(());
         }
@@ -191,8 +189,8 @@ fn expiring(state: &State) -> impl Iterator<Item = &Table> {
     state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring)
 }
 
-/// Writes a journal of every expiring slot, and returns its length.
-fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io::Result<u64> {
+/// Writes a journal of every expiring slot.
+fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io::Result<()> {
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {
@@ -207,7 +205,7 @@ fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io:
         }
         fs.append(path, &frame.finish())?;
     }
-    fs.len(path)
+    Ok(())
 }
 
 fn write_copy(fs: &mut dyn Fs, path: &Path, table: &Table, now: Millis) -> io::Result<()> {

@@ -38,8 +38,9 @@ pub struct Peer {
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
     pub(super) credential: usize,
-    /// How many credentials in a row it has turned down, and how many of its own this node has.
+    /// How many of this node's calls in a row it has turned down, for their credential.
     pub(super) refusals: usize,
+    /// How many of its calls in a row this node has turned down.
     pub(super) refused: usize,
     pub(super) chose_us: bool,
     pub(super) session: Option<SessionId>,

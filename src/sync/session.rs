@@ -170,7 +170,7 @@ impl Session {
             return Ok(());
         }
         let promised = self.in_flight.is_none() && (self.said_more || !self.outbox.is_empty());
-        let summary_waited = self.outbox.has_summary();
+        let summary_waited = promised && self.outbox.has_summary();
         let messages =
             if promised { self.outbox.fill(state, self.budget, now) } else { Vec::new() };
         if self.in_flight.is_none() {
