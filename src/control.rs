@@ -108,7 +108,7 @@ pub struct Request {
     pub json: bool,
     /// `--values`.
     pub values: bool,
-    /// `--ttl` in seconds, or 0.
+    /// `--ttl` in seconds, or the milliseconds that [`Op::Confirm`] may take, or 0.
     pub ttl: u32,
     /// The input.
     pub body: Vec<u8>,
@@ -119,6 +119,12 @@ impl Request {
     pub fn new(op: Op, dialect: Dialect, name: &str) -> Self {
         let (name, arguments, body) = (name.into(), Vec::new(), Vec::new());
         Self { op, dialect, name, arguments, json: false, values: false, ttl: 0, body }
+    }
+
+    /// Has a `get` leave out the removed keys of an expiring type. Its output is JSON anyway, so
+    /// that flag is free.
+    pub(crate) fn without_removed(self) -> Self {
+        Self { json: true, ..self }
     }
 
     /// The type that it names.

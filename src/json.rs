@@ -56,11 +56,30 @@ fn invalid(text: &str, cause: &serde_json::Error) -> Error {
     Error::input(format!("invalid JSON: {cause}{}", near.unwrap_or_default()))
 }
 
+/// Names the member of the outermost object in which the start of a text ends.
+fn place_at_end(start: &str) -> String {
+    let (mut depth, mut key, mut previous, mut inside) = (0_usize, None, "", false);
+    for token in tokens(start.trim_start_matches('\u{feff}')) {
+        match token {
+            "{" | "[" => depth += 1,
+            "}" | "]" => depth = depth.saturating_sub(1),
+            ":" if depth == 1 => (key, inside) = (Some(previous), true),
+            "," if depth == 1 => inside = false,
+            _ => {}
+        }
+        previous = token;
+    }
+    let key = key.and_then(|key| string(key).ok()).map(|key| crate::error::excerpt(&key));
+    key.map(|key| format!("{} {key}: ", if inside { "key" } else { "the key after" }))
+        .unwrap_or_default()
+}
+
 /// Turns a file's or a pipe's bytes into text, without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<&str> {
     let text = str::from_utf8(bytes).map_err(|cause| {
         let offset = cause.valid_up_to();
-        Error::input(format!("the text is not UTF-8 at byte {offset}: save it as UTF-8"))
+        let place = place_at_end(str::from_utf8(&bytes[..offset]).unwrap_or_default());
+        Error::input(format!("{place}the text is not UTF-8 at byte {offset}: save it as UTF-8"))
     })?;
     Ok(text.trim_start_matches('\u{feff}'))
 }

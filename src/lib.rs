@@ -7,6 +7,7 @@
 
 pub mod binary;
 pub mod cli;
+mod complaints;
 pub mod config;
 pub mod control;
 pub mod daemon;
@@ -17,6 +18,9 @@ pub mod json;
 pub mod node;
 pub mod notice;
 pub mod paths;
+mod presence;
+mod program;
+mod route;
 pub mod service;
 pub mod state;
 pub mod store;

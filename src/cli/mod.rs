@@ -8,7 +8,7 @@ mod rpcd;
 mod session;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,8 +19,8 @@ use crate::config::registry::seconds;
 use crate::control::{Client, Dialect, Op, Reply, Request};
 use crate::error::{Error, Result, exit};
 use crate::paths::Root;
-use crate::state::Millis;
-use crate::{daemon, input, json, system};
+use crate::state::{Millis, TypeId};
+use crate::{complaints, daemon, input, json, system};
 use session::Session;
 
 /// Runs the program, and returns its exit code.
@@ -61,9 +61,12 @@ pub fn main() -> u8 {
     let root =
         root.and_then(|root| std::path::absolute(root).ok()).unwrap_or_else(|| PathBuf::from("/"));
     let session = Session::new(Root(root));
-    let code = finish(
-        run(&session, dialect, command.0, &arguments).unwrap_or_else(|error| Err(error).into()),
-    );
+    let reply =
+        run(&session, dialect, command.0, &arguments).unwrap_or_else(|error| Err(error).into());
+    if matches!(command.0, "insert" | "set") {
+        remember_refusal(&session, dialect, &arguments, &reply);
+    }
+    let code = finish(reply);
     if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
         // Whoever reads the output need not wait for hooks.
         let _ = nix::unistd::dup2_stdout(null);
@@ -75,6 +78,19 @@ pub fn main() -> u8 {
     }
     session.run_hooks();
     code
+}
+
+/// Has `status` show a write that failed where nobody may have seen it, until one succeeds.
+fn remember_refusal(session: &Session, dialect: Dialect, arguments: &Arguments<'_>, reply: &Reply) {
+    let Ok(id) = TypeId::new(dialect.kind(), &arguments.one("TYPE").unwrap_or_default()) else {
+        return;
+    };
+    // A write that only `--wait` gave up on has been made.
+    let refusal = reply.error.as_ref().filter(|error| ![0, exit::TIMED_OUT].contains(&error.code));
+    let text = refusal.map(|error| format!("a write to {id} was refused: {}", error.message));
+    if text.is_none() || !io::stderr().is_terminal() {
+        complaints::file(&session.root, &id.to_string(), text.as_deref());
+    }
 }
 
 /// Help as output, and a mistake as one line.
@@ -155,7 +171,7 @@ fn run(
         "publish-all" => {
             // The init script leaves this running, and must get its lock back.
             system::close_inherited();
-            return publishers::publish_all(session, dialect, false).map(|()| Reply::default());
+            return publishers::publish_all(session, dialect, false)?.map(|()| Reply::default());
         }
         "rpcd" => {
             return Ok(
@@ -226,10 +242,13 @@ fn run(
     }
     let confirm = Request::new(Op::Confirm, dialect, &request.name);
     let reply = session.call(request);
-    match wait {
-        Some(seconds) if reply.error.is_none() => await_confirmation(session, &confirm, seconds),
-        _ => Ok(reply),
-    }
+    let Some(seconds) = wait.filter(|_| reply.error.as_ref().is_none_or(|e| e.code == 0)) else {
+        return Ok(reply);
+    };
+    Ok(match await_confirmation(session, confirm, seconds) {
+        Ok(()) => reply,
+        Err(error) => crate::service::with_hint(Err(error).into(), reply.error),
+    })
 }
 
 /// The JSON for `set`. Text that begins as an object, an array or a string has to be one.
@@ -243,20 +262,23 @@ fn value(text: &str, as_string: bool) -> Result<String> {
     }
 }
 
-fn await_confirmation(session: &Session, request: &Request, seconds: u32) -> Result<Reply> {
+fn await_confirmation(session: &Session, mut request: Request, seconds: u32) -> Result<()> {
     let deadline = system::now() + Millis::from(seconds) * 1000;
+    let left = || (deadline - system::now()).clamp(0, u32::MAX.into()) as u32;
+    let mut cause = String::new();
     loop {
-        let Err(error) = session.call(request.clone()).into_result() else {
-            return Ok(Reply::default());
-        };
-        if system::now() >= deadline {
-            let text = format!(
-                "the write is on this node, but no neighbour has confirmed it: {}",
-                error.message
-            );
+        request.ttl = left();
+        if request.ttl == 0 {
+            let text =
+                format!("the write is on this node, but no neighbour has confirmed it: {cause}");
             return Err(Error::new(exit::TIMED_OUT, text));
         }
-        std::thread::sleep(Duration::from_millis(500));
+        let Err(error) = session.call(request.clone()).into_result() else { return Ok(()) };
+        // An earlier answer says more than a last try that was cut short.
+        if cause.is_empty() || left() > 0 {
+            cause = error.message;
+        }
+        std::thread::sleep(Duration::from_millis(left().min(500).into()));
     }
 }
 

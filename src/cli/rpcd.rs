@@ -49,7 +49,8 @@ fn call(session: &Session, op: Op, dialect: Dialect, method: &str) -> Result<Str
     let input = super::read_input(session, None)?;
     let message = Members::parse(json::decode(&input)?)?;
     if method == "publish_all" {
-        return publishers::publish_all(session, dialect, true).map(|()| String::new());
+        // lime-app takes any other code for a broken router. `status` names a publisher that failed.
+        return publishers::publish_all(session, dialect, true).map(|_| String::new());
     }
     let name = message.string("data_type").map_err(|error| error.about("the message"))?;
     if method == "publish" {

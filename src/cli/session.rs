@@ -2,25 +2,30 @@
 
 use std::cell::RefCell;
 use std::fs::File;
+use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use crate::config::Config;
+use crate::config::{Config, Options};
 use crate::control::{self, Client, Dialect, Op, Reply, Request};
 use crate::error::{Error, Result, exit};
+use crate::hooks::schedule::Call;
 use crate::hooks::{self, Runner};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::service::{LOCK, Service};
-use crate::state::TypeId;
+use crate::presence::Presence;
+use crate::service::{LOCK, Service, with_hint};
 use crate::store::Tidy;
 use crate::{daemon, system};
+
+/// How often a daemon has to be seen beside a free lock, before it counts as out of reach.
+const LINGERING: u32 = 30;
 
 /// One run of the program.
 pub struct Session {
     pub root: Root,
     /// The types whose hooks this process has to run, since no daemon will.
-    owed_hooks: RefCell<Vec<TypeId>>,
+    owed_hooks: RefCell<Vec<Call>>,
 }
 
 impl Session {
@@ -28,36 +33,73 @@ impl Session {
         Self { root, owed_hooks: RefCell::default() }
     }
 
+    /// With a broken config, the defaults.
+    pub fn options(&self) -> Options {
+        Config::load(&self.root).unwrap_or_default().options
+    }
+
     /// The most bytes of input. With a broken config the daemon knows better, and checks again.
     pub fn input_limit(&self) -> usize {
-        Config::load(&self.root).unwrap_or_default().options.limits.bytes
+        self.options().limits.bytes
     }
 
     pub fn call(&self, request: Request) -> Reply {
-        let start = Instant::now();
-        let attempt = || loop {
+        self.deliver(request).unwrap_or_else(|error| Err(error).into())
+    }
+
+    fn deliver(&self, request: Request) -> Result<Reply> {
+        let path = self.root.join(paths::RUN).join(LOCK);
+        let (start, mut holder) = (Instant::now(), String::new());
+        let (mut since, mut sightings) = (start, 0);
+        loop {
             if let Some(mut client) = Client::connect(&self.root)? {
                 return client.call(&request);
             }
             // Where nothing has ever been written there is no lock, and reading makes none.
-            if request.op.only_reads() && !self.root.join(paths::RUN).join(LOCK).exists() {
-                return self.call_directly(request, None);
+            let lock = match request.op.only_reads() && !path.exists() {
+                true => Some(None),
+                false => system::try_lock(&self.root, LOCK)?.map(Some),
+            };
+            match lock {
+                // A daemon that was killed lets go of one thing after the other.
+                Some(_) if sightings < LINGERING && Presence::is_shown(&self.root) => {
+                    sightings += 1
+                }
+                Some(lock) if sightings < LINGERING => return self.call_directly(request, lock),
+                Some(lock) => return self.call_from_jail(request, lock),
+                None => {
+                    // However long the queue, a command gives up only on one that stands still.
+                    let latest = system::read(&path);
+                    if latest != holder {
+                        (holder, since) = (latest, Instant::now());
+                    } else if since.elapsed() > control::PATIENCE {
+                        let text = "another process has kept the store locked for 10 s";
+                        return Err(Error::new(exit::LOCKED, text));
+                    }
+                }
             }
-            if let Some(lock) = system::try_lock(&self.root, LOCK)? {
-                return self.call_directly(request, Some(lock));
-            }
-            if start.elapsed() > control::PATIENCE {
-                return Err(Error::new(
-                    exit::LOCKED,
-                    "another process has kept the store locked for 10 s",
-                ));
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        };
-        attempt().unwrap_or_else(|error| Err(error).into())
+            // A long queue must leave the processor to whoever has the lock.
+            let pause = (start.elapsed().as_millis() as u64 / 16).clamp(10, 200);
+            std::thread::sleep(Duration::from_millis(pause));
+        }
     }
 
-    fn call_directly(&self, request: Request, lock: Option<File>) -> Result<Reply> {
+    fn call_from_jail(&self, request: Request, lock: Option<File>) -> Result<Reply> {
+        let cause = format!(
+            "the daemon runs, but cannot be reached from here, as in a jail: mount {} into it",
+            self.root.join(paths::RUN).display()
+        );
+        if !request.op.only_reads() {
+            return Err(Error::new(exit::REFUSED, format!("nothing was changed: {cause}")));
+        }
+        Ok(with_hint(self.call_directly(request, lock)?, Some(Error::new(0, cause))))
+    }
+
+    fn call_directly(&self, request: Request, mut lock: Option<File>) -> Result<Reply> {
+        if let Some(file) = &mut lock {
+            // It only tells those who wait that the queue moves.
+            let _ = file.set_len(0).and_then(|()| write!(file, "{}", system::nanos()));
+        }
         let mut service =
             Service::open(&self.root, Config::load(&self.root)?, lock, system::now())?;
         let op = request.op;
@@ -80,7 +122,7 @@ impl Session {
             reply = Err(error).into();
         }
         service.settle(system::now());
-        self.owed_hooks.borrow_mut().append(&mut service.owed_hooks);
+        self.owed_hooks.borrow_mut().append(&mut service.take_hook_calls());
         Ok(reply)
     }
 
@@ -102,12 +144,15 @@ impl Session {
                     system::log(&text);
                 }
             },
-            timeout: Config::load(&self.root).unwrap_or_default().options.hook_timeout,
+            timeout: self.options().hook_timeout,
             stop: &AtomicBool::new(false),
         };
-        for id in owed {
-            match hooks::request(&self.root, &id) {
-                Ok(turn) => turn.into_iter().for_each(|turn| turn.run(&runner)),
+        for call in owed {
+            match hooks::request(&self.root, &call, Vec::new()) {
+                Ok(turn) => {
+                    let jobs = turn.into_iter().flat_map(|turn| turn.run(&runner).jobs);
+                    jobs.for_each(|(_, output)| output.abandon());
+                }
                 Err(error) => system::log(&error.message),
             }
         }

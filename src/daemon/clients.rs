@@ -1,27 +1,36 @@
-//! Serving commands on the control socket.
+//! Serving commands on the control socket, within a bound on the memory that they hold together.
 
 use super::Daemon;
 use super::connection::{Connection, Role};
+use super::flash::Waiter;
+use super::watchers::{self, MAX_WATCHERS};
 use crate::control::{GREETING, Op, Reply, Request};
 use crate::error::{Error, Result};
-use crate::json::Object;
-use crate::state::{Change, Millis, Standing};
+use crate::state::{Millis, Table};
 
 /// How long a command may take to send its request, and to read its reply.
 const DEADLINE: Millis = 60_000;
+/// How long one may stand still while another waits for the memory that it holds.
+const STALL: Millis = 5000;
 /// The most commands at once. More wait their turn.
 const MAX_COMMANDS: usize = 64;
-const MAX_WATCHERS: usize = 16;
+/// So many more may be writes that wait for the flash, which must not keep readers out.
+const MAX_WRITERS: usize = 192;
 /// With the watchers, these leave places for commands that need no peer.
 const MAX_WAITING: usize = 32;
-/// A `watch` that falls this many bytes behind is ended.
-const MAX_BACKLOG: usize = 4 << 20;
 /// Room in a request for what is not its input.
 const HEAD: usize = 64 * 1024;
+/// A request or a reply of this size never waits for memory.
+const SMALL: usize = 16 * 1024;
 
 impl Daemon<'_> {
+    fn count(&self, is_wanted: fn(&Connection) -> bool) -> usize {
+        self.connections.iter().filter(|connection| is_wanted(connection)).count()
+    }
+
     pub(super) fn accept_commands(&mut self) {
-        while self.connections.iter().filter(|c| c.peer.is_none()).count() < MAX_COMMANDS {
+        let writers = self.count(|c| matches!(c.role, Role::Storing)).min(MAX_WRITERS);
+        while self.count(|c| c.peer.is_none()) < MAX_COMMANDS + writers {
             let Some((socket, _)) = self.accept(true) else { return };
             let id = self.service.node.engine.fresh_id();
             let mut connection =
@@ -35,12 +44,13 @@ impl Daemon<'_> {
 
     /// Whether a command still waits for its reply.
     pub(super) fn has_commands(&self) -> bool {
-        self.connections.iter().any(|c| c.peer.is_none() && !matches!(c.role, Role::Watching(_)))
+        self.count(|c| c.peer.is_none() && !matches!(c.role, Role::Watching(_))) > 0
     }
 
     pub(super) fn request_received(&mut self, id: u64, bytes: &[u8]) {
         let limit = self.service.node.state.limits.bytes;
-        let Some(Connection { role: Role::Asking(input), .. }) = self.connection(id) else {
+        let Some(Connection { role: Role::Asking(input), wants, holds, .. }) = self.connection(id)
+        else {
             return;
         };
         input.extend_from_slice(bytes);
@@ -50,20 +60,61 @@ impl Daemon<'_> {
         };
         let outcome = if length > limit + HEAD {
             Err(crate::input::too_long(limit))
-        } else if input.len() < 4 + length {
-            return input.reserve_exact(4 + length - input.len());
-        } else {
+        } else if input.len() >= 4 + length {
+            *wants = 0;
             Request::decode(std::mem::take(input)).and_then(|request| self.handle(id, request))
+        } else if length > SMALL && *holds == 0 {
+            return *wants = length;
+        } else {
+            return input.reserve_exact(4 + length - input.len());
         };
         if let Err(error) = outcome {
             self.reply(id, Err(error).into());
         }
     }
 
+    /// Lets large requests in and large replies be made, in turn, while they fit the state limit
+    /// together. One always does.
+    pub(super) fn share_memory(&mut self) {
+        while let Some(next) = self.connections.iter().find(|connection| connection.wants > 0) {
+            let (id, wants, now) = (next.id, next.wants, self.now);
+            let held: usize = self.connections.iter().map(|connection| connection.holds).sum();
+            if held > 0 && held + wants > self.service.node.state.limits.bytes {
+                for other in &mut self.connections {
+                    other.deadline = match other.deadline {
+                        _ if other.wants > 0 => None,
+                        Some(_) if other.holds > 0 => Some(other.active + STALL),
+                        deadline => deadline,
+                    };
+                }
+                return;
+            }
+            let Some(next) = self.connection(id) else { return };
+            (next.wants, next.holds, next.active) = (0, wants, now);
+            next.deadline = Some(now + DEADLINE);
+            match std::mem::replace(&mut next.role, Role::Closing) {
+                Role::Reading(request) => self.answer(id, request),
+                role => next.role = role,
+            }
+        }
+    }
+
+    /// About the bytes of a reply.
+    fn reply_size(&self, request: &Request) -> usize {
+        let state = &self.service.node.state;
+        match request.op {
+            Op::Export | Op::Report => state.bytes(),
+            Op::Get | Op::Dump if request.arguments.is_empty() => {
+                request.id().ok().and_then(|id| state.table(&id)).map_or(0, Table::bytes)
+            }
+            _ => 0,
+        }
+    }
+
     fn handle(&mut self, id: u64, request: Request) -> Result<()> {
+        let size = self.reply_size(&request);
         let role = if request.op.needs_network() {
-            let waiting = self.connections.iter().filter(|c| matches!(c.role, Role::Waiting));
-            if waiting.count() >= MAX_WAITING {
+            if self.count(|c| matches!(c.role, Role::Waiting)) >= MAX_WAITING {
                 let text = format!("{MAX_WAITING} commands are waiting for peers already");
                 return Err(Error::new(crate::error::exit::LOCKED, text));
             }
@@ -72,64 +123,53 @@ impl Daemon<'_> {
         } else if request.op == Op::Watch && self.service.serving {
             self.service.refresh(self.now);
             let watched = self.service.resolve(&request)?;
-            let watchers = self.connections.iter().filter(|c| matches!(c.role, Role::Watching(_)));
-            if watchers.count() >= MAX_WATCHERS {
+            if self.count(|c| matches!(c.role, Role::Watching(_))) >= MAX_WATCHERS {
                 return Err(Error::input(format!("{MAX_WATCHERS} commands are watching already")));
             }
             self.reply(id, Reply { error: self.service.other_kind(&request), ..Reply::default() });
             Role::Watching(watched)
+        } else if request.uses_flash() {
+            self.flash.waiting.push_back(Waiter::Command(id, request));
+            Role::Storing
+        } else if size > SMALL {
+            Role::Reading(request)
         } else {
-            let reply = self.service.execute(request, self.now);
-            // An expiring write is in its journal before it is acknowledged.
-            self.after_input();
-            self.service.node.store.save_expiring(&mut self.service.node.state, self.now);
-            self.reply(id, reply);
+            self.answer(id, request);
             return Ok(());
         };
         if let Some(connection) = self.connection(id) {
+            if matches!(role, Role::Reading(_)) {
+                (connection.wants, connection.holds) = (size, 0);
+            }
             (connection.role, connection.deadline) = (role, None);
         }
         Ok(())
     }
 
+    fn answer(&mut self, id: u64, request: Request) {
+        let reply = self.service.execute(request, self.now);
+        // An expiring write is in its journal before it is acknowledged.
+        self.after_input();
+        self.service.node.store.save_expiring(&mut self.service.node.state, self.now);
+        self.reply(id, reply);
+    }
+
     pub(super) fn reply(&mut self, id: u64, reply: Reply) {
-        let deadline = self.now + DEADLINE;
+        let now = self.now;
         if let Some(connection) = self.connection(id) {
+            (connection.wants, connection.active) = (0, now);
+            connection.holds = if reply.output.len() > SMALL { reply.output.len() } else { 0 };
             connection.queue(reply.head());
             connection.queue(reply.output);
-            (connection.role, connection.deadline) = (Role::Closing, Some(deadline));
+            (connection.role, connection.deadline) = (Role::Closing, Some(now + DEADLINE));
         }
     }
 
     /// Follows up changes while the state still shows their result.
     pub(super) fn after_input(&mut self) {
         let changes = self.service.settle(self.now);
-        for connection in &mut self.connections {
-            let Role::Watching(watched) = &connection.role else { continue };
-            let lines = changes.iter().filter(|change| change.id == *watched);
-            let lines: String =
-                lines.map(|change| describe(change, &self.service.node.state)).collect();
-            if connection.unsent() > MAX_BACKLOG {
-                connection.deadline = Some(self.now);
-            }
-            connection.queue(lines.into_bytes());
-        }
+        watchers::tell(&mut self.connections, &changes, &self.service.node.state, self.now);
         #[cfg(feature = "upstream-peers")]
         self.schedule_offers(&changes);
     }
-}
-
-/// A line of `watch`.
-fn describe(change: &Change, state: &crate::state::State) -> String {
-    let slot = state.slot(&change.id, &change.key).filter(|slot| slot.standing != Standing::Hidden);
-    let mut line = Object::default();
-    line.text("key", &change.key);
-    match slot.map(|slot| (&slot.entry.author, slot.entry.content.value())) {
-        None => line.text("event", "expired"),
-        Some((author, None)) => line.text("event", "removed").text("author", author),
-        Some((author, Some(value))) => {
-            line.text("event", "set").text("author", author).raw("value", &value.text())
-        }
-    };
-    line.end() + "\n"
 }

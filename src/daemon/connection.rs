@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use socket2::Socket;
 
+use crate::control::Request;
 use crate::state::{Millis, TypeId};
 use crate::system;
 use crate::upstream::statistics::Meter;
@@ -21,7 +23,11 @@ pub enum Role {
     Cpp(crate::upstream::cpp::Exchange, Option<super::exchanges::cpp::Call>),
     /// A command, of whose request this much has come.
     Asking(Vec<u8>),
-    /// A command that waits for a job.
+    /// A command that waits for the memory of its reply.
+    Reading(Request),
+    /// A command that waits for the flash.
+    Storing,
+    /// A command that waits for peers.
     Waiting,
     /// `watch`.
     Watching(TypeId),
@@ -43,7 +49,10 @@ pub struct Connection {
     pub meter: Meter,
     /// Bytes received and sent.
     pub bytes: (u64, u64),
-    output: VecDeque<Vec<u8>>,
+    /// The memory that a large command waits for, unread, and that it has been given.
+    pub wants: usize,
+    pub holds: usize,
+    output: VecDeque<Rc<Vec<u8>>>,
     /// How much of the first piece of `output` has gone.
     sent: usize,
 }
@@ -62,6 +71,8 @@ impl Connection {
             active: now,
             meter: Meter::default(),
             bytes: (0, 0),
+            wants: 0,
+            holds: 0,
             output: VecDeque::new(),
             sent: 0,
         }
@@ -69,14 +80,28 @@ impl Connection {
 
     /// The bytes of output that are held.
     pub fn unsent(&self) -> usize {
-        self.output.iter().map(Vec::len).sum()
+        self.output.iter().map(|piece| piece.len()).sum()
+    }
+
+    /// The same, with shared pieces divided among their holders.
+    pub fn own_share(&self) -> usize {
+        self.output.iter().map(|piece| piece.len() / Rc::strong_count(piece)).sum()
     }
 
     /// Queues bytes for [`Connection::flush`].
     pub fn queue(&mut self, bytes: Vec<u8>) {
+        self.share(Rc::new(bytes));
+    }
+
+    /// Queues bytes that other connections send too.
+    pub fn share(&mut self, bytes: Rc<Vec<u8>>) {
         if !bytes.is_empty() {
             self.output.push_back(bytes);
         }
+    }
+
+    pub fn discard(&mut self) {
+        (self.output, self.sent) = Default::default();
     }
 
     /// Writes as much as the socket takes.
@@ -87,6 +112,7 @@ impl Connection {
                 written => written?,
             };
             self.meter.sent(written, system::nanos());
+            self.active = system::now();
             self.bytes.1 += written as u64;
             self.sent += written;
             if self.sent == piece.len() {

@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
 
 use super::connection::{Connection, Role, would_block};
+use super::flash::Waiter;
 use super::{Daemon, sockets};
 use crate::config::address;
 use crate::error::{Error, exit};
@@ -51,6 +52,10 @@ impl Daemon<'_> {
             let Some(from) = from.as_socket().filter(|_| sockets::tune(&socket).is_ok()) else {
                 continue;
             };
+            let local = socket.local_addr().ok().and_then(|local| local.as_socket());
+            if local.iter().chain([&from]).any(|end| self.ports.addresses.is_shared(end.ip())) {
+                continue;
+            }
             let (id, role) = (self.service.node.engine.fresh_id(), Role::Unknown(Vec::new()));
             let mut connection =
                 Connection::new(id, socket, role, Some(address::canonical(from)), self.now);
@@ -110,7 +115,7 @@ impl Daemon<'_> {
             connection.meter.received(length, system::nanos());
             (connection.active, connection.bytes.0) = (now, connection.bytes.0 + length as u64);
             self.take(id, &buffer[..length]);
-            if length < buffer.len() {
+            if length < buffer.len() || self.connection(id).is_some_and(|c| c.wants > 0) {
                 break;
             }
         }
@@ -208,6 +213,12 @@ impl Daemon<'_> {
         clean
     }
 
+    /// Whether the last session with the peer at an address has failed.
+    fn is_failing(&self, address: std::net::SocketAddr) -> bool {
+        let mut peers = self.service.node.engine.peers().iter();
+        peers.any(|peer| peer.is_failing() && peer.addresses.contains(&address))
+    }
+
     pub(super) fn perform(&mut self, action: Action) {
         match action {
             Action::Multicast(link, datagram) => {
@@ -215,7 +226,7 @@ impl Daemon<'_> {
                 self.ports.send(&datagram, SocketAddrV6::new(GROUP, port, 0, link).into());
             }
             Action::Unicast(to, datagram) => self.ports.send(&datagram, to),
-            Action::Connect(id, to) => match self.ports.connect(to) {
+            Action::Connect(id, to) => match self.ports.connect(to, self.is_failing(to)) {
                 Ok(socket) => self.connections.push(Connection::new(
                     id,
                     socket,
@@ -238,8 +249,13 @@ impl Daemon<'_> {
                 drop(notice)
             }
             Action::Notice(notice) => self.service.notify(notice, self.now),
-            // The node has done these itself.
-            Action::Save(..) => {}
+            Action::Save(session, id) => {
+                let waiting = &mut self.flash.waiting;
+                if !waiting.iter().any(|known| matches!(known, Waiter::Peer(s, _) if *s == session))
+                {
+                    waiting.push_back(Waiter::Peer(session, id));
+                }
+            }
         }
     }
 }

@@ -7,12 +7,16 @@ use super::Daemon;
 use crate::config::{Access, address};
 use crate::control::{Dialect, Op, Reply, Request};
 use crate::error::{Error, Result, exit};
-use crate::state::TypeId;
+use crate::state::{Millis, TypeId};
 use crate::sync::{Errand, Outcome};
 use crate::upstream::url::{self, is_url};
 
 /// The most peers that one command may name.
 const MAX_NAMED: usize = 64;
+/// Each attempt takes a descriptor. All commands share so many, and each may always have the few
+/// that follow, so that one with frozen peers does not hold up the next.
+const SHARED_ATTEMPTS: usize = 64;
+const OWN_ATTEMPTS: usize = 4;
 
 struct Job {
     number: u64,
@@ -21,6 +25,9 @@ struct Job {
     request: Request,
     /// Whether it waits for a scan before it knows whom to try.
     scanning: bool,
+    /// The peers that are yet to be tried, last first, and whether the user named each.
+    untried: Vec<(String, bool)>,
+    deadline: Option<Millis>,
     successes: usize,
     failures: Vec<Error>,
 }
@@ -50,6 +57,18 @@ pub struct Jobs {
     pub own_reply: Option<Reply>,
 }
 
+impl Jobs {
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.jobs.iter().filter_map(|job| job.deadline).min()
+    }
+
+    /// The tickets of a job's attempts.
+    fn tickets(&self, index: usize) -> impl Iterator<Item = u64> {
+        let job = Some(self.jobs[index].number);
+        self.attempts.iter().filter(move |attempt| attempt.job == job).map(|attempt| attempt.ticket)
+    }
+}
+
 impl Daemon<'_> {
     pub(super) fn start_job(&mut self, client: Option<u64>, request: Request) -> Result<()> {
         self.service.refresh(self.now);
@@ -72,7 +91,10 @@ impl Daemon<'_> {
             _ => request.arguments.is_empty() && self.scan_if_stale(),
         };
         let number = self.service.node.engine.fresh_id();
+        let limited = request.op == Op::Confirm && request.ttl > 0;
         self.jobs.jobs.push(Job {
+            deadline: limited.then(|| self.now + Millis::from(request.ttl)),
+            untried: Vec::new(),
             number,
             client,
             request,
@@ -108,13 +130,10 @@ impl Daemon<'_> {
     }
 
     fn launch(&mut self, index: usize) {
-        let Job { number, request, .. } = &self.jobs.jobs[index];
-        let (job, request) = (Some(*number), request.clone());
+        let request = self.jobs.jobs[index].request.clone();
         let Ok(id) = request.id() else { return };
         let confirm = request.op == Op::Confirm;
         let options = &self.service.config.options;
-        let (port, speaks_upstream) =
-            (options.port, cfg!(feature = "upstream-peers") && options.upstream != Access::Off);
         let mut peers: Vec<(String, bool)> =
             request.arguments.iter().map(|peer| (peer.clone(), true)).collect();
         if peers.is_empty() {
@@ -125,11 +144,26 @@ impl Daemon<'_> {
             peers
                 .extend(near.filter_map(|peer| Some((peer.addresses.first()?.to_string(), false))));
             #[cfg(feature = "upstream-peers")]
-            if speaks_upstream && !confirm {
-                self.sync_with_neighbours(job, &id, request.dialect);
+            if options.upstream != Access::Off && !confirm {
+                self.sync_with_neighbours(Some(self.jobs.jobs[index].number), &id, request.dialect);
             }
         }
-        for (peer, named) in peers {
+        peers.reverse();
+        self.jobs.jobs[index].untried = peers;
+    }
+
+    /// Tries as many more of a job's peers as there are descriptors for.
+    fn try_peers(&mut self, index: usize) {
+        let Job { number, request, .. } = &self.jobs.jobs[index];
+        let (job, confirm) = (Some(*number), request.op == Op::Confirm);
+        let Ok(id) = request.id() else { return };
+        let options = &self.service.config.options;
+        let (port, speaks_upstream) =
+            (options.port, cfg!(feature = "upstream-peers") && options.upstream != Access::Off);
+        while (self.jobs.attempts.len() < SHARED_ATTEMPTS
+            || self.jobs.tickets(index).count() < OWN_ATTEMPTS)
+            && let Some((peer, named)) = self.jobs.jobs[index].untried.pop()
+        {
             let address =
                 if is_url(&peer) { url::host(&peer, port) } else { address::parse(&peer, port) };
             let named = (named || confirm).then(|| peer.clone());
@@ -199,14 +233,26 @@ impl Daemon<'_> {
                 self.jobs.jobs[index].scanning = false;
                 self.launch(index);
             }
+            self.try_peers(index);
             let job = &self.jobs.jobs[index];
             let confirmed = job.request.op == Op::Confirm && job.successes > 0;
-            if !confirmed
-                && self.jobs.attempts.iter().any(|attempt| attempt.job == Some(job.number))
-            {
+            let late = job.deadline.is_some_and(|deadline| deadline <= self.now);
+            let abandoned = job.client.is_some_and(|id| self.connection(id).is_none());
+            let tickets: Vec<u64> = self.jobs.tickets(index).collect();
+            if !(confirmed || late || abandoned || tickets.is_empty()) {
                 continue;
             }
-            let job = self.jobs.jobs.remove(index);
+            let mut job = self.jobs.jobs.remove(index);
+            if !confirmed && !tickets.is_empty() {
+                let engine = &mut self.service.node.engine;
+                tickets.into_iter().for_each(|ticket| engine.cancel_errand(ticket, self.now));
+                job.failures
+                    .push(Error::new(exit::TIMED_OUT, "a peer that did not answer in time"));
+            }
+            // A helper that asks for the neighbours must not fail for its own last failure.
+            let scanned = job.request.arguments.is_empty() && !job.request.values;
+            let fault =
+                self.scan.fault.clone().filter(|_| scanned && job.request.op != Op::Confirm);
             let failures: Vec<&str> =
                 job.failures.iter().map(|error| error.message.as_str()).collect();
             let result = match (job.request.op, job.failures.first()) {
@@ -220,9 +266,11 @@ impl Daemon<'_> {
                 (Op::Confirm, None) => Err(Error::new(exit::REFUSED, "no native peer is known")),
                 (_, None) => Ok(String::new()),
             };
+            let mut reply = Reply::from(result);
+            reply.error = reply.error.or(fault.map(|fault| Error::new(exit::FAILURE, fault)));
             match job.client {
-                Some(client) => self.reply(client, result.into()),
-                None => self.jobs.own_reply = Some(result.into()),
+                Some(client) => self.reply(client, reply),
+                None => self.jobs.own_reply = Some(reply),
             }
         }
     }

@@ -5,11 +5,14 @@ mod connection;
 mod connections;
 #[cfg(feature = "upstream-peers")]
 mod exchanges;
+mod flash;
+mod hooks;
 mod interfaces;
 mod jobs;
 mod scan;
 mod sockets;
 mod upkeep;
+mod watchers;
 mod workers;
 
 use std::fs::File;
@@ -24,9 +27,11 @@ use socket2::Socket;
 use crate::config::{Config, address};
 use crate::control::{self, Reply, Request};
 use crate::error::{Error, Result, exit};
+use crate::hooks::schedule::{Reason, Schedule};
 use crate::paths::{self, Root};
+use crate::presence::Presence;
 use crate::service::{LOCK, Service};
-use crate::state::{Millis, earliest};
+use crate::state::{Millis, TypeId, earliest};
 use crate::store::Tidy;
 use crate::sync::Link;
 use crate::system;
@@ -56,6 +61,8 @@ struct Daemon<'a> {
     connections: Vec<Connection>,
     /// Set while accepting fails for lack of descriptors.
     accept_at: Option<Millis>,
+    flash: flash::Queue,
+    hooks: Schedule,
     jobs: jobs::Jobs,
     scan: scan::Scan,
     #[cfg(feature = "upstream-peers")]
@@ -74,8 +81,10 @@ pub fn run(root: &Root) -> Result<()> {
     let ports = Ports::open(SocketAddr::new(config.options.address, config.options.port))?;
     let Some((_sole, lock)) = take_locks(root, &workers)? else { return Ok(()) };
     let mut service = Service::open(root, config, Some(lock), system::now())?;
+    let _presence = Presence::show(root);
     service.serving = true;
-    service.owe_all_hooks();
+    service.node.store.reserve_flash();
+    service.owe_all_hooks_for(Reason::Start);
     // Plug-ins expect it, and a failure shows at the first write there.
     let _ = std::fs::create_dir_all(root.join(paths::LUA_DATA));
     let mut daemon = Daemon::new(&mut service, ports, workers)?;
@@ -142,6 +151,7 @@ pub fn visit(service: &mut Service, request: Request) -> Result<Reply> {
 impl<'a> Daemon<'a> {
     fn new(service: &'a mut Service, ports: Ports, workers: Workers) -> Result<Self> {
         let now = system::now();
+        service.node.store.delegates = true;
         let mut daemon = Self {
             control: Some(sockets::control(&service.root)?),
             // Without it, the regular look at the interfaces has to do.
@@ -152,6 +162,8 @@ impl<'a> Daemon<'a> {
             workers,
             connections: Vec::new(),
             accept_at: None,
+            flash: flash::Queue::default(),
+            hooks: Schedule::default(),
             jobs: jobs::Jobs::default(),
             scan: scan::Scan::default(),
             #[cfg(feature = "upstream-peers")]
@@ -171,6 +183,8 @@ impl<'a> Daemon<'a> {
         self.advance_scan();
         loop {
             self.end_overdue();
+            self.share_memory();
+            self.advance_flash();
             self.advance_jobs();
             #[cfg(feature = "upstream-peers")]
             self.make_offers();
@@ -178,7 +192,9 @@ impl<'a> Daemon<'a> {
             let idle = actions.is_empty();
             actions.into_iter().for_each(|action| self.perform(action));
             self.after_input();
-            if self.flush() && idle {
+            let open = self.connections.len();
+            // A connection that ends may leave memory to another.
+            if self.flush() && idle && self.connections.len() == open {
                 break;
             }
         }
@@ -190,6 +206,8 @@ impl<'a> Daemon<'a> {
     fn next_wake(&self) -> Millis {
         let deadlines = self.connections.iter().filter_map(|connection| connection.deadline).min();
         let next = earliest(earliest(deadlines, self.accept_at), self.scan.next());
+        let hooks = self.hooks.next().filter(|_| !self.workers.stopping());
+        let next = earliest(earliest(next, hooks), self.jobs.next_deadline());
         #[cfg(feature = "upstream-peers")]
         let next = earliest(next, self.next_offer());
         next.unwrap_or(Millis::MAX).min(self.upkeep.next()).min(self.service.node.next_wake())
@@ -212,7 +230,8 @@ impl<'a> Daemon<'a> {
             sources.map(|fd| fd.map_or(idle.clone(), |fd| PollFd::new(fd, PollFlags::POLLIN))),
         );
         for connection in &self.connections {
-            let mut flags = PollFlags::POLLIN;
+            let mut flags = PollFlags::empty();
+            flags.set(PollFlags::POLLIN, connection.wants == 0);
             flags.set(PollFlags::POLLOUT, connection.unsent() > 0);
             watched.push(PollFd::new(connection.socket.as_fd(), flags));
         }
@@ -250,7 +269,13 @@ impl<'a> Daemon<'a> {
         for event in self.workers.take_events() {
             match event {
                 Event::Notice(notice) => self.service.notify(notice, self.now),
-                Event::Scanned(hosts) => self.scanned(hosts),
+                Event::Stored => self.stored(),
+                Event::HooksRan(kind, name, failed) => {
+                    if let Ok(id) = TypeId::new(kind, &name) {
+                        self.hooks.ended(&id, Some(failed), self.now);
+                    }
+                }
+                Event::Scanned(hosts, fault) => self.scanned(hosts, fault),
                 #[cfg(feature = "upstream-peers")]
                 Event::Answered(ticket, answer, meter) => self.lua_answered(ticket, answer, &meter),
             }
@@ -266,7 +291,9 @@ impl<'a> Daemon<'a> {
         for _ in 0..64 {
             let Ok((length, from)) = self.ports.beacons.recv_from(&mut datagram) else { break };
             let (from, node) = (address::canonical(from), &mut self.service.node);
-            if node.engine.heard(&datagram[..length], from, &node.state, self.now) {
+            if !self.ports.addresses.is_shared(from.ip())
+                && node.engine.heard(&datagram[..length], from, &node.state, self.now)
+            {
                 self.note_native(from.ip());
             }
         }
@@ -279,7 +306,13 @@ impl<'a> Daemon<'a> {
         let deadline = system::now() + GRACE;
         loop {
             self.work();
-            if !(self.has_commands() || self.workers.busy()) || self.now >= deadline {
+            let late = self.now >= deadline;
+            if late {
+                // Nothing of these has been done, and their commands say so.
+                self.flash.waiting.clear();
+            }
+            if !self.flash.is_busy() && (late || !(self.has_commands() || self.workers.busy())) {
+                self.service.node.store.delegates = false;
                 return self.drop_unacknowledged();
             }
             self.wait(self.now + 10);

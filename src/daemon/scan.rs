@@ -14,7 +14,7 @@ use crate::notice::Notice;
 use crate::state::Millis;
 use crate::store::{self, Disk};
 use crate::upstream::url;
-use crate::{hooks, paths};
+use crate::{paths, program};
 
 /// The program whose lines are peers, if it is not this one.
 const HELPER: &str = "shared-state-async-discover";
@@ -46,6 +46,8 @@ pub struct Scan {
     stage: Stage,
     /// What the last scan found.
     hosts: Vec<SocketAddr>,
+    /// Why the helper failed in it.
+    pub fault: Option<String>,
     natives: Vec<(IpAddr, Millis)>,
     finished: Option<Millis>,
     /// When the next echo is due, and how many there have been since the interfaces changed.
@@ -84,36 +86,37 @@ fn find_helper() -> Option<PathBuf> {
     })
 }
 
-fn ask_helper(helper: &PathBuf, port: u16, mailbox: &Mailbox) -> Vec<SocketAddr> {
-    let (mut hosts, mut fault) = (Vec::new(), None);
-    let ran = hooks::scratch().and_then(|output| {
+/// The helper's hosts, and why it failed. A line that is no address is only reported.
+fn ask_helper(
+    helper: &PathBuf,
+    port: u16,
+    serving: bool,
+    mailbox: &Mailbox,
+) -> (Vec<SocketAddr>, Option<String>) {
+    let (mut hosts, mut junk) = (Vec::new(), None);
+    let ran = program::Output::new().and_then(|(mut output, end)| {
         let mut command = Command::new(helper);
-        command
-            .env(IN_HELPER, "1")
-            .stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .stdout(output.try_clone()?);
+        command.env(IN_HELPER, "1").stdin(Stdio::null()).stderr(Stdio::null()).stdout(end);
         let mut line = |line: &str| match address::parse(line.trim_ascii(), port) {
             Ok(host) => hosts.push(host),
-            Err(error) if !line.is_empty() => fault = Some(error.message),
+            Err(error) if !line.is_empty() => junk = Some(error.message),
             Err(_) => {}
         };
-        hooks::supervise(&mut command, &output, &mut line, HELPER_LIMIT, &mailbox.stop)
+        program::supervise(command, &mut output, &mut line, HELPER_LIMIT, &mailbox.stop)
     });
     let fault = match ran {
-        Ok(Some(_)) => fault,
+        Ok(Some(status)) => (!status.success()).then(|| format!("it failed ({status})")),
         Ok(None) => Some("it took more than 10 s".into()),
         Err(error) => Some(error.to_string()),
     };
-    let topic = HELPER.to_owned();
-    mailbox.send(Event::Notice(match fault {
-        Some(fault) => Notice::Problem {
-            topic,
-            text: format!("{}: {fault}; it has to print one address a line", helper.display()),
-        },
+    let describe =
+        |fault| format!("{}: {fault}; it has to print one address a line", helper.display());
+    let (topic, fault) = (HELPER.to_owned(), fault.map(describe));
+    mailbox.send(Event::Notice(match fault.clone().filter(|_| serving).or(junk.map(describe)) {
+        Some(text) => Notice::Problem { topic, text },
         None => Notice::Solved(topic),
     }));
-    hosts
+    (hosts, fault)
 }
 
 impl Daemon<'_> {
@@ -152,7 +155,7 @@ impl Daemon<'_> {
 
     /// Makes sure of a recent scan, and returns whether one has to be waited for.
     pub(super) fn scan_if_stale(&mut self) -> bool {
-        if self.is_stale() {
+        if self.is_stale() || self.scan.fault.is_some() {
             self.start_scan(true);
         }
         self.scan.is_running()
@@ -175,15 +178,20 @@ impl Daemon<'_> {
         let (port, helper) =
             (options.port, find_helper().filter(|_| std::env::var_os(IN_HELPER).is_none()));
         if !echo && helper.is_none() {
-            return self.scanned(Vec::new());
+            self.service.notify(Notice::Solved(HELPER.into()), self.now);
+            return self.scanned(Vec::new(), None);
         }
         #[cfg(feature = "upstream-peers")]
         let (links, root) = (
             self.links.iter().map(|link| link.0.clone()).collect::<Vec<_>>(),
             self.service.root.clone(),
         );
+        // Without a daemon, the command itself says why the helper failed.
+        let serving = self.service.serving;
         let work = move |mailbox: &Mailbox| {
-            let hosts = helper.map(|helper| ask_helper(&helper, port, mailbox)).unwrap_or_default();
+            let (hosts, fault) = helper
+                .map(|helper| ask_helper(&helper, port, serving, mailbox))
+                .unwrap_or_default();
             #[cfg(feature = "upstream-peers")]
             let hosts = match echo.then(|| crate::upstream::ping::scan(&links, &root, port)) {
                 Some(Ok(found)) => [hosts, found].concat(),
@@ -196,18 +204,20 @@ impl Daemon<'_> {
                 }
                 None => hosts,
             };
-            mailbox.send(Event::Scanned(hosts));
+            mailbox.send(Event::Scanned(hosts, fault));
         };
         if self.workers.spawn(true, Box::new(work)).is_ok() {
             self.scan.stage = Stage::Collecting;
         }
     }
 
-    pub(super) fn scanned(&mut self, mut hosts: Vec<SocketAddr>) {
+    pub(super) fn scanned(&mut self, mut hosts: Vec<SocketAddr>, fault: Option<String>) {
+        self.scan.fault = fault;
         let options = &self.service.config.options;
         hosts.extend(
             options.candidates.iter().filter_map(|base| url::host(base, options.port).ok()),
         );
+        hosts.retain(|host| !self.ports.addresses.is_shared(host.ip()));
         hosts.truncate(MAX_HOSTS);
         self.scan.hosts = hosts;
         self.scan.stage = Stage::Asking(0, self.now);

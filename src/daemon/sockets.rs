@@ -1,19 +1,22 @@
 //! The sockets that the daemon listens on.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 
-use nix::sys::socket as netlink;
+use nix::libc;
+use nix::sys::socket::{self as netlink, ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::control;
 use crate::error::{Error, Result, exit};
 use crate::paths::Root;
+use crate::route::{self, Addresses, Own};
 
-/// The netlink groups of links and of IPv6 addresses.
+/// The netlink groups of links and of addresses.
 const RTMGRP_LINK: u32 = 0x1;
+const RTMGRP_IPV4_IFADDR: u32 = 0x10;
 const RTMGRP_IPV6_IFADDR: u32 = 0x100;
 
 fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
@@ -30,6 +33,7 @@ pub struct Ports {
     /// Absent for a command that runs without a daemon.
     pub listener: Option<Socket>,
     pub beacons: UdpSocket,
+    pub addresses: Addresses,
 }
 
 impl Ports {
@@ -39,6 +43,7 @@ impl Ports {
             let listener = (address.port() != 0).then(|| {
                 let listener = open(address, Type::STREAM)?;
                 listener.set_reuse_address(true)?;
+                route::limit_segments(&listener, route::SEGMENT);
                 listener.bind(&address.into())?;
                 listener.listen(128).map(|()| listener)
             });
@@ -47,7 +52,7 @@ impl Ports {
             if address.is_ipv6() {
                 beacons.set_multicast_loop_v6(false)?;
             }
-            Ok(Self { address, listener, beacons: beacons.into() })
+            Ok(Self { address, listener, beacons: beacons.into(), addresses: Addresses::find() })
         };
         steps().map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::AddrInUse => Error::new(
@@ -68,20 +73,53 @@ impl Ports {
 
     /// Sends a datagram. One that cannot go is like one that is lost: the next follows.
     pub fn send(&self, datagram: &[u8], mut to: SocketAddr) {
+        let own = match to.ip().is_multicast() || !self.address.ip().is_unspecified() {
+            true => Ok(None),
+            false => self.addresses.source(to),
+        };
+        let Ok(own) = own.map(|own| own.map(|own| (own, own.reaches(to.ip())))) else { return };
         if let (true, IpAddr::V4(ip)) = (self.address.is_ipv6(), to.ip()) {
             to.set_ip(ip.to_ipv6_mapped().into());
         }
-        let _ = self.beacons.send_to(datagram, to);
+        match own {
+            Some((own, on_link)) => self.send_from(own, on_link, datagram, to),
+            None => drop(self.beacons.send_to(datagram, to)),
+        }
     }
 
-    /// Begins to open a connection. An error may also come later, from reading or writing.
-    pub fn connect(&self, to: SocketAddr) -> io::Result<Socket> {
+    /// Sends from an address of this node's choice and, if `to` is `on_link`, through its interface.
+    fn send_from(&self, own: &Own, on_link: bool, datagram: &[u8], to: SocketAddr) {
+        let index = nix::net::if_::if_nametoindex(own.interface.as_str()).ok().filter(|_| on_link);
+        let index = index.unwrap_or(0);
+        let (four, six);
+        let source = match own.ip {
+            IpAddr::V4(ip) => {
+                let ip = libc::in_addr { s_addr: ip.to_bits().to_be() };
+                four = libc::in_pktinfo { ipi_ifindex: index as _, ipi_spec_dst: ip, ipi_addr: ip };
+                ControlMessage::Ipv4PacketInfo(&four)
+            }
+            IpAddr::V6(ip) => {
+                let ip = libc::in6_addr { s6_addr: ip.octets() };
+                six = libc::in6_pktinfo { ipi6_addr: ip, ipi6_ifindex: index as _ };
+                ControlMessage::Ipv6PacketInfo(&six)
+            }
+        };
+        let (socket, to) = (self.beacons.as_raw_fd(), SockaddrStorage::from(to));
+        let _ = sendmsg(socket, &[IoSlice::new(datagram)], &[source], MsgFlags::empty(), Some(&to));
+    }
+
+    /// Begins to open a connection, with smaller packets if the last one `failed`. An error may
+    /// also come later, from reading or writing.
+    pub fn connect(&self, to: SocketAddr, failed: bool) -> io::Result<Socket> {
         let socket = open(to, Type::STREAM)?;
         tune(&socket)?;
+        route::limit_segments(&socket, if failed { route::SMALL_SEGMENT } else { route::SEGMENT });
         let own = self.address.ip();
         if !own.is_unspecified() && own.is_ipv4() == to.is_ipv4() {
             // The peer will call back at the address that it sees.
             socket.bind(&SocketAddr::new(own, 0).into())?;
+        } else {
+            self.addresses.bind(&socket, to)?;
         }
         match socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => Err(error),
@@ -119,7 +157,7 @@ pub fn link_changes() -> nix::Result<OwnedFd> {
         netlink::socket(netlink::AddressFamily::Netlink, netlink::SockType::Raw, flags, route)?;
     netlink::bind(
         socket.as_raw_fd(),
-        &netlink::NetlinkAddr::new(0, RTMGRP_LINK | RTMGRP_IPV6_IFADDR),
+        &netlink::NetlinkAddr::new(0, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR),
     )?;
     Ok(socket)
 }

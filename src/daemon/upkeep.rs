@@ -1,15 +1,12 @@
-//! Keeping up with the machine: interfaces, the config, hooks and the statistics file.
+//! Keeping up with the machine: interfaces, the config and the statistics file.
 
 use std::net::SocketAddr;
 
 use super::sockets::Ports;
-use super::workers::Event;
 use super::{Daemon, interfaces};
 use crate::config::address;
-use crate::control::{Client, Request};
-use crate::error::{Error, exit};
-use crate::hooks::{self, Runner};
 use crate::notice::Notice;
+use crate::route::Addresses;
 use crate::state::Millis;
 use crate::store::{self, Disk};
 use crate::sync::{GROUP, Settings};
@@ -61,6 +58,7 @@ impl Daemon<'_> {
 
     /// Gives the engine the interfaces that are there now, and the config's addresses on them.
     pub(super) fn look_around(&mut self) {
+        self.ports.addresses = Addresses::find();
         let options = &self.service.config.options;
         let links = match self.ports.discovers() {
             true => interfaces::find(&options.interfaces, &self.service.root),
@@ -130,40 +128,6 @@ impl Daemon<'_> {
         self.service.refresh(self.now);
         self.look_around();
         self.service.owe_all_hooks();
-    }
-
-    /// A command without a daemon runs hooks itself, after it has let go of the store.
-    pub(super) fn start_hooks(&mut self) {
-        if !self.service.serving {
-            return;
-        }
-        for id in std::mem::take(&mut self.service.owed_hooks) {
-            let (root, timeout) =
-                (self.service.root.clone(), self.service.config.options.hook_timeout);
-            let started = hooks::request(&root, &id).and_then(|turn| {
-                let Some(turn) = turn else { return Ok(()) };
-                let work = move |mailbox: &super::workers::Mailbox| {
-                    let fetch = |request: &Request| {
-                        let gone = || Error::new(exit::FAILURE, "the daemon is stopping");
-                        Client::connect(&root)?.ok_or_else(gone)?.call(request)?.into_result()
-                    };
-                    let notify = |notice| mailbox.send(Event::Notice(notice));
-                    turn.run(&Runner {
-                        fetch: &fetch,
-                        notify: &notify,
-                        timeout,
-                        stop: &mailbox.stop,
-                    });
-                };
-                self.workers
-                    .spawn(true, Box::new(work))
-                    .map_err(|e| Error::io("cannot run hooks", &e))
-            });
-            if let Err(error) = started {
-                let text = format!("{id}: {}; reload the daemon to run them", error.message);
-                self.service.notify(Notice::Incident { topic: "hooks".into(), text }, self.now);
-            }
-        }
     }
 
     pub(super) fn record(&mut self, peer: SocketAddr, meter: &Meter) {

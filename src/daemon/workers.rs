@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -10,12 +11,17 @@ use std::thread::{self, JoinHandle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::notice::Notice;
+use crate::state::Kind;
 
 /// A thread's result.
 pub enum Event {
     Notice(Notice),
-    /// The hosts that a scan found.
-    Scanned(Vec<SocketAddr>),
+    /// The flash's job has run.
+    Stored,
+    /// A type's hooks have run, and these failed.
+    HooksRan(Kind, String, Vec<PathBuf>),
+    /// The hosts that a scan found, and why the administrator's helper failed.
+    Scanned(Vec<SocketAddr>, Option<String>),
     /// A Lua peer's answer to the attempt with this ticket.
     #[cfg(feature = "upstream-peers")]
     Answered(u64, crate::error::Result<Vec<u8>>, crate::upstream::statistics::Meter),

@@ -3,13 +3,21 @@
 use super::Service;
 use crate::error::{Error, Result, excerpt};
 use crate::json::{self, Members, Object};
-use crate::state::{self, Cause, Key, Kind, Millis, Slot, TypeId, shape};
+use crate::state::{self, Key, Kind, Slot, TypeId, shape};
+use crate::store::Batch;
 
 const FORMAT: &str = "shared-state-export";
 
 impl Service {
     /// The named multiwriter types, or all. A removal marker is an entry without `data`.
     pub(super) fn export(&self, names: &[String]) -> Result<String> {
+        let is_named = |id: &TypeId| names.is_empty() || names.iter().any(|name| name == id.name());
+        if let Some(id) = self.node.store.durable.partial().find(|id| is_named(id)) {
+            return Err(Error::input(format!(
+                "the backup would lack a part of {id}, which is past the state limit: raise \
+                 option max_state_kib, or copy its files"
+            )));
+        }
         for name in names {
             if self.node.state.table(&TypeId::new(Kind::Multiwriter, name)?).is_none() {
                 return Err(Error::input(format!("this node has no multiwriter type {name}")));
@@ -18,8 +26,7 @@ impl Service {
         let mut file = Object::with_capacity(self.node.state.bytes());
         file.text("format", FORMAT).raw("version", &1).open("types");
         for table in self.node.state.tables() {
-            let named = names.is_empty() || names.iter().any(|name| name == table.id().name());
-            if named && table.id().kind() == Kind::Multiwriter {
+            if is_named(table.id()) && table.id().kind() == Kind::Multiwriter {
                 file.open(table.id().name());
                 for (key, slot) in table.slots() {
                     file.raw(key, &shape::lua_entry(&slot.entry, None));
@@ -30,9 +37,9 @@ impl Service {
         Ok(file.close().end())
     }
 
-    /// Merges an export. Everything is checked before anything is written.
-    pub(super) fn import(&mut self, body: &[u8], now: Millis) -> Result<String> {
-        let text = json::decode(body)?;
+    /// Checks an export, and returns what of it moves a key forward and the number of its entries.
+    pub(super) fn read_backup(&self, body: Vec<u8>) -> Result<(Vec<Batch>, usize)> {
+        let text = json::decode(&body)?;
         json::check_width(text, 4, self.node.state.limits.entries())?;
         let file = Members::parse(text)?;
         if file.string("format").ok().as_deref() != Some(FORMAT) || file.integer("version") != Ok(1)
@@ -54,27 +61,14 @@ impl Service {
                 }
             }
             self.node.state.check_room(&id, growth, true)?;
-            batches.push((id, slots));
+            batches.push(Batch { id, slots, touches: Vec::new() });
         }
-        let new = batches.iter().filter(|(id, _)| self.node.state.table(id).is_none()).count();
+        let new = batches.iter().filter(|batch| self.node.state.table(&batch.id).is_none()).count();
         let limit = self.node.state.limits.types;
         if new > 0 && self.node.state.own_types() + new > limit {
             return Err(Error::input(format!("that passes the limit of {limit} types")));
         }
-        let mut taken = 0;
-        for (id, slots) in batches {
-            self.node.store.commit(&self.node.state, &id, &slots, &[], now).map_err(|error| {
-                error.about(&format!("{taken} entries were imported, but in {}", id.name()))
-            })?;
-            for (key, slot) in slots {
-                // A file can name a key twice.
-                if self.improves(&id, &key, &slot) {
-                    self.node.state.replace(&id, &key, slot, Cause::Local, now);
-                    taken += 1;
-                }
-            }
-        }
-        Ok(format!("imported {taken} of {total} entries; this node had the others or later ones"))
+        Ok((batches, total))
     }
 
     /// Whether an imported slot moves its key forward. An old entry of this node's does not beat

@@ -5,10 +5,21 @@ use crate::config::registry::{self, Registration};
 use crate::config::{self, Access};
 use crate::control::{Dialect, Op, Reply, Request};
 use crate::error::{Error, Result, excerpt, exit};
-use crate::state::shape::{self, Shape};
-use crate::state::{Kind, Millis, Standing, TypeId, Write};
-use crate::store::{self, Disk, Tidy};
-use crate::{json, paths, system, upstream};
+use crate::hooks::schedule::Reason;
+use crate::state::shape::Shape;
+use crate::state::{Kind, Millis, Standing, TypeId};
+use crate::store::{self, Disk};
+use crate::{paths, upstream};
+
+/// Adds a warning to whatever a reply has to say.
+pub(crate) fn with_hint(mut reply: Reply, hint: Option<Error>) -> Reply {
+    match (&mut reply.error, hint) {
+        (Some(error), Some(hint)) => error.message += &format!("; {}", hint.message),
+        (warning @ None, hint) => *warning = hint,
+        _ => {}
+    }
+    reply
+}
 
 impl Service {
     /// Carries out a request. [`Service::settle`] follows it up.
@@ -17,7 +28,9 @@ impl Service {
         let hint = self.other_kind(&request);
         let result = match request.op {
             Op::Get | Op::Dump => self.get(&request, now),
-            Op::Insert | Op::Remove => self.write(request, now),
+            Op::Insert | Op::Remove | Op::Import | Op::Compact => {
+                return with_hint(self.write(request, now), hint);
+            }
             Op::Reqsync => {
                 return self.reqsync(&request, now).unwrap_or_else(|error| Err(error).into());
             }
@@ -25,12 +38,10 @@ impl Service {
             Op::Bleach => request.id().map(|_| String::new()),
             Op::Register => self.register(&request, now),
             Op::RunHooks => {
-                self.owe_all_hooks();
+                self.owe_all_hooks_for(Reason::Publish);
                 Ok(String::new())
             }
-            Op::Compact => self.node.close(Tidy::Forced, now).map(|()| String::new()),
             Op::Export => self.export(&request.arguments),
-            Op::Import => self.import(&request.body, now),
             Op::Status => return self.status(request.json, now),
             Op::Metrics => Ok(self.metrics(now)),
             Op::Report => Ok(self.report(now)),
@@ -52,13 +63,10 @@ impl Service {
                 "that needs the daemon: start it with 'shared-state daemon'",
             )),
         };
-        let mut reply = Reply::from(result);
-        match (&mut reply.error, hint) {
-            (Some(error), Some(hint)) => error.message += &format!("; {}", hint.message),
-            (warning @ None, hint) => *warning = hint,
-            _ => {}
-        }
-        reply
+        let is_partial = |id| self.node.store.durable.partial().any(|partial| *partial == id);
+        let partial = "only a part of the type fits the state limit: see 'shared-state status'";
+        let partial = request.id().is_ok_and(is_partial).then(|| Error::new(0, partial));
+        with_hint(result.into(), hint.or(partial))
     }
 
     /// A warning for a command that names a type which exists only in the other kind.
@@ -83,34 +91,13 @@ impl Service {
             _ => Shape::Lua,
         };
         let Some(key) = request.arguments.first() else {
-            return Ok(shape.render(self.node.state.table(&id), now));
+            let render = if request.json { Shape::render_live } else { Shape::render };
+            return Ok(render(shape, self.node.state.table(&id), now));
         };
         let slot = self.node.state.slot(&id, key).filter(|slot| slot.standing != Standing::Hidden);
         let slot = slot.filter(|slot| slot.entry.content.value().is_some());
         let absent = || Error::new(exit::FAILURE, format!("{id} has no key {}", excerpt(key)));
         slot.and_then(|slot| shape.entry(key, slot, now)).ok_or_else(absent)
-    }
-
-    fn write(&mut self, request: Request, now: Millis) -> Result<String> {
-        let id = self.resolve(&request)?;
-        let text = json::decode(&request.body)?;
-        if request.dialect == Dialect::Async {
-            // The C++ program refuses empty input, which to Lua is an empty map.
-            json::check(text)?;
-        }
-        json::check_width(text, 1, self.node.state.limits.entries())?;
-        let values = if request.op == Op::Insert {
-            shape::read_values(text)
-        } else {
-            shape::read_keys(text)
-        }?;
-        let ttl = match request.ttl {
-            0 => self.lifetime(&id).unwrap_or(upstream::LUA_LIFETIME),
-            seconds => Millis::from(seconds) * 1000,
-        };
-        drop(request);
-        self.node.write(Write { id, values, ttl, wall: system::wall() }, now)?;
-        Ok(String::new())
     }
 
     fn reqsync(&mut self, request: &Request, now: Millis) -> Result<Reply> {

@@ -7,6 +7,7 @@ mod commands;
 mod history;
 mod problems;
 mod status;
+mod writes;
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -15,14 +16,18 @@ use crate::config::registry::{self, Registration};
 use crate::config::{self, Config};
 use crate::control::{Dialect, Request};
 use crate::error::{Error, Result, exit};
+use crate::hooks::folders;
+use crate::hooks::schedule::{Call, Reason};
 use crate::node::Node;
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::{Change, Kind, Millis, TypeId};
+use crate::state::{Cause, Change, Kind, Millis, TypeId};
 use crate::store::Disk;
 use crate::system;
 use crate::upstream::Tally;
+pub(crate) use commands::with_hint;
 pub use problems::Problems;
+pub(crate) use writes::Pending;
 
 /// No more marks are made past this many files, since Lua peers can name any number of types.
 const MAX_RUN_FILES: usize = 2048;
@@ -50,6 +55,10 @@ pub struct Service {
     /// The hosts that may run upstream's programs.
     #[cfg(feature = "upstream-peers")]
     pub neighbours: crate::upstream::neighbours::Neighbours,
+    /// Why the hooks of `owed_hooks` have to run, and whether for a multiwriter write made here.
+    calls: Vec<(Call, bool)>,
+    /// The bytes that this process can have.
+    memory: u64,
     /// The config's and the registry's, when they were last read.
     stamps: [Stamp; 2],
     /// Whether the file has other options than those in force.
@@ -62,8 +71,10 @@ pub struct Service {
 impl Service {
     /// Opens the node below `root`. Only a reader may come without the [`LOCK`].
     pub fn open(root: &Root, config: Config, lock: Option<File>, now: Millis) -> Result<Self> {
+        let (boot, memory) = (system::boot_id(), system::memory());
+        let limits = config.options.limits.within(memory);
         let node =
-            Node::open(Box::new(Disk), root, system::boot_id(), &mut system::random()?, now)?;
+            Node::open_within(Box::new(Disk), root, boot, limits, &mut system::random()?, now)?;
         let mut service = Self {
             root: root.clone(),
             node,
@@ -73,13 +84,14 @@ impl Service {
             owed_hooks: Vec::new(),
             #[cfg(feature = "upstream-peers")]
             neighbours: Default::default(),
+            calls: Vec::new(),
+            memory,
             stamps: [None; 2],
             awaits_reload: false,
             problems: Default::default(),
             history: Default::default(),
             _lock: lock,
         };
-        service.node.state.limits = service.config.options.limits;
         service.refresh(now);
         Ok(service)
     }
@@ -94,6 +106,7 @@ impl Service {
         let hostname = self.config.options.hostname.clone().unwrap_or_else(system::hostname);
         if *self.node.state.hostname != *hostname {
             self.node.state.hostname = hostname.into();
+            self.node.engine.greet_again(now);
         }
         let stamps = [paths::CONFIG, paths::REGISTRY].map(|path| {
             let file = fs::metadata(self.root.join(path)).ok()?;
@@ -141,7 +154,8 @@ impl Service {
                 self.problems.forget_incidents();
                 self.node.engine.compare_again(now);
                 self.config = config;
-                self.node.state.limits = self.config.options.limits;
+                self.node.state.limits = self.config.options.limits.within(self.memory);
+                self.node.store.load_more(&mut self.node.state, now);
             }
         }
         registrations.into_iter().for_each(|new| registry::add(&mut self.registrations, new));
@@ -164,8 +178,7 @@ impl Service {
         id.kind() == Kind::Multiwriter || self.lua_mark(id).exists()
     }
 
-    /// The type that a request names, once it is allowed in the request's dialect.
-    pub fn resolve(&mut self, request: &Request) -> Result<TypeId> {
+    fn allowed(&self, request: &Request) -> Result<TypeId> {
         let id = request.id()?;
         if request.dialect == Dialect::Async && self.lifetime(&id).is_none() {
             return Err(Error::new(
@@ -176,6 +189,12 @@ impl Service {
                 ),
             ));
         }
+        Ok(id)
+    }
+
+    /// The type that a request names, once it is allowed in the request's dialect.
+    pub fn resolve(&mut self, request: &Request) -> Result<TypeId> {
+        let id = self.allowed(request)?;
         if request.dialect == Dialect::Lua && !request.op.only_reads() && !self.is_for_lua(&id) {
             // Without the mark, Lua peers get the type only when they or `sync` ask.
             let files = std::fs::read_dir(self.root.join(paths::RUN)).map_or(0, Iterator::count);
@@ -201,9 +220,37 @@ impl Service {
 
     /// Owes a run of hooks to every type that has entries.
     pub fn owe_all_hooks(&mut self) {
+        self.owe_all_hooks_for(Reason::Reload);
+    }
+
+    pub(crate) fn owe_all_hooks_for(&mut self, reason: Reason) {
         let tables = self.node.state.tables().iter().filter(|table| table.shown().next().is_some());
-        self.owed_hooks =
-            tables.map(|table| table.id().clone()).chain(self.owed_hooks.drain(..)).collect();
+        let calls: Vec<Call> = tables.map(|table| Call::new(table.id(), reason, None)).collect();
+        calls.into_iter().for_each(|call| self.owe_hooks(call, false));
+    }
+
+    fn owe_hooks(&mut self, call: Call, written_here: bool) {
+        if !self.owed_hooks.contains(&call.id) {
+            self.owed_hooks.push(call.id.clone());
+        }
+        match self.calls.iter_mut().find(|(known, _)| known.id == call.id) {
+            Some((known, here)) => {
+                known.fold(call);
+                *here |= written_here;
+            }
+            None => self.calls.push((call, written_here)),
+        }
+    }
+
+    /// Drains [`Service::owed_hooks`], with the reasons.
+    pub(crate) fn take_hook_calls(&mut self) -> Vec<Call> {
+        self.owed_hooks.clear();
+        let place = |(mut call, here): (Call, bool)| {
+            call.owns_lua_folder =
+                folders::lua_folder_serves(&self.root, &self.node.state, &call.id, here);
+            call
+        };
+        std::mem::take(&mut self.calls).into_iter().map(place).collect()
     }
 
     /// Follows up the latest changes, and returns those that users can see.
@@ -213,9 +260,10 @@ impl Service {
         changes.retain(|change| change.visible);
         for change in &changes {
             self.history.note(change, &self.node.state, now);
-            if !self.owed_hooks.contains(&change.id) {
-                self.owed_hooks.push(change.id.clone());
-            }
+            let reason =
+                if change.cause == Cause::Expiry { Reason::Expiry } else { Reason::Change };
+            let here = change.cause == Cause::Local && change.id.kind() == Kind::Multiwriter;
+            self.owe_hooks(Call::new(&change.id, reason, Some(&change.key)), here);
         }
         if std::mem::take(&mut self.node.state.namesake) {
             let name = &self.node.state.hostname;

@@ -1,6 +1,6 @@
 //! The log, and the list of what is wrong now.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::hooks::TOPIC;
 use crate::notice::Notice;
@@ -30,6 +30,8 @@ pub struct Problems {
     /// When the lines so far will have been paid for.
     paid_at: Millis,
     dropped: u64,
+    /// The hooks that were failing when they were found disabled, which is one of the remedies.
+    pub(super) disabled: Vec<PathBuf>,
 }
 
 impl Problems {
@@ -89,10 +91,12 @@ impl Problems {
     /// Each current problem, with its remedy.
     pub fn list(&mut self, now: Millis) -> Vec<String> {
         // A hook that has been deleted or disabled will never succeed and so end its problem.
-        let is_gone = |topic: &str| {
-            topic
-                .strip_prefix(TOPIC)
-                .is_some_and(|hook| !crate::hooks::is_executable(Path::new(hook)))
+        let mut is_gone = |topic: &str| {
+            let hook = topic.strip_prefix(TOPIC).map(Path::new);
+            let gone = hook.filter(|hook| !crate::program::is_executable(hook));
+            self.disabled.truncate(MAX_PROBLEMS);
+            self.disabled.extend(gone.map(Path::to_owned));
+            gone.is_some()
         };
         self.current.retain(|p| p.until.is_none_or(|until| until > now) && !is_gone(&p.topic));
         self.current.iter().map(|problem| problem.text.clone()).collect()

@@ -5,11 +5,22 @@ use super::columns::{Cell, Columns};
 use crate::config::address;
 use crate::control::Reply;
 use crate::error::{Error, OneLine, exit};
+use crate::hooks::folders;
 use crate::json::{self, Object};
-use crate::paths;
+use crate::node::Node;
 use crate::state::shape::Shape;
 use crate::state::{Kind, Millis, Table};
 use crate::store::{Disk, Fs, RESERVE};
+use crate::sync::Peer;
+use crate::{complaints, paths};
+
+/// The most files that are named for one kind of problem.
+const MAX_NAMED: usize = 16;
+
+/// A peer that is short of room may agree with this node only because it passes too little on.
+fn is_in_step(peer: &Peer) -> bool {
+    peer.in_step && !peer.short
+}
 
 impl Service {
     fn types(&self, now: Millis) -> Columns {
@@ -62,7 +73,7 @@ impl Service {
         for peer in self.node.engine.peers() {
             // A far peer is not followed closely enough to call it out of step.
             let in_step =
-                if peer.near || peer.in_step { Cell::Flag(peer.in_step) } else { Cell::Absent };
+                if peer.near || peer.in_step { Cell::Flag(is_in_step(peer)) } else { Cell::Absent };
             if let Some(at) = peer.addresses.first() {
                 add(&peer.name, at, "native", in_step, peer.heard, peer.bytes, &peer.last_error);
             }
@@ -104,11 +115,56 @@ impl Service {
     /// The near peers that are in step, and all near peers.
     fn agreement(&self) -> (usize, usize) {
         let near = || self.node.engine.peers().iter().filter(|peer| peer.near);
-        (near().filter(|peer| peer.in_step).count(), near().count())
+        (near().filter(|peer| is_in_step(peer)).count(), near().count())
+    }
+
+    /// Whether this node lacks entries that it has no room for.
+    fn is_short(&self) -> bool {
+        let Node { state, store, engine, .. } = &self.node;
+        engine.shortage(state).is_some() || store.durable.partial().next().is_some()
+    }
+
+    /// The problems that show in the table of peers.
+    fn problems_of_peers(&self, problems: &mut Vec<String>) {
+        let Node { state, engine, .. } = &self.node;
+        problems.extend(engine.shortage(state));
+        for peer in engine.peers() {
+            let name = peer.label();
+            if peer.near && peer.short {
+                problems.push(format!(
+                    "{name} has no room for all entries, and cannot pass them on; \
+                     'shared-state status' there says why"
+                ));
+            }
+            let twin = format!("is also called {name}; rename one");
+            if *peer.name == *state.hostname && !problems.iter().any(|known| known.ends_with(&twin))
+            {
+                let host = peer.addresses.first().map(address::host).unwrap_or_default();
+                problems.push(format!("the node at {host} {twin}"));
+            }
+        }
     }
 
     fn current_problems(&mut self, now: Millis) -> Vec<String> {
+        self.node.engine.check_on_peers(now);
         let mut problems = self.problems.list(now);
+        self.problems_of_peers(&mut problems);
+        problems.append(&mut complaints::list(&self.root));
+        let idle = folders::not_executable(&self.root).into_iter();
+        for path in idle.filter(|path| !self.problems.disabled.contains(path)).take(MAX_NAMED) {
+            problems.push(format!(
+                "{} is not executable, and never runs; use 'chmod +x', or start its name with a dot",
+                path.display()
+            ));
+        }
+        let (limits, wanted) = (self.node.state.limits, self.config.options.limits);
+        if limits != wanted && self.is_short() {
+            problems.push(format!(
+                "the memory that this process may use allows only {} KiB of option max_state_kib; \
+                 remove entries, or give it more",
+                limits.bytes / 1024
+            ));
+        }
         if !self.serving {
             problems.push(
                 "the daemon is not running; start it with '/etc/init.d/shared-state start'".into(),
@@ -159,7 +215,7 @@ impl Service {
             .text("version", env!("CARGO_PKG_VERSION"))
             .raw("daemon", &self.serving)
             .raw("keyed", &self.config.options.credentials[0].is_some())
-            .raw("in_step", &(self.serving && near > 0 && in_step == near))
+            .raw("in_step", &(self.serving && near > 0 && in_step == near && !self.is_short()))
             .raw("peers", &near)
             .raw("peers_in_step", &in_step)
             .raw("ram_bytes", &self.node.state.bytes())
@@ -179,11 +235,13 @@ impl Service {
         } else {
             let agreement = match self.agreement() {
                 _ if !self.serving => "not running".into(),
+                _ if self.is_short() => "OUT OF STEP: it has no room for all entries".into(),
                 (_, 0) => "no native peers".into(),
                 (in_step, near) => {
                     let mut text = format!("in step with {in_step} of {near} peers");
                     let mut joint = "; OUT OF STEP with";
-                    for peer in self.node.engine.peers().iter().filter(|p| p.near && !p.in_step) {
+                    for peer in self.node.engine.peers().iter().filter(|p| p.near && !is_in_step(p))
+                    {
                         text += &format!("{joint} {}", OneLine(&peer.label()));
                         joint = ",";
                     }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Millis, Value};
+use super::limits::MAX_CHANGES;
+use super::{Kind, Millis, Value};
 use crate::binary::{hash, hash_with};
 
 /// The fortunes that this program draws. Lua's stop at 100,000, and its integers at 2^31.
@@ -82,7 +83,7 @@ pub struct Entry {
     pub modified: u64,
     /// Present exactly in expiring types.
     pub life: Option<Life>,
-    /// Fields that this release does not use, kept for those that do: see [`super::record`].
+    /// Its tagged fields, known to this release or not: see [`super::record`].
     pub extra: Option<Rc<[u8]>>,
 }
 
@@ -119,6 +120,19 @@ impl Entry {
         self.fortune as u16
     }
 
+    pub(crate) fn kind(&self) -> Kind {
+        if self.life.is_some() { Kind::Expiring } else { Kind::Multiwriter }
+    }
+
+    /// Ranks it next above `earlier`. A counter at its limit stays there, and the fortune rises.
+    pub(super) fn follow(&mut self, earlier: &Self) {
+        if earlier.changes >= MAX_CHANGES {
+            self.fortune =
+                self.fortune.max(earlier.fortune.saturating_add(1)).min(FORTUNES.end - 1);
+        }
+        (self.changes, self.parent) = (earlier.changes.min(MAX_CHANGES - 1) + 1, earlier.stamp());
+    }
+
     /// Whether this entry was provably written without seeing `earlier`, which it outranks.
     pub fn rivals(&self, earlier: &Self) -> bool {
         let follows = self.changes == earlier.changes + 1;
@@ -141,8 +155,16 @@ impl Entry {
     /// derives alike from the author and the value.
     pub fn settle_fortune(&mut self) {
         if self.fortune < FORTUNES.start {
-            let span = u64::from(FORTUNES.end - FORTUNES.start);
-            self.fortune = FORTUNES.start + (self.likeness() % span) as u32;
+            self.fortune = self.lua_fortune();
         }
+    }
+
+    fn lua_fortune(&self) -> u32 {
+        FORTUNES.start + (self.likeness() % u64::from(FORTUNES.end - FORTUNES.start)) as u32
+    }
+
+    /// Whether Lua made the write, and did not only relay it.
+    pub(super) fn was_written_by_lua(&self) -> bool {
+        self.fortune == self.lua_fortune()
     }
 }

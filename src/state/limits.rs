@@ -18,6 +18,8 @@ pub const MAX_CHANGES: u64 = 1 << 53;
 pub const MAX_TTL: u32 = 10 * 365 * 24 * 3600;
 /// What holding an entry costs in RAM beyond its key and value.
 pub const ENTRY_OVERHEAD: usize = 256;
+/// What a daemon needs beside its entries: its stacks and its buffers.
+const BASE_MEMORY: u64 = 3 << 20;
 
 /// The limits that the config sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,13 @@ impl Limits {
     /// The most entries in one input. More would not fit, however small.
     pub fn entries(&self) -> usize {
         (self.bytes / ENTRY_OVERHEAD).max(1024)
+    }
+
+    /// These limits, lowered to what `memory` bytes allow: a command that replaces the whole state
+    /// has it in memory three times.
+    pub(crate) fn within(self, memory: u64) -> Self {
+        let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024).max(256) * 1024;
+        Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
     }
 
     /// What peers may fill. The last sixteenth is for this node's own writes.

@@ -2,11 +2,12 @@
 
 use std::cmp::Ordering;
 
-use rand::RngExt;
-
-use super::limits::MAX_CHANGES;
-use super::{Cause, Content, Entry, FORTUNES, Key, Millis, Slot, Standing, State, TypeId};
+use super::lineage::{self, Version};
+use super::{Cause, Content, Entry, Key, Kind, Life, Millis, Slot, Standing, State, TypeId};
 use crate::error::Result;
+
+/// The most that transit can have taken from the age of this node's own entry of an earlier boot.
+const TRANSIT: Millis = 60 * 1000;
 
 /// What became of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,42 @@ pub enum Outcome {
     Wanted,
 }
 
+/// The same write, ranked above `other`. Every node makes the same of the two.
+fn repeated(write: &Version<'_>, other: &Version<'_>) -> Option<Entry> {
+    let (mut entry, mut lineage) = (write.entry.clone(), write.lineage.clone());
+    entry.follow(other.entry);
+    if let (Some(own), Some(other)) = (&mut entry.life, other.entry.life) {
+        own.horizon = own.horizon.max(other.horizon);
+    }
+    lineage.absorb(&other.lineage, true);
+    // At the very top of the order nothing moves, and the lineage alone decides.
+    let counted = entry.rank() == write.entry.rank() || lineage.repeat();
+    (counted && lineage.attach(&mut entry)).then_some(entry)
+}
+
+/// `winner`, knowing what the entry that it displaces knew. A later write over it then counts as
+/// having seen all that this node has shown.
+fn heir(winner: &Version<'_>, loser: &Version<'_>, loser_is_own: bool) -> Entry {
+    let (mut entry, mut lineage) = (winner.entry.clone(), winner.lineage.clone());
+    let replaced = winner.saw(loser) || winner.lineage.is_same_write(&loser.lineage);
+    // The loser's writer may yet repeat it: above an older expiring entry, or above its own.
+    let is_final = match entry.kind() {
+        Kind::Expiring => Some(replaced),
+        Kind::Multiwriter if replaced || loser_is_own => Some(true),
+        Kind::Multiwriter => (entry.author != loser.entry.author).then_some(true),
+    };
+    if let Some(is_final) = is_final
+        && !lineage::field(loser.entry).is_empty()
+        && !loser.saw(winner)
+    {
+        lineage.absorb(&loser.lineage, is_final);
+        if lineage != winner.lineage {
+            lineage.attach(&mut entry);
+        }
+    }
+    entry
+}
+
 impl State {
     /// Keeps the higher of `entry` and what the key holds. It fails only when a limit is reached.
     pub fn merge(
@@ -31,81 +68,135 @@ impl State {
         cause: Cause,
         now: Millis,
     ) -> Result<Outcome> {
-        let expired = entry.expired(now);
-        let held = self.slot(id, key).filter(|slot| slot.standing != Standing::Leftover);
-        let Some(held) = held else {
-            return if expired {
-                Ok(Outcome::Known)
-            } else {
-                self.take(id, key, entry, cause, now)
-            };
-        };
-        let hidden = held.standing == Standing::Hidden;
-        match entry.rank().cmp(&held.entry.rank()) {
-            Ordering::Equal if expired && !hidden => {
-                let mut slot = held.clone();
-                slot.hide(now);
-                self.replace(id, key, slot, Cause::Expiry, now);
-                Ok(Outcome::Taken)
-            }
-            Ordering::Equal if hidden && !expired => Ok(Outcome::Beaten),
-            Ordering::Equal => Ok(Outcome::Known),
-            Ordering::Less => {
-                if let (Some(own), Some(other)) = (held.entry.life, entry.life)
-                    && own.horizon < other.horizon
-                {
-                    let mut slot = held.clone();
-                    slot.entry.life = Some(super::Life { horizon: other.horizon, ..own });
-                    self.restore(id, key, slot);
-                }
-                Ok(if expired && hidden { Outcome::Known } else { Outcome::Beaten })
-            }
-            Ordering::Greater
-                if entry.changes < MAX_CHANGES && held.defends(&entry, &self.hostname, now) =>
-            {
-                let slot = held.clone();
-                self.rewrite(id, key, slot, &entry, now);
-                Ok(Outcome::Beaten)
-            }
-            Ordering::Greater => self.take(id, key, entry, cause, now),
-        }
+        self.merge_from(id, key, entry, (cause, ""), now)
     }
 
-    /// Repeats this node's write above `winner`. It keeps its age: it is still the same write.
-    fn rewrite(&mut self, id: &TypeId, key: &Key, mut slot: Slot, winner: &Entry, now: Millis) {
-        slot.entry.changes = winner.changes + 1;
-        slot.entry.fortune = self.random.random_range(FORTUNES);
-        slot.entry.parent = winner.stamp();
-        // Each writer yields to a younger entry, so only namesakes could keep each other going.
-        if winner.author == self.hostname {
-            slot.claim = slot.claim.map(|left| left - 1);
+    /// [`State::merge`], with the hostname of the entry's sender.
+    pub(crate) fn merge_from(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        entry: Entry,
+        (cause, sender): (Cause, &str),
+        now: Millis,
+    ) -> Result<Outcome> {
+        let expired = entry.expired(now);
+        let held = self.slot(id, key).filter(|slot| slot.standing != Standing::Leftover);
+        let Some(mut held) = held.cloned() else {
+            return match expired {
+                true => Ok(Outcome::Known),
+                false => self.take(id, key, Slot::new(entry), cause, now),
+            };
+        };
+        let (hidden, order) =
+            (held.standing == Standing::Hidden, entry.rank().cmp(&held.entry.rank()));
+        if order == Ordering::Equal {
+            if expired && !hidden {
+                held.hide(now);
+                self.replace(id, key, held, Cause::Expiry, now);
+                return Ok(Outcome::Taken);
+            }
+            return Ok(if hidden && !expired { Outcome::Beaten } else { Outcome::Known });
         }
-        if let (Some(own), Some(other)) = (&mut slot.entry.life, winner.life) {
-            own.horizon = own.horizon.max(other.horizon);
+        let (ours, theirs) = (Version::of(&held.entry), Version::of(&entry));
+        let ours_stands = order == Ordering::Greater
+            && (ours.supersedes(&theirs)
+                || (held.claim.is_some() && self.defends(&ours, &theirs, now)));
+        if ours_stands && let Some(entry) = repeated(&ours, &theirs) {
+            self.replace(id, key, Slot { entry, ..held }, Cause::Rewrite, now);
+            return Ok(Outcome::Beaten);
         }
-        self.replace(id, key, slot, Cause::Rewrite, now);
+        let theirs_stands = match order {
+            Ordering::Less => theirs.supersedes(&ours),
+            // Its author has it, and not this other write of its own. If that one comes back from
+            // a backup, it has to find that it was replaced.
+            _ => {
+                let authors = [&*ours.entry.author, &*theirs.entry.author];
+                id.kind() == Kind::Multiwriter
+                    && authors == [sender; 2]
+                    && theirs.lineage.is_known()
+                    && ours.lineage.is_known()
+                    && theirs.lineage.missed(&ours.lineage)
+            }
+        };
+        if theirs_stands && let Some(mut again) = repeated(&theirs, &ours) {
+            if order == Ordering::Greater {
+                again.follow(&entry);
+            }
+            let taken = self.take(id, key, Slot::new(again), Cause::Rewrite, now)?;
+            return Ok(if taken == Outcome::Taken { Outcome::Beaten } else { taken });
+        }
+        if order == Ordering::Less {
+            if let (Some(own), Some(other)) = (held.entry.life, entry.life)
+                && own.horizon < other.horizon
+            {
+                held.entry.life = Some(Life { horizon: other.horizon, ..own });
+                self.restore(id, key, held);
+            }
+            return Ok(if expired && hidden { Outcome::Known } else { Outcome::Beaten });
+        }
+        let mut slot = Slot::new(heir(&theirs, &ours, held.claim.is_some()));
+        if theirs.lineage.is_same_write(&ours.lineage) {
+            slot.claim = held.claim;
+            // A repeat is the same write, and lives no longer.
+            if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
+                (life.born, life.deadline) = (own.born, own.deadline.min(life.deadline));
+            }
+        }
+        let (ended, run) = (slot.entry.expired(now) && !expired, self.run);
+        self.namesake |= entry.firsthand
+            && entry.author == self.hostname
+            && !theirs.lineage.is_of_run(run)
+            && theirs.lineage.follows_run(run);
+        let taken = self.take(id, key, slot, cause, now)?;
+        Ok(if ended { Outcome::Beaten } else { taken })
+    }
+
+    /// Whether this node's own write has to be repeated above `winner`.
+    fn defends(&self, own: &Version<'_>, winner: &Version<'_>, now: Millis) -> bool {
+        let same_author = winner.entry.author == own.entry.author;
+        if own.lineage.is_same_write(&winner.lineage) {
+            return false;
+        }
+        if let (Some(life), Some(other)) = (own.entry.life, winner.entry.life) {
+            if same_author && winner.entry.firsthand != own.entry.firsthand {
+                // One of the two came round through an upstream peer. The author's own copy stands.
+                return own.entry.firsthand;
+            }
+            // Clocks drift by up to 0.1%, and each hop rounds to a millisecond.
+            let older = other.born + (now - life.born) / 1000 + 2 < life.born;
+            let namesake = winner.entry.author == self.hostname;
+            return !winner.saw(own) && (older || (namesake && other.born < life.born + TRANSIT));
+        }
+        let is_copy = winner.entry.fortune == own.entry.fortune;
+        if !same_author || own.entry.author != self.hostname || is_copy || winner.saw(own) {
+            return false;
+        }
+        // A write of this run is in no backup. Any other may be, and has to be shown to be unseen.
+        let unseen = match winner.is_as_written() {
+            true => winner.lineage.missed(&own.lineage),
+            false => {
+                winner.entry.changes == own.entry.changes
+                    || own.lineage.is_unrelated_to(winner.entry.fortune)
+            }
+        };
+        own.lineage.is_of_run(self.run) || (own.lineage.is_known() && unseen)
     }
 
     fn take(
         &mut self,
         id: &TypeId,
         key: &Key,
-        entry: Entry,
+        mut slot: Slot,
         cause: Cause,
         now: Millis,
     ) -> Result<Outcome> {
         let held = self.slot(id, key);
-        let mut slot = Slot::new(entry);
-        let mut namesake = false;
         if let Some(held) = held {
             let same = held.entry.content.hash() == slot.entry.content.hash();
             if same && matches!(slot.entry.content, Content::Withheld(_)) {
                 slot.entry.content = held.entry.content.clone();
             }
-            if same && slot.entry.life.is_none() {
-                slot.claim = held.claim;
-            }
-            namesake = !same && held.claim == Some(0) && slot.entry.author == self.hostname;
             slot.succeed(held);
         }
         if slot.entry.expired(now) {
@@ -114,8 +205,10 @@ impl State {
             return Ok(Outcome::Wanted);
         }
         let growth = slot.weight(key).saturating_sub(held.map_or(0, |held| held.weight(key)));
-        self.check_room(id, growth, false)?;
-        self.namesake |= namesake;
+        if let Err(error) = self.check_room(id, growth, false) {
+            self.refused = Some(growth);
+            return Err(error);
+        }
         self.replace(id, key, slot, cause, now);
         Ok(Outcome::Taken)
     }

@@ -3,6 +3,7 @@
 
 mod entry;
 pub mod limits;
+mod lineage;
 mod merge;
 mod name;
 pub mod record;
@@ -16,8 +17,8 @@ mod write;
 
 use std::rc::Rc;
 
-use rand::SeedableRng;
 use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 pub use entry::{Content, Entry, FORTUNES, Life};
 pub use limits::Limits;
@@ -44,7 +45,7 @@ pub fn earliest(first: Option<Millis>, second: Option<Millis>) -> Option<Millis>
 pub enum Cause {
     /// A write on this node.
     Local,
-    /// This node repeated its write above an entry that must not win.
+    /// This node repeated a write above an entry that must not win.
     Rewrite,
     /// An entry from the native peer with this id.
     Peer(u64),
@@ -79,25 +80,37 @@ pub struct State {
     bytes: usize,
     changes: Vec<Change>,
     random: StdRng,
+    /// This run's name in lineages, and the number of its writes.
+    run: u32,
+    writes: u64,
+    /// The bytes kept free for a write that is on its way to flash.
+    pub(crate) promised: usize,
+    /// The bytes that the last entry which was refused at a limit would have needed.
+    pub(crate) refused: Option<usize>,
     /// The author of this node's writes.
     pub hostname: Rc<str>,
     /// How much it holds.
     pub limits: Limits,
     /// The types registered on this node. They find room even when other types have taken it all.
     pub registered: Vec<TypeId>,
-    /// Set when a write of this node's lost to a namesake's after every allowed repeat.
+    /// Set when another node has replaced a write of this one's under the same hostname.
     pub namesake: bool,
 }
 
 impl State {
     /// An empty state, whose fortunes follow from `seed`.
     pub fn new(hostname: &str, seed: [u8; 32]) -> Self {
+        let mut random = StdRng::from_seed(seed);
         Self {
+            run: random.next_u32(),
+            writes: 0,
+            promised: 0,
+            refused: None,
             tables: Vec::new(),
             digest: 0,
             bytes: 0,
             changes: Vec::new(),
-            random: StdRng::from_seed(seed),
+            random,
             hostname: hostname.into(),
             limits: Limits::default(),
             registered: Vec::new(),
@@ -144,7 +157,7 @@ impl State {
         self.set(id, key, Some(slot));
     }
 
-    fn set(&mut self, id: &TypeId, key: &Key, slot: Option<Slot>) -> Option<Slot> {
+    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, slot: Option<Slot>) -> Option<Slot> {
         let index = self.position(id).unwrap_or_else(|index| {
             self.tables.insert(index, Table::new(id.clone()));
             index

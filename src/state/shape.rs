@@ -43,6 +43,24 @@ impl Shape {
         now: Millis,
         drain: &mut dyn FnMut(&mut String),
     ) {
+        self.stream_some(text, table, true, now, drain);
+    }
+
+    /// The whole type, without the keys that were removed.
+    pub(crate) fn render_live(self, table: Option<&Table>, now: Millis) -> String {
+        let mut text = String::with_capacity(table.map_or(0, Table::bytes));
+        self.stream_some(&mut text, table, false, now, &mut |_| {});
+        text
+    }
+
+    fn stream_some(
+        self,
+        text: &mut String,
+        table: Option<&Table>,
+        with_removed: bool,
+        now: Millis,
+        drain: &mut dyn FnMut(&mut String),
+    ) {
         let (mut joint, end) = if self == Self::Dump { ('[', "]") } else { ('{', "}") };
         for (key, slot) in table.iter().flat_map(|table| table.shown()) {
             let start = text.len();
@@ -51,7 +69,8 @@ impl Shape {
                 json::append_quoted(text, key);
                 text.push(':');
             }
-            if self.append_entry(text, key, slot, now) {
+            let wanted = with_removed || slot.entry.content.value().is_some();
+            if wanted && self.append_entry(text, key, slot, now) {
                 joint = ',';
                 drain(text);
             } else {

@@ -1,15 +1,12 @@
 //! What a node holds under one key: the winning entry, and what it knows beside it.
 
 use super::limits::ENTRY_OVERHEAD;
-use super::{Content, Entry, Millis};
+use super::{Content, Entry, Millis, lineage};
 
 /// How long a hidden record outlasts the latest deadline that it stands against.
 pub const RECORD_GRACE: Millis = 10 * 60 * 1000;
-/// How often one write is repeated above entries that bear this node's hostname. Once is too few,
-/// since peers hold different old versions. Without a bound, two namesakes never stop.
+/// The [`Slot::claim`] of a new write.
 pub const REWRITES: u8 = 8;
-/// The most that transit can have taken from the age of this node's own entry of an earlier boot.
-const TRANSIT: Millis = 60 * 1000;
 /// How many earlier values of a key are recognised when an upstream peer sends them back.
 const ECHOES: usize = 6;
 
@@ -40,7 +37,7 @@ pub struct Slot {
     pub entry: Entry,
     /// Who sees it.
     pub standing: Standing,
-    /// Set while the entry is this node's own write: how often it may still be repeated.
+    /// Set while the entry is this node's own write. Only release 0.1.1 reads the number.
     pub claim: Option<u8>,
     /// Absent until there is something to remember.
     pub echoes: Option<Box<Echoes>>,
@@ -52,11 +49,14 @@ impl Slot {
         Self { entry, standing: Standing::Live, claim: None, echoes: None }
     }
 
-    /// The bytes that count against the state limit.
+    /// The bytes that count against the state limit. The overhead covers the lineage, and a
+    /// marker's author, so that neither a repeat nor a removal ever needs room.
     pub fn weight(&self, key: &str) -> usize {
-        let value = self.entry.content.value().map_or(0, |value| value.text().len());
-        let extra = self.entry.extra.as_ref().map_or(0, |extra| extra.len());
-        ENTRY_OVERHEAD + key.len() + self.entry.author.len() + value + extra
+        let entry = &self.entry;
+        let extra = entry.extra.as_ref().map_or(0, |e| e.len() - lineage::field(entry).len());
+        let value =
+            entry.content.value().map_or(0, |value| entry.author.len() + value.text().len());
+        ENTRY_OVERHEAD + key.len() + value + extra
     }
 
     /// When the slot expires or, if it has, when it is forgotten.
@@ -71,24 +71,6 @@ impl Slot {
     pub fn offered_deadline(&self) -> Millis {
         let deadline = self.entry.life.map_or(Millis::MAX, |life| life.deadline);
         self.echoes.as_ref().and_then(|echoes| echoes.bid).map_or(deadline, |bid| bid.max(deadline))
-    }
-
-    /// Whether this is the node's own write and has to be repeated above `winner`.
-    pub(super) fn defends(&self, winner: &Entry, hostname: &str, now: Millis) -> bool {
-        if self.claim.is_none_or(|left| left == 0) {
-            return false;
-        }
-        let namesake = *winner.author == *hostname;
-        let (Some(own), Some(other)) = (self.entry.life, winner.life) else {
-            return namesake && winner.content.hash() != self.entry.content.hash();
-        };
-        if winner.author == self.entry.author && winner.firsthand != self.entry.firsthand {
-            // One of the two came round through an upstream peer. The author's own copy stands.
-            return self.entry.firsthand;
-        }
-        // Clocks drift by up to 0.1%, and each hop rounds to a millisecond.
-        let older = other.born + (now - own.born) / 1000 + 2 < own.born;
-        older || (namesake && other.born < own.born + TRANSIT)
     }
 
     /// Takes over what `earlier`, which this slot replaces, stood against.
@@ -107,7 +89,8 @@ impl Slot {
     pub(super) fn hide(&mut self, now: Millis) {
         self.remember(&self.clone());
         self.standing = Standing::Hidden;
-        self.entry.extra = None;
+        let lineage = lineage::field(&self.entry);
+        self.entry.extra = (!lineage.is_empty()).then(|| lineage.into());
         if let Content::Value(value) = &self.entry.content {
             self.entry.content = Content::Withheld(value.hash());
         }

@@ -64,6 +64,11 @@ impl Table {
             .filter(|(_, slot)| slot.standing == Standing::Live)
     }
 
+    /// The number of slots.
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     /// The number of keys that have a value.
     pub fn values(&self) -> usize {
         self.slots().filter(|(_, slot)| slot.entry.content.value().is_some()).count()

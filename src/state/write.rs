@@ -1,11 +1,13 @@
 //! Writes made on this node.
 
+use std::collections::BTreeMap;
+
 use rand::RngExt;
 
-use super::limits::MAX_CHANGES;
+use super::lineage::Lineage;
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, REWRITES};
 use super::{Slot, Standing, State, TypeId, Value};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result};
 
 /// An insert or a removal, which happens whole or not at all.
 pub struct Write {
@@ -23,47 +25,63 @@ impl State {
     /// The slots that a write would set. Nothing changes until each goes to [`State::replace`], so
     /// the store can fail in between.
     pub fn prepare(&mut self, write: Write, now: Millis) -> Result<Vec<(Key, Slot)>> {
+        self.prepare_over(write, &BTreeMap::new(), now)
+    }
+
+    /// [`State::prepare`], where flash has `unloaded` slots that did not fit into RAM.
+    pub(crate) fn prepare_over(
+        &mut self,
+        write: Write,
+        unloaded: &BTreeMap<Key, Slot>,
+        now: Millis,
+    ) -> Result<Vec<(Key, Slot)>> {
         let Write { id, values, ttl, wall } = write;
         let mut seen = std::collections::BTreeSet::new();
         let mut slots = Vec::with_capacity(values.len());
-        let (mut added, mut freed) = (0, 0);
+        let (mut added, mut freed, mut inserts) = (0, 0, false);
         for (key, value) in values.into_iter().rev() {
             if !seen.insert(key.clone()) {
                 continue;
             }
             let held = self.slot(&id, &key).cloned();
-            let has_value = held.as_ref().is_some_and(|slot| slot.entry.content.value().is_some());
+            let weight = held.as_ref().map_or(0, |held| held.weight(&key));
+            let stored = unloaded.get(&key).filter(|stored| {
+                held.as_ref().is_none_or(|held| held.entry.rank() < stored.entry.rank())
+            });
+            let held = stored.or(held.as_ref());
             let content = Content::from(value);
-            let unchanged = match &held {
-                Some(slot) if id.kind() == Kind::Multiwriter => {
-                    slot.entry.content.hash() == content.hash()
+            let unchanged = match (held, content.value()) {
+                (None, value) => value.is_none(),
+                (Some(held), None) => {
+                    held.standing == Standing::Hidden || held.entry.content.hash() == 0
                 }
-                _ => false,
-            };
-            let slot = match &held {
-                // The entry stays, but it is now what this node wants: it must not lose to one of
-                // the node's own from before a reflash.
-                Some(held) if unchanged && held.claim.is_none() => {
-                    Slot { claim: Some(REWRITES), ..held.clone() }
-                }
-                _ if unchanged || (content.value().is_none() && !has_value) => continue,
-                _ => {
-                    let life = (id.kind() == Kind::Expiring).then(|| Life::new(now, now + ttl));
-                    let entry = Entry {
-                        author: self.hostname.clone(),
-                        firsthand: true,
-                        modified: if life.is_none() { wall } else { 0 },
-                        life,
-                        ..Entry::relayed("", content)
-                    };
-                    self.above(held.as_ref(), entry).map_err(|e| e.about(&excerpt(&key)))?
+                // An entry under this node's name that its store did not make is from before a
+                // reflash. The value has to stand against the later ones of that time.
+                (Some(held), Some(value)) => {
+                    id.kind() == Kind::Multiwriter
+                        && held.entry.content.value().map(Value::hash) == Some(value.hash())
+                        && (held.claim.is_some()
+                            || !held.entry.firsthand
+                            || held.entry.author != self.hostname)
                 }
             };
-            added += slot.weight(&key);
-            freed += held.map_or(0, |held| held.weight(&key));
+            if unchanged {
+                continue;
+            }
+            inserts |= content.value().is_some();
+            let life = (id.kind() == Kind::Expiring).then(|| Life::new(now, now + ttl));
+            let entry = Entry {
+                author: self.hostname.clone(),
+                firsthand: true,
+                modified: if life.is_none() { wall } else { 0 },
+                life,
+                ..Entry::relayed("", content)
+            };
+            let slot = self.above(held, entry)?;
+            (added, freed) = (added + slot.weight(&key), freed + weight);
             slots.push((key, slot));
         }
-        if !slots.is_empty() {
+        if inserts {
             self.check_room(&id, added.saturating_sub(freed), true)?;
         }
         slots.reverse();
@@ -72,14 +90,15 @@ impl State {
 
     /// Makes `entry` this node's next write to a key that holds `held`.
     pub fn above(&mut self, held: Option<&Slot>, mut entry: Entry) -> Result<Slot> {
+        self.writes += 1;
+        let earlier = held.map(|held| &held.entry);
+        let lineage = Lineage::after(earlier, &entry, self.run, self.writes);
+        lineage.attach(&mut entry);
         entry.fortune = self.random.random_range(FORTUNES);
-        if let Some(held) = held {
-            if held.entry.changes >= MAX_CHANGES {
-                return Err(Error::input("its write counter is exhausted: use another key"));
-            }
-            entry.changes = held.entry.changes + 1;
-            entry.parent = held.entry.stamp();
+        if entry.life.is_none() {
+            entry.fortune = lineage.brand(entry.fortune);
         }
+        earlier.inspect(|earlier| entry.follow(earlier));
         let mut slot = Slot { claim: Some(REWRITES), ..Slot::new(entry) };
         if let Some(held) = held {
             slot.succeed(held);
@@ -98,6 +117,12 @@ impl State {
         self.tables.iter().filter(|table| table.written_here).count()
     }
 
+    /// The bytes that are left for `local` writes, or for peers'.
+    pub(crate) fn room(&self, local: bool) -> usize {
+        let limit = if local { self.limits.bytes } else { self.limits.bytes_for_peers() };
+        limit.saturating_sub(self.bytes + self.promised)
+    }
+
     /// Checks that a type may grow by `bytes`, through a `local` write or through a peer's.
     pub fn check_room(&self, id: &TypeId, bytes: usize, local: bool) -> Result<()> {
         if self.table(id).is_none() && !self.registered.contains(id) {
@@ -110,8 +135,7 @@ impl State {
                 )));
             }
         }
-        let limit = if local { self.limits.bytes } else { self.limits.bytes_for_peers() };
-        if bytes > 0 && self.bytes + bytes > limit {
+        if bytes > self.room(local) {
             let limit = self.limits.bytes / 1024;
             return Err(Error::input(format!(
                 "the state limit of {limit} KiB is reached: remove entries or raise option \

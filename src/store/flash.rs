@@ -1,224 +1,225 @@
-//! The files of one multiwriter type: a snapshot in Lua's format, what that format cannot hold, and
-//! a journal.
+//! The flash, and who may take what is left of it. Its work comes as jobs that hold only bytes, so
+//! that a thread can wait for it.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::fs::{Fs, or_absent, replace};
-use super::journal::{self, Batch, Frame, Journal, Moment};
-use crate::error::{Error, Result, excerpt};
-use crate::json::{self, Members};
-use crate::state::shape::{self, Shape};
-use crate::state::{self, Content, Key, Millis, Slot, State, TypeId};
+use super::Tidy;
+use super::files::{Files, PAGE, nearly_full, on_flash};
+use super::fs::{Fs, or_absent};
+use super::journal::Frame;
+use crate::binary::hash_with;
 
 /// The end of the file system that peers' data never takes.
 pub const RESERVE: u64 = 64 * 1024;
-/// A journal this short is not worth a compaction: flash is written in pages of about this size.
-const SHORT_JOURNAL: u64 = 4096;
+/// The size of a file that only holds space, so that a removal finds some on a flash that another
+/// program has filled.
+pub const BALLAST: u64 = 2 * PAGE;
+/// A command without a daemon leaves snapshots up to this size current. Larger ones would make
+/// each write cost as much as the whole type.
+const SMALL_SNAPSHOT: u64 = 16 * 1024;
 
-/// One multiwriter type on flash.
+/// Whose entries a frame holds, which decides how much of the flash it may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// All but the [`RESERVE`].
+    Peer,
+    /// All but the ballast.
+    Local,
+    /// All. They are markers of keys that had a value, from this node or from a peer.
+    Removal,
+}
+
+pub enum Task {
+    Append(Frame, Origin),
+    Compact(Tidy),
+}
+
+/// One piece of work on one type.
+pub struct Step {
+    /// The index of the type's [`Files`].
+    pub files: usize,
+    pub task: Task,
+    /// Whether it is part of a command's write, which ends at the first step that fails.
+    pub commits: bool,
+    /// None if there was nothing to do.
+    pub result: Option<io::Result<()>>,
+    /// How many of the frame's records are on flash.
+    pub stored: usize,
+}
+
+/// Work for the flash. The store has no [`Flash`] until it is back.
+pub struct Job {
+    pub(super) flash: Flash,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Job {
+    /// It blocks.
+    pub fn run(&mut self, fs: &mut dyn Fs) {
+        for step in &mut self.steps {
+            step.result = match &mut step.task {
+                Task::Append(frame, origin) => {
+                    let frame = std::mem::take(frame);
+                    Some(self.flash.store(fs, step.files, frame, *origin, &mut step.stored))
+                }
+                Task::Compact(tidy) => self.flash.tidy(fs, step.files, *tidy),
+            };
+            if step.commits && matches!(step.result, Some(Err(_))) {
+                break;
+            }
+        }
+        if self.flash.released || self.steps.iter().any(|step| matches!(step.result, Some(Ok(()))))
+        {
+            self.flash.keep_ballast(fs);
+        }
+    }
+}
+
 pub struct Flash {
-    pub id: TypeId,
-    /// The path of the type's files, without an extension.
-    stem: PathBuf,
-    pub journal: Journal,
-    /// The bytes of the snapshot and the meta file.
-    pub compacted: u64,
-    /// Files to set aside before they are replaced.
-    pub damaged: Vec<PathBuf>,
-    /// Keys whose slot is newer in RAM.
-    pub unsaved: BTreeSet<Key>,
-    pub save_at: Option<Millis>,
-    pub compact_at: Option<Millis>,
-    /// Set while the last compaction has failed, so that each write does not try again.
-    pub stuck: bool,
+    pub folder: PathBuf,
+    pub types: Vec<Files>,
+    /// Whether the ballast has been given up in this job.
+    released: bool,
 }
 
 impl Flash {
-    pub fn new(folder: &Path, id: &TypeId) -> Self {
-        let stem = folder.join(id.name());
-        Self {
-            id: id.clone(),
-            journal: Journal::new(stem.with_extension("journal"), 0),
-            stem,
-            compacted: 0,
-            damaged: Vec::new(),
-            unsaved: BTreeSet::new(),
-            save_at: None,
-            compact_at: None,
-            stuck: false,
-        }
-    }
-
-    fn folder(&self) -> &Path {
-        self.stem.parent().unwrap_or(&self.stem)
-    }
-
-    /// Merges the three files into `state`, and returns what is wrong with them.
-    pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State) -> Vec<(PathBuf, Error)> {
-        let mut faults = Vec::new();
-        for extension in ["json", "meta", "journal"] {
-            let path = self.stem.with_extension(extension);
-            // If the journal cannot be read, all of it counts, so that an append does not cut it.
-            let mut length = fs.len(&path).unwrap_or(0);
-            let damage = match or_absent(fs.read(&path)) {
-                Err(error) => Some(Error::io("it cannot be read", &error)),
-                Ok(file) if extension == "json" => self.load_snapshot(&file, state).err(),
-                Ok(file) => {
-                    let scan = journal::scan(&file, &mut |batch| self.load_batch(batch, state));
-                    length = scan.length;
-                    scan.damage
-                }
-            };
-            match extension {
-                "journal" => self.journal.length = length,
-                _ => self.compacted += length,
-            }
-            if let Some(damage) = damage {
-                self.damaged.push(path.clone());
-                faults.push((path, damage));
-            }
-        }
-        faults
-    }
-
-    /// Loads every entry that can be read, and fails if there was another.
-    fn load_snapshot(&self, file: &[u8], state: &mut State) -> Result<()> {
-        // Lua passes on bytes that are not UTF-8. The rest of such a file is still good.
-        let mut outcome = json::decode(file).map(drop);
-        let text = String::from_utf8_lossy(file);
-        for (key, text) in Members::parse_table(text.trim_start_matches('\u{feff}'))?.0 {
-            match state::key(&key).and_then(|key| Ok((key, shape::read_multiwriter(text, false)?)))
-            {
-                Ok((key, entry)) => state.restore(&self.id, &key, Slot::new(entry)),
-                Err(error) => outcome = outcome.and(Err(error.about(&excerpt(&key)))),
-            }
-        }
-        outcome
-    }
-
-    fn load_batch(&self, batch: Batch, state: &mut State) {
-        if batch.id.kind() != self.id.kind() {
-            return;
-        }
-        for (key, mut slot) in batch.slots {
-            let held = state.slot(&self.id, &key).map(|held| &held.entry);
-            if held.is_some_and(|held| held.rank() > slot.entry.rank()) {
-                continue;
-            }
-            if let Content::Withheld(hash) = slot.entry.content {
-                // The meta file leaves values to the snapshot, which may be another one by now.
-                let Some(held) = held.filter(|held| held.content.hash() == hash) else { continue };
-                slot.entry.content = held.content.clone();
-            }
-            slot.standing = state::Standing::Live;
-            state.restore(&self.id, &key, slot);
-        }
-    }
-
-    /// Makes a local write durable, with the unsaved slots of the keys that it `touches`.
-    pub fn commit(
-        &mut self,
-        fs: &mut dyn Fs,
-        state: &State,
-        slots: &[(Key, Slot)],
-        touches: &[Key],
-    ) -> io::Result<()> {
-        let mut frame = Frame::new(&self.id, Moment::default());
-        let mut needed = !slots.is_empty();
-        // Writing the value that a key has sets no slot, but promises that the value is on flash.
-        for key in touches.iter().filter(|key| self.unsaved.contains(*key)) {
-            if let Some(slot) = state.slot(&self.id, key) {
-                frame.push(key, slot, true);
-                needed = true;
-            }
-        }
-        slots.iter().for_each(|(key, slot)| frame.push(key, slot, true));
-        if needed {
-            let frame = frame.finish();
-            // A full JFFS2 refuses to truncate, so a frame that ran out of room could not be taken
-            // back, and would hold the whole flash. The margin is for JFFS2's own headers.
-            if self.free(fs)? < (frame.len() + frame.len() / 16) as u64 {
-                return Err(io::Error::from(nix::errno::Errno::ENOSPC));
-            }
-            self.journal.append(fs, &frame, true)?;
-            touches.iter().for_each(|key| _ = self.unsaved.remove(key));
-        }
-        Ok(())
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, types: Vec::new(), released: false }
     }
 
     fn free(&self, fs: &mut dyn Fs) -> io::Result<u64> {
-        fs.make_folder(self.folder())?;
-        fs.free(self.folder())
+        fs.make_folder(&self.folder)?;
+        fs.free(&self.folder)
     }
 
-    /// Makes what came from peers durable, unless that would take the reserve.
-    pub fn save(&mut self, fs: &mut dyn Fs, state: &State) -> io::Result<()> {
-        if self.unsaved.is_empty() {
+    fn ballast(&self) -> PathBuf {
+        self.folder.join(".reserve")
+    }
+
+    fn missing_ballast(&self, fs: &mut dyn Fs) -> u64 {
+        BALLAST.saturating_sub(fs.len(&self.ballast()).unwrap_or(0))
+    }
+
+    fn release_ballast(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
+        self.released |= self.missing_ballast(fs) < BALLAST;
+        or_absent(fs.remove(&self.ballast()))
+    }
+
+    pub fn keep_ballast(&mut self, fs: &mut dyn Fs) {
+        // Without it, a removal needs the room that any write does.
+        let _ = self.restore_ballast(fs);
+    }
+
+    fn restore_ballast(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
+        let (released, missing) = (std::mem::take(&mut self.released), self.missing_ballast(fs));
+        let free = if missing == 0 { 0 } else { self.free(fs)? };
+        if free < if released { 1 } else { 2 * BALLAST } {
             return Ok(());
         }
-        let mut frame = Frame::new(&self.id, Moment::default());
-        for key in &self.unsaved {
-            state.slot(&self.id, key).inspect(|slot| frame.push(key, slot, true));
+        // JFFS2 and UBIFS compress.
+        let noise = (0..missing.min(free) / 8).flat_map(|n| hash_with(n, 0, &[]).to_be_bytes());
+        fs.append(&self.ballast(), &noise.collect::<Vec<u8>>())?;
+        fs.sync(&self.ballast())?;
+        fs.sync(&self.folder)
+    }
+
+    /// Stores a frame whole. Only a removal that cannot fit so is stored in pieces, each of which
+    /// makes room for the next.
+    fn store(
+        &mut self,
+        fs: &mut dyn Fs,
+        index: usize,
+        frame: Frame,
+        origin: Origin,
+        stored: &mut usize,
+    ) -> io::Result<()> {
+        self.types[index].largest = self.types[index].largest.max(frame.largest() as u64);
+        let mut room = self.make_room(fs, frame.len(), origin);
+        if origin != Origin::Removal || room.is_ok() {
+            let count = frame.records();
+            room.and_then(|()| self.types[index].append(fs, &frame.finish()))?;
+            *stored = count;
+            return Ok(());
         }
-        let frame = frame.finish();
-        if self.free(fs)? < RESERVE + frame.len() as u64 {
-            return Err(nearly_full());
+        while *stored < frame.records() {
+            let (piece, count) = frame.piece(*stored, (self.free(fs)? / 2) as usize);
+            room = self.make_room(fs, piece.len(), origin);
+            room.and_then(|()| self.types[index].append(fs, &piece))?;
+            *stored += count;
         }
-        self.journal.append(fs, &frame, true)?;
-        self.unsaved.clear();
         Ok(())
     }
 
-    /// Whether a compaction should not wait for a quiet hour.
-    pub fn is_overdue(&self) -> bool {
-        let floor = if self.compacted == 0 { 0 } else { SHORT_JOURNAL };
-        !self.stuck && (self.journal.length > self.compacted.max(floor) || !self.damaged.is_empty())
-    }
-
-    pub fn is_compact(&self) -> bool {
-        self.journal.length == 0 && self.unsaved.is_empty() && self.damaged.is_empty()
-    }
-
-    /// Rewrites the snapshot and empties the journal. Only if `forced` may that take the reserve.
-    pub fn compact(&mut self, fs: &mut dyn Fs, state: &State, forced: bool) -> io::Result<()> {
-        // A marker that one of these has replaced leaves the meta file before the snapshot is
-        // written. Without room for them, the compaction is what can make some.
-        let _ = self.save(fs, state);
-        let table = state.table(&self.id);
-        let snapshot = Shape::Lua.render(table, 0);
-        let mut meta = Frame::new(&self.id, Moment::default());
-        for (key, slot) in table.iter().flat_map(|table| table.slots()) {
-            let entry = &slot.entry;
-            let plain = !entry.firsthand && slot.claim.is_none() && entry.extra.is_none();
-            if !plain || entry.content.value().is_none() {
-                meta.push(key, slot, false);
+    /// Reclaims space, if a frame of `length` bytes does not fit or would leave none to do so later.
+    fn make_room(&mut self, fs: &mut dyn Fs, length: usize, origin: Origin) -> io::Result<()> {
+        let held: u64 = self.types.iter().map(Files::bytes).sum();
+        let spared = |flash: &Self, fs: &mut dyn Fs| match origin {
+            Origin::Peer => RESERVE,
+            Origin::Local if held > 0 => flash.missing_ballast(fs),
+            _ => 0,
+        };
+        let needed = on_flash(length) + spared(self, fs);
+        for index in 0..self.types.len() {
+            let (free, files) = (self.free(fs)?, &self.types[index]);
+            let grown = files.journal.length.saturating_sub(files.measured.map_or(0, |m| m.1));
+            // Each rewrite wears the flash, so one that is not needed yet has to be worth it.
+            let worth = grown >= PAGE.max(files.bytes() / 16) || grown >= files.largest.max(PAGE);
+            let left = free.saturating_sub(on_flash(length));
+            let last_chance = worth && left < files.compacted.max(files.largest) + 2 * PAGE;
+            if !files.is_compact() && needed <= free + held && (free < needed || last_chance) {
+                // What cannot be reclaimed shows below, as a lack of room.
+                let _ = self.reclaim(fs, index, needed, origin);
             }
         }
-        let meta = meta.finish();
-        let size = (snapshot.len() + meta.len()) as u64;
-        let growth = size.saturating_sub(self.compacted + self.journal.length);
-        let free = self.free(fs)?;
-        if !forced && (free < size || (growth > 0 && free < RESERVE + growth)) {
-            return Err(nearly_full());
+        if origin == Origin::Removal && self.free(fs)? < needed {
+            self.release_ballast(fs)?;
         }
-        while let Some(path) = self.damaged.last() {
-            super::set_aside(fs, path)?;
-            self.damaged.pop();
+        match origin {
+            _ if self.free(fs)? >= on_flash(length) + spared(self, fs) => Ok(()),
+            Origin::Peer => Err(nearly_full()),
+            _ => Err(nix::errno::Errno::ENOSPC.into()),
         }
-        // Markers go first: the new snapshot without them would let removed keys come back.
-        replace(fs, &self.stem.with_extension("meta"), &meta, true)?;
-        replace(fs, &self.stem.with_extension("json"), snapshot.as_bytes(), true)?;
-        if self.compacted == 0 {
-            self.folder().ancestors().skip(1).take(3).try_for_each(|folder| fs.sync(folder))?;
-        }
-        self.compacted = size;
-        self.unsaved.clear();
-        self.journal.remove(fs)
     }
-}
 
-fn nearly_full() -> io::Error {
-    io::Error::new(io::ErrorKind::StorageFull, "the flash is nearly full")
+    fn reclaim(
+        &mut self,
+        fs: &mut dyn Fs,
+        index: usize,
+        needed: u64,
+        origin: Origin,
+    ) -> io::Result<()> {
+        let (free, files) = (self.free(fs)?, &mut self.types[index]);
+        let (sizes, first) = files.measure(fs)?;
+        if sizes.compacted < files.bytes() && sizes.compacted + PAGE <= free {
+            return files.compact(fs, first);
+        }
+        drop(first);
+        let gain = files.bytes().saturating_sub(sizes.squeezed);
+        let worth = match origin {
+            Origin::Peer if free + gain < needed => false,
+            // A squeeze needs room for the largest entry, so it cannot wait until there is none.
+            _ => free < needed + files.largest && gain >= needed.min(PAGE / 4),
+        };
+        if !worth {
+            return Ok(());
+        }
+        if free < files.largest + BALLAST {
+            self.release_ballast(fs)?;
+        }
+        self.types[index].squeeze(fs)
+    }
+
+    /// Compacts a type, if `tidy` calls for it. Only a forced one may take the reserve.
+    fn tidy(&mut self, fs: &mut dyn Fs, index: usize, tidy: Tidy) -> Option<io::Result<()>> {
+        let files = &self.types[index];
+        let wanted = tidy != Tidy::Small || files.compacted <= SMALL_SNAPSHOT || files.is_overdue();
+        (wanted && !files.is_compact()).then(|| {
+            let (free, files) = (self.free(fs)?, &mut self.types[index]);
+            let (sizes, first) = files.measure(fs)?;
+            let growth = sizes.compacted.saturating_sub(files.bytes());
+            let fits = free >= sizes.compacted && (growth == 0 || free >= RESERVE + growth);
+            if fits || tidy == Tidy::Forced { files.compact(fs, first) } else { Err(nearly_full()) }
+        })
+    }
 }

@@ -2,12 +2,19 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::window::{PIECE, Window};
 
 /// A file system. Nothing is durable until [`Fs::sync`] says so.
 pub trait Fs {
     /// A whole file.
     fn read(&mut self, path: &Path) -> io::Result<Vec<u8>>;
+    /// Fills `buffer` with a file's bytes from `offset` on.
+    fn read_at(&mut self, path: &Path, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        copy_part(&self.read(path)?, offset, buffer)
+    }
     /// The names in a folder.
     fn list(&mut self, folder: &Path) -> io::Result<Vec<String>>;
     /// A file's length.
@@ -26,6 +33,10 @@ pub trait Fs {
     fn make_folder(&mut self, folder: &Path) -> io::Result<()>;
     /// The bytes left on the file system that holds `folder`.
     fn free(&mut self, folder: &Path) -> io::Result<u64>;
+}
+
+pub(super) fn copy_part(file: &[u8], offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    io::Read::read_exact(&mut file.get(offset as usize..).unwrap_or_default(), buffer)
 }
 
 /// Takes a missing file as an empty result.
@@ -50,9 +61,7 @@ pub fn replace_with(
     durable: bool,
 ) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let mut temporary = path.as_os_str().to_owned();
-    temporary.push(".tmp");
-    let temporary = Path::new(&temporary);
+    let temporary = &temporary(path);
     let mut steps = || {
         fs.make_folder(folder)?;
         or_absent(fs.remove(temporary))?;
@@ -69,12 +78,45 @@ pub fn replace_with(
     })
 }
 
+/// Where a file's next content is written.
+pub(super) fn temporary(path: &Path) -> PathBuf {
+    with_suffix(path, ".tmp")
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Copies a damaged file to a name that follows from its content, so that a repeat adds nothing.
+pub(super) fn set_aside(fs: &mut dyn Fs, path: &Path) -> io::Result<()> {
+    let mut file = Window::open(fs, path)?;
+    let (length, hash) = (file.length, file.hash(0, file.length)? as u32);
+    let name = with_suffix(path, &format!(".damaged-{hash:08x}"));
+    if fs.free(path.parent().unwrap_or(path))? < length {
+        return Err(super::files::nearly_full());
+    }
+    let mut copy = |fs: &mut dyn Fs, to: &Path| {
+        let mut file = Window::open(fs, path)?;
+        (0..length.max(1)).step_by(PIECE).try_for_each(|offset| {
+            let piece = file.at(offset, PIECE)?.to_vec();
+            file.fs.append(to, &piece)
+        })
+    };
+    replace_with(fs, &name, &mut copy, true)
+}
+
 /// The real file system.
 pub struct Disk;
 
 impl Fs for Disk {
     fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
         fs::read(path)
+    }
+
+    fn read_at(&mut self, path: &Path, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        File::open(path)?.read_exact_at(buffer, offset)
     }
 
     fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {

@@ -5,14 +5,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::fs::{Fs, or_absent};
+use super::window::Window;
 use crate::binary::{Put, Reader, hash};
 use crate::error::{Error, Result};
-use crate::state::{Echoes, Key, Millis, Slot, Standing, TypeId, record};
+use crate::state::limits::MAX_VALUE;
+use crate::state::{Echoes, Key, Kind, Millis, Slot, Standing, TypeId, record};
 
 /// The format of a frame's content.
 const VERSION: u8 = 1;
 /// The length, its check, and the content's checksum.
 const HEADER: usize = 12;
+/// The most bytes of a frame's content before its records, and of one record with its local part.
+const MAX_PREFIX: usize = 256;
+const MAX_RECORD: usize = MAX_VALUE + 8 * 1024;
+/// The length of a multiwriter entry's local part, with its check.
+const CHECKED: usize = 6;
+/// In place of the boot's number, it says that a meta file goes on after this frame.
+pub const MORE: u64 = 1;
 
 /// The moment on a boot's monotonic clock that a frame's ages count back from.
 #[derive(Clone, Copy, Default)]
@@ -22,19 +31,61 @@ pub struct Moment {
 }
 
 /// Builds one frame.
+#[derive(Clone, Default)]
 pub struct Frame {
     bytes: Vec<u8>,
+    /// Where each record begins.
+    starts: Vec<usize>,
     now: Millis,
 }
 
 impl Frame {
     pub fn new(id: &TypeId, at: Moment) -> Self {
+        Self::of(id.kind(), id.name(), at)
+    }
+
+    pub fn of_multiwriter(name: &str, at: Moment) -> Self {
+        Self::of(Kind::Multiwriter, name, at)
+    }
+
+    fn of(kind: Kind, name: &str, at: Moment) -> Self {
         let mut bytes = vec![0; HEADER];
-        bytes.push(VERSION);
-        id.encode(&mut bytes);
+        bytes.extend([VERSION, kind as u8]);
+        bytes.text(name);
         bytes.number(at.boot);
         bytes.number(at.now.max(0) as u64);
-        Self { bytes, now: at.now }
+        Self { bytes, starts: Vec::new(), now: at.now }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn records(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    fn start(&self, record: usize) -> usize {
+        self.starts.get(record).copied().unwrap_or(self.len())
+    }
+
+    /// The bytes of its largest record.
+    pub fn largest(&self) -> usize {
+        (0..self.records()).map(|index| self.start(index + 1) - self.start(index)).fold(0, Ord::max)
+    }
+
+    /// A finished frame of the records from `first` on that fit `room`, and their number. It takes
+    /// one whatever the room.
+    pub fn piece(&self, first: usize, room: usize) -> (Vec<u8>, usize) {
+        let fitting = self.starts.partition_point(|start| *start <= self.start(first) + room);
+        let end = (fitting - 1).max(first + 1);
+        let records = &self.bytes[self.start(first)..self.start(end)];
+        let bytes = [&self.bytes[..self.start(0)], records].concat();
+        (Self { bytes, ..Self::default() }.finish(), end - first)
     }
 
     pub fn push(&mut self, key: &str, slot: &Slot, with_value: bool) {
@@ -43,6 +94,8 @@ impl Frame {
         if self.bytes.capacity() - self.bytes.len() < needed {
             self.bytes.reserve_exact(needed + self.bytes.len() / 8);
         }
+        let start = self.bytes.len();
+        self.starts.push(start);
         record::encode(&mut self.bytes, key, &slot.entry, with_value, self.now);
         let mut local = vec![slot.standing as u8, slot.claim.map_or(0, |left| left + 1)];
         if let (Some(echoes), Some(life)) = (&slot.echoes, slot.entry.life) {
@@ -52,6 +105,12 @@ impl Frame {
                 local.word(*likeness);
                 local.number((*deadline).max(0) as u64);
             }
+        }
+        if slot.entry.life.is_none() {
+            self.bytes.push(CHECKED as u8);
+            self.bytes.append(&mut local);
+            let check = check(&self.bytes[start..]);
+            return self.bytes.extend(check);
         }
         self.bytes.bytes(&local);
     }
@@ -68,82 +127,141 @@ fn check(bytes: &[u8]) -> [u8; 4] {
     (hash(bytes) as u32).to_be_bytes()
 }
 
-/// What a frame held.
-pub struct Batch {
-    pub id: TypeId,
-    pub at: Moment,
-    pub slots: Vec<(Key, Slot)>,
-}
-
-fn decode(content: &[u8]) -> Result<Batch> {
+/// Reads what comes before a frame's records, and its length.
+fn decode_prefix(content: &[u8]) -> Result<(TypeId, Moment, usize)> {
     let mut input = Reader(content);
     if input.byte()? != VERSION {
         return Err(Error::input("it was written by a later release"));
     }
     let id = TypeId::decode(&mut input)?;
     let at = Moment { boot: input.number()?, now: input.number()? as Millis };
-    let mut decoder = record::Decoder::new(id.kind(), at.now);
-    let mut slots = Vec::new();
-    while !input.is_empty() {
-        let (key, entry) = decoder.decode(input.bytes()?)?;
-        let mut local = Reader(input.bytes()?);
-        let standing = match local.byte()? {
-            0 => Standing::Live,
-            1 => Standing::Hidden,
-            _ => Standing::Leftover,
-        };
-        let mut slot = Slot { standing, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
-        if let (false, Some(life)) = (local.is_empty(), slot.entry.life) {
-            let beyond = local.number()? as Millis;
-            let bid = (beyond > 0).then_some(life.deadline + beyond);
-            let mut echoes = Echoes { past: Vec::new(), bid };
-            for _ in 0..local.number()? {
-                echoes.past.push((local.word()?, local.number()? as Millis));
-            }
-            slot.echoes = Some(Box::new(echoes));
-        }
-        slots.push((key, slot));
-    }
-    Ok(Batch { id, at, slots })
+    Ok((id, at, content.len() - input.0.len()))
 }
 
-/// What reading a file found, beside its frames.
+/// Reads the record at the start of `bytes`, and its length. Unless its frame is `trusted`, it has
+/// to have a check of its own.
+fn decode_slot(
+    bytes: &[u8],
+    decoder: &mut record::Decoder,
+    trusted: bool,
+) -> Result<(Key, Slot, usize)> {
+    let mut input = Reader(bytes);
+    let (record, mut local) = (input.bytes()?, Reader(input.bytes()?));
+    let length = bytes.len() - input.0.len();
+    if !trusted && (local.0.len() != CHECKED || check(&bytes[..length - 4]) != local.0[2..]) {
+        return Err(Error::input("its checksum is wrong"));
+    }
+    let (key, entry) = decoder.decode(record)?;
+    let standing = match local.byte()? {
+        0 => Standing::Live,
+        1 => Standing::Hidden,
+        _ => Standing::Leftover,
+    };
+    let mut slot = Slot { standing, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
+    if let (false, Some(life)) = (local.is_empty(), slot.entry.life) {
+        let beyond = local.number()? as Millis;
+        let bid = (beyond > 0).then_some(life.deadline + beyond);
+        let mut echoes = Echoes { past: Vec::new(), bid };
+        for _ in 0..local.number()? {
+            echoes.past.push((local.word()?, local.number()? as Millis));
+        }
+        slot.echoes = Some(Box::new(echoes));
+    }
+    Ok((key, slot, length))
+}
+
+/// The bytes that hold the record at `offset`, and none from `end` on.
+fn record_at<'a>(file: &'a mut Window<'_>, offset: u64, end: u64) -> io::Result<&'a [u8]> {
+    let length = Reader(file.at(offset, 8)?).number().unwrap_or(0);
+    let count = if length > MAX_RECORD as u64 { 0 } else { length + MAX_PREFIX as u64 };
+    file.at(offset, count.min(end - offset) as usize)
+}
+
+/// What reading a file found, beside its slots.
 #[derive(Default)]
 pub struct Scan {
     /// The length without a last frame that a power cut left unfinished.
     pub length: u64,
     /// Why part of the file could not be read.
     pub damage: Option<Error>,
+    /// The moments of its first and its last frame.
+    pub first: Option<Moment>,
+    pub last: Option<Moment>,
 }
 
-/// Hands every intact frame to `each`, also those after a damaged stretch.
-pub fn scan(file: &[u8], each: &mut dyn FnMut(Batch)) -> Scan {
-    let mut damage = None;
-    let mut offset = 0;
-    // Some file systems grow a file before its data lands.
-    let zeros = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    while let Some((header, rest)) = file[offset..].split_first_chunk::<8>() {
-        if check(&header[..4]) != header[4..] {
-            if offset >= zeros {
-                break;
+/// Takes a slot, with its type unless its frame is damaged, and where its record begins.
+pub type Each<'a> = dyn FnMut(Option<&TypeId>, Key, Slot, u64) + 'a;
+
+impl Scan {
+    /// Reads the content of the frame from `start` to `end`.
+    fn frame(
+        &mut self,
+        file: &mut Window<'_>,
+        (start, end): (u64, u64),
+        each: &mut Each<'_>,
+    ) -> io::Result<Result<()>> {
+        let prefix = file.at(start, (end - start).min(MAX_PREFIX as u64) as usize)?;
+        let (id, at, length) = match decode_prefix(prefix) {
+            Ok(prefix) => prefix,
+            Err(error) => return Ok(Err(error)),
+        };
+        (self.first, self.last) = (self.first.or(Some(at)), Some(at));
+        let (mut decoder, mut offset) =
+            (record::Decoder::new(id.kind(), at.now), start + length as u64);
+        while offset < end {
+            match decode_slot(record_at(file, offset, end)?, &mut decoder, true) {
+                Ok((key, slot, length)) => {
+                    each(Some(&id), key, slot, offset);
+                    offset += length as u64;
+                }
+                Err(error) => return Ok(Err(error)),
             }
-            damage.get_or_insert_with(|| Error::input(format!("it is corrupt at byte {offset}")));
-            offset += 1;
+        }
+        Ok(Ok(()))
+    }
+}
+
+/// Hands every intact slot to `each`, also those in and after a damaged stretch. A last frame that
+/// is cut short counts for nothing, unless the file was `shortened` after it had been written.
+pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::Result<Scan> {
+    // Some file systems grow a file before its data lands.
+    let zeros = file.end_of_data()?;
+    let (mut scan, mut offset) = (Scan::default(), 0);
+    let mut decoder = record::Decoder::new(Kind::Multiwriter, 0);
+    while offset < zeros {
+        let header = file.at(offset, HEADER)?;
+        let Some(&[a, b, c, d, ref guard @ ..]) = header.first_chunk::<8>() else { break };
+        if check(&[a, b, c, d]) != *guard {
+            scan.damage
+                .get_or_insert_with(|| Error::input(format!("it is corrupt at byte {offset}")));
+            let salvaged = decode_slot(record_at(file, offset, file.length)?, &mut decoder, false);
+            offset += salvaged.map_or(1, |(key, slot, length)| {
+                each(None, key, slot, offset);
+                length as u64
+            });
             continue;
         }
-        let length = u32::from_be_bytes([header[0], header[1], header[2], header[3]]) as usize;
-        let Some(content) = rest.get(4..).and_then(|rest| rest.get(..length)) else {
+        let checksum = header.last_chunk::<4>().copied().unwrap_or_default();
+        let (start, length) = (offset + HEADER as u64, u64::from(u32::from_be_bytes([a, b, c, d])));
+        let end = start + length;
+        if end > file.length {
+            if shortened && start < file.length {
+                // It fails at the cut, which its caller sees from the length.
+                let _ = scan.frame(file, (start, file.length), each)?;
+            }
             // It goes even from a damaged file, or it would take the next frame for its own end.
-            return Scan { length: offset as u64, damage };
-        };
-        let intact = check(content) == rest[..4];
-        match if intact { decode(content) } else { Err(Error::input("its checksum is wrong")) } {
-            Ok(batch) => each(batch),
-            Err(error) => _ = damage.get_or_insert(error.about(&format!("frame at byte {offset}"))),
+            return Ok(Scan { length: offset, ..scan });
         }
-        offset += HEADER + length;
+        let intact = (file.hash(start, length)? as u32).to_be_bytes() == checksum;
+        let wrong = || Err(Error::input("its checksum is wrong"));
+        if let Err(error) = if intact { scan.frame(file, (start, end), each)? } else { wrong() } {
+            scan.damage.get_or_insert(error.about(&format!("frame at byte {offset}")));
+        }
+        // A frame whose end has not landed was never acknowledged, and must not count in part.
+        offset = if intact || zeros + 4 <= end { end } else { start };
     }
-    Scan { length: if damage.is_some() { file.len() } else { offset } as u64, damage }
+    scan.length = if scan.damage.is_some() { file.length } else { offset };
+    Ok(scan)
 }
 
 /// A journal that is being appended to.
@@ -186,13 +304,6 @@ impl Journal {
         }
         self.anchored |= durable;
         self.length += frames.len() as u64;
-        Ok(())
-    }
-
-    /// Deletes the file, once its content is safe elsewhere.
-    pub fn remove(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
-        or_absent(fs.remove(&self.path))?;
-        (self.length, self.anchored) = (0, false);
         Ok(())
     }
 }

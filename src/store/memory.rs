@@ -127,6 +127,10 @@ impl Fs for Memory {
         Ok(self.0.borrow().file(path)?.borrow().data.clone())
     }
 
+    fn read_at(&mut self, path: &Path, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        super::fs::copy_part(&self.0.borrow().file(path)?.borrow().data, offset, buffer)
+    }
+
     fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {
         let volume = self.0.borrow();
         let inside = volume.names.keys().filter(|path| path.parent() == Some(folder));

@@ -5,18 +5,45 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::fs::{Fs, or_absent, replace_with};
+use super::fs::{Fs, or_absent, replace_with, set_aside};
 use super::journal::{self, Frame, Journal, Moment};
+use super::window::{PIECE, Window};
+use super::{Tidy, snapshot};
 use crate::error::Error;
-use crate::json::{self, Members};
+use crate::notice::Notice;
 use crate::paths::{self, Root};
+use crate::state::limits::ENTRY_OVERHEAD;
 use crate::state::shape::{self, Shape};
 use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, Standing, State, Table, TypeId};
 
 /// How much a journal may hold beyond twice its compacted size.
 const SLACK: u64 = 32 * 1024;
-/// Whole files go out in pieces of this size: they can fall due while a command holds all the state.
-const PIECE: usize = 64 * 1024;
+/// What an entry takes in either file beyond its key, author and value, with earlier values' hashes.
+const FILE_OVERHEAD: usize = 96;
+
+/// Which files there is room for. `/var` is RAM, so they share the state limit with the entries,
+/// which come first.
+pub struct Plan {
+    /// How long the journal may grow, or 0 if there can be none.
+    pub journal: u64,
+    pub copies: bool,
+}
+
+impl Plan {
+    pub fn notice(&self) -> Notice {
+        let topic = "copies".into();
+        let cost = match self {
+            Self { copies: true, .. } => return Notice::Solved(topic),
+            Self { journal: 0, .. } => "a restart of the daemon would lose them",
+            _ => "lime-report does not show them",
+        };
+        let text = format!(
+            "the state limit leaves no room to copy the expiring entries to /var, so {cost}; \
+             raise option max_state_kib"
+        );
+        Notice::Problem { topic, text }
+    }
+}
 
 /// The expiring types' files.
 pub struct Volatile {
@@ -27,6 +54,8 @@ pub struct Volatile {
     compacted: u64,
     /// Whether the file lacks slots that `unsaved` does not list.
     stale: bool,
+    /// Whether the copies have been deleted for lack of room.
+    dropped: bool,
     pub unsaved: Vec<(TypeId, Key)>,
     /// The types whose copy is behind.
     pub uncopied: BTreeSet<TypeId>,
@@ -41,35 +70,58 @@ impl Volatile {
             boot,
             compacted: 0,
             stale: false,
+            dropped: false,
             unsaved: Vec::new(),
             uncopied: BTreeSet::new(),
             damage: None,
         }
     }
 
-    /// Adds what the folder holds to `state`, for the keys that it lacks.
+    /// What fits beside the state. A process that is `closing` is about to free its own copy.
+    pub fn plan(&self, state: &State, closing: Option<Tidy>) -> Plan {
+        let spared = |table: &Table| table.len() * (ENTRY_OVERHEAD - FILE_OVERHEAD);
+        let size = expiring(state).map(|table| table.bytes() - spared(table)).sum::<usize>() as u64;
+        let room = match closing {
+            None => state.room(true) as u64,
+            Some(Tidy::Forced) => u64::MAX,
+            Some(_) => (state.limits.bytes as u64).max(size + size / 4),
+        };
+        // A journal without a quarter to spare would be rewritten at every change.
+        let copies = room >= 2 * size + size / 4;
+        let journal = if copies { room - size } else { room };
+        Plan { journal: if journal >= size + size / 4 { journal.max(1) } else { 0 }, copies }
+    }
+
+    /// Adds what the folder holds to `state`, for the keys that it lacks, as far as there is room.
     pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State, now: Millis) -> io::Result<()> {
-        let file = or_absent(fs.read(&self.journal.path))?;
         let mut found = State::new("", [0; 32]);
-        let (mut last, mut foreign) = (None, false);
-        let scan = journal::scan(&file, &mut |batch| {
-            last = Some(batch.at);
-            // A time that is yet to come is of another boot too, whatever its number says.
-            foreign |= batch.at.boot != self.boot || batch.at.now > now;
-            for (key, slot) in batch.slots.into_iter().filter(|(_, s)| s.entry.life.is_some()) {
-                found.restore(&batch.id, &key, slot);
+        let mut take = |id: &TypeId, key: Key, slot: Slot| {
+            if state.slot(id, &key).is_none() && slot.entry.life.is_some() {
+                let fits = found.bytes() + slot.weight(&key)
+                    <= state
+                        .room(true)
+                        .saturating_add(found.slot(id, &key).map_or(0, |s| s.weight(&key)));
+                // What does not fit takes its earlier version with it. Peers have the rest.
+                if fits || found.table(id).is_some() {
+                    found.set(id, &key, fits.then_some(slot));
+                }
             }
-        });
+        };
+        let mut file = Window::open(fs, &self.journal.path)?;
+        let length = file.length;
+        let scan = journal::scan(&mut file, false, &mut |id, key, slot, _| {
+            id.filter(|id| id.kind() == Kind::Expiring).inspect(|id| take(id, key, slot));
+        })?;
+        // A time that is yet to come is of another boot too, whatever its number says.
+        let foreign = |at: &Moment| at.boot != self.boot || at.now > now;
         // A journal is rewritten before another boot adds to it, so all its frames are of one.
-        let earlier_boot = last.filter(|_| foreign);
+        let last = scan.last;
+        let earlier_boot = last.filter(|_| scan.first.iter().chain(&last).any(foreign));
         if last.is_none() {
-            self.load_copies(fs, &mut found, now);
+            self.load_copies(fs, &mut take, now);
         }
         for table in found.tables() {
             for (key, slot) in table.slots() {
-                if state.slot(table.id(), key).is_some() {
-                    continue;
-                }
                 let left = |at: Moment| slot.entry.life.map_or(0, |life| life.deadline - at.now);
                 match earlier_boot.map(left) {
                     None if slot.standing != Standing::Leftover => {
@@ -85,25 +137,28 @@ impl Volatile {
             }
         }
         self.stale |= last.is_none() || earlier_boot.is_some() || scan.damage.is_some();
-        self.stale |= scan.length != file.len() as u64;
+        self.stale |= scan.length != length;
         self.damage = scan.damage.map(|damage| (self.journal.path.clone(), damage));
-        self.journal.length = file.len() as u64;
+        self.journal.length = length;
         self.compacted = found.bytes() as u64;
         Ok(())
     }
 
     /// Reads what the Lua program left. It is a cache of the mesh, so what is unreadable can go.
-    fn load_copies(&self, fs: &mut dyn Fs, found: &mut State, now: Millis) {
+    fn load_copies(&self, fs: &mut dyn Fs, take: &mut dyn FnMut(&TypeId, Key, Slot), now: Millis) {
         for name in fs.list(&self.copies).unwrap_or_default() {
             let stem = name.strip_suffix(".json").unwrap_or_default();
             let Ok(id) = TypeId::new(Kind::Expiring, stem) else { continue };
-            let file = fs.read(&self.copies.join(&name)).unwrap_or_default();
-            for (key, text) in json::decode(&file).and_then(Members::parse).unwrap_or_default().0 {
-                if let (Ok(key), Ok((entry, left))) = (state::key(&key), shape::read_expiring(text))
-                {
-                    found.restore(&id, &key, leftover(entry, left, now));
+            let mut each = |key: &str, text: &str, _, broken: bool| {
+                let (entry, left) = shape::read_expiring(text)?;
+                if !broken {
+                    take(&id, state::key(key)?, leftover(entry, left, now));
                 }
-            }
+                Ok(())
+            };
+            let path = self.copies.join(&name);
+            let _ =
+                Window::open(fs, &path).and_then(|mut file| snapshot::scan(&mut file, &mut each));
         }
     }
 
@@ -116,12 +171,13 @@ impl Volatile {
         Ok(())
     }
 
-    /// Brings the journal up to date. With a `stamp`, it also records that this boot has lasted
+    /// Brings the journal up to date, within `room` bytes. With a `stamp`, it also records that this boot has lasted
     /// until now, which tells a later boot how much lifetime was left.
     pub fn save(
         &mut self,
         fs: &mut dyn Fs,
         state: &mut State,
+        room: u64,
         stamp: bool,
         now: Millis,
     ) -> io::Result<()> {
@@ -130,9 +186,18 @@ impl Volatile {
         self.stale = false;
         let result = self.follow(fs, state, now).and_then(|()| {
             self.stale |= stale;
-            self.write(fs, state, &unsaved, stamp, Moment { boot: self.boot, now })
+            let new = unsaved.iter().filter_map(|(id, key)| Some(state.slot(id, key)?.weight(key)));
+            if self.journal.length + new.sum::<usize>() as u64 > room {
+                // There is no room for the old journal beside the new one.
+                or_absent(fs.remove(&self.journal.path))?;
+                (self.journal.length, self.stale, self.damage) = (0, true, None);
+            }
+            match room {
+                0 => Ok(()),
+                _ => self.write(fs, state, &unsaved, stamp, Moment { boot: self.boot, now }),
+            }
         });
-        self.stale = result.is_err();
+        self.stale = result.is_err() || room == 0;
         result
     }
 
@@ -146,7 +211,7 @@ impl Volatile {
     ) -> io::Result<()> {
         if self.stale || self.journal.length > 2 * self.compacted + SLACK {
             if self.damage.is_some() {
-                super::set_aside(fs, &self.journal.path)?;
+                set_aside(fs, &self.journal.path)?;
                 self.damage = None;
             }
             let path = &self.journal.path;
@@ -169,13 +234,29 @@ impl Volatile {
         if frames.is_empty() { Ok(()) } else { self.journal.append(fs, &frames, false) }
     }
 
+    fn copy_of(&self, id: &TypeId) -> PathBuf {
+        self.copies.join(format!("{}.json", id.name()))
+    }
+
+    /// Deletes the copies in Lua's format.
+    pub fn drop_copies(&mut self, fs: &mut dyn Fs, state: &State) -> io::Result<()> {
+        if !std::mem::replace(&mut self.dropped, true) {
+            self.uncopied.extend(expiring(state).map(|table| table.id().clone()));
+        }
+        let ids = std::mem::take(&mut self.uncopied);
+        ids.iter().try_for_each(|id| or_absent(fs.remove(&self.copy_of(id))))
+    }
+
     /// Rewrites the copies in Lua's format that are behind.
     pub fn copy(&mut self, fs: &mut dyn Fs, state: &State, now: Millis) -> io::Result<()> {
+        if std::mem::take(&mut self.dropped) {
+            self.uncopied.extend(expiring(state).map(|table| table.id().clone()));
+        }
         for id in std::mem::take(&mut self.uncopied) {
-            let path = self.copies.join(format!("{}.json", id.name()));
+            let path = self.copy_of(&id);
             match state.table(&id).filter(|table| table.shown().next().is_some()) {
                 // Peers can bring any number of types, one after the other.
-                None => super::or_absent(fs.remove(&path))?,
+                None => or_absent(fs.remove(&path))?,
                 Some(table) => {
                     replace_with(fs, &path, &mut |fs, to| write_copy(fs, to, table, now), false)?;
                 }

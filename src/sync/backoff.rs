@@ -29,7 +29,7 @@ impl Engine {
         let configured = peer.is_configured(&self.settings);
         if !configured && (!peer.near || (failures >= MAX_FAILURES && !audible)) {
             if peer.near {
-                self.notify(Notice::Event(format!("peer {label} is gone: {}", error.message)));
+                self.report_gone(index, &error.message);
             }
             self.forget(index);
         } else {
@@ -92,7 +92,10 @@ impl Engine {
     /// Both sides have said everything: judges whether they now agree.
     pub(super) fn settled(&mut self, position: usize, state: &State, now: Millis) {
         let session = &mut self.sessions[position];
-        let (moved, refusal) = (session.comparing.take(), session.refuses || session.refused);
+        let short = session.node.is_some_and(|node| self.shortages.involves(node));
+        let (moved, refusal) =
+            (session.comparing.take(), short || session.refuses || session.refused);
+        let tried = std::mem::take(&mut session.outbox.tried);
         let (agrees, refused) = (session.digest == Some(state.digest()), session.refused);
         let unfinished = std::mem::take(&mut session.unfinished);
         let Some(index) = session.node.and_then(|node| self.peers.index(node)) else { return };
@@ -109,6 +112,9 @@ impl Engine {
         let moved = moved.filter(|_| !self.compares_elsewhere(self.peers.0[index].node, None, now));
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
+        if !unfinished && !tried.is_empty() {
+            peer.futile = tried;
+        }
         if unfinished && !refusal && moved != Some(0) {
             return peer.compare_by(now);
         }

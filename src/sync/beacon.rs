@@ -12,6 +12,7 @@ pub const GROUP: Ipv6Addr = Ipv6Addr::new(0xff12, 0, 0, 0, 0, 0, 0xd353, 0x3490)
 
 const KEYLESS: u8 = 1;
 const SOLICITS: u8 = 2;
+const SHORT: u8 = 4;
 
 pub struct Beacon {
     pub node: u64,
@@ -22,12 +23,15 @@ pub struct Beacon {
     pub digest: u64,
     /// Asks for a beacon in return.
     pub solicits: bool,
+    /// The sender lacks entries that it has no room for.
+    pub short: bool,
 }
 
 impl Beacon {
     pub fn encode(&self, credentials: &[Credential]) -> Vec<u8> {
         let keyless = if credentials.contains(&None) { KEYLESS } else { 0 };
-        let mut body = vec![keyless | if self.solicits { SOLICITS } else { 0 }];
+        let short = if self.short { SHORT } else { 0 };
+        let mut body = vec![keyless | short | if self.solicits { SOLICITS } else { 0 }];
         body.word(self.node);
         body.number(self.serial);
         body.extend_from_slice(&self.port.to_be_bytes());
@@ -53,6 +57,7 @@ impl Beacon {
             port: u16::from_be_bytes(fields.array()?),
             digest: fields.word()?,
             solicits: flags & SOLICITS != 0,
+            short: flags & SHORT != 0,
         };
         let shared = credentials.iter().position(|credential| match credential {
             Some(key) => input.0.chunks_exact(TAG).take(4).any(|tag| key.verifies(body, tag)),

@@ -53,6 +53,7 @@ impl Engine {
 
     pub(super) fn forget(&mut self, index: usize) {
         let peer = self.peers.0.remove(index);
+        self.shortages.settle(peer.node);
         self.notify(Notice::Solved(peer.topic()));
     }
 
@@ -86,7 +87,8 @@ impl Engine {
         self.serial += 1;
         self.counters.beacons += 1;
         let (node, serial, port) = (self.node, self.serial, self.settings.port);
-        let beacon = Beacon { node, serial, port, digest: state.digest(), solicits };
+        let short = !self.shortages.is_empty();
+        let beacon = Beacon { node, serial, port, digest: state.digest(), solicits, short };
         beacon.encode(&self.settings.credentials)
     }
 
@@ -162,9 +164,12 @@ impl Engine {
         }
         address.set_port(beacon.port);
         let agrees = beacon.digest == state.digest();
-        (peer.serial, peer.credential, peer.heard) = (beacon.serial, credential, Some(now));
+        (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
         peer.digest = Some(beacon.digest);
-        if peer.learn(address, &self.links) {
+        // The rest of the link has not heard a beacon that was meant for this node alone.
+        let is_public = !beacon.solicits && !peer.is_probed();
+        self.hear(index, now);
+        if self.peers.0[index].learn(address, &self.links) {
             // The stand-in for a configured address has served, even if no session gets through.
             let stands_in =
                 |peer: &super::Peer| peer.heard.is_none() && peer.addresses == [address];
@@ -177,8 +182,8 @@ impl Engine {
         let mut doubt = 2;
         if let Some(link) = self.links.iter().position(|link| link.index == scope(&address)) {
             let chatter = &mut self.chatter[link];
-            chatter.total += 1;
-            chatter.agreeing += u32::from(agrees);
+            chatter.total += u32::from(is_public);
+            chatter.agreeing += u32::from(agrees && is_public);
             chatter.differing = if agrees { 0 } else { chatter.differing.saturating_add(1) };
             doubt = chatter.differing;
         }
@@ -193,6 +198,7 @@ impl Engine {
     pub(super) fn agree(&mut self, index: usize) {
         let peer = &mut self.peers.0[index];
         peer.in_step = true;
+        self.shortages.settle(peer.node);
         if peer.failures == 0 && !peer.name.is_empty() {
             peer.due = None;
         }

@@ -1,8 +1,9 @@
 //! Acting on the messages of a frame.
 
-use super::message::{read_span, tag};
+use super::message::{Hello, read_span, tag};
 use super::outbox::{Form, Outbox, Task};
-use crate::binary::Reader;
+use super::shortage::{self, Shortages};
+use crate::binary::{Reader, hash_with};
 use crate::error::{Error, Result};
 use crate::state::{self, Cause, Key, Millis, Outcome, Span, State, Table, TypeId, record};
 
@@ -10,6 +11,8 @@ use crate::state::{self, Cause, Key, Millis, Outcome, Span, State, Table, TypeId
 const WANTED: usize = 128;
 /// The most entries in a `LIST`.
 const MAX_LISTED: usize = 256;
+/// The most types that either side is taken to be short of room for.
+const MAX_SHORT: usize = 64;
 
 /// What the messages meant beyond the state and the outbox.
 #[derive(Default)]
@@ -27,15 +30,26 @@ pub struct Report {
     /// Entries and types that were unreadable or past a limit, and the cause of the first.
     pub rejected: u64,
     pub cause: Option<Error>,
+    /// The types that had no room, each with the bytes of an entry that did not fit.
+    pub short: Vec<(TypeId, usize)>,
+}
+
+/// What the engine knows beyond one session.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// The nodes whose summary is left unanswered, because they are to answer this node's.
+    pub asked: &'a [u64],
+    pub shortages: &'a Shortages,
+    /// The peer's [`super::Peer::futile`].
+    pub futile: &'a [u64],
 }
 
 pub struct Inbox<'a> {
     pub state: &'a mut State,
     pub outbox: &'a mut Outbox,
     pub report: &'a mut Report,
-    pub peer: u64,
-    /// Whether a summary is left unanswered, because the peer is to answer this node's.
-    pub crossed: bool,
+    pub peer: &'a Hello,
+    pub context: Context<'a>,
     pub now: Millis,
 }
 
@@ -46,9 +60,11 @@ impl Inbox<'_> {
         while !input.is_empty() {
             let (tag, mut body) = (input.byte()?, Reader(input.bytes()?));
             match tag {
-                tag::SUMMARY if !self.crossed => self.summary(body)?,
+                tag::SUMMARY if !self.context.asked.contains(&self.peer.node) => {
+                    self.summary(body)?
+                }
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
-                tag::SPANS..=tag::SAVE => match TypeId::decode(&mut body) {
+                tag::SPANS..=tag::SAVE | tag::ROOM => match TypeId::decode(&mut body) {
                     Ok(id) => self.typed(tag, id, body)?,
                     Err(error) => self.reject(error),
                 },
@@ -63,10 +79,43 @@ impl Inbox<'_> {
         self.report.cause.get_or_insert(cause);
     }
 
+    /// Notes a lack of room, and tells the peer before it sends more.
+    fn lack_room(&mut self, id: &TypeId, needed: usize) {
+        let short = &mut self.report.short;
+        if let Some((_, least)) = short.iter_mut().find(|(known, _)| known == id) {
+            *least = needed.min(*least);
+        } else if short.len() < MAX_SHORT {
+            short.push((id.clone(), needed));
+            self.outbox.add(Task::Room(id.clone()));
+        }
+    }
+
+    /// Compares a type that differs, unless that came to nothing the last time for lack of room,
+    /// and neither side's entries nor its room have changed since.
+    fn compare_type(&mut self, id: TypeId, theirs: u64) {
+        let own = self.context.shortages.types().find(|short| **short == id);
+        let told = self.outbox.rooms.iter().find(|(known, _)| *known == id).map(|told| told.1);
+        // Room counts by its magnitude, since other types make it vary all the time.
+        let rooms = [own.map(|id| shortage::room(self.state, id)), told];
+        if rooms != [None; 2] && self.outbox.tried.len() < 2 * MAX_SHORT {
+            let rooms = rooms.map(|room| room.map_or(0, |room| 1 + room.leading_zeros() as u8));
+            let mark = hash_with(theirs, self.state.table(&id).map_or(0, Table::digest), &rooms);
+            self.outbox.tried.push(mark);
+            if self.context.futile.contains(&mark) {
+                self.outbox.withheld |= told.is_some();
+                return;
+            }
+        }
+        self.compare(id, Span::default(), theirs);
+    }
+
     /// Compares a span, unless the type could not be held anyway.
     fn compare(&mut self, id: TypeId, span: Span, digest: u64) {
         match self.state.check_room(&id, 0, false) {
-            Err(error) if digest != 0 => self.reject(error.about(&id.to_string())),
+            Err(error) if digest != 0 => {
+                self.lack_room(&id, 0);
+                self.reject(error.about(&id.to_string()));
+            }
             _ => self.outbox.add(Task::Compare(id, span, digest)),
         }
     }
@@ -82,13 +131,13 @@ impl Inbox<'_> {
                         unnamed.remove(index);
                     }
                     if self.state.table(&id).map_or(0, Table::digest) != digest {
-                        self.compare(id, Span::default(), digest);
+                        self.compare_type(id, digest);
                     }
                 }
                 Err(error) => self.reject(error),
             }
         }
-        unnamed.into_iter().for_each(|id| self.compare(id, Span::default(), 0));
+        unnamed.into_iter().for_each(|id| self.compare_type(id, 0));
         Ok(())
     }
 
@@ -120,6 +169,13 @@ impl Inbox<'_> {
                     }
                 }
             }
+            tag::ROOM => {
+                let (rooms, room) =
+                    (&mut self.outbox.rooms, body.number()?.min(u32::MAX as u64 / 2));
+                rooms.retain(|(known, _)| *known != id);
+                rooms.truncate(MAX_SHORT - 1);
+                rooms.push((id, room as usize));
+            }
             _ => self.report.save = Some(id),
         }
         Ok(())
@@ -130,10 +186,12 @@ impl Inbox<'_> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
         let (mut keys, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
+            self.state.refused = None;
             let merged = decoder.decode(body.bytes()?).and_then(|(key, entry)| {
                 let content = entry.content.hash();
                 keys.push(key.clone());
-                match self.state.merge(id, &key, entry, Cause::Peer(self.peer), self.now)? {
+                let sender = (Cause::Peer(self.peer.node), self.peer.name.as_str());
+                match self.state.merge_from(id, &key, entry, sender, self.now)? {
                     Outcome::Taken => {
                         self.report.taken += 1;
                         self.outbox.unqueue(id, &key);
@@ -149,6 +207,9 @@ impl Inbox<'_> {
                 Ok(())
             });
             if let Err(error) = merged {
+                if let Some(needed) = self.state.refused.take() {
+                    self.lack_room(id, needed);
+                }
                 self.reject(error.about(&id.to_string()));
             }
         }

@@ -28,6 +28,8 @@ pub mod tag {
     pub const SAVE: u8 = 6;
     /// Says whether it was.
     pub const SAVED: u8 = 7;
+    /// How many bytes the sender has room for, in a type of which it has turned entries down.
+    pub const ROOM: u8 = 8;
 }
 
 /// The first frame in each direction.

@@ -12,6 +12,8 @@ mod outbox;
 mod peer;
 mod session;
 mod sessions;
+mod shortage;
+mod silence;
 #[cfg(test)]
 mod tests;
 mod trickle;
@@ -28,10 +30,11 @@ pub use session::{Errand, PATIENCE, SessionId};
 
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Millis, Standing, State, TypeId};
+use crate::state::{Cause, Change, Millis, Standing, State, TypeId, earliest};
 use outbox::Form;
 use peer::Peers;
 use session::Session;
+use shortage::Shortages;
 use trickle::Trickle;
 
 /// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
@@ -131,6 +134,9 @@ pub struct Engine {
     /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
     far_pause: (Millis, u32),
     peers: Peers,
+    shortages: Shortages,
+    /// Whether there were any at the last poll.
+    was_short: bool,
     sessions: Vec<Session>,
     next_session: SessionId,
     actions: Vec<Action>,
@@ -155,6 +161,8 @@ impl Engine {
             serial: 0,
             far_pause: (now, 0),
             peers: Peers::default(),
+            shortages: Shortages::default(),
+            was_short: false,
             sessions: Vec::new(),
             next_session: 0,
             actions: Vec::new(),
@@ -203,7 +211,24 @@ impl Engine {
 
     /// Cuts short the pauses before the next comparisons with near peers.
     pub fn compare_again(&mut self, now: Millis) {
-        self.peers.0.iter_mut().filter(|peer| peer.near).for_each(|peer| peer.compare_by(now));
+        for peer in self.peers.0.iter_mut().filter(|peer| peer.near) {
+            peer.futile.clear();
+            peer.compare_by(now);
+        }
+    }
+
+    /// Has the near peers learn this node's new hostname.
+    pub(crate) fn greet_again(&mut self, now: Millis) {
+        while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
+            self.end(id, None, now);
+        }
+        self.peers.0.iter_mut().for_each(|peer| peer.digest = None);
+        self.compare_again(now);
+    }
+
+    /// What this node has no room for, why, and the remedy.
+    pub(crate) fn shortage(&self, state: &State) -> Option<String> {
+        self.shortages.describe(state)
     }
 
     /// Passes a change on to the near peers that did not send it.
@@ -236,9 +261,17 @@ impl Engine {
 
     /// Runs the timers and returns what is to be done. Call it after every input.
     pub fn poll(&mut self, state: &State, now: Millis) -> Vec<Action> {
+        let peers = &self.peers;
+        if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
+            self.compare_again(now);
+        }
+        if std::mem::replace(&mut self.was_short, !self.shortages.is_empty()) != self.was_short {
+            self.trickle.reset(now, &mut self.random);
+        }
         if self.trickle.fires(now, &mut self.random) {
             self.announce(state);
         }
+        self.probe_silent_peers(state, now);
         self.compare_with_due_peers(state, now);
         self.drive_sessions(state, now);
         std::mem::take(&mut self.actions)
@@ -246,7 +279,7 @@ impl Engine {
 
     /// When [`Engine::poll`] next has work without any input.
     pub fn next_poll(&self) -> Millis {
-        let peers = self.peers.0.iter().filter_map(|peer| peer.due);
+        let peers = self.peers.0.iter().filter_map(|peer| earliest(peer.due, peer.probe_at()));
         peers.chain(self.sessions.iter().map(Session::deadline)).fold(self.trickle.next(), Ord::min)
     }
 

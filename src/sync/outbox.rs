@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::message::{put_end, tag};
+use super::shortage::{Shortages, tell_room};
 use crate::binary::Put;
 use crate::state::{Key, Millis, Slot, Span, Standing, State, Table, TypeId, record};
 
@@ -40,6 +41,8 @@ pub enum Task {
     Want(TypeId, Vec<Key>),
     Save(TypeId),
     Saved(bool),
+    /// Tell the peer how much room there is for the type.
+    Room(TypeId),
 }
 
 impl Task {
@@ -65,6 +68,12 @@ pub struct Outbox {
     keys: BTreeMap<(TypeId, Key), Form>,
     /// Whether a task has been dropped for lack of room since the last frame.
     pub overflowed: bool,
+    /// The bytes that the peer has room for, in the types of which it has said so.
+    pub rooms: Vec<(TypeId, usize)>,
+    /// Whether an entry has been kept back for that.
+    pub withheld: bool,
+    /// Marks of the types that this comparison tries although one side is short of room.
+    pub tried: Vec<u64>,
 }
 
 fn message(out: &mut Vec<u8>, tag: u8, id: &TypeId, fill: &mut dyn FnMut(&mut Vec<u8>)) {
@@ -121,7 +130,13 @@ impl Outbox {
     }
 
     /// Takes messages until they pass `budget` bytes. Changes go before catching up.
-    pub fn fill(&mut self, state: &State, budget: usize, now: Millis) -> Vec<u8> {
+    pub fn fill(
+        &mut self,
+        state: &State,
+        short: &Shortages,
+        budget: usize,
+        now: Millis,
+    ) -> Vec<u8> {
         let mut out = Vec::new();
         let mut eager = EAGER;
         while let Some(((id, _), _)) = self.keys.first_key_value().filter(|_| out.len() < budget) {
@@ -145,58 +160,95 @@ impl Outbox {
             let Some(task) = self.tasks.pop_front() else { break };
             self.task_bytes -= task.weight();
             let room = budget - out.len();
-            if let Some(rest) = perform(task, state, &mut out, room, now) {
+            if let Some(rest) = self.perform(task, (state, short), &mut out, room, now) {
                 self.task_bytes += rest.weight();
                 self.tasks.push_front(rest);
             }
         }
         out
     }
-}
 
-/// Appends a task's message, and returns what is left of the task.
-fn perform(task: Task, state: &State, out: &mut Vec<u8>, room: usize, now: Millis) -> Option<Task> {
-    let mut rest = None;
-    match task {
-        Task::Summary => {
-            let mut body = Vec::new();
-            for table in state.tables().iter().filter(|table| table.digest() != 0) {
-                table.id().encode(&mut body);
-                body.word(table.digest());
-            }
-            out.push(tag::SUMMARY);
-            out.bytes(&body);
-        }
-        Task::Probe(id) => message(out, tag::SPANS, &id, &mut |body| {
-            body.text("");
-            put_end(body, None);
-            body.word(state.table(&id).map_or(0, Table::digest));
-        }),
-        Task::Compare(id, span, 0) => rest = Some(Task::Send(id, span, Vec::new())),
-        Task::Compare(id, span, theirs) => compare(out, state, &id, &span, theirs, now),
-        Task::Send(id, span, listed) => {
-            let mut entries = state.table(&id)?.live(&span).filter(|e| !listed.contains(e.0));
-            let mut next = Some(entries.next()?);
-            message(out, tag::ENTRIES, &id, &mut |body| {
-                while let Some((key, slot)) = next {
-                    record::encode(body, key, &slot.entry, true, now);
-                    next = entries.next();
-                    if body.len() >= room {
-                        break;
-                    }
-                }
-            });
-            let start = next?.0.clone();
-            drop(entries);
-            rest = Some(Task::Send(id, Span { start, end: span.end }, listed));
-        }
-        Task::Want(id, keys) => {
-            message(out, tag::WANT, &id, &mut |body| keys.iter().for_each(|key| body.text(key)));
-        }
-        Task::Save(id) => message(out, tag::SAVE, &id, &mut |_| {}),
-        Task::Saved(saved) => out.extend([tag::SAVED, 1, u8::from(saved)]),
+    /// Whether the peer has room for an entry that it lacks, which then counts as taken.
+    fn fits(&mut self, id: &TypeId, weight: usize) -> bool {
+        let Some((_, room)) = self.rooms.iter_mut().find(|(known, _)| known == id) else {
+            return true;
+        };
+        let fits = weight <= *room;
+        *room -= if fits { weight } else { 0 };
+        self.withheld |= !fits;
+        fits
     }
-    rest
+
+    /// Appends a task's message, and returns what is left of the task.
+    fn perform(
+        &mut self,
+        task: Task,
+        (state, short): (&State, &Shortages),
+        out: &mut Vec<u8>,
+        room: usize,
+        now: Millis,
+    ) -> Option<Task> {
+        let mut rest = None;
+        match task {
+            Task::Summary => {
+                short.types().for_each(|id| tell_room(out, state, id));
+                let mut body = Vec::new();
+                for table in state.tables().iter().filter(|table| table.digest() != 0) {
+                    table.id().encode(&mut body);
+                    body.word(table.digest());
+                }
+                out.push(tag::SUMMARY);
+                out.bytes(&body);
+            }
+            Task::Probe(id) => message(out, tag::SPANS, &id, &mut |body| {
+                body.text("");
+                put_end(body, None);
+                body.word(state.table(&id).map_or(0, Table::digest));
+            }),
+            Task::Compare(id, span, 0) => rest = Some(Task::Send(id, span, Vec::new())),
+            Task::Compare(id, span, theirs) => {
+                if out.is_empty() || span == Span::default() {
+                    short
+                        .types()
+                        .filter(|short| **short == id)
+                        .take(1)
+                        .for_each(|id| tell_room(out, state, id));
+                }
+                compare(out, state, &id, &span, theirs, now);
+            }
+            Task::Send(id, span, listed) => {
+                let lacks = |(key, slot): &(&Key, &Slot)| {
+                    !listed.contains(key) && self.fits(&id, slot.weight(key))
+                };
+                let mut entries = state.table(&id)?.live(&span).filter(lacks);
+                let mut next = Some(entries.next()?);
+                message(out, tag::ENTRIES, &id, &mut |body| {
+                    while let Some((key, slot)) = next {
+                        record::encode(body, key, &slot.entry, true, now);
+                        next = entries.next();
+                        if body.len() >= room {
+                            break;
+                        }
+                    }
+                });
+                let (start, slot) = next.map(|(key, slot)| (key.clone(), slot))?;
+                drop(entries);
+                // It has not gone yet.
+                let rooms = self.rooms.iter_mut().filter(|(known, _)| *known == id);
+                rooms.for_each(|(_, room)| *room += slot.weight(&start));
+                rest = Some(Task::Send(id, Span { start, end: span.end }, listed));
+            }
+            Task::Want(id, keys) => {
+                message(out, tag::WANT, &id, &mut |body| {
+                    keys.iter().for_each(|key| body.text(key))
+                });
+            }
+            Task::Save(id) => message(out, tag::SAVE, &id, &mut |_| {}),
+            Task::Saved(saved) => out.extend([tag::SAVED, 1, u8::from(saved)]),
+            Task::Room(id) => tell_room(out, state, &id),
+        }
+        rest
+    }
 }
 
 /// Answers a digest that differs with a list, or with the digests of smaller spans.

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::silence::Probes;
 use super::{Link, SessionId, Settings};
 use crate::binary::hash_with;
 use crate::state::Millis;
@@ -16,6 +17,8 @@ const NEAR_DIRECT: usize = 8;
 const NEAR_ANY: usize = 4;
 /// The most near nodes, with those that asked to be.
 const NEAR_MOST: usize = 16;
+/// A link with more peers than this is crowded.
+const CROWD: usize = 8;
 
 /// Another node that speaks the native protocol.
 pub struct Peer {
@@ -35,6 +38,11 @@ pub struct Peer {
     pub bytes: (u64, u64),
     /// Why the last failed session failed.
     pub last_error: Option<String>,
+    /// Whether it lacks entries that it has no room for, and so cannot pass them on.
+    pub(crate) short: bool,
+    /// Marks of the types that were last compared with it in vain, for lack of room.
+    pub(super) futile: Vec<u64>,
+    pub(super) probes: Probes,
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
     pub(super) credential: usize,
@@ -60,6 +68,10 @@ impl Peer {
             Some(address) if self.name.is_empty() => address.to_string(),
             _ => self.name.clone(),
         }
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.failures > 0
     }
 
     pub(super) fn topic(&self) -> String {
@@ -142,6 +154,9 @@ impl Peers {
             heard: None,
             bytes: (0, 0),
             last_error: None,
+            short: false,
+            futile: Vec::new(),
+            probes: Probes::default(),
             digest: None,
             serial: 0,
             credential: 0,
@@ -167,8 +182,10 @@ impl Peers {
             order.insert(order.partition_point(|other| *other < rank), rank);
         }
         let (mut chosen, mut clouded) = (0, 0);
+        let on: Vec<_> = self.0.iter().map(|peer| peer.addresses.first().map(scope)).collect();
         for (in_cloud, .., index) in order {
             let peer = &mut self.0[index];
+            peer.probes.crowded = on.iter().filter(|link| **link == on[index]).count() > CROWD;
             let picked = match in_cloud {
                 false => chosen < NEAR_DIRECT,
                 true => chosen < NEAR_ANY || clouded == 0,

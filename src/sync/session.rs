@@ -9,9 +9,10 @@ use rand::rngs::StdRng;
 
 use super::channel::Channel;
 use super::credentials::Credential;
-use super::inbox::{Inbox, Report};
+use super::inbox::{Context, Inbox, Report};
 use super::message::{Frame, Hello};
 use super::outbox::Outbox;
+use super::shortage::Shortages;
 use crate::error::Result;
 use crate::state::{Millis, State, TypeId};
 
@@ -122,20 +123,20 @@ impl Session {
         }
     }
 
-    /// Takes bytes from the socket. A summary from one of the `asked` nodes is left unanswered.
+    /// Takes bytes from the socket.
     pub fn receive(
         &mut self,
         bytes: &[u8],
         state: &mut State,
         (credentials, random): (&[Credential], &mut StdRng),
-        asked: &[u64],
+        context: Context<'_>,
         report: &mut Report,
         now: Millis,
     ) -> Result<()> {
         self.active = now;
         self.channel.push(bytes);
         while let Some(frame) = self.channel.next(credentials, random)? {
-            let Some(Hello { node: peer, .. }) = self.hello else {
+            let Some(peer) = &self.hello else {
                 self.hello = Some(Hello::decode(&frame)?);
                 continue;
             };
@@ -154,15 +155,21 @@ impl Session {
             self.unfinished |= frame.postpones;
             report.near |= frame.near;
             (self.digest, self.stirred) = (Some(frame.digest), true);
-            let (outbox, crossed) = (&mut self.outbox, asked.contains(&peer));
-            Inbox { state, outbox, report, peer, crossed, now }.read(&frame.messages)?;
+            let outbox = &mut self.outbox;
+            Inbox { state, outbox, report, peer, context, now }.read(&frame.messages)?;
         }
         self.refuses |= report.rejected > 0;
         Ok(())
     }
 
     /// Puts what can be said now into the channel. `near` asks the other side to push its changes.
-    pub fn speak(&mut self, state: &State, near: bool, now: Millis) -> Result<()> {
+    pub fn speak(
+        &mut self,
+        state: &State,
+        short: &Shortages,
+        near: bool,
+        now: Millis,
+    ) -> Result<()> {
         if let Some(greeting) = self.greeting.take_if(|_| self.channel.is_open()) {
             self.channel.send(&greeting.encode())?;
         }
@@ -172,7 +179,8 @@ impl Session {
         let promised = self.in_flight.is_none() && (self.said_more || !self.outbox.is_empty());
         let summary_waited = promised && self.outbox.has_summary();
         let messages =
-            if promised { self.outbox.fill(state, self.budget, now) } else { Vec::new() };
+            if promised { self.outbox.fill(state, short, self.budget, now) } else { Vec::new() };
+        self.refused |= std::mem::take(&mut self.outbox.withheld);
         if self.in_flight.is_none() {
             self.asking = summary_waited && !self.outbox.has_summary();
         }

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use super::channel::Channel;
-use super::inbox::Report;
+use super::inbox::{Context, Report};
 use super::message::Hello;
 use super::outbox::Task;
 use super::session::Session;
+use super::shortage::{Shortage, Shortages};
 use super::{Action, Engine, Errand, Outcome, SessionId};
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
@@ -52,7 +53,8 @@ impl Engine {
         if let Some(position) = peer.session.and_then(|id| self.position(id)) {
             return Some(&mut self.sessions[position]);
         }
-        if self.sessions.iter().filter(|session| session.dialled).count() >= MAX_DIALLED {
+        let dialled = |session: &&Session| session.dialled && session.errand.is_none();
+        if self.sessions.iter().filter(dialled).count() >= MAX_DIALLED {
             return None;
         }
         let (node, hello) = (peer.node, self.hello(state, false, peer.near));
@@ -67,6 +69,15 @@ impl Engine {
         let known = self.peers.0.iter().find(|peer| peer.addresses.contains(&address));
         let credential = known.map_or(0, |peer| peer.credential);
         self.dial_errand(address, errand, (credential, 1), self.hello(state, true, false), now);
+    }
+
+    /// Gives up an errand that nobody waits for any more.
+    pub(crate) fn cancel_errand(&mut self, ticket: u64, now: Millis) {
+        let is_it =
+            |session: &&Session| session.errand.as_ref().is_some_and(|e| e.ticket == ticket);
+        if let Some(id) = self.sessions.iter().find(is_it).map(|session| session.id) {
+            self.end(id, None, now);
+        }
     }
 
     fn dial_errand(
@@ -116,7 +127,10 @@ impl Engine {
         let session = &mut self.sessions[position];
         let (greeted, mut report) = (session.hello.is_some(), Report::default());
         let secrets = (&self.settings.credentials[..], &mut self.random);
-        let mut result = session.receive(bytes, state, secrets, &asked, &mut report, now);
+        let peer = session.node.and_then(|node| self.peers.index(node));
+        let futile = peer.map_or(&[][..], |index| &self.peers.0[index].futile);
+        let context = Context { asked: &asked, shortages: &self.shortages, futile };
+        let mut result = session.receive(bytes, state, secrets, context, &mut report, now);
         if !greeted && let Some(hello) = session.hello.clone() {
             result = result.and(self.greeted(position, hello, state, now));
         }
@@ -205,7 +219,7 @@ impl Engine {
         let peer = &mut self.peers.0[index];
         let new = peer.name.is_empty();
         peer.learn(address, &self.links);
-        (peer.session, peer.credential, peer.heard) = (Some(id), credential, Some(now));
+        (peer.session, peer.credential) = (Some(id), credential);
         peer.chose_us |= hello.near;
         (peer.refusals, peer.refused) = (0, 0);
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
@@ -216,6 +230,8 @@ impl Engine {
         } else if new && dialled && self.sessions[position].comparing.is_none() {
             peer.compare_by(now);
         }
+        self.hear(index, now);
+        self.found_again(index);
         self.review(now);
         self.acquaintance(&address);
         if *name == *state.hostname {
@@ -238,6 +254,10 @@ impl Engine {
         let session = &mut self.sessions[position];
         let (id, node) = (session.id, session.node);
         let name = session.hello.as_ref().map(|hello| hello.name.clone()).unwrap_or_default();
+        let sender = session.hello.as_ref().map_or(0, |hello| hello.node);
+        for (id, needed) in report.short {
+            self.shortages.note(Shortage { id, needed, node: sender, at: now });
+        }
         if report.summary {
             session.comparing.get_or_insert(0);
         }
@@ -245,8 +265,10 @@ impl Engine {
             *moved += report.taken;
         }
         let (digest, saved) = (session.digest, report.saved.filter(|_| session.awaits_save));
-        if let Some(peer) = self.peers.get(node).filter(|_| digest.is_some()) {
-            (peer.digest, peer.heard) = (digest, Some(now));
+        if let Some(index) = digest.and(node).and_then(|node| self.peers.index(node)) {
+            self.hear(index, now);
+            let peer = &mut self.peers.0[index];
+            peer.digest = digest;
             if report.summary {
                 peer.due = None;
                 for other in self.sessions.iter_mut().filter(|other| other.node == node) {
@@ -342,13 +364,17 @@ impl Engine {
         // In a cloud the first choices seldom last, and each that is told would be pushed to for good.
         let peer = self.peers.get(self.sessions[position].node);
         let near = peer.is_some_and(|peer| peer.near && peer.has_direct_link(&self.links));
-        self.sessions[position].speak(state, near, now)?;
+        // A command has to find out for itself whether anything is turned down.
+        let (session, none) = (&mut self.sessions[position], Shortages::default());
+        let short = if session.errand.is_some() { &none } else { &self.shortages };
+        session.speak(state, short, near, now)?;
         self.flush(position);
         let session = &mut self.sessions[position];
         if !session.is_settled() || !std::mem::take(&mut session.stirred) {
             return Ok(());
         }
         let Some(errand) = &session.errand else {
+            session.outbox.rooms.clear();
             self.settled(position, state, now);
             return Ok(());
         };

@@ -1,22 +1,28 @@
 //! The client of the Lua program's protocol: POST a whole state, and get the merged one back.
 
-use std::io::Read;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use socket2::{Domain, Socket, Type};
 use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{NextTimeout, TcpConnector};
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
+};
 
 use crate::config::address;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::input::{read_limited, too_long};
+use crate::route::{self, Addresses};
 
 /// How long a peer has to accept, and to begin its answer once it has the request.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a body may take, in either direction.
 const TRANSFER: Duration = Duration::from_secs(30);
+/// The bytes of each direction's buffer.
+const BUFFER: usize = 16 * 1024;
 
 /// The most bytes of a body, whatever the state limit: anyone on the LAN can send one.
 pub const MAX_BODY: usize = 4 << 20;
@@ -35,6 +41,74 @@ impl Resolver for Fixed {
         let mut addresses = self.empty();
         addresses.push(self.0);
         Ok(addresses)
+    }
+}
+
+/// ureq's own connector cannot choose the source address or the size of packets.
+impl Connector for Fixed {
+    type Out = Stream;
+
+    fn connect(
+        &self,
+        _: &ConnectionDetails,
+        _: Option<()>,
+    ) -> std::result::Result<Option<Stream>, ureq::Error> {
+        let socket = Socket::new(Domain::for_address(self.0), Type::STREAM, None)?;
+        route::limit_segments(&socket, route::SEGMENT);
+        socket.set_tcp_nodelay(true)?;
+        Addresses::find().bind(&socket, self.0)?;
+        socket.connect_timeout(&self.0.into(), PATIENCE).map_err(timed)?;
+        Ok(Some(Stream(socket.into(), LazyBuffers::new(BUFFER, BUFFER))))
+    }
+}
+
+#[derive(Debug)]
+struct Stream(TcpStream, LazyBuffers);
+
+fn timed(error: io::Error) -> ureq::Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            ureq::Error::Timeout(ureq::Timeout::Global)
+        }
+        _ => error.into(),
+    }
+}
+
+/// The time that is left, which a socket cannot be told once it is 0.
+fn left(timeout: NextTimeout) -> std::result::Result<Option<Duration>, ureq::Error> {
+    let left = (*timeout.after).min(TRANSFER);
+    if left.is_zero() { Err(ureq::Error::Timeout(timeout.reason)) } else { Ok(Some(left)) }
+}
+
+impl Transport for Stream {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.1
+    }
+
+    fn transmit_output(
+        &mut self,
+        amount: usize,
+        timeout: NextTimeout,
+    ) -> std::result::Result<(), ureq::Error> {
+        self.0.set_write_timeout(left(timeout)?)?;
+        self.0.write_all(&self.1.output()[..amount]).map_err(timed)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> std::result::Result<bool, ureq::Error> {
+        self.0.set_read_timeout(left(timeout)?)?;
+        let amount = loop {
+            match self.0.read(self.1.input_append_buf()) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => break read.map_err(timed)?,
+            }
+        };
+        self.1.input_appended(amount);
+        Ok(amount > 0)
+    }
+
+    /// No connection is used twice.
+    fn is_open(&mut self) -> bool {
+        false
     }
 }
 
@@ -76,15 +150,12 @@ pub fn exchange(url: &str, state: Vec<u8>, limit: usize) -> Result<Vec<u8>> {
         .proxy(None)
         .http_status_as_error(false)
         .max_redirects(0)
-        .input_buffer_size(16 * 1024)
-        .output_buffer_size(16 * 1024)
-        .timeout_connect(Some(PATIENCE))
         .timeout_send_request(Some(PATIENCE))
         .timeout_send_body(Some(TRANSFER))
         .timeout_recv_response(Some(PATIENCE))
         .timeout_recv_body(Some(TRANSFER))
         .build();
-    let agent = ureq::Agent::with_parts(config, TcpConnector::default(), Fixed(address));
+    let agent = ureq::Agent::with_parts(config, Fixed(address), Fixed(address));
     let body = if gzip { compress(&state) } else { state };
     let response = agent.post(&url).header("Connection", "close").send(body).map_err(failure)?;
     let status = response.status().as_u16();

@@ -18,6 +18,8 @@ enum Instead {
     Holds(&'static str),
     /// The rivals' hashes decide, as `mixed` shows.
     EitherRival,
+    /// All is as recorded, but that the hooks get nothing of the removed entry.
+    HooksGetNothing,
 }
 
 const BOTH: &[(&str, Instead)] = &[
@@ -32,6 +34,7 @@ const BOTH: &[(&str, Instead)] = &[
 ];
 
 const EXPIRING: &[(&str, Instead)] = &[
+    ("remove", Instead::HooksGetNothing),
     ("insert, same value", Instead::Nothing(0)),
     ("bleach", Instead::Nothing(0)),
     ("bleach expires it", Instead::Nothing(0)),
@@ -76,7 +79,9 @@ fn replay_lua(program: &str, recording: &str, differences: &[(&str, Instead)]) {
         let line = record.get("cmd").replace("[fe80::3%eth0]", &nobody);
         let output = shell(&node, &line, record.get("stdin"));
         let bare = || shell(&node, &format!("{program} get t --values"), "").json();
-        match BOTH.iter().chain(differences).find(|known| known.0 == case).map(|known| known.1) {
+        let instead =
+            BOTH.iter().chain(differences).find(|known| known.0 == case).map(|known| known.1);
+        match instead {
             Some(Instead::Nothing(code)) => {
                 let outcome = (output.code, get(), node.read("hooked"));
                 assert_eq!(outcome, (Some(code), before, String::new()), "{case}");
@@ -88,13 +93,17 @@ fn replay_lua(program: &str, recording: &str, differences: &[(&str, Instead)]) {
                 assert!([json!({"k": "one"}), json!({"k": "two"})].contains(&bare()), "{case}");
             }
             None if record.exit() != 0 => output.fails(record.exit(), "--help"),
-            None => {
+            None | Some(Instead::HooksGetNothing) => {
                 let same = |ours: &str, field: &str| {
                     assert_eq!(ours.is_empty(), record.get(field).is_empty(), "{case}: {field}");
                     assert_eq!(lua_meaning(ours), lua_meaning(record.get(field)), "{case}");
                 };
                 same(&output.ok(), "stdout");
-                same(&node.read("hooked"), "hook_stdin");
+                if instead.is_some() {
+                    assert_eq!(node.read("hooked").trim_end(), "[]", "{case}");
+                } else {
+                    same(&node.read("hooked"), "hook_stdin");
+                }
                 let after = record.0.get("file_after").map(|_| record.get("file_after"));
                 assert_eq!(get(), after.map_or(before, lua_meaning), "{case}");
             }
@@ -277,10 +286,27 @@ fn the_lines_of_an_administrators_helper_are_listed_and_synced_with() {
 #[test]
 fn junk_from_a_helper_is_named_and_its_other_lines_count() {
     let node = Node::new("alice");
-    node.script("usr/bin/shared-state-async-discover", "echo junk; echo 127.0.0.9; exit 3");
+    node.script("usr/bin/shared-state-async-discover", "echo junk; echo 127.0.0.9");
     let output = node.sh("shared-state-get_candidates_neigh");
     assert_eq!(output.ok(), "127.0.0.9");
     assert!(output.stderr.contains("bad peer address 'junk'"), "{}", output.stderr);
+}
+
+#[test]
+fn a_discover_script_that_fails_fails_the_commands_that_depend_on_it() {
+    let node = registered("alice");
+    node.script("usr/bin/shared-state-async-discover", "exit 1");
+    let commands =
+        ["shared-state-async discover", "shared-state neighbours", "shared-state sync t"];
+    let all_fail = || {
+        commands
+            .iter()
+            .for_each(|line| node.sh(line).fails(1, "discover: it failed (exit status: 1)"))
+    };
+    all_fail();
+    let _daemon = node.start();
+    all_fail();
+    assert!(node.run(&["status"]).text().contains("discover: it failed (exit status: 1)"));
 }
 
 #[test]

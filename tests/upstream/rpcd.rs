@@ -101,8 +101,23 @@ fn a_publishers_output_stays_out_of_the_answer() {
     let publisher = "echo noise; shared-state async set t k 1; exit 7";
     node.script("usr/share/shared-state/publishers/shared-state-publish_t", publisher);
     assert_eq!(call(&node, "publish", json!({"data_type": "t"}))["error"], 7);
-    assert_eq!(call(&node, "publish_all", json!({}))["error"], 7);
     assert_eq!(values(&node, "t"), json!({"k": 1}));
+}
+
+#[test]
+fn publish_all_answers_0_when_a_publisher_fails_and_status_names_it_until_it_succeeds() {
+    let node = registered("alice");
+    let _daemon = node.start();
+    let folder = "usr/share/shared-state/publishers";
+    node.script(&format!("{folder}/1"), r#"echo noise; test -e "$SHARED_STATE_ROOT/mended""#);
+    node.script(&format!("{folder}/2"), "shared-state async set t k 1");
+    assert_eq!(call(&node, "publish_all", json!({}))["error"], 0);
+    assert_eq!(values(&node, "t"), json!({"k": 1}));
+    let status = node.run(&["status"]);
+    assert!(status.code == Some(1) && status.text().contains("publishers/1 failed"), "{status:?}");
+    node.write("mended", "");
+    assert_eq!(call(&node, "publish_all", json!({}))["error"], 0);
+    node.run(&["status"]).ok();
 }
 
 #[test]

@@ -39,7 +39,7 @@ impl Daemon<'_> {
     }
 
     fn dial_cpp(&mut self, call: Call, address: SocketAddr) {
-        match self.ports.connect(address) {
+        match self.ports.connect(address, false) {
             Ok(socket) => {
                 let id = self.service.node.engine.fresh_id();
                 let role = Role::Cpp(Exchange::new(true), Some(call));

@@ -84,10 +84,22 @@ fn a_flood_of_types_leaves_room_for_local_and_registered_ones() {
 }
 
 #[test]
-fn a_counter_at_its_limit_gives_an_error_and_does_not_wrap() {
-    let mut state = node("a", 1);
-    state.put(&durable(), "1", 0);
-    state.hear(entry(MAX_CHANGES, 0, "a", "2"), 0);
-    assert!(insert(&mut state, "t", r#"{"k":3}"#).unwrap_err().message.contains("exhausted"));
+fn a_key_whose_counter_is_at_its_limit_can_be_overwritten_and_removed_everywhere() {
+    // The second has the highest rank that there is.
+    for (fortune, author) in [(0, "a"), (FORTUNES.end - FORTUNES.start - 1, "\u{10ffff}")] {
+        let mut nodes = [node("a", 1), node("b", 2)];
+        let junk = entry(MAX_CHANGES, fortune, author, "2");
+        nodes.iter_mut().for_each(|node| _ = node.hear(junk.clone(), 0));
+        for (turn, value) in ["3", "4", "", "5", ""].into_iter().enumerate() {
+            let [writer, other] = nodes.get_disjoint_mut([turn % 2, 1 - turn % 2]).unwrap();
+            writer.put(&durable(), value, 0);
+            other.hear(writer.held(&durable()), 0);
+            for node in &mut nodes {
+                node.hear(junk.clone(), 0);
+                assert_eq!(node.shows(&durable()).unwrap_or_default(), value, "{fortune}");
+                assert_eq!(node.held(&durable()).changes, MAX_CHANGES);
+            }
+        }
+    }
     assert!(record::check(&entry(MAX_CHANGES + 1, 0, "a", "2")).is_err());
 }

@@ -132,7 +132,7 @@ fn a_node_yields_to_other_authors_and_then_defends_nothing() {
 }
 
 #[test]
-fn two_nodes_with_one_hostname_stop_after_eight_repeats_and_one_notices() {
+fn two_nodes_with_one_hostname_settle_with_one_repeat_and_one_notices() {
     for id in [durable(), expiring()] {
         let mut twins = [node("twin", 1), node("twin", 2)];
         twins[0].put(&id, "0", 0);
@@ -142,7 +142,7 @@ fn two_nodes_with_one_hostname_stop_after_eight_repeats_and_one_notices() {
             twins[1 - turn % 2].hear(entry, 0);
         }
         assert_eq!(twins[0].digest(), twins[1].digest());
-        assert_eq!(twins[0].held(&id).changes, 16);
+        assert_eq!(twins[0].held(&id).changes, 1);
         assert!(twins[0].namesake != twins[1].namesake);
     }
 }
@@ -168,4 +168,71 @@ fn every_node_gives_a_lua_entry_the_same_fortune_and_rivals_get_different_ones()
     assert!(FORTUNES.contains(&fortune("1")));
     assert_ne!(fortune("1"), fortune("2"));
     assert_eq!(fortune(r#"{"a":{},"b":null,"c":2}"#), fortune(r#"{"c":2.0,"a":[]}"#));
+}
+
+/// The same store in a later run.
+fn restarted(store: &State, seed: u8) -> State {
+    let mut state = node(&store.hostname, seed);
+    state.restore(&durable(), &"k".into(), store.slot(&durable(), "k").unwrap().clone());
+    state
+}
+
+/// What is left of an entry when it comes back from a Lua node.
+fn through_lua(entry: Entry) -> Entry {
+    Entry { firsthand: false, extra: None, parent: 0, ..entry }
+}
+
+#[test]
+fn a_restored_store_yields_to_its_own_later_writes_however_many_runs_made_them() {
+    for (runs, relay) in (1..40).flat_map(|runs| [(runs, false), (runs, true)]) {
+        for last in ["\"new\"", ""] {
+            let mut alice = node("alice", 1);
+            alice.put(&durable(), "\"old\"", 0);
+            let mut restored = restarted(&alice, 200);
+            for run in 1..=runs {
+                alice = restarted(&alice, run + 1);
+                alice.put(&durable(), &if run == runs { last.into() } else { run.to_string() }, 0);
+            }
+            let held = alice.held(&durable());
+            let outcome = restored.hear(if relay { through_lua(held) } else { held }, 0);
+            let shown = restored.shows(&durable()).unwrap_or_default();
+            assert_eq!((outcome, shown), (Outcome::Taken, last), "{runs} runs, {relay}");
+        }
+    }
+}
+
+#[test]
+fn a_write_after_a_reflash_wins_even_after_a_restart_and_through_lua() {
+    for (runs, relay) in (1..40).flat_map(|runs| [(runs, false), (runs, true)]) {
+        let mut before = node("alice", 1);
+        before.put(&durable(), "0", 0);
+        for run in 1..=runs {
+            before = restarted(&before, run + 1);
+            before.put(&durable(), &run.to_string(), 0);
+        }
+        let (mut reflashed, old) = (node("alice", 100), before.held(&durable()));
+        reflashed.put(&durable(), "\"new\"", 0);
+        let mut reflashed = restarted(&reflashed, 101);
+        reflashed.hear(if relay { through_lua(old) } else { old }, 0);
+        assert_eq!(reflashed.shows(&durable()), Some("\"new\""), "{runs} runs, {relay}");
+    }
+}
+
+#[test]
+fn a_removal_that_saw_a_write_beats_it_even_once_it_is_repeated() {
+    for order in [[0, 1], [1, 0]] {
+        let (mut before, mut alice, mut bob) = (node("alice", 1), node("alice", 2), node("bob", 3));
+        (0..5).for_each(|value| before.put(&durable(), &value.to_string(), 0));
+        alice.put(&durable(), "\"new\"", 0);
+        bob.hear(alice.held(&durable()), 0);
+        bob.put(&durable(), "", 0);
+        assert_eq!(alice.hear(before.held(&durable()), 0), Outcome::Beaten);
+        let mut nodes = [alice, bob];
+        for from in [order; 2].concat() {
+            let entry = nodes[from].held(&durable());
+            nodes[1 - from].hear(entry, 0);
+        }
+        assert_eq!(nodes.each_ref().map(|node| node.shows(&durable())), [None; 2]);
+        assert_eq!(nodes[0].digest(), nodes[1].digest());
+    }
 }

@@ -28,7 +28,7 @@ fn keys(node: &Node) -> String {
 fn a_damaged_snapshot_is_set_aside_and_its_readable_entries_are_kept() {
     let good = r#""a":{"changes":0,"fortune":1,"author":"bob","data":1}"#;
     for (file, kept) in [
-        (format!("{{{good}").into_bytes(), ""),
+        (format!("{{{good}").into_bytes(), "a"),
         (vec![0; 500], ""),
         (format!(r#"{{"b":{{"data":2}},{good}}}"#).into_bytes(), "a"),
         ([format!("{{{good},").as_bytes(), b"\"\xf1\":3}"].concat(), "a"),
@@ -56,14 +56,17 @@ fn a_damaged_file_is_not_replaced_while_there_is_no_room_to_keep_it() {
 }
 
 #[test]
-fn a_flipped_bit_anywhere_in_a_journal_costs_only_its_frame() {
+fn a_flipped_bit_anywhere_in_a_journal_costs_at_most_its_record() {
     let intact = journal();
     for position in 0..intact.len() {
         let (disk, mut file) = (Memory::default(), intact.clone());
         file[position] ^= 1 << (position % 8);
         put(&disk, JOURNAL, &file);
         let mut node = open(&disk);
-        assert_eq!(keys(&node), ["bc", "ac", "ab"][position * 3 / file.len()], "byte {position}");
+        let (kept, others) = (keys(&node), ["bc", "ac", "ab"][position * 3 / file.len()]);
+        assert!(kept == others || kept == "abc", "byte {position}: {kept}");
+        let value = format!(r#""{}""#, "x".repeat(60));
+        assert_eq!(node.values(&durable()).matches(&value).count(), kept.len());
         assert_eq!(node.complaints().len(), 1);
         node.tidy(0);
         assert_eq!(set_aside(&disk), [file]);

@@ -138,7 +138,7 @@ fn a_journal_that_outgrows_its_snapshot_is_compacted() {
     for round in 0..1000 {
         node.change(&durable(), &format!(r#"{{"k":{round}}}"#), round).unwrap();
         node.tidy(round);
-        assert!(disk.used() < 5000);
+        assert!(disk.used() < 5000 + BALLAST);
     }
     assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"k":999}"#);
 }

@@ -8,11 +8,13 @@ mod flash;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::durable::{QUIET, RETRY};
+use super::flash::BALLAST;
 use super::memory::{Fault, Memory};
 use super::*;
 use crate::node::Node;
 use crate::state::shape::{self, Shape};
-use crate::state::{Entry, FORTUNES, Life, Outcome, Standing, Value, Write};
+use crate::state::{Cause, Entry, FORTUNES, Life, Outcome, Standing, Value, Write};
 
 const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
 const META: &str = "/etc/shared-state/persistent-data/t.meta";

@@ -1,0 +1,68 @@
+//! Where a type's hooks are.
+//!
+//! The two kinds share Lua's folder, and a slip of the command on any node must not feed one kind's
+//! hooks with the other's data. So the folder stays with the kind that had it first on this node.
+
+use std::path::PathBuf;
+
+use super::schedule::Call;
+use crate::paths::{self, Root};
+use crate::program;
+use crate::state::{Kind, State, TypeId};
+
+/// The folders of a call that exist, and whether their hooks read bare values.
+pub(super) fn of(root: &Root, call: &Call) -> Vec<(PathBuf, bool)> {
+    let bases = [
+        (paths::LUA_PLUGINS, call.owns_lua_folder, false),
+        (paths::ASYNC_PLUGINS, call.id.kind() == Kind::Expiring, true),
+    ];
+    let folder = |(base, serves, values): (&str, bool, bool)| {
+        let folder = root.join(base).join("hooks").join(call.id.name());
+        (serves && folder.is_dir()).then_some((folder, values))
+    };
+    bases.into_iter().filter_map(folder).collect()
+}
+
+/// The file which says that Lua's folder serves the expiring type. It is on flash because after a
+/// reboot only a multiwriter type of that name would be left to tell.
+fn mark(root: &Root, name: &str) -> PathBuf {
+    root.join(paths::PERSISTENT).join(format!("{name}.hooks"))
+}
+
+pub(super) fn keep_for_expiring(root: &Root, name: &str) {
+    let mark = mark(root, name);
+    if !mark.exists() {
+        // The next run tries again.
+        let _ = std::fs::create_dir_all(root.join(paths::PERSISTENT))
+            .and_then(|()| std::fs::File::create(mark));
+    }
+}
+
+/// Whether Lua's folder serves `id`. A multiwriter type that was just `written_here` takes it over
+/// from an expiring one that is no longer in use.
+pub fn lua_folder_serves(root: &Root, state: &State, id: &TypeId, written_here: bool) -> bool {
+    let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.table(&id).is_some());
+    let mark = mark(root, id.name());
+    let expiring = match mark.exists() {
+        true if written_here && !holds(Kind::Expiring) => std::fs::remove_file(mark).is_err(),
+        true => true,
+        false => !holds(Kind::Multiwriter),
+    };
+    expiring == (id.kind() == Kind::Expiring)
+}
+
+/// The files among hooks and publishers that are never run. A name with a leading dot is meant so.
+pub fn not_executable(root: &Root) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for base in [paths::LUA_PLUGINS, paths::ASYNC_PLUGINS].map(|base| root.join(base)) {
+        let mut folders = program::listed(&base.join("hooks"));
+        folders.push(base.join("publishers"));
+        for path in folders.iter().flat_map(|folder| program::listed(folder)) {
+            let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+            if !hidden && !path.is_dir() && !program::is_executable(&path) {
+                found.push(path);
+            }
+        }
+    }
+    found
+}

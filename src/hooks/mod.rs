@@ -1,0 +1,213 @@
+//! Running a type's hooks: one at a time, a burst folded into one run, ending on the latest state.
+//!
+//! A flag file says that a run is owed, and a lock says who runs it. So the rule holds between the
+//! daemon and commands without one, and a hook may insert into its own type.
+
+pub mod folders;
+pub mod schedule;
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::control::{Dialect, Op, Request};
+use crate::error::{Error, Result};
+use crate::notice::Notice;
+use crate::paths::{self, Root};
+use crate::program::{self, Output};
+use crate::state::{Kind, Millis};
+use crate::{json, system};
+use schedule::Call;
+
+/// What the topic of a hook's problem starts with, before its path.
+pub const TOPIC: &str = "hook ";
+/// How long a hook waits for a dnsmasq that is starting.
+const DNSMASQ_START: Millis = 30_000;
+/// Programs that hooks find before the system's.
+const TOOLS: &str = "usr/libexec/shared-state";
+
+/// The right to run one type's hooks.
+pub struct Turn {
+    root: Root,
+    /// How to get the type.
+    request: Request,
+    /// Each folder of hooks, and whether they read bare values.
+    folders: Vec<(PathBuf, bool)>,
+    name: String,
+    lock: File,
+    reasons: String,
+    /// The changed keys, as JSON.
+    keys: Option<String>,
+    /// The hooks that failed in their last run, and whether only those are to run.
+    failed: Vec<PathBuf>,
+    retries: bool,
+}
+
+/// Notes that a type's hooks have to run. Returns the turn to do so, unless there are no hooks or
+/// somebody has the turn, who will then run them again.
+pub fn request(root: &Root, call: &Call, failed: Vec<PathBuf>) -> Result<Option<Turn>> {
+    let (id, folders) = (&call.id, folders::of(root, call));
+    if folders.is_empty() {
+        return Ok(None);
+    }
+    let name = format!("hooks-{}-{}", id.kind().as_str(), id.name());
+    let flag = system::run_folder(root)?.join(format!("{name}.owed"));
+    // Nothing is known of the changes behind a flag that is there already.
+    let keys = call.keys.as_ref().filter(|_| !flag.exists());
+    let keys =
+        keys.map(|keys| json::array(&keys.iter().map(|key| json::quote(key)).collect::<Vec<_>>()));
+    File::create(flag).map_err(|error| Error::io("cannot run hooks", &error))?;
+    Ok(system::try_lock(root, &name)?.map(|lock| Turn {
+        root: root.clone(),
+        request: Request::new(Op::Get, Dialect::of(id.kind()), id.name()).without_removed(),
+        folders,
+        name,
+        lock,
+        reasons: call.reasons(),
+        keys,
+        failed,
+        retries: call.is_retry(),
+    }))
+}
+
+/// What a run needs from whoever has the turn.
+pub struct Runner<'a> {
+    /// Answers a `get`.
+    pub fetch: &'a dyn Fn(&Request) -> Result<Vec<u8>>,
+    /// Takes hooks' error output and failures.
+    pub notify: &'a dyn Fn(Notice),
+    /// Seconds that one hook may take.
+    pub timeout: u32,
+    /// Ends the running hook when set.
+    pub stop: &'a AtomicBool,
+}
+
+impl Runner<'_> {
+    fn stops(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    fn log(&self, hook: &Path, line: &str) {
+        (self.notify)(Notice::Event(format!("{TOPIC}{}: {line}", hook.display())));
+    }
+
+    /// Logs what hooks' background jobs say, until they end or the runner stops.
+    pub fn follow(&self, mut jobs: Vec<(PathBuf, Output)>) {
+        while !jobs.is_empty() && !self.stops() {
+            let wait = (500 / jobs.len()).max(1) as u16;
+            jobs.iter_mut()
+                .for_each(|(hook, output)| output.read(wait, &mut |l| self.log(hook, l)));
+            jobs.retain(|(_, output)| !output.ended);
+        }
+        jobs.into_iter().for_each(|(_, output)| output.abandon());
+    }
+}
+
+/// What a turn leaves behind.
+#[derive(Default)]
+pub struct Aftermath {
+    pub failed: Vec<PathBuf>,
+    /// For [`Runner::follow`].
+    pub jobs: Vec<(PathBuf, Output)>,
+}
+
+impl Turn {
+    /// Runs the hooks until no run is owed.
+    pub fn run(mut self, runner: &Runner<'_>) -> Aftermath {
+        let flag = self.root.join(paths::RUN).join(format!("{}.owed", self.name));
+        let mut jobs = Vec::new();
+        if self.request.dialect.kind() == Kind::Expiring && !self.folders[0].1 {
+            folders::keep_for_expiring(&self.root, &self.request.name);
+        }
+        loop {
+            while !runner.stops() && fs::remove_file(&flag).is_ok() {
+                let failed = std::mem::take(&mut self.failed);
+                for (folder, values) in &self.folders {
+                    self.request.values = *values;
+                    for hook in program::executables(folder) {
+                        // One that failed has missed more than the latest keys.
+                        let behind = failed.contains(&hook);
+                        if (behind || !self.retries)
+                            && !self.run_one(&hook, behind, runner, &mut jobs)
+                        {
+                            self.failed.push(hook);
+                        }
+                    }
+                }
+                (self.reasons, self.keys, self.retries) = ("change".into(), None, false);
+            }
+            // A request can come between the last look at the flag and the unlocking.
+            let owed = self.lock.unlock().is_ok() && flag.exists();
+            if !owed || runner.stops() || self.lock.try_lock().is_err() {
+                return Aftermath { failed: self.failed, jobs };
+            }
+        }
+    }
+
+    fn command(&self, hook: &Path, behind: bool, state: Vec<u8>) -> io::Result<Command> {
+        // Unlike a pipe, a file in RAM never blocks its writer.
+        let mut input = File::from(memfd_create("shared-state", MFdFlags::MFD_CLOEXEC)?);
+        input.write_all(&state)?;
+        input.rewind()?;
+        let mut command = Command::new(hook);
+        command.stdin(input).stdout(Stdio::null()).env("SHARED_STATE_ROOT", &self.root.0);
+        command.env("SHARED_STATE_TYPE", &self.request.name);
+        command.env("SHARED_STATE_REASON", &self.reasons);
+        match self.keys.as_ref().filter(|_| !behind) {
+            Some(keys) => command.env("SHARED_STATE_KEYS", keys),
+            None => command.env_remove("SHARED_STATE_KEYS"),
+        };
+        if let Some(system) = std::env::var_os("PATH") {
+            let mut path = self.root.join(TOOLS).into_os_string();
+            path.push(":");
+            path.push(system);
+            command.env("PATH", path);
+        }
+        Ok(command)
+    }
+
+    /// Returns whether it succeeded.
+    fn run_one(
+        &self,
+        hook: &Path,
+        behind: bool,
+        runner: &Runner<'_>,
+        jobs: &mut Vec<(PathBuf, Output)>,
+    ) -> bool {
+        // LibreMesh's hooks send SIGHUP to every process of that name.
+        let deadline = system::now() + DNSMASQ_START;
+        while system::dies_of_hangup("dnsmasq") && system::now() < deadline && !runner.stops() {
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        let topic = format!("{TOPIC}{}", hook.display());
+        let state = (runner.fetch)(&self.request).map_err(|error| io::Error::other(error.message));
+        let outcome = state.and_then(|state| {
+            let (mut command, (mut output, end)) =
+                (self.command(hook, behind, state)?, Output::new()?);
+            command.stderr(end);
+            let (mut line, limit) =
+                (|line: &str| runner.log(hook, line), Millis::from(runner.timeout));
+            let status =
+                program::supervise(command, &mut output, &mut line, limit * 1000, runner.stop)?;
+            jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));
+            Ok(status)
+        });
+        let fault = match outcome {
+            _ if runner.stops() => return true,
+            Ok(Some(status)) if status.success() => {
+                (runner.notify)(Notice::Solved(topic));
+                return true;
+            }
+            Ok(Some(status)) => format!("failed ({status}); its error output is in the log"),
+            Ok(None) => format!("was ended after {} s; raise option hook_timeout", runner.timeout),
+            Err(error) => format!("cannot be run ({error}); check its first line"),
+        };
+        (runner.notify)(Notice::Problem { text: format!("{topic} {fault}"), topic });
+        false
+    }
+}

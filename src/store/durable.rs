@@ -1,0 +1,426 @@
+//! The multiwriter types: what of them is not on flash yet or not in RAM, and when that changes.
+//! Writing is left to [`Job`]s, of which one is out at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+
+use super::files::{File, Files};
+use super::flash::{Flash, Job, Origin, Step, Task};
+use super::fs::{Fs, or_absent};
+use super::journal::{Frame, Moment};
+use super::{Tidy, damaged, report};
+use crate::error::{Error, Result};
+use crate::notice::Notice;
+use crate::state::{Cause, Change, Content, Key, Kind, Millis, Slot, State, TypeId, earliest};
+
+/// How long a type has to be quiet before its snapshot is brought up to date.
+pub(super) const QUIET: Millis = 3600 * 1000;
+/// How long after a failure the flash is tried again.
+pub(super) const RETRY: Millis = 30 * 1000;
+
+/// What a command writes to one type.
+pub(crate) struct Batch {
+    pub id: TypeId,
+    pub slots: Vec<(Key, Slot)>,
+    /// All its keys, also those that it leaves as they are.
+    pub touches: Vec<Key>,
+}
+
+/// How one type's files and its table differ.
+struct Backlog {
+    id: TypeId,
+    /// Keys whose slot is newer in RAM.
+    unsaved: BTreeSet<Key>,
+    /// Those of them that had a value, which a marker would free.
+    overwritten: BTreeSet<Key>,
+    /// The first key that did not fit into RAM.
+    unloaded: Option<Key>,
+    save_at: Option<Millis>,
+    compact_at: Option<Millis>,
+    /// Set while the last compaction has failed, so that each write does not try again.
+    stuck: bool,
+    /// On flash, when the last job came back.
+    bytes: u64,
+    /// The damaged files that have been reported and not yet set aside.
+    damaged: Vec<File>,
+}
+
+pub(crate) struct Durable {
+    pub(super) folder: PathBuf,
+    /// Absent while a job is out. Its types have the indices of `types`.
+    flash: Option<Flash>,
+    types: Vec<Backlog>,
+    /// The steps of the next job, and for each step the unsaved keys that it has taken on.
+    steps: Vec<Step>,
+    taken: Vec<Vec<Key>>,
+}
+
+impl Durable {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        let flash = Some(Flash::new(folder.clone()));
+        Self { folder, flash, types: vec![], steps: vec![], taken: vec![] }
+    }
+
+    pub(super) fn open(
+        &mut self,
+        fs: &mut dyn Fs,
+        state: &mut State,
+        notices: &mut Vec<Notice>,
+        now: Millis,
+    ) -> Result<()> {
+        let unreadable =
+            |error| Error::io(&format!("cannot read {}", self.folder.display()), &error);
+        // Small types load first, so that one large mistake is all that does not fit.
+        let mut found: Vec<(u64, TypeId, Files)> = Vec::new();
+        for name in or_absent(fs.list(&self.folder)).map_err(unreadable)? {
+            let (stem, extension) = name.split_once('.').unwrap_or_default();
+            if File::ALL.iter().any(|file| file.extension() == extension)
+                && let Ok(id) = TypeId::new(Kind::Multiwriter, stem)
+                && !found.iter().any(|known| known.1 == id)
+            {
+                let mut files = Files::new(&self.folder, stem);
+                files.survey(fs);
+                let place =
+                    found.partition_point(|other| (other.0, &other.1) < (files.bytes(), &id));
+                found.insert(place, (files.bytes(), id, files));
+            }
+        }
+        for (_, id, files) in found {
+            let index = self.index(&id);
+            if let Some(flash) = &mut self.flash {
+                flash.types.push(files);
+            }
+            self.load(fs, index, None, state, notices, now);
+        }
+        Ok(())
+    }
+
+    /// Loads a type as far as there is room: at the start, or later `from` a key on.
+    fn load(
+        &mut self,
+        fs: &mut dyn Fs,
+        index: usize,
+        from: Option<Key>,
+        state: &mut State,
+        notices: &mut Vec<Notice>,
+        now: Millis,
+    ) {
+        let (Some(flash), backlog) = (&mut self.flash, &mut self.types[index]) else { return };
+        let (files, starts) = (&mut flash.types[index], from.is_none());
+        match files.read(fs, from.unwrap_or_default(), state.room(true)) {
+            Ok(mut part) => {
+                if part.next.is_some() {
+                    // What is left over is for this node's own writes.
+                    part.trim(state.room(false));
+                }
+                if part.bytes > state.room(true) {
+                    part.next = part.slots.pop_last().map(|(key, _)| key);
+                }
+                notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
+                (files.journal.length, backlog.unloaded) = (part.journal, part.next);
+                for (key, slot) in part.slots {
+                    let held = state.slot(&backlog.id, &key);
+                    if starts {
+                        state.restore(&backlog.id, &key, slot);
+                    } else if held.is_none_or(|held| held.entry.rank() < slot.entry.rank()) {
+                        state.replace(&backlog.id, &key, slot, Cause::Upkeep, now);
+                    }
+                }
+            }
+            Err(error) => notices.push(Notice::Problem {
+                topic: format!("unreadable {}", files.name),
+                text: format!(
+                    "the files {} cannot be read ({error}); check the flash, and restart",
+                    self.folder.join(format!("{}.*", files.name)).display()
+                ),
+            }),
+        }
+        (backlog.bytes, backlog.damaged) = (files.bytes(), files.damaged.clone());
+        let wait = if files.damaged.is_empty() && !files.moving { QUIET } else { 0 };
+        backlog.compact_at = (!files.is_compact()).then_some(now + wait);
+        let topic = format!("unloaded {}", files.name);
+        notices.push(match backlog.unloaded {
+            None => Notice::Solved(topic),
+            Some(_) => Notice::Problem {
+                topic,
+                text: format!(
+                    "only a part of {} fits the state limit of {} KiB, and the rest stays on \
+                     flash; remove entries, or raise option max_state_kib",
+                    backlog.id,
+                    state.limits.bytes / 1024
+                ),
+            },
+        });
+    }
+
+    pub(super) fn load_more(
+        &mut self,
+        fs: &mut dyn Fs,
+        state: &mut State,
+        notices: &mut Vec<Notice>,
+        now: Millis,
+    ) {
+        for index in 0..self.types.len() {
+            // Each try reads the whole type, so it waits for room that is worth that.
+            if state.room(false) > state.limits.bytes / 16
+                && let Some(from) = self.types[index].unloaded.clone()
+            {
+                self.load(fs, index, Some(from), state, notices, now);
+            }
+        }
+    }
+
+    /// The types of which a part did not fit into RAM.
+    pub(crate) fn partial(&self) -> impl Iterator<Item = &TypeId> {
+        self.types.iter().filter(|backlog| backlog.unloaded.is_some()).map(|backlog| &backlog.id)
+    }
+
+    pub(super) fn unloaded(
+        &mut self,
+        fs: &mut dyn Fs,
+        id: &TypeId,
+        keys: &[Key],
+    ) -> io::Result<BTreeMap<Key, Slot>> {
+        let mut found = BTreeMap::new();
+        let index = self.types.iter().position(|backlog| backlog.id == *id);
+        let index = index.filter(|index| self.types[*index].unloaded.is_some());
+        let (Some(index), Some(flash)) = (index, &mut self.flash) else { return Ok(found) };
+        let (files, mut from) = (&mut flash.types[index], self.types[index].unloaded.clone());
+        while let Some(first) = from.and_then(|from| keys.iter().filter(|k| **k >= from).min()) {
+            let mut part = files.read(fs, first.clone(), files.budget.max(1 << 20))?;
+            for key in keys {
+                let Some(mut slot) = part.slots.remove(key) else { continue };
+                if let Content::Value(value) = &slot.entry.content {
+                    slot.entry.content = Content::Withheld(value.hash());
+                }
+                found.insert(key.clone(), slot);
+            }
+            from = part.next;
+        }
+        Ok(found)
+    }
+
+    fn index(&mut self, id: &TypeId) -> usize {
+        self.types.iter().position(|backlog| backlog.id == *id).unwrap_or_else(|| {
+            self.types.push(Backlog {
+                id: id.clone(),
+                unsaved: BTreeSet::new(),
+                overwritten: BTreeSet::new(),
+                unloaded: None,
+                save_at: None,
+                compact_at: None,
+                stuck: false,
+                bytes: 0,
+                damaged: Vec::new(),
+            });
+            self.types.len() - 1
+        })
+    }
+
+    pub(super) fn bytes(&self, id: &TypeId) -> u64 {
+        self.types.iter().find(|backlog| backlog.id == *id).map_or(0, |backlog| backlog.bytes)
+    }
+
+    /// Notes a change that is to be on flash by `deadline`.
+    pub(super) fn note(&mut self, change: &Change, deadline: Millis) {
+        if matches!(change.cause, Cause::Local | Cause::Upkeep) {
+            return;
+        }
+        let index = self.index(&change.id);
+        let backlog = &mut self.types[index];
+        backlog.unsaved.insert(change.key.clone());
+        if change.replaced.as_ref().is_some_and(|old| old.content.value().is_some()) {
+            backlog.overwritten.insert(change.key.clone());
+        }
+        backlog.save_at = earliest(backlog.save_at, Some(deadline));
+    }
+
+    pub(super) fn reserve(&mut self, fs: &mut dyn Fs) {
+        self.flash.iter_mut().for_each(|flash| flash.keep_ballast(fs));
+    }
+
+    /// When [`Durable::upkeep`] next has a job.
+    pub(super) fn next_due(&self) -> Option<Millis> {
+        let due = self.types.iter().filter_map(|b| earliest(b.save_at, b.compact_at));
+        due.min().filter(|_| self.flash.is_some())
+    }
+
+    fn add(&mut self, files: usize, task: Task, commits: bool, taken: Vec<Key>) {
+        self.steps.push(Step { files, task, commits, result: None, stored: 0 });
+        self.taken.push(taken);
+    }
+
+    /// The steps that have been added, as a job. It has to come back to [`Durable::finish`].
+    fn job(&mut self, state: &State) -> Option<Job> {
+        if self.steps.is_empty() {
+            return None;
+        }
+        let mut flash = self.flash.take()?;
+        let new = self.types[flash.types.len()..].iter();
+        flash.types.extend(new.map(|backlog| Files::new(&self.folder, backlog.id.name())));
+        let budget = (state.limits.bytes / 4).max(256 * 1024);
+        flash.types.iter_mut().for_each(|files| files.budget = budget);
+        Some(Job { flash, steps: std::mem::take(&mut self.steps) })
+    }
+
+    /// The job that makes a command's write durable, if it needs one.
+    pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<Job> {
+        for Batch { id, slots, touches } in batches {
+            if slots.is_empty() && state.table(id).is_none() {
+                continue;
+            }
+            let (index, mut frame) = (self.index(id), Frame::new(id, Moment::default()));
+            let unsaved = &mut self.types[index].unsaved;
+            let (mut taken, mut inserts) = (Vec::new(), false);
+            let mut push = |key: &Key, slot: &Slot| {
+                frame.push(key, slot, true);
+                inserts |= slot.entry.content.value().is_some();
+            };
+            for (key, slot) in slots {
+                push(key, slot);
+                taken.extend(unsaved.remove(key).then(|| key.clone()));
+            }
+            // Writing the value that a key has sets no slot, but promises that it is on flash.
+            for key in touches.iter().filter(|key| unsaved.remove(*key)) {
+                state.slot(id, key).inspect(|slot| push(key, slot));
+                taken.push(key.clone());
+            }
+            if !frame.is_empty() {
+                let origin = if inserts { Origin::Local } else { Origin::Removal };
+                self.add(index, Task::Append(frame, origin), true, taken);
+            }
+        }
+        self.job(state)
+    }
+
+    fn add_saving(&mut self, state: &State, index: usize) {
+        let backlog = &mut self.types[index];
+        let (id, overwritten) = (backlog.id.clone(), std::mem::take(&mut backlog.overwritten));
+        let unsaved = std::mem::take(&mut backlog.unsaved);
+        backlog.save_at = None;
+        for origin in [Origin::Removal, Origin::Peer] {
+            let (mut frame, mut taken) = (Frame::new(&id, Moment::default()), Vec::new());
+            for (key, slot) in unsaved.iter().filter_map(|key| Some((key, state.slot(&id, key)?))) {
+                let frees = slot.entry.content.value().is_none() && overwritten.contains(key);
+                if frees == (origin == Origin::Removal) {
+                    frame.push(key, slot, true);
+                    taken.push(key.clone());
+                }
+            }
+            if !taken.is_empty() {
+                self.add(index, Task::Append(frame, origin), false, taken);
+            }
+        }
+        // Should they stay unsaved, their earlier values are still on flash.
+        self.types[index].overwritten = overwritten;
+    }
+
+    /// The job that saves what came from peers.
+    pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<Job> {
+        let index = self.types.iter().position(|backlog| backlog.id == *id)?;
+        self.add_saving(state, index);
+        self.job(state)
+    }
+
+    /// The job of saving and compacting that is due.
+    pub(crate) fn upkeep(&mut self, state: &State, now: Millis) -> Option<Job> {
+        self.next_due().filter(|due| *due <= now)?;
+        for index in 0..self.types.len() {
+            let compacts = self.types[index].compact_at.take_if(|at| *at <= now).is_some();
+            if compacts || self.types[index].save_at.is_some_and(|at| at <= now) {
+                self.add_saving(state, index);
+            }
+            if compacts {
+                self.add(index, Task::Compact(Tidy::All), false, Vec::new());
+            }
+        }
+        self.job(state)
+    }
+
+    /// The job that saves everything.
+    pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Millis) -> Option<Job> {
+        for index in 0..self.types.len() {
+            self.add_saving(state, index);
+            let due = self.types[index].compact_at.is_some_and(|at| at <= now);
+            let tidy = if due && tidy == Tidy::Small { Tidy::All } else { tidy };
+            self.add(index, Task::Compact(tidy), false, Vec::new());
+        }
+        self.job(state)
+    }
+
+    /// Takes a job back, and returns how many slots it stored and the first failure that matters.
+    pub(super) fn finish(
+        &mut self,
+        Job { flash, steps }: Job,
+        notices: &mut Vec<Notice>,
+        now: Millis,
+    ) -> (usize, Result<()>) {
+        let (mut stored, mut outcome) = (0, Ok(()));
+        for (step, taken) in steps.into_iter().zip(std::mem::take(&mut self.taken)) {
+            let (backlog, files) = (&mut self.types[step.files], &flash.types[step.files]);
+            let (name, remedy) = (&files.name, "free some flash");
+            stored += step.stored;
+            if !matches!(step.result, Some(Ok(()))) && !taken.is_empty() {
+                backlog.unsaved.extend(taken);
+                backlog.save_at = earliest(backlog.save_at, Some(now + RETRY));
+            } else if backlog.unsaved.is_empty() {
+                backlog.overwritten.clear();
+            }
+            let Some(result) = step.result else { continue };
+            if let Task::Compact(tidy) = step.task {
+                backlog.stuck = result.is_err();
+                backlog.compact_at = backlog.stuck.then_some(now + RETRY);
+                let (topic, what) =
+                    (format!("snapshot {name}"), format!("{name}.json is out of date"));
+                let compacted = report(notices, topic, &what, remedy, &result);
+                outcome = outcome.and(if tidy == Tidy::Forced { compacted } else { Ok(()) });
+                continue;
+            }
+            if result.is_ok() && !backlog.stuck {
+                backlog.compact_at = Some(if files.is_overdue() { now } else { now + QUIET });
+            }
+            outcome = outcome.and(if step.commits {
+                let doing = format!("cannot write {}", files.path(File::Journal).display());
+                let doing =
+                    if stored == 0 { format!("nothing was changed: {doing}") } else { doing };
+                result.map_err(|error| Error::io(&doing, &error))
+            } else {
+                let what = format!("peers' entries of {} are held in RAM only", backlog.id);
+                let topic = format!("flash {name}");
+                if result.is_ok() { Ok(()) } else { report(notices, topic, &what, remedy, &result) }
+            });
+        }
+        for (backlog, files) in self.types.iter_mut().zip(&flash.types) {
+            backlog.review(files, notices);
+        }
+        self.flash = Some(flash);
+        self.forget_refused();
+        (stored, outcome)
+    }
+
+    /// Drops a new type whose first write has failed, since a script can name any number.
+    fn forget_refused(&mut self) {
+        let Some(flash) = &mut self.flash else { return };
+        while self.types.pop_if(|last| last.bytes == 0 && last.unsaved.is_empty()).is_some() {}
+        flash.types.truncate(self.types.len());
+    }
+}
+
+impl Backlog {
+    /// Ends the problems that a job has solved, on purpose or in making room.
+    fn review(&mut self, files: &Files, notices: &mut Vec<Notice>) {
+        if self.unsaved.is_empty() {
+            notices.push(Notice::Solved(format!("flash {}", files.name)));
+        }
+        if self.stuck && files.is_compact() {
+            (self.stuck, self.compact_at) = (false, None);
+            notices.push(Notice::Solved(format!("snapshot {}", files.name)));
+        }
+        for file in self.damaged.iter().filter(|file| !files.damaged.contains(file)) {
+            // From here on `status` points to the copy.
+            notices.push(Notice::Solved(format!("damaged {}", files.path(*file).display())));
+        }
+        (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
+    }
+}

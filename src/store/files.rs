@@ -1,0 +1,299 @@
+//! The files of one multiwriter type, and the two ways to reclaim their space. Both work from the
+//! files alone, so they can run on a thread, and keep what did not fit into RAM.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::contents::Part;
+use super::fs::{Fs, or_absent, set_aside, temporary};
+use super::journal::{self, Frame, Journal, Moment};
+use super::window::PIECE;
+use crate::json;
+use crate::state::{Key, Slot, shape};
+
+/// A journal this short is not worth a compaction: flash is written in pages of about this size.
+pub const PAGE: u64 = 4096;
+
+/// The files, in the order of reading.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum File {
+    /// What Lua's format cannot hold, and a hash of each value.
+    Meta,
+    /// The live entries, in Lua's format.
+    Snapshot,
+    Journal,
+    /// The journal that [`Files::squeeze`] moves everything to.
+    Spill,
+}
+
+impl File {
+    pub const ALL: [Self; 4] = [Self::Meta, Self::Snapshot, Self::Journal, Self::Spill];
+
+    pub fn extension(self) -> &'static str {
+        ["meta", "json", "journal", "spill"][self as usize]
+    }
+}
+
+/// What the live entries would take.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    /// As a snapshot and a meta file.
+    pub compacted: u64,
+    /// As one journal.
+    pub squeezed: u64,
+}
+
+pub struct Files {
+    pub name: String,
+    /// The path of the files, without an extension.
+    stem: PathBuf,
+    pub journal: Journal,
+    /// The bytes of the files that are not appended to.
+    pub compacted: u64,
+    /// Whether a squeeze is unfinished.
+    pub moving: bool,
+    /// Files to set aside before they are replaced.
+    pub damaged: Vec<File>,
+    /// The bytes of the largest record.
+    pub largest: u64,
+    /// What was last measured, and the journal's length then.
+    pub measured: Option<(Sizes, u64)>,
+    /// The memory that a rewrite may take.
+    pub budget: usize,
+}
+
+impl Files {
+    pub fn new(folder: &Path, name: &str) -> Self {
+        let stem = folder.join(name);
+        Self {
+            name: name.into(),
+            journal: Journal::new(stem.with_extension("journal"), 0),
+            stem,
+            compacted: 0,
+            moving: false,
+            damaged: Vec::new(),
+            largest: 0,
+            measured: None,
+            budget: 0,
+        }
+    }
+
+    pub fn path(&self, file: File) -> PathBuf {
+        self.stem.with_extension(file.extension())
+    }
+
+    fn folder(&self) -> &Path {
+        self.stem.parent().unwrap_or(&self.stem)
+    }
+
+    pub fn appended(&self) -> File {
+        if self.moving { File::Spill } else { File::Journal }
+    }
+
+    /// Takes stock of the files that there are. All of the journal counts until it has been read,
+    /// so that an append does not cut one that cannot be.
+    pub fn survey(&mut self, fs: &mut dyn Fs) {
+        let lengths = File::ALL.map(|file| fs.len(&self.path(file)).ok());
+        self.moving = lengths[File::Spill as usize].is_some();
+        let length = lengths[self.appended() as usize].unwrap_or(0);
+        self.journal = Journal::new(self.path(self.appended()), length);
+        self.compacted = lengths.iter().flatten().sum::<u64>() - length;
+        self.measured = None;
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.compacted + self.journal.length
+    }
+
+    /// Whether a compaction should not wait for a quiet hour.
+    pub fn is_overdue(&self) -> bool {
+        let floor = if self.compacted == 0 { 0 } else { self.compacted.max(PAGE) };
+        self.journal.length > floor || self.moving || !self.damaged.is_empty()
+    }
+
+    pub fn is_compact(&self) -> bool {
+        self.journal.length == 0 && !self.is_overdue()
+    }
+
+    /// Reads a part, and notes its damage.
+    pub fn read(&mut self, fs: &mut dyn Fs, from: Key, budget: usize) -> io::Result<Part> {
+        let part = Part::read(fs, self, from, budget)?;
+        for (file, _) in &part.damage {
+            if !self.damaged.contains(file) {
+                self.damaged.push(*file);
+            }
+        }
+        let weights = part.slots.iter().map(|(key, slot)| slot.weight(key) as u64);
+        self.largest = weights.fold(self.largest, u64::max);
+        Ok(part)
+    }
+
+    /// Hands the snapshot and the meta file to `out`, in pieces. `first` is the first part.
+    fn render(
+        &mut self,
+        fs: &mut dyn Fs,
+        first: &Part,
+        out: &mut dyn FnMut(&mut dyn Fs, File, &[u8]) -> io::Result<()>,
+    ) -> io::Result<u64> {
+        let fresh = |boot| Frame::of_multiwriter(&self.name, Moment { boot, now: 0 });
+        let (more, last) = (fresh(journal::MORE), fresh(0));
+        let (mut snapshot, mut meta, mut joint) = (String::new(), more.clone(), '{');
+        let (mut later, mut values) = (None, 0);
+        loop {
+            let part: &Part = later.as_ref().unwrap_or(first);
+            for (key, slot) in &part.slots {
+                meta.push(key, slot, false);
+                if let Some(value) = slot.entry.content.value() {
+                    snapshot.push(std::mem::replace(&mut joint, ','));
+                    json::append_quoted(&mut snapshot, key);
+                    snapshot.push(':');
+                    snapshot += &shape::lua_entry(&slot.entry, None);
+                    values += value.text().len() as u64;
+                }
+                if snapshot.len() + meta.len() >= PIECE {
+                    out(fs, File::Snapshot, std::mem::take(&mut snapshot).as_bytes())?;
+                    out(fs, File::Meta, &std::mem::replace(&mut meta, more.clone()).finish())?;
+                }
+            }
+            let Some(next) = part.next.clone() else { break };
+            drop(later.take());
+            later = Some(self.read(fs, next, self.budget)?);
+        }
+        snapshot += if joint == ',' { "}" } else { "[]" };
+        out(fs, File::Snapshot, snapshot.as_bytes())?;
+        out(fs, File::Meta, &[meta.finish(), last.finish()].concat())?;
+        Ok(values)
+    }
+
+    /// The sizes, and the first part if it had to be read for them.
+    pub fn measure(&mut self, fs: &mut dyn Fs) -> io::Result<(Sizes, Option<Part>)> {
+        if let Some((sizes, _)) = self.measured.filter(|(_, at)| *at == self.journal.length) {
+            return Ok((sizes, None));
+        }
+        let (first, mut sizes) = (self.read(fs, Key::default(), self.budget)?, Sizes::default());
+        let values = self.render(fs, &first, &mut |_, file, bytes| {
+            sizes.compacted += bytes.len() as u64;
+            sizes.squeezed += if file == File::Meta { bytes.len() as u64 } else { 0 };
+            Ok(())
+        })?;
+        sizes.squeezed += values;
+        self.measured = Some((sizes, self.journal.length));
+        Ok((sizes, Some(first)))
+    }
+
+    fn keep_damaged(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
+        while let Some(file) = self.damaged.last() {
+            set_aside(fs, &self.path(*file))?;
+            self.damaged.pop();
+        }
+        Ok(())
+    }
+
+    /// Rewrites the snapshot and empties the journal. It needs room for a second copy.
+    pub fn compact(&mut self, fs: &mut dyn Fs, first: Option<Part>) -> io::Result<()> {
+        let first = first.map_or_else(|| self.read(fs, Key::default(), self.budget), Ok)?;
+        self.keep_damaged(fs)?;
+        let paths = [File::Meta, File::Snapshot].map(|file| self.path(file));
+        let drafts = [0, 1].map(|index| temporary(&paths[index]));
+        let discard = |fs: &mut dyn Fs| drafts.iter().try_for_each(|d| or_absent(fs.remove(d)));
+        let mut steps = |fs: &mut dyn Fs| {
+            discard(fs)?;
+            self.render(fs, &first, &mut |fs, file, bytes| {
+                fs.append(&drafts[file as usize], bytes)
+            })?;
+            // Reading again has found the damage again.
+            self.damaged.clear();
+            drafts.iter().try_for_each(|draft| fs.sync(draft))?;
+            // Markers go first: the new snapshot without them would let removed keys come back.
+            for (draft, path) in drafts.iter().zip(&paths) {
+                fs.rename(draft, path)?;
+                fs.sync(self.folder())?;
+            }
+            if self.compacted == 0 {
+                self.folder().ancestors().skip(1).take(3).try_for_each(|folder| fs.sync(folder))?;
+            }
+            or_absent(fs.remove(&self.path(File::Journal)))?;
+            if self.moving {
+                // A journal that was cut short must not outlast the file which explains that.
+                fs.sync(self.folder())?;
+                fs.remove(&self.path(File::Spill))?;
+            }
+            Ok(())
+        };
+        if let Err(error) = steps(fs) {
+            // The first error is the one to report; a leftover goes at the next attempt.
+            let _ = discard(fs);
+            return Err(error);
+        }
+        self.survey(fs);
+        Ok(())
+    }
+
+    /// Reclaims space without room for a second copy: moves the live entries to a new journal,
+    /// last first, and cuts them off their old files as it goes. There is then no snapshot until
+    /// a compaction fits.
+    pub fn squeeze(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
+        let Part { mut slots, places, next: None, .. } =
+            self.read(fs, Key::default(), self.budget.saturating_mul(4))?
+        else {
+            return Err(nearly_full());
+        };
+        self.keep_damaged(fs)?;
+        if !self.moving {
+            // Its name has to be durable before anything is cut.
+            let mut spill = Journal::new(self.path(File::Spill), 0);
+            let begun = spill.append(fs, &[], true);
+            if fs.len(&spill.path).is_ok() {
+                (self.compacted, self.journal, self.moving) = (self.bytes(), spill, true);
+            }
+            begun?;
+        }
+        self.measured = None;
+        let mut live: Vec<(Key, Slot, File, u64)> = Vec::new();
+        for (key, file, offset) in places.into_iter().rev() {
+            live.extend(slots.remove(&key).map(|slot| (key, slot, file, offset)));
+        }
+        for file in [File::Journal, File::Snapshot, File::Meta] {
+            let path = self.path(file);
+            let mut rest = live.iter().filter(|place| place.2 == file).peekable();
+            let mut length = or_absent(fs.len(&path))?;
+            while rest.peek().is_some() {
+                let mut frame = Frame::of_multiwriter(&self.name, Moment::default());
+                let room = (fs.free(self.folder())? / 2).min(PIECE as u64) as usize;
+                while let Some((key, slot, _, offset)) = rest
+                    .next_if(|next| frame.is_empty() || frame.len() + next.1.weight(&next.0) < room)
+                {
+                    frame.push(key, slot, true);
+                    length = *offset;
+                }
+                self.append(fs, &frame.finish())?;
+                fs.truncate(&path, length)?;
+                fs.sync(&path)?;
+            }
+            or_absent(fs.remove(&path))?;
+        }
+        fs.sync(self.folder())?;
+        fs.rename(&self.path(File::Spill), &self.path(File::Journal))?;
+        self.survey(fs);
+        fs.sync(self.folder())
+    }
+
+    /// Makes a frame durable.
+    pub fn append(&mut self, fs: &mut dyn Fs, frame: &[u8]) -> io::Result<()> {
+        // A full JFFS2 refuses to truncate, so a frame that ran out of room could not be taken
+        // back, and would hold the whole flash.
+        if fs.free(self.folder())? < on_flash(frame.len()) {
+            return Err(nix::errno::Errno::ENOSPC.into());
+        }
+        self.journal.append(fs, frame, true)
+    }
+}
+
+/// What so many bytes take, with a margin for JFFS2's own headers.
+pub fn on_flash(bytes: usize) -> u64 {
+    (bytes + bytes / 16) as u64
+}
+
+pub fn nearly_full() -> io::Error {
+    io::Error::new(io::ErrorKind::StorageFull, "the flash is nearly full")
+}

@@ -1,0 +1,82 @@
+//! The types of which this node has turned entries down for lack of room. Peers are told how much
+//! room there is, so that they send only what fits.
+
+use super::message::tag;
+use crate::binary::Put;
+use crate::state::{Millis, State, TypeId};
+
+/// The most types that are kept track of. Peers can name any number.
+const MAX_TYPES: usize = 64;
+/// How long a shortage counts whose sender is no peer, and so will not be compared with again.
+const UNCONFIRMED: Millis = 10 * 60 * 1000;
+
+pub struct Shortage {
+    pub id: TypeId,
+    /// The bytes of the smallest entry that did not fit.
+    pub needed: usize,
+    /// Who has it, and when that was.
+    pub node: u64,
+    pub at: Millis,
+}
+
+#[derive(Default)]
+pub struct Shortages(Vec<Shortage>);
+
+/// The bytes that a peer's entries of a type may take.
+pub fn room(state: &State, id: &TypeId) -> usize {
+    state.check_room(id, 0, false).map_or(0, |()| state.room(false))
+}
+
+/// Appends the message that tells a peer of the [`room`].
+pub fn tell_room(out: &mut Vec<u8>, state: &State, id: &TypeId) {
+    let mut body = Vec::new();
+    id.encode(&mut body);
+    body.number(room(state, id).min(u32::MAX as usize) as u64);
+    out.push(tag::ROOM);
+    out.bytes(&body);
+}
+
+impl Shortages {
+    pub fn note(&mut self, new: Shortage) {
+        match self.0.iter().position(|known| known.id == new.id && known.node == new.node) {
+            Some(index) => {
+                self.0[index] = Shortage { needed: new.needed.min(self.0[index].needed), ..new };
+            }
+            None if self.0.len() < MAX_TYPES => self.0.push(new),
+            None => {}
+        }
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = &TypeId> {
+        self.0.iter().map(|shortage| &shortage.id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn involves(&self, node: u64) -> bool {
+        self.0.iter().any(|shortage| shortage.node == node)
+    }
+
+    /// The node has nothing that this one lacks, or is gone.
+    pub fn settle(&mut self, node: u64) {
+        self.0.retain(|shortage| shortage.node != node);
+    }
+
+    /// Ends those that have passed, and returns whether one has because there is room now.
+    pub fn review(&mut self, state: &State, is_peer: &dyn Fn(u64) -> bool, now: Millis) -> bool {
+        self.0.retain(|shortage| is_peer(shortage.node) || now < shortage.at + UNCONFIRMED);
+        let before = self.0.len();
+        self.0.retain(|shortage| state.check_room(&shortage.id, shortage.needed, false).is_err());
+        self.0.len() < before
+    }
+
+    /// What this node lacks, why, and the remedy.
+    pub fn describe(&self, state: &State) -> Option<String> {
+        self.0.iter().find_map(|Shortage { id, needed, .. }| {
+            let cause = state.check_room(id, *needed, false).err()?.message;
+            Some(format!("this node lacks entries of {id}, because {cause}"))
+        })
+    }
+}
