@@ -18,7 +18,12 @@ pub struct Conditions {
     pub kbit: u32,
     pub delay_ms: u32,
     pub jitter_ms: u32,
+    /// Larger IP packets are dropped in silence; 0 for no limit.
+    pub mtu: u16,
 }
+
+/// The names and the bytes of the files in a node's `persistent-data`.
+pub type Files = Vec<(String, Vec<u8>)>;
 
 /// What a script did.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +68,12 @@ pub trait Backend {
 
     /// Erases the flash of a node that is off, all but the config.
     fn wipe(&mut self, node: usize) -> Result<()>;
+
+    /// A node's multiwriter files, as they are now.
+    fn store(&mut self, node: usize) -> Result<Files>;
+
+    /// Puts other files in their place, on a node that is off.
+    fn replace_store(&mut self, node: usize, files: &Files) -> Result<()>;
 
     fn adjust(&mut self, node: usize, adjustment: Adjustment<'_>) -> Result<()>;
 

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde_json::{Map, Value, json};
+
 /// Milliseconds since the run began.
 pub type Millis = i64;
 
 /// The seconds in one unit of Lua's `bleachTTL`, which is how often cron runs `bleach`.
 pub const BLEACH_SECONDS: u32 = (shared_state::state::shape::BLEACH_UNIT / 1000) as u32;
+/// Seconds between a C++ node's rounds of its neighbours, as the field configures it.
+pub const CPP_ROUND: u32 = 30;
 
 /// A type's kind and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +39,7 @@ pub struct Batch {
 impl Batch {
     /// The command, and its standard input.
     pub fn input(&self) -> (&'static str, String) {
-        let quote = |key: &str| serde_json::Value::from(key).to_string();
+        let quote = |key: &str| Value::from(key).to_string();
         let members = self.values.iter().map(|(key, value)| match value {
             Some(value) => format!("{}:{value}", quote(key)),
             None => quote(key),
@@ -53,6 +57,8 @@ impl Batch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ack {
     Done,
+    /// It had none of the keys that it was to remove.
+    Absent,
     Refused(String),
     /// Nothing: it lost power first.
     Unknown,
@@ -71,5 +77,34 @@ pub type View = BTreeMap<String, Held>;
 
 /// One spelling for all the ways to write a JSON value.
 pub fn canonical(json: &str) -> String {
-    serde_json::from_str::<serde_json::Value>(json).map_or_else(|_| json.into(), |v| v.to_string())
+    serde_json::from_str::<Value>(json).map_or_else(|_| json.into(), |v| v.to_string())
+}
+
+/// A value after Lua has read and written it.
+pub fn relayed(value: Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            let kept = members.into_iter().filter(|(_, member)| !member.is_null());
+            let kept: Map<_, _> = kept.map(|(name, member)| (name, relayed(member))).collect();
+            if kept.is_empty() { json!([]) } else { kept.into() }
+        }
+        Value::Array(mut items) => {
+            while items.pop_if(|item| item.is_null()).is_some() {}
+            items.into_iter().map(relayed).collect()
+        }
+        Value::String(text) => text.split('\0').next().unwrap_or_default().into(),
+        Value::Number(number) => {
+            // It reads integers as signed, and then holds every number as a double.
+            let most = if number.is_u64() { i64::MAX as f64 } else { f64::MAX };
+            let double = number.as_f64().unwrap_or_default().min(most);
+            let whole = double.fract() == 0.0 && double.abs() < i64::MAX as f64;
+            if whole { json!(double as i64) } else { json!(double) }
+        }
+        other => other,
+    }
+}
+
+/// The [`canonical`] spelling of a value that has crossed a Lua node.
+pub fn through_lua(json: &str) -> String {
+    serde_json::from_str(json).map_or_else(|_| json.into(), |value| relayed(value).to_string())
 }

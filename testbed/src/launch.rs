@@ -62,7 +62,8 @@ pub fn binary(given: Option<&Path>) -> Result<PathBuf> {
     let beside = env::current_exe()?.with_file_name("shared-state");
     if let Some(cargo) = env::var_os("CARGO").filter(|_| given.is_none() && !isolation::is_inside())
     {
-        let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+        let folder = beside.parent().and_then(Path::file_name).and_then(|name| name.to_str());
+        let profile = folder.filter(|folder| *folder != "debug").unwrap_or("dev");
         let mut build = Command::new(cargo);
         build.args(["build", "--quiet", "--package", "shared-state-rs", "--profile", profile]);
         ensure!(build.status()?.success(), "shared-state does not build");

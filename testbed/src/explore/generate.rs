@@ -4,8 +4,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::run::checks::Check;
-use crate::scenario::step::{Names, Outcome, Step, Stream, Write};
+use crate::data::BLEACH_SECONDS;
+use crate::run::ROOMY_KIB;
+use crate::scenario::step::{Damage, Names, Outcome, Step, Stream, Write};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Program, Routing, unplaced};
 
@@ -25,6 +26,10 @@ struct Generator {
     upstream: Option<Program>,
     links: Vec<Vec<String>>,
     on: Vec<bool>,
+    backed_up: Vec<bool>,
+    /// How often each node's flash has been filled, or its power cut in a write. Only the first
+    /// time is the room for a removal sure to be there.
+    strains: Vec<u32>,
     /// Whether links misbehave in this scenario.
     stormy: bool,
     steps: Vec<Step>,
@@ -56,33 +61,67 @@ impl Generator {
         }
     }
 
+    /// JSON of every kind, which differs with `number`.
+    fn value(&mut self, number: usize) -> String {
+        let forms = [
+            r#""v#""#,
+            r#""v#""#,
+            "#",
+            "-#.25",
+            r##"[#,[],"ñ\n'$(\"\\"]"##,
+            r#"{"z":#,"a":{"b":[true,false]}}"#,
+            r#"{"n":#,"empty":{},"none":null,"wide":9007199254740993,"tenth":0.1,"nul":"a\u0000b"}"#,
+        ];
+        self.pick(&forms).replace('#', &number.to_string())
+    }
+
     fn write(&mut self, node: usize) -> Step {
         let (on, number) = (self.name(node), self.steps.len());
         let expiring = self.upstream == Some(Program::Cpp) || self.one_in(2);
         let r#type = if expiring { EXPIRING } else { LASTING }.to_owned();
-        let mut key = self.pick(&["a", "a", "a", "b", "c"]).to_owned();
-        // Across upstream nodes, expiring entries have no order to check, beyond an author's own.
-        if expiring && self.upstream.is_some() {
-            let native = self.programs[node] == Program::Native;
-            key = format!("{}-{}", self.names[node], if native { 0 } else { number });
-        } else if self.upstream.is_none() && self.one_in(5) {
-            return Step::Remove { on, r#type, key, outcome: Some(Outcome::Any) };
+        let key = self.pick(&["a", "a", "a", "b", "c"]).to_owned();
+        let native = self.programs[node] == Program::Native;
+        if self.one_in(5) {
+            let sure = native && (expiring || self.strains[node] < 2);
+            return Step::Remove { on, r#type, key, outcome: (!sure).then_some(Outcome::Any) };
         }
         let mut write = Write { on, r#type, key, outcome: Some(Outcome::Any), ..Write::default() };
         if expiring && self.upstream.is_none() {
             write.ttl = Some(self.pick(&[5, 30, 200, 900, 3000]));
         }
         match self.random.random_range(0..12) {
-            0 if self.upstream.is_none() => {
+            0 => {
                 (write.key, write.count) = ("bulk-{n}".into(), Some(self.pick(&[15, 60])));
                 (write.bytes, write.seed) = (Some(self.pick(&[20, 400])), Some(number as u64));
             }
             1 => (write.bytes, write.seed) = (Some(6000), Some(number as u64)),
             // The same again, which is a refresh.
-            2 if expiring && self.upstream.is_none() => write.value = Some("same".into()),
-            _ => write.value = Some(format!("v{number}").into()),
+            2 if expiring => write.value = Some("same".into()),
+            _ => write.json = Some(self.value(number)),
         }
         Step::Write(write)
+    }
+
+    /// Backs a node up, or gives it a store that is old, another's or damaged.
+    fn store_fault(&mut self, node: usize) -> Step {
+        let (on, other) = (self.name(node), self.random.random_range(0..self.names.len()));
+        let step = match self.random.random_range(0..6) {
+            0 if other != node && self.programs[other] == Program::Native => {
+                Step::Clone { from: self.names[other].clone(), on }
+            }
+            1 => {
+                let (flip, cut) = match self.one_in(2) {
+                    true => (Some(self.random.random_range(0..4000)), None),
+                    false => (None, Some(self.pick(&[1, 2, 40, 300, 1_000_000]))),
+                };
+                Step::Damage(Damage { on, file: None, flip, cut })
+            }
+            _ if self.backed_up[node] && !self.one_in(4) => Step::Restore(on),
+            _ => Step::Backup(on),
+        };
+        self.backed_up[node] |= matches!(step, Step::Backup(_));
+        self.on[node] = !step.switches_off();
+        step
     }
 
     fn link_fault(&mut self) -> Step {
@@ -126,6 +165,7 @@ impl Generator {
             }
             1 | 2 => Step::Wipe(on),
             3 | 4 if streams => {
+                self.strains[node] += 1;
                 let (keys, bytes) = (self.pick(&[1, 3]), self.pick(&[20, 900]));
                 Step::CutWhileWriting(Stream {
                     on,
@@ -139,13 +179,16 @@ impl Generator {
             7 => Step::Restart(on),
             8 => Step::Clock { on, year: self.pick(&[1970, 2026, 2037, 2099]) },
             9 => Step::Drift { on, ppm: self.pick(&[-500, -50, 50, 500]) },
-            _ => Step::Flash { on, free_kib: self.pick(&[0, 1, 65, 70, 268]) },
+            _ => {
+                self.strains[node] += 1;
+                Step::Flash { on, free_kib: self.pick(&[0, 1, 20, 65, 70, 268, ROOMY_KIB]) }
+            }
         }
     }
 
     fn step(&mut self) {
         let node = self.random.random_range(0..self.names.len());
-        let step = match self.random.random_range(0..10) {
+        let step = match self.random.random_range(0..11) {
             _ if !self.on[node] => {
                 self.on[node] = true;
                 Step::PowerOn(self.name(node))
@@ -153,6 +196,7 @@ impl Generator {
             0 | 1 => Step::Wait(self.pick(&[0.002, 0.01, 0.3, 1.0, 3.0, 12.0, 45.0, 250.0, 700.0])),
             2 | 3 if self.stormy => self.link_fault(),
             4 => self.node_fault(node),
+            5 if self.programs[node] == Program::Native => self.store_fault(node),
             _ => self.write(node),
         };
         self.steps.push(step);
@@ -167,8 +211,23 @@ impl Generator {
             self.steps.extend([Step::Heal(all()), Step::Plug(all()), clear]);
         }
         self.steps.push(Step::ExpectAgreement { within: None });
+        if self.strains.iter().any(|strains| *strains > 0) {
+            // Given room, every node has to save what it held in RAM only.
+            self.steps.extend([Step::Flash { on: all(), free_kib: ROOMY_KIB }, Step::Wait(35.0)]);
+            self.steps.extend([Step::PowerOff(all()), Step::PowerOn(all())]);
+            self.steps.push(Step::ExpectAgreement { within: None });
+        }
         if self.upstream.is_some() {
-            // Long enough for every entry to end, unless the two programs keep it alive.
+            let runs_lua = |name: &&String| {
+                let node = self.names.iter().position(|known| known == *name);
+                node.is_some_and(|node| self.programs[node] == Program::Lua)
+            };
+            // Lua neighbours keep each other's entries alive, so they are parted. Then every entry
+            // has to end.
+            for link in &self.links {
+                let lua: Vec<String> = link.iter().filter(runs_lua).take(2).cloned().collect();
+                self.steps.extend((lua.len() == 2).then_some(Step::Cut(Names::Many(lua))));
+            }
             self.steps.push(Step::Wait(3000.0));
         } else if self.one_in(4) {
             let nodes = self.links.iter().map(Vec::len).max().unwrap_or_default() as u64;
@@ -199,6 +258,8 @@ pub fn scenario(seed: u64) -> File {
         upstream,
         links: Vec::new(),
         on: vec![true; count],
+        backed_up: vec![false; count],
+        strains: vec![0; count],
         stormy: random.random_ratio(3, 4),
         steps: Vec::new(),
         random,
@@ -213,7 +274,7 @@ pub fn scenario(seed: u64) -> File {
     }
     let mut file = File::new(plan);
     for (node, program) in maker.programs.clone().into_iter().enumerate() {
-        let namesake = upstream.is_none() && node > 0 && maker.one_in(15);
+        let namesake = upstream.is_none() && node > 0 && maker.one_in(8);
         let hostname = namesake.then(|| maker.names[0].clone());
         let program = Some(program).filter(|program| *program != Program::Native);
         if hostname.is_some() || program.is_some() {
@@ -227,19 +288,13 @@ pub fn scenario(seed: u64) -> File {
     maker.calm();
     // An entry stops ageing while it waits for a retransmission, until its session's deadline.
     let transit = if maker.stormy { 30 * count.min(7) as u32 } else { 1 };
-    // Upstream's TTLs are rounded up at each hop, and raised to beat an echo.
-    file.slack = Some(if upstream.is_some() { 900 } else { transit });
+    // Lua's TTLs are rounded up at each hop, and raised by a unit to beat an echo.
+    let lua_nodes = maker.programs.iter().filter(|program| **program == Program::Lua).count();
+    file.slack = Some(transit + lua_nodes as u32 * 2 * BLEACH_SECONDS);
     // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
     // for each hop.
     file.timeout = Some(if upstream == Some(Program::Lua) { 2400 } else { 900 });
     (file.seed, file.routing) = (Some(seed), Some(Routing::None));
-    let runs_lua = |name: &&String| {
-        file.nodes.get(name.as_str()).is_some_and(|table| table.program == Some(Program::Lua))
-    };
-    // Lua neighbours that bleach at different moments keep each other's entries alive.
-    if maker.links.iter().any(|link| link.iter().filter(runs_lua).count() > 1) {
-        file.unchecked.push(Check::Expiry);
-    }
     file.expiring.insert(EXPIRING.into(), 1200);
     file.step = maker.steps.into_iter().map(unplaced).collect();
     file

@@ -1,7 +1,7 @@
 //! Cuts a failing scenario down to what its failure needs.
 
 use crate::scenario::File;
-use crate::scenario::step::Names;
+use crate::scenario::step::{Names, Step};
 use crate::scenario::topology::Members;
 
 /// The scenario without one node, and without the links and steps that need it.
@@ -21,6 +21,7 @@ fn without_node(file: &File, name: &str) -> File {
     let names = |names: Option<&Names>| {
         names.and_then(Names::listed).is_some_and(|names| names.iter().any(|other| other == name))
     };
+    file.step.retain(|step| !matches!(step.get_ref(), Step::Clone { from, .. } if from == name));
     file.step.retain(|step| !names(step.get_ref().nodes()) && !names(step.get_ref().links()));
     file
 }

@@ -139,6 +139,10 @@ impl Machine for Host {
         self.site.namespace.enter(|| mount_new("tmpfs", &flash))
     }
 
+    fn store_folder(&self) -> Result<PathBuf> {
+        Ok(self.root.join(shared_state::paths::PERSISTENT))
+    }
+
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()> {
         match adjustment {
             Adjustment::Restart => {

@@ -74,6 +74,7 @@ impl Output {
     /// What this means as the answer to a write.
     pub fn ack(self) -> Ack {
         match self.code {
+            Some(0) if self.stderr.contains("nothing was removed") => Ack::Absent,
             Some(0) => Ack::Done,
             Some(_) => Ack::Refused(self.stderr.trim().into()),
             None => Ack::Unknown,
@@ -119,6 +120,12 @@ pub trait Machine: Send + Sync {
 
     /// Erases its flash, all but the config. It is off.
     fn wipe(&mut self) -> Result<()>;
+
+    /// The folder of its multiwriter files, in its namespaces. Only machines with the ability are
+    /// asked for it.
+    fn store_folder(&self) -> Result<PathBuf> {
+        bail!("the files of this node cannot be reached")
+    }
 
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()>;
 

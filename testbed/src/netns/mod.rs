@@ -8,6 +8,7 @@ pub mod tree;
 mod upstream;
 pub mod wiring;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,8 +16,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use shared_state::store::or_absent;
 
-use crate::backend::{Adjustment, Backend, Conditions, Output};
+use crate::backend::{Adjustment, Backend, Conditions, Files, Output};
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, View};
 use crate::qemu::{Firmware, Guest};
@@ -54,8 +56,11 @@ pub struct Mesh {
 pub fn accept(scenario: &Scenario) -> Result<()> {
     let path = scenario.path.display();
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
-    let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug];
-    scenario.require("netns", |_, ability| abilities.contains(&ability))
+    let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
+    let mixed = scenario.runs(Program::Cpp) || scenario.runs(Program::Lua);
+    scenario.require("netns", |_, ability| {
+        abilities.contains(&ability) || (ability == Ability::Store && !mixed)
+    })
 }
 
 fn machine(site: Site, scenario: &Scenario, programs: &Programs) -> Result<Box<dyn Machine>> {
@@ -99,7 +104,7 @@ impl Mesh {
                 routing: scenario.routing(),
                 folder: folder.join("nodes").join(&node.name),
             };
-            std::fs::create_dir_all(&site.folder)?;
+            fs::create_dir_all(&site.folder)?;
             site.ports.iter().try_for_each(|port| port.plug(&site.namespace))?;
             machines.push(
                 machine(site.clone(), scenario, programs).with_context(|| node.name.clone())?,
@@ -163,7 +168,7 @@ impl Mesh {
         if old.cut != new.cut {
             port.set_cut(new.cut)?;
         }
-        if (old.loss, old.multicast_loss) != (new.loss, new.multicast_loss) {
+        if (old.loss, old.multicast_loss, old.mtu) != (new.loss, new.multicast_loss, new.mtu) {
             port.set_loss(&new)?;
         }
         if old.kbit != new.kbit { port.set_rate(new.kbit) } else { Ok(()) }
@@ -208,6 +213,38 @@ impl Backend for Mesh {
     fn wipe(&mut self, node: usize) -> Result<()> {
         let wiped = self.machines[node].wipe();
         self.on_node(node, wiped)
+    }
+
+    fn store(&mut self, node: usize) -> Result<Files> {
+        let folder = self.machines[node].store_folder()?;
+        let read = || -> std::io::Result<Files> {
+            let mut files = Files::new();
+            for item in or_absent(fs::read_dir(&folder).map(Vec::from_iter))? {
+                let item = item?;
+                let bytes = or_absent(fs::read(item.path()))?;
+                files.push((item.file_name().to_string_lossy().into(), bytes));
+            }
+            files.sort();
+            Ok(files)
+        };
+        let mut files = Files::new();
+        // A running daemon may be in the middle of a compaction.
+        let settled = machine::wait_for("the store to stand still", 60, || {
+            let latest = self.sites[node].namespace.enter(|| Ok(read()?))?;
+            let drafts = latest.iter().any(|(name, _)| name.ends_with(".tmp"));
+            Ok(std::mem::replace(&mut files, latest) == files && !(drafts && self.on[node]))
+        });
+        self.on_node(node, settled.map(|()| files))
+    }
+
+    fn replace_store(&mut self, node: usize, files: &Files) -> Result<()> {
+        let folder = self.machines[node].store_folder()?;
+        let replaced = self.sites[node].namespace.enter(|| {
+            or_absent(fs::remove_dir_all(&folder))?;
+            fs::create_dir_all(&folder)?;
+            Ok(files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?)
+        });
+        self.on_node(node, replaced)
     }
 
     fn adjust(&mut self, node: usize, adjustment: Adjustment<'_>) -> Result<()> {

@@ -99,7 +99,7 @@ impl Port {
         })
     }
 
-    /// Drops a share of what the node sends. Many kernels have no netem, so nftables does it.
+    /// Drops a share of what the node sends, and what is too large. Many kernels have no netem, so nftables does it.
     pub fn set_loss(&self, conditions: &Conditions) -> Result<()> {
         let name = self.outer();
         let rule = |matching: &str, percent: u8| match percent {
@@ -108,7 +108,9 @@ impl Port {
             _ => format!("{matching} numgen random mod 100 < {percent} drop\n"),
         };
         // Without neighbour solicitations, IPv6 would have no unicast either.
-        let rules = rule("", conditions.loss)
+        let large = format!("meta length > {}", conditions.mtu);
+        let rules = rule(&large, if conditions.mtu == 0 { 0 } else { 100 })
+            + &rule("", conditions.loss)
             + "ether daddr & ff:ff:ff:00:00:00 == 33:33:ff:00:00:00 accept\n"
             + &rule(
                 "ether daddr & 01:00:00:00:00:00 != 00:00:00:00:00:00",

@@ -131,8 +131,8 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
         );
     }
     scenario.require("qemu", |node, ability| match ability {
-        Ability::Shell => true,
-        Ability::Unplug => !node.guest,
+        Ability::Shell | Ability::Mtu => true,
+        Ability::Unplug | Ability::Store => !node.guest,
         Ability::Clock => node.guest,
         // An image has its own addresses, and its own choice of tools.
         Ability::Routes => !node.guest || image.is_none(),

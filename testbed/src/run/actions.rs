@@ -7,10 +7,18 @@ use super::history::{Tone, Written};
 use super::{Runner, values};
 use crate::backend::{Adjustment, Conditions};
 use crate::capture::Capture;
-use crate::data::{Ack, Batch, Millis, canonical};
-use crate::scenario::Program;
+use crate::data::{Ack, Batch, Millis, canonical, through_lua};
 use crate::scenario::step::{Names, Outcome, Step, Stream};
+use crate::scenario::{Node, Program};
 use crate::text::{counted, duration, excerpt};
+
+/// From this much free flash on, a node has room for all that a scenario's peers send it.
+pub const ROOMY_KIB: u32 = 65_536;
+/// How long peers' entries gather before they go to flash, and how long a full flash is left alone.
+const BATCH: Millis = 2100;
+const RETRY: Millis = 31_000;
+/// What a real node on a busy machine may take beyond that.
+const REAL_DELAY: Millis = 60_000;
 
 type Done = Result<(Tone, String)>;
 
@@ -82,8 +90,12 @@ impl Runner<'_> {
             self.observe(&[node], Some(&batch.of))?;
             let name = &self.scenario.nodes[node].name;
             match (ack, outcome) {
-                (Ack::Done, None) | (Ack::Refused(_), Some(_)) | (_, Some(Outcome::Any)) => {}
-                (Ack::Done, _) => bail!("{name} took a write that it should have refused"),
+                (Ack::Done | Ack::Absent, None)
+                | (Ack::Refused(_), Some(_))
+                | (_, Some(Outcome::Any)) => {}
+                (Ack::Done | Ack::Absent, _) => {
+                    bail!("{name} took a write that it should have refused")
+                }
                 (Ack::Refused(cause), _) => bail!("{name} refused the write: {cause}"),
                 (Ack::Unknown, _) => bail!("{name} did not answer the write"),
             }
@@ -93,7 +105,13 @@ impl Runner<'_> {
 
     fn record(&mut self, node: usize, batch: &Batch, ack: &Ack, started: Millis, loaded: bool) {
         for (key, value) in &batch.values {
+            let Node { program, binary, .. } = &self.scenario.nodes[node];
+            let damages = self.scenario.runs(Program::Lua);
             let write = Written {
+                damaged: value
+                    .as_deref()
+                    .filter(|_| damages)
+                    .map(|value| through_lua(value).into()),
                 serial: 0,
                 node,
                 life: self.history.lives[node],
@@ -103,9 +121,14 @@ impl Runner<'_> {
                 started,
                 ended: self.backend.now(),
                 ack: ack.clone(),
-                foreign: loaded || self.scenario.nodes[node].program != Program::Native,
+                foreign: loaded || *program != Program::Native,
             };
-            self.history.wrote(&batch.of, key, write);
+            self.history.wrote(
+                &batch.of,
+                key,
+                write,
+                *program == Program::Native && binary.is_none(),
+            );
         }
     }
 
@@ -144,7 +167,7 @@ impl Runner<'_> {
                     acknowledged += usize::from(*ack == Ack::Done);
                     interrupted += usize::from(*ack == Ack::Unknown);
                 }
-                self.lost_power(*node);
+                self.lost_power(*node, started);
             }
             self.look(self.running(), None, false)?;
         }
@@ -192,6 +215,10 @@ impl Runner<'_> {
             Step::Rate { kbit: 0, .. } => (Tone::Repair, format!("no rate limit on {which}")),
             Step::Rate { kbit, .. } => (Tone::Fault, format!("{kbit} kbit/s on {which}")),
             Step::Delay { ms, .. } => (tone(*ms > 0), format!("{ms} ms of delay on {which}")),
+            Step::Mtu { bytes: 0, .. } => (Tone::Repair, format!("any packet fits {which}")),
+            Step::Mtu { bytes, .. } => {
+                (Tone::Fault, format!("{which} drops packets over {bytes} bytes"))
+            }
             _ => {
                 return Some(self.backend.traffic().map(|traffic| {
                     links.iter().for_each(|link| self.metered[*link] = traffic[*link]);
@@ -218,6 +245,19 @@ impl Runner<'_> {
                 self.power_off(on).map(|()| (Tone::Fault, format!("cut the power of {on}")))
             }
             Step::Wipe(on) => self.wipe(on).map(|()| (Tone::Fault, format!("reflashed {on}"))),
+            Step::Backup(on) => {
+                self.back_up(on).map(|()| (Tone::Action, format!("backed up {on}")))
+            }
+            Step::Restore(on) => {
+                self.restore(on).map(|()| (Tone::Fault, format!("restored {on} from a backup")))
+            }
+            Step::Clone { from, on } => {
+                let text = format!("copied the store of {from} to {on}");
+                self.clone_store(from, on).map(|()| (Tone::Fault, text))
+            }
+            Step::Damage(damage) => self
+                .damage(damage)
+                .map(|files| (Tone::Fault, format!("damaged {files} on {}", damage.on))),
             Step::Restart(on) => self.adjust(on, Adjustment::Restart, "restarted the daemon"),
             Step::Clock { on, year } => {
                 self.adjust(on, Adjustment::Clock(*year), &format!("set the clock to {year}"))
@@ -245,23 +285,33 @@ impl Runner<'_> {
         self.observe(&off, None)
     }
 
-    fn power_off(&mut self, on: &Names) -> Result<()> {
+    pub(super) fn power_off(&mut self, on: &Names) -> Result<()> {
         let nodes = self.among(on)?;
         self.backend.power_off(&nodes)?;
-        nodes.into_iter().for_each(|node| self.lost_power(node));
+        nodes.into_iter().for_each(|node| self.lost_power(node, self.backend.now()));
         Ok(())
     }
 
-    fn lost_power(&mut self, node: usize) {
+    /// What a node showed before this moment is on its flash, if it ran well until `at`.
+    fn saved_before(&self, node: usize, at: Millis) -> Millis {
+        let delay = if self.backend.sees_every_change() { BATCH } else { REAL_DELAY };
+        match self.cramped[node] {
+            Some((since, until)) if at - delay < until => since.min(at) - delay,
+            _ => at - delay,
+        }
+    }
+
+    /// `at` is the earliest that it can have happened.
+    fn lost_power(&mut self, node: usize, at: Millis) {
         self.on[node] = false;
-        self.history.lost_power(node);
+        self.history.lost_power(node, self.saved_before(node, at));
     }
 
     fn wipe(&mut self, on: &Names) -> Result<()> {
         self.power_off(on)?;
         for node in self.scenario.topology.nodes(on)? {
             self.backend.wipe(node)?;
-            self.history.lives[node].flash += 1;
+            self.history.lost_flash(node);
         }
         Ok(())
     }
@@ -269,12 +319,24 @@ impl Runner<'_> {
     fn adjust(&mut self, on: &Names, adjustment: Adjustment<'_>, what: &str) -> Done {
         for node in self.among(on)? {
             self.backend.adjust(node, adjustment)?;
+            let now = self.backend.now();
+            let cramped = self.cramped[node].filter(|(_, until)| now < *until);
             match adjustment {
-                Adjustment::Flash(_) => self.cramped.push(node),
-                Adjustment::Restart if self.cramped.contains(&node) => self.history.lapse(node),
+                Adjustment::Flash(ROOMY_KIB..) => {
+                    self.cramped[node] =
+                        cramped.map(|(since, until)| (since, until.min(now + RETRY)));
+                }
+                Adjustment::Flash(_) => {
+                    let since = self.saved_before(node, now);
+                    self.cramped[node] = Some((since, Millis::MAX));
+                }
+                Adjustment::Restart if cramped.is_some() => {
+                    self.history.lapse(node, self.saved_before(node, now));
+                }
                 _ => {}
             }
             if let Adjustment::Restart = adjustment {
+                self.history.stopped[node] = Some(now);
                 self.observe(&[node], None)?;
             }
         }
@@ -302,6 +364,7 @@ fn condition(end: &mut Conditions, step: &Step, name: &str) {
         Step::Loss { from: Some(from), .. } if from != name => {}
         Step::Loss { percent, multicast_only: true, .. } => end.multicast_loss = *percent,
         Step::Loss { percent, .. } => (end.loss, end.multicast_loss) = (*percent, 0),
+        Step::Mtu { bytes, .. } => end.mtu = *bytes,
         Step::Rate { kbit, .. } => end.kbit = *kbit,
         Step::Delay { ms, jitter_ms, .. } => (end.delay_ms, end.jitter_ms) = (*ms, *jitter_ms),
         _ => {}

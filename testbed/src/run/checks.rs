@@ -1,11 +1,14 @@
 //! The promises, checked against the history. Nothing here trusts the product's digests or counters.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
+use shared_state::state::shape::BLEACH_UNIT;
 
 use super::history::{History, Life, Sighting, Track};
 use super::order::Order;
-use crate::data::{Ack, Millis, Type};
-use crate::scenario::{Program, Scenario};
+use crate::data::{Ack, Millis, Type, through_lua};
+use crate::scenario::{Node, Program, Scenario};
 use crate::text::{duration, excerpt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -43,29 +46,55 @@ impl Check {
 
 pub type Violation = (Check, String);
 
+/// A value with its author, or nothing.
+type Face<'a> = Option<(Option<&'a str>, &'a String)>;
+
 fn show(value: Option<&str>) -> String {
     value.map_or("nothing".into(), excerpt)
 }
 
+/// The groups of nodes that can reach each other.
+#[derive(Default)]
+pub struct Parts {
+    pub all: Vec<Vec<usize>>,
+    /// Without upstream's nodes, and so without a way through one.
+    pub native: Vec<Vec<usize>>,
+}
+
+impl Parts {
+    /// Those within which a key has to agree. A multiwriter removal does not cross a Lua node, nor
+    /// an expiring one a C++ node, which also takes nobody's write to a key that it wrote.
+    fn of(&self, of: &Type, track: &Track, scenario: &Scenario) -> &[Vec<usize>] {
+        let made = || track.writes.iter().filter(|write| write.was_made());
+        let removed = made().any(|write| write.value.is_none());
+        let contested = made().any(|write| {
+            scenario.nodes[write.node].program == Program::Cpp
+                && made().any(|other| other.node != write.node)
+        });
+        let stopped = contested || (removed && (!of.expiring || scenario.runs(Program::Cpp)));
+        if stopped { &self.native } else { &self.all }
+    }
+}
+
 /// The first difference between nodes of one part of the mesh, going by what each last showed.
-pub fn disagreement(
-    history: &History,
-    scenario: &Scenario,
-    parts: &[Vec<usize>],
-) -> Option<String> {
+pub fn disagreement(history: &History, scenario: &Scenario, parts: &Parts) -> Option<String> {
     let tracks = history.types.iter().flat_map(|(of, all)| all.keys.iter().map(move |k| (of, k)));
-    for ((of, (key, track)), part) in tracks.flat_map(|t| parts.iter().map(move |p| (t, p))) {
-        // Lua peers are never told of a multiwriter removal.
-        let removed = !of.expiring && track.writes.iter().any(|write| write.value.is_none());
+    let groups = tracks.flat_map(|t| parts.of(t.0, t.1.1, scenario).iter().map(move |p| (t, p)));
+    for ((of, (key, track)), part) in groups {
         let mut faces = part.iter().filter_map(|node| {
-            let program = scenario.nodes[*node].program;
-            let counts = program.holds(of) && !(removed && program == Program::Lua);
             let current = track.current(*node, history.lives[*node]);
             let face = current.map(|seen| (seen.value.as_deref(), &seen.author));
-            counts.then_some((&scenario.nodes[*node].name, face))
+            let Node { name, program, .. } = &scenario.nodes[*node];
+            program.holds(of).then_some((name, face))
         });
         let Some(first) = faces.next() else { continue };
-        if let Some(other) = faces.find(|other| other.1 != first.1) {
+        let alike = |one: Face<'_>, other: Face<'_>| {
+            let blurred = |face: Face<'_>| {
+                face.map(|(value, author)| (value.map(through_lua), author.clone()))
+            };
+            one == other || (scenario.runs(Program::Lua) && blurred(one) == blurred(other))
+        };
+        if let Some(other) = faces.find(|other| !alike(other.1, first.1)) {
             let [first, other] = [first, other].map(|(name, face)| match face {
                 Some((value, author)) => {
                     format!("{name} has {} by {}", show(value), excerpt(author))
@@ -82,20 +111,20 @@ pub fn disagreement(
 pub fn violations(
     history: &History,
     scenario: &Scenario,
-    parts: &[Vec<usize>],
+    parts: &Parts,
     end: Millis,
 ) -> Vec<Violation> {
     let slack = Millis::from(scenario.file.slack.unwrap_or(5)) * 1000;
     let mut found = Vec::new();
     for (of, all) in &history.types {
         for (key, track) in &all.keys {
-            let order = Order::new(&track.writes, of.expiring, &scenario.nodes);
+            let order = Order::new(&track.writes, of.expiring, &scenario.nodes, history);
             let mut judge = Judge { scenario, of, key, track, order, slack, found: &mut found };
             let native = |node: &usize| scenario.nodes[*node].program == Program::Native;
             for (node, sightings) in track.sightings.iter().filter(|(node, _)| native(node)) {
-                judge.follow(*node, sightings);
+                judge.follow(*node, sightings, &history.lapses[*node]);
             }
-            for part in parts {
+            for part in parts.of(of, track, scenario) {
                 if let Some(witness) = part.iter().copied().find(native) {
                     judge.conclude(part, witness, &history.lives, end);
                 }
@@ -146,15 +175,42 @@ impl Judge<'_> {
         then == life || (!self.of.expiring && then.flash == life.flash)
     }
 
+    /// A neighbour of a Lua node rounds up a TTL that is new to it, and Lua then takes that.
+    fn lent_to_lua(&self) -> Millis {
+        let Scenario { nodes, topology, .. } = self.scenario;
+        let is_lua = |node: &usize| nodes[*node].program == Program::Lua;
+        let beside_lua = |node: &usize| {
+            topology
+                .links
+                .iter()
+                .any(|link| link.nodes.contains(node) && link.nodes.iter().any(is_lua))
+        };
+        let boots = |sightings: &Vec<Sighting>| {
+            let shown = sightings.iter().filter(|seen| seen.value.is_some());
+            shown.map(|seen| seen.life.boot).collect::<BTreeSet<_>>().len() as Millis
+        };
+        let takers =
+            self.track.sightings.iter().filter(|(node, _)| !is_lua(node) && beside_lua(node));
+        (takers.map(|(_, sightings)| boots(sightings)).sum::<Millis>() - 1).max(0) * BLEACH_UNIT
+    }
+
     /// Follows what one node showed, from start to end.
-    fn follow(&mut self, node: usize, sightings: &[Sighting]) {
-        // The writes that it has shown since it booted. Peers' writes reach flash in batches.
-        let mut shown: Vec<usize> = Vec::new();
+    fn follow(&mut self, node: usize, sightings: &[Sighting], lapses: &[Millis]) {
+        // The writes that it has shown and cannot have lost, and since when.
+        let mut shown: Vec<(usize, Millis)> = Vec::new();
+        // While it shows nothing, what may have ended the value that it showed.
+        let mut ended: Option<Vec<usize>> = None;
         let mut previous: Option<&Sighting> = None;
+        let slack = self.slack + self.lent_to_lua();
         for seen in sightings {
             let (value, at) = (seen.value.as_deref(), seen.first);
-            if previous.is_some_and(|previous| previous.lapses != seen.lapses) {
-                (previous, shown) = (None, Vec::new());
+            if let Some(earlier) = previous
+                && let Some(since) = lapses[earlier.lapses..seen.lapses].iter().min()
+            {
+                let kept = self.keeps(earlier.life, seen.life);
+                shown.retain(|(_, first)| kept && (self.of.expiring || first < since));
+                ended = None;
+                previous = None;
             }
             let causes = self.order.explanations(value, seen.serial, at);
             let own = self.order.writes.iter().rposition(|write| {
@@ -162,22 +218,31 @@ impl Judge<'_> {
                 made && write.ack == Ack::Done && self.keeps(write.life, seen.life)
             });
             let beats = |floor: &usize| causes.iter().all(|c| self.order.follows(*floor, *c));
-            let was_gone = previous.is_some_and(|previous| previous.value.is_none());
+            let vanishes = value.is_none() && previous.is_some_and(|seen| seen.value.is_some());
             if value.is_some() && causes.is_empty() {
                 self.report(Check::Exact, node, value, at, "which no successful write made");
             } else if let Some(floor) = own.filter(beats) {
                 self.behind(floor, node, value, at, true);
-            } else if let Some(floor) = shown.iter().copied().rfind(beats) {
+            } else if let Some(floor) = shown.iter().map(|shown| shown.0).rfind(beats) {
                 self.behind(floor, node, value, at, false);
-            } else if let ([only], Some(_)) = (&causes[..], value) {
-                if was_gone && shown.contains(only) && !self.order.repeatable(*only) {
+            } else if let [only] = causes[..]
+                && (value.is_some() || vanishes)
+                && self.order.is_versioned()
+            {
+                // A rival that ended it may lose to its repeat.
+                let is_final = |end: &usize| *end == only || self.order.follows(*end, only);
+                let was_ended = ended.as_ref().is_some_and(|ends| ends.iter().all(is_final));
+                if value.is_some() && was_ended && shown.iter().any(|shown| shown.0 == only) {
                     self.report(Check::Resurrected, node, value, at, "after it had gone");
                 }
-                shown.extend(self.order.is_versioned().then_some(*only));
+                shown.push((only, at));
+            }
+            if vanishes || value.is_some() {
+                ended = vanishes.then_some(causes);
             }
             // A refresh shows nothing new, so later writes of the value count too.
             let sources = self.order.sources(value, u64::MAX);
-            let late = |write: &usize| self.order.overdue(*write, seen.last, self.slack);
+            let late = |write: &usize| self.order.overdue(*write, seen.last, slack);
             if value.is_some() && !sources.is_empty() && sources.iter().all(late) {
                 self.report(Check::Expiry, node, value, seen.last, "well past its TTL");
             }
@@ -198,7 +263,7 @@ impl Judge<'_> {
                 && part.contains(&write.node)
                 && self.keeps(write.life, lives[write.node]);
             let beaten = causes.iter().all(|cause| self.order.follows(index, *cause));
-            stands && (beaten || (last_word == Some(index) && write.value.as_deref() != value))
+            stands && (beaten || (last_word == Some(index) && !write.shows_as(value)))
         });
         if let Some(floor) = broken {
             self.behind(floor, witness, value, end, true);

@@ -118,7 +118,7 @@ impl Runner<'_> {
     }
 
     pub(super) fn agreement(&mut self, patience: Millis) -> Obstacle {
-        let parts = self.parts();
+        let parts = self.reach();
         self.until(None, patience, &mut |runner| {
             Ok(checks::disagreement(&runner.history, runner.scenario, &parts))
         })

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::data::{Ack, Held, Millis, Type, View, canonical};
 
-/// How often a node has been wiped, and how often it has lost power.
+/// How often a node has had its store wiped, replaced or damaged, and how often it has lost power.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Life {
     pub flash: u32,
@@ -21,6 +21,8 @@ pub struct Written {
     pub life: Life,
     /// Canonical JSON, or none for a removal.
     pub value: Option<Rc<str>>,
+    /// What Lua makes of it, if there is a Lua node to cross.
+    pub damaged: Option<Rc<str>>,
     /// What the node showed just before.
     pub saw: Option<Rc<str>>,
     pub ttl: Option<Millis>,
@@ -31,13 +33,25 @@ pub struct Written {
     pub foreign: bool,
 }
 
+impl Written {
+    /// Whether it may have changed anything.
+    pub fn was_made(&self) -> bool {
+        matches!(self.ack, Ack::Done | Ack::Unknown)
+    }
+
+    /// Whether a node that shows `value` may be showing this write.
+    pub fn shows_as(&self, value: Option<&str>) -> bool {
+        self.value.as_deref() == value || (value.is_some() && self.damaged.as_deref() == value)
+    }
+}
+
 /// A stretch of time in which one node showed one thing under one key.
 #[derive(Clone, Debug)]
 pub struct Sighting {
     pub serial: u64,
     pub life: Life,
-    /// How often the node had been allowed to forget what its peers told it.
-    pub lapses: u32,
+    /// How many of the node's [`History::lapses`] had come before.
+    pub lapses: usize,
     pub value: Option<Rc<str>>,
     pub author: String,
     /// It was there by `first`, and still there at `last`.
@@ -82,31 +96,50 @@ pub struct History {
     pub types: BTreeMap<Type, TypeHistory>,
     pub events: Vec<Event>,
     pub lives: Vec<Life>,
-    lapses: Vec<u32>,
+    /// For each node, each time that it was allowed to forget what its peers had told it: from
+    /// which moment on.
+    pub lapses: Vec<Vec<Millis>>,
+    /// Each node whose store was copied, with the node that got it.
+    pub cloned: Vec<(usize, usize)>,
+    /// For each node, when its daemon was last restarted, and whether its store was ever copied over or
+    /// damaged.
+    pub stopped: Vec<Option<Millis>>,
+    pub tampered: Vec<bool>,
+    /// When two Lua nodes were last neighbours. They keep each other's entries from ageing.
+    pub lua_nodes_met: Option<Millis>,
     serial: u64,
 }
 
 impl History {
     pub fn new(nodes: usize) -> Self {
-        let lives = vec![Life::default(); nodes];
-        let lapses = vec![0; nodes];
-        Self { types: BTreeMap::new(), events: Vec::new(), lives, lapses, serial: 0 }
+        Self {
+            types: BTreeMap::new(),
+            events: Vec::new(),
+            lives: vec![Life::default(); nodes],
+            lapses: vec![Vec::new(); nodes],
+            cloned: Vec::new(),
+            stopped: vec![None; nodes],
+            tampered: vec![false; nodes],
+            lua_nodes_met: None,
+            serial: 0,
+        }
     }
 
-    /// Records a write. Its `serial` and `saw` are filled in here.
-    pub fn wrote(&mut self, of: &Type, key: &str, mut write: Written) {
+    /// Records a write. Its `serial` and `saw` are filled in here. A program that `tells` says when
+    /// it has removed nothing.
+    pub fn wrote(&mut self, of: &Type, key: &str, mut write: Written, tells: bool) {
         self.serial += 1;
         write.serial = self.serial;
         let history = self.types.entry(of.clone()).or_default();
         let track = history.keys.entry(key.into()).or_default();
         let shown = history.shown.entry(write.node).or_default().insert(key.into(), None);
-        // Without a look since the node's last write, what it saw is unknown.
-        let looked = shown.as_ref().is_none_or(Option::is_some);
         write.saw = shown.flatten().flatten().map(|held| canonical(&held.value).into());
-        if write.value.is_none() && looked && write.saw.is_none() && write.ack == Ack::Done {
-            // Removing a key that the node lacks does nothing, unless the key came just then.
-            write.ack = Ack::Unknown;
-        }
+        write.ack = match write.ack {
+            // Its word does not excuse it from removing a key that it has just shown.
+            Ack::Absent if write.saw.is_some() => Ack::Done,
+            Ack::Done if !tells && write.value.is_none() && write.saw.is_none() => Ack::Unknown,
+            ack => ack,
+        };
         track.writes.push(write);
     }
 
@@ -141,7 +174,7 @@ impl History {
                 sightings.push(Sighting {
                     serial: self.serial,
                     life,
-                    lapses: self.lapses[node],
+                    lapses: self.lapses[node].len(),
                     value: held.map(|held| canonical(&held.value).into()),
                     author: held.map(|held| held.author.clone()).unwrap_or_default(),
                     first: during[1],
@@ -152,14 +185,20 @@ impl History {
         *shown = now;
     }
 
-    pub fn lost_power(&mut self, node: usize) {
+    pub fn lost_power(&mut self, node: usize, saved_before: Millis) {
         self.lives[node].boot += 1;
-        self.lapse(node);
+        self.lapse(node, saved_before);
     }
 
-    /// Records that the node may have lost what its peers told it, so all that it shows is news.
-    pub fn lapse(&mut self, node: usize) {
-        self.lapses[node] += 1;
+    pub fn lost_flash(&mut self, node: usize) {
+        self.lives[node].flash += 1;
+        self.lapse(node, Millis::MIN);
+    }
+
+    /// Records that the node may have lost what its peers told it `since`, so all that it shows is
+    /// news.
+    pub fn lapse(&mut self, node: usize, since: Millis) {
+        self.lapses[node].push(since);
         for history in self.types.values_mut() {
             history.shown.entry(node).or_default().values_mut().for_each(|shown| *shown = None);
         }

@@ -5,6 +5,7 @@ pub mod checks;
 mod expectations;
 pub mod history;
 mod order;
+mod stores;
 #[cfg(test)]
 mod tests;
 pub mod values;
@@ -13,12 +14,13 @@ use anyhow::{Context, Result, anyhow};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use crate::backend::{Backend, Conditions};
+use crate::backend::{Backend, Conditions, Files};
 use crate::data::{Millis, Type};
-use crate::scenario::Scenario;
 use crate::scenario::step::{Names, Step};
+use crate::scenario::{Program, Scenario};
 use crate::text::counted;
-use checks::{Check, Violation};
+pub use actions::ROOMY_KIB;
+use checks::{Check, Parts, Violation};
 use history::{Event, History, Tone};
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.
@@ -50,8 +52,9 @@ pub struct Runner<'a> {
     pub backend: &'a mut dyn Backend,
     history: History,
     on: Vec<bool>,
-    /// The nodes whose flash has been limited. They may hold peers' entries in RAM only.
-    cramped: Vec<usize>,
+    /// For each node, from when and until when it may hold peers' entries in RAM only.
+    cramped: Vec<Option<(Millis, Millis)>>,
+    backups: Vec<Option<Files>>,
     /// For each link, for each of its nodes.
     links: Vec<Vec<Conditions>>,
     /// The traffic at the last `meter` step.
@@ -75,7 +78,8 @@ impl<'a> Runner<'a> {
             backend,
             history: History::new(scenario.nodes.len()),
             on: vec![false; scenario.nodes.len()],
-            cramped: Vec::new(),
+            cramped: vec![None; scenario.nodes.len()],
+            backups: vec![None; scenario.nodes.len()],
             metered: vec![0; links.len()],
             links: links.map(|link| vec![Conditions::default(); link.nodes.len()]).collect(),
             stirred: 0,
@@ -101,7 +105,12 @@ impl<'a> Runner<'a> {
         if let Some(name) = step.type_name() {
             self.history.types.entry(self.scenario.type_of(name)).or_default();
         }
-        self.act(step).unwrap_or_else(|| self.expect(step))
+        let met = self.lua_nodes_meet();
+        let taken = self.act(step).unwrap_or_else(|| self.expect(step));
+        if met {
+            self.history.lua_nodes_met = Some(self.backend.now());
+        }
+        taken
     }
 
     /// Waits for the mesh to settle, and checks the whole history. `played` is how the steps went.
@@ -109,11 +118,11 @@ impl<'a> Runner<'a> {
         let unchecked = &self.scenario.file.unchecked;
         let mut checked: Vec<Check> =
             Check::ALL.into_iter().filter(|check| !unchecked.contains(check)).collect();
-        let (mut violations, mut parts) = (Vec::new(), Vec::new());
+        let (mut violations, mut parts) = (Vec::new(), Parts::default());
         let mut failure = played.err();
         if failure.is_none() && checked.contains(&Check::Agreement) {
             match self.agreement(self.patience(None)) {
-                Ok(None) => parts = self.parts(),
+                Ok(None) => parts = self.reach(),
                 Ok(Some(difference)) => violations.push((Check::Agreement, difference)),
                 Err(error) => failure = Some(error),
             }
@@ -121,6 +130,9 @@ impl<'a> Runner<'a> {
             failure = self.observe(&self.running(), None).err();
         }
         let end = self.backend.now();
+        if self.lua_nodes_meet() {
+            self.history.lua_nodes_met = Some(end);
+        }
         violations.extend(checks::violations(&self.history, self.scenario, &parts, end));
         violations.retain(|(check, _)| checked.contains(check));
         if let Some(control) = self.scenario.file.must_break.filter(|_| failure.is_none()) {
@@ -170,14 +182,38 @@ impl<'a> Runner<'a> {
         Ok(self.scenario.topology.nodes(names)?.into_iter().filter(|n| self.on[*n]).collect())
     }
 
-    /// The groups of nodes that can reach each other.
-    fn parts(&self) -> Vec<Vec<usize>> {
+    /// The groups of the nodes that are `wanted`, which can reach each other through such nodes.
+    fn parts_among(&self, wanted: impl Fn(Program) -> bool) -> Vec<Vec<usize>> {
         let works = |link: usize| {
             let ends = &self.links[link];
             ends.iter().all(|end| !end.cut && !end.unplugged && end.loss < 100)
                 && ends.iter().any(|end| end.multicast_loss < 100)
         };
-        self.scenario.topology.parts(|node| self.on[node], works)
+        let counts = |node: usize| self.on[node] && wanted(self.scenario.nodes[node].program);
+        self.scenario.topology.parts(counts, works)
+    }
+
+    /// The groups of nodes that can reach each other.
+    fn parts(&self) -> Vec<Vec<usize>> {
+        self.parts_among(|_| true)
+    }
+
+    fn reach(&self) -> Parts {
+        Parts { all: self.parts(), native: self.parts_among(|program| program == Program::Native) }
+    }
+
+    /// Whether two Lua nodes can exchange packets.
+    fn lua_nodes_meet(&self) -> bool {
+        let links = self.scenario.topology.links.iter().zip(&self.links);
+        let meets = |(node, end): &(&usize, &Conditions)| {
+            self.on[**node]
+                && self.scenario.nodes[**node].program == Program::Lua
+                && !end.cut
+                && !end.unplugged
+        };
+        links
+            .map(|(link, ends)| link.nodes.iter().zip(ends).filter(meets).count())
+            .any(|count| count > 1)
     }
 
     /// Reads one type, or all, from those of `nodes` that are on, into the history.

@@ -3,8 +3,8 @@
 use shared_state::state::RECORD_GRACE;
 use shared_state::state::shape::BLEACH_UNIT;
 
-use super::history::Written;
-use crate::data::{Ack, Millis};
+use super::history::{History, Written};
+use crate::data::{Ack, CPP_ROUND, Millis};
 use crate::scenario::{Node, Program};
 
 /// Clocks drift by up to 0.1%, and each hop rounds.
@@ -16,6 +16,7 @@ pub struct Order<'a> {
     pub writes: &'a [Written],
     pub expiring: bool,
     nodes: &'a [Node],
+    history: &'a History,
     /// They keep no version of an expiring entry, and round its TTL.
     upstream_nodes: i64,
     /// `follows[w][v]`: no copy of `v` may ever replace `w`.
@@ -23,21 +24,27 @@ pub struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub fn new(writes: &'a [Written], expiring: bool, nodes: &'a [Node]) -> Self {
+    pub fn new(
+        writes: &'a [Written],
+        expiring: bool,
+        nodes: &'a [Node],
+        history: &'a History,
+    ) -> Self {
         let upstream_nodes =
             nodes.iter().filter(|node| node.program != Program::Native).count() as i64;
-        let mut order = Self { writes, expiring, nodes, upstream_nodes, follows: Vec::new() };
+        let mut order =
+            Self { writes, expiring, nodes, history, upstream_nodes, follows: Vec::new() };
         for (index, write) in writes.iter().enumerate() {
             let mut follows = vec![false; index];
             let seen = match &order.sources(write.saw.as_deref(), write.serial)[..] {
-                [only] if write.saw.is_some() && !order.repeatable(*only) => Some(*only),
+                [only] if write.saw.is_some() && order.is_versioned() => Some(*only),
                 _ => None,
             };
             for (other, earlier) in writes[..index].iter().enumerate() {
                 // Once its record is forgotten, the key's counter starts again.
                 let forgotten = order.may_have_expired(other, write.started - RECORD_GRACE);
                 let own = order.same_writer(earlier, write) && !forgotten;
-                if write.foreign || !(own || seen == Some(other)) {
+                if write.foreign || !write.was_made() || !(own || seen == Some(other)) {
                     continue;
                 }
                 follows[other] = true;
@@ -63,20 +70,6 @@ impl<'a> Order<'a> {
         first.node == second.node && kept && !first.foreign && !second.foreign
     }
 
-    /// Whether the writer may have had cause to write it again, above an old entry of its own or,
-    /// in an expiring type, above any older one. That can pass what others wrote after seeing it.
-    pub fn repeatable(&self, index: usize) -> bool {
-        let write = &self.writes[index];
-        let hostname = |write: &Written| &self.nodes[write.node].hostname;
-        let provokes = |other: &Written| {
-            !self.same_writer(other, write)
-                && (self.expiring || other.foreign || hostname(other) == hostname(write))
-        };
-        // Each copy that comes in from upstream is a write of its own.
-        !self.is_versioned()
-            || ((self.expiring || !write.foreign) && self.writes.iter().any(provokes))
-    }
-
     /// Whether a node can tell which of two entries from elsewhere is the later.
     pub fn is_versioned(&self) -> bool {
         !self.expiring || self.upstream_nodes == 0
@@ -88,11 +81,8 @@ impl<'a> Order<'a> {
 
     /// The writes before `serial` that can have put `value` there.
     pub fn sources(&self, value: Option<&str>, serial: u64) -> Vec<usize> {
-        let fits = |write: &Written| {
-            write.serial < serial
-                && !matches!(write.ack, Ack::Refused(_))
-                && write.value.as_deref() == value
-        };
+        let fits =
+            |write: &Written| write.serial < serial && write.was_made() && write.shows_as(value);
         (0..self.writes.len()).filter(|index| fits(&self.writes[*index])).collect()
     }
 
@@ -107,7 +97,13 @@ impl<'a> Order<'a> {
     /// Whether a write's time is up at `at`, by more than `slack`.
     pub fn overdue(&self, index: usize, at: Millis, slack: Millis) -> bool {
         let write = &self.writes[index];
-        write.ttl.is_some_and(|ttl| write.ended + ttl + drift(ttl) + slack < at)
+        let ages_from = write.ended.max(self.history.lua_nodes_met.unwrap_or(0));
+        // C++ nodes count whole seconds out of step, and take each other's higher TTLs. Each can
+        // win back a second in each of its rounds.
+        let cpp = self.nodes.iter().filter(|node| node.program == Program::Cpp).count() as i64;
+        let regained =
+            |ttl| if cpp > 1 { ttl * cpp / (i64::from(CPP_ROUND) - cpp).max(1) } else { 0 };
+        write.ttl.is_some_and(|ttl| ages_from + ttl + drift(ttl) + regained(ttl) + slack < at)
     }
 
     /// The writes that explain what a node shows at `at`, by their value or by their expiry.
@@ -120,18 +116,41 @@ impl<'a> Order<'a> {
         found
     }
 
+    /// Whether a node may take an older write of its own, which comes back from Lua without its
+    /// lineage, for a later one than `last`. It can tell until it restarts, and after one reflash.
+    fn is_lost_on_lua(&self, last: &Written) -> bool {
+        let mut stores = self.writes.iter().map(|write| write.life.flash);
+        let first = stores.clone().min();
+        let reflashed_twice = stores.any(|store| Some(store) != first && store != last.life.flash);
+        let (history, node) = (self.history, last.node);
+        let restarted = history.lives[node].boot != last.life.boot
+            || history.stopped[node].is_some_and(|stopped| stopped >= last.started);
+        !self.expiring
+            && self.nodes.iter().any(|node| node.program == Program::Lua)
+            && first != Some(last.life.flash)
+            && restarted
+            && (reflashed_twice || history.tampered[node])
+    }
+
     /// The last write, if it has to win although it may not have seen the others: a node's own
     /// earlier writes never beat it, and in an expiring type nor do clearly older ones.
     pub fn last_word(&self, at: Millis, slack: Millis) -> Option<usize> {
         let mut made = self.writes.iter().enumerate().rev();
-        let (index, last) = made.find(|(_, write)| !matches!(write.ack, Ack::Refused(_)))?;
+        let (index, last) = made.find(|(_, write)| write.was_made())?;
         let hostname = &self.nodes[last.node].hostname;
         let yields = |other: &Written| {
             let older = other.ended + slack + 2 * drift(at - other.started) < last.started;
             let stranger = self.nodes[other.node].hostname != *hostname;
             !other.foreign && (other.node == last.node || (self.expiring && older && stranger))
         };
-        let stands = last.ack == Ack::Done && !self.may_have_expired(index, at);
-        (stands && self.writes.iter().all(yields)).then_some(index)
+        // A clone under the same name takes the node's earlier writes for its own.
+        let twin =
+            |(_, to): &(usize, usize)| *to != last.node && self.nodes[*to].hostname == *hostname;
+        let alone = self.expiring || !self.history.cloned.iter().any(twin);
+        let stands = last.ack == Ack::Done
+            && alone
+            && !self.is_lost_on_lua(last)
+            && !self.may_have_expired(index, at);
+        (stands && self.writes.iter().filter(|write| write.was_made()).all(yields)).then_some(index)
     }
 }

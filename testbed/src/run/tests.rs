@@ -1,6 +1,6 @@
 //! Each check against a history that breaks it, and against the nearest one that does not.
 
-use super::checks::{Check, disagreement, violations};
+use super::checks::{Check, Parts, disagreement, violations};
 use super::history::{History, Written};
 use crate::data::{Ack, Held, Millis, Type};
 use crate::scenario::topology::{Members, Plan};
@@ -36,6 +36,7 @@ impl Story {
             node,
             life: self.history.lives[node],
             value: value.map(Into::into),
+            damaged: None,
             saw: None,
             ttl: self.of.expiring.then_some(100_000),
             started: self.now,
@@ -43,7 +44,7 @@ impl Story {
             ack,
             foreign: false,
         };
-        self.history.wrote(&self.of, "k", write);
+        self.history.wrote(&self.of, "k", write, true);
         self
     }
 
@@ -62,13 +63,16 @@ impl Story {
     }
 
     fn reboots(mut self, node: usize, wiped: bool) -> Self {
-        self.history.lost_power(node);
-        self.history.lives[node].flash += u32::from(wiped);
+        self.history.lost_power(node, self.now - 2000);
+        if wiped {
+            self.history.lost_flash(node);
+        }
         self
     }
 
     fn broken(self) -> Vec<Check> {
-        let (history, scenario, parts) = (&self.history, &self.scenario, [vec![A, B]]);
+        let parts = Parts { all: vec![vec![A, B]], native: vec![vec![A, B]] };
+        let (history, scenario) = (&self.history, &self.scenario);
         let found =
             violations(history, scenario, &parts, self.now).into_iter().map(|found| found.0);
         let apart = disagreement(history, scenario, &parts).map(|_| Check::Agreement);
@@ -142,4 +146,37 @@ fn an_entry_ends_neither_early_nor_late_and_does_not_return() {
     assert_eq!(written().at(110).all_show(Some("1")).broken(), [Check::Expiry]);
     let back = written().at(100).all_show(None).at(101).all_show(Some("1"));
     assert_eq!(back.broken(), [Check::Resurrected]);
+}
+
+#[test]
+fn a_power_cut_takes_only_what_a_peer_sent_in_the_last_moments() {
+    let cut_at = |seconds| {
+        let story = Story::new(false).writes(A, Some("1")).writes(A, Some("2")).shows(B, Some("2"));
+        story.at(seconds).reboots(B, false).shows(B, Some("1")).shows(B, Some("2")).broken()
+    };
+    assert_eq!(cut_at(1), []);
+    assert_eq!(cut_at(3), [Check::Backwards]);
+}
+
+#[test]
+fn a_restored_node_may_show_its_old_value_and_its_peer_may_not() {
+    let second = || Story::new(false).writes(A, Some("1")).writes(A, Some("2")).shows(B, Some("2"));
+    let restored = || second().reboots(A, true).shows(A, Some("1"));
+    assert_eq!(restored().all_show(Some("2")).broken(), []);
+    assert_eq!(restored().all_show(Some("1")).broken(), [Check::Backwards]);
+}
+
+#[test]
+fn a_removal_counts_unless_its_node_lacked_the_key_and_said_so() {
+    let unseen = |ack| Story::new(false).writes(A, Some("1")).tries(B, None, ack).all_show(None);
+    assert_eq!(unseen(Ack::Done).broken(), []);
+    assert_eq!(unseen(Ack::Absent).broken(), [Check::Lost]);
+    let seen = Story::new(false).writes(A, Some("1")).shows(B, Some("1"));
+    assert_eq!(seen.tries(B, None, Ack::Absent).all_show(Some("1")).broken(), [Check::Resurrected]);
+}
+
+#[test]
+fn an_expiring_write_loses_to_nothing_that_its_writer_saw_on_another_node() {
+    let story = Story::new(true).writes(A, Some("1")).shows(B, Some("1")).writes(B, Some("2"));
+    assert_eq!(story.all_show(Some("1")).broken(), [Check::Lost]);
 }

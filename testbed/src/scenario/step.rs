@@ -78,9 +78,21 @@ pub enum Step {
         #[serde(default)]
         jitter_ms: u32,
     },
+    Mtu {
+        #[serde(default, skip_serializing_if = "Names::is_all")]
+        link: Names,
+        bytes: u16,
+    },
     PowerOff(Names),
     PowerOn(Names),
     Wipe(Names),
+    Backup(Names),
+    Restore(Names),
+    Clone {
+        from: String,
+        on: Names,
+    },
+    Damage(Damage),
     Restart(Names),
     CutWhileWriting(Stream),
     Clock {
@@ -166,6 +178,19 @@ pub struct Write {
     pub outcome: Option<Outcome>,
 }
 
+/// Damage to one file of a node's multiwriter store.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Damage {
+    pub on: Names,
+    /// Such as `nodes.json`. Without it, the scenario's seed picks one of those that there are.
+    pub file: Option<String>,
+    /// The byte to flip a bit of, counted round the file's end.
+    pub flip: Option<usize>,
+    /// How many bytes to cut off its end.
+    pub cut: Option<usize>,
+}
+
 /// How a write may end, other than by succeeding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -214,6 +239,9 @@ pub enum Ability {
     Shell,
     Routes,
     Unplug,
+    Mtu,
+    /// Copying and changing the files on flash.
+    Store,
 }
 
 impl Step {
@@ -240,6 +268,10 @@ impl Step {
             | Self::PowerOff(on)
             | Self::PowerOn(on)
             | Self::Wipe(on)
+            | Self::Backup(on)
+            | Self::Restore(on)
+            | Self::Clone { on, .. }
+            | Self::Damage(Damage { on, .. })
             | Self::Restart(on)
             | Self::Clock { on, .. }
             | Self::Drift { on, .. }
@@ -265,6 +297,7 @@ impl Step {
             | Self::Loss { link, .. }
             | Self::Rate { link, .. }
             | Self::Delay { link, .. }
+            | Self::Mtu { link, .. }
             | Self::ExpectTraffic { link, .. } => Some(link),
             _ => None,
         }
@@ -297,6 +330,12 @@ impl Step {
         }
     }
 
+    /// Whether it leaves its nodes off, whether they were on or not.
+    pub fn switches_off(&self) -> bool {
+        use Step::*;
+        matches!(self, PowerOff(_) | Wipe(_) | Restore(_) | Clone { .. } | Damage(_))
+    }
+
     pub fn needs(&self) -> Option<Ability> {
         match self {
             Self::Clock { .. } => Some(Ability::Clock),
@@ -305,6 +344,10 @@ impl Step {
             Self::Run { .. } | Self::ExpectOutput { .. } => Some(Ability::Shell),
             Self::ExpectRoutes { .. } => Some(Ability::Routes),
             Self::Unplug(_) => Some(Ability::Unplug),
+            Self::Mtu { .. } => Some(Ability::Mtu),
+            Self::Backup(_) | Self::Restore(_) | Self::Clone { .. } | Self::Damage(_) => {
+                Some(Ability::Store)
+            }
             _ => None,
         }
     }

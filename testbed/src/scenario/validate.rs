@@ -6,7 +6,7 @@ use shared_state::state::limits::{MAX_TTL, MAX_VALUE};
 use shared_state::state::{Kind, TypeId};
 
 use super::step::{Ability, Step, Write, json_of};
-use super::{Node, Routing, Scenario};
+use super::{Node, Program, Routing, Scenario};
 
 /// A year of waiting, which only the simulator would get through.
 const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
@@ -43,10 +43,26 @@ impl Scenario {
                 .with_context(|| self.place(name))?;
         }
         let mut on: Vec<bool> = self.nodes.iter().map(|node| !node.off).collect();
+        let mut backed_up = Vec::new();
         for step in &self.file.step {
             self.check_step(step.get_ref())
+                .and_then(|()| self.check_backups(step.get_ref(), &mut backed_up))
                 .and_then(|()| self.check_power(step.get_ref(), &mut on))
                 .with_context(|| format!("{}: {}", self.place(step), step.get_ref().name()))?;
+        }
+        Ok(())
+    }
+
+    fn check_backups(&self, step: &Step, backed_up: &mut Vec<usize>) -> Result<()> {
+        match step {
+            Step::Backup(on) => backed_up.extend(self.topology.nodes(on)?),
+            Step::Restore(on) => {
+                if let Some(node) = self.topology.nodes(on)?.iter().find(|n| !backed_up.contains(n))
+                {
+                    bail!("{} has no backup: add a 'backup' step", self.nodes[*node].name);
+                }
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -59,7 +75,8 @@ impl Scenario {
             let name = &self.nodes[node].name;
             match step {
                 Step::PowerOn(_) => on[node] = true,
-                Step::PowerOff(_) | Step::Wipe(_) => on[node] = false,
+                _ if step.switches_off() => on[node] = false,
+                Step::Backup(_) => {}
                 _ if !on[node] && names.listed().is_some() => {
                     bail!("{name} is off at this point: add a 'power_on' step")
                 }
@@ -67,10 +84,8 @@ impl Scenario {
                 _ => {}
             }
         }
-        let switches = matches!(
-            step,
-            Step::PowerOn(_) | Step::PowerOff(_) | Step::Wipe(_) | Step::CutWhileWriting(_)
-        );
+        let switches = step.switches_off()
+            || matches!(step, Step::PowerOn(_) | Step::Backup(_) | Step::CutWhileWriting(_));
         ensure!(switches || on.contains(&true), "every node is off at this point");
         Ok(())
     }
@@ -104,6 +119,23 @@ impl Scenario {
                 ensure!(stream.keys > 0, "'keys' starts at 1");
                 ensure!((16..=65_536).contains(&stream.bytes), "'bytes' is 16 to 65536");
                 ensure!(stream.times != Some(0), "'times' starts at 1");
+            }
+            Step::Clone { from, on } => {
+                let source = self.topology.node(from)?;
+                ensure!(
+                    !self.topology.nodes(on)?.contains(&source),
+                    "{from} cannot be its own clone"
+                );
+                ensure!(
+                    self.nodes[source].program == Program::Native,
+                    "{from} runs upstream's program"
+                );
+            }
+            Step::Damage(damage) => {
+                ensure!(damage.flip.is_some() || damage.cut.is_some(), "give 'flip' or 'cut'");
+            }
+            Step::Mtu { bytes, .. } => {
+                ensure!(*bytes == 0 || *bytes >= 576, "'bytes' starts at 576")
             }
             Step::Clock { year, .. } => {
                 ensure!((1970..=2200).contains(year), "'year' is 1970 to 2200");

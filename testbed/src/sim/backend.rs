@@ -1,17 +1,19 @@
 //! The simulator as a backend of the runner.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use rand::RngExt;
 use shared_state::config::Config;
-use shared_state::store::Tidy;
+use shared_state::paths::PERSISTENT;
 use shared_state::store::memory::Fault;
+use shared_state::store::{Fs, Tidy, replace};
 
 use super::Sim;
 use super::network::Segment;
 use super::router::type_id;
-use crate::backend::{Adjustment, Backend, Conditions, Output};
+use crate::backend::{Adjustment, Backend, Conditions, Files, Output};
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, View};
 
@@ -71,6 +73,25 @@ impl Backend for Sim {
     fn wipe(&mut self, node: usize) -> Result<()> {
         self.routers[node].disks = Default::default();
         self.routers[node].model.iter_mut().for_each(|model| model.forget(true));
+        Ok(())
+    }
+
+    fn store(&mut self, node: usize) -> Result<Files> {
+        let (flash, folder) =
+            (&mut self.routers[node].disks.flash, Path::new("/").join(PERSISTENT));
+        let names = flash.list(&folder)?.into_iter();
+        names.map(|name| Ok((name.clone(), flash.read(&folder.join(name))?))).collect()
+    }
+
+    fn replace_store(&mut self, node: usize, files: &Files) -> Result<()> {
+        let (flash, folder) =
+            (&mut self.routers[node].disks.flash, Path::new("/").join(PERSISTENT));
+        let free = flash.free(&folder)?;
+        *flash = Default::default();
+        for (name, bytes) in files {
+            replace(flash, &folder.join(name), bytes, true)?;
+        }
+        flash.set_capacity(Some(flash.used() + free));
         Ok(())
     }
 

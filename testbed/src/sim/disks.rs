@@ -24,6 +24,10 @@ impl Fs for Disks {
         self.of(path).read(path)
     }
 
+    fn read_at(&mut self, path: &Path, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.of(path).read_at(path, offset, buffer)
+    }
+
     fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {
         self.of(folder).list(folder)
     }

@@ -64,7 +64,11 @@ pub struct Sim {
 pub fn accept(scenario: &Scenario) -> Result<()> {
     let own_binary = scenario.nodes.iter().any(|node| node.binary.is_some());
     ensure!(!own_binary, "{}: the sim backend runs no 'binary'", scenario.path.display());
-    scenario.require("sim", |_, ability| ability != Ability::Shell)
+    scenario.require("sim", |node, ability| match ability {
+        Ability::Shell | Ability::Mtu => false,
+        Ability::Store => node.program == Program::Native,
+        _ => true,
+    })
 }
 
 impl Sim {

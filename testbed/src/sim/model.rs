@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::capture::{self, lua_map};
-use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View};
+use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View, relayed};
 use crate::scenario::Program;
 
 /// Entries by key, in Lua's shape. A C++ node's `bleachTTL` counts seconds.
@@ -19,30 +19,6 @@ pub struct Model {
     pub age: u32,
     /// Lua never seeds its random numbers, so every write draws the same: 1, with musl.
     fortune: u32,
-}
-
-/// A value after Lua has read and written it.
-fn relayed(value: Value) -> Value {
-    match value {
-        Value::Object(members) => {
-            let kept = members.into_iter().filter(|(_, member)| !member.is_null());
-            let kept: Map<_, _> = kept.map(|(name, member)| (name, relayed(member))).collect();
-            if kept.is_empty() { json!([]) } else { kept.into() }
-        }
-        Value::Array(mut items) => {
-            while items.pop_if(|item| item.is_null()).is_some() {}
-            items.into_iter().map(relayed).collect()
-        }
-        Value::String(text) => text.split('\0').next().unwrap_or_default().into(),
-        Value::Number(number) => {
-            // It reads integers as signed, and then holds every number as a double.
-            let most = if number.is_u64() { i64::MAX as f64 } else { f64::MAX };
-            let double = number.as_f64().unwrap_or_default().min(most);
-            let whole = double.fract() == 0.0 && double.abs() < i64::MAX as f64;
-            if whole { json!(double as i64) } else { json!(double) }
-        }
-        other => other,
-    }
 }
 
 fn ttl(entry: &Value) -> i64 {

@@ -15,7 +15,8 @@ use crate::data::Millis;
 /// Ethernet and IPv6 with UDP, and with TCP and its timestamps.
 const UDP_HEADERS: usize = 62;
 const TCP_HEADERS: usize = 86;
-const SEGMENT: usize = 1428;
+/// What the daemon's limit of 1,220 bytes leaves beside the timestamps.
+const SEGMENT: usize = 1208;
 /// Linux's first retransmission time-outs, its longest, and when it gives up.
 const SYN_TIMEOUT: Millis = 1000;
 const DATA_TIMEOUT: Millis = 200;

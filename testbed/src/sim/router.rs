@@ -95,8 +95,11 @@ impl Router {
 
     pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<()> {
         let (disks, root) = (Box::new(self.disks.clone()), Root("/".into()));
-        let node = Node::open(disks, &root, self.boot, random, self.clock.read(now));
-        self.node = Some(node?);
+        let limits = self.config.options.limits;
+        let mut node =
+            Node::open_within(disks, &root, self.boot, limits, random, self.clock.read(now))?;
+        node.store.reserve_flash();
+        self.node = Some(node);
         self.apply_config(now);
         Ok(())
     }
@@ -146,12 +149,15 @@ impl Router {
         let read = |(key, value): &(String, Option<String>)| {
             Ok((state::key(key)?, value.as_deref().map(Value::parse).transpose()?))
         };
+        node.state.expire(now);
+        let digest = node.state.digest();
         let written = batch.values.iter().map(read).collect::<Result<_, _>>().and_then(|values| {
             let ttl = Millis::from(batch.ttl.unwrap_or_default()) * 1000;
             node.write(Write { id: type_id(&batch.of)?, values, ttl, wall }, now)
         });
         match written {
             _ if self.disks.flash.faulted() => Ack::Unknown,
+            Ok(()) if batch.input().0 == "remove" && node.state.digest() == digest => Ack::Absent,
             Ok(()) => Ack::Done,
             Err(error) => Ack::Refused(error.message),
         }

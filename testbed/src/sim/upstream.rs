@@ -10,11 +10,10 @@ use shared_state::upstream::{cpp_state, lua};
 
 use super::router::type_id;
 use super::{Event, Sim};
-use crate::data::{BLEACH_SECONDS, Millis, Type};
+use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Type};
 use crate::scenario::Program;
 
-/// Seconds between a node's rounds of its neighbours: the field's interval, and a cron job's.
-const CPP_ROUND: u32 = 30;
+/// Seconds between a Lua node's rounds of its neighbours, which a cron job starts.
 const LUA_ROUND: u32 = 300;
 /// How long an insert lives with the field's config.
 const CPP_LIFETIME: Millis = 2_431_000;
