@@ -30,7 +30,7 @@ pub fn file(root: &Root, matter: &str, text: Option<&str>) {
     {
         let text: String = text.chars().take(MAX_TEXT).collect();
         let _ = fs::create_dir_all(folder(root));
-        let _ = fs::write(path, format!("{} {text}", system::now() + SHOWN));
+        let _ = fs::write(path, format!("{} {matter}\0{text}", system::now() + SHOWN));
     }
 }
 
@@ -39,7 +39,12 @@ pub fn list(root: &Root) -> Vec<String> {
     let read = |path: PathBuf| {
         let content = fs::read_to_string(&path).ok()?;
         let (until, text) = content.split_once(' ')?;
-        if (0..=SHOWN).contains(&until.parse::<Millis>().ok()?.saturating_sub(system::now())) {
+        let (matter, text) = text.split_once('\0')?;
+        // A publisher that has been deleted will never succeed.
+        let exists = !matter.starts_with('/') || fs::metadata(matter).is_ok();
+        if exists
+            && (0..=SHOWN).contains(&until.parse::<Millis>().ok()?.saturating_sub(system::now()))
+        {
             return Some(text.into());
         }
         let _ = fs::remove_file(path);

@@ -1,5 +1,6 @@
 //! Running the programs that write this node's entries.
 
+use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -52,7 +53,11 @@ impl<'a> Round<'a> {
         if self.quiet {
             command.stdout(Stdio::null()).stderr(Stdio::null());
         }
-        match command.process_group(0).spawn() {
+        // Its own group lets all of it be ended at the limit. At a terminal, Ctrl-C has to reach it.
+        if !std::io::stderr().is_terminal() {
+            command.process_group(0);
+        }
+        match command.spawn() {
             Ok(child) => self.running.push((name, child)),
             Err(error) => {
                 let error = Error::new(NOT_FOUND, format!("cannot run publisher {name}: {error}"));

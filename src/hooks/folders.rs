@@ -38,14 +38,15 @@ pub(super) fn keep_for_expiring(root: &Root, name: &str) {
     }
 }
 
-/// Whether Lua's folder serves `id`. A multiwriter type that was just `written_here` takes it over
-/// from an expiring one that is no longer in use.
-pub fn lua_folder_serves(root: &Root, state: &State, id: &TypeId, written_here: bool) -> bool {
+/// Whether Lua's folder serves a call. While the expiring type has no entries, a multiwriter one
+/// has it for its changes, and for good if it was just `written_here`.
+pub fn lua_folder_serves(root: &Root, state: &State, call: &Call, written_here: bool) -> bool {
+    let id = &call.id;
     let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.table(&id).is_some());
     let mark = mark(root, id.name());
     let expiring = match mark.exists() {
         true if written_here && !holds(Kind::Expiring) => std::fs::remove_file(mark).is_err(),
-        true => true,
+        true => id.kind() == Kind::Expiring || call.keys.is_none() || holds(Kind::Expiring),
         false => !holds(Kind::Multiwriter),
     };
     expiring == (id.kind() == Kind::Expiring)

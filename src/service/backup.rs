@@ -49,6 +49,9 @@ impl Service {
         let (mut batches, mut total, mut growth) = (Vec::new(), 0, 0);
         for (name, entries) in Members::parse(file.require("types")?)?.0 {
             let id = TypeId::new(Kind::Multiwriter, &name)?;
+            if self.node.store.durable.partial().any(|partial| *partial == id) {
+                return Err(Error::input(format!("only a part of {id} is loaded: see 'status'")));
+            }
             let mut slots: Vec<(Key, Slot)> = Vec::new();
             for (key, text) in Members::parse(entries).map_err(|error| error.about(&name))?.0 {
                 let about = |error: Error| error.about(&format!("{name}, key {}", excerpt(&key)));

@@ -247,7 +247,7 @@ impl Service {
         self.owed_hooks.clear();
         let place = |(mut call, here): (Call, bool)| {
             call.owns_lua_folder =
-                folders::lua_folder_serves(&self.root, &self.node.state, &call.id, here);
+                folders::lua_folder_serves(&self.root, &self.node.state, &call, here);
             call
         };
         std::mem::take(&mut self.calls).into_iter().map(place).collect()
@@ -271,9 +271,13 @@ impl Service {
                 format!("another node writes under the hostname {name}; rename one of the two");
             self.notify(Notice::Incident { topic: "namesake".into(), text }, now);
         }
+        self.take_notices(now);
+        changes
+    }
+
+    fn take_notices(&mut self, now: Millis) {
         for notice in std::mem::take(&mut self.node.store.notices) {
             self.notify(notice, now);
         }
-        changes
     }
 }

@@ -147,6 +147,7 @@ impl Service {
 
     fn current_problems(&mut self, now: Millis) -> Vec<String> {
         self.node.engine.check_on_peers(now);
+        self.take_notices(now);
         let mut problems = self.problems.list(now);
         self.problems_of_peers(&mut problems);
         problems.append(&mut complaints::list(&self.root));

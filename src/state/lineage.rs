@@ -39,6 +39,11 @@ impl Mark {
         let run = hash_with(entry.changes, entry.fortune.into(), &[]) as u32;
         Self { run, author: author(entry), depth: 0, root: false }
     }
+
+    /// The bytes and bits that it sets in [`Lineage::traces`].
+    fn traces(&self) -> [(usize, u8); 4] {
+        self.run.to_be_bytes().map(|byte| (usize::from(byte >> 4), 1 << (byte & 7)))
+    }
 }
 
 fn author(entry: &Entry) -> u16 {
@@ -62,6 +67,8 @@ pub(super) struct Lineage {
     marks: Vec<Mark>,
     /// The greatest depth among the marks that had to go.
     forgotten: u64,
+    /// A Bloom filter of their runs.
+    traces: [u8; 16],
     /// Whether a root was among them.
     lost_root: bool,
     /// Whether an older program wrote in between, and may have seen anything.
@@ -76,11 +83,12 @@ impl Lineage {
     }
 
     fn beginning(marks: Vec<Mark>, has_gap: bool) -> Self {
-        Self { marks, forgotten: 0, lost_root: false, has_gap, repeats: 0 }
+        Self { marks, forgotten: 0, traces: [0; 16], lost_root: false, has_gap, repeats: 0 }
     }
 
     fn decode(mut input: Reader<'_>) -> Result<Self> {
         let ([flags, repeats], forgotten) = (input.array()?, input.number()?);
+        let traces = if forgotten > 0 { input.array()? } else { [0; 16] };
         let mut marks = Vec::new();
         while marks.is_empty() || !input.is_empty() {
             let (run, author) = (input.array()?, input.array()?);
@@ -88,7 +96,8 @@ impl Lineage {
             let depth = input.number()?;
             marks.push(Mark { run, author, depth: depth >> 1, root: depth & 1 != 0 });
         }
-        Ok(Self { marks, forgotten, lost_root: flags & 1 != 0, has_gap: flags & 2 != 0, repeats })
+        let (lost_root, has_gap) = (flags & 1 != 0, flags & 2 != 0);
+        Ok(Self { marks, forgotten, traces, lost_root, has_gap, repeats })
     }
 
     /// Puts it into an entry, unless the entry's other fields leave no room.
@@ -96,6 +105,9 @@ impl Lineage {
         let flags = u8::from(self.lost_root) | u8::from(self.has_gap) << 1;
         let mut extra = vec![TAG, 0, flags, self.repeats];
         extra.number(self.forgotten);
+        if self.forgotten > 0 {
+            extra.extend_from_slice(&self.traces);
+        }
         for mark in &self.marks {
             extra.extend_from_slice(&mark.run.to_be_bytes());
             extra.extend_from_slice(&mark.author.to_be_bytes());
@@ -147,6 +159,7 @@ impl Lineage {
             }
         }
         self.forgotten = self.forgotten.max(other.forgotten);
+        self.traces.iter_mut().zip(other.traces).for_each(|(own, other)| *own |= other);
         self.lost_root |= other.lost_root;
         self.has_gap |= other.has_gap;
         while self.marks.len() > MAX_MARKS {
@@ -156,6 +169,9 @@ impl Lineage {
             let goes = |mark: &Mark| mark.root == (roots > MAX_MARKS / 2);
             let gone = self.marks.remove(self.marks.iter().rposition(goes).unwrap_or(0).max(1));
             self.forgotten = self.forgotten.max(gone.depth);
+            if gone.depth > 0 {
+                gone.traces().into_iter().for_each(|(byte, bit)| self.traces[byte] |= bit);
+            }
             self.lost_root |= gone.root;
         }
     }
@@ -208,7 +224,9 @@ impl Lineage {
 
     /// Whether the mark is missing, and cannot have been forgotten.
     fn lacks(&self, mark: &Mark) -> bool {
-        !self.covers(mark) && (mark.depth > self.forgotten || (mark.root && !self.lost_root))
+        let traceless = mark.traces().iter().any(|(byte, bit)| self.traces[*byte] & bit == 0);
+        let unforgotten = mark.depth > self.forgotten || (mark.depth > 0 && traceless);
+        !self.covers(mark) && (unforgotten || (mark.root && !self.lost_root))
     }
 
     /// Whether the write was certainly made without seeing `other`, gaps aside.

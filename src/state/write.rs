@@ -103,6 +103,7 @@ impl State {
         if let Some(held) = held {
             slot.succeed(held);
             if held.standing == Standing::Live
+                && held.entry.content.value().is_some()
                 && held.entry.content.hash() == slot.entry.content.hash()
             {
                 // Peers take a refresh without its value, so all keep the same spelling of it.

@@ -26,7 +26,7 @@ pub struct Part {
     pub bytes: usize,
     from: Key,
     budget: usize,
-    /// The slots that the meta file lists, and that the snapshot has another version of.
+    /// The slots that the meta file lists, and that the other files have another version of.
     outranked: Vec<(Key, u64)>,
 }
 
@@ -97,10 +97,18 @@ impl Part {
             // Counters at their limit cannot rise, and there the files' order is that of the writes.
             held.entry.rank() <= slot.entry.rank() || slot.entry.changes == MAX_CHANGES
         };
-        let has_content = file == File::Meta || !is_withheld(&slot);
-        if has_content && self.wants(&key) && self.slots.get(&key).is_none_or(yields) {
-            self.set(key, slot, file, offset);
+        if (file != File::Meta && is_withheld(&slot)) || !self.wants(&key) {
+            return;
         }
+        match self.slots.get(&key).filter(|held| !yields(held)) {
+            // A peer may have filled the place of a value that the snapshot has lost.
+            Some(held) if is_withheld(held) => {
+                self.outranked.push((key.clone(), held.entry.changes))
+            }
+            Some(_) => return,
+            None => {}
+        }
+        self.set(key, slot, file, offset);
     }
 
     /// Takes an entry of the snapshot. It has no checksum, so the meta file has to vouch for it.

@@ -62,6 +62,9 @@ pub struct Files {
     pub budget: usize,
 }
 
+/// Takes the next piece of a file.
+type Sink<'a> = &'a mut dyn FnMut(&mut dyn Fs, File, &[u8]) -> io::Result<()>;
+
 impl Files {
     pub fn new(folder: &Path, name: &str) -> Self {
         let stem = folder.join(name);
@@ -128,13 +131,9 @@ impl Files {
         Ok(part)
     }
 
-    /// Hands the snapshot and the meta file to `out`, in pieces. `first` is the first part.
-    fn render(
-        &mut self,
-        fs: &mut dyn Fs,
-        first: &Part,
-        out: &mut dyn FnMut(&mut dyn Fs, File, &[u8]) -> io::Result<()>,
-    ) -> io::Result<u64> {
+    /// Hands the snapshot and the meta file to `out`, in pieces. `first` is the first part. Returns
+    /// how much larger the meta file would be with the values in place of their hashes.
+    fn render(&mut self, fs: &mut dyn Fs, first: &Part, out: Sink<'_>) -> io::Result<i64> {
         let fresh = |boot| Frame::of_multiwriter(&self.name, Moment { boot, now: 0 });
         let (more, last) = (fresh(journal::MORE), fresh(0));
         let (mut snapshot, mut meta, mut joint) = (String::new(), more.clone(), '{');
@@ -148,7 +147,8 @@ impl Files {
                     json::append_quoted(&mut snapshot, key);
                     snapshot.push(':');
                     snapshot += &shape::lua_entry(&slot.entry, None);
-                    values += value.text().len() as u64;
+                    let length = value.text().len() as i64;
+                    values += length + 1 + i64::from(length > 127) * 2 - 8;
                 }
                 if snapshot.len() + meta.len() >= PIECE {
                     out(fs, File::Snapshot, std::mem::take(&mut snapshot).as_bytes())?;
@@ -176,7 +176,7 @@ impl Files {
             sizes.squeezed += if file == File::Meta { bytes.len() as u64 } else { 0 };
             Ok(())
         })?;
-        sizes.squeezed += values;
+        sizes.squeezed = sizes.squeezed.saturating_add_signed(values);
         self.measured = Some((sizes, self.journal.length));
         Ok((sizes, Some(first)))
     }
@@ -238,7 +238,26 @@ impl Files {
         else {
             return Err(nearly_full());
         };
-        self.keep_damaged(fs)?;
+        // The snapshot's end may hold nothing live, and can then go before anything is written.
+        let snapshot = self.path(File::Snapshot);
+        let whole = or_absent(fs.len(&snapshot))?;
+        let (mut live, mut needed, mut largest) = (Vec::<(Key, Slot, File, u64)>::new(), whole, 0);
+        for (key, file, offset) in places.into_iter().rev() {
+            if let Some(slot) = slots.remove(&key) {
+                // The journal goes first, and leaves its room to the others.
+                let freed = if file == File::Journal { 0 } else { self.journal.length as usize };
+                largest = largest.max(slot.weight(&key).saturating_sub(freed));
+                live.push((key, slot, file, offset));
+            } else if file == File::Snapshot && live.last().is_none_or(|last| last.2 != file) {
+                needed = offset;
+            }
+        }
+        if fs.free(self.folder())? + (whole - needed) < on_flash(largest) {
+            return Err(nearly_full());
+        }
+        // Where there is no room to keep a damaged file, getting out comes first.
+        let _ = self.keep_damaged(fs);
+        self.damaged.clear();
         if !self.moving {
             // Its name has to be durable before anything is cut.
             let mut spill = Journal::new(self.path(File::Spill), 0);
@@ -249,9 +268,8 @@ impl Files {
             begun?;
         }
         self.measured = None;
-        let mut live: Vec<(Key, Slot, File, u64)> = Vec::new();
-        for (key, file, offset) in places.into_iter().rev() {
-            live.extend(slots.remove(&key).map(|slot| (key, slot, file, offset)));
+        if needed < whole {
+            fs.truncate(&snapshot, needed)?;
         }
         for file in [File::Journal, File::Snapshot, File::Meta] {
             let path = self.path(file);

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::Tidy;
-use super::files::{Files, PAGE, nearly_full, on_flash};
+use super::files::{Files, PAGE, Sizes, nearly_full, on_flash};
 use super::fs::{Fs, or_absent};
 use super::journal::Frame;
 use crate::binary::hash_with;
@@ -14,7 +14,7 @@ use crate::binary::hash_with;
 pub const RESERVE: u64 = 64 * 1024;
 /// The size of a file that only holds space, so that a removal finds some on a flash that another
 /// program has filled.
-pub const BALLAST: u64 = 2 * PAGE;
+pub const BALLAST: u64 = 3 * PAGE;
 /// A command without a daemon leaves snapshots up to this size current. Larger ones would make
 /// each write cost as much as the whole type.
 const SMALL_SNAPSHOT: u64 = 16 * 1024;
@@ -135,7 +135,9 @@ impl Flash {
         stored: &mut usize,
     ) -> io::Result<()> {
         self.types[index].largest = self.types[index].largest.max(frame.largest() as u64);
-        let mut room = self.make_room(fs, frame.len(), origin);
+        // Many markers at once could take the page that reclaiming their entries needs.
+        let spare = if origin == Origin::Removal && frame.records() > 16 { PAGE } else { 0 };
+        let mut room = self.make_room(fs, frame.len() + spare as usize, origin);
         if origin != Origin::Removal || room.is_ok() {
             let count = frame.records();
             room.and_then(|()| self.types[index].append(fs, &frame.finish()))?;
@@ -143,7 +145,7 @@ impl Flash {
             return Ok(());
         }
         while *stored < frame.records() {
-            let (piece, count) = frame.piece(*stored, (self.free(fs)? / 2) as usize);
+            let (piece, count) = frame.piece(*stored, (self.free(fs)? / 4) as usize);
             room = self.make_room(fs, piece.len(), origin);
             room.and_then(|()| self.types[index].append(fs, &piece))?;
             *stored += count;
@@ -164,7 +166,9 @@ impl Flash {
             let (free, files) = (self.free(fs)?, &self.types[index]);
             let grown = files.journal.length.saturating_sub(files.measured.map_or(0, |m| m.1));
             // Each rewrite wears the flash, so one that is not needed yet has to be worth it.
-            let worth = grown >= PAGE.max(files.bytes() / 16) || grown >= files.largest.max(PAGE);
+            let worth = grown >= PAGE.max(files.bytes() / 16)
+                || grown >= files.largest.max(PAGE)
+                || (origin == Origin::Removal && grown >= PAGE / 4 && free < BALLAST);
             let left = free.saturating_sub(on_flash(length));
             let last_chance = worth && left < files.compacted.max(files.largest) + 2 * PAGE;
             if !files.is_compact() && needed <= free + held && (free < needed || last_chance) {
@@ -191,7 +195,7 @@ impl Flash {
     ) -> io::Result<()> {
         let (free, files) = (self.free(fs)?, &mut self.types[index]);
         let (sizes, first) = files.measure(fs)?;
-        if sizes.compacted < files.bytes() && sizes.compacted + PAGE <= free {
+        if sizes.compacted < files.bytes() + PAGE && sizes.compacted + PAGE <= free {
             return files.compact(fs, first);
         }
         drop(first);
@@ -199,7 +203,7 @@ impl Flash {
         let worth = match origin {
             Origin::Peer if free + gain < needed => false,
             // A squeeze needs room for the largest entry, so it cannot wait until there is none.
-            _ => free < needed + files.largest && gain >= needed.min(PAGE / 4),
+            _ => free < needed + files.largest + 2 * PAGE && gain >= needed.min(PAGE / 4),
         };
         if !worth {
             return Ok(());
@@ -207,7 +211,13 @@ impl Flash {
         if free < files.largest + BALLAST {
             self.release_ballast(fs)?;
         }
-        self.types[index].squeeze(fs)
+        self.types[index].squeeze(fs)?;
+        let (free, files) = (self.free(fs)?, &mut self.types[index]);
+        // Whatever the estimate says, another squeeze would gain nothing.
+        files.measured = Some((Sizes { squeezed: files.bytes(), ..sizes }, files.journal.length));
+        // Only a snapshot can be cut without room for its largest entry.
+        let is_last_chance = free < needed + files.largest && sizes.compacted + PAGE <= free;
+        if is_last_chance { files.compact(fs, None) } else { Ok(()) }
     }
 
     /// Compacts a type, if `tidy` calls for it. Only a forced one may take the reserve.

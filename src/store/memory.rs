@@ -80,6 +80,13 @@ impl Memory {
         if let Some(luck) = &mut luck {
             names.retain(|path, _| volume.names.contains_key(path) || luck.random_bool(0.5));
             names.extend(volume.names.clone().into_iter().filter(|_| luck.random_bool(0.5)));
+            // A rename may leave a file with both of its names, but never with neither.
+            for (path, file) in &volume.names {
+                let is_in = |names: &BTreeMap<_, _>| names.values().any(|f| Rc::ptr_eq(f, file));
+                if is_in(&volume.synced_names) && !is_in(&names) {
+                    names.insert(path.clone(), Rc::clone(file));
+                }
+            }
         }
         for file in names.values_mut() {
             let File { data, mut synced } = file.borrow().clone();

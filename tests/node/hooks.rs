@@ -1,24 +1,20 @@
 //! When hooks run, what they get, and that they hold nobody up.
 
 use crate::support::{Node, wait_for, wait_until};
-use crate::{REGISTERED, pair, with_and_without_daemon};
+use crate::{BLOCK, REGISTERED, pair, with_and_without_daemon};
 
-const LUA: &str = "etc/shared-state/hooks/t";
-const ASYNC: &str = "usr/share/shared-state/hooks/t";
+pub const LUA: &str = "etc/shared-state/hooks/t";
+pub const ASYNC: &str = "usr/share/shared-state/hooks/t";
 /// Adds the hook's input to the file `runs`.
-const RECORD: &str = r#"cat >>"$SHARED_STATE_ROOT/runs""#;
-/// Waits until the test makes the file `go`, or has ended. The sign of that is the config's absence:
-/// a file that the hook makes while the root is being deleted can stay.
-const BLOCK: &str = r#"cd "$SHARED_STATE_ROOT"; touch blocked
-                       while [ ! -e go ] && [ -e etc/config/shared-state ]; do sleep 0.05; done"#;
+pub const RECORD: &str = r#"cat >>"$SHARED_STATE_ROOT/runs""#;
 
-fn install(node: &Node, folder: &str, body: &str) {
+pub fn install(node: &Node, folder: &str, body: &str) {
     node.script(&format!("{folder}/hook"), body);
 }
 
 /// Waits until the inputs of all runs so far are `expected`.
 #[track_caller]
-fn wait_for_runs(node: &Node, expected: &[&str]) {
+pub fn wait_for_runs(node: &Node, expected: &[&str]) {
     let enough = |runs: &String| runs.matches('\n').count() >= expected.len();
     let runs = wait_for("the hook has run", || Some(node.read("runs")).filter(enough));
     assert_eq!(runs.lines().collect::<Vec<_>>(), expected);
@@ -47,6 +43,37 @@ fn a_multiwriter_hook_sees_no_removed_keys() {
         node.run(&["multiwriter", "remove", "t", "k"]).ok();
         wait_for_runs(node, &[&first, "[]"]);
     });
+}
+
+#[test]
+fn a_hook_of_an_expiring_type_gets_no_entry_without_data() {
+    with_and_without_daemon(|node| {
+        install(node, LUA, RECORD);
+        node.feed(&["insert", "t"], r#"{"gone":1,"kept":2}"#).ok();
+        wait_until("the hook has run", || node.read("runs").ends_with('\n'));
+        std::fs::remove_file(node.path("runs")).unwrap();
+        node.run(&["remove", "t", "gone"]).ok();
+        wait_for_runs(node, &[r#"{"kept":{"bleachTTL":30,"author":"alice","data":2}}"#]);
+    });
+}
+
+#[test]
+fn a_peers_multiwriter_type_does_not_take_the_hooks_of_an_expiring_one_even_after_a_reboot() {
+    let (alice, bob) = pair("", "");
+    install(&alice, LUA, r#"grep -o '"data":[0-9]' >>"$SHARED_STATE_ROOT/runs""#);
+    let (_bobs, alices) = (bob.start(), alice.start());
+    alice.run(&["set", "t", "k", "1"]).ok();
+    wait_for_runs(&alice, &[r#""data":1"#]);
+    bob.set("k", "9");
+    alice.wait_for_values(r#"{"k":9}"#);
+    alice.run(&["set", "t", "k", "2"]).ok();
+    wait_for_runs(&alice, &[r#""data":1"#, r#""data":2"#]);
+    alices.stop();
+    alice.sh("rm -r var runs").ok();
+    let _alices = alice.start();
+    alice.run(&["set", "t", "k", "3"]).ok();
+    wait_until("the hook has the last", || alice.read("runs").contains(r#""data":3"#));
+    assert!(!alice.read("runs").contains('9'));
 }
 
 #[test]
@@ -235,4 +262,18 @@ fn disabling_a_failing_hook_ends_its_problem() {
     node.wait_for_problem("hooks/t/hook");
     node.sh(&format!("chmod -x {LUA}/hook")).ok();
     node.wait_until_healthy();
+}
+
+#[test]
+fn an_expiring_entry_that_came_by_mistake_does_not_keep_the_hooks_once_it_has_gone() {
+    let (alice, bob) = pair("", "");
+    install(&bob, LUA, RECORD);
+    let (_alices, bobs) = (alice.start(), bob.start());
+    bob.run(&["set", "t", "k", "1", "--ttl", "1"]).ok();
+    wait_until("it has expired", || bob.read("runs").ends_with("[]\n"));
+    bobs.stop();
+    bob.sh("rm -r var").ok();
+    let _bobs = bob.start();
+    alice.set("k", "2");
+    wait_until("the hook has the multiwriter type", || bob.read("runs").contains(r#""data":2"#));
 }

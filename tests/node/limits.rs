@@ -9,6 +9,7 @@ use flate2::write::DeflateEncoder;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use shared_state::control::{Dialect, Op};
 
+use crate::memory::AS_MUSL;
 use crate::support::{Daemon, Node, wait_until};
 use crate::{pair, wire};
 
@@ -31,10 +32,8 @@ impl Rig {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
         setrlimit(Resource::RLIMIT_NOFILE, most.min(8192), most).unwrap();
         let (honest, node) = pair("", "option max_state_kib 4096");
-        // musl, which routers have, always gives a large block back. glibc has to be told to.
-        let as_musl = "export MALLOC_MMAP_THRESHOLD_=131072";
         let daemon = node
-            .start_after(&format!("{as_musl} && ulimit -d {CAP_KIB} && ulimit -n {descriptors}"));
+            .start_after(&format!("{AS_MUSL} && ulimit -d {CAP_KIB} && ulimit -n {descriptors}"));
         let mut rig = Self { _honests: honest.start(), node, daemon, honest, rounds: 0 };
         rig.assert_serves();
         rig

@@ -8,19 +8,34 @@ mod bad_input;
 mod commands;
 mod config;
 mod daemon;
+mod damage;
+mod full;
 mod help;
+mod hook_runs;
 mod hooks;
 mod key;
 mod limits;
 mod manual;
+mod memory;
 mod operators;
+mod outcomes;
 mod peers;
+mod publishers;
+mod restores;
 mod storage;
 mod wire;
+
+use std::path::PathBuf;
 
 use serde_json::Value;
 use support::{Daemon, Node, wait_until};
 
+/// Where multiwriter types are stored.
+const FLASH: &str = "etc/shared-state/persistent-data";
+/// In a script: waits until the test makes the file `go`, or has ended. The sign of that is the
+/// config's absence: a file that the script makes while the root is being deleted can stay.
+const BLOCK: &str = r#"cd "$SHARED_STATE_ROOT"; touch blocked
+                       while [ ! -e go ] && [ -e etc/config/shared-state ]; do sleep 0.05; done"#;
 /// A `dataType` section for the type `t`, whose inserts live 631 s.
 const REGISTERED: &str = "config dataType\n\toption name t\n\toption scope community\n\
                           \toption ttl 600\n\toption update_interval 30\n";
@@ -43,11 +58,33 @@ fn pair(alices_options: &str, bobs_options: &str) -> (Node, Node) {
     (alice, bob)
 }
 
+/// A JSON object of `count` keys, each with a string of `bytes` times `letter`.
+fn entries(count: usize, letter: &str, bytes: usize) -> String {
+    let member = |key| format!(r#""{key:04}":"{}""#, letter.repeat(bytes));
+    format!("{{{}}}", (0..count).map(member).collect::<Vec<_>>().join(","))
+}
+
 /// Short forms for the multiwriter type `t`, and for `status`.
 impl Node {
     #[track_caller]
     fn set(&self, key: &str, value: &str) {
         self.run(&["multiwriter", "set", "t", key, value]).ok();
+    }
+
+    #[track_caller]
+    fn insert(&self, values: &str) {
+        self.feed(&["multiwriter", "insert", "t"], values).ok();
+    }
+
+    #[track_caller]
+    fn remove(&self, key: &str) {
+        self.run(&["multiwriter", "remove", "t", key]).ok();
+    }
+
+    #[track_caller]
+    fn keys(&self) -> Vec<String> {
+        let values: serde_json::Map<String, Value> = serde_json::from_str(&self.values()).unwrap();
+        values.keys().cloned().collect()
     }
 
     #[track_caller]
@@ -81,6 +118,16 @@ impl Node {
     #[track_caller]
     fn wait_until_healthy(&self) {
         wait_until(&format!("{} has no problem", self.name), || self.problems().is_empty());
+    }
+
+    /// Starts the daemon on a flash of `kib`, and returns the path by which others reach that.
+    fn start_on_flash_of(&self, kib: u32) -> (Daemon, PathBuf) {
+        let script = format!(
+            "mkdir -p {FLASH} && mount -t tmpfs -o size={kib}k flash {FLASH} && exec shared-state daemon"
+        );
+        let daemon = Daemon::start(self.command("unshare").args(["-Urm", "sh", "-c", &script]));
+        let flash = format!("/proc/{}/root{}", daemon.0.pid(), self.path(FLASH).display());
+        (daemon, flash.into())
     }
 
     /// Starts the daemon from a shell that first runs `setup`, such as a `ulimit`.

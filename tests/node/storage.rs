@@ -1,26 +1,12 @@
 //! The store on a real file system, and the format that releases have to keep opening.
 
-use std::path::PathBuf;
-
-use crate::support::{Daemon, Node, wait_until};
-use crate::{pair, with_and_without_daemon};
-
-const FLASH: &str = "etc/shared-state/persistent-data";
-
-/// A daemon whose flash is a file system of 128 KiB, and the path by which others reach that.
-fn start_on_small_flash(node: &Node) -> (Daemon, PathBuf) {
-    let script = format!(
-        "mkdir -p {FLASH} && mount -t tmpfs -o size=128k flash {FLASH} && exec shared-state daemon"
-    );
-    let daemon = Daemon::start(node.command("unshare").args(["-Urm", "sh", "-c", &script]));
-    let flash = format!("/proc/{}/root{}", daemon.0.pid(), node.path(FLASH).display());
-    (daemon, flash.into())
-}
+use crate::support::{Node, wait_until};
+use crate::{FLASH, pair, with_and_without_daemon};
 
 #[test]
 fn a_write_that_fills_the_disk_fails_and_leaves_the_old_data_whole() {
     let (node, copy) = (Node::new("alice"), Node::new("copy"));
-    let (_daemon, flash) = start_on_small_flash(&node);
+    let (_daemon, flash) = node.start_on_flash_of(128);
     node.set("k", "1");
     let large = format!(r#"{{"k":2,"large":"{}"}}"#, "x".repeat(200_000));
     let refused = node.feed(&["multiwriter", "insert", "t"], large);
@@ -35,7 +21,7 @@ fn a_write_that_fills_the_disk_fails_and_leaves_the_old_data_whole() {
 #[test]
 fn on_nearly_full_flash_peers_entries_are_held_in_ram_and_status_says_so() {
     let (alice, bob) = pair("", "");
-    let (_alices, (_bobs, flash)) = (alice.start(), start_on_small_flash(&bob));
+    let (_alices, (_bobs, flash)) = (alice.start(), bob.start_on_flash_of(128));
     std::fs::write(flash.join("filler"), vec![0; 80 << 10]).unwrap();
     alice.run(&["multiwriter", "set", "t", "k", "1", "--wait=1"]).fails(110, "no room on flash");
     assert_eq!(bob.values(), r#"{"k":1}"#);

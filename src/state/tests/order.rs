@@ -236,3 +236,20 @@ fn a_removal_that_saw_a_write_beats_it_even_once_it_is_repeated() {
         assert_eq!(nodes[0].digest(), nodes[1].digest());
     }
 }
+
+#[test]
+fn a_write_after_a_restore_wins_over_more_runs_than_a_lineage_lists() {
+    for runs in 1..25 {
+        let mut alice = node("alice", 1);
+        alice.put(&durable(), "0", 0);
+        let mut restored = restarted(&alice, 100);
+        for run in 1..=runs {
+            alice = restarted(&alice, run + 1);
+            alice.put(&durable(), &run.to_string(), 0);
+        }
+        restored.put(&durable(), "\"new\"", 0);
+        let mut restored = restarted(&restored, 101);
+        restored.hear(alice.held(&durable()), 0);
+        assert_eq!(restored.shows(&durable()), Some("\"new\""), "{runs} runs");
+    }
+}

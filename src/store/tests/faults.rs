@@ -60,10 +60,18 @@ impl Trial {
     }
 }
 
-/// Runs `act` on each store with each fault at each of its operations, and has each result judged.
 fn at_every_operation(act: impl Fn(&mut Node) -> Result<()>, judge: impl Fn(Trial)) {
+    in_stores(&stores(), act, judge);
+}
+
+/// Runs `act` on each store with each fault at each of its operations, and has each result judged.
+fn in_stores(
+    stores: &[fn(&Memory) -> Node],
+    act: impl Fn(&mut Node) -> Result<()>,
+    judge: impl Fn(Trial),
+) {
     let mut trials = 0;
-    for (number, store) in stores().into_iter().enumerate() {
+    for (number, store) in stores.iter().enumerate() {
         for fault in [Fault::Crash, Fault::ShortWrite, Fault::DiskFull] {
             'operations: for operation in 0.. {
                 for luck in 0..12 {
@@ -169,5 +177,38 @@ fn entries_from_peers_that_could_not_be_saved_are_saved_later() {
         trial.disk.set_fault(None);
         trial.node.tidy(RETRY);
         assert_eq!(contents(&trial.cut_power()), contents(&trial.node), "{}", trial.name);
+    });
+}
+
+/// A flash with no room for a second copy of its entries, of which most have been removed.
+fn cramped(disk: &Memory) -> Node {
+    let mut node = open(disk);
+    for key in 0..24 {
+        node.change(&durable(), &format!(r#"{{"k{key}":"{}"}}"#, "x".repeat(4000)), 0).unwrap();
+    }
+    node.close(Tidy::All, 0).unwrap();
+    node.change(&durable(), r#"["k1","k3","k5","k7","k9"]"#, 0).unwrap();
+    node.change(&durable(), r#"{"k2":"short"}"#, 0).unwrap();
+    disk.set_capacity(Some(disk.used() + 8192));
+    node
+}
+
+#[test]
+fn a_write_that_is_interrupted_while_it_reclaims_space_loses_nothing() {
+    let act = |node: &mut Node| {
+        node.change(&durable(), &format!(r#"{{"new":"{}"}}"#, "x".repeat(9000)), 0)
+    };
+    let disk = Memory::default();
+    act(&mut cramped(&disk)).unwrap();
+    assert_eq!(read(&disk, SNAPSHOT), [0; 0], "there was room for a compaction");
+    in_stores(&[cramped], act, |trial| {
+        let mut node = trial.cut_power();
+        let found = contents(&node);
+        let (new, old): (Vec<_>, Vec<_>) = found.lines().partition(|l| l.starts_with("(\"new\""));
+        assert!(old == trial.before.lines().collect::<Vec<_>>(), "{}", trial.name);
+        assert!(trial.outcome.is_err() || new.len() == 1, "{}", trial.name);
+        node.change(&durable(), r#"["k0"]"#, 0).unwrap();
+        trial.disk.set_capacity(None);
+        trial.assert_usable(&mut node);
     });
 }
