@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use shared_state::state::shape::BLEACH_UNIT;
 
-use super::history::{History, Life, Sighting, Track};
+use super::history::{History, Life, Sighting, Track, Written};
 use super::order::Order;
 use crate::data::{Ack, Millis, Type, through_lua};
 use crate::scenario::{Node, Program, Scenario};
@@ -76,6 +76,16 @@ impl Parts {
     }
 }
 
+/// Whether a value is past its TTL, and lives on only because Lua nodes pass it to each other. It
+/// comes and goes on their neighbours.
+fn is_kept_by_lua(history: &History, track: &Track, seen: &Sighting) -> bool {
+    let mut sources = track.writes.iter().filter(|write| write.shows_as(seen.value.as_deref()));
+    let ended = |write: &Written| {
+        write.ttl.zip(history.lua_nodes_met).is_some_and(|(ttl, met)| write.ended + ttl < met)
+    };
+    sources.next().is_some_and(ended) && sources.all(ended)
+}
+
 /// The first difference between nodes of one part of the mesh, going by what each last showed.
 pub fn disagreement(history: &History, scenario: &Scenario, parts: &Parts) -> Option<String> {
     let tracks = history.types.iter().flat_map(|(of, all)| all.keys.iter().map(move |k| (of, k)));
@@ -83,6 +93,7 @@ pub fn disagreement(history: &History, scenario: &Scenario, parts: &Parts) -> Op
     for ((of, (key, track)), part) in groups {
         let mut faces = part.iter().filter_map(|node| {
             let current = track.current(*node, history.lives[*node]);
+            let current = current.filter(|seen| !is_kept_by_lua(history, track, seen));
             let face = current.map(|seen| (seen.value.as_deref(), &seen.author));
             let Node { name, program, .. } = &scenario.nodes[*node];
             program.holds(of).then_some((name, face))
@@ -175,6 +186,16 @@ impl Judge<'_> {
         then == life || (!self.of.expiring && then.flash == life.flash)
     }
 
+    /// Whether a write's own node has shown, before `serial`, a rival that [`Order::unseats`] it.
+    fn was_unseated(&self, index: usize, serial: u64) -> bool {
+        let write = &self.order.writes[index];
+        let sightings = self.track.sightings.get(&write.node).into_iter().flatten();
+        let between = sightings.filter(|seen| (write.serial..serial).contains(&seen.serial));
+        between
+            .flat_map(|seen| self.order.sources(seen.value.as_deref(), seen.serial))
+            .any(|rival| self.order.unseats(rival, index))
+    }
+
     /// A neighbour of a Lua node rounds up a TTL that is new to it, and Lua then takes that.
     fn lent_to_lua(&self) -> Millis {
         let Scenario { nodes, topology, .. } = self.scenario;
@@ -221,7 +242,9 @@ impl Judge<'_> {
             let vanishes = value.is_none() && previous.is_some_and(|seen| seen.value.is_some());
             if value.is_some() && causes.is_empty() {
                 self.report(Check::Exact, node, value, at, "which no successful write made");
-            } else if let Some(floor) = own.filter(beats) {
+            } else if let Some(floor) =
+                own.filter(beats).filter(|own| !self.was_unseated(*own, seen.serial))
+            {
                 self.behind(floor, node, value, at, true);
             } else if let Some(floor) = shown.iter().map(|shown| shown.0).rfind(beats) {
                 self.behind(floor, node, value, at, false);
@@ -238,6 +261,7 @@ impl Judge<'_> {
                 shown.push((only, at));
             }
             if vanishes || value.is_some() {
+                shown.retain(|(floor, _)| !causes.iter().any(|c| self.order.unseats(*c, *floor)));
                 ended = vanishes.then_some(causes);
             }
             // A refresh shows nothing new, so later writes of the value count too.
@@ -262,7 +286,8 @@ impl Judge<'_> {
             let stands = write.ack == Ack::Done
                 && part.contains(&write.node)
                 && self.keeps(write.life, lives[write.node]);
-            let beaten = causes.iter().all(|cause| self.order.follows(index, *cause));
+            let beaten = causes.iter().all(|cause| self.order.follows(index, *cause))
+                && !self.was_unseated(index, u64::MAX);
             stands && (beaten || (last_word == Some(index) && !write.shows_as(value)))
         });
         if let Some(floor) = broken {

@@ -230,6 +230,9 @@ impl<'a> Runner<'a> {
         let began = self.backend.now();
         let views = self.backend.read(&nodes, &types)?;
         let during = [began, self.backend.now()];
+        if self.lua_nodes_meet() {
+            self.history.lua_nodes_met = Some(began);
+        }
         for (node, views) in nodes.into_iter().zip(views) {
             for (of, view) in types.iter().zip(views) {
                 self.history.saw(node, of, view, during, exact);

@@ -92,10 +92,10 @@ fn a_mistake_is_named_with_its_file_and_line() {
 fn every_shipped_scenario_is_valid() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
     let mut read = 0;
-    // These two folders name files that are built or given. Running them checks them.
+    // These folders name files that are built or given. Running them checks them.
     let folders = fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path());
-    let folders =
-        folders.filter(|f| f.is_dir() && !f.ends_with("field") && !f.ends_with("packages"));
+    let needs_files = |f: &Path| ["field", "packages", "released"].iter().any(|n| f.ends_with(n));
+    let folders = folders.filter(|f| f.is_dir() && !needs_files(f));
     for path in folders.flat_map(|f| fs::read_dir(f).unwrap()).map(|entry| entry.unwrap().path()) {
         if path.extension().is_some_and(|extension| extension == "toml") {
             Scenario::read(&path, &Overrides::new()).unwrap();
