@@ -72,25 +72,15 @@ fn a_node_with_a_long_hostname_can_remove_every_key_of_a_full_mesh() {
     let (author, relay) = pair(limit, limit);
     let remover = Node::new(&"long".repeat(15));
     remover.configure(&(relay.as_peer() + limit));
-    // Markers that are larger than these values would not fit.
-    let count = (1..).map(|n| n * 50).take_while(|count| {
-        author.feed(&["multiwriter", "insert", "t"], entries(*count, "", 0)).code == Some(0)
-    });
-    let count = count.last().unwrap();
+    // As many as peers take, with values that are smaller than that name.
+    author.insert(&entries(3681, "", 0));
     let _daemons = [relay.start(), author.start(), remover.start()];
-    remover.wait_for_problem("no room");
-    while !author.keys().is_empty() {
-        wait_until("the remover has keys", || {
-            !remover.keys().is_empty() || author.keys().is_empty()
-        });
-        let keys = serde_json::to_string(&remover.keys()).unwrap();
-        remover.feed(&["multiwriter", "remove", "t"], keys).ok();
-        wait_until("they are gone", || author.keys().len() < count / 8);
-        if remover.keys().is_empty() {
-            break;
-        }
-    }
-    assert_eq!([relay.values(), remover.values()], ["{}"; 2]);
+    wait_until("the remover has them all", || remover.keys().len() == 3681);
+    author.set("one more", "1");
+    relay.wait_for_problem("the state limit of 1024 KiB is reached");
+    let keys = serde_json::to_string(&remover.keys()).unwrap();
+    remover.feed(&["multiwriter", "remove", "t"], keys).ok();
+    [author, relay, remover].iter().for_each(|node| node.wait_for_values(r#"{"one more":1}"#));
 }
 
 #[test]
