@@ -61,15 +61,15 @@ fn removing_a_key_that_has_not_arrived_says_that_nothing_was_removed() {
 #[test]
 fn a_hundred_writers_at_once_are_all_stored() {
     with_and_without_daemon(|node| {
-        // Each command without a daemon reads these, which makes the queue long.
-        node.insert(&crate::entries(2000, "x", 100));
+        // Each command without a daemon reads these, so the queue outlasts the 10 s that one waits.
+        node.insert(&crate::entries(20_000, "x", 20));
         let writer = |key: u32| {
             let arguments = ["multiwriter", "set", "t", &key.to_string(), "1"];
             Running::start(node.command("shared-state").args(arguments), "")
         };
         let mut writers: Vec<_> = (0..100).map(writer).collect();
         writers.iter_mut().for_each(|writer| _ = writer.finish().ok());
-        assert_eq!(node.keys().len(), 2100);
+        assert_eq!(node.keys().len(), 20_100);
     });
 }
 
