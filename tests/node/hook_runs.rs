@@ -103,8 +103,9 @@ fn a_hook_or_a_publisher_that_is_not_executable_is_named() {
 #[test]
 fn a_hook_does_not_run_while_sighup_would_end_a_dnsmasq_that_is_starting() {
     let node = Node::new("alice");
-    // The namespace ends this dnsmasq with the test.
-    let boot = r#"usr/bin/dnsmasq & echo $! >pid
+    // The namespace ends this dnsmasq with the test. A shell cannot trap a signal that came ignored,
+    // as under `nohup`.
+    let boot = r#"env --default-signal=HUP usr/bin/dnsmasq & echo $! >pid
                   until [ -e blocked ]; do sleep 0.05; done
                   exec shared-state daemon"#;
     let handles = "trap 'touch reread' HUP; while :; do sleep 0.05; done";
