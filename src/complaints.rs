@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use crate::binary::hash;
 use crate::paths::{self, Root};
-use crate::state::Millis;
+use crate::time::{Duration, Instant};
 use crate::{program, system};
 
 /// How long one is shown unless it is withdrawn: two rounds of the publishers' cron job.
-const SHOWN: Millis = 3600 * 1000;
+const SHOWN: Duration = Duration::from_mins(60);
 /// The most that are kept, and the most characters of each.
 const MAX_COMPLAINTS: usize = 32;
 const MAX_TEXT: usize = 500;
@@ -30,7 +30,7 @@ pub fn file(root: &Root, matter: &str, text: Option<&str>) {
     {
         let text: String = text.chars().take(MAX_TEXT).collect();
         let _ = fs::create_dir_all(folder(root));
-        let _ = fs::write(path, format!("{} {matter}\0{text}", system::now() + SHOWN));
+        let _ = fs::write(path, format!("{} {matter}\0{text}", (system::now() + SHOWN).millis()));
     }
 }
 
@@ -42,9 +42,8 @@ pub fn list(root: &Root) -> Vec<String> {
         let (matter, text) = text.split_once('\0')?;
         // A publisher that has been deleted will never succeed.
         let exists = !matter.starts_with('/') || fs::metadata(matter).is_ok();
-        if exists
-            && (0..=SHOWN).contains(&until.parse::<Millis>().ok()?.saturating_sub(system::now()))
-        {
+        let (until, now) = (Instant::from_millis(until.parse().ok()?), system::now());
+        if exists && now <= until && until <= now + SHOWN {
             return Some(text.into());
         }
         let _ = fs::remove_file(path);

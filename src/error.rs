@@ -75,6 +75,11 @@ impl Error {
         Self::new(code, cause.to_string())
     }
 
+    /// A peer's deadline has passed.
+    pub(crate) fn timed_out() -> Self {
+        Self::new(exit::TIMED_OUT, "it did not answer in time")
+    }
+
     /// Puts what the error is about in front of its message.
     pub fn about(mut self, subject: &str) -> Self {
         self.message = format!("{subject}: {}", self.message);

@@ -1,14 +1,14 @@
-//! One node without its sockets: the state, its files and the protocol, kept in step with each
-//! other. The daemon, a command that runs without it, and the simulator all drive this.
+//! The state, its files and the protocol, kept in step with each other.
 
 use rand::Rng;
 use rand::rngs::StdRng;
 
 use crate::error::Result;
 use crate::paths::Root;
-use crate::state::{Cause, Change, Key, Kind, Limits, Millis, State, Write, earliest};
-use crate::store::{Batch, Fs, Job, Store, Tidy};
-use crate::sync::{Action, Engine};
+use crate::state::{Cause, Change, Key, Kind, Limits, State, Write};
+use crate::store::{Batch, FlashJob, Fs, Store, Tidy};
+use crate::sync::{Effect, Protocol};
+use crate::time::{Instant, earliest};
 
 /// A node's three parts.
 pub struct Node {
@@ -17,7 +17,7 @@ pub struct Node {
     /// Where it keeps that.
     pub store: Store,
     /// How it shares that.
-    pub engine: Engine,
+    pub engine: Protocol,
     changes: Vec<Change>,
 }
 
@@ -29,59 +29,37 @@ pub(crate) struct Commit {
 }
 
 impl Node {
-    /// Loads the node below `root`. `boot` identifies this boot.
-    pub fn open(
-        fs: Box<dyn Fs>,
-        root: &Root,
-        boot: u64,
-        random: &mut StdRng,
-        now: Millis,
-    ) -> Result<Self> {
-        let limits = Limits { bytes: usize::MAX, ..Limits::default() };
-        let mut node = Self::open_within(fs, root, boot, limits, random, now)?;
-        node.state.limits = Limits::default();
-        Ok(node)
-    }
-
-    /// [`Node::open`], which leaves on flash what is past `limits`.
-    #[doc(hidden)]
-    pub fn open_within(
+    /// Loads the node below `root`, and leaves on flash what is past `limits`. `boot` identifies
+    /// this boot.
+    pub(crate) fn load(
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
         limits: Limits,
         random: &mut StdRng,
-        now: Millis,
+        now: Instant,
     ) -> Result<Self> {
         let mut seeds = [[0; 32]; 2];
         random.fill_bytes(seeds.as_flattened_mut());
         let mut state = State::new("", seeds[0]);
         state.limits = limits;
-        let store = Store::open_within_limits(fs, root, boot, &mut state, now)?;
-        state.expire(now);
-        Ok(Self { state, store, engine: Engine::new(seeds[1], now), changes: Vec::new() })
-    }
-
-    /// Makes a write. A multiwriter one is on flash when this succeeds, and nowhere when it fails.
-    pub fn write(&mut self, write: Write, now: Millis) -> Result<()> {
-        let batch = self.prepare(write, now)?;
-        let (commit, mut job) = self.begin(vec![batch]);
-        self.store.work(&mut job);
-        self.complete(commit, job, now).1
+        let store = Store::load(fs, root, boot, &mut state, now)?;
+        state.expire(now.millis());
+        Ok(Self { state, store, engine: Protocol::start(seeds[1], now), changes: Vec::new() })
     }
 
     /// The slots that a write would set.
-    pub(crate) fn prepare(&mut self, write: Write, now: Millis) -> Result<Batch> {
-        self.state.expire(now);
-        self.distribute(now);
+    pub(crate) fn prepare(&mut self, write: Write, now: Instant) -> Result<Batch> {
+        self.state.expire(now.millis());
+        self.propagate(now);
         let id = write.id.clone();
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();
         let unloaded = self.store.unloaded(&id, &touches)?;
-        Ok(Batch { id, slots: self.state.prepare_over(write, &unloaded, now)?, touches })
+        Ok(Batch { id, slots: self.state.prepare_over(write, &unloaded, now.millis())?, touches })
     }
 
     /// Begins a write to types of one kind. Its job has to run before [`Node::complete`].
-    pub(crate) fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<Job>) {
+    pub(crate) fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
         let (mut bases, mut growth) = (Vec::new(), 0);
         for Batch { id, slots, .. } in &batches {
             for (key, slot) in slots {
@@ -102,8 +80,8 @@ impl Node {
     pub(crate) fn complete(
         &mut self,
         commit: Commit,
-        job: Option<Job>,
-        now: Millis,
+        job: Option<FlashJob>,
+        now: Instant,
     ) -> (usize, Result<()>) {
         let durable = job.is_some();
         let (stored, outcome) = self.store.finish(job, now);
@@ -118,15 +96,14 @@ impl Node {
                 let held = self.state.slot(&id, &key).map(|held| &held.entry);
                 let meanwhile = held.filter(|held| held.digest(&key) != base).cloned();
                 // What is imported is no write of this node's, and may have come twice.
-                if slot.claim.is_none() && held.is_some_and(|held| held.rank() >= slot.entry.rank())
-                {
+                if !slot.is_own() && held.is_some_and(|held| held.rank() >= slot.entry.rank()) {
                     continue;
                 }
-                self.state.replace(&id, &key, slot, Cause::Local, now);
+                self.state.replace(&id, &key, slot, Cause::Local, now.millis());
                 taken += 1;
                 // If it no longer fits, the peer that sent it still has it.
-                let _ =
-                    meanwhile.map(|rival| self.state.merge(&id, &key, rival, Cause::Peer(0), now));
+                let _ = meanwhile
+                    .map(|rival| self.state.merge(&id, &key, rival, Cause::Peer(0), now.millis()));
             }
         }
         if durable {
@@ -136,45 +113,27 @@ impl Node {
     }
 
     /// Tells the store and the protocol of the state's latest changes.
-    pub fn distribute(&mut self, now: Millis) {
+    pub(crate) fn propagate(&mut self, now: Instant) {
         let mut changes = self.state.take_changes();
         for change in &changes {
-            self.store.note(change, now);
-            self.engine.changed(change, &self.state, now);
+            self.store.track(change, now);
+            self.engine.on_change(change, &self.state, now);
         }
         self.changes.append(&mut changes);
     }
 
-    /// Runs the timers of the state and the protocol, and returns what is to be done. Call it after
-    /// every input, and [`Node::tidy`] once the actions are under way.
-    pub fn poll(&mut self, now: Millis) -> Vec<Action> {
-        self.state.expire(now);
-        self.distribute(now);
-        let mut actions = self.engine.poll(&self.state, now);
-        let mut answers = false;
-        let delegates = self.store.delegates;
-        let is_ours = |action: &mut Action| matches!(action, Action::Save(_, id) if !delegates || id.kind() == Kind::Expiring);
-        for action in actions.extract_if(.., is_ours) {
-            if let Action::Save(session, id) = action {
-                self.engine.saved(session, self.store.save(&mut self.state, &id, now).is_ok());
-                answers = true;
-            }
-        }
-        if answers {
-            actions.append(&mut self.engine.poll(&self.state, now));
-        }
-        actions
-    }
-
-    /// Does the file work that is due. It can be slow, so peers are served first.
-    pub fn tidy(&mut self, now: Millis) {
-        self.store.tick(&mut self.state, now);
+    /// Runs the timers of the state and the protocol, and returns what is to be done.
+    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Effect> {
+        self.state.expire(now.millis());
+        self.propagate(now);
+        self.engine.advance(&self.state, now)
     }
 
     /// When there is next work without any input.
-    pub fn next_wake(&self) -> Millis {
-        let next = earliest(self.state.next_expiry(), self.store.next_tick());
-        next.unwrap_or(Millis::MAX).min(self.engine.next_poll())
+    pub(crate) fn next_deadline(&self) -> Instant {
+        let expiry = self.state.next_expiry().map(Instant::from_millis);
+        let next = earliest(expiry, self.store.next_deadline());
+        next.unwrap_or(Instant::NEVER).min(self.engine.next_deadline())
     }
 
     /// The changes since the last call, for hooks and the like.
@@ -183,8 +142,8 @@ impl Node {
     }
 
     /// Saves everything.
-    pub fn close(&mut self, tidy: Tidy, now: Millis) -> Result<()> {
-        self.distribute(now);
-        self.store.close(&mut self.state, tidy, now)
+    pub(crate) fn shut(&mut self, tidy: Tidy, now: Instant) -> Result<()> {
+        self.propagate(now);
+        self.store.shut(&mut self.state, tidy, now)
     }
 }

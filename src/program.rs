@@ -14,11 +14,15 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::state::Millis;
 use crate::system;
+use crate::time::{Duration, Instant};
 
-/// The most bytes of a program's output that are passed on in a minute.
+/// The most bytes of a program's output that are passed on in a period, so that it cannot flood
+/// the log.
 const MAX_OUTPUT: usize = 64 * 1024;
+const PERIOD: Duration = Duration::from_mins(1);
+/// The longest that the end of a program goes unnoticed.
+const LONGEST_LOOK: Duration = Duration::from_millis(250);
 
 /// Whether a hook or a publisher at `path` would be run.
 pub fn is_executable(path: &Path) -> bool {
@@ -53,9 +57,9 @@ pub struct Output {
     pipe: File,
     /// The start of a line.
     pending: Vec<u8>,
-    /// The bytes that were passed on since `minute`.
+    /// The bytes that were passed on since `period`.
     passed: usize,
-    minute: Millis,
+    period: Instant,
     /// Whether nobody can write to it any more.
     pub ended: bool,
 }
@@ -70,13 +74,19 @@ impl Output {
             .read(true)
             .write(true)
             .open(format!("/proc/self/fd/{}", end.as_raw_fd()));
-        let output =
-            Self { pipe: pipe.into(), pending: Vec::new(), passed: 0, minute: 0, ended: false };
+        let output = Self {
+            pipe: pipe.into(),
+            pending: Vec::new(),
+            passed: 0,
+            period: Instant::default(),
+            ended: false,
+        };
         Ok((output, both.unwrap_or_else(|_| end.into())))
     }
 
-    /// Waits up to `wait` milliseconds for output, and passes on the whole lines of what is there.
-    pub fn read(&mut self, mut wait: u16, each_line: &mut dyn FnMut(&str)) {
+    /// Waits up to `wait` for output, and passes on the whole lines of what is there.
+    pub fn read(&mut self, wait: Duration, each_line: &mut dyn FnMut(&str)) {
+        let mut wait = wait.millis() as u16;
         // As much as a pipe holds. One that never stops talking must not keep its supervisor here.
         for _ in 0..16 {
             let mut watched = [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)];
@@ -85,8 +95,8 @@ impl Output {
             }
             let (mut buffer, now) = ([0; 4096], system::now());
             let length = self.pipe.read(&mut buffer).unwrap_or(0);
-            if now >= self.minute + 60_000 {
-                (self.minute, self.passed) = (now, 0);
+            if now >= self.period + PERIOD {
+                (self.period, self.passed) = (now, 0);
             }
             self.passed = self.passed.saturating_add(length);
             self.ended = length == 0;
@@ -120,13 +130,18 @@ impl Output {
     }
 }
 
+/// The wait before the next look at a program that has run for so long.
+pub fn next_look(took: Duration) -> Duration {
+    (took / 4).clamp(Duration::from_millis(1), LONGEST_LOOK)
+}
+
 /// Runs a program that writes to `output`, and passes on its lines. Returns none if it had to be
 /// ended.
 pub fn supervise(
     mut command: Command,
     output: &mut Output,
     each_line: &mut dyn FnMut(&str),
-    limit: Millis,
+    limit: Duration,
     stop: &AtomicBool,
 ) -> io::Result<Option<ExitStatus>> {
     let mut child = command.process_group(0).spawn()?;
@@ -139,7 +154,7 @@ pub fn supervise(
         if over && status.is_none() {
             end(&mut child)?;
         }
-        output.read(if over { 0 } else { (took / 4).clamp(1, 250) as u16 }, each_line);
+        output.read(if over { Duration::ZERO } else { next_look(took) }, each_line);
         if over {
             output.finish_line(each_line);
             return Ok(status);

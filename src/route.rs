@@ -15,8 +15,6 @@ pub const ANYGW: &str = "anygw";
 /// TCP's segments for the 1,280 bytes that every IPv6 link carries. VLANs and batman-adv often
 /// leave less than an interface says, and drop the rest without the ICMP that TCP needs.
 pub const SEGMENT: u32 = 1220;
-/// The same for IPv4's 576 bytes, for a peer whose last session failed.
-pub const SMALL_SEGMENT: u32 = 536;
 
 /// An address of this node's own.
 pub struct Own {
@@ -42,7 +40,7 @@ impl Own {
 /// The node's addresses, if it has an [`ANYGW`].
 #[derive(Default)]
 pub struct Addresses {
-    shared: Vec<IpAddr>,
+    pub shared: Vec<IpAddr>,
     own: Vec<Own>,
 }
 
@@ -69,7 +67,7 @@ impl Addresses {
         found
     }
 
-    pub fn is_shared(&self, ip: IpAddr) -> bool {
+    fn is_shared(&self, ip: IpAddr) -> bool {
         self.shared.contains(&ip.to_canonical())
     }
 

@@ -12,7 +12,7 @@ use rand::rngs::{StdRng, SysRng};
 
 use crate::error::{Error, OneLine, Result, exit};
 use crate::paths::{self, Root};
-use crate::state::Millis;
+use crate::time::{Duration, Instant};
 
 /// Nanoseconds since boot. The clock is the same for every process, and setting the date does not
 /// move it.
@@ -23,8 +23,12 @@ pub fn nanos() -> i64 {
 }
 
 /// [`nanos`], in milliseconds.
-pub fn now() -> Millis {
-    nanos() / 1_000_000
+pub fn now() -> Instant {
+    Instant::from_millis(nanos() / 1_000_000)
+}
+
+pub fn sleep(duration: Duration) {
+    std::thread::sleep(duration.into());
 }
 
 /// The wall clock in seconds, which is only ever shown. From 2038 on, a 32-bit `time_t` cannot
@@ -34,7 +38,7 @@ pub fn wall() -> u64 {
     let from_boot = || {
         let stat = std::fs::read_to_string("/proc/stat").ok()?;
         let boot: u64 = stat.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;
-        Some(boot + now() as u64 / 1000)
+        Some(boot + now().millis() as u64 / 1000)
     };
     time.and_then(|time| u64::try_from(time.tv_sec()).ok()).or_else(from_boot).unwrap_or(0)
 }

@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use super::session::Session;
-use crate::control::{Dialect, Op, Reply, Request};
+use super::caller::Caller;
+use crate::control::{Dialect, Op, Request, Response};
 use crate::error::{Result, exit};
 use crate::upstream::http;
 
@@ -12,12 +12,12 @@ fn variable(name: &str) -> String {
 }
 
 /// The whole response. Upstream's errors are an empty 200; these have a status and a cause.
-pub fn respond(session: &Session, dialect: Dialect) -> Reply {
+pub fn respond(caller: &Caller, dialect: Dialect) -> Response {
     let failure = |status: &str, cause: &dyn std::fmt::Display| {
         let head = "Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff";
         format!("Status: {status}\r\n{head}\r\n\r\n{cause}\n").into_bytes()
     };
-    let output = match (variable("REQUEST_METHOD") == "POST").then(|| merge(session, dialect)) {
+    let output = match (variable("REQUEST_METHOD") == "POST").then(|| merge(caller, dialect)) {
         None => failure("405 Method Not Allowed", &"POST a state to this URL"),
         Some(Ok(body)) => [b"Content-Type: application/json\r\n\r\n", &body[..]].concat(),
         Some(Err(error)) => match error.code {
@@ -26,15 +26,15 @@ pub fn respond(session: &Session, dialect: Dialect) -> Reply {
             _ => failure("500 Internal Server Error", &error),
         },
     };
-    Reply { output, error: None }
+    Response { output, ..Response::default() }
 }
 
-fn merge(session: &Session, dialect: Dialect) -> Result<Vec<u8>> {
+fn merge(caller: &Caller, dialect: Dialect) -> Result<Vec<u8>> {
     let path = variable("PATH_INFO");
     let mut request = Request::new(Op::Reqsync, dialect, path.strip_prefix('/').unwrap_or(&path));
     request.id()?;
     let (gzip, limit) =
-        (http::is_gzip(&variable("QUERY_STRING")), session.input_limit().min(http::MAX_BODY));
+        (http::is_gzip(&variable("QUERY_STRING")), caller.input_limit().min(http::MAX_BODY));
     // A chunked request, which is what Lua peers send, has no length.
     let length = variable("CONTENT_LENGTH").parse::<u64>().ok();
     if length.is_some_and(|length| length > limit as u64) {
@@ -42,6 +42,6 @@ fn merge(session: &Session, dialect: Dialect) -> Result<Vec<u8>> {
     }
     request.body =
         http::read_body(&mut std::io::stdin().take(length.unwrap_or(u64::MAX)), gzip, limit)?;
-    let state = session.call(request).into_result()?;
+    let state = caller.call(request).into_result()?;
     Ok(if gzip { http::compress(&state) } else { state })
 }

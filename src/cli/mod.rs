@@ -1,27 +1,27 @@
-//! The command line: from arguments and input to a request, and from its reply to output.
+//! The command line: from arguments and input to a request, and from its response to output.
 
 mod arguments;
+mod caller;
 #[cfg(feature = "upstream-peers")]
 mod cgi;
 mod publishers;
 mod rpcd;
-mod session;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use clap::ArgMatches;
 use rand::Rng;
 
 use crate::config::registry::seconds;
-use crate::control::{Client, Dialect, Op, Reply, Request};
+use crate::control::{Client, Dialect, Op, Request, Response, Status};
+use crate::engine::{Next, Wait};
 use crate::error::{Error, Result, exit};
 use crate::paths::Root;
-use crate::state::{Millis, TypeId};
+use crate::state::TypeId;
 use crate::{complaints, daemon, input, json, system};
-use session::Session;
+use caller::Caller;
 
 /// Runs the program, and returns its exit code.
 pub fn main() -> u8 {
@@ -39,7 +39,7 @@ pub fn main() -> u8 {
     };
     command.into_iter().for_each(|command| words.insert(1, command.into()));
     if let Err(error) = arguments::check_wait(&words) {
-        return finish(Err(error).into());
+        return finish(error.into());
     }
     let matches = match arguments::grammar(dialect, &words).try_get_matches_from(words) {
         Ok(matches) => matches,
@@ -60,36 +60,40 @@ pub fn main() -> u8 {
     // Hooks inherit the root, and may change their folder.
     let root =
         root.and_then(|root| std::path::absolute(root).ok()).unwrap_or_else(|| PathBuf::from("/"));
-    let session = Session::new(Root(root));
-    let reply =
-        run(&session, dialect, command.0, &arguments).unwrap_or_else(|error| Err(error).into());
+    let caller = Caller::new(Root(root));
+    let response = run(&caller, dialect, command.0, &arguments).unwrap_or_else(Response::from);
     if matches!(command.0, "insert" | "set") {
-        remember_refusal(&session, dialect, &arguments, &reply);
+        remember_refusal(&caller, dialect, &arguments, &response);
     }
-    let code = finish(reply);
+    let code = finish(response);
     if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
         // Whoever reads the output need not wait for hooks.
         let _ = nix::unistd::dup2_stdout(null);
     }
-    if command.0 == "cgi" && session.owes_hooks() {
+    if command.0 == "cgi" && caller.owes_hooks() {
         // uhttpd ends the response when this process ends, and kills it when the peer gives up
         // after 3 s. If the fork fails, the hooks run here.
         let _ = nix::unistd::daemon(true, true);
     }
-    session.run_hooks();
+    caller.run_hooks();
     code
 }
 
 /// Has `status` show a write that failed where nobody may have seen it, until one succeeds.
-fn remember_refusal(session: &Session, dialect: Dialect, arguments: &Arguments<'_>, reply: &Reply) {
+fn remember_refusal(
+    caller: &Caller,
+    dialect: Dialect,
+    arguments: &Arguments<'_>,
+    response: &Response,
+) {
     let Ok(id) = TypeId::new(dialect.kind(), &arguments.one("TYPE").unwrap_or_default()) else {
         return;
     };
     // A write that only `--wait` gave up on has been made.
-    let refusal = reply.error.as_ref().filter(|error| ![0, exit::TIMED_OUT].contains(&error.code));
+    let refusal = response.error().filter(|error| error.code != exit::TIMED_OUT);
     let text = refusal.map(|error| format!("a write to {id} was refused: {}", error.message));
     if text.is_none() || !io::stderr().is_terminal() {
-        complaints::file(&session.root, &id.to_string(), text.as_deref());
+        complaints::file(&caller.root, &id.to_string(), text.as_deref());
     }
 }
 
@@ -111,18 +115,20 @@ fn print(bytes: &[u8]) -> io::Result<()> {
     stdout.write_all(bytes).and_then(|()| stdout.flush())
 }
 
-fn finish(mut reply: Reply) -> u8 {
-    match print(&reply.output) {
+fn finish(mut response: Response) -> u8 {
+    match print(&response.output) {
         // The reader has what it wanted.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        Err(error) => reply.error = Some(Error::io("cannot write the output", &error)),
+        Err(error) => {
+            response.status = Status::Failed(Error::io("cannot write the output", &error))
+        }
         Ok(()) => {}
     }
-    let Some(error) = reply.error else { return 0 };
-    if !error.message.is_empty() {
-        system::log(&format!("shared-state: {}", error.message));
+    let (code, text) = response.status.parts();
+    if !text.is_empty() {
+        system::log(&format!("shared-state: {text}"));
     }
-    error.code
+    code
 }
 
 /// The arguments of the innermost command. Asking for one that it does not have finds none.
@@ -147,8 +153,8 @@ impl Arguments<'_> {
 }
 
 /// A file, or standard input.
-fn read_input(session: &Session, file: Option<&str>) -> Result<Vec<u8>> {
-    let limit = session.input_limit();
+fn read_input(caller: &Caller, file: Option<&str>) -> Result<Vec<u8>> {
+    let limit = caller.input_limit();
     let read = match file.filter(|file| *file != "-") {
         Some(file) => {
             std::fs::File::open(file).and_then(|mut file| input::read_limited(&mut file, limit))
@@ -160,26 +166,26 @@ fn read_input(session: &Session, file: Option<&str>) -> Result<Vec<u8>> {
 }
 
 fn run(
-    session: &Session,
+    caller: &Caller,
     dialect: Dialect,
     command: &str,
     arguments: &Arguments<'_>,
-) -> Result<Reply> {
+) -> Result<Response> {
     let text = |name| arguments.one(name).unwrap_or_default();
     let op = match command {
-        "daemon" | "peer" => return daemon::run(&session.root).map(|()| Reply::default()),
+        "daemon" | "peer" => return daemon::run(&caller.root).map(|()| Response::default()),
         "publish-all" => {
             // The init script leaves this running, and must get its lock back.
             system::close_inherited();
-            return publishers::publish_all(session, dialect, false)?.map(|()| Reply::default());
+            return publishers::publish_all(caller, dialect, false)?.map(|()| Response::default());
         }
         "rpcd" => {
             return Ok(
-                rpcd::answer(session, &text("OBJECT"), &text("ACTION"), &text("METHOD")).into()
+                rpcd::answer(caller, &text("OBJECT"), &text("ACTION"), &text("METHOD")).into()
             );
         }
         #[cfg(feature = "upstream-peers")]
-        "cgi" => return Ok(cgi::respond(session, dialect)),
+        "cgi" => return Ok(cgi::respond(caller, dialect)),
         "keygen" => {
             let mut key = [0; 32];
             system::random()?.fill_bytes(&mut key);
@@ -214,7 +220,7 @@ fn run(
         .collect();
     request.json = arguments.flag("json");
     request.values = arguments.flag("values")
-        || (op == Op::Discover && std::env::var_os(daemon::IN_HELPER).is_some());
+        || (op == Op::Discover && std::env::var_os(crate::linux::IN_HELPER).is_some());
     request.ttl = arguments.seconds("ttl")?.unwrap_or(0);
     let (wait, keys) = (arguments.seconds("wait")?, arguments.all("KEYS"));
     match op {
@@ -228,27 +234,29 @@ fn run(
                     .into_bytes();
         }
         Op::Insert | Op::Remove | Op::Reqsync | Op::Import => {
-            request.body = read_input(session, arguments.one("FILE").as_deref())?;
+            request.body = read_input(caller, arguments.one("FILE").as_deref())?;
         }
         Op::Sync if request.arguments == ["-"] => {
-            let list = read_input(session, None)?;
+            let list = read_input(caller, None)?;
             request.arguments = json::elements(json::decode(&list)?)?
                 .into_iter()
                 .map(json::string)
                 .collect::<Result<_>>()?;
         }
-        Op::Watch => return watch(session, request),
+        Op::Watch => return watch(caller, request),
         _ => {}
     }
-    let confirm = Request::new(Op::Confirm, dialect, &request.name);
-    let reply = session.call(request);
-    let Some(seconds) = wait.filter(|_| reply.error.as_ref().is_none_or(|e| e.code == 0)) else {
-        return Ok(reply);
-    };
-    Ok(match await_confirmation(session, confirm, seconds) {
-        Ok(()) => reply,
-        Err(error) => crate::service::with_hint(Err(error).into(), reply.error),
-    })
+    let name = request.name.clone();
+    let response = caller.call(request);
+    let Some(seconds) = wait else { return Ok(response) };
+    let mut wait = Wait::new(dialect, &name, response, seconds, system::now());
+    loop {
+        match wait.next(system::now()) {
+            Next::Ask(request) => wait.answered(caller.call(request), system::now()),
+            Next::Sleep(until) => system::sleep(until - system::now()),
+            Next::End(response) => return Ok(response),
+        }
+    }
 }
 
 /// The JSON for `set`. Text that begins as an object, an array or a string has to be one.
@@ -262,39 +270,19 @@ fn value(text: &str, as_string: bool) -> Result<String> {
     }
 }
 
-fn await_confirmation(session: &Session, mut request: Request, seconds: u32) -> Result<()> {
-    let deadline = system::now() + Millis::from(seconds) * 1000;
-    let left = || (deadline - system::now()).clamp(0, u32::MAX.into()) as u32;
-    let mut cause = String::new();
-    loop {
-        request.ttl = left();
-        if request.ttl == 0 {
-            let text =
-                format!("the write is on this node, but no neighbour has confirmed it: {cause}");
-            return Err(Error::new(exit::TIMED_OUT, text));
-        }
-        let Err(error) = session.call(request.clone()).into_result() else { return Ok(()) };
-        // An earlier answer says more than a last try that was cut short.
-        if cause.is_empty() || left() > 0 {
-            cause = error.message;
-        }
-        std::thread::sleep(Duration::from_millis(left().min(500).into()));
-    }
-}
-
-fn watch(session: &Session, request: Request) -> Result<Reply> {
-    let Some(mut client) = Client::connect(&session.root)? else {
-        return Ok(session.call(request));
+fn watch(caller: &Caller, request: Request) -> Result<Response> {
+    let Some(mut client) = Client::connect(&caller.root)? else {
+        return Ok(caller.call(request));
     };
-    let accepted = client.call(&request)?;
-    if accepted.error.as_ref().is_some_and(|error| error.code != 0) {
+    let accepted = client.ask(&request)?;
+    if accepted.error().is_some() {
         return Ok(accepted);
     }
     finish(accepted);
     let mut lines = [0; 4096];
     while let Ok(length @ 1..) = client.0.read(&mut lines) {
         if print(&lines[..length]).is_err() {
-            return Ok(Reply::default());
+            return Ok(Response::default());
         }
     }
     Err(Error::new(exit::FAILURE, "the daemon has stopped, or the output was read too slowly"))

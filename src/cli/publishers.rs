@@ -2,138 +2,131 @@
 
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use super::session::Session;
+use super::caller::Caller;
 use crate::control::{Dialect, Op, Request};
+use crate::engine::publishers::{Order, Round};
 use crate::error::{Error, Result, exit};
-use crate::state::Millis;
+use crate::time::Duration;
 use crate::{complaints, paths, program, system};
 
 /// What a shell exits with when it finds no such program.
 const NOT_FOUND: u8 = 127;
-/// Publishers run one after the other, since each takes memory. The next starts all the same after
-/// this long, and none waits past the second.
-const TURN: Millis = 5000;
-const LAST_START: Millis = 15_000;
-/// From then on the hooks do not wait for a publisher, and `status` names it.
-const SLOW: Millis = 20_000;
 /// How long publishers may take under rpcd, which ends a call after 30 s.
-const RPCD_LIMIT: Millis = 25_000;
+const RPCD_LIMIT: Duration = Duration::from_secs(25);
 
-fn folder(session: &Session, dialect: Dialect) -> PathBuf {
+fn folder(caller: &Caller, dialect: Dialect) -> PathBuf {
     let base = if dialect == Dialect::Async { paths::ASYNC_PLUGINS } else { paths::LUA_PLUGINS };
-    session.root.join(base).join("publishers")
+    caller.root.join(base).join("publishers")
 }
 
-/// The publishers of one command.
-struct Round<'a> {
-    session: &'a Session,
-    /// Under rpcd, their output would spoil the answer.
+/// Under rpcd a publisher is `quiet`, since its output would spoil the answer.
+fn start(caller: &Caller, publisher: &Path, quiet: bool) -> Result<Child> {
+    let mut command = Command::new(publisher);
+    command.env("SHARED_STATE_ROOT", &caller.root.0).stdin(Stdio::null());
+    if quiet {
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+    }
+    // Its own group lets all of it be ended at the limit. At a terminal, Ctrl-C has to reach it.
+    if !std::io::stderr().is_terminal() {
+        command.process_group(0);
+    }
+    command.spawn().map_err(|error| {
+        Error::new(NOT_FOUND, format!("cannot run publisher {}: {error}", publisher.display()))
+    })
+}
+
+/// How a publisher has ended, if it has.
+fn result(child: &mut Child, publisher: &Path) -> Option<Result<()>> {
+    let status = child.try_wait().ok()??;
+    let code = status.code().map_or(exit::FAILURE, |code| code as u8);
+    let failed =
+        || Error::new(code, format!("publisher {} failed ({status})", publisher.display()));
+    Some(status.success().then_some(()).ok_or_else(failed))
+}
+
+/// Has `status` show what went wrong with a publisher, or withdraws that.
+fn complain(caller: &Caller, publisher: &Path, text: Option<String>) {
+    // Any visitor can ask for a publisher that does not exist.
+    if publisher.exists() {
+        complaints::file(&caller.root, &publisher.to_string_lossy(), text.as_deref());
+    }
+}
+
+/// Runs publishers, and then the `hooks` of a dialect, as the [`Round`] orders.
+fn run(
+    caller: &Caller,
+    paths: &[PathBuf],
+    hooks: Option<Dialect>,
     quiet: bool,
-    began: Millis,
-    limit: Millis,
-    running: Vec<(String, Child)>,
-    /// The first failure.
-    outcome: Result<()>,
-}
-
-impl<'a> Round<'a> {
-    fn new(session: &'a Session, quiet: bool) -> Self {
-        let limit = Millis::from(session.options().hook_timeout) * 1000;
-        let limit = if quiet { limit.min(RPCD_LIMIT) } else { limit };
-        Self { session, quiet, began: system::now(), limit, running: Vec::new(), outcome: Ok(()) }
-    }
-
-    fn start(&mut self, publisher: PathBuf) {
-        let (mut command, name) = (Command::new(&publisher), publisher.display().to_string());
-        command.env("SHARED_STATE_ROOT", &self.session.root.0).stdin(Stdio::null());
-        if self.quiet {
-            command.stdout(Stdio::null()).stderr(Stdio::null());
-        }
-        // Its own group lets all of it be ended at the limit. At a terminal, Ctrl-C has to reach it.
-        if !std::io::stderr().is_terminal() {
-            command.process_group(0);
-        }
-        match command.spawn() {
-            Ok(child) => self.running.push((name, child)),
-            Err(error) => {
-                let error = Error::new(NOT_FOUND, format!("cannot run publisher {name}: {error}"));
-                // Any visitor can ask for a publisher that does not exist.
-                match publisher.exists() {
-                    true => self.ended(&name, Some(error)),
-                    false => self.outcome = Err(error),
+) -> Result<Result<()>> {
+    let (began, limit) = (system::now(), Duration::from_secs(caller.options().hook_timeout));
+    let limit = if quiet { limit.min(RPCD_LIMIT) } else { limit };
+    let mut round = Round::new(paths.len(), limit, hooks.is_some(), began);
+    let mut children: Vec<Option<Child>> = Vec::new();
+    let (mut first_failure, mut hooks_ran, mut active) = (Ok(()), Ok(Vec::new()), began);
+    loop {
+        let now = system::now();
+        let mut running = children.iter_mut().zip(paths).enumerate();
+        let ended = running
+            .find_map(|(number, (child, path))| Some((number, result(child.as_mut()?, path)?)));
+        let (number, outcome) = match ended.ok_or_else(|| round.next(now)) {
+            Ok(ended) => ended,
+            Err(Order::Start(number)) => match start(caller, &paths[number], quiet) {
+                Ok(child) => {
+                    children.push(Some(child));
+                    active = now;
+                    continue;
                 }
+                Err(error) => {
+                    children.push(None);
+                    (number, Err(error))
+                }
+            },
+            Err(Order::End(number)) => {
+                let _ = children[number].as_mut().map(program::end);
+                let (name, seconds) = (paths[number].display(), (now - began).millis() / 1000);
+                let text = format!("publisher {name} was ended after {seconds} s");
+                (number, Err(Error::new(exit::TIMED_OUT, text)))
             }
-        }
-    }
-
-    fn ended(&mut self, name: &str, error: Option<Error>) {
-        let text = error.as_ref().map(|error| format!("{}; run it to see why", error.message));
-        complaints::file(&self.session.root, name, text.as_deref());
-        self.outcome = self.outcome.clone().and(error.map_or(Ok(()), Err));
-    }
-
-    /// Waits until only `left` are running, or until `until` after the beginning.
-    fn wait(&mut self, left: &[u32], until: Millis) {
-        let start = system::now();
-        loop {
-            let took = system::now() - self.began;
-            for index in (0..self.running.len()).rev() {
-                let (name, child) = &mut self.running[index];
-                let error = match child.try_wait() {
-                    Ok(None) if took < self.limit => continue,
-                    Ok(Some(status)) => (!status.success()).then(|| {
-                        let code = status.code().map_or(exit::FAILURE, |code| code as u8);
-                        Error::new(code, format!("publisher {name} failed ({status})"))
-                    }),
-                    _ => {
-                        let _ = program::end(child);
-                        let text = format!("publisher {name} was ended after {} s", took / 1000);
-                        Some(Error::new(exit::TIMED_OUT, text))
-                    }
-                };
-                let (name, _) = self.running.remove(index);
-                self.ended(&name, error);
+            Err(Order::Hooks) => {
+                for (_, path) in children.iter().zip(paths).filter(|(child, _)| child.is_some()) {
+                    let name = path.display();
+                    let text = format!(
+                        "publisher {name} has run for 20 s; it is ended at option hook_timeout"
+                    );
+                    complain(caller, path, Some(text));
+                }
+                let dialect = hooks.unwrap_or(Dialect::Lua);
+                hooks_ran = caller.call(Request::new(Op::RunHooks, dialect, "")).into_result();
+                continue;
             }
-            if took >= until || self.running.iter().all(|(_, child)| left.contains(&child.id())) {
-                return;
+            Err(Order::Wait) => {
+                system::sleep(program::next_look(now - active));
+                continue;
             }
-            let pause = ((system::now() - start) / 4).clamp(1, 250);
-            std::thread::sleep(Duration::from_millis(pause as u64));
-        }
+            Err(Order::Done) => return hooks_ran.map(|_| first_failure),
+        };
+        children[number] = None;
+        round.ended(number);
+        let text =
+            outcome.as_ref().err().map(|error| format!("{}; run it to see why", error.message));
+        complain(caller, &paths[number], text);
+        first_failure = first_failure.and(outcome);
     }
 }
 
 /// Runs every publisher, also after one that fails or hangs, and then the hooks. The outer error is
 /// that of the hooks, and the inner that of the first publisher that failed.
-pub fn publish_all(session: &Session, dialect: Dialect, quiet: bool) -> Result<Result<()>> {
-    let mut round = Round::new(session, quiet);
-    let limit = std::mem::replace(&mut round.limit, Millis::MAX);
-    for publisher in program::executables(&folder(session, dialect)) {
-        let slow: Vec<u32> = round.running.iter().map(|(_, child)| child.id()).collect();
-        round.start(publisher);
-        round.wait(&slow, (system::now() - round.began + TURN).min(LAST_START));
-    }
-    round.limit = limit;
-    round.wait(&[], SLOW);
-    for (name, _) in &round.running {
-        let text = format!("publisher {name} has run for 20 s; it is ended at option hook_timeout");
-        complaints::file(&session.root, name, Some(&text));
-    }
-    let hooks = session.call(Request::new(Op::RunHooks, dialect, "")).into_result();
-    round.wait(&[], Millis::MAX);
-    hooks.map(|_| round.outcome)
+pub fn publish_all(caller: &Caller, dialect: Dialect, quiet: bool) -> Result<Result<()>> {
+    run(caller, &program::executables(&folder(caller, dialect)), Some(dialect), quiet)
 }
 
 /// Runs the async publisher of one type. A type's name cannot lead out of the folder.
-pub fn publish(session: &Session, name: &str) -> Result<()> {
+pub fn publish(caller: &Caller, name: &str) -> Result<()> {
     let id = Request::new(Op::Get, Dialect::Async, name).id()?;
-    let mut round = Round::new(session, true);
-    round
-        .start(folder(session, Dialect::Async).join(format!("shared-state-publish_{}", id.name())));
-    round.wait(&[], Millis::MAX);
-    round.outcome
+    let path = folder(caller, Dialect::Async).join(format!("shared-state-publish_{}", id.name()));
+    run(caller, &[path], None, true)?
 }

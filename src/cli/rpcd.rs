@@ -1,8 +1,8 @@
 //! The two ubus objects, as rpcd plug-ins: `list` names the methods, and `call METHOD` takes a JSON
 //! message on standard input.
 
+use super::caller::Caller;
 use super::publishers;
-use super::session::Session;
 use crate::control::{Dialect, Op, Request};
 use crate::error::{Error, Result, exit};
 use crate::json::{self, Members, Object};
@@ -10,7 +10,7 @@ use crate::json::{self, Members, Object};
 const LUA_METHODS: &str = r#"{"getFromSharedState":{"data_type":"value"},"getFromSharedStateMultiWriter":{"data_type":"value"},"insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"}}"#;
 const ASYNC_METHODS: &str = r#"{"sync":{"data_type":"str","peers_ip":"str"},"get":{"data_type":"str"},"publish":{"data_type":"str"},"publish_all":{},"insert":{"data_type":"str","json":"str"}}"#;
 
-pub fn answer(session: &Session, object: &str, action: &str, method: &str) -> Result<String> {
+pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Result<String> {
     let is_async = object == "shared-state-async";
     if !(is_async || object == "shared-state") || !["list", "call"].contains(&action) {
         return Err(Error::new(
@@ -32,7 +32,7 @@ pub fn answer(session: &Session, object: &str, action: &str, method: &str) -> Re
         _ => return Ok(r#"{"error":"Method not found"}"#.into()),
     };
     let mut answer = Object::default();
-    match call(session, op, dialect, method) {
+    match call(caller, op, dialect, method) {
         // The Lua object answers an empty type with 404.
         Ok(data) if !is_async && data == "{}" => answer.raw("data", &"[]").raw("error", &404),
         Ok(data) => {
@@ -45,16 +45,16 @@ pub fn answer(session: &Session, object: &str, action: &str, method: &str) -> Re
     Ok(answer.end())
 }
 
-fn call(session: &Session, op: Op, dialect: Dialect, method: &str) -> Result<String> {
-    let input = super::read_input(session, None)?;
+fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<String> {
+    let input = super::read_input(caller, None)?;
     let message = Members::parse(json::decode(&input)?)?;
     if method == "publish_all" {
         // lime-app takes any other code for a broken router. `status` names a publisher that failed.
-        return publishers::publish_all(session, dialect, true).map(|_| String::new());
+        return publishers::publish_all(caller, dialect, true).map(|_| String::new());
     }
     let name = message.string("data_type").map_err(|error| error.about("the message"))?;
     if method == "publish" {
-        return publishers::publish(session, &name).map(|()| String::new());
+        return publishers::publish(caller, &name).map(|()| String::new());
     }
     let mut request = Request { values: true, ..Request::new(op, dialect, &name) };
     if op == Op::Insert {
@@ -73,6 +73,6 @@ fn call(session: &Session, op: Op, dialect: Dialect, method: &str) -> Result<Str
             }
         }
     }
-    let output = session.call(request).into_result()?;
+    let output = caller.call(request).into_result()?;
     Ok(String::from_utf8_lossy(output.trim_ascii_end()).into())
 }

@@ -3,10 +3,39 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use crate::error::{Error, Result, excerpt, exit};
+pub use crate::released::address::*;
+
+/// The names of a machine's interfaces.
+#[doc(hidden)]
+pub trait Interfaces {
+    /// The index of the interface with that name.
+    fn index(&self, name: &str) -> Option<u32>;
+    /// The name of the interface with that index.
+    fn name(&self, index: u32) -> Option<String>;
+}
+
+/// The interfaces of the machine that this program runs on.
+pub(crate) struct Kernel;
+
+impl Interfaces for Kernel {
+    fn index(&self, name: &str) -> Option<u32> {
+        nix::net::if_::if_nametoindex(name).ok()
+    }
+
+    fn name(&self, index: u32) -> Option<String> {
+        Some(nix::net::if_::if_indextoname(index).ok()?.to_string_lossy().into())
+    }
+}
 
 /// Reads `192.0.2.1`, `fe80::1%eth0`, `192.0.2.1:3490` or `[fe80::1%eth0]:3490`, and also the
 /// `ipv6://[fe80::1%25eth0]:3490` that `discover` prints.
 pub fn parse(text: &str, default_port: u16) -> Result<SocketAddr> {
+    parse_on(&Kernel, text, default_port)
+}
+
+/// [`parse`], with the interfaces of another machine.
+#[doc(hidden)]
+pub fn parse_on(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> Result<SocketAddr> {
     let bad = |cause: &str| {
         Error::new(exit::BAD_ADDRESS, format!("bad peer address {}: {cause}", excerpt(text)))
     };
@@ -25,8 +54,8 @@ pub fn parse(text: &str, default_port: u16) -> Result<SocketAddr> {
     match ip.to_canonical() {
         IpAddr::V6(ip) if ip.is_unicast_link_local() => {
             // In a URL the percent sign is itself escaped.
-            let index = |name: &str| nix::net::if_::if_nametoindex(name).ok();
-            let scope = index(zone).or_else(|| index(zone.strip_prefix("25")?));
+            let scope =
+                interfaces.index(zone).or_else(|| interfaces.index(zone.strip_prefix("25")?));
             let scope = scope.or_else(|| zone.parse().ok());
             let scope = scope.ok_or_else(|| bad("it needs an existing interface after a %"))?;
             Ok(SocketAddrV6::new(ip, port, 0, scope).into())
@@ -36,17 +65,16 @@ pub fn parse(text: &str, default_port: u16) -> Result<SocketAddr> {
 }
 
 /// The name of a link-local address's interface, or nothing.
-pub fn interface(address: &SocketAddr) -> String {
+pub(crate) fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     match crate::sync::scope(address) {
         0 => String::new(),
-        index => nix::net::if_::if_indextoname(index)
-            .map_or_else(|_| index.to_string(), |name| name.to_string_lossy().into()),
+        index => interfaces.name(index).unwrap_or_else(|| index.to_string()),
     }
 }
 
 /// An address without its port, as `fe80::1%eth0`.
-pub fn host(address: &SocketAddr) -> String {
-    match interface(address).as_str() {
+pub(crate) fn host_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
+    match interface_on(interfaces, address).as_str() {
         "" => address.ip().to_string(),
         name => format!("{}%{name}", address.ip()),
     }

@@ -44,6 +44,11 @@ impl Registration {
     }
 }
 
+/// A type's registration.
+pub(crate) fn find<'a>(registrations: &'a [Registration], id: &TypeId) -> Option<&'a Registration> {
+    registrations.iter().find(|known| known.id == *id)
+}
+
 /// Adds a registration, in place of one for the same type.
 pub fn add(registrations: &mut Vec<Registration>, new: Registration) {
     registrations.retain(|known| known.id != new.id);

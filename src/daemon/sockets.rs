@@ -9,15 +9,22 @@ use nix::libc;
 use nix::sys::socket::{self as netlink, ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::interfaces;
+use super::workers::{Event, Mailbox};
 use crate::control;
+use crate::engine::{Finished, SEGMENT};
 use crate::error::{Error, Result, exit};
+use crate::notice::Notice;
 use crate::paths::Root;
 use crate::route::{self, Addresses, Own};
+use crate::sync::{GROUP, Link};
 
 /// The netlink groups of links and of addresses.
 const RTMGRP_LINK: u32 = 0x1;
 const RTMGRP_IPV4_IFADDR: u32 = 0x10;
 const RTMGRP_IPV6_IFADDR: u32 = 0x100;
+/// The connections that may wait to be accepted: Linux's usual limit.
+const BACKLOG: i32 = 128;
 
 fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
@@ -33,7 +40,9 @@ pub struct Ports {
     /// Absent for a command that runs without a daemon.
     pub listener: Option<Socket>,
     pub beacons: UdpSocket,
-    pub addresses: Addresses,
+    addresses: Addresses,
+    /// The interfaces on which beacons are heard.
+    joined: Vec<(Link, String)>,
 }
 
 impl Ports {
@@ -43,16 +52,22 @@ impl Ports {
             let listener = (address.port() != 0).then(|| {
                 let listener = open(address, Type::STREAM)?;
                 listener.set_reuse_address(true)?;
-                route::limit_segments(&listener, route::SEGMENT);
+                route::limit_segments(&listener, SEGMENT);
                 listener.bind(&address.into())?;
-                listener.listen(128).map(|()| listener)
+                listener.listen(BACKLOG).map(|()| listener)
             });
             let (listener, beacons) = (listener.transpose()?, open(address, Type::DGRAM)?);
             beacons.bind(&address.into())?;
             if address.is_ipv6() {
                 beacons.set_multicast_loop_v6(false)?;
             }
-            Ok(Self { address, listener, beacons: beacons.into(), addresses: Addresses::find() })
+            Ok(Self {
+                address,
+                listener,
+                beacons: beacons.into(),
+                addresses: Addresses::find(),
+                joined: Vec::new(),
+            })
         };
         steps().map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::AddrInUse => Error::new(
@@ -66,9 +81,31 @@ impl Ports {
         })
     }
 
-    /// Whether multicast reaches this node.
-    pub fn discovers(&self) -> bool {
-        self.address.is_ipv6() && self.address.ip().is_unspecified()
+    /// Finds the node's addresses and the `wanted` interfaces, and hears beacons on those.
+    pub fn survey(
+        &mut self,
+        wanted: Option<Vec<String>>,
+        root: &Root,
+        mailbox: &Mailbox,
+    ) -> Finished {
+        self.addresses = Addresses::find();
+        let links = wanted.map(|wanted| interfaces::find(&wanted, root)).unwrap_or_default();
+        for (link, _) in self.joined.iter().filter(|link| !links.contains(link)) {
+            // The interface may be gone, and the membership with it.
+            let _ = self.beacons.leave_multicast_v6(&GROUP, link.index);
+        }
+        for (link, name) in links.iter().filter(|link| !self.joined.contains(link)) {
+            let topic = format!("interface {name}");
+            mailbox.send(Event::Notice(match self.beacons.join_multicast_v6(&GROUP, link.index) {
+                Ok(()) => Notice::Solved(topic),
+                Err(error) => Notice::Incident {
+                    topic,
+                    text: format!("cannot hear peers on {name} ({error}); list fewer interfaces"),
+                },
+            }));
+        }
+        self.joined = links.clone();
+        Finished::Survey(links, self.addresses.shared.clone())
     }
 
     /// Sends a datagram. One that cannot go is like one that is lost: the next follows.
@@ -108,12 +145,12 @@ impl Ports {
         let _ = sendmsg(socket, &[IoSlice::new(datagram)], &[source], MsgFlags::empty(), Some(&to));
     }
 
-    /// Begins to open a connection, with smaller packets if the last one `failed`. An error may
-    /// also come later, from reading or writing.
-    pub fn connect(&self, to: SocketAddr, failed: bool) -> io::Result<Socket> {
+    /// Begins to open a connection, whose segments have at most so many bytes. An error may also
+    /// come later, from reading or writing.
+    pub fn connect(&self, to: SocketAddr, segment: u32) -> io::Result<Socket> {
         let socket = open(to, Type::STREAM)?;
         tune(&socket)?;
-        route::limit_segments(&socket, if failed { route::SMALL_SEGMENT } else { route::SEGMENT });
+        route::limit_segments(&socket, segment);
         let own = self.address.ip();
         if !own.is_unspecified() && own.is_ipv4() == to.is_ipv4() {
             // The peer will call back at the address that it sees.
@@ -142,7 +179,7 @@ pub fn control(root: &Root) -> Result<Socket> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         socket.bind(&SockAddr::unix(path)?)?;
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
-        socket.listen(128).map(|()| socket)
+        socket.listen(BACKLOG).map(|()| socket)
     };
     control::at_socket(root, &bind)
         .map_err(|error| Error::io("cannot open the control socket", &error))

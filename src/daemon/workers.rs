@@ -1,7 +1,7 @@
 //! Work that blocks, and signals: both reach the event loop through one socket that wakes it.
 
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,21 +10,44 @@ use std::thread::{self, JoinHandle};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::engine::{Findings, Finished, Input};
+use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::Kind;
+use crate::state::{Kind, TypeId};
+use crate::store::FlashJob;
+use crate::system;
+use crate::time::{Duration, Instant};
+use crate::upstream::statistics::Meter;
 
-/// A thread's result.
+/// A thread's stack. Reading a value nested to the limit is the deepest that one goes.
+const STACK: usize = 192 * 1024;
+/// How often a stop looks whether the programs have ended.
+const JOIN_LOOK: Duration = Duration::from_millis(10);
+
+/// An input from a thread, which cannot hold the engine's shared names.
+#[cfg_attr(not(feature = "upstream-peers"), expect(dead_code, reason = "nothing is posted"))]
 pub enum Event {
     Notice(Notice),
-    /// The flash's job has run.
-    Stored,
-    /// A type's hooks have run, and these failed.
-    HooksRan(Kind, String, Vec<PathBuf>),
-    /// The hosts that a scan found, and why the administrator's helper failed.
-    Scanned(Vec<SocketAddr>, Option<String>),
-    /// A Lua peer's answer to the attempt with this ticket.
-    #[cfg(feature = "upstream-peers")]
-    Answered(u64, crate::error::Result<Vec<u8>>, crate::upstream::statistics::Meter),
+    Measured(IpAddr, Meter),
+    Flash(FlashJob),
+    Hooks(Kind, String, Option<Vec<PathBuf>>),
+    Scan(Findings),
+    Post(u64, Result<Vec<u8>>),
+}
+
+impl Event {
+    pub fn into_input(self) -> Option<Input<'static>> {
+        Some(Input::Finished(match self {
+            Self::Notice(notice) => return Some(Input::Notice(notice)),
+            Self::Measured(peer, meter) => return Some(Input::Measured(peer, meter)),
+            Self::Flash(job) => Finished::Flash(job),
+            Self::Hooks(kind, name, failed) => {
+                Finished::Hooks(TypeId::new(kind, &name).ok()?, failed)
+            }
+            Self::Scan(findings) => Finished::Scan(findings),
+            Self::Post(number, answer) => Finished::Post(number, answer),
+        }))
+    }
 }
 
 /// What threads share with the loop.
@@ -38,6 +61,16 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn send(&self, event: Event) {
         self.events.lock().unwrap_or_else(PoisonError::into_inner).push(event);
+        self.ring();
+    }
+
+    /// Has the daemon stop, as SIGTERM does.
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.ring();
+    }
+
+    fn ring(&self) {
         // If the socket is full, the loop is about to wake anyway.
         let _ = (&self.bell).write(&[0]);
     }
@@ -54,7 +87,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(catch_signals: bool) -> io::Result<Self> {
+    pub fn new(catch_signals: bool) -> Result<Self> {
+        Self::open(catch_signals).map_err(|error| Error::io("cannot start", &error))
+    }
+
+    fn open(catch_signals: bool) -> io::Result<Self> {
         let (wake, bell) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
         bell.set_nonblocking(true)?;
@@ -73,22 +110,28 @@ impl Workers {
         self.mailbox.stop.load(Ordering::Relaxed)
     }
 
-    /// Runs `work` on a thread. If it `supervises` a program, it has to heed [`Mailbox::stop`].
+    /// Runs `work` on a thread. If it `supervises` a program, it has to heed a stop.
     pub fn spawn(
         &mut self,
         supervises: bool,
         work: Box<dyn FnOnce(&Mailbox) + Send>,
     ) -> io::Result<()> {
         let mailbox = Arc::clone(&self.mailbox);
-        let thread = thread::Builder::new().stack_size(192 * 1024).spawn(move || work(&mailbox))?;
+        let thread = thread::Builder::new().stack_size(STACK).spawn(move || work(&mailbox))?;
         if supervises {
             self.supervisors.push(thread);
         }
         Ok(())
     }
 
-    /// Whether a program is still being run.
-    pub fn busy(&mut self) -> bool {
+    /// Waits for the programs that are being run to end, at most until `deadline`.
+    pub fn join(&mut self, deadline: Instant) {
+        while self.busy() && system::now() < deadline {
+            system::sleep(JOIN_LOOK);
+        }
+    }
+
+    fn busy(&mut self) -> bool {
         self.supervisors.retain(|thread| !thread.is_finished());
         !self.supervisors.is_empty()
     }

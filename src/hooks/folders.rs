@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use super::schedule::Call;
 use crate::paths::{self, Root};
-use crate::program;
 use crate::state::{Kind, State, TypeId};
+use crate::store::Fs;
 
 /// The folders of a call that exist, and whether their hooks read bare values.
 pub(super) fn of(root: &Root, call: &Call) -> Vec<(PathBuf, bool)> {
@@ -40,30 +40,20 @@ pub(super) fn keep_for_expiring(root: &Root, name: &str) {
 
 /// Whether Lua's folder serves a call. While the expiring type has no entries, a multiwriter one
 /// has it for its changes, and for good if it was just `written_here`.
-pub fn lua_folder_serves(root: &Root, state: &State, call: &Call, written_here: bool) -> bool {
+pub fn lua_folder_serves(
+    fs: &mut dyn Fs,
+    root: &Root,
+    state: &State,
+    call: &Call,
+    written_here: bool,
+) -> bool {
     let id = &call.id;
     let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.table(&id).is_some());
     let mark = mark(root, id.name());
-    let expiring = match mark.exists() {
-        true if written_here && !holds(Kind::Expiring) => std::fs::remove_file(mark).is_err(),
+    let expiring = match fs.len(&mark).is_ok() {
+        true if written_here && !holds(Kind::Expiring) => fs.remove(&mark).is_err(),
         true => id.kind() == Kind::Expiring || call.keys.is_none() || holds(Kind::Expiring),
         false => !holds(Kind::Multiwriter),
     };
     expiring == (id.kind() == Kind::Expiring)
-}
-
-/// The files among hooks and publishers that are never run. A name with a leading dot is meant so.
-pub fn not_executable(root: &Root) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for base in [paths::LUA_PLUGINS, paths::ASYNC_PLUGINS].map(|base| root.join(base)) {
-        let mut folders = program::listed(&base.join("hooks"));
-        folders.push(base.join("publishers"));
-        for path in folders.iter().flat_map(|folder| program::listed(folder)) {
-            let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-            if !hidden && !path.is_dir() && !program::is_executable(&path) {
-                found.push(path);
-            }
-        }
-    }
-    found
 }

@@ -11,7 +11,6 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -20,14 +19,19 @@ use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
 use crate::program::{self, Output};
-use crate::state::{Kind, Millis};
+use crate::state::Kind;
+use crate::time::Duration;
 use crate::{json, system};
 use schedule::Call;
 
 /// What the topic of a hook's problem starts with, before its path.
 pub const TOPIC: &str = "hook ";
 /// How long a hook waits for a dnsmasq that is starting.
-const DNSMASQ_START: Millis = 30_000;
+const DNSMASQ_START: Duration = Duration::from_secs(30);
+/// How often it looks, since dnsmasq gives no sign.
+const DNSMASQ_LOOK: Duration = Duration::from_millis(250);
+/// How long background jobs' output is waited for, before the next look at whether to stop.
+const FOLLOW: Duration = Duration::from_millis(500);
 /// Programs that hooks find before the system's.
 const TOOLS: &str = "usr/libexec/shared-state";
 
@@ -99,7 +103,7 @@ impl Runner<'_> {
     /// Logs what hooks' background jobs say, until they end or the runner stops.
     pub fn follow(&self, mut jobs: Vec<(PathBuf, Output)>) {
         while !jobs.is_empty() && !self.stops() {
-            let wait = (500 / jobs.len()).max(1) as u16;
+            let wait = (FOLLOW / jobs.len() as i32).max(Duration::from_millis(1));
             jobs.iter_mut()
                 .for_each(|(hook, output)| output.read(wait, &mut |l| self.log(hook, l)));
             jobs.retain(|(_, output)| !output.ended);
@@ -182,7 +186,7 @@ impl Turn {
         // LibreMesh's hooks send SIGHUP to every process of that name.
         let deadline = system::now() + DNSMASQ_START;
         while system::dies_of_hangup("dnsmasq") && system::now() < deadline && !runner.stops() {
-            std::thread::sleep(Duration::from_millis(250));
+            system::sleep(DNSMASQ_LOOK);
         }
         let topic = format!("{TOPIC}{}", hook.display());
         let state = (runner.fetch)(&self.request).map_err(|error| io::Error::other(error.message));
@@ -191,9 +195,8 @@ impl Turn {
                 (self.command(hook, behind, state)?, Output::new()?);
             command.stderr(end);
             let (mut line, limit) =
-                (|line: &str| runner.log(hook, line), Millis::from(runner.timeout));
-            let status =
-                program::supervise(command, &mut output, &mut line, limit * 1000, runner.stop)?;
+                (|line: &str| runner.log(hook, line), Duration::from_secs(runner.timeout));
+            let status = program::supervise(command, &mut output, &mut line, limit, runner.stop)?;
             jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));
             Ok(status)
         });

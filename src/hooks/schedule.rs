@@ -3,17 +3,18 @@
 
 use std::path::PathBuf;
 
-use crate::state::{Key, Millis, TypeId, earliest};
+use crate::state::{Key, TypeId};
+use crate::time::{Duration, Instant, earliest};
 
 /// The pause after a run grows by this much with each further one, up to [`LONGEST_PAUSE`]. Hooks
 /// restart services, and 40 changes in 10 s then run them five or six times.
-const PAUSE_STEP: Millis = 1000;
-const LONGEST_PAUSE: Millis = 5000;
+const PAUSE_STEP: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// The pause starts short again after this long without a run.
-const CALM: Millis = 10_000;
+const CALM: Duration = Duration::from_secs(10);
 /// The wait before a failed hook runs again, which doubles up to the second.
-const FIRST_RETRY: Millis = 5000;
-const LONGEST_RETRY: Millis = 3600 * 1000;
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// The most keys that are named to a hook, and their bytes: an environment has limits.
 const MAX_KEYS: usize = 256;
 const MAX_KEY_BYTES: usize = 16 * 1024;
@@ -31,6 +32,7 @@ pub enum Reason {
 
 /// A run of one type's hooks that is owed.
 pub struct Call {
+    /// The type.
     pub id: TypeId,
     /// A bit for each [`Reason`].
     reasons: u8,
@@ -41,13 +43,13 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(id: &TypeId, reason: Reason, key: Option<&Key>) -> Self {
+    pub(crate) fn new(id: &TypeId, reason: Reason, key: Option<&Key>) -> Self {
         let keys = key.map(|key| vec![key.clone()]);
         Self { id: id.clone(), reasons: 1 << reason as u8, keys, owns_lua_folder: true }
     }
 
     /// Makes it stand for a later call too.
-    pub fn fold(&mut self, later: Self) {
+    pub(crate) fn fold(&mut self, later: Self) {
         (self.reasons, self.owns_lua_folder) =
             (self.reasons | later.reasons, later.owns_lua_folder);
         self.keys = self.keys.take().zip(later.keys).and_then(|(mut keys, more)| {
@@ -68,6 +70,7 @@ impl Call {
         given.map(|(_, word)| word).collect::<Vec<_>>().join(" ")
     }
 
+    /// Whether only the hooks that failed are to run.
     pub fn is_retry(&self) -> bool {
         self.reasons == 1 << Reason::Retry as u8
     }
@@ -78,16 +81,16 @@ struct Pace {
     owed: Option<Call>,
     running: bool,
     /// When the last run ended, and the pause after it.
-    ended: Millis,
-    pause: Millis,
+    ended: Instant,
+    pause: Duration,
     /// The hooks whose last run failed, and the wait before their next.
     failed: Vec<PathBuf>,
-    backoff: Millis,
+    backoff: Duration,
     owns_lua_folder: bool,
 }
 
 impl Pace {
-    fn due(&self) -> Option<Millis> {
+    fn due(&self) -> Option<Instant> {
         let change = self.owed.as_ref().map(|_| self.ended + self.pause);
         let retry = (!self.failed.is_empty()).then_some(self.ended + self.backoff);
         earliest(change, retry).filter(|_| !self.running)
@@ -98,13 +101,13 @@ impl Pace {
 pub struct Schedule(Vec<Pace>);
 
 impl Schedule {
-    pub fn owe(&mut self, call: Call, now: Millis) {
+    pub fn owe(&mut self, call: Call, now: Instant) {
         let calm = |pace: &Pace| !pace.running && pace.owed.is_none() && now >= pace.ended + CALM;
         self.0.retain(|pace| !calm(pace) || !pace.failed.is_empty());
         match self.0.iter_mut().find(|pace| pace.id == call.id) {
             Some(Pace { owed: Some(owed), .. }) => owed.fold(call),
             Some(pace) => {
-                pace.pause = if calm(pace) { 0 } else { pace.pause };
+                pace.pause = if calm(pace) { Duration::ZERO } else { pace.pause };
                 pace.owed = Some(call);
             }
             None => self.0.push(Pace {
@@ -112,21 +115,21 @@ impl Schedule {
                 owed: Some(call),
                 running: false,
                 ended: now,
-                pause: 0,
+                pause: Duration::ZERO,
                 failed: Vec::new(),
-                backoff: 0,
+                backoff: Duration::ZERO,
                 owns_lua_folder: true,
             }),
         }
     }
 
     /// When [`Schedule::take_due`] next has a run.
-    pub fn next(&self) -> Option<Millis> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.0.iter().filter_map(Pace::due).min()
     }
 
     /// A run to start, with the hooks that failed in the last. Its end goes to [`Schedule::ended`].
-    pub fn take_due(&mut self, now: Millis) -> Option<(Call, Vec<PathBuf>)> {
+    pub fn take_due(&mut self, now: Instant) -> Option<(Call, Vec<PathBuf>)> {
         let pace = self.0.iter_mut().find(|pace| pace.due().is_some_and(|due| due <= now))?;
         let retry = Call::new(&pace.id, Reason::Retry, None);
         let call =
@@ -136,7 +139,7 @@ impl Schedule {
     }
 
     /// `failed` is none if the type turned out to have no hooks to run.
-    pub fn ended(&mut self, id: &TypeId, failed: Option<Vec<PathBuf>>, now: Millis) {
+    pub fn ended(&mut self, id: &TypeId, failed: Option<Vec<PathBuf>>, now: Instant) {
         let Some(index) = self.0.iter().position(|pace| pace.id == *id) else { return };
         let Some(failed) = failed else { return drop(self.0.remove(index)) };
         let pace = &mut self.0[index];
@@ -153,7 +156,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Kind;
+    use crate::state::{Kind, Millis};
 
     fn id() -> TypeId {
         TypeId::new(Kind::Expiring, "t").unwrap()
@@ -163,16 +166,17 @@ mod tests {
     fn runs(changes: &[Millis], fails_until: Millis, end: Millis) -> Vec<(Millis, Call)> {
         let (mut schedule, mut runs) = (Schedule::default(), Vec::<(Millis, Call)>::new());
         for now in (0..end).step_by(50) {
+            let at = Instant::from_millis(now);
             if runs.last().is_some_and(|run| run.0 + 50 == now) {
                 let failed = (now < fails_until).then(|| "hook".into());
-                schedule.ended(&id(), Some(failed.into_iter().collect()), now);
+                schedule.ended(&id(), Some(failed.into_iter().collect()), at);
             }
             if changes.contains(&now) {
-                schedule.owe(Call::new(&id(), Reason::Change, Some(&now.to_string().into())), now);
+                schedule.owe(Call::new(&id(), Reason::Change, Some(&now.to_string().into())), at);
             }
-            runs.extend(schedule.take_due(now).map(|(call, _)| (now, call)));
+            runs.extend(schedule.take_due(at).map(|(call, _)| (now, call)));
         }
-        assert_eq!(schedule.next(), None);
+        assert_eq!(schedule.next_deadline(), None);
         runs
     }
 

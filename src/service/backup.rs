@@ -78,7 +78,7 @@ impl Service {
     /// what it has written since a reflash.
     fn improves(&self, id: &TypeId, key: &str, slot: &Slot) -> bool {
         self.node.state.slot(id, key).is_none_or(|held| {
-            let own = held.claim.is_some() && slot.entry.author == self.node.state.hostname;
+            let own = held.is_own() && slot.entry.author == self.node.state.hostname;
             !own && slot.entry.rank() > held.entry.rank()
         })
     }

@@ -3,6 +3,7 @@
 use crate::error::OneLine;
 use crate::json::{self, Object};
 use crate::state::Millis;
+use crate::time::Instant;
 
 /// One fact.
 pub enum Cell {
@@ -21,8 +22,8 @@ impl Cell {
         if text.is_empty() { Self::Absent } else { Self::Text(text.into()) }
     }
 
-    pub fn since(time: Option<Millis>, now: Millis) -> Self {
-        time.map_or(Self::Absent, |time| Self::Ago(now - time))
+    pub fn since(time: Option<Millis>, now: Instant) -> Self {
+        time.map_or(Self::Absent, |time| Self::Ago((now - Instant::from_millis(time)).millis()))
     }
 
     fn json(&self) -> String {

@@ -3,15 +3,17 @@
 use std::rc::Rc;
 
 use super::columns::{Cell, Columns};
-use crate::state::{Cause, Change, Key, Millis, Standing, State, TypeId, Value};
+use crate::state::{Cause, Change, Key, State, TypeId, Value};
+use crate::time::Instant;
 
+/// What is kept: enough to look into a recent conflict, and to hold the largest value.
 const MAX_RECORDS: usize = 256;
 const MAX_BYTES: usize = 320 * 1024;
 
 struct Record {
     id: TypeId,
     key: Key,
-    at: Millis,
+    at: Instant,
     value: Value,
     author: Rc<str>,
     /// Who replaced it, or none if it expired.
@@ -27,10 +29,10 @@ pub struct History {
 }
 
 impl History {
-    pub fn note(&mut self, change: &Change, state: &State, now: Millis) {
+    pub fn note(&mut self, change: &Change, state: &State, now: Instant) {
         let Some(old) = &change.replaced else { return };
         let Some(value) = old.content.value() else { return };
-        let new = state.slot(&change.id, &change.key).filter(|s| s.standing != Standing::Hidden);
+        let new = state.slot(&change.id, &change.key).filter(|s| !s.is_hidden());
         let new = new.map(|slot| &slot.entry);
         self.bytes += value.text().len() + change.key.len();
         self.records.push(Record {
@@ -56,12 +58,12 @@ impl History {
     }
 
     /// The records of a type or of one of its keys, oldest first.
-    pub fn show(&self, id: &TypeId, key: Option<&str>, now: Millis) -> Columns {
+    pub fn show(&self, id: &TypeId, key: Option<&str>, now: Instant) -> Columns {
         let wanted =
             |record: &&Record| record.id == *id && key.is_none_or(|key| *key == *record.key);
         let row = |record: &Record| {
             vec![
-                Cell::Ago(now - record.at),
+                Cell::Ago((now - record.at).millis()),
                 Cell::Text(record.key.to_string()),
                 Cell::text(record.event),
                 Cell::text(record.successor.as_deref().unwrap_or_default()),

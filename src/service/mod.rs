@@ -1,5 +1,5 @@
-//! A node on a real machine, with its config, log and history: what answers commands. The daemon
-//! keeps one for its lifetime, and a command without a daemon opens one for itself.
+//! A node with its config, log and history: what answers commands. The engine keeps one for its
+//! lifetime, and a command without a daemon opens one for itself.
 
 mod backup;
 mod columns;
@@ -9,34 +9,29 @@ mod problems;
 mod status;
 mod writes;
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use rand::rngs::StdRng;
 
+use crate::config::Config;
 use crate::config::registry::{self, Registration};
-use crate::config::{self, Config};
 use crate::control::{Dialect, Request};
 use crate::error::{Error, Result, exit};
 use crate::hooks::folders;
 use crate::hooks::schedule::{Call, Reason};
+use crate::machine::Machine;
 use crate::node::Node;
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::{Cause, Change, Kind, Millis, TypeId};
-use crate::store::Disk;
-use crate::system;
+use crate::state::{Cause, Change, Kind, TypeId};
+use crate::store::Fs;
+use crate::time::Instant;
 use crate::upstream::Tally;
-pub(crate) use commands::with_hint;
+use crate::upstream::bridge::{self, Local};
+use crate::upstream::neighbours::Neighbours;
 pub use problems::Problems;
 pub(crate) use writes::Pending;
 
-/// No more marks are made past this many files, since Lua peers can name any number of types.
-const MAX_RUN_FILES: usize = 2048;
-
 /// The name of the lock that whoever has the store open holds.
 pub const LOCK: &str = "lock";
-
-/// Tells whether a file has changed, without a look at the clock.
-type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// An open node.
 pub struct Service {
@@ -53,28 +48,34 @@ pub struct Service {
     /// The types whose hooks have to run, to be drained by the owner.
     pub owed_hooks: Vec<TypeId>,
     /// The hosts that may run upstream's programs.
-    #[cfg(feature = "upstream-peers")]
-    pub neighbours: crate::upstream::neighbours::Neighbours,
+    pub neighbours: Neighbours,
+    pub(crate) machine: Box<dyn Machine>,
     /// Why the hooks of `owed_hooks` have to run, and whether for a multiwriter write made here.
     calls: Vec<(Call, bool)>,
     /// The bytes that this process can have.
     memory: u64,
-    /// The config's and the registry's, when they were last read.
-    stamps: [Stamp; 2],
+    /// Of the config and the registry, when they were last read.
+    stamp: u64,
     /// Whether the file has other options than those in force.
     awaits_reload: bool,
     problems: Problems,
     history: history::History,
-    _lock: Option<File>,
 }
 
 impl Service {
-    /// Opens the node below `root`. Only a reader may come without the [`LOCK`].
-    pub fn open(root: &Root, config: Config, lock: Option<File>, now: Millis) -> Result<Self> {
-        let (boot, memory) = (system::boot_id(), system::memory());
-        let limits = config.options.limits.within(memory);
-        let node =
-            Node::open_within(Box::new(Disk), root, boot, limits, &mut system::random()?, now)?;
+    /// Opens the node below `root`. `boot` identifies this boot.
+    #[doc(hidden)]
+    pub fn start(
+        machine: Box<dyn Machine>,
+        fs: Box<dyn Fs>,
+        root: &Root,
+        config: Config,
+        boot: u64,
+        random: &mut StdRng,
+        now: Instant,
+    ) -> Result<Self> {
+        let memory = machine.memory();
+        let node = Node::load(fs, root, boot, config.options.limits.within(memory), random, now)?;
         let mut service = Self {
             root: root.clone(),
             node,
@@ -82,47 +83,44 @@ impl Service {
             registrations: Vec::new(),
             serving: false,
             owed_hooks: Vec::new(),
-            #[cfg(feature = "upstream-peers")]
             neighbours: Default::default(),
+            machine,
             calls: Vec::new(),
             memory,
-            stamps: [None; 2],
+            stamp: 0,
             awaits_reload: false,
             problems: Default::default(),
             history: Default::default(),
-            _lock: lock,
         };
-        service.refresh(now);
+        service.catch_up(now);
         Ok(service)
     }
 
     /// Logs a notice, and keeps it for `status` if it is a problem.
-    pub fn notify(&mut self, notice: Notice, now: Millis) {
-        self.problems.notify(notice, now, &mut system::log);
+    pub(crate) fn tell(&mut self, notice: Notice, now: Instant) {
+        self.problems.take(notice, now, &mut |line| self.machine.log(line));
     }
 
     /// Catches up with the hostname, the clock, and types that packages have added.
-    pub fn refresh(&mut self, now: Millis) {
-        let hostname = self.config.options.hostname.clone().unwrap_or_else(system::hostname);
+    pub(crate) fn catch_up(&mut self, now: Instant) {
+        let hostname =
+            self.config.options.hostname.clone().unwrap_or_else(|| self.machine.hostname());
         if *self.node.state.hostname != *hostname {
             self.node.state.hostname = hostname.into();
             self.node.engine.greet_again(now);
         }
-        let stamps = [paths::CONFIG, paths::REGISTRY].map(|path| {
-            let file = fs::metadata(self.root.join(path)).ok()?;
-            Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
-        });
-        if std::mem::replace(&mut self.stamps, stamps) != stamps {
-            self.reload(false, now);
+        let stamp = self.machine.config_stamp();
+        if std::mem::replace(&mut self.stamp, stamp) != stamp {
+            self.read_config(false, now);
         }
-        self.node.store.follow(&mut self.node.state, now);
-        self.node.state.expire(now);
+        self.node.store.follow_folder(&mut self.node.state, now);
+        self.node.state.expire(now.millis());
     }
 
     /// Reads the config again, and returns whether it could be used. Without `options` only new
     /// registrations are taken: unasked, the file may be half written, and lack the key.
-    pub fn reload(&mut self, options: bool, now: Millis) -> bool {
-        let loaded = Config::load(&self.root).and_then(|config| {
+    pub(crate) fn read_config(&mut self, options: bool, now: Instant) -> bool {
+        let loaded = self.machine.config().and_then(|config| {
             if self.config.has_options() && !config.has_options() {
                 let path = self.root.join(paths::CONFIG);
                 let text = format!("{} is empty or has no options section", path.display());
@@ -130,7 +128,7 @@ impl Service {
             }
             Ok(config)
         });
-        let added = config::load_registry(&self.root);
+        let added = self.machine.registry();
         let fault = match &loaded {
             Ok(config) => config.complaint.as_ref().or(added.as_ref().err()).map(Error::to_string),
             Err(error) => Some(format!("{error}; the last good config stays in force")),
@@ -143,7 +141,7 @@ impl Service {
             Some(text) => Notice::Problem { topic, text },
             None => Notice::Solved(topic),
         };
-        self.notify(notice, now);
+        self.tell(notice, now);
         let (mut registrations, good) = (added.unwrap_or_default(), loaded.is_ok());
         if let Ok(config) = loaded {
             // The config has the last word, as when upstream's init script registers from it.
@@ -152,7 +150,7 @@ impl Service {
             if options {
                 // The operator may have applied a remedy, such as a higher limit.
                 self.problems.forget_incidents();
-                self.node.engine.compare_again(now);
+                self.node.engine.recompare(now);
                 self.config = config;
                 self.node.state.limits = self.config.options.limits.within(self.memory);
                 self.node.store.load_more(&mut self.node.state, now);
@@ -164,23 +162,31 @@ impl Service {
         good
     }
 
-    /// How long an insert into a registered type lives.
-    pub fn lifetime(&self, id: &TypeId) -> Option<Millis> {
-        self.registrations.iter().find(|known| known.id == *id).map(Registration::lifetime)
-    }
-
-    fn lua_mark(&self, id: &TypeId) -> std::path::PathBuf {
-        self.root.join(paths::RUN).join(format!("lua-{}", id.name()))
-    }
-
     /// Whether Lua peers are offered the type: since this boot, Lua's commands have used it here.
     pub fn is_for_lua(&self, id: &TypeId) -> bool {
-        id.kind() == Kind::Multiwriter || self.lua_mark(id).exists()
+        bridge::is_for_lua(&*self.machine, id)
+    }
+
+    pub(crate) fn for_bridge<'a>(
+        &'a mut self,
+        events: &'a mut Vec<bridge::Event>,
+        now: Instant,
+    ) -> Local<'a> {
+        Local {
+            state: &mut self.node.state,
+            neighbours: &mut self.neighbours,
+            options: &self.config.options,
+            registrations: &self.registrations,
+            machine: &*self.machine,
+            serving: self.serving,
+            events,
+            now,
+        }
     }
 
     fn allowed(&self, request: &Request) -> Result<TypeId> {
         let id = request.id()?;
-        if request.dialect == Dialect::Async && self.lifetime(&id).is_none() {
+        if request.dialect == Dialect::Async && registry::find(&self.registrations, &id).is_none() {
             return Err(Error::new(
                 exit::UNREGISTERED,
                 format!(
@@ -196,33 +202,30 @@ impl Service {
     pub fn resolve(&mut self, request: &Request) -> Result<TypeId> {
         let id = self.allowed(request)?;
         if request.dialect == Dialect::Lua && !request.op.only_reads() && !self.is_for_lua(&id) {
-            // Without the mark, Lua peers get the type only when they or `sync` ask.
-            let files = std::fs::read_dir(self.root.join(paths::RUN)).map_or(0, Iterator::count);
-            let _ = (files < MAX_RUN_FILES).then(|| File::create(self.lua_mark(&id)));
+            self.machine.note_lua_use(id.name());
         }
         Ok(id)
     }
 
     /// Counts the entries of an upstream peer that were skipped, and returns what it logged.
-    pub fn count(&mut self, id: &TypeId, peer: &str, tally: Tally, now: Millis) -> Option<String> {
+    pub(crate) fn note_skipped(
+        &mut self,
+        id: &TypeId,
+        peer: &str,
+        tally: Tally,
+        now: Instant,
+    ) -> Option<String> {
         self.node.engine.counters.rejected += tally.skipped;
         let (skipped, cause) = (tally.skipped, tally.cause?.message);
         let text =
             format!("skipped {skipped} of the entries of {id} from {peer}; the first is {cause}");
         if self.serving {
-            self.notify(
-                Notice::Incident { topic: format!("skipped {id}"), text: text.clone() },
-                now,
-            );
+            self.tell(Notice::Incident { topic: format!("skipped {id}"), text: text.clone() }, now);
         }
         Some(text)
     }
 
     /// Owes a run of hooks to every type that has entries.
-    pub fn owe_all_hooks(&mut self) {
-        self.owe_all_hooks_for(Reason::Reload);
-    }
-
     pub(crate) fn owe_all_hooks_for(&mut self, reason: Reason) {
         let tables = self.node.state.tables().iter().filter(|table| table.shown().next().is_some());
         let calls: Vec<Call> = tables.map(|table| Call::new(table.id(), reason, None)).collect();
@@ -245,17 +248,18 @@ impl Service {
     /// Drains [`Service::owed_hooks`], with the reasons.
     pub(crate) fn take_hook_calls(&mut self) -> Vec<Call> {
         self.owed_hooks.clear();
+        let fs = &mut *self.node.store.fs;
         let place = |(mut call, here): (Call, bool)| {
             call.owns_lua_folder =
-                folders::lua_folder_serves(&self.root, &self.node.state, &call, here);
+                folders::lua_folder_serves(fs, &self.root, &self.node.state, &call, here);
             call
         };
         std::mem::take(&mut self.calls).into_iter().map(place).collect()
     }
 
     /// Follows up the latest changes, and returns those that users can see.
-    pub fn settle(&mut self, now: Millis) -> Vec<Change> {
-        self.node.distribute(now);
+    pub(crate) fn follow_up(&mut self, now: Instant) -> Vec<Change> {
+        self.node.propagate(now);
         let mut changes = self.node.take_changes();
         changes.retain(|change| change.visible);
         for change in &changes {
@@ -269,15 +273,15 @@ impl Service {
             let name = &self.node.state.hostname;
             let text =
                 format!("another node writes under the hostname {name}; rename one of the two");
-            self.notify(Notice::Incident { topic: "namesake".into(), text }, now);
+            self.tell(Notice::Incident { topic: "namesake".into(), text }, now);
         }
         self.take_notices(now);
         changes
     }
 
-    fn take_notices(&mut self, now: Millis) {
+    fn take_notices(&mut self, now: Instant) {
         for notice in std::mem::take(&mut self.node.store.notices) {
-            self.notify(notice, now);
+            self.tell(notice, now);
         }
     }
 }

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use crate::hooks::TOPIC;
 use crate::notice::Notice;
-use crate::state::Millis;
+use crate::time::{Duration, Instant};
 
 /// How long `status` shows an incident after it last happened.
-const INCIDENT: Millis = 10 * 60 * 1000;
+const INCIDENT: Duration = Duration::from_mins(10);
 /// The most problems that are remembered.
 const MAX_PROBLEMS: usize = 64;
 /// The log takes a burst of this many lines, and then one every [`LINE_COST`].
-const BURST: Millis = 60;
-const LINE_COST: Millis = 2000;
+const BURST: i32 = 60;
+const LINE_COST: Duration = Duration::from_secs(2);
 /// The longest line, in characters.
 const MAX_LINE: usize = 500;
 
@@ -20,7 +20,7 @@ struct Problem {
     topic: String,
     text: String,
     /// For an incident, when it stops being shown.
-    until: Option<Millis>,
+    until: Option<Instant>,
 }
 
 /// Decides which notices are logged, and remembers those that `status` shows.
@@ -28,7 +28,7 @@ struct Problem {
 pub struct Problems {
     current: Vec<Problem>,
     /// When the lines so far will have been paid for.
-    paid_at: Millis,
+    paid_at: Instant,
     dropped: u64,
     /// The hooks that were failing when they were found disabled, which is one of the remedies.
     pub(super) disabled: Vec<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Problems {
 
 impl Problems {
     /// Writes a notice to `log`, unless its topic has been logged and is still current.
-    pub fn notify(&mut self, notice: Notice, now: Millis, log: &mut dyn FnMut(&str)) {
+    pub(crate) fn take(&mut self, notice: Notice, now: Instant, log: &mut dyn FnMut(&str)) {
         self.current.retain(|problem| problem.until.is_none_or(|until| until > now));
         let (topic, text, until) = match notice {
             Notice::Event(text) => return self.log(&text, now, log),
@@ -71,8 +71,8 @@ impl Problems {
         self.current.push(Problem { topic, text, until });
     }
 
-    fn log(&mut self, line: &str, now: Millis, log: &mut dyn FnMut(&str)) {
-        if self.paid_at - now >= BURST * LINE_COST {
+    fn log(&mut self, line: &str, now: Instant, log: &mut dyn FnMut(&str)) {
+        if self.paid_at - now >= LINE_COST * BURST {
             self.dropped += 1;
             return;
         }
@@ -89,11 +89,15 @@ impl Problems {
     }
 
     /// Each current problem, with its remedy.
-    pub fn list(&mut self, now: Millis) -> Vec<String> {
+    pub(crate) fn current(
+        &mut self,
+        is_executable: &dyn Fn(&Path) -> bool,
+        now: Instant,
+    ) -> Vec<String> {
         // A hook that has been deleted or disabled will never succeed and so end its problem.
         let mut is_gone = |topic: &str| {
             let hook = topic.strip_prefix(TOPIC).map(Path::new);
-            let gone = hook.filter(|hook| !crate::program::is_executable(hook));
+            let gone = hook.filter(|hook| !is_executable(hook));
             self.disabled.truncate(MAX_PROBLEMS);
             self.disabled.extend(gone.map(Path::to_owned));
             gone.is_some()

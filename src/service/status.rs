@@ -3,16 +3,17 @@
 use super::Service;
 use super::columns::{Cell, Columns};
 use crate::config::address;
-use crate::control::Reply;
+use crate::control::{Response, Status};
 use crate::error::{Error, OneLine, exit};
-use crate::hooks::folders;
 use crate::json::{self, Object};
 use crate::node::Node;
+use crate::paths;
 use crate::state::shape::Shape;
-use crate::state::{Kind, Millis, Table};
-use crate::store::{Disk, Fs, RESERVE};
+use crate::state::{Kind, Table};
+use crate::store::RESERVE;
 use crate::sync::Peer;
-use crate::{complaints, paths};
+use crate::time::Instant;
+use crate::upstream::{self, neighbours};
 
 /// The most files that are named for one kind of problem.
 const MAX_NAMED: usize = 16;
@@ -23,7 +24,7 @@ fn is_in_step(peer: &Peer) -> bool {
 }
 
 impl Service {
-    fn types(&self, now: Millis) -> Columns {
+    fn types(&self, now: Instant) -> Columns {
         let row = |table: &Table| {
             vec![
                 Cell::text(table.id().name()),
@@ -49,7 +50,7 @@ impl Service {
         }
     }
 
-    pub(super) fn peers(&self, now: Millis) -> Columns {
+    pub(super) fn peers(&self, now: Instant) -> Columns {
         let mut rows = Vec::new();
         let mut add = |name: &str,
                        at,
@@ -61,7 +62,7 @@ impl Service {
             rows.push(vec![
                 Cell::text(name),
                 Cell::Text(std::net::SocketAddr::ip(at).to_string()),
-                Cell::text(&address::interface(at)),
+                Cell::text(&address::interface_on(&*self.machine, at)),
                 Cell::text(protocol),
                 in_step,
                 Cell::since(heard, now),
@@ -78,9 +79,8 @@ impl Service {
                 add(&peer.name, at, "native", in_step, peer.heard, peer.bytes, &peer.last_error);
             }
         }
-        #[cfg(feature = "upstream-peers")]
-        for host in &self.neighbours.hosts {
-            let protocols = crate::upstream::neighbours::Protocol::ALL;
+        for host in self.neighbours.hosts.iter().filter(|_| upstream::TRANSPORTS) {
+            let protocols = neighbours::Protocol::ALL;
             for (protocol, contact) in protocols.iter().zip(&host.contacts) {
                 if contact.heard.is_some() {
                     let in_step = Cell::Flag(contact.error.is_none());
@@ -139,19 +139,23 @@ impl Service {
             let twin = format!("is also called {name}; rename one");
             if *peer.name == *state.hostname && !problems.iter().any(|known| known.ends_with(&twin))
             {
-                let host = peer.addresses.first().map(address::host).unwrap_or_default();
+                let host = peer
+                    .addresses
+                    .first()
+                    .map(|at| address::host_on(&*self.machine, at))
+                    .unwrap_or_default();
                 problems.push(format!("the node at {host} {twin}"));
             }
         }
     }
 
-    fn current_problems(&mut self, now: Millis) -> Vec<String> {
+    fn current_problems(&mut self, now: Instant) -> Vec<String> {
         self.node.engine.check_on_peers(now);
         self.take_notices(now);
-        let mut problems = self.problems.list(now);
+        let mut problems = self.problems.current(&|hook| self.machine.is_executable(hook), now);
         self.problems_of_peers(&mut problems);
-        problems.append(&mut complaints::list(&self.root));
-        let idle = folders::not_executable(&self.root).into_iter();
+        problems.append(&mut self.machine.complaints());
+        let idle = self.machine.idle_plugins().into_iter();
         for path in idle.filter(|path| !self.problems.disabled.contains(path)).take(MAX_NAMED) {
             problems.push(format!(
                 "{} is not executable, and never runs; use 'chmod +x', or start its name with a dot",
@@ -189,8 +193,14 @@ impl Service {
                 .push("the flash is nearly full, so peers' entries stay in RAM; free some".into());
         }
         let folder = self.root.join(paths::PERSISTENT);
-        for name in
-            Disk.list(&folder).unwrap_or_default().iter().filter(|n| n.contains(".damaged-"))
+        for name in self
+            .node
+            .store
+            .fs
+            .list(&folder)
+            .unwrap_or_default()
+            .iter()
+            .filter(|n| n.contains(".damaged-"))
         {
             let path = folder.join(name);
             problems.push(format!(
@@ -205,7 +215,7 @@ impl Service {
         self.node.state.tables().iter().map(|table| self.node.store.flash_bytes(table.id())).sum()
     }
 
-    fn status_json(&mut self, problems: &[String], now: Millis) -> String {
+    fn status_json(&mut self, problems: &[String], now: Instant) -> String {
         let (in_step, near) = self.agreement();
         let free = self.node.store.flash_free().unwrap_or(0);
         let problems: Vec<String> = problems.iter().map(|problem| json::quote(problem)).collect();
@@ -229,7 +239,7 @@ impl Service {
             .end()
     }
 
-    pub(super) fn status(&mut self, as_json: bool, now: Millis) -> Reply {
+    pub(super) fn status(&mut self, as_json: bool, now: Instant) -> Response {
         let problems = self.current_problems(now);
         let text = if as_json {
             self.status_json(&problems, now)
@@ -262,8 +272,11 @@ impl Service {
             problems.iter().for_each(|problem| text += &format!("\nProblem: {}", OneLine(problem)));
             text
         };
-        let error = (!problems.is_empty()).then(|| Error::new(exit::FAILURE, ""));
-        Reply { error, ..Ok(text).into() }
+        let mut response = Response::from(Ok(text));
+        if !problems.is_empty() {
+            response.status = Status::Failed(Error::new(exit::FAILURE, ""));
+        }
+        response
     }
 
     fn counters(&self) -> [(&'static str, u64); 7] {
@@ -280,7 +293,7 @@ impl Service {
     }
 
     /// Prometheus's text format. Type names need no escaping.
-    pub(super) fn metrics(&mut self, now: Millis) -> String {
+    pub(super) fn metrics(&mut self, now: Instant) -> String {
         let (in_step, near) = self.agreement();
         let mut text = String::new();
         for (name, value) in [
@@ -309,7 +322,7 @@ impl Service {
     }
 
     /// Everything that a maintainer needs to replay this node, without its keys.
-    pub(super) fn report(&mut self, now: Millis) -> String {
+    pub(super) fn report(&mut self, now: Instant) -> String {
         let problems = self.current_problems(now);
         let mut file = Object::with_capacity(self.node.state.bytes() + 64 * 1024);
         file.text("format", "shared-state-report")
@@ -320,7 +333,7 @@ impl Service {
         for (kind, shape) in [(Kind::Multiwriter, Shape::Lua), (Kind::Expiring, Shape::Dump)] {
             file.open(kind.as_str());
             for table in self.node.state.tables().iter().filter(|t| t.id().kind() == kind) {
-                shape.append(file.member(table.id().name()), Some(table), now);
+                shape.append(file.member(table.id().name()), Some(table), now.millis());
             }
             file.close();
         }

@@ -1,13 +1,15 @@
-//! The commands that wait for flash. Each has two halves, so that the daemon can serve others
-//! while a thread does the waiting.
+//! The commands that wait for flash. Each has two halves, so that the engine can serve others
+//! while a job does the waiting.
 
 use super::Service;
-use crate::control::{Dialect, Op, Reply, Request};
+use crate::config::registry;
+use crate::control::{Dialect, Op, Request, Response};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Commit;
-use crate::state::{Kind, Millis, Table, Write, shape};
-use crate::store::{Batch, Job, Tidy};
-use crate::{json, system, upstream};
+use crate::state::{Kind, Table, Write, shape};
+use crate::store::{Batch, FlashJob, Tidy};
+use crate::time::{Duration, Instant};
+use crate::{json, upstream};
 
 /// A command between its halves.
 pub(crate) enum Pending {
@@ -43,8 +45,8 @@ impl Service {
     pub(crate) fn begin(
         &mut self,
         request: Request,
-        now: Millis,
-    ) -> Result<(Pending, Option<Job>)> {
+        now: Instant,
+    ) -> Result<(Pending, Option<FlashJob>)> {
         match request.op {
             Op::Import => {
                 let (batches, total) = self.read_backup(request.body)?;
@@ -52,7 +54,7 @@ impl Service {
                 Ok((Pending::Import(commit, total), job))
             }
             Op::Compact => {
-                self.node.distribute(now);
+                self.node.propagate(now);
                 let job = self.node.store.durable.close(&self.node.state, Tidy::Forced, now);
                 Ok((Pending::Compact, job))
             }
@@ -60,7 +62,11 @@ impl Service {
         }
     }
 
-    fn begin_write(&mut self, mut request: Request, now: Millis) -> Result<(Pending, Option<Job>)> {
+    fn begin_write(
+        &mut self,
+        mut request: Request,
+        now: Instant,
+    ) -> Result<(Pending, Option<FlashJob>)> {
         let (id, body) = (self.allowed(&request)?, std::mem::take(&mut request.body));
         let (text, state) = (json::decode(&body)?, &self.node.state);
         if request.dialect == Dialect::Async {
@@ -81,17 +87,24 @@ impl Service {
         }?;
         drop(body);
         let ttl = match request.ttl {
-            0 => self.lifetime(&id).unwrap_or(upstream::LUA_LIFETIME),
-            seconds => Millis::from(seconds) * 1000,
+            0 => registry::find(&self.registrations, &id)
+                .map_or(upstream::LUA_LIFETIME, |known| known.lifetime()),
+            seconds => Duration::from_secs(seconds).millis(),
         };
-        let batch = self.node.prepare(Write { id, values, ttl, wall: system::wall() }, now)?;
+        let batch =
+            self.node.prepare(Write { id, values, ttl, wall: self.machine.wall_clock() }, now)?;
         let warning = (request.op == Op::Remove).then(|| absent(&batch)).flatten();
         let (commit, job) = self.node.begin(vec![batch]);
         Ok((Pending::Write(commit, request, warning), job))
     }
 
     /// The second half, once the job has run.
-    pub(crate) fn complete(&mut self, pending: Pending, job: Option<Job>, now: Millis) -> Reply {
+    pub(crate) fn complete(
+        &mut self,
+        pending: Pending,
+        job: Option<FlashJob>,
+        now: Instant,
+    ) -> Response {
         let partly = |verb: &str, count, error: Error| match count {
             0 => error,
             _ => error.about(&format!("only {count} entries were {verb}")),
@@ -103,10 +116,9 @@ impl Service {
                     // It marks the type as one that Lua's commands use.
                     let _ = self.resolve(&request);
                 }
-                let error = outcome.err().map(|error| partly("removed", count, error));
-                Reply {
-                    output: Vec::new(),
-                    error: error.or(warning.map(|text| Error::new(0, text))),
+                match outcome {
+                    Ok(()) => Response::default().warn(warning),
+                    Err(error) => partly("removed", count, error).into(),
                 }
             }
             Pending::Import(commit, total) => {
@@ -126,13 +138,13 @@ impl Service {
     }
 
     /// Both halves.
-    pub(super) fn write(&mut self, request: Request, now: Millis) -> Reply {
+    pub(super) fn write(&mut self, request: Request, now: Instant) -> Response {
         match self.begin(request, now) {
             Ok((pending, mut job)) => {
                 self.node.store.work(&mut job);
                 self.complete(pending, job, now)
             }
-            Err(error) => Err(error).into(),
+            Err(error) => error.into(),
         }
     }
 }

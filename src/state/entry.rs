@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::limits::MAX_CHANGES;
 use super::{Kind, Millis, Value};
-use crate::binary::{hash, hash_with};
+use crate::binary::hash_with;
 
 /// The fortunes that this program draws. Lua's stop at 100,000, and its integers at 2^31.
 pub const FORTUNES: Range<u32> = 100_001..1 << 31;
@@ -143,28 +143,5 @@ impl Entry {
     /// Whether the entry's lifetime is over.
     pub fn expired(&self, now: Millis) -> bool {
         self.life.is_some_and(|life| life.deadline <= now)
-    }
-
-    /// A hash of the author and the value that is the same after an upstream relay.
-    pub fn likeness(&self) -> u64 {
-        let value = self.content.value().map_or(0, Value::likeness);
-        hash_with(hash(self.author.as_bytes()), value, &[])
-    }
-
-    /// Replaces a fortune from Lua, which is the same for every write, with one that every node
-    /// derives alike from the author and the value.
-    pub fn settle_fortune(&mut self) {
-        if self.fortune < FORTUNES.start {
-            self.fortune = self.lua_fortune();
-        }
-    }
-
-    fn lua_fortune(&self) -> u32 {
-        FORTUNES.start + (self.likeness() % u64::from(FORTUNES.end - FORTUNES.start)) as u32
-    }
-
-    /// Whether Lua made the write, and did not only relay it.
-    pub(super) fn was_written_by_lua(&self) -> bool {
-        self.fortune == self.lua_fortune()
     }
 }

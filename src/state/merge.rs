@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::lineage::{self, Version};
-use super::{Cause, Content, Entry, Key, Kind, Life, Millis, Slot, Standing, State, TypeId};
+use super::{Cause, Content, Entry, Key, Kind, Life, Millis, Slot, State, TypeId};
 use crate::error::Result;
 
 /// The most that transit can have taken from the age of this node's own entry of an earlier boot.
@@ -81,15 +81,14 @@ impl State {
         now: Millis,
     ) -> Result<Outcome> {
         let expired = entry.expired(now);
-        let held = self.slot(id, key).filter(|slot| slot.standing != Standing::Leftover);
+        let held = self.slot(id, key).filter(|slot| !slot.is_leftover());
         let Some(mut held) = held.cloned() else {
             return match expired {
                 true => Ok(Outcome::Known),
                 false => self.take(id, key, Slot::new(entry), cause, now),
             };
         };
-        let (hidden, order) =
-            (held.standing == Standing::Hidden, entry.rank().cmp(&held.entry.rank()));
+        let (hidden, order) = (held.is_hidden(), entry.rank().cmp(&held.entry.rank()));
         if order == Ordering::Equal {
             if expired && !hidden {
                 held.hide(now);
@@ -100,8 +99,7 @@ impl State {
         }
         let (ours, theirs) = (Version::of(&held.entry), Version::of(&entry));
         let ours_stands = order == Ordering::Greater
-            && (ours.supersedes(&theirs)
-                || (held.claim.is_some() && self.defends(&ours, &theirs, now)));
+            && (ours.supersedes(&theirs) || (held.is_own() && self.defends(&ours, &theirs, now)));
         if ours_stands && let Some(entry) = repeated(&ours, &theirs) {
             self.replace(id, key, Slot { entry, ..held }, Cause::Rewrite, now);
             return Ok(Outcome::Beaten);
@@ -135,7 +133,7 @@ impl State {
             }
             return Ok(if expired && hidden { Outcome::Known } else { Outcome::Beaten });
         }
-        let mut slot = Slot::new(heir(&theirs, &ours, held.claim.is_some()));
+        let mut slot = Slot::new(heir(&theirs, &ours, held.is_own()));
         if theirs.lineage.is_same_write(&ours.lineage) {
             slot.claim = held.claim;
             // A repeat is the same write, and lives no longer.

@@ -24,10 +24,13 @@ pub use entry::{Content, Entry, FORTUNES, Life};
 pub use limits::Limits;
 pub use merge::Outcome;
 pub use name::{Key, Kind, TypeId, key};
-pub use slot::{Echoes, RECORD_GRACE, REWRITES, Slot, Standing};
+pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
 pub use table::{Span, Table};
+pub(crate) use value::Lens;
 pub use value::Value;
 pub use write::Write;
+
+pub use crate::released::state::*;
 
 /// Milliseconds on the node's monotonic clock. An entry can be older than the boot, so it is signed.
 pub type Millis = i64;
@@ -132,7 +135,7 @@ impl State {
         self.position(id).ok().map(|index| &self.tables[index])
     }
 
-    /// One key's slot, whatever its standing.
+    /// One key's slot, whoever sees it.
     pub fn slot(&self, id: &TypeId, key: &str) -> Option<&Slot> {
         self.table(id)?.get(key)
     }
@@ -173,7 +176,7 @@ impl State {
     /// Sets a slot and announces the change.
     pub fn replace(&mut self, id: &TypeId, key: &Key, slot: Slot, cause: Cause, now: Millis) {
         let face = |slot: &Slot| {
-            let shown = slot.standing != Standing::Hidden;
+            let shown = !slot.is_hidden();
             shown.then(|| (slot.entry.content.hash(), slot.entry.author.clone()))
         };
         let after = face(&slot);
@@ -182,9 +185,8 @@ impl State {
         if visible && let Ok(index) = self.position(id) {
             self.tables[index].changed = Some(now);
         }
-        let replaced = earlier
-            .filter(|slot| visible && slot.standing != Standing::Hidden)
-            .map(|slot| Box::new(slot.entry));
+        let replaced =
+            earlier.filter(|slot| visible && !slot.is_hidden()).map(|slot| Box::new(slot.entry));
         self.changes.push(Change { id: id.clone(), key: key.clone(), cause, visible, replaced });
     }
 
@@ -207,13 +209,13 @@ impl State {
                 .map(|(key, slot)| (key.clone(), slot.clone()))
                 .collect();
             for (key, mut slot) in due {
-                let standing = slot.standing;
-                if standing != Standing::Hidden {
+                let was_leftover = slot.is_leftover();
+                if !slot.is_hidden() {
                     slot.hide(now);
                     self.replace(&id, &key, slot.clone(), Cause::Expiry, now);
                 }
                 // A leftover was never offered, so it has nothing to answer for.
-                if standing == Standing::Leftover || slot.due().is_some_and(|due| due <= now) {
+                if was_leftover || slot.due().is_some_and(|due| due <= now) {
                     self.set(&id, &key, None);
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::{Key, Millis, Slot, Standing, TypeId};
+use super::{Key, Millis, Slot, TypeId, Visibility};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -41,7 +41,7 @@ impl Table {
         &self.id
     }
 
-    /// The slot of a key, whatever its standing.
+    /// The slot of a key, whoever sees it.
     pub fn get(&self, key: &str) -> Option<&Slot> {
         self.slots.get(key)
     }
@@ -53,7 +53,7 @@ impl Table {
 
     /// The slots that users see, removals included.
     pub fn shown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots().filter(|(_, slot)| slot.standing != Standing::Hidden)
+        self.slots().filter(|(_, slot)| !slot.is_hidden())
     }
 
     /// The slots of a span that peers are offered.
@@ -61,7 +61,7 @@ impl Table {
         self.slots
             .range::<str, _>((Bound::Included(&*span.start), Bound::Unbounded))
             .take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
-            .filter(|(_, slot)| slot.standing == Standing::Live)
+            .filter(|(_, slot)| slot.is_live())
     }
 
     /// The number of slots.
@@ -95,7 +95,7 @@ impl Table {
     /// Sets or clears a key's slot, and returns the one before.
     pub(super) fn set(&mut self, key: &Key, slot: Option<Slot>) -> Option<Slot> {
         let digest = |slot: &Slot| match slot.standing {
-            Standing::Live => slot.entry.digest(key),
+            Visibility::Live => slot.entry.digest(key),
             _ => 0,
         };
         let earlier = match slot {
@@ -103,7 +103,7 @@ impl Table {
                 self.digest = self.digest.wrapping_add(digest(&slot));
                 self.bytes += slot.weight(key);
                 self.due = super::earliest(self.due, slot.due());
-                self.written_here |= slot.claim.is_some() && slot.entry.firsthand;
+                self.written_here |= slot.is_own() && slot.entry.firsthand;
                 self.slots.insert(key.clone(), slot)
             }
             None => self.slots.remove(key),

@@ -27,7 +27,7 @@ impl Value {
             }
             compact.push_str(token);
         }
-        let hash = Walk::new(&compact, false).value(0)?;
+        let hash = EXACT.hash(&compact)?;
         Ok(Self { text: compact.into(), hash })
     }
 
@@ -41,25 +41,36 @@ impl Value {
     pub fn hash(&self) -> u64 {
         self.hash
     }
+}
 
-    /// A hash that survives upstream relays, which turn `{}` into `[]`, drop nulls, round numbers
-    /// and cut strings at a NUL. It is 0 for `null`, which they turn into no value at all.
-    pub fn likeness(&self) -> u64 {
-        Walk::new(&self.text, true).value(0).unwrap_or(self.hash)
+/// What a hash of JSON tells apart.
+pub(crate) struct Lens {
+    /// Hashes a number, `true`, `false` or `null`. A member whose hash is 0 counts as absent.
+    pub scalar: fn(&str) -> u64,
+    /// The part of a string that counts.
+    pub string: fn(&[u8]) -> &[u8],
+    /// Whether an object differs from an array with the same members.
+    pub objects: bool,
+}
+
+const EXACT: Lens =
+    Lens { scalar: |token| hash_with(0, 0, token.as_bytes()), string: |all| all, objects: true };
+
+impl Lens {
+    /// Hashes valid JSON. It fails only if that is nested too deep.
+    pub(crate) fn hash(&self, text: &str) -> Result<u64> {
+        let tokens = &mut json::tokens(text).filter(|t| *t != "," && *t != ":");
+        Walk { tokens, lens: self }.value(0)
     }
 }
 
 /// Hashes a value from its tokens.
-struct Walk<'a> {
-    tokens: Box<dyn Iterator<Item = &'a str> + 'a>,
-    lossy: bool,
+struct Walk<'a, 'b> {
+    tokens: &'b mut dyn Iterator<Item = &'a str>,
+    lens: &'b Lens,
 }
 
-impl<'a> Walk<'a> {
-    fn new(text: &'a str, lossy: bool) -> Self {
-        Self { tokens: Box::new(json::tokens(text).filter(|t| *t != "," && *t != ":")), lossy }
-    }
-
+impl Walk<'_, '_> {
     fn value(&mut self, depth: usize) -> Result<u64> {
         let token = self.tokens.next().unwrap_or_default();
         self.starting_with(token, depth)
@@ -71,10 +82,8 @@ impl<'a> Walk<'a> {
                 Err(Error::input(format!("the value is nested more than {MAX_DEPTH} deep")))
             }
             "{" | "[" => self.container(token == "{", depth + 1),
-            "null" if self.lossy => Ok(0),
             _ if token.starts_with('"') => self.string(token),
-            _ if self.lossy => Ok(rounded(token)),
-            _ => Ok(hash_with(0, 0, token.as_bytes())),
+            _ => Ok((self.lens.scalar)(token)),
         }
     }
 
@@ -95,7 +104,7 @@ impl<'a> Walk<'a> {
                 sum = sum.wrapping_add(hash_with(place, member, &[]));
             }
         }
-        Ok(hash_with(sum, 2 + u64::from(is_object && !self.lossy), &[]))
+        Ok(hash_with(sum, 2 + u64::from(is_object && self.lens.objects), &[]))
     }
 
     fn string(&self, token: &str) -> Result<u64> {
@@ -104,23 +113,6 @@ impl<'a> Walk<'a> {
         } else {
             Cow::Borrowed(token.trim_matches('"'))
         };
-        let bytes = content.as_bytes();
-        let end = if self.lossy { bytes.iter().position(|byte| *byte == 0) } else { None };
-        Ok(hash_with(0, 1, &bytes[..end.unwrap_or(bytes.len())]))
+        Ok(hash_with(0, 1, (self.lens.string)(content.as_bytes())))
     }
-}
-
-/// Hashes a scalar as upstream reads it: integers clamp to 64 bits, and numbers become doubles.
-fn rounded(token: &str) -> u64 {
-    let Ok(mut number) = token.parse::<f64>() else { return hash_with(0, 0, token.as_bytes()) };
-    if !token.contains(['.', 'e', 'E']) {
-        number = number.clamp(i64::MIN as f64, i64::MAX as f64);
-    }
-    // Adding zero turns -0 into 0.
-    let mut bits = (number + 0.0).to_bits();
-    if number != number as i64 as f64 {
-        // The C++ program misreads the last bits of a long fraction. About 11 digits are kept.
-        bits = (bits + 0x8000) & !0xffff;
-    }
-    hash_with(bits, 4, &[])
 }

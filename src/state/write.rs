@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::lineage::Lineage;
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, REWRITES};
-use super::{Slot, Standing, State, TypeId, Value};
+use super::{Slot, State, TypeId, Value};
 use crate::error::{Error, Result};
 
 /// An insert or a removal, which happens whole or not at all.
@@ -52,15 +52,13 @@ impl State {
             let content = Content::from(value);
             let unchanged = match (held, content.value()) {
                 (None, value) => value.is_none(),
-                (Some(held), None) => {
-                    held.standing == Standing::Hidden || held.entry.content.hash() == 0
-                }
+                (Some(held), None) => held.is_hidden() || held.entry.content.hash() == 0,
                 // An entry under this node's name that its store did not make is from before a
                 // reflash. The value has to stand against the later ones of that time.
                 (Some(held), Some(value)) => {
                     id.kind() == Kind::Multiwriter
                         && held.entry.content.value().map(Value::hash) == Some(value.hash())
-                        && (held.claim.is_some()
+                        && (held.is_own()
                             || !held.entry.firsthand
                             || held.entry.author != self.hostname)
                 }
@@ -102,7 +100,7 @@ impl State {
         let mut slot = Slot { claim: Some(REWRITES), ..Slot::new(entry) };
         if let Some(held) = held {
             slot.succeed(held);
-            if held.standing == Standing::Live
+            if held.is_live()
                 && held.entry.content.value().is_some()
                 && held.entry.content.hash() == slot.entry.content.hash()
             {

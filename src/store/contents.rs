@@ -9,7 +9,7 @@ use super::window::Window;
 use super::{journal, snapshot};
 use crate::error::{Error, Result, excerpt};
 use crate::state::limits::MAX_CHANGES;
-use crate::state::{self, Content, Key, Kind, Slot, Standing, shape};
+use crate::state::{self, Content, Key, Kind, Slot, Visibility, shape};
 
 /// The keys of a type from some key on, as many as fit a budget of memory.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Part {
                     journal::scan(&mut window, whole || shortened, &mut |_, key, slot, at| {
                         listed |= whole;
                         if slot.entry.kind() == Kind::Multiwriter {
-                            part.take(key, Slot { standing: Standing::Live, ..slot }, file, at);
+                            part.take(key, Slot { standing: Visibility::Live, ..slot }, file, at);
                         }
                     })?;
                 if file == files.appended() {

@@ -1,23 +1,28 @@
 //! The multiwriter types: what of them is not on flash yet or not in RAM, and when that changes.
-//! Writing is left to [`Job`]s, of which one is out at a time.
+//! Writing is left to [`FlashJob`]s, of which one is out at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 
 use super::files::{File, Files};
-use super::flash::{Flash, Job, Origin, Step, Task};
+use super::flash::{Flash, FlashJob, Origin, Step, Task};
 use super::fs::{Fs, or_absent};
-use super::journal::{Frame, Moment};
+use super::journal::{Moment, Transaction};
 use super::{Tidy, damaged, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Content, Key, Kind, Millis, Slot, State, TypeId, earliest};
+use crate::state::{Cause, Change, Content, Key, Kind, Slot, State, TypeId};
+use crate::time::{Duration, Instant, earliest};
 
 /// How long a type has to be quiet before its snapshot is brought up to date.
-pub(super) const QUIET: Millis = 3600 * 1000;
+pub(super) const QUIET: Duration = Duration::from_mins(60);
 /// How long after a failure the flash is tried again.
-pub(super) const RETRY: Millis = 30 * 1000;
+pub(super) const RETRY: Duration = Duration::from_secs(30);
+/// The fewest bytes of a type that a job reads at once, so that the largest entry fits.
+const LEAST_BUDGET: usize = 256 * 1024;
+/// The same for finding a command's keys on flash, where each pass reads the whole type.
+const LOOKUP_BUDGET: usize = 1 << 20;
 
 /// What a command writes to one type.
 pub(crate) struct Batch {
@@ -36,8 +41,8 @@ struct Backlog {
     overwritten: BTreeSet<Key>,
     /// The first key that did not fit into RAM.
     unloaded: Option<Key>,
-    save_at: Option<Millis>,
-    compact_at: Option<Millis>,
+    save_at: Option<Instant>,
+    compact_at: Option<Instant>,
     /// Set while the last compaction has failed, so that each write does not try again.
     stuck: bool,
     /// On flash, when the last job came back.
@@ -67,7 +72,7 @@ impl Durable {
         fs: &mut dyn Fs,
         state: &mut State,
         notices: &mut Vec<Notice>,
-        now: Millis,
+        now: Instant,
     ) -> Result<()> {
         let unreadable =
             |error| Error::io(&format!("cannot read {}", self.folder.display()), &error);
@@ -104,7 +109,7 @@ impl Durable {
         from: Option<Key>,
         state: &mut State,
         notices: &mut Vec<Notice>,
-        now: Millis,
+        now: Instant,
     ) {
         let (Some(flash), backlog) = (&mut self.flash, &mut self.types[index]) else { return };
         let (files, starts) = (&mut flash.types[index], from.is_none());
@@ -124,7 +129,7 @@ impl Durable {
                     if starts {
                         state.restore(&backlog.id, &key, slot);
                     } else if held.is_none_or(|held| held.entry.rank() < slot.entry.rank()) {
-                        state.replace(&backlog.id, &key, slot, Cause::Upkeep, now);
+                        state.replace(&backlog.id, &key, slot, Cause::Upkeep, now.millis());
                     }
                 }
             }
@@ -137,7 +142,7 @@ impl Durable {
             }),
         }
         (backlog.bytes, backlog.damaged) = (files.bytes(), files.damaged.clone());
-        let wait = if files.damaged.is_empty() && !files.moving { QUIET } else { 0 };
+        let wait = if files.damaged.is_empty() && !files.moving { QUIET } else { Duration::ZERO };
         backlog.compact_at = (!files.is_compact()).then_some(now + wait);
         let topic = format!("unloaded {}", files.name);
         notices.push(match backlog.unloaded {
@@ -159,7 +164,7 @@ impl Durable {
         fs: &mut dyn Fs,
         state: &mut State,
         notices: &mut Vec<Notice>,
-        now: Millis,
+        now: Instant,
     ) {
         for index in 0..self.types.len() {
             // Each try reads the whole type, so it waits for room that is worth that.
@@ -188,7 +193,7 @@ impl Durable {
         let (Some(index), Some(flash)) = (index, &mut self.flash) else { return Ok(found) };
         let (files, mut from) = (&mut flash.types[index], self.types[index].unloaded.clone());
         while let Some(first) = from.and_then(|from| keys.iter().filter(|k| **k >= from).min()) {
-            let mut part = files.read(fs, first.clone(), files.budget.max(1 << 20))?;
+            let mut part = files.read(fs, first.clone(), files.budget.max(LOOKUP_BUDGET))?;
             for key in keys {
                 let Some(mut slot) = part.slots.remove(key) else { continue };
                 if let Content::Value(value) = &slot.entry.content {
@@ -223,7 +228,7 @@ impl Durable {
     }
 
     /// Notes a change that is to be on flash by `deadline`.
-    pub(super) fn note(&mut self, change: &Change, deadline: Millis) {
+    pub(super) fn note(&mut self, change: &Change, deadline: Instant) {
         if matches!(change.cause, Cause::Local | Cause::Upkeep) {
             return;
         }
@@ -241,7 +246,7 @@ impl Durable {
     }
 
     /// When [`Durable::upkeep`] next has a job.
-    pub(super) fn next_due(&self) -> Option<Millis> {
+    pub(super) fn next_due(&self) -> Option<Instant> {
         let due = self.types.iter().filter_map(|b| earliest(b.save_at, b.compact_at));
         due.min().filter(|_| self.flash.is_some())
     }
@@ -252,29 +257,30 @@ impl Durable {
     }
 
     /// The steps that have been added, as a job. It has to come back to [`Durable::finish`].
-    fn job(&mut self, state: &State) -> Option<Job> {
+    fn job(&mut self, state: &State) -> Option<FlashJob> {
         if self.steps.is_empty() {
             return None;
         }
         let mut flash = self.flash.take()?;
         let new = self.types[flash.types.len()..].iter();
         flash.types.extend(new.map(|backlog| Files::new(&self.folder, backlog.id.name())));
-        let budget = (state.limits.bytes / 4).max(256 * 1024);
+        let budget = (state.limits.bytes / 4).max(LEAST_BUDGET);
         flash.types.iter_mut().for_each(|files| files.budget = budget);
-        Some(Job { flash, steps: std::mem::take(&mut self.steps) })
+        Some(FlashJob { flash, steps: std::mem::take(&mut self.steps) })
     }
 
     /// The job that makes a command's write durable, if it needs one.
-    pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<Job> {
+    pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.table(id).is_none() {
                 continue;
             }
-            let (index, mut frame) = (self.index(id), Frame::new(id, Moment::default()));
+            let (index, mut transaction) =
+                (self.index(id), Transaction::new(id, Moment::default()));
             let unsaved = &mut self.types[index].unsaved;
             let (mut taken, mut inserts) = (Vec::new(), false);
             let mut push = |key: &Key, slot: &Slot| {
-                frame.push(key, slot, true);
+                transaction.push(key, slot, true);
                 inserts |= slot.entry.content.value().is_some();
             };
             for (key, slot) in slots {
@@ -286,9 +292,9 @@ impl Durable {
                 state.slot(id, key).inspect(|slot| push(key, slot));
                 taken.push(key.clone());
             }
-            if !frame.is_empty() {
+            if !transaction.is_empty() {
                 let origin = if inserts { Origin::Local } else { Origin::Removal };
-                self.add(index, Task::Append(frame, origin), true, taken);
+                self.add(index, Task::Append(transaction, origin), true, taken);
             }
         }
         self.job(state)
@@ -300,16 +306,17 @@ impl Durable {
         let unsaved = std::mem::take(&mut backlog.unsaved);
         backlog.save_at = None;
         for origin in [Origin::Removal, Origin::Peer] {
-            let (mut frame, mut taken) = (Frame::new(&id, Moment::default()), Vec::new());
+            let (mut transaction, mut taken) =
+                (Transaction::new(&id, Moment::default()), Vec::new());
             for (key, slot) in unsaved.iter().filter_map(|key| Some((key, state.slot(&id, key)?))) {
                 let frees = slot.entry.content.value().is_none() && overwritten.contains(key);
                 if frees == (origin == Origin::Removal) {
-                    frame.push(key, slot, true);
+                    transaction.push(key, slot, true);
                     taken.push(key.clone());
                 }
             }
             if !taken.is_empty() {
-                self.add(index, Task::Append(frame, origin), false, taken);
+                self.add(index, Task::Append(transaction, origin), false, taken);
             }
         }
         // Should they stay unsaved, their earlier values are still on flash.
@@ -317,14 +324,14 @@ impl Durable {
     }
 
     /// The job that saves what came from peers.
-    pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<Job> {
+    pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
         let index = self.types.iter().position(|backlog| backlog.id == *id)?;
         self.add_saving(state, index);
         self.job(state)
     }
 
     /// The job of saving and compacting that is due.
-    pub(crate) fn upkeep(&mut self, state: &State, now: Millis) -> Option<Job> {
+    pub(crate) fn upkeep(&mut self, state: &State, now: Instant) -> Option<FlashJob> {
         self.next_due().filter(|due| *due <= now)?;
         for index in 0..self.types.len() {
             let compacts = self.types[index].compact_at.take_if(|at| *at <= now).is_some();
@@ -339,7 +346,7 @@ impl Durable {
     }
 
     /// The job that saves everything.
-    pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Millis) -> Option<Job> {
+    pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
         for index in 0..self.types.len() {
             self.add_saving(state, index);
             let due = self.types[index].compact_at.is_some_and(|at| at <= now);
@@ -352,9 +359,9 @@ impl Durable {
     /// Takes a job back, and returns how many slots it stored and the first failure that matters.
     pub(super) fn finish(
         &mut self,
-        Job { flash, steps }: Job,
+        FlashJob { flash, steps }: FlashJob,
         notices: &mut Vec<Notice>,
-        now: Millis,
+        now: Instant,
     ) -> (usize, Result<()>) {
         let (mut stored, mut outcome) = (0, Ok(()));
         for (step, taken) in steps.into_iter().zip(std::mem::take(&mut self.taken)) {

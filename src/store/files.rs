@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::contents::Part;
 use super::fs::{Fs, or_absent, set_aside, temporary};
-use super::journal::{self, Frame, Journal, Moment};
+use super::journal::{self, Journal, Moment, Transaction};
 use super::window::PIECE;
 use crate::json;
 use crate::state::{Key, Slot, shape};
@@ -134,7 +134,7 @@ impl Files {
     /// Hands the snapshot and the meta file to `out`, in pieces. `first` is the first part. Returns
     /// how much larger the meta file would be with the values in place of their hashes.
     fn render(&mut self, fs: &mut dyn Fs, first: &Part, out: Sink<'_>) -> io::Result<i64> {
-        let fresh = |boot| Frame::of_multiwriter(&self.name, Moment { boot, now: 0 });
+        let fresh = |boot| Transaction::of_multiwriter(&self.name, Moment { boot, now: 0 });
         let (more, last) = (fresh(journal::MORE), fresh(0));
         let (mut snapshot, mut meta, mut joint) = (String::new(), more.clone(), '{');
         let (mut later, mut values) = (None, 0);
@@ -276,15 +276,15 @@ impl Files {
             let mut rest = live.iter().filter(|place| place.2 == file).peekable();
             let mut length = or_absent(fs.len(&path))?;
             while rest.peek().is_some() {
-                let mut frame = Frame::of_multiwriter(&self.name, Moment::default());
+                let mut transaction = Transaction::of_multiwriter(&self.name, Moment::default());
                 let room = (fs.free(self.folder())? / 2).min(PIECE as u64) as usize;
-                while let Some((key, slot, _, offset)) = rest
-                    .next_if(|next| frame.is_empty() || frame.len() + next.1.weight(&next.0) < room)
-                {
-                    frame.push(key, slot, true);
+                while let Some((key, slot, _, offset)) = rest.next_if(|next| {
+                    transaction.is_empty() || transaction.len() + next.1.weight(&next.0) < room
+                }) {
+                    transaction.push(key, slot, true);
                     length = *offset;
                 }
-                self.append(fs, &frame.finish())?;
+                self.append(fs, &transaction.finish())?;
                 fs.truncate(&path, length)?;
                 fs.sync(&path)?;
             }
@@ -296,14 +296,14 @@ impl Files {
         fs.sync(self.folder())
     }
 
-    /// Makes a frame durable.
-    pub fn append(&mut self, fs: &mut dyn Fs, frame: &[u8]) -> io::Result<()> {
-        // A full JFFS2 refuses to truncate, so a frame that ran out of room could not be taken
+    /// Makes a transaction durable.
+    pub fn append(&mut self, fs: &mut dyn Fs, transaction: &[u8]) -> io::Result<()> {
+        // A full JFFS2 refuses to truncate, so a transaction that ran out of room could not be taken
         // back, and would hold the whole flash.
-        if fs.free(self.folder())? < on_flash(frame.len()) {
+        if fs.free(self.folder())? < on_flash(transaction.len()) {
             return Err(nix::errno::Errno::ENOSPC.into());
         }
-        self.journal.append(fs, frame, true)
+        self.journal.append(fs, transaction, true)
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::Tidy;
 use super::files::{Files, PAGE, Sizes, nearly_full, on_flash};
 use super::fs::{Fs, or_absent};
-use super::journal::Frame;
+use super::journal::Transaction;
 use crate::binary::hash_with;
 
 /// The end of the file system that peers' data never takes.
@@ -19,7 +19,7 @@ pub const BALLAST: u64 = 3 * PAGE;
 /// each write cost as much as the whole type.
 const SMALL_SNAPSHOT: u64 = 16 * 1024;
 
-/// Whose entries a frame holds, which decides how much of the flash it may take.
+/// Whose entries a transaction holds, which decides how much of the flash it may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     /// All but the [`RESERVE`].
@@ -31,7 +31,7 @@ pub enum Origin {
 }
 
 pub enum Task {
-    Append(Frame, Origin),
+    Append(Transaction, Origin),
     Compact(Tidy),
 }
 
@@ -44,24 +44,24 @@ pub struct Step {
     pub commits: bool,
     /// None if there was nothing to do.
     pub result: Option<io::Result<()>>,
-    /// How many of the frame's records are on flash.
+    /// How many of the transaction's records are on flash.
     pub stored: usize,
 }
 
 /// Work for the flash. The store has no [`Flash`] until it is back.
-pub struct Job {
+pub struct FlashJob {
     pub(super) flash: Flash,
     pub(super) steps: Vec<Step>,
 }
 
-impl Job {
-    /// It blocks.
+impl FlashJob {
+    /// Does the work. It blocks.
     pub fn run(&mut self, fs: &mut dyn Fs) {
         for step in &mut self.steps {
             step.result = match &mut step.task {
-                Task::Append(frame, origin) => {
-                    let frame = std::mem::take(frame);
-                    Some(self.flash.store(fs, step.files, frame, *origin, &mut step.stored))
+                Task::Append(transaction, origin) => {
+                    let transaction = std::mem::take(transaction);
+                    Some(self.flash.store(fs, step.files, transaction, *origin, &mut step.stored))
                 }
                 Task::Compact(tidy) => self.flash.tidy(fs, step.files, *tidy),
             };
@@ -124,28 +124,28 @@ impl Flash {
         fs.sync(&self.folder)
     }
 
-    /// Stores a frame whole. Only a removal that cannot fit so is stored in pieces, each of which
+    /// Stores a transaction whole. Only a removal that cannot fit so is stored in pieces, each of which
     /// makes room for the next.
     fn store(
         &mut self,
         fs: &mut dyn Fs,
         index: usize,
-        frame: Frame,
+        transaction: Transaction,
         origin: Origin,
         stored: &mut usize,
     ) -> io::Result<()> {
-        self.types[index].largest = self.types[index].largest.max(frame.largest() as u64);
+        self.types[index].largest = self.types[index].largest.max(transaction.largest() as u64);
         // Many markers at once could take the page that reclaiming their entries needs.
-        let spare = if origin == Origin::Removal && frame.records() > 16 { PAGE } else { 0 };
-        let mut room = self.make_room(fs, frame.len() + spare as usize, origin);
+        let spare = if origin == Origin::Removal && transaction.records() > 16 { PAGE } else { 0 };
+        let mut room = self.make_room(fs, transaction.len() + spare as usize, origin);
         if origin != Origin::Removal || room.is_ok() {
-            let count = frame.records();
-            room.and_then(|()| self.types[index].append(fs, &frame.finish()))?;
+            let count = transaction.records();
+            room.and_then(|()| self.types[index].append(fs, &transaction.finish()))?;
             *stored = count;
             return Ok(());
         }
-        while *stored < frame.records() {
-            let (piece, count) = frame.piece(*stored, (self.free(fs)? / 4) as usize);
+        while *stored < transaction.records() {
+            let (piece, count) = transaction.piece(*stored, (self.free(fs)? / 4) as usize);
             room = self.make_room(fs, piece.len(), origin);
             room.and_then(|()| self.types[index].append(fs, &piece))?;
             *stored += count;
@@ -153,7 +153,7 @@ impl Flash {
         Ok(())
     }
 
-    /// Reclaims space, if a frame of `length` bytes does not fit or would leave none to do so later.
+    /// Reclaims space, if a transaction of `length` bytes does not fit or would leave none to do so later.
     fn make_room(&mut self, fs: &mut dyn Fs, length: usize, origin: Origin) -> io::Result<()> {
         let held: u64 = self.types.iter().map(Files::bytes).sum();
         let spared = |flash: &Self, fs: &mut dyn Fs| match origin {

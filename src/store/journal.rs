@@ -1,4 +1,4 @@
-//! The journal's file format: checksummed frames, each a batch of slots that counts whole or not at
+//! The journal's file format: checksummed transactions, each a batch of slots that counts whole or not at
 //! all. `docs/storage.md` has the layout.
 
 use std::io;
@@ -9,37 +9,38 @@ use super::window::Window;
 use crate::binary::{Put, Reader, hash};
 use crate::error::{Error, Result};
 use crate::state::limits::MAX_VALUE;
-use crate::state::{Echoes, Key, Kind, Millis, Slot, Standing, TypeId, record};
+use crate::state::{Key, Kind, Millis, Slot, TypeId, Visibility, record};
+use crate::upstream::echoes;
 
-/// The format of a frame's content.
+/// The format of a transaction's content.
 const VERSION: u8 = 1;
 /// The length, its check, and the content's checksum.
 const HEADER: usize = 12;
-/// The most bytes of a frame's content before its records, and of one record with its local part.
+/// The most bytes of a transaction's content before its records, and of one record with its local part.
 const MAX_PREFIX: usize = 256;
 const MAX_RECORD: usize = MAX_VALUE + 8 * 1024;
 /// The length of a multiwriter entry's local part, with its check.
 const CHECKED: usize = 6;
-/// In place of the boot's number, it says that a meta file goes on after this frame.
+/// In place of the boot's number, it says that a meta file goes on after this transaction.
 pub const MORE: u64 = 1;
 
-/// The moment on a boot's monotonic clock that a frame's ages count back from.
+/// The moment on a boot's monotonic clock that a transaction's ages count back from.
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
     pub boot: u64,
     pub now: Millis,
 }
 
-/// Builds one frame.
+/// Builds one transaction.
 #[derive(Clone, Default)]
-pub struct Frame {
+pub struct Transaction {
     bytes: Vec<u8>,
     /// Where each record begins.
     starts: Vec<usize>,
     now: Millis,
 }
 
-impl Frame {
+impl Transaction {
     pub fn new(id: &TypeId, at: Moment) -> Self {
         Self::of(id.kind(), id.name(), at)
     }
@@ -78,7 +79,7 @@ impl Frame {
         (0..self.records()).map(|index| self.start(index + 1) - self.start(index)).fold(0, Ord::max)
     }
 
-    /// A finished frame of the records from `first` on that fit `room`, and their number. It takes
+    /// A finished transaction of the records from `first` on that fit `room`, and their number. It takes
     /// one whatever the room.
     pub fn piece(&self, first: usize, room: usize) -> (Vec<u8>, usize) {
         let fitting = self.starts.partition_point(|start| *start <= self.start(first) + room);
@@ -89,7 +90,7 @@ impl Frame {
     }
 
     pub fn push(&mut self, key: &str, slot: &Slot, with_value: bool) {
-        // A frame can hold the whole state, and doubling that would not fit a small router.
+        // A transaction can hold the whole state, and doubling that would not fit a small router.
         let needed = if with_value { slot.weight(key) } else { key.len() + 512 };
         if self.bytes.capacity() - self.bytes.len() < needed {
             self.bytes.reserve_exact(needed + self.bytes.len() / 8);
@@ -98,14 +99,7 @@ impl Frame {
         self.starts.push(start);
         record::encode(&mut self.bytes, key, &slot.entry, with_value, self.now);
         let mut local = vec![slot.standing as u8, slot.claim.map_or(0, |left| left + 1)];
-        if let (Some(echoes), Some(life)) = (&slot.echoes, slot.entry.life) {
-            local.number((slot.offered_deadline() - life.deadline) as u64);
-            local.number(echoes.past.len() as u64);
-            for (likeness, deadline) in &echoes.past {
-                local.word(*likeness);
-                local.number((*deadline).max(0) as u64);
-            }
-        }
+        echoes::encode(slot, &mut local);
         if slot.entry.life.is_none() {
             self.bytes.push(CHECKED as u8);
             self.bytes.append(&mut local);
@@ -127,7 +121,7 @@ fn check(bytes: &[u8]) -> [u8; 4] {
     (hash(bytes) as u32).to_be_bytes()
 }
 
-/// Reads what comes before a frame's records, and its length.
+/// Reads what comes before a transaction's records, and its length.
 fn decode_prefix(content: &[u8]) -> Result<(TypeId, Moment, usize)> {
     let mut input = Reader(content);
     if input.byte()? != VERSION {
@@ -138,7 +132,7 @@ fn decode_prefix(content: &[u8]) -> Result<(TypeId, Moment, usize)> {
     Ok((id, at, content.len() - input.0.len()))
 }
 
-/// Reads the record at the start of `bytes`, and its length. Unless its frame is `trusted`, it has
+/// Reads the record at the start of `bytes`, and its length. Unless its transaction is `trusted`, it has
 /// to have a check of its own.
 fn decode_slot(
     bytes: &[u8],
@@ -153,20 +147,12 @@ fn decode_slot(
     }
     let (key, entry) = decoder.decode(record)?;
     let standing = match local.byte()? {
-        0 => Standing::Live,
-        1 => Standing::Hidden,
-        _ => Standing::Leftover,
+        0 => Visibility::Live,
+        1 => Visibility::Hidden,
+        _ => Visibility::Leftover,
     };
     let mut slot = Slot { standing, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
-    if let (false, Some(life)) = (local.is_empty(), slot.entry.life) {
-        let beyond = local.number()? as Millis;
-        let bid = (beyond > 0).then_some(life.deadline + beyond);
-        let mut echoes = Echoes { past: Vec::new(), bid };
-        for _ in 0..local.number()? {
-            echoes.past.push((local.word()?, local.number()? as Millis));
-        }
-        slot.echoes = Some(Box::new(echoes));
-    }
+    echoes::decode(&mut slot, local)?;
     Ok((key, slot, length))
 }
 
@@ -180,21 +166,21 @@ fn record_at<'a>(file: &'a mut Window<'_>, offset: u64, end: u64) -> io::Result<
 /// What reading a file found, beside its slots.
 #[derive(Default)]
 pub struct Scan {
-    /// The length without a last frame that a power cut left unfinished.
+    /// The length without a last transaction that a power cut left unfinished.
     pub length: u64,
     /// Why part of the file could not be read.
     pub damage: Option<Error>,
-    /// The moments of its first and its last frame.
+    /// The moments of its first and its last transaction.
     pub first: Option<Moment>,
     pub last: Option<Moment>,
 }
 
-/// Takes a slot, with its type unless its frame is damaged, and where its record begins.
+/// Takes a slot, with its type unless its transaction is damaged, and where its record begins.
 pub type Each<'a> = dyn FnMut(Option<&TypeId>, Key, Slot, u64) + 'a;
 
 impl Scan {
-    /// Reads the content of the frame from `start` to `end`.
-    fn frame(
+    /// Reads the content of the transaction from `start` to `end`.
+    fn transaction(
         &mut self,
         file: &mut Window<'_>,
         (start, end): (u64, u64),
@@ -221,7 +207,7 @@ impl Scan {
     }
 }
 
-/// Hands every intact slot to `each`, also those in and after a damaged stretch. A last frame that
+/// Hands every intact slot to `each`, also those in and after a damaged stretch. A last transaction that
 /// is cut short counts for nothing, unless the file was `shortened` after it had been written.
 pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::Result<Scan> {
     // Some file systems grow a file before its data lands.
@@ -247,17 +233,19 @@ pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::
         if end > file.length {
             if shortened && start < file.length {
                 // It fails at the cut, which its caller sees from the length.
-                let _ = scan.frame(file, (start, file.length), each)?;
+                let _ = scan.transaction(file, (start, file.length), each)?;
             }
-            // It goes even from a damaged file, or it would take the next frame for its own end.
+            // It goes even from a damaged file, or it would take the next transaction for its own end.
             return Ok(Scan { length: offset, ..scan });
         }
         let intact = (file.hash(start, length)? as u32).to_be_bytes() == checksum;
         let wrong = || Err(Error::input("its checksum is wrong"));
-        if let Err(error) = if intact { scan.frame(file, (start, end), each)? } else { wrong() } {
-            scan.damage.get_or_insert(error.about(&format!("frame at byte {offset}")));
+        if let Err(error) =
+            if intact { scan.transaction(file, (start, end), each)? } else { wrong() }
+        {
+            scan.damage.get_or_insert(error.about(&format!("transaction at byte {offset}")));
         }
-        // A frame whose end has not landed was never acknowledged, and must not count in part.
+        // A transaction whose end has not landed was never acknowledged, and must not count in part.
         offset = if intact || zeros + 4 <= end { end } else { start };
     }
     scan.length = if scan.damage.is_some() { file.length } else { offset };
@@ -278,8 +266,13 @@ impl Journal {
         Self { path, length, anchored: false }
     }
 
-    /// Appends frames. If that fails, they are taken back.
-    pub fn append(&mut self, fs: &mut dyn Fs, frames: &[u8], durable: bool) -> io::Result<()> {
+    /// Appends transactions. If that fails, they are taken back.
+    pub fn append(
+        &mut self,
+        fs: &mut dyn Fs,
+        transactions: &[u8],
+        durable: bool,
+    ) -> io::Result<()> {
         let folder = self.path.parent().unwrap_or(Path::new("."));
         let mut steps = || {
             if self.length == 0 {
@@ -290,11 +283,11 @@ impl Journal {
             }
             if durable && !self.anchored {
                 // The file is new, and so may be `persistent-data`, `shared-state` and `etc`. Their
-                // names go first, so that nothing can fail once the frames are durable.
+                // names go first, so that nothing can fail once the transactions are durable.
                 fs.append(&self.path, &[])?;
                 folder.ancestors().take(4).try_for_each(|folder| fs.sync(folder))?;
             }
-            fs.append(&self.path, frames)?;
+            fs.append(&self.path, transactions)?;
             if durable { fs.sync(&self.path) } else { Ok(()) }
         };
         if let Err(error) = steps() {
@@ -303,7 +296,7 @@ impl Journal {
             return Err(error);
         }
         self.anchored |= durable;
-        self.length += frames.len() as u64;
+        self.length += transactions.len() as u64;
         Ok(())
     }
 }

@@ -45,6 +45,20 @@ struct Volume {
 pub struct Memory(Rc<RefCell<Volume>>);
 
 impl Memory {
+    /// Another disk with the same files, of which the same parts are synced.
+    #[doc(hidden)]
+    pub fn copy(&self) -> Self {
+        let volume = self.0.borrow();
+        let copy = |names: &Names| {
+            let file = |(name, file): (&PathBuf, &Rc<RefCell<File>>)| {
+                (name.clone(), Rc::new(RefCell::clone(file)))
+            };
+            names.iter().map(file).collect()
+        };
+        let (names, synced_names) = (copy(&volume.names), copy(&volume.synced_names));
+        Self(Rc::new(RefCell::new(Volume { names, synced_names, ..Volume::default() })))
+    }
+
     /// Limits the bytes in all files.
     pub fn set_capacity(&self, capacity: Option<u64>) {
         self.0.borrow_mut().capacity = capacity;

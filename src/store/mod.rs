@@ -18,20 +18,22 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use durable::{Batch, Durable};
-pub(crate) use flash::Job;
+#[doc(hidden)]
+pub use flash::FlashJob;
 pub use flash::RESERVE;
 pub use fs::{Disk, Fs, or_absent, replace};
 
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::{Change, Key, Kind, Millis, Slot, State, TypeId, earliest};
+use crate::state::{Change, Key, Kind, Slot, State, TypeId};
+use crate::time::{Duration, Instant, earliest};
 use volatile::Volatile;
 
 /// How long writes from peers gather before they go to flash together.
-const BATCH: Millis = 2000;
+const BATCH: Duration = Duration::from_secs(2);
 /// How far the copies in Lua's format may fall behind.
-const COPY: Millis = 55 * 1000;
+const COPY: Duration = Duration::from_secs(55);
 
 /// How much closing the store tidies up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,12 +48,10 @@ pub enum Tidy {
 
 /// A node's files.
 pub struct Store {
-    fs: Box<dyn Fs>,
+    pub(crate) fs: Box<dyn Fs>,
     pub(crate) durable: Durable,
     volatile: Volatile,
-    copy_at: Option<Millis>,
-    /// Whether the owner runs the flash's jobs, so that [`Store::tick`] waits for none.
-    pub(crate) delegates: bool,
+    copy_at: Option<Instant>,
     /// Whether to keep files of the expiring types at all. A large simulation does without.
     pub keep_expiring: bool,
     /// What the operator should hear of, to be drained by the owner.
@@ -59,27 +59,14 @@ pub struct Store {
 }
 
 impl Store {
-    /// Loads everything below `root` into `state`, and writes nothing. `boot` identifies this boot.
-    pub fn open(
+    /// Loads what is below `root` into `state`, as far as its limits allow, and writes nothing.
+    /// `boot` identifies this boot.
+    pub(crate) fn load(
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
         state: &mut State,
-        now: Millis,
-    ) -> Result<Self> {
-        let limit = std::mem::replace(&mut state.limits.bytes, usize::MAX);
-        let store = Self::open_within_limits(fs, root, boot, state, now);
-        state.limits.bytes = limit;
-        store
-    }
-
-    /// [`Store::open`], which leaves on flash what is past the limits of `state`.
-    pub(crate) fn open_within_limits(
-        fs: Box<dyn Fs>,
-        root: &Root,
-        boot: u64,
-        state: &mut State,
-        now: Millis,
+        now: Instant,
     ) -> Result<Self> {
         let mut store = Self {
             fs,
@@ -87,12 +74,11 @@ impl Store {
             // A journal's numbers have 56 bits.
             volatile: Volatile::new(root, boot >> 8),
             copy_at: None,
-            delegates: false,
             keep_expiring: true,
             notices: Vec::new(),
         };
         store.durable.open(&mut *store.fs, state, &mut store.notices, now)?;
-        let loaded = store.volatile.load(&mut *store.fs, state, now);
+        let loaded = store.volatile.load(&mut *store.fs, state, now.millis());
         let damage = store.volatile.damage.iter();
         store.notices.extend(damage.map(|(path, cause)| damaged(path, cause)));
         store.report_volatile(&loaded);
@@ -100,38 +86,23 @@ impl Store {
         Ok(store)
     }
 
-    /// Makes a local write to a multiwriter type durable before `state` takes its `slots`.
-    /// `touches` are all its keys, also those that it leaves as they are.
-    pub fn commit(
-        &mut self,
-        state: &State,
-        id: &TypeId,
-        slots: &[(Key, Slot)],
-        touches: &[Key],
-        now: Millis,
-    ) -> Result<()> {
-        let batch = Batch { id: id.clone(), slots: slots.to_vec(), touches: touches.to_vec() };
-        let job = self.durable.commit(state, &[batch]);
-        self.run(job, now)
-    }
-
     /// Does a job here and now.
-    pub(crate) fn run(&mut self, mut job: Option<Job>, now: Millis) -> Result<()> {
+    pub(crate) fn run(&mut self, mut job: Option<FlashJob>, now: Instant) -> Result<()> {
         self.work(&mut job);
         self.finish(job, now).1
     }
 
-    pub(crate) fn work(&mut self, job: &mut Option<Job>) {
+    pub(crate) fn work(&mut self, job: &mut Option<FlashJob>) {
         job.iter_mut().for_each(|job| job.run(&mut *self.fs));
     }
 
     /// Takes a job back. Of a write that failed, it also tells how many slots are on flash.
-    pub(crate) fn finish(&mut self, job: Option<Job>, now: Millis) -> (usize, Result<()>) {
+    pub(crate) fn finish(&mut self, job: Option<FlashJob>, now: Instant) -> (usize, Result<()>) {
         job.map_or((0, Ok(())), |job| self.durable.finish(job, &mut self.notices, now))
     }
 
     /// Loads what was left on flash, if it has room now.
-    pub(crate) fn load_more(&mut self, state: &mut State, now: Millis) {
+    pub(crate) fn load_more(&mut self, state: &mut State, now: Instant) {
         self.durable.load_more(&mut *self.fs, state, &mut self.notices, now);
     }
 
@@ -142,13 +113,12 @@ impl Store {
     }
 
     /// Sets space aside for removals now, and not only with the first write.
-    #[doc(hidden)]
-    pub fn reserve_flash(&mut self) {
+    pub(crate) fn reserve_flash(&mut self) {
         self.durable.reserve(&mut *self.fs);
     }
 
-    /// Notes a change, to be saved by [`Store::tick`].
-    pub fn note(&mut self, change: &Change, now: Millis) {
+    /// Notes a change, which is then saved when it is due.
+    pub(crate) fn track(&mut self, change: &Change, now: Instant) {
         match change.id.kind() {
             Kind::Multiwriter => self.durable.note(change, now + BATCH),
             Kind::Expiring if self.keep_expiring => {
@@ -160,18 +130,18 @@ impl Store {
         }
     }
 
-    /// When [`Store::tick`] next has work.
-    pub fn next_tick(&self) -> Option<Millis> {
+    /// When there is next a job for the flash, or a copy to write.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
         earliest(self.durable.next_due(), self.copy_at)
     }
 
-    /// Does the saving and compacting that is due. Failures become notices, and are tried again.
-    pub fn tick(&mut self, state: &mut State, now: Millis) {
-        // Saving can make a compaction due.
-        for _ in 0..if self.delegates { 0 } else { 2 } {
-            let job = self.durable.upkeep(state, now);
-            let _ = self.run(job, now);
-        }
+    /// Whether there are expiring entries that are not in their journal yet.
+    pub(crate) fn has_unsaved(&self) -> bool {
+        !self.volatile.unsaved.is_empty()
+    }
+
+    /// Writes the expiring types' files that are due. Failures become notices, and are tried again.
+    pub(crate) fn tend_expiring(&mut self, state: &mut State, now: Instant) {
         let copy = self.copy_at.is_some_and(|at| at <= now);
         if copy {
             // `bleachTTL` counts down, so a copy falls behind without any change.
@@ -180,40 +150,26 @@ impl Store {
             self.volatile.uncopied.extend(live.map(|table| table.id().clone()));
             self.copy_at = (!self.volatile.uncopied.is_empty()).then_some(now + COPY);
         }
-        if copy || !self.volatile.unsaved.is_empty() {
+        if copy || self.has_unsaved() {
             let _ = self.save_volatile(state, copy, None, now);
         }
     }
 
-    /// Saves at once whatever of a type is only in RAM.
-    pub fn save(&mut self, state: &mut State, id: &TypeId, now: Millis) -> Result<()> {
-        if id.kind() == Kind::Multiwriter {
-            let job = self.durable.save(state, id);
-            return self.run(job, now);
-        }
-        match self.volatile.unsaved.is_empty() {
-            true => Ok(()),
-            false => self.save_volatile(state, false, None, now),
-        }
-    }
-
     /// Saves the latest expiring entries. A failure leaves them in RAM, and is reported.
-    pub fn save_expiring(&mut self, state: &mut State, now: Millis) {
-        if !self.volatile.unsaved.is_empty() {
-            let _ = self.save_volatile(state, false, None, now);
-        }
+    pub(crate) fn flush_expiring(&mut self, state: &mut State, now: Instant) -> Result<()> {
+        if self.has_unsaved() { self.save_volatile(state, false, None, now) } else { Ok(()) }
     }
 
     /// Picks up a folder of expiring types that was swapped for another.
-    pub fn follow(&mut self, state: &mut State, now: Millis) {
-        let followed = self.volatile.follow(&mut *self.fs, state, now);
+    pub(crate) fn follow_folder(&mut self, state: &mut State, now: Instant) {
+        let followed = self.volatile.follow(&mut *self.fs, state, now.millis());
         if followed.is_err() {
             self.report_volatile(&followed);
         }
     }
 
     /// Saves everything, for the last time.
-    pub fn close(&mut self, state: &mut State, tidy: Tidy, now: Millis) -> Result<()> {
+    pub(crate) fn shut(&mut self, state: &mut State, tidy: Tidy, now: Instant) -> Result<()> {
         let job = self.durable.close(state, tidy, now);
         self.run(job, now).and(self.close_expiring(state, tidy, now))
     }
@@ -222,7 +178,7 @@ impl Store {
         &mut self,
         state: &mut State,
         tidy: Tidy,
-        now: Millis,
+        now: Instant,
     ) -> Result<()> {
         if self.volatile.uncopied.is_empty() && (tidy == Tidy::Small || self.copy_at.is_none()) {
             return Ok(());
@@ -246,9 +202,9 @@ impl Store {
         state: &mut State,
         copy: bool,
         closing: Option<Tidy>,
-        now: Millis,
+        now: Instant,
     ) -> Result<()> {
-        let (fs, plan) = (&mut *self.fs, self.volatile.plan(state, closing));
+        let (fs, plan, now) = (&mut *self.fs, self.volatile.plan(state, closing), now.millis());
         // Copies that have lost their room go first, and new ones come last.
         let dropped = if plan.copies { Ok(()) } else { self.volatile.drop_copies(fs, state) };
         let saved = self.volatile.save(fs, state, plan.journal, copy, now);

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::fs::{Fs, or_absent, replace_with, set_aside};
-use super::journal::{self, Frame, Journal, Moment};
+use super::journal::{self, Journal, Moment, Transaction};
 use super::window::{PIECE, Window};
 use super::{Tidy, snapshot};
 use crate::error::Error;
@@ -14,7 +14,7 @@ use crate::notice::Notice;
 use crate::paths::{self, Root};
 use crate::state::limits::ENTRY_OVERHEAD;
 use crate::state::shape::{self, Shape};
-use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, Standing, State, Table, TypeId};
+use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, State, Table, TypeId, Visibility};
 
 /// How much a journal may hold beyond twice its compacted size.
 const SLACK: u64 = 32 * 1024;
@@ -114,7 +114,7 @@ impl Volatile {
         })?;
         // A time that is yet to come is of another boot too, whatever its number says.
         let foreign = |at: &Moment| at.boot != self.boot || at.now > now;
-        // A journal is rewritten before another boot adds to it, so all its frames are of one.
+        // A journal is rewritten before another boot adds to it, so all its transactions are of one.
         let last = scan.last;
         let earlier_boot = last.filter(|_| scan.first.iter().chain(&last).any(foreign));
         if last.is_none() {
@@ -124,11 +124,11 @@ impl Volatile {
             for (key, slot) in table.slots() {
                 let left = |at: Moment| slot.entry.life.map_or(0, |life| life.deadline - at.now);
                 match earlier_boot.map(left) {
-                    None if slot.standing != Standing::Leftover => {
+                    None if !slot.is_leftover() => {
                         state.restore(table.id(), key, slot.clone());
                     }
                     None => state.replace(table.id(), key, slot.clone(), Cause::Upkeep, now),
-                    Some(left) if left > 0 && slot.standing != Standing::Hidden => {
+                    Some(left) if left > 0 && !slot.is_hidden() => {
                         let slot = leftover(slot.entry.clone(), left, now);
                         state.replace(table.id(), key, slot, Cause::Upkeep, now);
                     }
@@ -220,18 +220,18 @@ impl Volatile {
             (self.journal.length, self.compacted) = (length, length);
             return Ok(());
         }
-        let mut frames = Vec::new();
+        let mut transactions = Vec::new();
         for run in unsaved.chunk_by(|first, second| first.0 == second.0) {
-            let mut frame = Frame::new(&run[0].0, at);
+            let mut transaction = Transaction::new(&run[0].0, at);
             for (id, key) in run {
-                state.slot(id, key).inspect(|slot| frame.push(key, slot, true));
+                state.slot(id, key).inspect(|slot| transaction.push(key, slot, true));
             }
-            join(&mut frames, frame);
+            join(&mut transactions, transaction);
         }
-        if let (true, Some(table)) = (stamp && frames.is_empty(), expiring(state).next()) {
-            frames = Frame::new(table.id(), at).finish();
+        if let (true, Some(table)) = (stamp && transactions.is_empty(), expiring(state).next()) {
+            transactions = Transaction::new(table.id(), at).finish();
         }
-        if frames.is_empty() { Ok(()) } else { self.journal.append(fs, &frames, false) }
+        if transactions.is_empty() { Ok(()) } else { self.journal.append(fs, &transactions, false) }
     }
 
     fn copy_of(&self, id: &TypeId) -> PathBuf {
@@ -275,16 +275,16 @@ fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io:
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {
-        let (mut frame, mut weight) = (Frame::new(table.id(), at), 0);
+        let (mut transaction, mut weight) = (Transaction::new(table.id(), at), 0);
         for (key, slot) in table.slots() {
             if weight >= PIECE {
-                fs.append(path, &frame.finish())?;
-                (frame, weight) = (Frame::new(table.id(), at), 0);
+                fs.append(path, &transaction.finish())?;
+                (transaction, weight) = (Transaction::new(table.id(), at), 0);
             }
-            frame.push(key, slot, true);
+            transaction.push(key, slot, true);
             weight += slot.weight(key);
         }
-        fs.append(path, &frame.finish())?;
+        fs.append(path, &transaction.finish())?;
     }
     Ok(())
 }
@@ -302,18 +302,18 @@ fn write_copy(fs: &mut dyn Fs, path: &Path, table: &Table, now: Millis) -> io::R
     written.and_then(|()| fs.append(path, text.as_bytes()))
 }
 
-/// Adds a frame. The first, which may be most of the state, is not copied.
-fn join(frames: &mut Vec<u8>, frame: Frame) {
-    let mut bytes = frame.finish();
-    if frames.is_empty() {
-        *frames = bytes;
+/// Adds a transaction. The first, which may be most of the state, is not copied.
+fn join(transactions: &mut Vec<u8>, transaction: Transaction) {
+    let mut bytes = transaction.finish();
+    if transactions.is_empty() {
+        *transactions = bytes;
     } else {
-        frames.reserve_exact(bytes.len());
-        frames.append(&mut bytes);
+        transactions.reserve_exact(bytes.len());
+        transactions.append(&mut bytes);
     }
 }
 
 fn leftover(mut entry: state::Entry, left: Millis, now: Millis) -> Slot {
     entry.life = Some(Life::new(now, now + left));
-    Slot { standing: Standing::Leftover, ..Slot::new(entry) }
+    Slot { standing: Visibility::Leftover, ..Slot::new(entry) }
 }

@@ -1,19 +1,30 @@
 //! When to compare with a peer again, after a session that failed or left a difference.
 
-use super::Engine;
 use super::outbox::Task;
 use super::session::{Session, SessionId};
+use super::{Protocol, RECHECK};
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::state::{Millis, State};
+use crate::state::State;
+use crate::time::{Duration, Instant};
 
 /// A silent peer is forgotten after this many failed sessions in a row.
 const MAX_FAILURES: u32 = 6;
-/// The longest pause before comparing again with a peer that stays different.
-const MAX_PAUSE: Millis = 10 * 60 * 1000;
+/// The pause before redialling doubles from the first to the second, so that a link that returns is
+/// soon in use again.
+const REDIAL: Duration = Duration::from_millis(125);
+const LONGEST_REDIAL: Duration = Duration::from_secs(8);
+/// After so many failures the fault is no passing one, and the pause grows further. It stays short
+/// for a peer from the config, which may have no other way to be found.
+const LASTING: u32 = 20;
+const LONGEST_CONFIGURED: Duration = Duration::from_secs(30);
+/// The pause before comparing again with a peer that stays different, which doubles too.
+const RECOMPARE: Duration = Duration::from_secs(2);
+/// No pause is longer, so that a mesh mends itself once the cause is gone.
+const MAX_PAUSE: Duration = Duration::from_mins(10);
 
-impl Engine {
-    pub(super) fn failed(&mut self, index: usize, session: &Session, error: &Error, now: Millis) {
+impl Protocol {
+    pub(super) fn failed(&mut self, index: usize, session: &Session, error: &Error, now: Instant) {
         let peer = &mut self.peers.0[index];
         // A poor link that moves entries before it fails is worth trying again at once.
         if peer.failures == 0 || session.digest.is_some() {
@@ -21,11 +32,11 @@ impl Engine {
         }
         peer.failures += 1;
         (peer.in_step, peer.last_error) = (false, Some(error.message.clone()));
-        if session.dialled && session.hello.is_none() {
+        if session.is_dialled() && !session.is_greeted() {
             peer.addresses.rotate_left(1);
         }
         let (failures, topic, label) = (peer.failures, peer.topic(), peer.label());
-        let audible = peer.heard.is_some_and(|heard| heard > peer.failing_since);
+        let audible = peer.heard_at().is_some_and(|heard| heard > peer.failing_since);
         let configured = peer.is_configured(&self.settings);
         if !configured && (!peer.near || (failures >= MAX_FAILURES && !audible)) {
             if peer.near {
@@ -34,11 +45,11 @@ impl Engine {
             self.forget(index);
         } else {
             let longest = match failures {
-                ..=20 => 8_000,
-                _ if configured => 30_000,
+                ..=LASTING => LONGEST_REDIAL,
+                _ if configured => LONGEST_CONFIGURED,
                 _ => MAX_PAUSE,
             };
-            let pause = self.jitter((125 << failures.min(16)).min(longest));
+            let pause = self.jitter(REDIAL.doubled(failures, longest));
             self.peers.0[index].due = Some(now + pause);
             // Another key has been reported already, with its own remedy.
             if failures == MAX_FAILURES && !session.channel.refused {
@@ -58,13 +69,13 @@ impl Engine {
         &self,
         node: u64,
         here: Option<SessionId>,
-        now: Millis,
+        now: Instant,
     ) -> bool {
         let mut others = self.sessions.iter().filter(|session| Some(session.id) != here);
         others.any(|session| session.node == Some(node) && session.is_comparing(now))
     }
 
-    pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Millis) {
+    pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Instant) {
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
             if peer.due.take_if(|due| *due <= now).is_none() {
@@ -79,25 +90,25 @@ impl Engine {
             let free = !self.compares_elsewhere(node, current, now);
             match free.then(|| self.session_with(index, state, now)).flatten() {
                 Some(session) if session.comparing.is_some() => {}
-                Some(session) if session.hello.is_none() || session.is_settled() => {
+                Some(session) if !session.is_greeted() || session.is_settled() => {
                     session.outbox.add(Task::Summary);
                     session.comparing = Some(0);
                 }
                 // What is under way may be the whole difference.
-                _ => self.peers.0[index].due = Some(now + 1000),
+                _ => self.peers.0[index].due = Some(now + RECHECK),
             }
         }
     }
 
     /// Both sides have said everything: judges whether they now agree.
-    pub(super) fn settled(&mut self, position: usize, state: &State, now: Millis) {
+    pub(super) fn settled(&mut self, position: usize, state: &State, now: Instant) {
         let session = &mut self.sessions[position];
         let short = session.node.is_some_and(|node| self.shortages.involves(node));
         let (moved, refusal) =
-            (session.comparing.take(), short || session.refuses || session.refused);
+            (session.comparing.take(), short || session.gaps.refuses || session.gaps.refused);
         let tried = std::mem::take(&mut session.outbox.tried);
-        let (agrees, refused) = (session.digest == Some(state.digest()), session.refused);
-        let unfinished = std::mem::take(&mut session.unfinished);
+        let (agrees, refused) = (session.digest == Some(state.digest()), session.gaps.refused);
+        let unfinished = std::mem::take(&mut session.gaps.unfinished);
         let Some(index) = session.node.and_then(|node| self.peers.index(node)) else { return };
         let peer = &mut self.peers.0[index];
         let (topic, name, near) = (peer.topic(), peer.name.clone(), peer.near);
@@ -118,18 +129,18 @@ impl Engine {
         if unfinished && !refusal && moved != Some(0) {
             return peer.compare_by(now);
         }
-        let mut strikes = peer.strikes;
+        let mut fruitless = peer.fruitless;
         if let Some(moved) = moved {
             // Changes that were on their way during a comparison are no lasting difference.
-            let earlier = if near { strikes } else { self.far_pause.1 };
-            strikes = if refusal || moved == 0 { earlier + 1 } else { 0 };
-            peer.strikes = if near { strikes } else { 0 };
+            let earlier = if near { fruitless } else { self.far_pause.1 };
+            fruitless = if refusal || moved == 0 { earlier + 1 } else { 0 };
+            peer.fruitless = if near { fruitless } else { 0 };
         }
-        let pause = self.jitter((2000 << strikes.min(16)).min(MAX_PAUSE));
+        let pause = self.jitter(RECOMPARE.doubled(fruitless, MAX_PAUSE));
         if near {
             self.peers.0[index].compare_by(now + pause);
         } else if moved.is_some() && refusal {
-            self.far_pause = (now + pause, strikes);
+            self.far_pause = (now + pause, fruitless);
         }
         if moved.is_some() && refusal && near {
             let cause = match refused {

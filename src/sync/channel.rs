@@ -89,6 +89,8 @@ enum Cover {
 /// One connection's framing.
 pub struct Channel {
     cover: Cover,
+    /// The first frame, until the channel is open for it.
+    greeting: Option<Vec<u8>>,
     input: Vec<u8>,
     /// Packets read so far; the version word counts as the first.
     packets: u64,
@@ -101,14 +103,26 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn accept() -> Self {
-        let (input, output) = (Vec::new(), Vec::new());
-        Self { cover: Cover::Undecided, input, packets: 0, output, credential: 0, refused: false }
+    pub fn accept(greeting: Vec<u8>) -> Self {
+        Self {
+            cover: Cover::Undecided,
+            greeting: Some(greeting),
+            input: Vec::new(),
+            packets: 0,
+            output: Vec::new(),
+            credential: 0,
+            refused: false,
+        }
     }
 
-    pub fn dial(credentials: &[Credential], index: usize, random: &mut StdRng) -> Result<Self> {
+    pub fn dial(
+        hello: Vec<u8>,
+        credentials: &[Credential],
+        index: usize,
+        random: &mut StdRng,
+    ) -> Result<Self> {
         let credential = index % credentials.len();
-        let mut channel = Self { output: VERSION_WORD.to_vec(), credential, ..Self::accept() };
+        let mut channel = Self { output: VERSION_WORD.to_vec(), credential, ..Self::accept(hello) };
         channel.cover = match &credentials[credential] {
             Some(key) => {
                 let mut noise = handshake(key, true, random)?;
@@ -123,8 +137,14 @@ impl Channel {
         Ok(channel)
     }
 
+    /// Sends the greeting, as soon as it can go.
+    pub fn greet(&mut self) -> Result<()> {
+        let open = self.is_open();
+        self.greeting.take_if(|_| open).map_or(Ok(()), |greeting| self.send(&greeting))
+    }
+
     /// Whether frames can be sent.
-    pub fn is_open(&self) -> bool {
+    fn is_open(&self) -> bool {
         matches!(self.cover, Cover::Plain | Cover::Noise(_))
     }
 

@@ -7,15 +7,21 @@ use rand::RngExt;
 use super::beacon::Beacon;
 use super::channel::NO_SHARED_KEY;
 use super::trickle::Trickle;
-use super::{Action, Engine, Link, scope};
+use super::{Effect, Link, Protocol, scope};
 use crate::binary::hash;
 use crate::notice::Notice;
-use crate::state::{Millis, State};
+use crate::state::State;
+use crate::time::{Duration, Instant};
 
 /// Trickle's k: a beacon is left out after this many that agree with it.
 const REDUNDANCY: u32 = 2;
 /// It is also left out after this many of any kind, so that a busy cloud is not flooded.
 const CROWD: u32 = 6;
+/// The waits before dialling. They differ, so that two nodes seldom dial each other at once.
+const FIRST_TURN: Duration = Duration::from_millis(20);
+const SECOND_TURN: Duration = Duration::from_millis(200);
+/// The least time between calls on far peers, of which a cloud has many.
+const FAR_SPACING: Duration = Duration::from_secs(1);
 
 /// The beacons heard on one link.
 #[derive(Clone, Copy, Default)]
@@ -27,9 +33,9 @@ pub struct Chatter {
     differing: u32,
 }
 
-impl Engine {
+impl Protocol {
     /// Sets the interfaces to send beacons on.
-    pub fn set_links(&mut self, links: Vec<Link>, now: Millis) {
+    pub(crate) fn on_links(&mut self, links: Vec<Link>, now: Instant) {
         if links == self.links {
             return;
         }
@@ -58,7 +64,7 @@ impl Engine {
     }
 
     /// Brings the table in line with the config, and greets peers that have become near.
-    pub(super) fn review(&mut self, now: Millis) {
+    pub(super) fn review(&mut self, now: Instant) {
         for address in self.settings.peers.clone() {
             if !self.peers.0.iter().any(|peer| peer.addresses.contains(&address))
                 // The id is a stand-in until the peer gives its own.
@@ -77,10 +83,13 @@ impl Engine {
         }
     }
 
-    /// A short wait that is longer on one side, so that two nodes seldom dial each other at once.
-    fn turn(&mut self, index: usize) -> Millis {
+    fn turn(&mut self, index: usize) -> Duration {
         let peer = &self.peers.0[index];
-        self.jitter(if peer.heard.is_none() || self.node < peer.node { 20 } else { 200 })
+        self.jitter(if peer.heard.is_none() || self.node < peer.node {
+            FIRST_TURN
+        } else {
+            SECOND_TURN
+        })
     }
 
     fn beacon(&mut self, state: &State, solicits: bool) -> Vec<u8> {
@@ -101,7 +110,7 @@ impl Engine {
             self.chatter[index] = Chatter { differing, ..Chatter::default() };
             if agreeing < REDUNDANCY && total < CROWD {
                 let beacon = self.beacon(state, solicits);
-                self.actions.push(Action::Multicast(self.links[index].index, beacon));
+                self.effects.push(Effect::Multicast(self.links[index].index, beacon));
             }
         }
         for address in self.settings.peers.clone() {
@@ -112,7 +121,7 @@ impl Engine {
     /// Asks whoever is at `address` for a beacon.
     pub fn solicit(&mut self, address: SocketAddr, state: &State) {
         let beacon = self.beacon(state, true);
-        self.actions.push(Action::Unicast(address, beacon));
+        self.effects.push(Effect::Unicast(address, beacon));
     }
 
     pub(super) fn stranger(&mut self, address: &SocketAddr) {
@@ -128,7 +137,13 @@ impl Engine {
     }
 
     /// Takes a datagram, and returns whether it was a beacon.
-    pub fn heard(&mut self, datagram: &[u8], from: SocketAddr, state: &State, now: Millis) -> bool {
+    pub(crate) fn on_datagram(
+        &mut self,
+        datagram: &[u8],
+        from: SocketAddr,
+        state: &State,
+        now: Instant,
+    ) -> bool {
         let Ok((beacon, credential)) = Beacon::decode(datagram, &self.settings.credentials) else {
             return false;
         };
@@ -137,7 +152,7 @@ impl Engine {
         }
         if beacon.solicits && self.settings.port != 0 {
             let answer = self.beacon(state, false);
-            self.actions.push(Action::Unicast(from, answer));
+            self.effects.push(Effect::Unicast(from, answer));
         }
         match credential {
             None => self.stranger(&from),
@@ -155,7 +170,7 @@ impl Engine {
         credential: usize,
         mut address: SocketAddr,
         state: &State,
-        now: Millis,
+        now: Instant,
     ) {
         let Some(index) = self.peers.admit(beacon.node) else { return };
         let peer = &mut self.peers.0[index];
@@ -202,20 +217,20 @@ impl Engine {
         if peer.failures == 0 && !peer.name.is_empty() {
             peer.due = None;
         }
-        if std::mem::take(&mut peer.strikes) > 0 {
+        if std::mem::take(&mut peer.fruitless) > 0 {
             let topic = peer.topic();
             self.notify(Notice::Solved(topic));
         }
     }
 
     /// A beacon showed a difference. `doubt` counts such beacons in a row on its `link`.
-    fn differ(&mut self, index: usize, link: u32, doubt: u32, now: Millis) {
+    fn differ(&mut self, index: usize, link: u32, doubt: u32, now: Instant) {
         let on_link = |peer: &&super::Peer| peer.addresses.iter().any(|known| scope(known) == link);
         let known = self.peers.0.iter().filter(on_link).count().max(1) as u32;
         let peer = &mut self.peers.0[index];
         peer.in_step = false;
         // Its pause stands, and so does the pace of beacons.
-        if peer.failures > 0 || peer.strikes > 0 {
+        if peer.failures > 0 || peer.fruitless > 0 {
             return;
         }
         if !peer.near {
@@ -224,7 +239,7 @@ impl Engine {
             if now < self.far_pause.0 || (doubt < 2 && self.random.random_range(0..known) > 1) {
                 return;
             }
-            self.far_pause.0 = now + 1000;
+            self.far_pause.0 = now + FAR_SPACING;
         }
         let turn = self.turn(index);
         self.peers.0[index].compare_by(now + turn);

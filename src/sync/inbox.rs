@@ -34,7 +34,7 @@ pub struct Report {
     pub short: Vec<(TypeId, usize)>,
 }
 
-/// What the engine knows beyond one session.
+/// What the protocol knows beyond one session.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     /// The nodes whose summary is left unanswered, because they are to answer this node's.
@@ -200,7 +200,7 @@ impl Inbox<'_> {
                     Outcome::Wanted => wanted.push(key),
                     Outcome::Beaten => {
                         let own = self.state.slot(id, &key).map(|slot| slot.entry.content.hash());
-                        let form = if own == Some(content) { Form::Offer } else { Form::Full };
+                        let form = if own == Some(content) { Form::Bare } else { Form::Full };
                         self.outbox.queue(id, &key, form);
                     }
                 }

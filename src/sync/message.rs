@@ -33,13 +33,13 @@ pub mod tag {
 }
 
 /// The first frame in each direction.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Hello {
     pub node: u64,
     /// Where the sender listens.
     pub port: u16,
     /// The session serves one command, and its dialler is not to be taken for a peer.
-    pub errand: bool,
+    pub one_shot: bool,
     /// The dialler pushes its changes to this node, and would like the same in return.
     pub near: bool,
     pub name: String,
@@ -47,7 +47,7 @@ pub struct Hello {
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
-        let mut frame = vec![u8::from(self.errand) | u8::from(self.near) << 1];
+        let mut frame = vec![u8::from(self.one_shot) | u8::from(self.near) << 1];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
@@ -58,7 +58,7 @@ impl Hello {
         let mut input = Reader(frame);
         let flags = input.byte()?;
         Ok(Self {
-            errand: flags & 1 != 0,
+            one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),

@@ -1,5 +1,5 @@
 //! The native protocol, as a state machine. Datagrams, bytes and the time come in as arguments, and
-//! [`Action`]s come out. `docs/protocol.md` describes it.
+//! [`Effect`]s come out. `docs/protocol.md` describes it.
 
 mod backoff;
 mod beacon;
@@ -8,6 +8,7 @@ mod credentials;
 mod discovery;
 mod inbox;
 mod message;
+mod one_shot;
 mod outbox;
 mod peer;
 mod session;
@@ -17,6 +18,7 @@ mod silence;
 #[cfg(test)]
 mod tests;
 mod trickle;
+mod turns;
 
 use std::net::SocketAddr;
 
@@ -26,11 +28,15 @@ use rand::{Rng, RngExt, SeedableRng};
 pub use beacon::GROUP;
 pub use credentials::{CommunityKey, Credential};
 pub use peer::{Peer, scope};
-pub use session::{Errand, PATIENCE, SessionId};
+pub(crate) use session::TIMEOUT;
+pub use session::{OneShot, SessionId};
+
+pub use crate::released::sync::*;
 
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Millis, Standing, State, TypeId, earliest};
+use crate::state::{Cause, Change, Slot, State, TypeId};
+use crate::time::{Duration, Instant, earliest};
 use outbox::Form;
 use peer::Peers;
 use session::Session;
@@ -41,6 +47,8 @@ use trickle::Trickle;
 pub const VERSION_WORD: [u8; 4] = *b"SSR\x01";
 /// The port of beacons and sessions.
 pub const PORT: u16 = 3490;
+/// How long a comparison is put off while something else may make it needless.
+const RECHECK: Duration = Duration::from_secs(1);
 
 /// What the config says about the protocol.
 #[derive(Clone, PartialEq, Eq)]
@@ -70,7 +78,7 @@ pub struct Link {
 
 /// Something for the owner of the sockets to do.
 #[derive(Debug)]
-pub enum Action {
+pub enum Effect {
     /// Send a datagram to [`GROUP`] on the link with this index.
     Multicast(u32, Vec<u8>),
     /// Send a datagram to an address.
@@ -81,18 +89,18 @@ pub enum Action {
     Send(SessionId, Vec<u8>),
     /// Close a connection, after what was sent.
     Close(SessionId),
-    /// Save a type now, and call [`Engine::saved`].
+    /// Save a type now, and call [`Protocol::saved`].
     Save(SessionId, TypeId),
-    /// An errand is over.
-    Done(Outcome),
+    /// A [`OneShot`] is over.
+    Done(Completion),
     /// Tell the operator.
     Notice(Notice),
 }
 
-/// How an errand ended.
+/// How a [`OneShot`] ended.
 #[derive(Debug)]
-pub struct Outcome {
-    /// The errand's.
+pub struct Completion {
+    /// The request's.
     pub ticket: u64,
     /// Whether the other side showed that it speaks the native protocol.
     pub native: bool,
@@ -120,7 +128,7 @@ pub struct Counters {
 }
 
 /// One node's side of the protocol.
-pub struct Engine {
+pub struct Protocol {
     node: u64,
     settings: Settings,
     /// Configured peers that turned out to be this node.
@@ -132,23 +140,23 @@ pub struct Engine {
     trickle: Trickle,
     serial: u64,
     /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
-    far_pause: (Millis, u32),
+    far_pause: (Instant, u32),
     peers: Peers,
     shortages: Shortages,
     /// Whether there were any at the last poll.
     was_short: bool,
     sessions: Vec<Session>,
     next_session: SessionId,
-    actions: Vec<Action>,
+    effects: Vec<Effect>,
     /// Interfaces by index, so that a message can name the one that a link-local address is on.
     pub interface_names: Vec<(u32, String)>,
     /// Totals since the start.
     pub counters: Counters,
 }
 
-impl Engine {
-    /// An engine whose id, timers and session keys follow from `seed`.
-    pub fn new(seed: [u8; 32], now: Millis) -> Self {
+impl Protocol {
+    /// Its id, timers and session keys follow from `seed`.
+    pub(crate) fn start(seed: [u8; 32], now: Instant) -> Self {
         let mut random = StdRng::from_seed(seed);
         Self {
             node: random.next_u64(),
@@ -165,7 +173,7 @@ impl Engine {
             was_short: false,
             sessions: Vec::new(),
             next_session: 0,
-            actions: Vec::new(),
+            effects: Vec::new(),
             interface_names: Vec::new(),
             counters: Counters::default(),
         }
@@ -183,7 +191,7 @@ impl Engine {
     }
 
     /// Applies the config. New credentials end every session, and peers have to show theirs again.
-    pub fn configure(&mut self, mut settings: Settings, now: Millis) {
+    pub(crate) fn apply(&mut self, mut settings: Settings, now: Instant) {
         settings.peers.retain(|peer| !self.own_addresses.contains(peer));
         if settings.credentials != self.settings.credentials {
             while let Some(id) = self.sessions.last().map(|session| session.id) {
@@ -210,7 +218,7 @@ impl Engine {
     }
 
     /// Cuts short the pauses before the next comparisons with near peers.
-    pub fn compare_again(&mut self, now: Millis) {
+    pub(crate) fn recompare(&mut self, now: Instant) {
         for peer in self.peers.0.iter_mut().filter(|peer| peer.near) {
             peer.futile.clear();
             peer.compare_by(now);
@@ -218,12 +226,12 @@ impl Engine {
     }
 
     /// Has the near peers learn this node's new hostname.
-    pub(crate) fn greet_again(&mut self, now: Millis) {
+    pub(crate) fn greet_again(&mut self, now: Instant) {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
         }
         self.peers.0.iter_mut().for_each(|peer| peer.digest = None);
-        self.compare_again(now);
+        self.recompare(now);
     }
 
     /// What this node has no room for, why, and the remedy.
@@ -232,17 +240,16 @@ impl Engine {
     }
 
     /// Passes a change on to the near peers that did not send it.
-    pub fn changed(&mut self, change: &Change, state: &State, now: Millis) {
-        let standing = state.slot(&change.id, &change.key).map(|slot| slot.standing);
+    pub(crate) fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
         // A hidden record travels only where it has just displaced a live entry.
-        let news = standing == Some(Standing::Live) || change.visible;
+        let news = state.slot(&change.id, &change.key).is_some_and(Slot::is_live) || change.visible;
         if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !news {
             return;
         }
         self.trickle.reset(now, &mut self.random);
         let form = match change.cause {
             Cause::Rewrite => Form::Eager,
-            _ if !change.visible => Form::Offer,
+            _ if !change.visible => Form::Bare,
             Cause::Local => Form::Full,
             _ => Form::Eager,
         };
@@ -253,17 +260,17 @@ impl Engine {
             if peer.near && !paused && change.cause != Cause::Peer(peer.node) {
                 match self.session_with(index, state, now) {
                     Some(session) => session.outbox.queue(&change.id, &change.key, form),
-                    None => self.peers.0[index].compare_by(now + 1000),
+                    None => self.peers.0[index].compare_by(now + RECHECK),
                 }
             }
         }
     }
 
     /// Runs the timers and returns what is to be done. Call it after every input.
-    pub fn poll(&mut self, state: &State, now: Millis) -> Vec<Action> {
+    pub(crate) fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
         let peers = &self.peers;
         if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
-            self.compare_again(now);
+            self.recompare(now);
         }
         if std::mem::replace(&mut self.was_short, !self.shortages.is_empty()) != self.was_short {
             self.trickle.reset(now, &mut self.random);
@@ -274,17 +281,17 @@ impl Engine {
         self.probe_silent_peers(state, now);
         self.compare_with_due_peers(state, now);
         self.drive_sessions(state, now);
-        std::mem::take(&mut self.actions)
+        std::mem::take(&mut self.effects)
     }
 
-    /// When [`Engine::poll`] next has work without any input.
-    pub fn next_poll(&self) -> Millis {
+    /// When [`Protocol::advance`] next has work without any input.
+    pub(crate) fn next_deadline(&self) -> Instant {
         let peers = self.peers.0.iter().filter_map(|peer| earliest(peer.due, peer.probe_at()));
         peers.chain(self.sessions.iter().map(Session::deadline)).fold(self.trickle.next(), Ord::min)
     }
 
     fn notify(&mut self, notice: Notice) {
-        self.actions.push(Action::Notice(notice));
+        self.effects.push(Effect::Notice(notice));
     }
 
     /// An address as `ping` and `ssh` take it: `fe80::1%eth0`.
@@ -296,7 +303,8 @@ impl Engine {
     }
 
     /// Between three quarters of `delay` and all of it.
-    fn jitter(&mut self, delay: Millis) -> Millis {
-        delay - Millis::from(self.random.random_range(0..=delay as u32 / 4))
+    fn jitter(&mut self, delay: Duration) -> Duration {
+        let longest = delay.millis() as u32;
+        Duration::from_millis((longest - self.random.random_range(0..=longest / 4)).into())
     }
 }

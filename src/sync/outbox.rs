@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::message::{put_end, tag};
 use super::shortage::{Shortages, tell_room};
 use crate::binary::Put;
-use crate::state::{Key, Millis, Slot, Span, Standing, State, Table, TypeId, record};
+use crate::state::{Key, Millis, Slot, Span, State, Table, TypeId, record};
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -23,7 +23,7 @@ const EAGER: usize = 4096;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     /// Without its value, which the peer probably holds.
-    Offer,
+    Bare,
     /// With its value if that costs little.
     Eager,
     /// With its value.
@@ -66,6 +66,8 @@ pub struct Outbox {
     tasks: VecDeque<Task>,
     task_bytes: usize,
     keys: BTreeMap<(TypeId, Key), Form>,
+    /// Whether this node's summary has left, and was unacknowledged when it last spoke.
+    pub summary_sent: bool,
     /// Whether a task has been dropped for lack of room since the last frame.
     pub overflowed: bool,
     /// The bytes that the peer has room for, in the types of which it has said so.
@@ -100,10 +102,6 @@ impl Outbox {
         }
         self.task_bytes += task.weight();
         self.tasks.push_back(task);
-    }
-
-    pub fn has_summary(&self) -> bool {
-        self.tasks.iter().any(|task| matches!(task, Task::Summary))
     }
 
     /// Takes back a summary that has not gone out, because the peer's came first.
@@ -144,7 +142,7 @@ impl Outbox {
             message(&mut out, tag::ENTRIES, &id, &mut |body| {
                 while let Some(next) = self.keys.first_entry().filter(|next| next.key().0 == id) {
                     let ((_, key), form) = next.remove_entry();
-                    let slot = state.slot(&id, &key).filter(|s| s.standing != Standing::Leftover);
+                    let slot = state.slot(&id, &key).filter(|s| !s.is_leftover());
                     let Some(Slot { entry, .. }) = slot else { continue };
                     let size = entry.content.value().map_or(0, |value| value.text().len());
                     let cheap = form == Form::Eager && size <= eager;
@@ -191,6 +189,7 @@ impl Outbox {
         let mut rest = None;
         match task {
             Task::Summary => {
+                self.summary_sent = true;
                 short.types().for_each(|id| tell_room(out, state, id));
                 let mut body = Vec::new();
                 for table in state.tables().iter().filter(|table| table.digest() != 0) {

@@ -6,6 +6,7 @@ use super::silence::Probes;
 use super::{Link, SessionId, Settings};
 use crate::binary::hash_with;
 use crate::state::Millis;
+use crate::time::{Instant, earliest};
 
 /// The most nodes in the table.
 pub const MAX_PEERS: usize = 32;
@@ -19,6 +20,8 @@ const NEAR_ANY: usize = 4;
 const NEAR_MOST: usize = 16;
 /// A link with more peers than this is crowded.
 const CROWD: usize = 8;
+/// After more failed sessions in a row, other peers are chosen first.
+const FORGIVEN: u32 = 2;
 
 /// Another node that speaks the native protocol.
 pub struct Peer {
@@ -53,12 +56,12 @@ pub struct Peer {
     pub(super) chose_us: bool,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
-    pub(super) due: Option<Millis>,
+    pub(super) due: Option<Instant>,
     /// Sessions in a row that failed, and when the first did.
     pub(super) failures: u32,
-    pub(super) failing_since: Millis,
+    pub(super) failing_since: Instant,
     /// Comparisons in a row that left a difference.
-    pub(super) strikes: u32,
+    pub(super) fruitless: u32,
 }
 
 impl Peer {
@@ -68,6 +71,10 @@ impl Peer {
             Some(address) if self.name.is_empty() => address.to_string(),
             _ => self.name.clone(),
         }
+    }
+
+    pub(super) fn heard_at(&self) -> Option<Instant> {
+        self.heard.map(Instant::from_millis)
     }
 
     pub(crate) fn is_failing(&self) -> bool {
@@ -106,8 +113,8 @@ impl Peer {
     }
 
     /// Compares at `at` at the latest.
-    pub(super) fn compare_by(&mut self, at: Millis) {
-        self.due = crate::state::earliest(self.due, Some(at));
+    pub(super) fn compare_by(&mut self, at: Instant) {
+        self.due = earliest(self.due, Some(at));
     }
 }
 
@@ -166,8 +173,8 @@ impl Peers {
             session: None,
             due: None,
             failures: 0,
-            failing_since: 0,
-            strikes: 0,
+            failing_since: Instant::default(),
+            fruitless: 0,
         });
         Some(self.0.len() - 1)
     }
@@ -178,7 +185,8 @@ impl Peers {
         let mut order = Vec::with_capacity(self.0.len());
         for (index, peer) in self.0.iter().enumerate() {
             let direct = peer.has_direct_link(links);
-            let rank = (!direct, peer.failures > 2, hash_with(own ^ peer.node, 0, &[]), index);
+            let rank =
+                (!direct, peer.failures > FORGIVEN, hash_with(own ^ peer.node, 0, &[]), index);
             order.insert(order.partition_point(|other| *other < rank), rank);
         }
         let (mut chosen, mut clouded) = (0, 0);

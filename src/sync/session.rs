@@ -1,7 +1,4 @@
-//! One connection to another node: greetings, taking turns, and deadlines.
-//!
-//! Each side has at most one frame with messages unacknowledged. That keeps entries out of socket
-//! buffers, where their ages would stand still and newer values could not replace them.
+//! One connection to another node: its purpose, its phases and its deadlines.
 
 use std::net::SocketAddr;
 
@@ -13,25 +10,26 @@ use super::inbox::{Context, Inbox, Report};
 use super::message::{Frame, Hello};
 use super::outbox::Outbox;
 use super::shortage::Shortages;
+use super::turns::Turns;
 use crate::error::Result;
-use crate::state::{Millis, State, TypeId};
+use crate::state::{State, TypeId};
+use crate::time::{Duration, Instant};
 
 /// How long the other side may be silent when it owes something.
-pub const PATIENCE: Millis = 10_000;
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a dialler keeps an idle session for the next change. The other side waits a little more.
-const LINGER: Millis = 10_000;
+const LINGER: Duration = Duration::from_secs(10);
 /// No session lasts longer, however it is kept busy.
-const LIFETIME: Millis = 15 * 60 * 1000;
-/// A frame's size starts small, so that a poor link loses little when it is cut.
-const FIRST_BUDGET: usize = 8 * 1024;
-const MAX_BUDGET: usize = 64 * 1024;
+const LIFETIME: Duration = Duration::from_mins(15);
+/// What each unacknowledged byte adds to the timeout, which allows for 8 kbit/s.
+const PER_BYTE: Duration = Duration::from_millis(1);
 
 /// Names a session to the owner of its socket.
 pub type SessionId = u64;
 
-/// A session that serves one command.
+/// Asks for a session that brings one type in step, for one command, and then ends.
 #[derive(Clone)]
-pub struct Errand {
+pub struct OneShot {
     /// The caller's name for it.
     pub ticket: u64,
     /// The type to bring in step.
@@ -40,87 +38,111 @@ pub struct Errand {
     pub confirm: bool,
 }
 
-pub struct Session {
-    pub id: SessionId,
-    pub address: SocketAddr,
-    pub dialled: bool,
-    /// The peer that the session is with, or was meant to reach.
-    pub node: Option<u64>,
-    pub errand: Option<Errand>,
-    /// How many credentials an errand has tried.
-    pub attempts: usize,
-    pub channel: Channel,
-    pub outbox: Outbox,
-    /// This node's greeting, until it can be sent.
-    greeting: Option<Hello>,
-    /// The other side's.
-    pub hello: Option<Hello>,
-    /// The other side's digest in its last frame.
-    pub digest: Option<u64>,
-    /// While everything is being compared: how many entries have moved.
-    pub comparing: Option<u64>,
-    /// Whether this node's summary has left, and was unacknowledged when it last spoke.
-    pub asking: bool,
-    /// Whether either side has turned something down.
+/// How far a one-shot session has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Comparing,
+    /// It has given up comparing, and sends the whole type.
+    SendingAll,
+    /// It waits for the peer to save.
+    Saving,
+}
+
+/// Why a session exists.
+pub enum Purpose {
+    /// The other side dialled.
+    Accepted,
+    /// This node dialled a peer, to push changes or to compare.
+    Dialled,
+    OneShot {
+        request: OneShot,
+        stage: Stage,
+        /// How many credentials it has tried.
+        attempts: usize,
+    },
+}
+
+/// Past the first, each holds the other side's greeting.
+enum Phase {
+    /// The other side has yet to say who it is.
+    Greeting,
+    /// Nothing has come since the greeting, or since both sides last ran out of things to say.
+    Resting(Hello),
+    /// Frames have come, and their result has yet to be judged.
+    Exchanging(Hello),
+}
+
+/// What has kept the two sides from ending up the same.
+#[derive(Default)]
+pub struct Gaps {
+    /// Whether this side has turned something down, and whether the other has.
     pub refuses: bool,
     pub refused: bool,
     /// Whether either side has left out part of a comparison, so that it takes another.
     pub unfinished: bool,
-    /// Whether frames have come since the session was last found settled.
-    pub stirred: bool,
-    /// Whether an errand has given up comparing, and sent the whole type.
-    pub sent_all: bool,
-    /// Whether an errand waits for the peer to save.
-    pub awaits_save: bool,
-    /// When the unacknowledged frame left, and its size.
-    in_flight: Option<(Millis, usize)>,
-    /// Whether that frame used up the budget. A smaller one says nothing of what the link can carry.
-    filled: bool,
-    owes_acknowledgement: bool,
-    said_more: bool,
-    other_has_more: bool,
-    budget: usize,
-    started: Millis,
-    active: Millis,
+}
+
+pub struct Session {
+    pub id: SessionId,
+    pub address: SocketAddr,
+    pub purpose: Purpose,
+    phase: Phase,
+    /// The peer that the session is with, or was meant to reach.
+    pub node: Option<u64>,
+    /// The other side's digest in its last frame.
+    pub digest: Option<u64>,
+    /// While everything is being compared: how many entries have moved.
+    pub comparing: Option<u64>,
+    pub gaps: Gaps,
+    pub channel: Channel,
+    pub outbox: Outbox,
+    pub turns: Turns,
+    started: Instant,
+    active: Instant,
 }
 
 impl Session {
     pub fn new(
         id: SessionId,
         address: SocketAddr,
+        purpose: Purpose,
         channel: Channel,
-        greeting: Hello,
-        now: Millis,
+        now: Instant,
     ) -> Self {
         Self {
             id,
             address,
-            dialled: !channel.output.is_empty(),
+            purpose,
+            phase: Phase::Greeting,
             node: None,
-            errand: None,
-            attempts: 1,
-            channel,
-            outbox: Outbox::default(),
-            greeting: Some(greeting),
-            hello: None,
             digest: None,
             comparing: None,
-            asking: false,
-            refuses: false,
-            refused: false,
-            unfinished: false,
-            stirred: false,
-            sent_all: false,
-            awaits_save: false,
-            in_flight: None,
-            filled: false,
-            owes_acknowledgement: false,
-            said_more: false,
-            other_has_more: false,
-            budget: FIRST_BUDGET,
+            gaps: Gaps::default(),
+            channel,
+            outbox: Outbox::default(),
+            turns: Turns::new(),
             started: now,
             active: now,
         }
+    }
+
+    pub fn is_dialled(&self) -> bool {
+        !matches!(self.purpose, Purpose::Accepted)
+    }
+
+    pub fn hello(&self) -> Option<&Hello> {
+        match &self.phase {
+            Phase::Greeting => None,
+            Phase::Resting(hello) | Phase::Exchanging(hello) => Some(hello),
+        }
+    }
+
+    pub fn is_greeted(&self) -> bool {
+        self.hello().is_some()
+    }
+
+    pub fn one_shot(&self) -> Option<&OneShot> {
+        if let Purpose::OneShot { request, .. } = &self.purpose { Some(request) } else { None }
     }
 
     /// Takes bytes from the socket.
@@ -131,34 +153,27 @@ impl Session {
         (credentials, random): (&[Credential], &mut StdRng),
         context: Context<'_>,
         report: &mut Report,
-        now: Millis,
+        now: Instant,
     ) -> Result<()> {
         self.active = now;
         self.channel.push(bytes);
         while let Some(frame) = self.channel.next(credentials, random)? {
-            let Some(peer) = &self.hello else {
-                self.hello = Some(Hello::decode(&frame)?);
+            let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
+                self.phase = Phase::Resting(Hello::decode(&frame)?);
                 continue;
             };
             let frame = Frame::decode(&frame)?;
-            if let Some((sent, _)) = self.in_flight.take_if(|_| frame.acknowledges) {
-                let budget = match now - sent {
-                    1500.. => self.budget / 2,
-                    _ if self.filled => self.budget * 2,
-                    _ => self.budget,
-                };
-                self.budget = budget.clamp(FIRST_BUDGET / 2, MAX_BUDGET);
-            }
-            self.owes_acknowledgement |= !frame.messages.is_empty();
-            self.other_has_more = frame.more;
-            self.refused |= frame.refuses;
-            self.unfinished |= frame.postpones;
+            self.turns.heard(&frame, now);
+            self.gaps.refused |= frame.refuses;
+            self.gaps.unfinished |= frame.postpones;
             report.near |= frame.near;
-            (self.digest, self.stirred) = (Some(frame.digest), true);
-            let outbox = &mut self.outbox;
-            Inbox { state, outbox, report, peer, context, now }.read(&frame.messages)?;
+            let (outbox, peer, now) = (&mut self.outbox, &*hello, now.millis());
+            let read = Inbox { state, outbox, report, peer, context, now }.read(&frame.messages);
+            (self.digest, self.phase) =
+                (Some(frame.digest), Phase::Exchanging(std::mem::take(hello)));
+            read?;
         }
-        self.refuses |= report.rejected > 0;
+        self.gaps.refuses |= report.rejected > 0;
         Ok(())
     }
 
@@ -168,76 +183,72 @@ impl Session {
         state: &State,
         short: &Shortages,
         near: bool,
-        now: Millis,
+        now: Instant,
     ) -> Result<()> {
-        if let Some(greeting) = self.greeting.take_if(|_| self.channel.is_open()) {
-            self.channel.send(&greeting.encode())?;
-        }
-        if self.hello.is_none() {
+        self.channel.greet()?;
+        if !self.is_greeted() {
             return Ok(());
         }
-        let promised = self.in_flight.is_none() && (self.said_more || !self.outbox.is_empty());
-        let summary_waited = promised && self.outbox.has_summary();
-        let messages =
-            if promised { self.outbox.fill(state, short, self.budget, now) } else { Vec::new() };
-        self.refused |= std::mem::take(&mut self.outbox.withheld);
-        if self.in_flight.is_none() {
-            self.asking = summary_waited && !self.outbox.has_summary();
+        if self.turns.unacknowledged().is_none() {
+            self.outbox.summary_sent = false;
         }
+        let is_ours = self.turns.is_ours(!self.outbox.is_empty());
+        let messages = match is_ours {
+            true => self.outbox.fill(state, short, self.turns.budget, now.millis()),
+            false => Vec::new(),
+        };
+        self.gaps.refused |= std::mem::take(&mut self.outbox.withheld);
         // Tasks can come to nothing. The other side may be waiting for them, so it is told.
-        if !promised && !self.owes_acknowledgement {
+        if !is_ours && !self.turns.owes_acknowledgement() {
             return Ok(());
         }
-        let (speaks, filled) = (!messages.is_empty(), messages.len() >= self.budget);
-        self.said_more = !self.outbox.is_empty();
         let postpones = std::mem::take(&mut self.outbox.overflowed);
-        self.unfinished |= postpones;
+        self.gaps.unfinished |= postpones;
         let frame = Frame {
-            acknowledges: std::mem::take(&mut self.owes_acknowledgement),
-            more: self.said_more,
-            refuses: self.refuses,
+            acknowledges: self.turns.owes_acknowledgement(),
+            more: !self.outbox.is_empty(),
+            refuses: self.gaps.refuses,
             postpones,
             near,
             digest: state.digest(),
             messages: messages.into(),
-        }
-        .encode();
-        if speaks {
-            (self.in_flight, self.filled) = (Some((now, frame.len())), filled);
-        }
+        };
+        let bytes = frame.encode();
+        self.turns.spoke(&frame, bytes.len(), now);
         self.active = now;
-        self.channel.send(&frame)
+        self.channel.send(&bytes)
     }
 
     /// Whether neither side has anything more to say.
     pub fn is_settled(&self) -> bool {
-        self.hello.is_some()
-            && self.in_flight.is_none()
-            && !self.other_has_more
+        self.is_greeted()
+            && self.turns.is_idle()
             && self.outbox.is_empty()
             && self.channel.buffered() == 0
     }
 
-    /// Whether the unacknowledged frame, if any, is larger than a session's first may be.
-    pub fn is_sending_bulk(&self) -> bool {
-        self.in_flight.is_some_and(|(_, size)| size > FIRST_BUDGET)
+    /// Returns whether an exchange has just come to its end, which is then to be judged.
+    pub fn comes_to_rest(&mut self) -> bool {
+        let settled = self.is_settled();
+        let (true, Phase::Exchanging(hello)) = (settled, &mut self.phase) else { return false };
+        self.phase = Phase::Resting(std::mem::take(hello));
+        true
     }
 
     /// Whether a comparison is under way, and has not fallen silent.
-    pub fn is_comparing(&self, now: Millis) -> bool {
-        self.hello.is_some() && self.comparing.is_some() && now - self.active < PATIENCE
+    pub fn is_comparing(&self, now: Instant) -> bool {
+        self.is_greeted() && self.comparing.is_some() && now - self.active < TIMEOUT
     }
 
     /// When the session ends if nothing happens.
-    pub fn deadline(&self) -> Millis {
-        let deadline = match (&self.hello, self.in_flight) {
-            (None, _) => self.started + PATIENCE,
-            // A millisecond a byte allows for 8 kbit/s.
-            (_, Some((_, size))) => self.active + PATIENCE + size as Millis,
+    pub fn deadline(&self) -> Instant {
+        let deadline = match (&self.phase, self.turns.unacknowledged()) {
+            (Phase::Greeting, _) => self.started + TIMEOUT,
+            (_, Some(bytes)) => self.active + TIMEOUT + PER_BYTE * bytes as i32,
             // The other side's frame may be stuck behind retransmissions.
-            _ if !self.is_settled() => self.active + 2 * PATIENCE,
-            _ if self.dialled => self.active + LINGER,
-            _ => self.active + LINGER + PATIENCE / 2,
+            _ if !self.is_settled() => self.active + TIMEOUT * 2,
+            _ if self.is_dialled() => self.active + LINGER,
+            _ => self.active + LINGER + TIMEOUT / 2,
         };
         deadline.min(self.started + LIFETIME)
     }

@@ -1,44 +1,45 @@
-//! Opening, driving and ending the engine's sessions.
+//! Opening, driving and ending the protocol's sessions.
 
 use std::net::SocketAddr;
 
 use super::channel::Channel;
 use super::inbox::{Context, Report};
 use super::message::Hello;
-use super::outbox::Task;
-use super::session::Session;
+use super::session::{Purpose, Session, Stage};
 use super::shortage::{Shortage, Shortages};
-use super::{Action, Engine, Errand, Outcome, SessionId};
-use crate::error::{Error, Result, exit};
+use super::{Completion, Effect, Protocol, RECHECK, SessionId};
+use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Millis, Span, State};
+use crate::state::State;
+use crate::time::Instant;
 
 /// The most sessions that are dialled for peers.
 const MAX_DIALLED: usize = 24;
 /// The most credentials that a config gives a node: a key, a second key, and none.
 const MAX_CREDENTIALS: usize = 3;
 
-impl Engine {
-    fn hello(&self, state: &State, errand: bool, near: bool) -> Hello {
+impl Protocol {
+    pub(super) fn hello(&self, state: &State, one_shot: bool, near: bool) -> Vec<u8> {
         let name = state.hostname.to_string();
-        Hello { node: self.node, port: self.settings.port, errand, near, name }
+        Hello { node: self.node, port: self.settings.port, one_shot, near, name }.encode()
     }
 
     fn position(&self, id: SessionId) -> Option<usize> {
         self.sessions.iter().position(|session| session.id == id)
     }
 
-    fn dial(
+    pub(super) fn dial(
         &mut self,
-        address: SocketAddr,
-        credential: usize,
-        hello: Hello,
-        now: Millis,
+        (address, credential): (SocketAddr, usize),
+        purpose: Purpose,
+        hello: Vec<u8>,
+        now: Instant,
     ) -> Result<&mut Session> {
-        let channel = Channel::dial(&self.settings.credentials, credential, &mut self.random)?;
+        let channel =
+            Channel::dial(hello, &self.settings.credentials, credential, &mut self.random)?;
         let (id, index) = (self.fresh_id(), self.sessions.len());
-        self.actions.push(Action::Connect(id, address));
-        self.sessions.push(Session::new(id, address, channel, hello, now));
+        self.effects.push(Effect::Connect(id, address));
+        self.sessions.push(Session::new(id, address, purpose, channel, now));
         Ok(&mut self.sessions[index])
     }
 
@@ -47,91 +48,72 @@ impl Engine {
         &mut self,
         index: usize,
         state: &State,
-        now: Millis,
+        now: Instant,
     ) -> Option<&mut Session> {
         let peer = &self.peers.0[index];
         if let Some(position) = peer.session.and_then(|id| self.position(id)) {
             return Some(&mut self.sessions[position]);
         }
-        let dialled = |session: &&Session| session.dialled && session.errand.is_none();
+        let dialled = |session: &&Session| matches!(session.purpose, Purpose::Dialled);
         if self.sessions.iter().filter(dialled).count() >= MAX_DIALLED {
             return None;
         }
         let (node, hello) = (peer.node, self.hello(state, false, peer.near));
-        let session = self.dial(*peer.addresses.first()?, peer.credential, hello, now).ok()?;
+        let target = (*peer.addresses.first()?, peer.credential);
+        let session = self.dial(target, Purpose::Dialled, hello, now).ok()?;
         session.node = Some(node);
         self.peers.0[index].session = Some(self.next_session);
         self.sessions.last_mut()
     }
 
-    /// Brings one type in step with whoever is at `address`. It ends with [`Action::Done`].
-    pub fn run_errand(&mut self, address: SocketAddr, errand: Errand, state: &State, now: Millis) {
-        let known = self.peers.0.iter().find(|peer| peer.addresses.contains(&address));
-        let credential = known.map_or(0, |peer| peer.credential);
-        self.dial_errand(address, errand, (credential, 1), self.hello(state, true, false), now);
-    }
-
-    /// Gives up an errand that nobody waits for any more.
-    pub(crate) fn cancel_errand(&mut self, ticket: u64, now: Millis) {
-        let is_it =
-            |session: &&Session| session.errand.as_ref().is_some_and(|e| e.ticket == ticket);
-        if let Some(id) = self.sessions.iter().find(is_it).map(|session| session.id) {
-            self.end(id, None, now);
-        }
-    }
-
-    fn dial_errand(
+    /// Takes a connection that another node opened, under a number from [`Protocol::fresh_id`].
+    pub(crate) fn on_accept(
         &mut self,
-        address: SocketAddr,
-        errand: Errand,
-        (credential, attempts): (usize, usize),
-        hello: Hello,
-        now: Millis,
+        id: SessionId,
+        from: SocketAddr,
+        state: &State,
+        now: Instant,
     ) {
-        match self.dial(address, credential, hello, now) {
-            Ok(session) => {
-                session.outbox.add(Task::Probe(errand.id.clone()));
-                (session.errand, session.attempts) = (Some(errand), attempts);
-            }
-            Err(error) => {
-                let outcome = Outcome { ticket: errand.ticket, native: true, error: Some(error) };
-                self.actions.push(Action::Done(outcome));
-            }
-        }
-    }
-
-    /// Takes a connection that another node opened, under a number from [`Engine::fresh_id`].
-    pub fn accept(&mut self, id: SessionId, from: SocketAddr, state: &State, now: Millis) {
-        let hello = self.hello(state, false, false);
-        self.sessions.push(Session::new(id, from, Channel::accept(), hello, now));
+        let channel = Channel::accept(self.hello(state, false, false));
+        self.sessions.push(Session::new(id, from, Purpose::Accepted, channel, now));
     }
 
     /// Whether a session's other side has said who it is, and the bytes held of an unfinished frame.
     pub fn progress(&self, id: SessionId) -> (bool, usize) {
         let session = self.position(id).map(|position| &self.sessions[position]);
-        session.map_or((false, 0), |session| (session.hello.is_some(), session.channel.buffered()))
+        session.map_or((false, 0), |session| (session.is_greeted(), session.channel.buffered()))
     }
 
     /// Whether a session has a large frame unacknowledged. A node that stops resets such a
     /// connection, or the kernel would go on sending what its next start sends again.
     pub fn is_sending_bulk(&self, id: SessionId) -> bool {
-        self.position(id).is_some_and(|position| self.sessions[position].is_sending_bulk())
+        self.position(id).is_some_and(|position| self.sessions[position].turns.is_sending_bulk())
     }
 
     /// Takes bytes of a session.
-    pub fn received(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Millis) {
+    pub(crate) fn on_bytes(
+        &mut self,
+        id: SessionId,
+        bytes: &[u8],
+        state: &mut State,
+        now: Instant,
+    ) {
         let Some(position) = self.position(id) else { return };
+        // The daemon has stood still, and so have the ages of these entries. The session is over.
+        if self.sessions[position].deadline() <= now {
+            return;
+        }
         // If both nodes answered summaries that cross, every entry would travel twice.
-        let asked = self.sessions.iter().filter(|session| session.asking);
+        let asked = self.sessions.iter().filter(|session| session.outbox.summary_sent);
         let asked: Vec<u64> = asked.filter_map(|s| s.node).filter(|id| *id < self.node).collect();
         let session = &mut self.sessions[position];
-        let (greeted, mut report) = (session.hello.is_some(), Report::default());
+        let (greeted, mut report) = (session.is_greeted(), Report::default());
         let secrets = (&self.settings.credentials[..], &mut self.random);
         let peer = session.node.and_then(|node| self.peers.index(node));
         let futile = peer.map_or(&[][..], |index| &self.peers.0[index].futile);
         let context = Context { asked: &asked, shortages: &self.shortages, futile };
         let mut result = session.receive(bytes, state, secrets, context, &mut report, now);
-        if !greeted && let Some(hello) = session.hello.clone() {
+        if !greeted && let Some(hello) = session.hello().cloned() {
             result = result.and(self.greeted(position, hello, state, now));
         }
         self.counters.bytes_received += bytes.len() as u64;
@@ -147,23 +129,14 @@ impl Engine {
         }
     }
 
-    fn try_next_credential(&mut self, position: usize, state: &State, now: Millis) {
-        let session = &mut self.sessions[position];
+    fn try_next_credential(&mut self, position: usize, state: &State, now: Instant) {
+        let session = &self.sessions[position];
         let (address, next) = (session.address, session.channel.credential + 1);
-        let attempts = session.attempts + 1;
-        if let Some(errand) =
-            session.errand.take_if(|_| attempts <= self.settings.credentials.len())
-        {
-            self.dial_errand(
-                address,
-                errand,
-                (next, attempts),
-                self.hello(state, true, false),
-                now,
-            );
+        if self.retry_one_shot(position, next, state, now) {
             return;
         }
-        let shut_out = if session.dialled {
+        let session = &self.sessions[position];
+        let shut_out = if session.is_dialled() {
             self.peers.get(session.node).map(|peer| {
                 (peer.credential, peer.refusals) = (next, peer.refusals + 1);
                 peer.refusals >= self.settings.credentials.len()
@@ -180,15 +153,22 @@ impl Engine {
         }
     }
 
-    fn greeted(&mut self, position: usize, hello: Hello, state: &State, now: Millis) -> Result<()> {
+    fn greeted(
+        &mut self,
+        position: usize,
+        hello: Hello,
+        state: &State,
+        now: Instant,
+    ) -> Result<()> {
         self.counters.sessions += 1;
         let session = &mut self.sessions[position];
-        let (id, dialled, credential) = (session.id, session.dialled, session.channel.credential);
+        let (id, dialled, credential) =
+            (session.id, session.is_dialled(), session.channel.credential);
         let mut address = session.address;
         if !dialled {
             address.set_port(hello.port);
         }
-        if session.errand.is_some() || hello.errand || hello.port == 0 {
+        if session.one_shot().is_some() || hello.one_shot || hello.port == 0 {
             return Ok(());
         }
         session.node = Some(hello.node);
@@ -226,7 +206,7 @@ impl Engine {
         let name = peer.name.clone();
         if new && peer.digest != Some(state.digest()) && !dialled {
             // The dialler may have come only to push one change.
-            peer.compare_by(now + 1000);
+            peer.compare_by(now + RECHECK);
         } else if new && dialled && self.sessions[position].comparing.is_none() {
             peer.compare_by(now);
         }
@@ -248,13 +228,12 @@ impl Engine {
         Ok(())
     }
 
-    fn act_on(&mut self, position: usize, report: Report, now: Millis) {
+    fn act_on(&mut self, position: usize, report: Report, now: Instant) {
         self.counters.taken += report.taken;
         self.counters.rejected += report.rejected;
         let session = &mut self.sessions[position];
         let (id, node) = (session.id, session.node);
-        let name = session.hello.as_ref().map(|hello| hello.name.clone()).unwrap_or_default();
-        let sender = session.hello.as_ref().map_or(0, |hello| hello.node);
+        let Hello { name, node: sender, .. } = session.hello().cloned().unwrap_or_default();
         for (id, needed) in report.short {
             self.shortages.note(Shortage { id, needed, node: sender, at: now });
         }
@@ -264,7 +243,8 @@ impl Engine {
         if let Some(moved) = &mut session.comparing {
             *moved += report.taken;
         }
-        let (digest, saved) = (session.digest, report.saved.filter(|_| session.awaits_save));
+        let awaits_save = matches!(session.purpose, Purpose::OneShot { stage: Stage::Saving, .. });
+        let (digest, saved) = (session.digest, report.saved.filter(|_| awaits_save));
         if let Some(index) = digest.and(node).and_then(|node| self.peers.index(node)) {
             self.hear(index, now);
             let peer = &mut self.peers.0[index];
@@ -289,39 +269,39 @@ impl Engine {
             });
         }
         if let Some(kind) = report.save {
-            self.actions.push(Action::Save(id, kind));
+            self.effects.push(Effect::Save(id, kind));
         }
         if let Some(saved) = saved {
             self.end(id, (!saved).then(|| Error::protocol("it has no room on flash")), now);
         }
     }
 
-    /// Answers [`Action::Save`].
+    /// Answers [`Effect::Save`].
     pub fn saved(&mut self, id: SessionId, saved: bool) {
         if let Some(position) = self.position(id) {
-            self.sessions[position].outbox.add(Task::Saved(saved));
+            self.sessions[position].outbox.add(super::outbox::Task::Saved(saved));
         }
     }
 
     /// Takes the news that a connection is gone: closed by the other side, or with an error.
-    pub fn closed(&mut self, id: SessionId, error: Option<Error>, now: Millis) {
+    pub(crate) fn on_close(&mut self, id: SessionId, error: Option<Error>, now: Instant) {
         let Some(position) = self.position(id) else { return };
         let session = &self.sessions[position];
         // It is the dialler that hangs up. If the other side does, it has stopped.
-        let orderly = !session.dialled && session.is_settled();
+        let orderly = !session.is_dialled() && session.is_settled();
         let error = error.unwrap_or_else(|| Error::protocol("it closed the connection"));
         self.end(id, (!orderly).then_some(error), now);
     }
 
-    pub(super) fn end(&mut self, id: SessionId, error: Option<Error>, now: Millis) {
+    pub(super) fn end(&mut self, id: SessionId, error: Option<Error>, now: Instant) {
         let Some(position) = self.position(id) else { return };
         self.flush(position);
         let session = self.sessions.remove(position);
-        self.actions.push(Action::Close(id));
+        self.effects.push(Effect::Close(id));
         self.counters.failed_sessions += u64::from(error.is_some());
-        if let Some(errand) = &session.errand {
+        if let Some(request) = session.one_shot() {
             let native = session.channel.is_native();
-            self.actions.push(Action::Done(Outcome { ticket: errand.ticket, native, error }));
+            self.effects.push(Effect::Done(Completion { ticket: request.ticket, native, error }));
         } else if let Some(index) = session.node.and_then(|node| self.peers.index(node)) {
             let peer = &mut self.peers.0[index];
             let current = peer.session.take_if(|current| *current == id).is_some();
@@ -343,63 +323,40 @@ impl Engine {
         if let Some(peer) = self.peers.get(session.node) {
             peer.bytes.1 += bytes.len() as u64;
         }
-        self.actions.push(Action::Send(session.id, bytes));
+        self.effects.push(Effect::Send(session.id, bytes));
     }
 
-    pub(super) fn drive_sessions(&mut self, state: &State, now: Millis) {
+    pub(super) fn drive_sessions(&mut self, state: &State, now: Instant) {
         for position in (0..self.sessions.len()).rev() {
             let session = &mut self.sessions[position];
             let id = session.id;
             if session.deadline() <= now {
-                let late = Error::new(exit::TIMED_OUT, "it did not answer in time");
-                let idle = session.is_settled() && session.errand.is_none();
-                self.end(id, (!idle).then_some(late), now);
+                let idle = session.is_settled() && session.one_shot().is_none();
+                self.end(id, (!idle).then(Error::timed_out), now);
             } else if let Err(error) = self.drive(position, state, now) {
                 self.end(id, Some(error), now);
             }
         }
     }
 
-    fn drive(&mut self, position: usize, state: &State, now: Millis) -> Result<()> {
+    pub(super) fn drive(&mut self, position: usize, state: &State, now: Instant) -> Result<()> {
         // In a cloud the first choices seldom last, and each that is told would be pushed to for good.
         let peer = self.peers.get(self.sessions[position].node);
         let near = peer.is_some_and(|peer| peer.near && peer.has_direct_link(&self.links));
         // A command has to find out for itself whether anything is turned down.
         let (session, none) = (&mut self.sessions[position], Shortages::default());
-        let short = if session.errand.is_some() { &none } else { &self.shortages };
+        let short = if session.one_shot().is_some() { &none } else { &self.shortages };
         session.speak(state, short, near, now)?;
         self.flush(position);
         let session = &mut self.sessions[position];
-        if !session.is_settled() || !std::mem::take(&mut session.stirred) {
+        if !session.comes_to_rest() {
             return Ok(());
         }
-        let Some(errand) = &session.errand else {
-            session.outbox.rooms.clear();
-            self.settled(position, state, now);
-            return Ok(());
-        };
-        let unfinished = std::mem::take(&mut session.unfinished) && !session.sent_all;
-        if session.refused || (session.refuses && !errand.confirm) {
-            return Err(Error::protocol(
-                "some entries were turned down: see 'shared-state status'",
-            ));
+        if session.one_shot().is_some() {
+            return self.continue_one_shot(position, state, now);
         }
-        if unfinished {
-            // What this node turns down would fill every further comparison too. To be confirmed,
-            // it is enough that the peer has all that this node has.
-            session.sent_all = session.refuses;
-            session.outbox.add(match session.refuses {
-                true => Task::Send(errand.id.clone(), Span::default(), Vec::new()),
-                false => Task::Probe(errand.id.clone()),
-            });
-            return self.drive(position, state, now);
-        } else if !errand.confirm {
-            let id = session.id;
-            self.end(id, None, now);
-        } else if !std::mem::replace(&mut session.awaits_save, true) {
-            session.outbox.add(Task::Save(errand.id.clone()));
-            return self.drive(position, state, now);
-        }
+        session.outbox.rooms.clear();
+        self.settled(position, state, now);
         Ok(())
     }
 }

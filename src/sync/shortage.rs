@@ -3,12 +3,13 @@
 
 use super::message::tag;
 use crate::binary::Put;
-use crate::state::{Millis, State, TypeId};
+use crate::state::{State, TypeId};
+use crate::time::{Duration, Instant};
 
 /// The most types that are kept track of. Peers can name any number.
 const MAX_TYPES: usize = 64;
 /// How long a shortage counts whose sender is no peer, and so will not be compared with again.
-const UNCONFIRMED: Millis = 10 * 60 * 1000;
+const UNCONFIRMED: Duration = Duration::from_mins(10);
 
 pub struct Shortage {
     pub id: TypeId,
@@ -16,7 +17,7 @@ pub struct Shortage {
     pub needed: usize,
     /// Who has it, and when that was.
     pub node: u64,
-    pub at: Millis,
+    pub at: Instant,
 }
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ impl Shortages {
     }
 
     /// Ends those that have passed, and returns whether one has because there is room now.
-    pub fn review(&mut self, state: &State, is_peer: &dyn Fn(u64) -> bool, now: Millis) -> bool {
+    pub fn review(&mut self, state: &State, is_peer: &dyn Fn(u64) -> bool, now: Instant) -> bool {
         self.0.retain(|shortage| is_peer(shortage.node) || now < shortage.at + UNCONFIRMED);
         let before = self.0.len();
         self.0.retain(|shortage| state.check_room(&shortage.id, shortage.needed, false).is_err());

@@ -1,20 +1,21 @@
 //! Noticing that a near peer has died, although nothing is being sent to it.
 
-use super::{Engine, Peer};
+use super::{Peer, Protocol};
 use crate::notice::Notice;
-use crate::state::{Millis, State};
+use crate::state::State;
+use crate::time::{Duration, Instant};
 
 /// The longest gap between two beacons of a node that leaves none out.
-const SILENCE: Millis = 48_000;
+const SILENCE: Duration = Duration::from_secs(48);
 /// A silent peer is asked for a beacon this often and this far apart, which ends within the minute.
 const PROBES: u8 = 6;
-const PROBE_GAP: Millis = 1500;
+const PROBE_GAP: Duration = Duration::from_millis(1500);
 
 /// How a peer has been asked since it was last heard.
 #[derive(Default)]
 pub struct Probes {
     count: u8,
-    next: Millis,
+    next: Instant,
     /// On a crowded link most nodes leave their beacons out, and asking each would cost more than
     /// all beacons. There a peer is asked only when `status` wants to know.
     pub crowded: bool,
@@ -22,10 +23,12 @@ pub struct Probes {
 }
 
 impl Peer {
-    pub(super) fn probe_at(&self) -> Option<Millis> {
+    pub(super) fn probe_at(&self) -> Option<Instant> {
         let Probes { count, next, crowded, wanted } = self.probes;
         let watched = self.near && !self.name.is_empty() && (wanted || !crowded);
-        self.heard.filter(|_| watched && count <= PROBES).map(|heard| next.max(heard + SILENCE))
+        self.heard_at()
+            .filter(|_| watched && count <= PROBES)
+            .map(|heard| next.max(heard + SILENCE))
     }
 
     /// Whether a beacon from it may be an answer, which the rest of its link has not heard.
@@ -38,11 +41,11 @@ fn topic(name: &str) -> String {
     format!("silent {name}")
 }
 
-impl Engine {
+impl Protocol {
     /// Notes a sign of life.
-    pub(super) fn hear(&mut self, index: usize, now: Millis) {
+    pub(super) fn hear(&mut self, index: usize, now: Instant) {
         let peer = &mut self.peers.0[index];
-        (peer.heard, peer.probes.wanted) = (Some(now), false);
+        (peer.heard, peer.probes.wanted) = (Some(now.millis()), false);
         if std::mem::take(&mut peer.probes.count) > PROBES {
             self.found_again(index);
         }
@@ -63,13 +66,13 @@ impl Engine {
     }
 
     /// Asks the near peers that have been silent for long, also on crowded links.
-    pub(crate) fn check_on_peers(&mut self, now: Millis) {
+    pub(crate) fn check_on_peers(&mut self, now: Instant) {
         for peer in &mut self.peers.0 {
-            peer.probes.wanted |= peer.heard.is_some_and(|heard| heard + SILENCE <= now);
+            peer.probes.wanted |= peer.heard_at().is_some_and(|heard| heard + SILENCE <= now);
         }
     }
 
-    pub(super) fn probe_silent_peers(&mut self, state: &State, now: Millis) {
+    pub(super) fn probe_silent_peers(&mut self, state: &State, now: Instant) {
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
             if peer.probe_at().is_none_or(|at| at > now) {

@@ -1,4 +1,4 @@
-//! Two engines whose bytes the test delivers, so that what they say can cross.
+//! Two protocols whose bytes the test delivers, so that what they say can cross.
 
 use std::net::Ipv4Addr;
 
@@ -19,7 +19,7 @@ struct Wire {
 }
 
 struct Pair {
-    engines: [Engine; 2],
+    protocols: [Protocol; 2],
     states: [State; 2],
     wires: Vec<Wire>,
     /// What is on its way to each side, and on which wire.
@@ -27,7 +27,7 @@ struct Pair {
     /// The size of each write to a wire.
     sent: Vec<usize>,
     random: StdRng,
-    now: Millis,
+    now: Instant,
 }
 
 fn address(side: usize) -> SocketAddr {
@@ -37,19 +37,23 @@ fn address(side: usize) -> SocketAddr {
 impl Pair {
     /// Two strangers. Side 0 has the lower id.
     fn new() -> Self {
-        let mut engines = [1, 2].map(|seed| Engine::new([seed; 32], 0));
-        engines.sort_by_key(|engine| engine.node);
+        let mut protocols = [1, 2].map(|seed| Protocol::start([seed; 32], Instant::default()));
+        protocols.sort_by_key(|protocol| protocol.node);
         let states = [State::new("a", [1; 32]), State::new("b", [2; 32])];
         let random = StdRng::seed_from_u64(0);
         Self {
-            engines,
+            protocols,
             states,
             wires: Vec::new(),
             coming: Default::default(),
             sent: Vec::new(),
             random,
-            now: 0,
+            now: Instant::default(),
         }
+    }
+
+    fn wait(&mut self, millis: i64) {
+        self.now = self.now + Duration::from_millis(millis);
     }
 
     /// Gives a side new keys, which no push announces.
@@ -62,25 +66,25 @@ impl Pair {
         let values = (0..count).map(|_| entry()).collect();
         let (id, state) = (TypeId::new(Kind::Multiwriter, "t").unwrap(), &mut self.states[side]);
         let write = Write { id: id.clone(), values, ttl: 0, wall: 0 };
-        for (key, slot) in state.prepare(write, self.now).unwrap() {
-            state.replace(&id, &key, slot, Cause::Local, self.now);
+        for (key, slot) in state.prepare(write, self.now.millis()).unwrap() {
+            state.replace(&id, &key, slot, Cause::Local, self.now.millis());
         }
     }
 
     /// Gives a side the other's beacon.
     fn hear(&mut self, side: usize) {
         let other = 1 - side;
-        self.engines[other].solicit(address(side), &self.states[other]);
-        let Some(Action::Unicast(_, beacon)) = self.engines[other].actions.pop() else {
+        self.protocols[other].solicit(address(side), &self.states[other]);
+        let Some(Effect::Unicast(_, beacon)) = self.protocols[other].effects.pop() else {
             panic!("no beacon");
         };
-        self.engines[side].heard(&beacon, address(other), &self.states[side], self.now);
+        self.protocols[side].on_datagram(&beacon, address(other), &self.states[side], self.now);
     }
 
     /// These sides hear the other, and dial at the same moment.
     fn dial(&mut self, sides: &[usize]) {
         sides.iter().for_each(|side| self.hear(*side));
-        self.now += 200;
+        self.wait(200);
         self.speak();
     }
 
@@ -91,16 +95,16 @@ impl Pair {
 
     fn poll(&mut self, side: usize) {
         let other = 1 - side;
-        for action in self.engines[side].poll(&self.states[side], self.now) {
+        for action in self.protocols[side].advance(&self.states[side], self.now) {
             match action {
-                Action::Connect(id, _) => {
-                    let (mut wire, accepted) = (Wire::default(), self.engines[other].fresh_id());
+                Effect::Connect(id, _) => {
+                    let (mut wire, accepted) = (Wire::default(), self.protocols[other].fresh_id());
                     let state = &self.states[other];
-                    self.engines[other].accept(accepted, address(side), state, self.now);
+                    self.protocols[other].on_accept(accepted, address(side), state, self.now);
                     (wire.ids[side], wire.ids[other]) = (id, accepted);
                     self.wires.push(wire);
                 }
-                Action::Send(id, bytes) => {
+                Effect::Send(id, bytes) => {
                     let wire = self.wires.iter().position(|wire| wire.ids[side] == id).unwrap();
                     self.sent.push(bytes.len());
                     self.coming[other].push((wire, bytes));
@@ -117,13 +121,13 @@ impl Pair {
             return false;
         };
         let id = self.wires[wire].ids[side];
-        self.engines[side].received(id, &bytes, &mut self.states[side], self.now);
+        self.protocols[side].on_bytes(id, &bytes, &mut self.states[side], self.now);
         true
     }
 
     /// Delivers what is on its way, and lets both sides answer. Returns whether there was anything.
     fn round(&mut self) -> bool {
-        self.now += 1;
+        self.wait(1);
         let mut moved = false;
         while self.deliver(0) || self.deliver(1) {
             moved = true;
@@ -138,13 +142,13 @@ impl Pair {
 
     /// Runs until a side has taken an entry.
     fn begin_transfer(&mut self) {
-        while self.engines.iter().all(|engine| engine.counters.taken == 0) {
+        while self.protocols.iter().all(|protocol| protocol.counters.taken == 0) {
             assert!(self.round(), "no entry was sent");
         }
     }
 
     fn compare(&mut self, sides: &[usize]) {
-        sides.iter().for_each(|side| self.engines[*side].compare_again(self.now));
+        sides.iter().for_each(|side| self.protocols[*side].recompare(self.now));
         self.speak();
     }
 
@@ -153,7 +157,7 @@ impl Pair {
     fn assert_agree_for(&mut self, count: u64) {
         self.settle();
         assert_eq!(self.states[0].digest(), self.states[1].digest());
-        let bytes: u64 = self.engines.iter().map(|engine| engine.counters.bytes_sent).sum();
+        let bytes: u64 = self.protocols.iter().map(|protocol| protocol.counters.bytes_sent).sum();
         assert!(bytes < count * PACKED * 11 / 10, "{bytes} bytes for {count} entries");
     }
 }
@@ -179,8 +183,8 @@ fn nodes_that_dial_each_other_at_once_send_each_entry_once() {
         pair.write(holder, 80);
         pair.dial(&[0, 1]);
         pair.begin_transfer();
-        let strikes = pair.engines.each_ref().map(|engine| engine.peers()[0].strikes);
-        assert_eq!(strikes, [0, 0], "the unanswered summary counts as a lasting difference");
+        let fruitless = pair.protocols.each_ref().map(|protocol| protocol.peers()[0].fruitless);
+        assert_eq!(fruitless, [0, 0], "the unanswered summary counts as a lasting difference");
         pair.assert_agree_for(80);
         assert_eq!(pair.wires.len(), 2);
     }
@@ -191,7 +195,7 @@ fn a_session_dialled_before_the_peer_restarted_does_not_begin_a_second_compariso
     let mut pair = Pair::new();
     pair.write(0, 80);
     pair.hear(1);
-    pair.engines[0] = Engine::new([3; 32], 0);
+    pair.protocols[0] = Protocol::start([3; 32], Instant::default());
     pair.dial(&[0]);
     pair.wires[1].stalled = true;
     pair.begin_transfer();
@@ -205,7 +209,7 @@ fn transfer_on_the_older_session() -> Pair {
     pair.dial(&[0, 1]);
     pair.settle();
     for (side, wire) in [(0, 0), (1, 1)] {
-        pair.engines[side].peers.0[0].session = Some(pair.wires[wire].ids[side]);
+        pair.protocols[side].peers.0[0].session = Some(pair.wires[wire].ids[side]);
     }
     pair.write(0, 80);
     pair.compare(&[0]);
@@ -223,7 +227,7 @@ fn no_comparison_begins_while_another_session_carries_one() {
 #[test]
 fn a_node_that_waits_for_a_comparison_does_not_dial_meanwhile() {
     let mut pair = transfer_on_the_older_session();
-    pair.engines[1].end(pair.wires[1].ids[1], None, pair.now);
+    pair.protocols[1].end(pair.wires[1].ids[1], None, pair.now);
     pair.compare(&[1]);
     assert_eq!(pair.wires.len(), 2);
 }
@@ -235,7 +239,7 @@ fn a_dial_that_gets_no_answer_does_not_hold_up_a_session_that_works() {
     pair.wires[0].stalled = true;
     // The other side calls as for a push, without a summary.
     pair.hear(1);
-    pair.engines[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
     pair.speak();
     pair.settle();
     pair.write(0, 40);
@@ -249,18 +253,18 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     pair.wires[0].stalled = true;
     pair.compare(&[1]);
     // Any message keeps the other session open.
-    pair.now += PATIENCE - 100;
+    pair.wait(TIMEOUT.millis() - 100);
     let id = pair.states[0].tables()[0].id().clone();
-    let session = pair.engines[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    let session = pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
     session.outbox.add(outbox::Task::Want(id, Vec::new()));
     pair.speak();
     pair.settle();
     assert_ne!(pair.states[0].digest(), pair.states[1].digest());
-    pair.now += 1000;
+    pair.wait(1000);
     pair.speak();
     pair.settle();
     assert_eq!(pair.states[0].digest(), pair.states[1].digest());
-    assert_eq!(pair.engines.each_ref().map(|engine| engine.counters.failed_sessions), [0, 0]);
+    assert_eq!(pair.protocols.each_ref().map(|protocol| protocol.counters.failed_sessions), [0, 0]);
 }
 
 #[test]
@@ -283,13 +287,13 @@ fn without_loss_each_entry_travels_once_in_any_order_of_beacons_dials_and_frames
         pair.write(holder, 30);
         if restarted < 2 {
             pair.hear(1 - restarted);
-            pair.engines[restarted] = Engine::new(dice.random(), 0);
+            pair.protocols[restarted] = Protocol::start(dice.random(), Instant::default());
         }
         for _ in 0..150 {
             let (side, open) = (dice.random_range(0..2), pair.wires.len());
             match dice.random_range(0..10) {
                 0 => pair.hear(side),
-                1 => pair.now += dice.random_range(0..200),
+                1 => pair.wait(dice.random_range(0..200)),
                 2 => pair.wires.iter_mut().for_each(|wire| wire.stalled &= dice.random::<bool>()),
                 3..6 => drop(pair.deliver(side)),
                 _ => pair.poll(side),

@@ -3,32 +3,32 @@
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::state::Millis;
+use crate::time::{Duration, Instant};
 
 /// Imin, after a change.
-const SHORTEST: Millis = 1000;
+const SHORTEST: Duration = Duration::from_secs(1);
 /// Imax, at rest.
-const LONGEST: Millis = 32_000;
+const LONGEST: Duration = Duration::from_secs(32);
 
 /// One timer for all links, so that more interfaces do not mean more wake-ups.
 pub struct Trickle {
-    start: Millis,
-    length: Millis,
-    fire: Millis,
+    start: Instant,
+    length: Duration,
+    fire: Instant,
 }
 
 impl Trickle {
     /// A timer that fires at once.
-    pub fn new(now: Millis) -> Self {
+    pub fn new(now: Instant) -> Self {
         Self { start: now - SHORTEST, length: SHORTEST / 2, fire: now }
     }
 
-    pub fn next(&self) -> Millis {
+    pub fn next(&self) -> Instant {
         self.fire
     }
 
     /// Whether it is time for a beacon. If so, the next interval is twice as long (4.2, rule 5).
-    pub fn fires(&mut self, now: Millis, random: &mut StdRng) -> bool {
+    pub fn fires(&mut self, now: Instant, random: &mut StdRng) -> bool {
         if now < self.fire {
             return false;
         }
@@ -38,10 +38,10 @@ impl Trickle {
     }
 
     /// Goes back to the shortest interval, unless a beacon is that near already (4.2, rule 6).
-    pub fn reset(&mut self, now: Millis, random: &mut StdRng) {
+    pub fn reset(&mut self, now: Instant, random: &mut StdRng) {
         if self.length > SHORTEST {
             // After a beacon in the shortest interval, `start` is the end of that interval.
-            self.start = if self.length == 2 * SHORTEST { self.start.max(now) } else { now };
+            self.start = if self.length == SHORTEST * 2 { self.start.max(now) } else { now };
             let pending = self.fire;
             self.begin(SHORTEST, random);
             self.fire = self.fire.min(pending);
@@ -49,9 +49,10 @@ impl Trickle {
     }
 
     /// Picks a moment in the second half of the interval (4.2, rule 2).
-    fn begin(&mut self, length: Millis, random: &mut StdRng) {
+    fn begin(&mut self, length: Duration, random: &mut StdRng) {
         self.length = length;
+        let millis = length.millis() as u32;
         self.fire =
-            self.start + Millis::from(random.random_range(length as u32 / 2..length as u32));
+            self.start + Duration::from_millis(random.random_range(millis / 2..millis).into());
     }
 }

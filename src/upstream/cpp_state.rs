@@ -19,7 +19,7 @@ const FILL: usize = MAX_PAYLOAD - 32 * 1024;
 /// What a peer holds of one key.
 struct Held {
     bytes: usize,
-    likeness: u64,
+    fingerprint: u64,
     left: Millis,
 }
 
@@ -101,7 +101,9 @@ pub fn take(
             if inventory.keys.contains_key(&key) {
                 return Ok(false);
             }
-            inventory.keys.insert(key.clone(), Held { bytes, likeness: entry.likeness(), left });
+            inventory
+                .keys
+                .insert(key.clone(), Held { bytes, fingerprint: entry.fingerprint(), left });
             let arrival = Arrival { id, key, entry, left, lifetime };
             if write { expiring::merge(state, arrival, &CLOCK, now) } else { Ok(false) }
         });
@@ -134,7 +136,7 @@ pub fn offer(state: &State, id: &TypeId, peer: &Inventory, only_news: bool, now:
         let held = peer.keys.get(key);
         let (is_news, left) = match (held, life.deadline - now) {
             (None, left) => (true, left),
-            (Some(held), _) if held.likeness != slot.entry.likeness() => {
+            (Some(held), _) if held.fingerprint != slot.entry.fingerprint() => {
                 let left = slot.offered_deadline() - now;
                 (left >= held.left, left)
             }

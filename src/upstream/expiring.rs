@@ -1,7 +1,10 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
 use crate::error::Result;
-use crate::state::{Cause, Entry, Key, Life, Millis, Slot, Standing, State, TypeId};
+use crate::state::{Cause, Entry, Key, Life, Millis, Slot, State, TypeId};
+
+/// The smallest step of an upstream TTL.
+const TICK: Millis = 1000;
 
 /// How one of the two programs counts time.
 pub struct Clock {
@@ -34,18 +37,21 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
         return Ok(false);
     }
     let deadline = now + left;
-    let held = state.slot(id, &key).filter(|slot| slot.standing != Standing::Leftover).cloned();
+    let held = state.slot(id, &key).filter(|slot| !slot.is_leftover()).cloned();
     if let Some(held) = &held {
-        let (likeness, offered) = (entry.likeness(), held.offered_deadline());
+        let (fingerprint, offered) = (entry.fingerprint(), held.offered_deadline());
         let ends = held.entry.life.map_or(offered, |life| life.deadline);
-        let live = held.standing == Standing::Live;
-        let current = live && held.entry.likeness() == likeness;
+        let live = held.is_live();
+        let current = live && held.entry.fingerprint() == fingerprint;
         let mut past = held.echoes.iter().flat_map(|echoes| &echoes.past);
-        let remembered =
-            if current { Some(offered) } else { past.find(|echo| echo.0 == likeness).map(|e| e.1) };
+        let remembered = if current {
+            Some(offered)
+        } else {
+            past.find(|echo| echo.0 == fingerprint).map(|e| e.1)
+        };
         let same_author = held.entry.author == entry.author;
         // Nobody knows better than this node what it last wrote.
-        let own = same_author && held.entry.firsthand && held.claim.is_some();
+        let own = same_author && held.entry.firsthand && held.is_own();
         if own || remembered.is_some_and(|known| deadline <= known + clock.slack) {
             let stale = live && !current && ends < deadline + clock.lead;
             if stale && offered < deadline + clock.lead {
@@ -56,7 +62,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
             return Ok(stale);
         }
         // An author's next value can have the TTL of its last, which upstream takes for a tie.
-        let follows = same_author && !held.entry.firsthand && deadline + 1000 >= ends;
+        let follows = same_author && !held.entry.firsthand && deadline + TICK >= ends;
         if current {
             // The held copy may be intact where this one is damaged.
             entry.content = held.entry.content.clone();

@@ -25,7 +25,7 @@ const TRANSFER: Duration = Duration::from_secs(30);
 const BUFFER: usize = 16 * 1024;
 
 /// The most bytes of a body, whatever the state limit: anyone on the LAN can send one.
-pub const MAX_BODY: usize = 4 << 20;
+pub const MAX_BODY: usize = super::MAX_BODY;
 
 /// Gives ureq an address that was worked out before. Its own resolver takes no interface names.
 #[derive(Debug)]
@@ -134,7 +134,7 @@ fn locate(url: &str) -> Result<(SocketAddr, String)> {
 fn failure(error: ureq::Error) -> Error {
     match error {
         ureq::Error::Io(cause) => Error::network(&cause),
-        ureq::Error::Timeout(_) => Error::new(exit::TIMED_OUT, "it did not answer in time"),
+        ureq::Error::Timeout(_) => Error::timed_out(),
         ureq::Error::Http(_) | ureq::Error::BadUri(_) => {
             Error::new(exit::BAD_ADDRESS, "that is not a valid URL")
         }

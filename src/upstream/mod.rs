@@ -1,18 +1,19 @@
 //! Talking to LibreMesh's Lua and C++ programs. `docs/upstream.md` says what differs from them.
+//!
+//! The engine knows only `bridge`, which decides and does no I/O. [`http`] and [`ping`] are the jobs
+//! that the daemon runs for it. A slot holds `echoes` for it, without looking inside.
 
-#[cfg(feature = "upstream-peers")]
+pub(crate) mod bridge;
 pub mod cpp;
-#[cfg(feature = "upstream-peers")]
 pub mod cpp_state;
+pub(crate) mod echoes;
 mod expiring;
+mod fingerprint;
 #[cfg(feature = "upstream-peers")]
 pub mod http;
 pub mod lua;
-#[cfg(feature = "upstream-peers")]
 pub mod neighbours;
-#[cfg(feature = "upstream-peers")]
 pub mod ping;
-#[cfg(feature = "upstream-peers")]
 pub mod schedule;
 pub mod statistics;
 pub mod url;
@@ -23,6 +24,11 @@ use crate::error::{Error, Result, excerpt};
 use crate::json;
 use crate::state::{Entry, Key, Millis};
 
+/// Whether this build calls upstream peers and is called by them. Without, the linker drops the
+/// bridge, and only `reqsync` is left.
+pub(crate) const TRANSPORTS: bool = cfg!(feature = "upstream-peers");
+/// The most bytes of a Lua peer's state, whatever the state limit: anyone on the LAN can send one.
+pub(crate) const MAX_BODY: usize = 4 << 20;
 /// How long Lua's `insert` lives.
 pub const LUA_LIFETIME: Millis = 3600 * 1000;
 

@@ -4,15 +4,20 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::error::{Error, exit};
 use crate::state::{Millis, TypeId};
+use crate::time::{Duration, Instant};
 
 /// The most hosts that are kept track of.
 const MAX_HOSTS: usize = 64;
 /// The most peers that are offered state in each protocol.
 const MAX_ACTIVE: usize = 6;
 /// A host that has given no sign for this long is forgotten.
-const ABSENCE: Millis = 3600 * 1000;
-/// The longest pause after refusals.
-const MAX_PAUSE: Millis = 12 * 3600 * 1000;
+const ABSENCE: Duration = Duration::from_mins(60);
+/// The pause after a failure doubles from the first to the second, for a peer that has answered.
+const PEER_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PEER_PAUSE: Duration = Duration::from_mins(10);
+/// A host that has never answered is most likely a phone, and its pause grows fourfold.
+const HOST_PAUSE: Duration = Duration::from_secs(4);
+const LONGEST_HOST_PAUSE: Duration = Duration::from_mins(12 * 60);
 
 /// One of upstream's two protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +51,7 @@ pub struct Contact {
     /// Bytes from it and to it.
     pub bytes: (u64, u64),
     failures: u32,
-    paused_until: Millis,
+    paused_until: Instant,
     /// The types that it is owed. A C++ server takes one connection at a time, so types go one after another.
     queue: Vec<TypeId>,
     busy: bool,
@@ -63,7 +68,7 @@ impl Contact {
         }
     }
 
-    fn due(&self) -> Option<Millis> {
+    fn due(&self) -> Option<Instant> {
         (!self.busy && !self.queue.is_empty()).then_some(self.paused_until)
     }
 }
@@ -74,7 +79,7 @@ pub struct Host {
     pub address: SocketAddr,
     /// By [`Protocol`].
     pub contacts: [Contact; 2],
-    seen: Millis,
+    seen: Instant,
 }
 
 /// All such hosts.
@@ -92,15 +97,15 @@ impl Neighbours {
     }
 
     /// Forgets the hosts that have neither shown in a scan nor answered for long.
-    pub fn forget_absent(&mut self, now: Millis) {
+    pub(crate) fn expire(&mut self, now: Instant) {
         self.hosts.retain(|host| {
             let heard = host.contacts.iter().filter_map(|contact| contact.heard);
-            now - heard.fold(host.seen, Millis::max) < ABSENCE
+            now - heard.map(Instant::from_millis).fold(host.seen, Instant::max) < ABSENCE
         });
     }
 
     /// Notes that a host is there, and returns whether it is new.
-    pub fn see(&mut self, address: SocketAddr, now: Millis) -> bool {
+    pub(crate) fn sight(&mut self, address: SocketAddr, now: Instant) -> bool {
         if let Some(host) = self.hosts.iter_mut().find(|host| host.address.ip() == address.ip()) {
             (host.seen, host.address) = (now, address);
             return false;
@@ -125,7 +130,7 @@ impl Neighbours {
     }
 
     /// The hosts to try a protocol with now.
-    pub fn worth_trying(&mut self, protocol: Protocol, now: Millis) -> Vec<SocketAddr> {
+    pub(crate) fn ready(&mut self, protocol: Protocol, now: Instant) -> Vec<SocketAddr> {
         let ready = self.chosen(protocol).filter(|(_, contact)| contact.paused_until <= now);
         ready.map(|(address, _)| address).collect()
     }
@@ -140,7 +145,11 @@ impl Neighbours {
     }
 
     /// The next exchange to start. Its end has to be reported to [`Neighbours::finished`].
-    pub fn next(&mut self, protocol: Protocol, now: Millis) -> Option<(SocketAddr, TypeId)> {
+    pub(crate) fn take_due(
+        &mut self,
+        protocol: Protocol,
+        now: Instant,
+    ) -> Option<(SocketAddr, TypeId)> {
         self.hosts.iter_mut().find_map(|host| {
             let contact = &mut host.contacts[protocol as usize];
             contact.due().filter(|due| *due <= now)?;
@@ -149,8 +158,8 @@ impl Neighbours {
         })
     }
 
-    /// When [`Neighbours::next`] has an exchange with a host that is being left alone.
-    pub fn next_retry(&self) -> Option<Millis> {
+    /// When [`Neighbours::take_due`] has an exchange with a host that is being left alone.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.hosts.iter().flat_map(|host| &host.contacts).filter_map(Contact::due).min()
     }
 
@@ -161,7 +170,7 @@ impl Neighbours {
         }
     }
 
-    /// Lets the host's queue go on after an exchange that [`Neighbours::next`] gave. A type that did
+    /// Lets the host's queue go on after an exchange that was due. A type that did
     /// not get through is owed `again`.
     pub fn finished(&mut self, ip: IpAddr, protocol: Protocol, again: Option<&TypeId>) {
         if let Some(contact) = self.contact(ip, protocol) {
@@ -171,12 +180,12 @@ impl Neighbours {
     }
 
     /// Takes the outcome of any exchange, and returns a line for the log if it is news.
-    pub fn judge(
+    pub(crate) fn learn(
         &mut self,
         ip: IpAddr,
         protocol: Protocol,
         error: Option<&Error>,
-        now: Millis,
+        now: Instant,
     ) -> Option<String> {
         let contact = self.contact(ip, protocol)?;
         let worked = contact.works();
@@ -185,7 +194,7 @@ impl Neighbours {
         let error = error.filter(|error| error.code != exit::UNREGISTERED);
         contact.error = error.map(|error| error.message.clone());
         let Some(error) = error else {
-            (contact.heard, contact.failures, contact.paused_until) = (Some(now), 0, now);
+            (contact.heard, contact.failures, contact.paused_until) = (Some(now.millis()), 0, now);
             return (!worked).then(|| format!("{name} peer found at {ip}"));
         };
         // Exchanges that ran side by side fail as one.
@@ -193,10 +202,9 @@ impl Neighbours {
             return None;
         }
         contact.failures += 1;
-        // A host that has never answered is most likely a phone.
         let pause = match contact.heard {
-            Some(_) => (5000 << contact.failures.min(8)).min(ABSENCE / 6),
-            None => (4000 << (2 * contact.failures.min(8))).min(MAX_PAUSE),
+            Some(_) => PEER_PAUSE.doubled(contact.failures, LONGEST_PEER_PAUSE),
+            None => HOST_PAUSE.doubled(2 * contact.failures.min(8), LONGEST_HOST_PAUSE),
         };
         contact.paused_until = now + pause;
         let cause = &error.message;
@@ -270,7 +278,7 @@ mod tests {
         neighbours.see(host(1), 0);
         neighbours.see(host(2), 0);
         neighbours.judge(host(2).ip(), Protocol::Cpp, None, 1);
-        neighbours.forget_absent(ABSENCE);
-        assert_eq!(neighbours.worth_trying(Protocol::Cpp, ABSENCE), [host(2)]);
+        neighbours.forget_absent(ABSENCE.millis());
+        assert_eq!(neighbours.worth_trying(Protocol::Cpp, ABSENCE.millis()), [host(2)]);
     }
 }

@@ -1,54 +1,61 @@
 //! When each type is next offered to upstream peers.
 
 use super::neighbours::Protocol;
-use crate::state::{Millis, TypeId, earliest};
+pub use crate::released::schedule::*;
+use crate::state::TypeId;
+use crate::time::{Duration, Instant, earliest};
 
 /// How long changes gather before an offer.
-pub const GATHER: Millis = 500;
+pub(crate) const GATHERING: Duration = Duration::from_millis(500);
 /// The least time from an offer to the next that a change calls for: each moves the whole type.
-const SPACING: Millis = 3000;
+const SPACING: Duration = Duration::from_secs(3);
 
-struct Offer {
+struct Plan {
     protocol: Protocol,
     id: TypeId,
-    due: Option<Millis>,
+    due: Option<Instant>,
     /// Until when changes have to wait.
-    rests_until: Millis,
+    rests_until: Instant,
 }
 
 /// The offers that are planned, and those that were just made.
 #[derive(Default)]
-pub struct Schedule(Vec<Offer>);
+pub struct Schedule(Vec<Plan>);
 
 impl Schedule {
-    fn offer(&mut self, protocol: Protocol, id: &TypeId) -> &mut Offer {
+    fn offer(&mut self, protocol: Protocol, id: &TypeId) -> &mut Plan {
         let known = self.0.iter().position(|offer| offer.protocol == protocol && offer.id == *id);
         let index = known.unwrap_or_else(|| {
-            self.0.push(Offer { protocol, id: id.clone(), due: None, rests_until: Millis::MIN });
+            self.0.push(Plan {
+                protocol,
+                id: id.clone(),
+                due: None,
+                rests_until: Instant::from_millis(i64::MIN),
+            });
             self.0.len() - 1
         });
         &mut self.0[index]
     }
 
     /// Plans an offer for `at`, unless one comes earlier.
-    pub fn by(&mut self, protocol: Protocol, id: &TypeId, at: Millis) {
+    pub(crate) fn plan(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
         let offer = self.offer(protocol, id);
         offer.due = earliest(offer.due, Some(at));
     }
 
     /// Plans an offer for `at`, or as soon after as the last one allows.
-    pub fn soon(&mut self, protocol: Protocol, id: &TypeId, at: Millis) {
+    pub(crate) fn plan_spaced(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
         let at = at.max(self.offer(protocol, id).rests_until);
-        self.by(protocol, id, at);
+        self.plan(protocol, id, at);
     }
 
     /// When the next offer is due.
-    pub fn next(&self) -> Option<Millis> {
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.0.iter().filter_map(|offer| offer.due).min()
     }
 
     /// The offers to make now.
-    pub fn take_due(&mut self, now: Millis) -> Vec<(Protocol, TypeId)> {
+    pub(crate) fn due(&mut self, now: Instant) -> Vec<(Protocol, TypeId)> {
         self.0.retain(|offer| offer.due.is_some() || now < offer.rests_until);
         let mut due = Vec::new();
         for offer in &mut self.0 {
@@ -64,7 +71,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Kind;
+    use crate::state::{Kind, Millis};
 
     #[test]
     fn a_type_that_changes_all_the_time_is_offered_every_three_seconds() {

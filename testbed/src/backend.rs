@@ -1,8 +1,9 @@
 //! What the runner needs of a mesh, real or simulated. Nodes and links go by their index.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::capture::Capture;
+use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
 
 /// What happens to the packets that one node sends on one link.
@@ -49,6 +50,19 @@ pub enum Adjustment<'a> {
     Flash(u32),
 }
 
+/// What only a simulated node can be given. All but a freeze outlast a power cut.
+#[derive(Clone, Copy, Debug)]
+pub enum Affliction {
+    /// Each job on its flash takes up to so many milliseconds.
+    SlowFlash(u16),
+    /// Every type has a hook that takes so many milliseconds, and fails in a percentage of runs.
+    Hooks(u32, u8),
+    /// Whether it refuses connections.
+    Firewall(bool),
+    /// Whether its daemon stands still, as after SIGSTOP.
+    Frozen(bool),
+}
+
 pub trait Backend {
     fn now(&self) -> Millis;
 
@@ -77,10 +91,32 @@ pub trait Backend {
 
     fn adjust(&mut self, node: usize, adjustment: Adjustment<'_>) -> Result<()>;
 
+    fn afflict(&mut self, _node: usize, affliction: Affliction) -> Result<()> {
+        bail!("this backend cannot give a node {affliction:?}")
+    }
+
     /// Sets a link's conditions, for each of its nodes in turn.
     fn set_link(&mut self, link: usize, conditions: &[Conditions]) -> Result<()>;
 
     fn write(&mut self, node: usize, batch: &Batch) -> Result<Ack>;
+
+    /// Like [`Backend::write`], but may return none, and leave it to [`Backend::answer`].
+    fn begin_write(&mut self, node: usize, batch: &Batch) -> Result<Option<Ack>> {
+        self.write(node, batch).map(Some)
+    }
+
+    /// Makes a write that changes nothing, with `--wait`. It returns like [`Backend::begin_write`].
+    fn confirm(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>>;
+
+    /// The answer to the command that was begun, once [`Backend::wait`] has let it come.
+    fn answer(&mut self) -> Option<Ack> {
+        None
+    }
+
+    /// What the checks of the nodes' conduct have found, if it makes them.
+    fn misconduct(&mut self) -> Option<Vec<Violation>> {
+        None
+    }
 
     /// Has each node make the writes that `next` numbers, and cuts the power of all in the middle
     /// of one. `moment`, from 0 to 1, picks when. Returns the answers, for each node.

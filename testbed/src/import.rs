@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 use shared_state::config::{Config, uci};
 
 use crate::capture::Capture;
+use crate::scenario::name::{MAX_NAME, node_name};
 use crate::scenario::step::{Names, Step};
-use crate::scenario::topology::{MAX_NAME, Members, Plan, node_name};
+use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Overrides, Scenario, unplaced};
 
 /// The options that are replayed. The others are secret, or name what only the real network has.

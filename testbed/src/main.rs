@@ -15,6 +15,7 @@ macro_rules! say {
 mod backend;
 mod bench;
 mod capture;
+mod check;
 mod data;
 mod explore;
 mod import;

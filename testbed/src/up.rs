@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::check::Check;
 use crate::launch::{BackendKind, Options};
 use crate::netns::isolation;
 use crate::report;
 use crate::run::Runner;
-use crate::run::checks::Check;
 use crate::scenario::step::{Names, Step};
 
 const HELP: &str = "\
@@ -91,7 +91,7 @@ pub fn up(options: &Options) -> Result<bool> {
     anyhow::ensure!(options.backend != BackendKind::Sim, "the simulator has no shells: use 'run'");
     let mut scenario = options.scenario()?;
     // What is written from a shell is not in the history, so the checks would not know it.
-    scenario.file.unchecked = Check::ALL.into();
+    scenario.file.unchecked = Check::OF_HISTORY.into();
     let (mut mesh, folder) = options.mesh(&scenario)?;
     report::progress::begin(&scenario);
     let mut listener = report::progress::show;

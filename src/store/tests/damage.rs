@@ -10,7 +10,7 @@ fn set_aside(disk: &Memory) -> Vec<Vec<u8>> {
     aside.map(|name| disk.clone().read(&folder.join(name)).unwrap()).collect()
 }
 
-/// A journal of three frames of one length, for the keys `a`, `b` and `c`.
+/// A journal of three transactions of one length, for the keys `a`, `b` and `c`.
 fn journal() -> Vec<u8> {
     let disk = Memory::default();
     let mut node = open(&disk);
@@ -76,9 +76,11 @@ fn a_flipped_bit_anywhere_in_a_journal_costs_at_most_its_record() {
 #[test]
 fn an_unfinished_last_frame_is_no_damage_and_the_next_write_replaces_it() {
     let intact = journal();
-    let frame = intact.len() / 3;
-    let zeros = [&intact[..2 * frame], &[0; 4096]].concat();
-    for file in (2 * frame..3 * frame).map(|length| &intact[..length]).chain([&zeros[..]]) {
+    let transaction = intact.len() / 3;
+    let zeros = [&intact[..2 * transaction], &[0; 4096]].concat();
+    for file in
+        (2 * transaction..3 * transaction).map(|length| &intact[..length]).chain([&zeros[..]])
+    {
         let disk = Memory::default();
         put(&disk, JOURNAL, file);
         open(&disk).change(&durable(), r#"{"d":1}"#, 0).unwrap();
@@ -90,9 +92,9 @@ fn an_unfinished_last_frame_is_no_damage_and_the_next_write_replaces_it() {
 #[test]
 fn a_write_to_a_journal_that_is_both_damaged_and_unfinished_is_durable() {
     let mut damaged = journal();
-    let frame = damaged.len() / 3;
+    let transaction = damaged.len() / 3;
     damaged[20] ^= 1;
-    for length in 2 * frame..3 * frame {
+    for length in 2 * transaction..3 * transaction {
         let disk = Memory::default();
         put(&disk, JOURNAL, &damaged[..length]);
         open(&disk).change(&durable(), r#"{"d":1}"#, 0).unwrap();

@@ -15,7 +15,7 @@ fn written(stop: Millis) -> Memory {
     disk
 }
 
-fn life(node: &Node) -> (Standing, Millis) {
+fn life(node: &Node) -> (Visibility, Millis) {
     let slot = node.state.slot(&expiring(), "k").unwrap();
     (slot.standing, slot.entry.life.unwrap().deadline)
 }
@@ -23,7 +23,7 @@ fn life(node: &Node) -> (Standing, Millis) {
 #[test]
 fn a_restart_keeps_an_entry_with_its_deadline_and_nothing_goes_to_flash() {
     let disk = written(1000);
-    assert_eq!(life(&open_in_boot(&disk, 1, 50_000)), (Standing::Live, TTL));
+    assert_eq!(life(&open_in_boot(&disk, 1, 50_000)), (Visibility::Live, TTL));
     assert!(disk.clone().list(Path::new(SNAPSHOT).parent().unwrap()).unwrap().is_empty());
 }
 
@@ -39,7 +39,7 @@ fn an_entry_that_expired_while_the_daemon_was_down_stays_gone() {
 fn an_entry_from_an_earlier_boot_is_shown_for_the_time_it_had_left_and_never_offered() {
     let mut node = open_in_boot(&written(TTL - 9000), 2, 100);
     assert_eq!((node.values(&expiring()), node.state.digest()), (r#"{"k":1}"#.into(), 0));
-    assert_eq!(life(&node), (Standing::Leftover, 9100));
+    assert_eq!(life(&node), (Visibility::Leftover, 9100));
     assert_eq!(crate::upstream::lua::offer(&node.state, &expiring(), &[], 100), "[]");
     node.state.expire(9100);
     assert!(node.state.tables().is_empty());
@@ -47,7 +47,7 @@ fn an_entry_from_an_earlier_boot_is_shown_for_the_time_it_had_left_and_never_off
 
 #[test]
 fn a_journal_from_later_than_now_is_of_an_earlier_boot_whatever_its_number() {
-    assert_eq!(life(&open_in_boot(&written(TTL - 9000), 1, 100)), (Standing::Leftover, 9100));
+    assert_eq!(life(&open_in_boot(&written(TTL - 9000), 1, 100)), (Visibility::Leftover, 9100));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn an_entry_from_an_earlier_boot_yields_to_any_version() {
     let mut node = open_in_boot(&written(0), 2, 0);
     let lowest = Entry { life: Some(Life::new(-5000, 1000)), ..entry(0, "2") };
     assert_eq!(node.receive("k", lowest, 0), Outcome::Taken);
-    assert_eq!(life(&node), (Standing::Live, 1000));
+    assert_eq!(life(&node), (Visibility::Live, 1000));
 }
 
 #[test]
@@ -63,9 +63,9 @@ fn restarts_and_reboots_neither_renew_nor_promote_an_entry_from_an_earlier_boot(
     let disk = written(TTL - 9000);
     open_in_boot(&disk, 2, 0).close(Tidy::All, 1000).unwrap();
     let mut node = open_in_boot(&disk, 2, 2000);
-    assert_eq!(life(&node), (Standing::Leftover, 9000));
+    assert_eq!(life(&node), (Visibility::Leftover, 9000));
     node.close(Tidy::All, 5000).unwrap();
-    assert_eq!(life(&open_in_boot(&disk, 3, 0)), (Standing::Leftover, 4000));
+    assert_eq!(life(&open_in_boot(&disk, 3, 0)), (Visibility::Leftover, 4000));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn what_the_lua_program_left_is_of_unknown_age_too() {
     put(&disk, LUA_COPY, r#"{"k":{"bleachTTL":3,"author":"bob","data":1},"bad":5}"#);
     let node = open(&disk);
     assert_eq!(node.values(&expiring()), r#"{"k":1}"#);
-    assert_eq!(life(&node), (Standing::Leftover, 360_000));
+    assert_eq!(life(&node), (Visibility::Leftover, 360_000));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn refreshes_do_not_make_the_journal_grow_without_end() {
         node.tidy(now);
     }
     assert!(read(&disk, EXPIRING).len() < 40_000);
-    assert_eq!(life(&open_in_boot(&disk, 1, 3000)), (Standing::Live, 2999 + TTL));
+    assert_eq!(life(&open_in_boot(&disk, 1, 3000)), (Visibility::Live, 2999 + TTL));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_folder_that_is_swapped_in_adds_its_entries_and_gets_those_in_ram() {
     node.tidy(10);
     for node in [node, open_in_boot(&disk, 2, 20)] {
         assert_eq!(node.values(&expiring()), r#"{"before the swap":2,"k":1}"#);
-        assert_eq!(life(&node).0, Standing::Leftover);
+        assert_eq!(life(&node).0, Visibility::Leftover);
     }
 }
 
@@ -133,5 +133,5 @@ fn a_full_folder_is_reported_and_caught_up_once_there_is_room() {
     assert!(node.complaints()[0].contains("will not survive a restart"));
     disk.set_capacity(None);
     node.tidy(BATCH);
-    assert_eq!(life(&open_in_boot(&disk, 1, BATCH)), (Standing::Live, TTL));
+    assert_eq!(life(&open_in_boot(&disk, 1, BATCH)), (Visibility::Live, TTL));
 }

@@ -8,18 +8,20 @@ mod flash;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::durable::{QUIET, RETRY};
 use super::flash::BALLAST;
 use super::memory::{Fault, Memory};
 use super::*;
 use crate::node::Node;
 use crate::state::shape::{self, Shape};
-use crate::state::{Cause, Entry, FORTUNES, Life, Outcome, Standing, Value, Write};
+use crate::state::{Cause, Entry, FORTUNES, Life, Millis, Outcome, Value, Visibility, Write};
 
 const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
 const META: &str = "/etc/shared-state/persistent-data/t.meta";
 const JOURNAL: &str = "/etc/shared-state/persistent-data/t.journal";
 const TTL: Millis = 600_000;
+const QUIET: Millis = durable::QUIET.millis();
+const RETRY: Millis = durable::RETRY.millis();
+const BATCH: Millis = super::BATCH.millis();
 
 fn durable() -> TypeId {
     TypeId::new(Kind::Multiwriter, "t").unwrap()

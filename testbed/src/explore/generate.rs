@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::data::BLEACH_SECONDS;
 use crate::run::ROOMY_KIB;
-use crate::scenario::step::{Damage, Names, Outcome, Step, Stream, Write};
+use crate::scenario::step::{Allowed, Damage, Names, Step, Stream, Write};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Program, Routing, unplaced};
 
@@ -26,6 +26,7 @@ struct Generator {
     upstream: Option<Program>,
     links: Vec<Vec<String>>,
     on: Vec<bool>,
+    frozen: Vec<bool>,
     backed_up: Vec<bool>,
     /// How often each node's flash has been filled, or its power cut in a write. Only the first
     /// time is the room for a removal sure to be there.
@@ -83,9 +84,9 @@ impl Generator {
         let native = self.programs[node] == Program::Native;
         if self.one_in(5) {
             let sure = native && (expiring || self.strains[node] < 2);
-            return Step::Remove { on, r#type, key, outcome: (!sure).then_some(Outcome::Any) };
+            return Step::Remove { on, r#type, key, outcome: (!sure).then_some(Allowed::Any) };
         }
-        let mut write = Write { on, r#type, key, outcome: Some(Outcome::Any), ..Write::default() };
+        let mut write = Write { on, r#type, key, outcome: Some(Allowed::Any), ..Write::default() };
         if expiring && self.upstream.is_none() {
             write.ttl = Some(self.pick(&[5, 30, 200, 900, 3000]));
         }
@@ -128,7 +129,7 @@ impl Generator {
         let index = self.random.random_range(0..self.links.len());
         let (link, from) =
             (Names::Many(self.links[index][..2].into()), self.links[index][0].clone());
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..13) {
             0..=2 => Step::Cut(link),
             3 => Step::Heal(link),
             4 => Step::Heal(Names::default()),
@@ -148,6 +149,10 @@ impl Generator {
                 Step::Delay { link, ms: self.pick(&[5, 200, 900]), jitter_ms: self.pick(&[0, 900]) }
             }
             10 => Step::Unplug(link),
+            // Upstream's protocols have no smaller packets to fall back on.
+            11 if self.upstream.is_none() => {
+                Step::Mtu { link, bytes: self.pick(&[0, 700, 1200, 1400]) }
+            }
             _ => Step::Plug(Names::default()),
         }
     }
@@ -186,17 +191,62 @@ impl Generator {
         }
     }
 
+    /// Slows a node down, freezes it or shuts its port.
+    fn affliction(&mut self, node: usize) -> Step {
+        let on = self.name(node);
+        match self.random.random_range(0..8) {
+            0 | 1 => Step::SlowFlash { on, ms: self.pick(&[0, 20, 300, 3000]) },
+            2..=4 => {
+                let (ms, failing) =
+                    (self.pick(&[1, 50, 2000, 40_000]), self.pick(&[0, 0, 50, 100]));
+                Step::Hooks { on, ms, failing }
+            }
+            5 => Step::Firewall { on, closed: !self.one_in(4) },
+            _ => {
+                self.frozen[node] = true;
+                Step::Freeze(on)
+            }
+        }
+    }
+
+    fn confirm(&mut self, node: usize, wait: u32, outcome: Option<Allowed>) -> Step {
+        let r#type = if self.one_in(4) { EXPIRING } else { LASTING }.to_owned();
+        Step::Confirm { on: self.name(node), r#type, wait, outcome }
+    }
+
+    /// The nodes that run this project's program.
+    fn natives(&self) -> Vec<String> {
+        let native = self.names.iter().zip(&self.programs).filter(|(_, p)| **p == Program::Native);
+        native.map(|(name, _)| name.clone()).collect()
+    }
+
     fn step(&mut self) {
         let node = self.random.random_range(0..self.names.len());
-        let step = match self.random.random_range(0..11) {
+        let native = self.programs[node] == Program::Native;
+        let step = match self.random.random_range(0..12) {
             _ if !self.on[node] => {
-                self.on[node] = true;
+                (self.on[node], self.frozen[node]) = (true, false);
                 Step::PowerOn(self.name(node))
             }
             0 | 1 => Step::Wait(self.pick(&[0.002, 0.01, 0.3, 1.0, 3.0, 12.0, 45.0, 250.0, 700.0])),
             2 | 3 if self.stormy => self.link_fault(),
+            _ if self.frozen[node] => {
+                self.frozen[node] = false;
+                self.on[node] = !self.one_in(4);
+                if self.on[node] {
+                    Step::Thaw(self.name(node))
+                } else {
+                    Step::PowerOff(self.name(node))
+                }
+            }
             4 => self.node_fault(node),
-            5 if self.programs[node] == Program::Native => self.store_fault(node),
+            5 if native => self.store_fault(node),
+            6 if native => self.affliction(node),
+            _ if native && self.one_in(6) => {
+                let (write, wait) = (self.write(node), self.pick(&[1, 5, 30]));
+                self.steps.push(write);
+                self.confirm(node, wait, Some(Allowed::Any))
+            }
             _ => self.write(node),
         };
         self.steps.push(step);
@@ -205,7 +255,9 @@ impl Generator {
     /// Ends every fault, and expects agreement and then quiet.
     fn calm(&mut self) {
         let all = Names::default;
-        self.steps.push(Step::PowerOn(all()));
+        let natives = Names::Many(self.natives());
+        self.steps.extend([Step::PowerOn(all()), Step::Thaw(natives.clone())]);
+        self.steps.push(Step::Firewall { on: natives, closed: false });
         if self.stormy {
             let clear = Step::Loss { link: all(), percent: 0, from: None, multicast_only: false };
             self.steps.extend([Step::Heal(all()), Step::Plug(all()), clear]);
@@ -216,6 +268,11 @@ impl Generator {
             self.steps.extend([Step::Flash { on: all(), free_kib: ROOMY_KIB }, Step::Wait(35.0)]);
             self.steps.extend([Step::PowerOff(all()), Step::PowerOn(all())]);
             self.steps.push(Step::ExpectAgreement { within: None });
+        }
+        if self.upstream.is_none() {
+            let node = self.random.random_range(0..self.names.len());
+            let confirm = self.confirm(node, 120, None);
+            self.steps.push(confirm);
         }
         if self.upstream.is_some() {
             let runs_lua = |name: &&String| {
@@ -258,6 +315,7 @@ pub fn scenario(seed: u64) -> File {
         upstream,
         links: Vec::new(),
         on: vec![true; count],
+        frozen: vec![false; count],
         backed_up: vec![false; count],
         strains: vec![0; count],
         stormy: random.random_ratio(3, 4),
@@ -286,8 +344,11 @@ pub fn scenario(seed: u64) -> File {
     file.config = keyed.then(|| format!("option key '{KEY}'"));
     (0..maker.random.random_range(5..60)).for_each(|_| maker.step());
     maker.calm();
-    // An entry stops ageing while it waits for a retransmission, until its session's deadline.
-    let transit = if maker.stormy { 30 * count.min(7) as u32 } else { 1 };
+    // An entry stops ageing while it waits for a retransmission or for a frozen daemon, until its
+    // session's deadline.
+    let freezes = maker.steps.iter().filter(|step| matches!(step, Step::Freeze(_))).count();
+    let hops = if maker.stormy { count } else { freezes.min(count) };
+    let transit = (30 * hops.min(7) as u32).max(1);
     // Lua's TTLs are rounded up at each hop, and raised by a unit to beat an echo.
     let lua_nodes = maker.programs.iter().filter(|program| **program == Program::Lua).count();
     file.slack = Some(transit + lua_nodes as u32 * 2 * BLEACH_SECONDS);

@@ -12,8 +12,8 @@ use std::{fs, panic, thread};
 
 use anyhow::{Context, Result};
 
+use crate::check::Check;
 use crate::run::Runner;
-use crate::run::checks::Check;
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
 use crate::threads::{join, lock};

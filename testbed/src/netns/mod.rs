@@ -58,8 +58,10 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
     let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
     let mixed = scenario.runs(Program::Cpp) || scenario.runs(Program::Lua);
-    scenario.require("netns", |_, ability| {
-        abilities.contains(&ability) || (ability == Ability::Store && !mixed)
+    scenario.require("netns", |node, ability| {
+        abilities.contains(&ability)
+            || (ability == Ability::Store && !mixed)
+            || (ability == Ability::Confirm && node.program == Program::Native)
     })
 }
 
@@ -263,6 +265,13 @@ impl Backend for Mesh {
 
     fn write(&mut self, node: usize, batch: &Batch) -> Result<Ack> {
         self.on_node(node, self.machines[node].write(batch))
+    }
+
+    fn confirm(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>> {
+        let wait = format!("--wait={seconds}");
+        let ran =
+            self.machines[node].run(&[machine::program(of), "insert", &wait, "--", &of.name], "{}");
+        self.on_node(node, ran.map(|output| Some(output.ack())))
     }
 
     fn write_until_cut(

@@ -133,6 +133,8 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
     scenario.require("qemu", |node, ability| match ability {
         Ability::Shell | Ability::Mtu => true,
         Ability::Unplug | Ability::Store => !node.guest,
+        Ability::Affliction => false,
+        Ability::Confirm => true,
         Ability::Clock => node.guest,
         // An image has its own addresses, and its own choice of tools.
         Ability::Routes => !node.guest || image.is_none(),

@@ -7,8 +7,8 @@ use super::history::{Tone, Written};
 use super::{Runner, values};
 use crate::backend::{Adjustment, Conditions};
 use crate::capture::Capture;
-use crate::data::{Ack, Batch, Millis, canonical, through_lua};
-use crate::scenario::step::{Names, Outcome, Step, Stream};
+use crate::data::{Ack, Batch, Millis, Type, canonical, through_lua};
+use crate::scenario::step::{Allowed, Names, Step, Stream};
 use crate::scenario::{Node, Program};
 use crate::text::{counted, duration, excerpt};
 
@@ -27,7 +27,7 @@ impl Runner<'_> {
     pub(super) fn act(&mut self, step: &Step) -> Option<Result<()>> {
         let began = self.backend.now();
         let done = self.on_data(step).or_else(|| self.on_links(step));
-        let done = done.or_else(|| self.on_nodes(step))?;
+        let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step))?;
         Some(done.map(|(tone, text)| {
             if tone != Tone::Narration {
                 self.stirred = began;
@@ -53,8 +53,8 @@ impl Runner<'_> {
                 let batch = |node| values::batch(scenario, write, node);
                 let written = self.write_all(&write.on, batch, write.outcome);
                 let verb = match write.outcome {
-                    Some(Outcome::Error) => "refused to write",
-                    Some(Outcome::Any) => "tried to write",
+                    Some(Allowed::Error) => "refused to write",
+                    Some(Allowed::Any) => "tried to write",
                     None => "wrote",
                 };
                 let text = format!("{} {verb} {what} in {}", write.on, write.r#type);
@@ -69,6 +69,11 @@ impl Runner<'_> {
                 let text = format!("{on} removed {} from {}", excerpt(key), r#type);
                 self.write_all(on, batch, *outcome).map(|()| (Tone::Action, text))
             }
+            Step::Confirm { on, r#type, wait, outcome } => {
+                let confirmed = self.confirm(on, &scenario.type_of(r#type), *wait, *outcome);
+                let text = format!("{on} waited for a neighbour to store {}", r#type);
+                confirmed.map(|()| (Tone::Action, text))
+            }
             Step::Load { on, file } => self.load(on, &scenario.captures[file]),
             Step::CutWhileWriting(stream) => self.cut_while_writing(stream),
             _ => return None,
@@ -79,28 +84,54 @@ impl Runner<'_> {
         &mut self,
         on: &Names,
         batch: impl Fn(usize) -> Batch,
-        outcome: Option<Outcome>,
+        outcome: Option<Allowed>,
     ) -> Result<()> {
         for node in self.among(on)? {
             let batch = batch(node);
             self.observe(&[node], Some(&batch.of))?;
             let started = self.backend.now();
-            let ack = self.backend.write(node, &batch)?;
+            let begun = self.backend.begin_write(node, &batch)?;
+            self.writing = Some((node, batch.of.clone()));
+            let answered = self.await_answer(begun);
+            self.writing = None;
+            let (ack, mut changed) = answered?;
             self.record(node, &batch, &ack, started, false);
-            self.observe(&[node], Some(&batch.of))?;
-            let name = &self.scenario.nodes[node].name;
-            match (ack, outcome) {
-                (Ack::Done | Ack::Absent, None)
-                | (Ack::Refused(_), Some(_))
-                | (_, Some(Outcome::Any)) => {}
-                (Ack::Done | Ack::Absent, _) => {
-                    bail!("{name} took a write that it should have refused")
-                }
-                (Ack::Refused(cause), _) => bail!("{name} refused the write: {cause}"),
-                (Ack::Unknown, _) => bail!("{name} did not answer the write"),
-            }
+            changed.push(node);
+            self.observe(&changed, Some(&batch.of))?;
+            self.judge(node, ack, outcome)?;
         }
         Ok(())
+    }
+
+    fn confirm(
+        &mut self,
+        on: &Names,
+        of: &Type,
+        wait: u32,
+        outcome: Option<Allowed>,
+    ) -> Result<()> {
+        for node in self.among(on)? {
+            let begun = self.backend.confirm(node, of, wait)?;
+            let (ack, changed) = self.await_answer(begun)?;
+            self.observe(&changed, None)?;
+            self.judge(node, ack, outcome)?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless a write has ended as its step allows.
+    fn judge(&self, node: usize, ack: Ack, outcome: Option<Allowed>) -> Result<()> {
+        let name = &self.scenario.nodes[node].name;
+        match (ack, outcome) {
+            (Ack::Done | Ack::Absent, None)
+            | (Ack::Refused(_), Some(_))
+            | (_, Some(Allowed::Any)) => Ok(()),
+            (Ack::Done | Ack::Absent, _) => {
+                bail!("{name} took a write that it should have refused")
+            }
+            (Ack::Refused(cause), _) => bail!("{name} refused the write: {cause}"),
+            (Ack::Unknown, _) => bail!("{name} did not answer the write"),
+        }
     }
 
     fn record(&mut self, node: usize, batch: &Batch, ack: &Ack, started: Millis, loaded: bool) {
@@ -286,18 +317,20 @@ impl Runner<'_> {
     }
 
     pub(super) fn power_off(&mut self, on: &Names) -> Result<()> {
-        let nodes = self.among(on)?;
+        let mut nodes = self.scenario.topology.nodes(on)?;
+        nodes.retain(|node| self.on[*node]);
         self.backend.power_off(&nodes)?;
         nodes.into_iter().for_each(|node| self.lost_power(node, self.backend.now()));
         Ok(())
     }
 
     /// What a node showed before this moment is on its flash, if it ran well until `at`.
-    fn saved_before(&self, node: usize, at: Millis) -> Millis {
-        let delay = if self.backend.sees_every_change() { BATCH } else { REAL_DELAY };
+    pub(super) fn saved_before(&self, node: usize, at: Millis) -> Millis {
+        let usual = if self.backend.sees_every_change() { BATCH } else { REAL_DELAY };
+        let saved = self.ailments[node].saved_before(usual, at);
         match self.cramped[node] {
-            Some((since, until)) if at - delay < until => since.min(at) - delay,
-            _ => at - delay,
+            Some((since, until)) if saved < until => since.min(saved),
+            _ => saved,
         }
     }
 
@@ -305,6 +338,7 @@ impl Runner<'_> {
     fn lost_power(&mut self, node: usize, at: Millis) {
         self.on[node] = false;
         self.history.lost_power(node, self.saved_before(node, at));
+        self.ailments[node].thaw(at);
     }
 
     fn wipe(&mut self, on: &Names) -> Result<()> {

@@ -2,49 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
 use shared_state::state::shape::BLEACH_UNIT;
 
 use super::history::{History, Life, Sighting, Track, Written};
 use super::order::Order;
+use crate::check::{Check, Violation};
 use crate::data::{Ack, Millis, Type, through_lua};
 use crate::scenario::{Node, Program, Scenario};
 use crate::text::{duration, excerpt};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Check {
-    Agreement,
-    Exact,
-    Lost,
-    Resurrected,
-    Backwards,
-    Expiry,
-}
-
-impl Check {
-    pub const ALL: [Self; 6] = [
-        Self::Agreement,
-        Self::Exact,
-        Self::Lost,
-        Self::Resurrected,
-        Self::Backwards,
-        Self::Expiry,
-    ];
-
-    pub fn promise(self) -> &'static str {
-        match self {
-            Self::Agreement => "nodes that reach each other agree",
-            Self::Exact => "every value shown was written",
-            Self::Lost => "no acknowledged write is lost",
-            Self::Resurrected => "nothing is resurrected",
-            Self::Backwards => "no value goes backwards",
-            Self::Expiry => "entries expire on time",
-        }
-    }
-}
-
-pub type Violation = (Check, String);
 
 /// A value with its author, or nothing.
 type Face<'a> = Option<(Option<&'a str>, &'a String)>;

@@ -1,6 +1,7 @@
 //! Runs a scenario on any backend, and judges it.
 
 mod actions;
+mod afflictions;
 pub mod checks;
 mod expectations;
 pub mod history;
@@ -15,12 +16,14 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::backend::{Backend, Conditions, Files};
-use crate::data::{Millis, Type};
+use crate::check::{Check, Violation};
+use crate::data::{Ack, Millis, Type};
 use crate::scenario::step::{Names, Step};
 use crate::scenario::{Program, Scenario};
 use crate::text::counted;
 pub use actions::ROOMY_KIB;
-use checks::{Check, Parts, Violation};
+use afflictions::Ailments;
+use checks::Parts;
 use history::{Event, History, Tone};
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.
@@ -54,6 +57,9 @@ pub struct Runner<'a> {
     on: Vec<bool>,
     /// For each node, from when and until when it may hold peers' entries in RAM only.
     cramped: Vec<Option<(Millis, Millis)>>,
+    ailments: Vec<Ailments>,
+    /// The type that a node is writing, and that is not looked at until that is recorded.
+    writing: Option<(usize, Type)>,
     backups: Vec<Option<Files>>,
     /// For each link, for each of its nodes.
     links: Vec<Vec<Conditions>>,
@@ -79,6 +85,8 @@ impl<'a> Runner<'a> {
             history: History::new(scenario.nodes.len()),
             on: vec![false; scenario.nodes.len()],
             cramped: vec![None; scenario.nodes.len()],
+            ailments: vec![Ailments::default(); scenario.nodes.len()],
+            writing: None,
             backups: vec![None; scenario.nodes.len()],
             metered: vec![0; links.len()],
             links: links.map(|link| vec![Conditions::default(); link.nodes.len()]).collect(),
@@ -117,7 +125,7 @@ impl<'a> Runner<'a> {
     pub fn finish(mut self, played: Result<()>) -> Record {
         let unchecked = &self.scenario.file.unchecked;
         let mut checked: Vec<Check> =
-            Check::ALL.into_iter().filter(|check| !unchecked.contains(check)).collect();
+            Check::OF_HISTORY.into_iter().filter(|check| !unchecked.contains(check)).collect();
         let (mut violations, mut parts) = (Vec::new(), Parts::default());
         let mut failure = played.err();
         if failure.is_none() && checked.contains(&Check::Agreement) {
@@ -134,6 +142,11 @@ impl<'a> Runner<'a> {
             self.history.lua_nodes_met = Some(end);
         }
         violations.extend(checks::violations(&self.history, self.scenario, &parts, end));
+        if let Some(found) = self.backend.misconduct() {
+            checked
+                .extend(Check::OF_CONDUCT.into_iter().filter(|check| !unchecked.contains(check)));
+            violations.extend(found);
+        }
         violations.retain(|(check, _)| checked.contains(check));
         if let Some(control) = self.scenario.file.must_break.filter(|_| failure.is_none()) {
             let found: Vec<Violation> = violations.extract_if(.., |v| v.0 == control).collect();
@@ -167,8 +180,13 @@ impl<'a> Runner<'a> {
         (within.unwrap_or(timeout.into()) * 1000.0) as Millis
     }
 
+    /// Whether a node is on, and not frozen.
+    fn answers(&self, node: usize) -> bool {
+        self.on[node] && !self.ailments[node].is_frozen()
+    }
+
     fn running(&self) -> Vec<usize> {
-        (0..self.on.len()).filter(|node| self.on[*node]).collect()
+        (0..self.on.len()).filter(|node| self.answers(*node)).collect()
     }
 
     pub fn running_node(&self, name: &str) -> Result<usize> {
@@ -177,9 +195,9 @@ impl<'a> Runner<'a> {
         Ok(node)
     }
 
-    /// Those of the named nodes that are on.
+    /// Those of the named nodes that answer.
     fn among(&self, names: &Names) -> Result<Vec<usize>> {
-        Ok(self.scenario.topology.nodes(names)?.into_iter().filter(|n| self.on[*n]).collect())
+        Ok(self.scenario.topology.nodes(names)?.into_iter().filter(|n| self.answers(*n)).collect())
     }
 
     /// The groups of the nodes that are `wanted`, which can reach each other through such nodes.
@@ -189,7 +207,7 @@ impl<'a> Runner<'a> {
             ends.iter().all(|end| !end.cut && !end.unplugged && end.loss < 100)
                 && ends.iter().any(|end| end.multicast_loss < 100)
         };
-        let counts = |node: usize| self.on[node] && wanted(self.scenario.nodes[node].program);
+        let counts = |node: usize| self.answers(node) && wanted(self.scenario.nodes[node].program);
         self.scenario.topology.parts(counts, works)
     }
 
@@ -218,7 +236,7 @@ impl<'a> Runner<'a> {
 
     /// Reads one type, or all, from those of `nodes` that are on, into the history.
     fn observe(&mut self, nodes: &[usize], only: Option<&Type>) -> Result<()> {
-        let nodes: Vec<usize> = nodes.iter().copied().filter(|node| self.on[*node]).collect();
+        let nodes: Vec<usize> = nodes.iter().copied().filter(|node| self.answers(*node)).collect();
         let exact = self.backend.sees_every_change();
         self.look(nodes, only, exact)
     }
@@ -235,10 +253,30 @@ impl<'a> Runner<'a> {
         }
         for (node, views) in nodes.into_iter().zip(views) {
             for (of, view) in types.iter().zip(views) {
-                self.history.saw(node, of, view, during, exact);
+                if self
+                    .writing
+                    .as_ref()
+                    .is_none_or(|(writer, written)| (*writer, written) != (node, of))
+                {
+                    self.history.saw(node, of, view, during, exact);
+                }
             }
         }
         Ok(())
+    }
+
+    /// Keeps watching until a command has its answer. Returns that with the nodes that have yet to
+    /// be looked at, since they may show its result.
+    fn await_answer(&mut self, mut answer: Option<Ack>) -> Result<(Ack, Vec<usize>)> {
+        let mut changed = Vec::new();
+        loop {
+            if let Some(answer) = answer {
+                return Ok((answer, changed));
+            }
+            self.observe(&changed, None)?;
+            changed = self.backend.wait(self.backend.now() + 1000)?;
+            answer = self.backend.answer();
+        }
     }
 
     /// Lets time pass until `until`, and keeps watching.

@@ -1,7 +1,8 @@
 //! Each check against a history that breaks it, and against the nearest one that does not.
 
-use super::checks::{Check, Parts, disagreement, violations};
+use super::checks::{Parts, disagreement, violations};
 use super::history::{History, Written};
+use crate::check::Check;
 use crate::data::{Ack, Held, Millis, Type};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, Scenario};

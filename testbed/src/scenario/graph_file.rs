@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
-use super::topology::{MAX_NAME, node_name};
+use super::name::{MAX_NAME, node_name};
 use crate::text;
 
 /// meshnet-lab writes one id as a number in one place and as a string in another.

@@ -1,6 +1,7 @@
 //! Scenario files: a topology, steps and expectations. `docs/scenarios.md` describes them.
 
 mod graph_file;
+pub mod name;
 pub mod step;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::capture::Capture;
+use crate::check::Check;
 use crate::data::Type;
-use crate::run::checks::Check;
 use crate::text;
 use step::Step;
 use topology::{Plan, Topology};

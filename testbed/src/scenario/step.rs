@@ -47,7 +47,14 @@ pub enum Step {
         on: Names,
         r#type: String,
         key: String,
-        outcome: Option<Outcome>,
+        outcome: Option<Allowed>,
+    },
+    Confirm {
+        on: Names,
+        r#type: String,
+        /// The seconds of `--wait`.
+        wait: u32,
+        outcome: Option<Allowed>,
     },
     Load {
         on: Names,
@@ -107,6 +114,23 @@ pub enum Step {
         on: Names,
         free_kib: u32,
     },
+    SlowFlash {
+        on: Names,
+        ms: u16,
+    },
+    Hooks {
+        on: Names,
+        ms: u32,
+        /// The percentage of runs that fail.
+        #[serde(default)]
+        failing: u8,
+    },
+    Firewall {
+        on: Names,
+        closed: bool,
+    },
+    Freeze(Names),
+    Thaw(Names),
     Configure {
         on: Names,
         config: String,
@@ -175,7 +199,7 @@ pub struct Write {
     pub seed: Option<u64>,
     pub count: Option<usize>,
     pub ttl: Option<u32>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<Allowed>,
 }
 
 /// Damage to one file of a node's multiwriter store.
@@ -194,7 +218,7 @@ pub struct Damage {
 /// How a write may end, other than by succeeding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum Allowed {
     Error,
     Any,
 }
@@ -242,6 +266,10 @@ pub enum Ability {
     Mtu,
     /// Copying and changing the files on flash.
     Store,
+    /// Having an [`Affliction`](crate::backend::Affliction).
+    Affliction,
+    /// `--wait`, which upstream's programs lack.
+    Confirm,
 }
 
 impl Step {
@@ -264,7 +292,13 @@ impl Step {
             | Self::CutWhileWriting(Stream { on, .. })
             | Self::ExpectValue(Expected { on, .. })
             | Self::Remove { on, .. }
+            | Self::Confirm { on, .. }
             | Self::Load { on, .. }
+            | Self::SlowFlash { on, .. }
+            | Self::Hooks { on, .. }
+            | Self::Firewall { on, .. }
+            | Self::Freeze(on)
+            | Self::Thaw(on)
             | Self::PowerOff(on)
             | Self::PowerOn(on)
             | Self::Wipe(on)
@@ -310,6 +344,7 @@ impl Step {
             | Self::CutWhileWriting(Stream { r#type, .. })
             | Self::ExpectValue(Expected { r#type, .. })
             | Self::Remove { r#type, .. }
+            | Self::Confirm { r#type, .. }
             | Self::ExpectGone { r#type, .. }
             | Self::ExpectEntries { r#type, .. } => Some(r#type),
             _ => None,
@@ -344,6 +379,12 @@ impl Step {
             Self::Run { .. } | Self::ExpectOutput { .. } => Some(Ability::Shell),
             Self::ExpectRoutes { .. } => Some(Ability::Routes),
             Self::Unplug(_) => Some(Ability::Unplug),
+            Self::Confirm { .. } => Some(Ability::Confirm),
+            Self::SlowFlash { .. }
+            | Self::Hooks { .. }
+            | Self::Firewall { .. }
+            | Self::Freeze(_)
+            | Self::Thaw(_) => Some(Ability::Affliction),
             Self::Mtu { .. } => Some(Ability::Mtu),
             Self::Backup(_) | Self::Restore(_) | Self::Clone { .. } | Self::Damage(_) => {
                 Some(Ability::Store)

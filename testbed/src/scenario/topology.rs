@@ -9,13 +9,12 @@ use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::graph_file;
+use super::name::{MAX_NAME, node_name};
 use super::step::Names;
 use crate::text::excerpt;
 
 const MAX_NODES: usize = 4096;
 const MAX_LINKS: usize = 65_536;
-/// Names become parts of the paths of Unix sockets.
-pub const MAX_NAME: usize = 48;
 
 /// A number of nodes, to be called `n1`, `n2` and so on, or their names.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -64,13 +63,6 @@ pub struct Topology {
     pub names: Vec<String>,
     pub links: Vec<Link>,
     indices: BTreeMap<String, usize>,
-}
-
-/// The nearest thing to `text` that can name a node.
-pub fn node_name(text: &str) -> String {
-    let safe = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' };
-    let name: String = text.trim_start_matches(['.', '-']).chars().map(safe).collect();
-    if name.is_empty() { "_".into() } else { name.chars().take(MAX_NAME).collect() }
 }
 
 impl Plan {

@@ -43,10 +43,11 @@ impl Scenario {
                 .with_context(|| self.place(name))?;
         }
         let mut on: Vec<bool> = self.nodes.iter().map(|node| !node.off).collect();
-        let mut backed_up = Vec::new();
+        let (mut backed_up, mut frozen) = (Vec::new(), Vec::new());
         for step in &self.file.step {
             self.check_step(step.get_ref())
                 .and_then(|()| self.check_backups(step.get_ref(), &mut backed_up))
+                .and_then(|()| self.check_frozen(step.get_ref(), &mut frozen))
                 .and_then(|()| self.check_power(step.get_ref(), &mut on))
                 .with_context(|| format!("{}: {}", self.place(step), step.get_ref().name()))?;
         }
@@ -63,6 +64,27 @@ impl Scenario {
                 }
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Follows which nodes are frozen, since those answer no command.
+    fn check_frozen(&self, step: &Step, frozen: &mut Vec<usize>) -> Result<()> {
+        let Some(names) = step.nodes() else { return Ok(()) };
+        let nodes = self.topology.nodes(names)?;
+        match step {
+            Step::Freeze(_) => frozen.extend(nodes),
+            _ if step.switches_off() || matches!(step, Step::Thaw(_)) => {
+                frozen.retain(|node| !nodes.contains(node));
+            }
+            Step::Backup(_) | Step::PowerOn(_) | Step::ExpectLog { .. } => {}
+            _ => {
+                let named =
+                    nodes.iter().find(|node| names.listed().is_some() && frozen.contains(node));
+                if let Some(node) = named {
+                    bail!("{} is frozen at this point: add a 'thaw' step", self.nodes[*node].name);
+                }
+            }
         }
         Ok(())
     }
@@ -134,6 +156,8 @@ impl Scenario {
             Step::Damage(damage) => {
                 ensure!(damage.flip.is_some() || damage.cut.is_some(), "give 'flip' or 'cut'");
             }
+            Step::Confirm { wait, .. } => ensure!((1..=3600).contains(wait), "'wait' is 1 to 3600"),
+            Step::Hooks { failing, .. } => ensure!(*failing <= 100, "'failing' goes up to 100"),
             Step::Mtu { bytes, .. } => {
                 ensure!(*bytes == 0 || *bytes >= 576, "'bytes' starts at 576")
             }

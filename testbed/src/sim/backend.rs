@@ -3,46 +3,58 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rand::RngExt;
 use shared_state::config::Config;
+use shared_state::control::{Dialect, Op, Request};
+use shared_state::engine::Input;
 use shared_state::paths::PERSISTENT;
 use shared_state::store::memory::Fault;
-use shared_state::store::{Fs, Tidy, replace};
+use shared_state::store::{Fs, replace};
 
-use super::Sim;
 use super::network::Segment;
 use super::router::type_id;
-use crate::backend::{Adjustment, Backend, Conditions, Files, Output};
+use super::{Event, Sim};
+use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Output};
 use crate::capture::Capture;
+use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
 
 /// A stream's power goes within this many operations on flash: a few compactions' worth.
 const LONGEST_STREAM: f64 = 120.0;
 
 impl Sim {
-    /// Writes without letting any time pass.
+    /// Writes, and lets only the time pass that the flash takes.
     pub fn write_at_once(&mut self, node: usize, batch: &Batch) -> Ack {
-        let ack = self.routers[node].write(batch, self.now);
-        self.work(node);
-        ack
+        self.start_write(node, batch);
+        self.await_answer()
     }
 
-    fn restart(&mut self, index: usize) -> Result<()> {
-        let router = &mut self.routers[index];
-        if let Some(node) = &mut router.node {
-            // Like the daemon, it stops even if the flash is full.
-            let _ = node.close(Tidy::All, router.clock.read(self.now));
+    fn await_answer(&mut self) -> Ack {
+        loop {
+            if let Some(answer) = self.answer.take() {
+                return answer;
+            }
+            self.run_for(1);
         }
+    }
+
+    fn restart(&mut self, node: usize) -> Result<()> {
+        self.feed(node, Input::Stop);
+        // What the flash is busy with happens to end now.
+        while let Some(job) = self.finish_flash(node) {
+            self.finished(node, job);
+        }
+        let router = &mut self.routers[node];
         router.model.iter_mut().for_each(|model| model.restart());
-        let sending = |id| router.node.as_ref().is_some_and(|node| node.engine.is_sending_bulk(id));
-        let sockets: Vec<_> = router.sockets.iter().map(|(id, s)| (*s, sending(*id))).collect();
-        router.stop();
-        for (socket, sending) in sockets {
-            if sending { self.abort(socket) } else { self.send(socket, Segment::Fin) }
+        let now = router.instant(self.now);
+        if let Some(daemon) = router.stop() {
+            ensure!(daemon.engine.has_stopped(), "the daemon did not stop");
+            daemon.engine.close(now);
+            daemon.sockets.into_values().for_each(|socket| self.send(socket, Segment::Fin));
         }
-        self.changed.insert(index);
-        self.start_program(index)
+        self.changed.insert(node);
+        self.start_program(node)
     }
 }
 
@@ -99,7 +111,10 @@ impl Backend for Sim {
         let router = &mut self.routers[node];
         match adjustment {
             Adjustment::Restart => return self.restart(node),
-            Adjustment::Config(text) => router.reload(Config::parse(text)?, self.now),
+            Adjustment::Config(text) => {
+                router.board.config.replace(Config::parse(text)?);
+                self.feed(node, Input::Reload);
+            }
             Adjustment::Clock(year) => router.set_year(year, self.now),
             Adjustment::Drift(ppm) => router.clock.set_drift(ppm, self.now),
             Adjustment::Flash(free_kib) => {
@@ -107,7 +122,22 @@ impl Backend for Sim {
                 flash.set_capacity(Some(flash.used() + u64::from(free_kib) * 1024));
             }
         }
-        self.work(node);
+        self.feed(node, Input::Tick);
+        Ok(())
+    }
+
+    fn afflict(&mut self, node: usize, affliction: Affliction) -> Result<()> {
+        let router = &mut self.routers[node];
+        match (affliction, &mut router.daemon) {
+            (Affliction::SlowFlash(ms), _) => router.flash_ms = ms,
+            (Affliction::Firewall(closed), _) => router.firewall = closed,
+            (Affliction::Hooks(ms, failing), daemon) => {
+                router.hooks = Some((ms, failing));
+                daemon.iter_mut().for_each(|d| d.conduct.has_hooks(router.clock.read(self.now)));
+            }
+            (Affliction::Frozen(true), Some(daemon)) => daemon.frozen = Some(Vec::new()),
+            (Affliction::Frozen(_), _) => self.thaw(node),
+        }
         Ok(())
     }
 
@@ -116,7 +146,7 @@ impl Backend for Sim {
         for (node, new) in nodes.into_iter().zip(conditions) {
             let end = self.links[link].ends.entry(node).or_default();
             if std::mem::replace(&mut end.conditions, *new).unplugged != new.unplugged {
-                self.show_interfaces(node);
+                self.handle(Event::LinksChanged(node));
             }
         }
         Ok(())
@@ -124,9 +154,27 @@ impl Backend for Sim {
 
     fn write(&mut self, node: usize, batch: &Batch) -> Result<Ack> {
         let ack = self.write_at_once(node, batch);
-        // No two commands share a millisecond. What else changes in it is kept for the runner.
         self.run_for(1);
         Ok(ack)
+    }
+
+    fn begin_write(&mut self, node: usize, batch: &Batch) -> Result<Option<Ack>> {
+        self.start_write(node, batch);
+        Ok(self.answer())
+    }
+
+    fn confirm(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>> {
+        self.start_confirmation(node, of, seconds);
+        Ok(self.answer())
+    }
+
+    fn answer(&mut self) -> Option<Ack> {
+        // No two commands share a millisecond. What else changes in it is kept for the runner.
+        self.answer.take().inspect(|_| self.run_for(1))
+    }
+
+    fn misconduct(&mut self) -> Option<Vec<Violation>> {
+        Some(std::mem::take(&mut self.misconduct))
     }
 
     fn write_until_cut(
@@ -158,26 +206,33 @@ impl Backend for Sim {
     }
 
     fn load(&mut self, index: usize, capture: &Capture) -> Result<()> {
-        let router = &mut self.routers[index];
-        let now = router.clock.read(self.now);
-        for of in capture.types() {
-            let state = capture.lua_state(&of)?;
-            if let Some(node) = &mut router.node {
-                let id = type_id(&of)?;
-                let merge = shared_state::upstream::lua::merge;
-                // This way in is a peer's, and the node had the part of its limit that is its own.
-                let limits = node.state.limits;
-                node.state.limits.bytes += limits.bytes / 15;
-                let merged = merge(&mut node.state, &id, state.as_bytes(), now);
-                node.state.limits = limits;
-                merged.and_then(|tally| tally.cause.map_or(Ok(()), Err))?;
-                node.distribute(now);
-                node.store.save(&mut node.state, &id, now)?;
-            } else if let Some(model) = &mut router.model {
-                model.load(&of, &state);
-            }
+        if let Some(model) = &mut self.routers[index].model {
+            return capture
+                .types()
+                .try_for_each(|of| capture.lua_state(&of).map(|s| model.load(&of, &s)));
         }
-        self.work(index);
+        let body = capture.backup()?.into_bytes();
+        self.start_command(
+            index,
+            Request { body, ..Request::new(Op::Import, Dialect::Multiwriter, "") },
+        );
+        if let Ack::Refused(cause) = self.await_answer() {
+            bail!(cause);
+        }
+        let router = &mut self.routers[index];
+        let Some(daemon) = &mut router.daemon else { return Ok(()) };
+        let (state, now) =
+            (&mut daemon.engine.service_mut().node.state, router.clock.read(self.now));
+        for of in capture.types().filter(|of| of.expiring) {
+            // This way in is a peer's, and the node had the part of its limit that is its own.
+            let (limits, text) = (state.limits, capture.lua_state(&of)?);
+            state.limits.bytes += limits.bytes / 15;
+            let merged =
+                shared_state::upstream::lua::merge(state, &type_id(&of)?, text.as_bytes(), now);
+            state.limits = limits;
+            merged.and_then(|tally| tally.cause.map_or(Ok(()), Err))?;
+        }
+        self.feed(index, Input::Tick);
         Ok(())
     }
 
@@ -217,6 +272,6 @@ impl Backend for Sim {
     }
 
     fn log(&mut self, node: usize) -> Result<String> {
-        Ok(self.routers[node].log.clone())
+        Ok(self.routers[node].board.log.borrow().clone())
     }
 }

@@ -1,8 +1,12 @@
-//! The simulator: the shipped state, protocol, wire encoding and store, over a simulated clock,
-//! network and disk. Everything follows from one seed.
+//! The simulator: the shipped engine, over a simulated clock, network and disk. Everything follows
+//! from one seed.
 
 mod backend;
+mod commands;
+mod conduct;
 mod disks;
+mod driver;
+mod machine;
 mod model;
 mod network;
 mod router;
@@ -17,17 +21,21 @@ use std::net::SocketAddr;
 use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use shared_state::node::Node;
-use shared_state::state::{Change, Content, State, Value};
-use shared_state::sync::{self, Action};
+use shared_state::control::Response;
+use shared_state::engine::{Finished, Id, Input};
+use shared_state::state::{State, Value};
 
-use crate::data::Millis;
+use crate::check::Violation;
+use crate::data::{Ack, Millis};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
-use model::Model;
 use network::{Connection, Link, Segment, Socket};
 use router::Router;
 
+/// How many things wait for a frozen daemon before datagrams are dropped.
+const SOCKET_BUFFER: usize = 200;
+
+/// Those with a node and a number are for that run of the node's program.
 enum Event {
     Wake(usize),
     Datagram {
@@ -35,10 +43,15 @@ enum Event {
         from: SocketAddr,
         bytes: Vec<u8>,
     },
+    LinksChanged(usize),
     Segment(Socket, Segment),
     Retransmit(Socket),
-    /// A timer of the upstream program on a node, in this run of it.
+    Flashed(usize, u64),
+    Finished(usize, u64, Box<Finished>),
+    /// A second of an upstream program.
     Tick(usize, u64),
+    /// The command's sleep is over.
+    Command,
 }
 
 pub struct Sim {
@@ -52,6 +65,14 @@ pub struct Sim {
     /// Each node's links.
     ports: Vec<Vec<usize>>,
     connections: BTreeMap<u64, Connection>,
+    /// The C++ models' ends of connections.
+    exchanges: BTreeMap<Socket, upstream::End>,
+    /// The responses that have yet to be taken, by node and command.
+    replies: BTreeMap<(usize, Id), Response>,
+    /// The runner's command, and then its answer.
+    command: Option<commands::Command>,
+    answer: Option<Ack>,
+    misconduct: Vec<Violation>,
     /// The nodes that show something new since the runner last asked.
     changed: BTreeSet<usize>,
     /// Of everything that nodes sent, with its time.
@@ -65,8 +86,8 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
     let own_binary = scenario.nodes.iter().any(|node| node.binary.is_some());
     ensure!(!own_binary, "{}: the sim backend runs no 'binary'", scenario.path.display());
     scenario.require("sim", |node, ability| match ability {
-        Ability::Shell | Ability::Mtu => false,
-        Ability::Store => node.program == Program::Native,
+        Ability::Shell => false,
+        Ability::Store | Ability::Affliction | Ability::Confirm => node.program == Program::Native,
         _ => true,
     })
 }
@@ -74,11 +95,7 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
 impl Sim {
     /// A mesh with every node off.
     pub fn new(scenario: &Scenario) -> Result<Self> {
-        let router = |node: &crate::scenario::Node| {
-            let upstream = node.program != Program::Native;
-            let model = upstream.then(|| Model::new(node.program, &node.hostname));
-            Router::new(&node.hostname, &node.config, model)
-        };
+        let router = |node| Router::new(node, scenario);
         let links = scenario.topology.links.iter().map(|link| Link {
             ends: link.nodes.iter().map(|node| (*node, Default::default())).collect(),
             nodes: link.nodes.clone(),
@@ -94,6 +111,11 @@ impl Sim {
             links: links.collect(),
             ports: (0..scenario.nodes.len()).map(|node| scenario.topology.ports(node)).collect(),
             connections: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
+            replies: BTreeMap::new(),
+            command: None,
+            answer: None,
+            misconduct: Vec::new(),
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,
@@ -111,7 +133,11 @@ impl Sim {
     }
 
     pub fn state(&self, node: usize) -> Option<&State> {
-        self.routers[node].node.as_ref().map(|node| &node.state)
+        self.routers[node].state()
+    }
+
+    fn note_sent(&mut self, node: usize, bytes: &[u8]) {
+        (self.now, node, bytes).hash(&mut self.trace);
     }
 
     fn schedule(&mut self, at: Millis, event: Event) {
@@ -119,10 +145,11 @@ impl Sim {
         self.events.insert((at, self.serial), event);
     }
 
-    /// Runs the events up to `until`, or to the end of the first moment that changes something.
+    /// Runs the events up to `until`, or to the end of the first moment that changes something
+    /// or answers the command.
     fn advance(&mut self, mut until: Millis) {
         loop {
-            if !self.changed.is_empty() {
+            if !self.changed.is_empty() || self.answer.is_some() {
                 until = self.now;
             }
             let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= until) else {
@@ -131,145 +158,98 @@ impl Sim {
             };
             let ((at, _), event) = next.remove_entry();
             self.now = at.max(self.now);
+            let sleeps_end = matches!(event, Event::Command);
             self.handle(event);
+            if sleeps_end || self.command.as_ref().is_some_and(|command| command.is_asking()) {
+                self.continue_command();
+            }
         }
     }
 
     /// Lets time pass, whatever changes.
     pub fn run_for(&mut self, span: Millis) {
-        let (until, mut changed) = (self.now + span, BTreeSet::new());
+        let (until, mut changed, mut answer) = (self.now + span, BTreeSet::new(), None);
         while self.now < until {
             changed.append(&mut self.changed);
+            answer = answer.or(self.answer.take());
             self.advance(until);
         }
+        self.answer = answer.or(self.answer.take());
         self.changed.append(&mut changed);
     }
 
     fn handle(&mut self, event: Event) {
+        let node = match &event {
+            Event::Wake(node)
+            | Event::Datagram { node, .. }
+            | Event::LinksChanged(node)
+            | Event::Flashed(node, _)
+            | Event::Finished(node, ..) => Some(*node),
+            Event::Segment(socket, _) => self.node_at(*socket),
+            Event::Retransmit(_) | Event::Tick(..) | Event::Command => None,
+        };
+        let daemon = node.and_then(|node| self.routers[node].daemon.as_mut());
+        if let Some(waiting) = daemon.and_then(|daemon| daemon.frozen.as_mut()) {
+            if waiting.len() < SOCKET_BUFFER || !matches!(event, Event::Datagram { .. }) {
+                waiting.push(event);
+            }
+            return;
+        }
         match event {
             Event::Wake(node) => {
-                if self.routers[node].wake.take_if(|at| *at <= self.now).is_some() {
-                    self.work(node);
+                let daemon = self.routers[node].daemon.as_mut();
+                if daemon.and_then(|daemon| daemon.wake.take_if(|at| *at <= self.now)).is_some() {
+                    self.feed(node, Input::Tick);
                 }
             }
-            Event::Datagram { node: index, from, bytes } => {
-                let router = &mut self.routers[index];
-                let now = router.clock.read(self.now);
-                if let Some(node) = &mut router.node {
-                    node.state.expire(now);
-                    node.engine.heard(&bytes, from, &node.state, now);
-                    self.work(index);
-                }
-            }
+            Event::Datagram { node, from, bytes } => self.feed(node, Input::Datagram(from, &bytes)),
+            Event::LinksChanged(node) => self.feed(node, Input::LinksChanged),
             Event::Segment(socket, segment) => self.deliver(socket, segment),
             Event::Retransmit(socket) => self.transmit(socket),
-            Event::Tick(node, run) if self.routers[node].run == run => self.tick(node),
-            Event::Tick(..) => {}
+            Event::Flashed(node, run) | Event::Finished(node, run, _) | Event::Tick(node, run)
+                if self.routers[node].run != run => {}
+            Event::Flashed(node, _) => {
+                self.finish_flash(node).into_iter().for_each(|job| self.finished(node, job));
+            }
+            Event::Finished(node, _, finished) => self.finished(node, *finished),
+            Event::Tick(node, _) => self.tick(node),
+            Event::Command => {}
         }
     }
 
-    /// Does what the daemon does after an input: polls the node until it is idle, and tidies up.
-    fn work(&mut self, index: usize) {
-        let now = self.routers[index].clock.read(self.now);
-        let Some(mut node) = self.routers[index].node.take() else { return };
-        loop {
-            let actions = node.poll(now);
-            if actions.is_empty() || self.routers[index].disks.flash.faulted() {
-                break;
-            }
-            actions.into_iter().for_each(|action| self.perform(index, action));
-        }
-        node.tidy(now);
-        node.distribute(now);
-        let changes = node.take_changes();
-        if changes.iter().any(|change| change.visible) {
-            self.changed.insert(index);
-        }
-        if let Some(values) = &mut self.shared_values {
-            changes.iter().for_each(|change| share(&mut node, change, values));
-        }
-        let router = &mut self.routers[index];
-        node.store.notices.drain(..).for_each(|notice| router.notify(notice, self.now));
-        let wake = router.clock.when(node.next_wake()).max(self.now + 1);
-        router.node = Some(node);
-        if router.disks.flash.faulted() {
-            self.cut_power(index);
-        } else if router.wake.is_none_or(|planned| wake < planned) {
-            router.wake = Some(wake);
-            self.schedule(wake, Event::Wake(index));
-        }
+    /// Lets a frozen daemon go on. Like a real one, it reads what has come before it looks at its
+    /// timers.
+    fn thaw(&mut self, node: usize) {
+        let router = &mut self.routers[node];
+        let Some(daemon) = &mut router.daemon else { return };
+        daemon.conduct.thawed(router.clock.read(self.now));
+        let waiting = daemon.frozen.take().unwrap_or_default().into_iter();
+        let (timers, inputs): (Vec<_>, Vec<_>) =
+            waiting.partition(|event| matches!(event, Event::Wake(_)));
+        inputs
+            .into_iter()
+            .chain(timers)
+            .for_each(|event| self.handle(upstream::after_freeze(event)));
     }
 
-    fn perform(&mut self, node: usize, action: Action) {
-        if let Action::Multicast(_, bytes) | Action::Unicast(_, bytes) | Action::Send(_, bytes) =
-            &action
-        {
-            (self.now, node, bytes).hash(&mut self.trace);
-        }
-        match action {
-            Action::Multicast(link, bytes) => {
-                self.send_datagram(node, link as usize - 1, None, &bytes)
-            }
-            Action::Unicast(to, bytes) => self.unicast(node, to, &bytes),
-            Action::Connect(id, to) => self.connect(node, id, to),
-            Action::Send(id, bytes) => {
-                if let Some(socket) = self.routers[node].sockets.get(&id) {
-                    self.send(*socket, Segment::Data(bytes));
-                }
-            }
-            Action::Close(id) => {
-                if let Some(socket) = self.routers[node].sockets.remove(&id) {
-                    self.send(socket, Segment::Fin);
-                }
-            }
-            Action::Notice(notice) => self.routers[node].notify(notice, self.now),
-            Action::Save(..) | Action::Done(_) => {}
-        }
-    }
-
-    fn start_program(&mut self, index: usize) -> Result<()> {
-        let router = &mut self.routers[index];
-        if router.model.is_some() {
-            self.start_model(index);
+    fn start_program(&mut self, node: usize) -> Result<()> {
+        if self.routers[node].model.is_some() {
+            self.start_model(node);
             return Ok(());
         }
-        router.start_daemon(&mut self.random, self.now)?;
-        if let Some(node) = &mut router.node {
-            node.store.keep_expiring = self.shared_values.is_none();
-        }
-        self.show_interfaces(index);
+        let daemon = self.routers[node].start_daemon(&mut self.random, self.now)?;
+        daemon.engine.service_mut().node.store.keep_expiring = self.shared_values.is_none();
+        self.feed(node, Input::Tick);
         Ok(())
     }
 
-    /// Tells a node's daemon which interfaces it has now.
-    fn show_interfaces(&mut self, index: usize) {
-        let plugged = |link: &&usize| !self.links[**link].ends[&index].conditions.unplugged;
-        let link =
-            |link: &usize| sync::Link { index: *link as u32 + 1, cloud: self.links[*link].cloud };
-        let links = self.ports[index].iter().filter(plugged).map(link).collect();
-        let router = &mut self.routers[index];
-        if let Some(node) = &mut router.node {
-            node.engine.set_links(links, router.clock.read(self.now));
-        }
-        self.work(index);
-    }
-
-    fn cut_power(&mut self, index: usize) {
-        let router = &mut self.routers[index];
+    fn cut_power(&mut self, node: usize) {
+        let router = &mut self.routers[node];
         router.stop();
         router.on = false;
         router.disks.flash.power_cut(Some(&mut self.random));
         router.disks.ram = Default::default();
         router.model.iter_mut().for_each(|model| model.forget(false));
-        self.forget_queues(index);
-    }
-}
-
-/// Replaces a node's copy of a changed value with the one that all nodes share.
-fn share(node: &mut Node, Change { id, key, .. }: &Change, values: &mut HashMap<u64, Value>) {
-    let Some(mut slot) = node.state.slot(id, key).cloned() else { return };
-    if let Content::Value(value) = &mut slot.entry.content {
-        *value = values.entry(value.hash()).or_insert_with(|| value.clone()).clone();
-        node.state.restore(id, key, slot);
+        self.forget_queues(node);
     }
 }

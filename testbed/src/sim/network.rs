@@ -5,18 +5,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use rand::RngExt;
-use shared_state::error::Error;
-use shared_state::sync::{PORT, SessionId};
+use shared_state::engine::{Id, Input};
+use shared_state::error::{Error, exit};
+use shared_state::sync::{PORT, scope};
 
 use super::{Event, Sim};
 use crate::backend::Conditions;
 use crate::data::Millis;
+use crate::scenario::Program;
 
 /// Ethernet and IPv6 with UDP, and with TCP and its timestamps.
 const UDP_HEADERS: usize = 62;
 const TCP_HEADERS: usize = 86;
-/// What the daemon's limit of 1,220 bytes leaves beside the timestamps.
-const SEGMENT: usize = 1208;
+/// What the timestamps take of each segment.
+const TIMESTAMPS: usize = 12;
 /// Linux's first retransmission time-outs, its longest, and when it gives up.
 const SYN_TIMEOUT: Millis = 1000;
 const DATA_TIMEOUT: Millis = 200;
@@ -52,8 +54,8 @@ pub type Socket = (u64, usize);
 #[derive(Default)]
 struct Side {
     node: usize,
-    /// The run of the node's daemon, and its name for the connection.
-    owner: Option<(u64, SessionId)>,
+    /// The run of the node's program, and its name for the connection. A model has no name for it.
+    owner: Option<(u64, Option<Id>)>,
     queue: VecDeque<Segment>,
     closed: bool,
     /// Retransmissions in a row. While there are any, a timer is set.
@@ -64,6 +66,10 @@ struct Side {
 
 pub struct Connection {
     link: usize,
+    /// The most bytes of data in a segment, which the dialler sets for both sides.
+    segment: usize,
+    /// Whether the other side has taken it.
+    accepted: bool,
     sides: [Side; 2],
 }
 
@@ -74,13 +80,21 @@ pub fn address(node: usize, link: usize) -> SocketAddr {
 }
 
 /// The node and the link of an [`address`].
-fn locate(address: SocketAddr) -> Option<(usize, usize)> {
+pub fn locate(address: SocketAddr) -> Option<(usize, usize)> {
     let SocketAddr::V6(address) = address else { return None };
     let node = usize::from(address.ip().segments()[7]).checked_sub(1)?;
     Some((node, (address.scope_id() as usize).checked_sub(1)?))
 }
 
+pub fn refusal() -> Error {
+    Error::new(exit::REFUSED, "the connection was refused")
+}
+
 impl Sim {
+    pub(super) fn node_at(&self, socket: Socket) -> Option<usize> {
+        self.connections.get(&socket.0).map(|connection| connection.sides[socket.1].node)
+    }
+
     /// Whether packets from one node can reach another at all.
     pub(super) fn passable(&self, link: usize, from: usize, to: usize) -> bool {
         let open = |node| {
@@ -110,13 +124,12 @@ impl Sim {
     }
 
     /// Sends a datagram to one node, or to all on a link.
-    pub(super) fn send_datagram(
-        &mut self,
-        from: usize,
-        link: usize,
-        to: Option<usize>,
-        bytes: &[u8],
-    ) {
+    pub(super) fn send_datagram(&mut self, from: usize, to: SocketAddr, bytes: &[u8]) {
+        let (to, link) = match locate(to) {
+            _ if to.ip().is_multicast() => (None, scope(&to) as usize - 1),
+            Some((node, link)) if self.ports[from].contains(&link) => (Some(node), link),
+            _ => return,
+        };
         let (at, conditions) = self.emit(link, from, UDP_HEADERS + bytes.len());
         let receivers = self.links[link].nodes.clone();
         for node in receivers.into_iter().filter(|n| *n != from && to.is_none_or(|to| to == *n)) {
@@ -131,22 +144,26 @@ impl Sim {
         }
     }
 
-    pub(super) fn unicast(&mut self, from: usize, to: SocketAddr, bytes: &[u8]) {
-        if let Some((node, link)) = locate(to) {
-            self.send_datagram(from, link, Some(node), bytes);
-        }
-    }
-
-    pub(super) fn connect(&mut self, node: usize, id: SessionId, to: SocketAddr) {
-        let Some((other, link)) = locate(to) else { return };
+    /// Returns none if there is no way to the address.
+    pub(super) fn connect(
+        &mut self,
+        node: usize,
+        id: Option<Id>,
+        to: SocketAddr,
+        segment: u32,
+    ) -> Option<Socket> {
+        let is_there = |(other, link): &(usize, usize)| {
+            self.ports[node].contains(link) && self.links[*link].ends.contains_key(other)
+        };
+        let (other, link) = locate(to).filter(is_there)?;
         let owner = Some((self.routers[node].run, id));
         let sides =
             [Side { node, owner, ..Side::default() }, Side { node: other, ..Side::default() }];
         self.serial += 1;
-        let socket = (self.serial, 0);
-        self.connections.insert(socket.0, Connection { link, sides });
-        self.routers[node].sockets.insert(id, socket);
+        let (socket, segment) = ((self.serial, 0), segment as usize - TIMESTAMPS);
+        self.connections.insert(socket.0, Connection { link, segment, accepted: false, sides });
         self.send(socket, Segment::Syn);
+        Some(socket)
     }
 
     pub(super) fn send(&mut self, socket: Socket, segment: Segment) {
@@ -154,7 +171,9 @@ impl Sim {
         let side = &mut connection.sides[socket.1];
         match segment {
             Segment::Data(bytes) => {
-                side.queue.extend(bytes.chunks(SEGMENT).map(|part| Segment::Data(part.into())));
+                side.queue.extend(
+                    bytes.chunks(connection.segment).map(|part| Segment::Data(part.into())),
+                );
             }
             // Closing a connection that never opened only ends the attempt.
             Segment::Fin if matches!(side.queue.front(), Some(Segment::Syn)) => {
@@ -194,6 +213,7 @@ impl Sim {
             let length = if let Segment::Data(bytes) = segment { bytes.len() } else { 0 };
             let (mut at, conditions) = self.emit(link, from, TCP_HEADERS + length);
             let mut passes = self.passable(link, from, to) && self.passable(link, to, from);
+            passes &= conditions.mtu == 0 || TCP_HEADERS + length <= conditions.mtu.into();
             passes &= !self.lost(conditions.loss);
             // Every second segment is acknowledged. Only a SYN waits for its answer.
             if passes && (is_syn || delivered % 2 == 0) {
@@ -220,35 +240,49 @@ impl Sim {
         self.connections.insert(socket.0, connection);
     }
 
-    /// Hands a segment to the daemon that owns `socket`, if it is still there.
+    /// Hands a segment to the program that owns `socket`, if it is still there.
     pub(super) fn deliver(&mut self, socket: Socket, segment: Segment) {
         let Some(connection) = self.connections.get_mut(&socket.0) else { return };
-        let from = address(connection.sides[1 - socket.1].node, connection.link);
+        let [from, to] = [1 - socket.1, socket.1]
+            .map(|side| address(connection.sides[side].node, connection.link));
         let side = &mut connection.sides[socket.1];
-        let (index, router) = (side.node, &mut self.routers[side.node]);
-        let now = router.clock.read(self.now);
-        if let (Segment::Syn, Some(node)) = (&segment, &mut router.node) {
-            let id = node.engine.fresh_id();
-            node.engine.accept(id, from, &node.state, now);
-            side.owner = Some((router.run, id));
-            router.sockets.insert(id, socket);
+        let (node, router) = (side.node, &mut self.routers[side.node]);
+        let listens = router.on
+            && !router.firewall
+            && router.model.as_ref().is_none_or(|model| model.program == Program::Cpp);
+        if matches!(segment, Segment::Syn) && listens {
+            let id = router.daemon.as_mut().map(|daemon| {
+                let id = daemon.engine.fresh_id();
+                daemon.sockets.insert(id, socket);
+                id
+            });
+            (side.owner, connection.accepted) = (Some((router.run, id)), true);
         }
-        let owner = side.owner.filter(|(run, _)| *run == router.run && !side.closed);
-        let (Some((_, id)), Some(node)) = (owner, &mut router.node) else {
+        let Some((_, id)) = side.owner.filter(|(run, _)| *run == router.run && !side.closed) else {
             match segment {
                 Segment::Syn | Segment::Data(_) => self.send(socket, Segment::Reset),
                 Segment::Fin | Segment::Reset => drop(self.connections.remove(&socket.0)),
             }
             return;
         };
-        node.state.expire(now);
-        match segment {
-            Segment::Syn => {}
-            Segment::Data(bytes) => node.engine.received(id, &bytes, &mut node.state, now),
-            Segment::Fin => node.engine.closed(id, None, now),
-            Segment::Reset => node.engine.closed(id, Some(Error::protocol("it was reset")), now),
+        let Some(id) = id else { return self.deliver_to_model(node, socket, segment) };
+        let error = match segment {
+            Segment::Syn => return self.feed(node, Input::Accepted(id, from, to.ip())),
+            Segment::Data(bytes) => return self.feed(node, Input::Bytes(id, &bytes)),
+            Segment::Fin => None,
+            Segment::Reset if connection.accepted => Some(Error::protocol("it was reset")),
+            Segment::Reset => Some(refusal()),
+        };
+        let unasked = !connection.accepted && !self.is_confirming(node);
+        let router = &mut self.routers[node];
+        if let Some(daemon) = &mut router.daemon {
+            daemon.sockets.remove(&id);
+            if unasked {
+                daemon.conduct.refused(from, router.clock.read(self.now));
+            }
         }
-        self.work(index);
+        self.send(socket, Segment::Fin);
+        self.feed(node, Input::Closed(id, error));
     }
 
     /// Drops what a node that lost power had yet to send.

@@ -1,27 +1,38 @@
-//! One simulated router: its clocks, its disks, and the shipped node on them.
+//! One simulated router: its clocks, its disks, and the program on them.
 
 use std::collections::BTreeMap;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::rc::Rc;
 
 use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use shared_state::config::Config;
-use shared_state::node::Node;
-use shared_state::notice::Notice;
+use shared_state::config::registry::Registration;
+use shared_state::engine::{Engine, Id, Instant};
 use shared_state::paths::Root;
-use shared_state::service::Problems;
-use shared_state::state::{self, Kind, TypeId, Value, Write};
-use shared_state::sync::{PORT, SessionId, Settings};
+use shared_state::service::Service;
+use shared_state::state::{Kind, State, TypeId};
+use shared_state::store::FlashJob;
+use shared_state::sync::PORT;
 
+use super::Event;
+use super::conduct::Conduct;
 use super::disks::Disks;
+use super::machine::{Board, Simulated};
 use super::model::Model;
 use super::network::Socket;
-use crate::data::{Ack, Batch, Held, Millis, Type, View};
+use crate::data::{CPP_ROUND, Held, Millis, Type, View};
+use crate::scenario::{Node, Program, Scenario};
 
 const YEAR: i64 = 31_556_952;
 
 pub fn type_id(of: &Type) -> shared_state::error::Result<TypeId> {
     TypeId::new(if of.expiring { Kind::Expiring } else { Kind::Multiwriter }, &of.name)
+}
+
+pub fn type_of(id: &TypeId) -> Type {
+    Type { expiring: id.kind() == Kind::Expiring, name: id.name().into() }
 }
 
 /// A monotonic clock, which read `reading` at the simulation's time `since`.
@@ -48,126 +59,123 @@ impl Clock {
     }
 }
 
+/// The engine, and what its driver keeps for it.
+pub struct Daemon {
+    pub engine: Engine,
+    pub sockets: BTreeMap<Id, Socket>,
+    pub wake: Option<Millis>,
+    /// The job that the flash is busy with.
+    pub flash: Option<FlashJob>,
+    /// While it is frozen: what waits for it.
+    pub frozen: Option<Vec<Event>>,
+    pub conduct: Conduct,
+    /// The bytes of its state when its values were last shared.
+    pub shared_at: usize,
+}
+
 pub struct Router {
-    pub hostname: String,
-    pub config: Config,
+    pub board: Rc<Board>,
     pub on: bool,
     /// One of these runs while it is on.
-    pub node: Option<Node>,
+    pub daemon: Option<Daemon>,
     pub model: Option<Model>,
     pub disks: Disks,
     pub clock: Clock,
-    /// The wall clock at the start of the simulation, in seconds.
-    wall: i64,
     boot: u64,
     /// Counts the starts of its program, so that events for an earlier one are known.
     pub run: u64,
-    pub sockets: BTreeMap<SessionId, Socket>,
-    pub wake: Option<Millis>,
-    pub log: String,
-    problems: Problems,
+    /// See [`Affliction`](crate::backend::Affliction).
+    pub flash_ms: u16,
+    pub hooks: Option<(u32, u8)>,
+    pub firewall: bool,
+}
+
+/// Among C++ nodes the expiring types have to be registered, with the lifetimes that they have there.
+fn registry(scenario: &Scenario) -> Result<Vec<Registration>> {
+    let register = |(name, lifetime): (&String, &u32)| {
+        let ttl = lifetime.saturating_sub(CPP_ROUND + 1).max(1).to_string();
+        Ok(Registration::new(name, "community", &CPP_ROUND.to_string(), &ttl)?)
+    };
+    scenario.file.expiring.iter().filter(|_| scenario.runs(Program::Cpp)).map(register).collect()
 }
 
 impl Router {
-    pub fn new(hostname: &str, config: &str, model: Option<Model>) -> Result<Self> {
+    pub fn new(node: &Node, scenario: &Scenario) -> Result<Self> {
+        let board = Board {
+            hostname: node.hostname.clone(),
+            registry: registry(scenario)?,
+            config: Config::parse(&node.config)?.into(),
+            epoch: (56 * YEAR).into(),
+            ..Board::default()
+        };
         Ok(Self {
-            hostname: hostname.into(),
-            config: Config::parse(config)?,
+            board: board.into(),
             on: false,
-            node: None,
-            model,
+            daemon: None,
+            model: (node.program != Program::Native)
+                .then(|| Model::new(node.program, &node.hostname)),
             disks: Disks::default(),
             clock: Clock::default(),
-            wall: 56 * YEAR,
             boot: 0,
             run: 0,
-            sockets: BTreeMap::new(),
-            wake: None,
-            log: String::new(),
-            problems: Problems::default(),
+            flash_ms: 0,
+            hooks: None,
+            firewall: false,
         })
     }
 
     pub fn boot(&mut self, random: &mut StdRng, now: Millis) {
         (self.on, self.boot) = (true, random.random());
         self.clock = Clock { since: now, reading: random.random_range(5000..60_000), ..self.clock };
+        self.board.lua_uses.take();
     }
 
-    pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<()> {
-        let (disks, root) = (Box::new(self.disks.clone()), Root("/".into()));
-        let limits = self.config.options.limits;
-        let mut node =
-            Node::open_within(disks, &root, self.boot, limits, random, self.clock.read(now))?;
-        node.store.reserve_flash();
-        self.node = Some(node);
-        self.apply_config(now);
-        Ok(())
+    /// Its own clock, at the simulation's time.
+    pub fn instant(&self, now: Millis) -> Instant {
+        self.board.now.set(now);
+        Instant::from_millis(self.clock.read(now))
+    }
+
+    /// Opens the node that is on `disks`.
+    pub fn open(&self, disks: Disks, random: &mut StdRng, now: Millis) -> Result<Service> {
+        let (machine, root) = (Box::new(Simulated(self.board.clone())), Root("/".into()));
+        let (config, now) = (self.board.config.borrow().clone(), self.instant(now));
+        Ok(Service::start(machine, Box::new(disks), &root, config, self.boot, random, now)?)
+    }
+
+    pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<&mut Daemon> {
+        let service = self.open(self.disks.clone(), random, now)?;
+        let address = SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT));
+        Ok(self.daemon.insert(Daemon {
+            engine: Engine::serve(service, address, self.instant(now)),
+            sockets: BTreeMap::new(),
+            wake: None,
+            flash: None,
+            frozen: None,
+            conduct: Conduct::new(self.hooks.map(|_| self.clock.read(now))),
+            shared_at: 0,
+        }))
     }
 
     /// Ends its program, without any last work.
-    pub fn stop(&mut self) {
-        (self.node, self.wake, self.run) = (None, None, self.run + 1);
-        self.sockets.clear();
-        self.problems = Problems::default();
-    }
-
-    /// Does what the daemon does on SIGHUP.
-    pub fn reload(&mut self, config: Config, now: Millis) {
-        self.config = config;
-        self.problems.forget_incidents();
-        if let Some(node) = &mut self.node {
-            node.engine.compare_again(self.clock.read(now));
-        }
-        self.apply_config(now);
-    }
-
-    fn apply_config(&mut self, now: Millis) {
-        let (Some(node), options) = (&mut self.node, &self.config.options) else { return };
-        node.state.hostname = options.hostname.as_deref().unwrap_or(&self.hostname).into();
-        node.state.limits = options.limits;
-        let credentials = options.credentials.clone();
-        let settings = Settings { port: PORT, credentials, peers: Vec::new() };
-        node.engine.configure(settings, self.clock.read(now));
+    pub fn stop(&mut self) -> Option<Daemon> {
+        self.run += 1;
+        self.daemon.take()
     }
 
     pub fn set_year(&mut self, year: u16, now: Millis) {
-        self.wall = (i64::from(year) - 1970) * YEAR - now / 1000;
+        self.board.epoch.set((i64::from(year) - 1970) * YEAR - now / 1000);
     }
 
-    pub fn notify(&mut self, notice: Notice, now: Millis) {
-        let mut log = |line: &str| self.log += &format!("{:.3} {line}\n", now as f64 / 1000.0);
-        self.problems.notify(notice, self.clock.read(now), &mut log);
-    }
-
-    pub fn write(&mut self, batch: &Batch, now: Millis) -> Ack {
-        let (wall, now) = ((self.wall + now / 1000).max(0) as u64, self.clock.read(now));
-        let node = match (&mut self.node, &mut self.model) {
-            (Some(node), _) => node,
-            (_, Some(model)) if self.on => return model.write(batch),
-            _ => return Ack::Unknown,
-        };
-        let read = |(key, value): &(String, Option<String>)| {
-            Ok((state::key(key)?, value.as_deref().map(Value::parse).transpose()?))
-        };
-        node.state.expire(now);
-        let digest = node.state.digest();
-        let written = batch.values.iter().map(read).collect::<Result<_, _>>().and_then(|values| {
-            let ttl = Millis::from(batch.ttl.unwrap_or_default()) * 1000;
-            node.write(Write { id: type_id(&batch.of)?, values, ttl, wall }, now)
-        });
-        match written {
-            _ if self.disks.flash.faulted() => Ack::Unknown,
-            Ok(()) if batch.input().0 == "remove" && node.state.digest() == digest => Ack::Absent,
-            Ok(()) => Ack::Done,
-            Err(error) => Ack::Refused(error.message),
-        }
+    pub fn state(&self) -> Option<&State> {
+        self.daemon.as_ref().map(|daemon| &daemon.engine.service().node.state)
     }
 
     pub fn view(&self, of: &Type) -> View {
         if let Some(model) = &self.model {
             return model.view(of);
         }
-        let table = self.node.as_ref().and_then(|node| node.state.table(&type_id(of).ok()?));
+        let table = self.state().and_then(|state| state.table(&type_id(of).ok()?));
         let held = table.into_iter().flat_map(|table| table.shown()).filter_map(|(key, slot)| {
             let value = slot.entry.content.value()?.text().into();
             Some((key.to_string(), Held { value, author: slot.entry.author.to_string() }))

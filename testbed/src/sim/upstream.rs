@@ -1,22 +1,43 @@
-//! Exchanges with modelled upstream nodes. The shipped formats and merging run. Transports and
-//! scheduling are the daemon's, so here each exchange is instant, and started by the upstream side.
+//! How modelled upstream nodes exchange their states. The C++ program speaks to a native node over
+//! simulated TCP. Lua's HTTP takes only the link's delay, and between two models nothing takes time.
 
 use std::collections::BTreeSet;
 
 use rand::RngExt;
-use shared_state::config::Access;
-use shared_state::state::Kind;
-use shared_state::upstream::{cpp_state, lua};
+use shared_state::config::address;
+use shared_state::control::{Dialect, Op, Request};
+use shared_state::engine::{Finished, Post, SEGMENT};
+use shared_state::error::{Error, exit};
+use shared_state::upstream::cpp::{Exchange, Step};
 
-use super::router::type_id;
+use super::machine::Simulated;
+use super::network::{self, Segment, Socket};
+use super::router::{type_id, type_of};
 use super::{Event, Sim};
 use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Type};
 use crate::scenario::Program;
 
 /// Seconds between a Lua node's rounds of its neighbours, which a cron job starts.
 const LUA_ROUND: u32 = 300;
-/// How long an insert lives with the field's config.
-const CPP_LIFETIME: Millis = 2_431_000;
+/// How long a request to a Lua node is waited for.
+const HTTP_TIMEOUT: Millis = 10_000;
+
+/// A C++ model's end of a connection, and the type that it has called about.
+pub struct End(Exchange, Option<Type>);
+
+fn timed_out() -> Error {
+    Error::new(exit::TIMED_OUT, "it did not answer in time")
+}
+
+/// An event as a daemon finds it when it thaws: its thread has given up on a Lua peer.
+pub(super) fn after_freeze(mut event: Event) -> Event {
+    if let Event::Finished(_, _, finished) = &mut event
+        && let Finished::Post(_, answer) = &mut **finished
+    {
+        *answer = Err(timed_out());
+    }
+    event
+}
 
 impl Sim {
     pub(super) fn start_model(&mut self, node: usize) {
@@ -58,7 +79,6 @@ impl Sim {
                     self.exchange(node, other, link, &of);
                 }
                 self.changed.extend([node, other]);
-                self.work(other);
             }
         }
     }
@@ -71,10 +91,9 @@ impl Sim {
             (Some(model), _) if model.program == own.program => {
                 types.extend(model.types.keys().cloned())
             }
-            (_, Some(state)) => types.extend(state.tables().iter().map(|table| Type {
-                expiring: table.id().kind() == Kind::Expiring,
-                name: table.id().name().into(),
-            })),
+            (_, Some(state)) => {
+                types.extend(state.tables().iter().map(|table| type_of(table.id())))
+            }
             _ => types.clear(),
         }
         types.retain(|of| own.program.holds(of));
@@ -82,31 +101,97 @@ impl Sim {
     }
 
     fn exchange(&mut self, client: usize, server: usize, link: usize, of: &Type) {
-        let Ok([client, server]) = self.routers.get_disjoint_mut([client, server]) else { return };
-        let (Some(model), Ok(id)) = (&mut client.model, type_id(of)) else { return };
-        let (request, now) = (model.offer(of), server.clock.read(self.now));
-        let access = server.config.options.upstream;
-        let answer = match (&mut server.model, &mut server.node) {
-            (Some(other), _) => {
+        let Some(model) = &self.routers[client].model else { return };
+        let (program, request) = (model.program, model.offer(of));
+        let answer = match &mut self.routers[server].model {
+            Some(other) => {
                 other.merge(of, &request);
                 other.offer(of)
             }
-            (_, Some(node)) if access != Access::Off => {
-                let (state, writes) = (&mut node.state, access == Access::Write);
-                state.expire(now);
-                if model.program == Program::Cpp {
-                    let terms = (writes, CPP_LIFETIME);
-                    let (theirs, _) = cpp_state::take(state, &id, request.as_bytes(), terms, now);
-                    cpp_state::offer(state, &id, &theirs, false, now).payload
-                } else {
-                    let merged = writes.then(|| lua::merge(state, &id, request.as_bytes(), now));
-                    let stale = merged.and_then(Result::ok).unwrap_or_default().stale;
-                    lua::offer(state, &id, &stale, now)
-                }
-            }
-            _ => return,
+            None if program == Program::Cpp => return self.dial(client, server, link, of),
+            None => match self.call_cgi(server, of, &request) {
+                Some(answer) => answer,
+                None => return,
+            },
         };
-        model.merge(of, &answer);
+        self.routers[client].model.iter_mut().for_each(|model| model.merge(of, &answer));
         self.links[link].bytes += (request.len() + answer.len()) as u64;
+    }
+
+    /// What a native node answers to a Lua node's state.
+    fn call_cgi(&mut self, node: usize, of: &Type, state: &str) -> Option<String> {
+        self.routers[node].daemon.as_ref().filter(|daemon| daemon.frozen.is_none())?;
+        let dialect = Dialect::of(type_id(of).ok()?.kind());
+        let id = self.ask(
+            node,
+            Request { body: state.into(), ..Request::new(Op::Reqsync, dialect, &of.name) },
+        )?;
+        String::from_utf8(self.replies.remove(&(node, id))?.into_result().ok()?).ok()
+    }
+
+    /// Carries out a native node's request to a Lua node, and returns how long it takes.
+    pub(super) fn post(&mut self, node: usize, post: Post) -> (Millis, Finished) {
+        let failed = |takes, error| (takes, Finished::Post(post.number, Err(error)));
+        let parts: Vec<&str> = post.url.split('/').collect();
+        let ["http:", "", host, "cgi-bin", program, name] = parts[..] else {
+            return failed(0, network::refusal());
+        };
+        let host = address::parse_on(&Simulated(self.routers[node].board.clone()), host, 80);
+        let Some((other, link)) = host.ok().and_then(network::locate) else {
+            return failed(0, network::refusal());
+        };
+        if !self.neighbours(node).contains(&(link, other)) {
+            return failed(HTTP_TIMEOUT, timed_out());
+        }
+        let takes = 2 + 4 * Millis::from(self.links[link].ends[&node].conditions.delay_ms);
+        let model = self.routers[other].model.as_mut();
+        let Some(model) = model.filter(|model| model.program == Program::Lua) else {
+            return failed(takes, network::refusal());
+        };
+        let of = Type { expiring: program == "shared-state", name: name.into() };
+        model.merge(&of, &String::from_utf8_lossy(&post.body));
+        let answer = model.offer(&of);
+        self.changed.insert(other);
+        self.links[link].bytes += (post.body.len() + answer.len()) as u64;
+        (takes, Finished::Post(post.number, Ok(answer.into_bytes())))
+    }
+
+    fn dial(&mut self, client: usize, server: usize, link: usize, of: &Type) {
+        if let Some(socket) = self.connect(client, None, network::address(server, link), SEGMENT) {
+            self.exchanges.insert(socket, End(Exchange::new(true), Some(of.clone())));
+            self.deliver_to_model(client, socket, Segment::Data(Vec::new()));
+        }
+    }
+
+    pub(super) fn deliver_to_model(&mut self, node: usize, socket: Socket, segment: Segment) {
+        let end = self.exchanges.remove(&socket);
+        let (End(mut exchange, called), bytes) = match (segment, end) {
+            (Segment::Syn, _) => (End(Exchange::new(false), None), Vec::new()),
+            (Segment::Data(bytes), Some(end)) => (end, bytes),
+            _ => return self.send(socket, Segment::Fin),
+        };
+        let Some(model) = &mut self.routers[node].model else { return };
+        exchange.push(&bytes);
+        let over = loop {
+            match (exchange.step(), &called) {
+                (Ok(Step::Wait), _) => break false,
+                (Ok(Step::Speak), Some(of)) => {
+                    type_id(of).iter().for_each(|id| exchange.send(id, &model.offer(of)));
+                }
+                (Ok(Step::Heard(id, state)), _) => {
+                    model.merge(&type_of(&id), &String::from_utf8_lossy(&state));
+                    self.changed.insert(node);
+                    if called.is_none() {
+                        exchange.send(&id, &model.offer(&type_of(&id)));
+                    }
+                }
+                _ => break true,
+            }
+        };
+        self.send(socket, Segment::Data(std::mem::take(&mut exchange.output)));
+        match over {
+            true => self.send(socket, Segment::Fin),
+            false => drop(self.exchanges.insert(socket, End(exchange, called))),
+        }
     }
 }

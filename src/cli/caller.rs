@@ -4,31 +4,35 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
 
 use crate::config::{Config, Options};
-use crate::control::{self, Client, Dialect, Op, Reply, Request};
+use crate::control::{self, Client, Dialect, Op, Request, Response};
 use crate::error::{Error, Result, exit};
 use crate::hooks::schedule::Call;
 use crate::hooks::{self, Runner};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
 use crate::presence::Presence;
-use crate::service::{LOCK, Service, with_hint};
+use crate::service::LOCK;
 use crate::store::Tidy;
-use crate::{daemon, system};
+use crate::time::Duration;
+use crate::{daemon, linux, system};
 
 /// How often a daemon has to be seen beside a free lock, before it counts as out of reach.
 const LINGERING: u32 = 30;
+/// The pause before trying the lock again grows with the wait, from the first to the second. A long
+/// queue must leave the processor to whoever has the lock.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// One run of the program.
-pub struct Session {
+pub struct Caller {
     pub root: Root,
     /// The types whose hooks this process has to run, since no daemon will.
     owed_hooks: RefCell<Vec<Call>>,
 }
 
-impl Session {
+impl Caller {
     pub fn new(root: Root) -> Self {
         Self { root, owed_hooks: RefCell::default() }
     }
@@ -43,17 +47,17 @@ impl Session {
         self.options().limits.bytes
     }
 
-    pub fn call(&self, request: Request) -> Reply {
-        self.deliver(request).unwrap_or_else(|error| Err(error).into())
+    pub fn call(&self, request: Request) -> Response {
+        self.deliver(request).unwrap_or_else(Response::from)
     }
 
-    fn deliver(&self, request: Request) -> Result<Reply> {
+    fn deliver(&self, request: Request) -> Result<Response> {
         let path = self.root.join(paths::RUN).join(LOCK);
-        let (start, mut holder) = (Instant::now(), String::new());
+        let (start, mut holder) = (system::now(), String::new());
         let (mut since, mut sightings) = (start, 0);
         loop {
             if let Some(mut client) = Client::connect(&self.root)? {
-                return client.call(&request);
+                return client.ask(&request);
             }
             // Where nothing has ever been written there is no lock, and reading makes none.
             let lock = match request.op.only_reads() && !path.exists() {
@@ -71,20 +75,18 @@ impl Session {
                     // However long the queue, a command gives up only on one that stands still.
                     let latest = system::read(&path);
                     if latest != holder {
-                        (holder, since) = (latest, Instant::now());
-                    } else if since.elapsed() > control::PATIENCE {
+                        (holder, since) = (latest, system::now());
+                    } else if control::PATIENCE < (system::now() - since).into() {
                         let text = "another process has kept the store locked for 10 s";
                         return Err(Error::new(exit::LOCKED, text));
                     }
                 }
             }
-            // A long queue must leave the processor to whoever has the lock.
-            let pause = (start.elapsed().as_millis() as u64 / 16).clamp(10, 200);
-            std::thread::sleep(Duration::from_millis(pause));
+            system::sleep(((system::now() - start) / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         }
     }
 
-    fn call_from_jail(&self, request: Request, lock: Option<File>) -> Result<Reply> {
+    fn call_from_jail(&self, request: Request, lock: Option<File>) -> Result<Response> {
         let cause = format!(
             "the daemon runs, but cannot be reached from here, as in a jail: mount {} into it",
             self.root.join(paths::RUN).display()
@@ -92,38 +94,38 @@ impl Session {
         if !request.op.only_reads() {
             return Err(Error::new(exit::REFUSED, format!("nothing was changed: {cause}")));
         }
-        Ok(with_hint(self.call_directly(request, lock)?, Some(Error::new(0, cause))))
+        Ok(self.call_directly(request, lock)?.warn(Some(cause)))
     }
 
-    fn call_directly(&self, request: Request, mut lock: Option<File>) -> Result<Reply> {
+    fn call_directly(&self, request: Request, mut lock: Option<File>) -> Result<Response> {
         if let Some(file) = &mut lock {
             // It only tells those who wait that the queue moves.
             let _ = file.set_len(0).and_then(|()| write!(file, "{}", system::nanos()));
         }
-        let mut service =
-            Service::open(&self.root, Config::load(&self.root)?, lock, system::now())?;
+        let mut service = linux::open(&self.root, Config::load(&self.root)?, lock, system::now())?;
         let op = request.op;
         let commits = request.dialect == Dialect::Multiwriter
             && matches!(op, Op::Insert | Op::Remove | Op::Import);
-        let mut reply = match op.needs_network() {
-            true => daemon::visit(&mut service, request)?,
-            false => service.execute(request, system::now()),
-        };
-        let failed = reply.error.as_ref().is_some_and(|error| error.code != 0);
-        if op.only_reads() || (failed && !op.needs_network()) {
-            service.settle(system::now());
-            return Ok(reply);
+        let mut response;
+        match op.needs_network() {
+            true => (service, response) = daemon::run_once(service, request),
+            false => response = service.answer(request, system::now()),
         }
-        let closed = service.node.close(Tidy::Small, system::now());
+        let failed = response.error().is_some();
+        if op.only_reads() || (failed && !op.needs_network()) {
+            service.follow_up(system::now());
+            return Ok(response);
+        }
+        let closed = service.node.shut(Tidy::Small, system::now());
         // With no daemon to hold them in RAM, entries that could not be saved are lost. A multiwriter
         // write is on flash already.
         if let (Err(error), false) = (closed, failed || commits) {
             service.node.store.notices.clear();
-            reply = Err(error).into();
+            response = error.into();
         }
-        service.settle(system::now());
+        service.follow_up(system::now());
         self.owed_hooks.borrow_mut().append(&mut service.take_hook_calls());
-        Ok(reply)
+        Ok(response)
     }
 
     pub fn owes_hooks(&self) -> bool {

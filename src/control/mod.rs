@@ -4,22 +4,21 @@
 //! and can try again. Then each side sends a `u32` length and that many bytes, and the daemon
 //! follows its reply with the output.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::time::Duration;
+mod client;
+mod response;
+
+pub use client::{Client, PATIENCE, at_socket};
+#[doc(hidden)]
+pub use response::{Response, Status};
+
+pub use crate::released::control::*;
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, exit};
-use crate::paths::{self, Root};
 use crate::state::{Kind, TypeId};
 
 /// The daemon's first byte: the version of this protocol.
 pub const GREETING: u8 = 1;
-/// How long a command waits for the daemon to accept, as upstream waits for its lock.
-pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Which of upstream's three commands is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +131,8 @@ impl Request {
         TypeId::new(self.dialect.kind(), &self.name)
     }
 
-    fn send(&self, stream: &mut UnixStream) -> io::Result<()> {
+    /// What goes before the input.
+    pub(crate) fn head(&self) -> Vec<u8> {
         let mut head =
             vec![self.op as u8, self.dialect as u8, self.json.into(), self.values.into()];
         head.text(&self.name);
@@ -140,8 +140,7 @@ impl Request {
         head.number(self.arguments.len() as u64);
         self.arguments.iter().for_each(|argument| head.text(argument));
         head.splice(..0, ((head.len() + self.body.len()) as u32).to_be_bytes());
-        stream.write_all(&head)?;
-        stream.write_all(&self.body)
+        head
     }
 
     /// Reads a request, with its length in front.
@@ -161,98 +160,5 @@ impl Request {
         bytes.drain(..head);
         request.body = bytes;
         Ok(request)
-    }
-}
-
-/// What a command prints, and how it ends.
-#[derive(Default)]
-pub struct Reply {
-    /// For standard output.
-    pub output: Vec<u8>,
-    /// For standard error, and the exit code. With code 0 it is a warning.
-    pub error: Option<Error>,
-}
-
-impl From<Result<String>> for Reply {
-    fn from(result: Result<String>) -> Self {
-        match result {
-            Ok(mut text) => {
-                if !text.is_empty() && !text.ends_with('\n') {
-                    text.reserve_exact(1);
-                    text.push('\n');
-                }
-                Self { output: text.into_bytes(), error: None }
-            }
-            Err(error) => Self { output: Vec::new(), error: Some(error) },
-        }
-    }
-}
-
-impl Reply {
-    /// The output, unless the command failed.
-    pub fn into_result(self) -> Result<Vec<u8>> {
-        self.error.filter(|error| error.code != 0).map_or(Ok(self.output), Err)
-    }
-
-    /// What goes before the output.
-    pub fn head(&self) -> Vec<u8> {
-        let mut head = vec![self.error.is_some().into(), self.error.as_ref().map_or(0, |e| e.code)];
-        head.text(self.error.as_ref().map_or("", |error| &error.message));
-        head.number(self.output.len() as u64);
-        head.splice(..0, (head.len() as u32).to_be_bytes());
-        head
-    }
-}
-
-/// Calls `act` with a path of the control socket. A socket's path has at most 107 bytes, so below
-/// a long root it is reached through its folder's descriptor.
-pub fn at_socket<T>(root: &Root, act: &dyn Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = root.join(paths::RUN).join("control");
-    if path.as_os_str().len() <= 107 {
-        return act(&path);
-    }
-    let folder = File::open(root.join(paths::RUN))?;
-    act(Path::new(&format!("/proc/self/fd/{}/control", folder.as_raw_fd())))
-}
-
-/// A connection that the daemon has accepted.
-pub struct Client(pub UnixStream);
-
-impl Client {
-    /// Returns none if no daemon runs.
-    pub fn connect(root: &Root) -> Result<Option<Self>> {
-        let greeted = at_socket(root, &|path| UnixStream::connect(path)).and_then(|mut stream| {
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.read_exact(&mut [0])?;
-            stream.set_read_timeout(None)?;
-            Ok(stream)
-        });
-        match greeted {
-            Ok(stream) => Ok(Some(Self(stream))),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                Err(Error::new(exit::LOCKED, "the daemon has not answered for 10 s: restart it"))
-            }
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::io(
-                "only the node's owner may use it: run as root, or use --root",
-                &error,
-            )),
-            Err(_) => Ok(None),
-        }
-    }
-
-    /// Sends a request and reads its reply. The lines of `watch` follow on the stream.
-    pub fn call(&mut self, request: &Request) -> Result<Reply> {
-        let lost = |_| Error::new(exit::FAILURE, "the daemon stopped before it answered");
-        // The daemon answers a request that is too long without reading all of it.
-        let _ = request.send(&mut self.0);
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length).map_err(lost)?;
-        let mut head = vec![0; (u32::from_be_bytes(length) as usize).min(1 << 20)];
-        self.0.read_exact(&mut head).map_err(lost)?;
-        let mut input = Reader(&head);
-        let ([failed, code], message) = (input.array()?, input.text()?);
-        let mut output = vec![0; input.number()? as usize];
-        self.0.read_exact(&mut output).map_err(lost)?;
-        Ok(Reply { output, error: (failed != 0).then(|| Error::new(code, message)) })
     }
 }

@@ -1,0 +1,221 @@
+//! The commands that are being served, and a bound on the memory that they hold together.
+
+use super::{Action, Context, Id};
+use crate::control::{GREETING, Op, Request, Response};
+use crate::error::{Error, Result, exit};
+use crate::state::Table;
+use crate::time::{Duration, Instant};
+
+/// How long a command may take to send its request, and to read its reply.
+const DEADLINE: Duration = Duration::from_mins(1);
+/// How long one may stand still while another waits for the memory that it holds.
+const STALL: Duration = Duration::from_secs(5);
+/// The most commands at once, watchers included. More wait their turn.
+const MAX_COMMANDS: usize = 64;
+/// So many more may be writes that wait for the flash, which must not keep readers out.
+const MAX_WRITERS: usize = 192;
+/// The most that wait for peers. With the watchers, these leave places for other commands.
+const MAX_WAITING: usize = 32;
+/// Room in a request for what is not its input.
+const HEAD: usize = 64 * 1024;
+/// A request or a reply of this size never waits for memory.
+const SMALL: usize = 16 * 1024;
+
+/// What a command can wait for, with no deadline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Queue {
+    Flash,
+    Peers,
+}
+
+enum Phase {
+    /// This much of its request has come.
+    Asking(Vec<u8>),
+    /// It waits for the memory of its reply.
+    Held(Request),
+    Waiting(Queue),
+    /// It is closed when its reply has gone.
+    Answered,
+}
+
+struct Client {
+    id: Id,
+    /// Whether it came over the control socket, and not from the driver itself.
+    connected: bool,
+    phase: Phase,
+    deadline: Option<Instant>,
+    active: Instant,
+    unsent: usize,
+    /// The memory that it waits for, unread, and that it has been given.
+    wants: usize,
+    holds: usize,
+}
+
+#[derive(Default)]
+pub struct Clients(Vec<Client>);
+
+/// About the bytes of a reply.
+fn reply_size(request: &Request, cx: &Context) -> usize {
+    let state = &cx.service.node.state;
+    match request.op {
+        Op::Export | Op::Report => state.bytes(),
+        Op::Get | Op::Dump if request.arguments.is_empty() => {
+            request.id().ok().and_then(|id| state.table(&id)).map_or(0, Table::bytes)
+        }
+        _ => 0,
+    }
+}
+
+impl Clients {
+    fn get(&mut self, id: Id) -> Option<&mut Client> {
+        self.0.iter_mut().find(|client| client.id == id)
+    }
+
+    fn waiting(&self, queue: Queue) -> usize {
+        self.0
+            .iter()
+            .filter(|client| matches!(client.phase, Phase::Waiting(q) if q == queue))
+            .count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has_room(&self, watchers: usize) -> bool {
+        self.0.len() + watchers < MAX_COMMANDS + self.waiting(Queue::Flash).min(MAX_WRITERS)
+    }
+
+    pub fn waits_for_memory(&self, id: Id) -> bool {
+        self.0.iter().any(|client| client.id == id && client.wants > 0)
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.0.iter().filter_map(|client| client.deadline).min()
+    }
+
+    /// Adds a command of the driver's own.
+    pub fn admit(&mut self, id: Id, now: Instant) {
+        self.0.push(Client {
+            id,
+            connected: false,
+            phase: Phase::Asking(Vec::new()),
+            deadline: Some(now + DEADLINE),
+            active: now,
+            unsent: 0,
+            wants: 0,
+            holds: 0,
+        });
+    }
+
+    /// Adds a connection, and greets it.
+    pub fn accept(&mut self, id: Id, cx: &mut Context) {
+        self.admit(id, cx.now);
+        if let Some(client) = self.0.last_mut() {
+            (client.connected, client.unsent) = (true, cx.send(id, vec![GREETING]));
+        }
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.0.retain(|client| client.id != id);
+    }
+
+    /// Takes bytes, if the connection is a command's, and returns its request once that is whole.
+    pub fn receive(&mut self, id: Id, bytes: &[u8], cx: &mut Context) -> Option<Request> {
+        let Client { phase: Phase::Asking(input), active, wants, holds, .. } = self.get(id)? else {
+            return None;
+        };
+        *active = cx.now;
+        input.extend_from_slice(bytes);
+        let length = u32::from_be_bytes(*input.first_chunk()?) as usize;
+        let limit = cx.service.node.state.limits.bytes;
+        if length > limit + HEAD {
+            cx.answer(id, crate::input::too_long(limit).into());
+        } else if input.len() >= 4 + length {
+            *wants = 0;
+            let request = Request::decode(std::mem::take(input));
+            return request.map_err(|error| cx.answer(id, error.into())).ok();
+        } else if length > SMALL && *holds == 0 {
+            *wants = length;
+        } else {
+            input.reserve_exact(4 + length - input.len());
+        }
+        None
+    }
+
+    /// Has a command wait, unless too many do.
+    pub fn enqueue(&mut self, id: Id, queue: Queue) -> Result<()> {
+        if queue == Queue::Peers && self.waiting(queue) >= MAX_WAITING {
+            let text = format!("{MAX_WAITING} commands are waiting for peers already");
+            return Err(Error::new(exit::LOCKED, text));
+        }
+        if let Some(client) = self.get(id) {
+            (client.phase, client.deadline) = (Phase::Waiting(queue), None);
+        }
+        Ok(())
+    }
+
+    /// Keeps a request with a large reply for [`Clients::share_memory`], and gives any other back.
+    pub fn hold_if_large(&mut self, id: Id, request: Request, cx: &Context) -> Option<Request> {
+        let size = reply_size(&request, cx);
+        let Some(client) = self.get(id).filter(|_| size > SMALL) else { return Some(request) };
+        (client.wants, client.holds) = (size, 0);
+        (client.phase, client.deadline) = (Phase::Held(request), None);
+        None
+    }
+
+    /// Lets large requests in and large replies be made, in turn, while they fit the state limit
+    /// together. One always does. Returns a request that is to be answered now.
+    pub fn share_memory(&mut self, cx: &Context) -> Option<(Id, Request)> {
+        loop {
+            let held: usize = self.0.iter().map(|client| client.holds).sum();
+            let next = self.0.iter_mut().find(|client| client.wants > 0)?;
+            if held > 0 && held + next.wants > cx.service.node.state.limits.bytes {
+                for client in &mut self.0 {
+                    client.deadline = match client.deadline {
+                        _ if client.wants > 0 => None,
+                        Some(_) if client.holds > 0 => Some(client.active + STALL),
+                        deadline => deadline,
+                    };
+                }
+                return None;
+            }
+            (next.holds, next.active) = (std::mem::take(&mut next.wants), cx.now);
+            next.deadline = Some(cx.now + DEADLINE);
+            match std::mem::replace(&mut next.phase, Phase::Answered) {
+                Phase::Held(request) => return Some((next.id, request)),
+                phase => next.phase = phase,
+            }
+        }
+    }
+
+    pub fn reply(&mut self, id: Id, response: Response, cx: &mut Context) {
+        let Some(client) = self.get(id) else { return };
+        if !client.connected {
+            self.remove(id);
+            return cx.actions.push(Action::Reply(id, response));
+        }
+        let size = response.output.len();
+        (client.wants, client.holds) = (0, if size > SMALL { size } else { 0 });
+        client.unsent += cx.send(id, response.status.head(size)) + cx.send(id, response.output);
+        (client.phase, client.active) = (Phase::Answered, cx.now);
+        client.deadline = Some(cx.now + DEADLINE);
+    }
+
+    pub fn written(&mut self, id: Id, bytes: usize, cx: &mut Context) {
+        let Some(client) = self.get(id) else { return };
+        (client.unsent, client.active) = (client.unsent.saturating_sub(bytes), cx.now);
+        if client.unsent == 0 && matches!(client.phase, Phase::Answered) {
+            client.deadline = Some(cx.now);
+        }
+    }
+
+    /// Closes the connections that are done, or have taken too long.
+    pub fn end_overdue(&mut self, cx: &mut Context) {
+        self.0.retain(|client| {
+            let overdue = client.deadline.is_some_and(|deadline| deadline <= cx.now);
+            cx.actions.extend(overdue.then_some(Action::Close(client.id)));
+            !overdue
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! The queue for the flash. One job at a time is out, and everyone else is served meanwhile.
+
+use std::collections::VecDeque;
+
+use super::{Context, Id, Job};
+use crate::control::{Request, Response};
+use crate::service::Pending;
+use crate::state::TypeId;
+use crate::store::FlashJob;
+
+/// Who waits for the flash.
+pub enum Waiter {
+    Command(Id, Request),
+    /// A peer's session, to confirm that a type is stored.
+    Peer(Id, TypeId),
+}
+
+/// Who is told when the job is back.
+enum Purpose {
+    /// With the warning that goes with its answer.
+    Command(Id, Pending, Option<String>),
+    Peer(Id),
+    Upkeep,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    waiting: VecDeque<Waiter>,
+    running: Option<Purpose>,
+}
+
+impl Queue {
+    pub fn is_busy(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// A peer has one place, however often it asks.
+    pub fn push(&mut self, waiter: Waiter) {
+        let id = |(Waiter::Command(id, _) | Waiter::Peer(id, _)): &Waiter| *id;
+        if !self.waiting.iter().any(|known| id(known) == id(&waiter)) {
+            self.waiting.push_back(waiter);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.waiting.clear();
+    }
+
+    /// Serves whoever is next, unless a job is out. Returns whether there was anybody.
+    pub fn step(&mut self, cx: &mut Context) -> bool {
+        if self.is_busy() {
+            return false;
+        }
+        let node = &mut cx.service.node;
+        // What is due goes first, or a stream of writes would put off every compaction.
+        let upkeep = node.store.durable.upkeep(&node.state, cx.now);
+        let next = if upkeep.is_some() { None } else { self.waiting.pop_front() };
+        let (purpose, job) = match next {
+            None if upkeep.is_none() => return false,
+            None => (Purpose::Upkeep, upkeep),
+            Some(Waiter::Peer(session, id)) => {
+                (Purpose::Peer(session), node.store.durable.save(&node.state, &id))
+            }
+            Some(Waiter::Command(id, request)) => {
+                cx.service.catch_up(cx.now);
+                let warning = cx.service.kind_warning(&request);
+                match cx.service.begin(request, cx.now) {
+                    Ok((pending, job)) => (Purpose::Command(id, pending, warning), job),
+                    Err(error) => {
+                        cx.answer(id, Response::from(error).warn(warning));
+                        return true;
+                    }
+                }
+            }
+        };
+        match job {
+            Some(job) => {
+                self.running = Some(purpose);
+                cx.run(Job::Flash(job));
+            }
+            None => conclude(purpose, None, cx),
+        }
+        true
+    }
+
+    /// Takes back the job that has run.
+    pub fn finished(&mut self, job: FlashJob, cx: &mut Context) {
+        if let Some(purpose) = self.running.take() {
+            conclude(purpose, Some(job), cx);
+        }
+    }
+}
+
+fn conclude(purpose: Purpose, job: Option<FlashJob>, cx: &mut Context) {
+    let node = &mut cx.service.node;
+    match purpose {
+        Purpose::Command(id, pending, warning) => {
+            let response = cx.service.complete(pending, job, cx.now);
+            cx.answer(id, response.warn(warning));
+        }
+        Purpose::Peer(session) => {
+            node.engine.saved(session, node.store.finish(job, cx.now).1.is_ok());
+        }
+        // Its failures have become notices.
+        Purpose::Upkeep => drop(node.store.finish(job, cx.now)),
+    }
+}

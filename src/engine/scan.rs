@@ -1,0 +1,201 @@
+//! Finding neighbours that send no beacons, and telling them from those that do.
+//!
+//! A scan collects hosts from an echo, the administrator's helper and the config's candidates. Each
+//! is then asked for a beacon, twice. Whoever stays silent may be running upstream's programs.
+
+use std::net::SocketAddr;
+
+use super::network::Network;
+use super::{Context, Findings, Job};
+use crate::config::{Access, address};
+use crate::notice::Notice;
+use crate::paths;
+use crate::sync::{Link, Peer};
+use crate::time::{Duration, Instant};
+use crate::upstream::{TRANSPORTS, url};
+
+/// The waits between echoes after the interfaces change. Upstream's nodes also call by themselves.
+const PAUSES: [Duration; 4] = [
+    Duration::from_secs(1),
+    Duration::from_secs(15),
+    Duration::from_mins(5),
+    Duration::from_mins(10),
+];
+/// How old a scan may be for a command, as in upstream's cache. A helper is asked this often.
+const FRESH: Duration = Duration::from_secs(29);
+/// How often a host is asked for a beacon, since one can be lost, and how long it has each time.
+const ASKINGS: u8 = 2;
+const ANSWER: Duration = Duration::from_millis(200);
+/// The most hosts that are asked. A helper can print any number.
+const MAX_HOSTS: usize = 128;
+
+enum Phase {
+    Idle,
+    Collecting,
+    /// Hosts have been asked for a beacon this many times, and have until then.
+    Asking(u8, Instant),
+}
+
+pub struct Scan {
+    phase: Phase,
+    links: Vec<Link>,
+    /// What the last scan found, and when it ended.
+    hosts: Vec<SocketAddr>,
+    finished: Option<Instant>,
+    /// Why the helper failed in it.
+    pub fault: Option<String>,
+    /// When the next echo is due, and how many there have been since the interfaces changed.
+    echo_at: Instant,
+    echoes: usize,
+}
+
+/// The wait after so many echoes. Every node of a link answers every other's, so once the first
+/// two are done, it grows with the square of the known `peers`.
+fn pause(echoes: usize, peers: usize) -> Duration {
+    let crowd = if echoes < 2 { 1 } else { (peers / 4).max(1) as i32 };
+    PAUSES[echoes] * (crowd * crowd)
+}
+
+impl Scan {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            phase: Phase::Idle,
+            links: Vec::new(),
+            hosts: Vec::new(),
+            finished: None,
+            fault: None,
+            echo_at: now + PAUSES[0],
+            echoes: 0,
+        }
+    }
+
+    pub fn restart(&mut self, links: Vec<Link>, now: Instant) {
+        (self.links, self.echo_at, self.echoes, self.finished) = (links, now + PAUSES[0], 0, None);
+    }
+
+    pub fn is_running(&self) -> bool {
+        !matches!(self.phase, Phase::Idle)
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        if let Phase::Asking(_, until) = self.phase { Some(until) } else { None }
+    }
+
+    fn is_stale(&self, now: Instant) -> bool {
+        self.finished.is_none_or(|finished| now - finished >= FRESH)
+    }
+
+    pub fn start_if_due(&mut self, cx: &mut Context) {
+        let echo = self.echo_at <= cx.now;
+        let has_helper = || cx.service.machine.discovery_helper().is_some();
+        if cx.service.serving && (echo || (self.is_stale(cx.now) && has_helper())) {
+            self.start(echo, cx);
+        }
+    }
+
+    /// Makes sure of a recent scan.
+    pub fn start_if_stale(&mut self, cx: &mut Context) {
+        if self.is_stale(cx.now) || self.fault.is_some() {
+            self.start(true, cx);
+        }
+    }
+
+    fn start(&mut self, echo: bool, cx: &mut Context) {
+        if self.is_running() || cx.stopping {
+            return;
+        }
+        if echo {
+            self.echoes = (self.echoes + 1).min(PAUSES.len() - 1);
+            self.echo_at = cx.now + pause(self.echoes, cx.service.node.engine.peers().len());
+        }
+        let options = &cx.service.config.options;
+        let echo = TRANSPORTS && echo && options.upstream != Access::Off;
+        let echo = if echo { self.links.clone() } else { Vec::new() };
+        cx.run(Job::Scan {
+            helper: cx.service.machine.discovery_helper(),
+            echo,
+            port: options.port,
+        });
+        self.phase = Phase::Collecting;
+    }
+
+    pub fn found(&mut self, findings: Findings, network: &Network, cx: &mut Context) {
+        let (Findings { mut hosts, fault, junk }, topic) = (findings, "helper".to_owned());
+        // Without a daemon, the command itself says why the helper failed.
+        cx.tell(match fault.clone().filter(|_| cx.service.serving).or(junk) {
+            Some(text) => Notice::Problem { topic, text },
+            None => Notice::Solved(topic),
+        });
+        let (options, machine) = (&cx.service.config.options, &*cx.service.machine);
+        let host = |base: &String| url::host_on(machine, base, options.port).ok();
+        hosts.extend(options.candidates.iter().filter_map(host));
+        hosts.retain(|host| !network.is_shared(host.ip()));
+        hosts.truncate(MAX_HOSTS);
+        (self.hosts, self.fault, self.phase) = (hosts, fault, Phase::Asking(0, cx.now));
+    }
+
+    pub fn advance(&mut self, network: &mut Network, cx: &mut Context) {
+        let Phase::Asking(asked, until) = self.phase else { return };
+        if until > cx.now {
+            return;
+        }
+        if asked < ASKINGS && self.ask(network, cx) {
+            self.phase = Phase::Asking(asked + 1, cx.now + ANSWER);
+            return;
+        }
+        (self.phase, self.finished) = (Phase::Idle, Some(cx.now));
+        for host in &self.hosts {
+            if !network.natives.contains(host.ip(), cx.now) {
+                network.bridge(cx, |bridge, local| bridge.found(*host, local));
+            }
+        }
+        network.bridge(cx, |_, local| local.neighbours.expire(local.now));
+        cx.publish(paths::NEIGHBOURS, &self.list(false, cx));
+    }
+
+    /// Asks the hosts for a beacon, and returns whether any has to be waited for.
+    fn ask(&self, network: &Network, cx: &mut Context) -> bool {
+        // A command without a daemon has yet to hear the answers to its own multicast.
+        let mut waits = !cx.service.serving && !self.links.is_empty();
+        for host in self.hosts.iter().filter(|host| !network.natives.just_heard(host.ip(), cx.now))
+        {
+            cx.service.node.engine.solicit(*host, &cx.service.node.state);
+            waits = true;
+        }
+        waits
+    }
+
+    /// One neighbour a line: as bare addresses, or as the C++ program's `discover` prints them.
+    pub fn list(&self, as_urls: bool, cx: &Context) -> String {
+        let near = || cx.service.node.engine.peers().iter().filter(|peer| peer.near);
+        let first = |peer: &Peer| peer.addresses.first().copied();
+        let mut all: Vec<SocketAddr> = near().filter_map(first).collect();
+        let upstream = cx.service.neighbours.hosts.iter().filter(|_| TRANSPORTS);
+        for host in self.hosts.iter().chain(upstream.map(|host| &host.address)) {
+            let known = near().any(|peer| peer.addresses.contains(host));
+            if !known && !all.iter().any(|listed| listed.ip() == host.ip()) {
+                all.push(*host);
+            }
+        }
+        let line = |at: &SocketAddr| match (as_urls, address::host_on(&*cx.service.machine, at)) {
+            (false, host) => host + "\n",
+            (true, host) => {
+                let prefix = if at.is_ipv4() { "::ffff:" } else { "" };
+                format!("ipv6://[{prefix}{}]:{}\n", host.replace('%', "%25"), at.port())
+            }
+        };
+        all.iter().map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routine_echoes_are_rare_in_a_crowd_and_the_first_ones_are_not() {
+        let pause = |echoes, peers| pause(echoes, peers).millis();
+        assert_eq!([pause(1, 32), pause(3, 0), pause(3, 7)], [15_000, 600_000, 600_000]);
+        assert_eq!([pause(3, 8), pause(3, 32)], [4 * 600_000, 64 * 600_000]);
+    }
+}

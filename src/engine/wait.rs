@@ -1,0 +1,84 @@
+//! The command's side of `--wait`. It asks the node round after round, and is not part of the node
+//! itself, so that it outlasts a restart of the daemon and never keeps the store from one.
+
+use crate::control::{Dialect, Op, Request, Response, Status};
+use crate::error::{Error, exit};
+use crate::time::{Duration, Instant};
+
+/// The pause between rounds. A round fails at once while no peer is known.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// What a waiting command does next.
+pub enum Next {
+    /// Makes this request, and gives its response to [`Wait::answered`].
+    Ask(Request),
+    /// Sleeps until then.
+    Sleep(Instant),
+    /// Ends with this response.
+    End(Response),
+}
+
+/// A write that has been answered, and waits for a neighbour to store it.
+pub struct Wait {
+    request: Request,
+    /// The write's own response.
+    written: Response,
+    deadline: Instant,
+    /// When to ask, unless there is nothing more to wait for.
+    ask_at: Option<Instant>,
+    /// Why no neighbour has confirmed it.
+    cause: String,
+}
+
+impl Wait {
+    /// Begins to wait so many `seconds` for a write to a type, which got the response `written`.
+    pub fn new(
+        dialect: Dialect,
+        name: &str,
+        written: Response,
+        seconds: u32,
+        now: Instant,
+    ) -> Self {
+        Self {
+            request: Request::new(Op::Confirm, dialect, name),
+            ask_at: written.error().is_none().then_some(now),
+            written,
+            deadline: now + Duration::from_secs(seconds),
+            cause: String::new(),
+        }
+    }
+
+    /// What to do now.
+    pub fn next(&mut self, now: Instant) -> Next {
+        match self.ask_at {
+            None => Next::End(std::mem::take(&mut self.written)),
+            Some(_) if now >= self.deadline => {
+                let cause = &self.cause;
+                let text = format!(
+                    "the write is on this node, but no neighbour has confirmed it: {cause}"
+                );
+                let warning = match std::mem::take(&mut self.written.status) {
+                    Status::Warning(text) => Some(text),
+                    _ => None,
+                };
+                Next::End(Response::from(Error::new(exit::TIMED_OUT, text)).warn(warning))
+            }
+            Some(at) if now < at => Next::Sleep(at.min(self.deadline)),
+            Some(_) => {
+                let ttl = (self.deadline - now).millis().min(u32::MAX.into()) as u32;
+                Next::Ask(Request { ttl, ..self.request.clone() })
+            }
+        }
+    }
+
+    /// Takes the response to [`Next::Ask`].
+    pub fn answered(&mut self, response: Response, now: Instant) {
+        self.ask_at = response.into_result().err().map(|error| {
+            // An earlier answer says more than a last try that was cut short.
+            if self.cause.is_empty() || now < self.deadline {
+                self.cause = error.message;
+            }
+            now + PAUSE
+        });
+    }
+}

@@ -1,0 +1,152 @@
+//! The real machine, as a node sees it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::binary::hash_with;
+use crate::config::address::{Interfaces, Kernel};
+use crate::config::registry::Registration;
+use crate::config::{self, Config};
+use crate::error::Result;
+use crate::machine::Machine;
+use crate::paths::{self, Root};
+use crate::service::Service;
+use crate::store::{Disk, Fs};
+use crate::time::Instant;
+use crate::{complaints, program, system};
+
+/// The program whose lines are peers, if it is not this one.
+const HELPER: &str = "shared-state-async-discover";
+/// Set for that program, which may itself ask this one for neighbours.
+pub const IN_HELPER: &str = "SHARED_STATE_DISCOVERING";
+/// No more marks are made past this many files, since Lua peers can name any number of types.
+const MAX_RUN_FILES: usize = 2048;
+/// The usual limit on descriptors, and more than a node has use for.
+const DESCRIPTORS: u16 = 1024;
+
+struct Linux {
+    root: Root,
+    _lock: Option<File>,
+}
+
+/// Opens the node below `root`. Only a reader may come without the store's lock.
+pub fn open(root: &Root, config: Config, lock: Option<File>, now: Instant) -> Result<Service> {
+    open_on(Box::new(Disk), root, config, lock, now)
+}
+
+pub fn open_on(
+    fs: Box<dyn Fs>,
+    root: &Root,
+    config: Config,
+    lock: Option<File>,
+    now: Instant,
+) -> Result<Service> {
+    let machine = Box::new(Linux { root: root.clone(), _lock: lock });
+    let (boot, random) = (system::boot_id(), &mut system::random()?);
+    Service::start(machine, fs, root, config, boot, random, now)
+}
+
+impl Linux {
+    fn lua_mark(&self, name: &str) -> PathBuf {
+        self.root.join(paths::RUN).join(format!("lua-{name}"))
+    }
+}
+
+impl Interfaces for Linux {
+    fn index(&self, name: &str) -> Option<u32> {
+        Kernel.index(name)
+    }
+
+    fn name(&self, index: u32) -> Option<String> {
+        Kernel.name(index)
+    }
+}
+
+impl Machine for Linux {
+    fn hostname(&self) -> String {
+        system::hostname()
+    }
+
+    fn wall_clock(&self) -> u64 {
+        system::wall()
+    }
+
+    fn memory(&self) -> u64 {
+        system::memory()
+    }
+
+    fn descriptors(&self) -> usize {
+        let most = DESCRIPTORS.into();
+        getrlimit(Resource::RLIMIT_NOFILE).map_or(most, |(soft, _)| soft.min(most)) as usize
+    }
+
+    fn config_stamp(&self) -> u64 {
+        let mut stamp = 0;
+        for path in [paths::CONFIG, paths::REGISTRY] {
+            let Ok(file) = fs::metadata(self.root.join(path)) else { continue };
+            for part in [file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64] {
+                stamp = hash_with(stamp, part, &[]);
+            }
+        }
+        stamp
+    }
+
+    fn config(&self) -> Result<Config> {
+        Config::load(&self.root)
+    }
+
+    fn registry(&self) -> Result<Vec<Registration>> {
+        config::load_registry(&self.root)
+    }
+
+    fn lua_uses(&self, name: &str) -> bool {
+        self.lua_mark(name).exists()
+    }
+
+    fn note_lua_use(&self, name: &str) {
+        // Without the mark, Lua peers get the type only when they or `sync` ask.
+        let files = fs::read_dir(self.root.join(paths::RUN)).map_or(0, Iterator::count);
+        let _ = (files < MAX_RUN_FILES).then(|| File::create(self.lua_mark(name)));
+    }
+
+    fn is_executable(&self, path: &Path) -> bool {
+        program::is_executable(path)
+    }
+
+    /// A name with a leading dot is meant never to run.
+    fn idle_plugins(&self) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for base in [paths::LUA_PLUGINS, paths::ASYNC_PLUGINS].map(|base| self.root.join(base)) {
+            let mut folders = program::listed(&base.join("hooks"));
+            folders.push(base.join("publishers"));
+            for path in folders.iter().flat_map(|folder| program::listed(folder)) {
+                let hidden =
+                    path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+                if !hidden && !path.is_dir() && !program::is_executable(&path) {
+                    found.push(path);
+                }
+            }
+        }
+        found
+    }
+
+    fn discovery_helper(&self) -> Option<PathBuf> {
+        let own = std::env::current_exe().ok()?;
+        let paths = std::env::var_os("PATH").filter(|_| std::env::var_os(IN_HELPER).is_none())?;
+        std::env::split_paths(&paths).map(|folder| folder.join(HELPER)).find(|path| {
+            path.is_file()
+                && fs::read_link(path).ok().is_none_or(|link| link.file_name() != own.file_name())
+        })
+    }
+
+    fn complaints(&self) -> Vec<String> {
+        complaints::list(&self.root)
+    }
+
+    fn log(&self, line: &str) {
+        system::log(line);
+    }
+}

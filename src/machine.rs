@@ -1,0 +1,40 @@
+//! What a node asks of the machine that it runs on, beside its files.
+
+use std::path::{Path, PathBuf};
+
+use crate::config::Config;
+use crate::config::address::Interfaces;
+use crate::config::registry::Registration;
+use crate::error::Result;
+
+/// Questions that are answered at once. Whatever has to be waited for is a job instead.
+pub trait Machine: Interfaces {
+    /// The system's name for itself.
+    fn hostname(&self) -> String;
+    /// In seconds. It is only ever shown.
+    fn wall_clock(&self) -> u64;
+    /// The most bytes that this process can come to have.
+    fn memory(&self) -> u64;
+    /// The most descriptors that it can have open.
+    fn descriptors(&self) -> usize;
+    /// A number that changes with the config and with the registry.
+    fn config_stamp(&self) -> u64;
+    /// The config, as its file is now.
+    fn config(&self) -> Result<Config>;
+    /// The types that `register` added.
+    fn registry(&self) -> Result<Vec<Registration>>;
+    /// Whether Lua's commands have used an expiring type since the boot.
+    fn lua_uses(&self, name: &str) -> bool;
+    /// Makes [`Machine::lua_uses`] true, if there is room.
+    fn note_lua_use(&self, name: &str);
+    /// Whether a hook at `path` would be run.
+    fn is_executable(&self, path: &Path) -> bool;
+    /// The files among hooks and publishers that would not.
+    fn idle_plugins(&self) -> Vec<PathBuf>;
+    /// The administrator's program that lists peers.
+    fn discovery_helper(&self) -> Option<PathBuf>;
+    /// What has lately gone wrong for commands that scripts ran.
+    fn complaints(&self) -> Vec<String>;
+    /// Takes a line for the log.
+    fn log(&self, line: &str);
+}

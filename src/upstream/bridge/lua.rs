@@ -1,0 +1,101 @@
+//! Requests to Lua peers, each of which is a job.
+
+use std::net::IpAddr;
+
+use super::{Call, Event, Local};
+use crate::config::Access;
+use crate::error::{Error, Result};
+use crate::state::{Key, TypeId};
+use crate::upstream::neighbours::Protocol;
+use crate::upstream::{MAX_BODY, lua};
+
+/// The most requests at once, and the bytes of state that they may hold before the next has to
+/// wait. Each takes a thread.
+const MAX_RUNNING: usize = 32;
+const MAX_HELD: usize = 1 << 20;
+
+/// A state to send to a Lua peer.
+pub struct Post {
+    /// Names it when its answer comes back.
+    pub number: u64,
+    /// Where it goes.
+    pub url: String,
+    /// The peer, unless the URL has a host name.
+    pub peer: Option<IpAddr>,
+    /// The state.
+    pub body: Vec<u8>,
+    /// The most bytes of the answer.
+    pub limit: usize,
+}
+
+struct Request {
+    call: Call,
+    url: String,
+    /// In a second request, the keys of which the peer kept an old value against the first.
+    stale: Vec<Key>,
+    /// Once it runs: its number, and the size of its body.
+    running: Option<(u64, usize)>,
+}
+
+#[derive(Default)]
+pub struct Posts {
+    requests: Vec<Request>,
+    started: u64,
+}
+
+impl Posts {
+    pub(super) fn start(&mut self, call: Call, url: String, local: &mut Local<'_>) {
+        self.requests.push(Request { call, url, stale: Vec::new(), running: None });
+        self.start_waiting(local);
+    }
+
+    fn start_waiting(&mut self, local: &mut Local<'_>) {
+        while let Some(index) = self.requests.iter().position(|request| request.running.is_none()) {
+            let held = self.requests.iter().filter_map(|request| Some(request.running?.1));
+            if held.clone().count() >= MAX_RUNNING || held.sum::<usize>() > MAX_HELD {
+                return;
+            }
+            let Request { call, url, stale, running } = &mut self.requests[index];
+            let body = lua::offer(local.state, &call.id, stale, local.now.millis()).into_bytes();
+            self.started += 1;
+            *running = Some((self.started, body.len()));
+            local.events.push(Event::Post(Post {
+                number: self.started,
+                url: url.clone(),
+                peer: call.address.map(|address| address.ip()),
+                body,
+                limit: local.state.limits.bytes.min(MAX_BODY),
+            }));
+        }
+    }
+
+    pub(super) fn answered(&mut self, number: u64, answer: Result<Vec<u8>>, local: &mut Local<'_>) {
+        let is_it = |request: &Request| request.running.is_some_and(|running| running.0 == number);
+        let Some(index) = self.requests.iter().position(is_it) else { return };
+        let request = self.requests.remove(index);
+        if let (Some(address), Some((_, sent)), Ok(answer)) =
+            (request.call.address, request.running, &answer)
+        {
+            local.neighbours.count(address.ip(), Protocol::Lua, (answer.len() as u64, sent as u64));
+        }
+        match answer.and_then(|answer| merge(&request.call.id, &answer, local)) {
+            Ok(stale) if !stale.is_empty() && request.stale.is_empty() => {
+                self.requests.push(Request { stale, running: None, ..request });
+            }
+            merged => local.finish(&request.call, merged.err()),
+        }
+        self.start_waiting(local);
+    }
+}
+
+/// Merges an answer, and returns the keys of which it holds an old value.
+fn merge(id: &TypeId, answer: &[u8], local: &mut Local<'_>) -> Result<Vec<Key>> {
+    if local.options.upstream != Access::Write {
+        return Ok(Vec::new());
+    }
+    let tally = lua::merge(local.state, id, answer, local.now.millis());
+    let mut tally = tally.map_err(|error| Error::protocol(error.message).about("its answer"))?;
+    let stale = std::mem::take(&mut tally.stale);
+    local.events.push(Event::Merged(id.clone(), "a Lua peer".into(), tally));
+    Ok(stale)
+}
