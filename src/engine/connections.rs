@@ -76,7 +76,8 @@ impl Connections {
 
     /// Notes that bytes have come, unless they are too late.
     pub fn heard(&mut self, id: Id, now: Instant) -> Option<&mut Connection> {
-        let connection = self.get(id).filter(|c| c.deadline.is_none_or(|deadline| now < deadline))?;
+        let connection =
+            self.get(id).filter(|c| c.deadline.is_none_or(|deadline| now < deadline))?;
         (connection.answered, connection.active) = (true, now);
         Some(connection)
     }

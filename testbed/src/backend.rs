@@ -26,6 +26,9 @@ pub struct Conditions {
 /// The names and the bytes of the files in a node's `persistent-data`.
 pub type Files = Vec<(String, Vec<u8>)>;
 
+/// What a node showed of a type, and when.
+pub type Glimpse = (usize, Type, View, Millis);
+
 /// What a script did.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
@@ -126,6 +129,11 @@ pub trait Backend {
         next: &(dyn Fn(usize, usize) -> Batch + Sync),
         moment: f64,
     ) -> Result<Vec<Vec<Ack>>>;
+
+    /// What nodes showed of their expiring types during [`Backend::write_until_cut`], if it knows.
+    fn missed(&mut self) -> Vec<Glimpse> {
+        Vec::new()
+    }
 
     /// Gives a node the state of a real one.
     fn load(&mut self, node: usize, capture: &Capture) -> Result<()>;

@@ -15,7 +15,7 @@ use shared_state::store::{Fs, replace};
 use super::network::Segment;
 use super::router::type_id;
 use super::{Event, Sim};
-use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Output};
+use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
@@ -188,6 +188,7 @@ impl Backend for Sim {
             self.routers[*node].disks.flash.set_fault(Some((healthy, Fault::Crash)));
         }
         let mut answers = vec![Vec::new(); nodes.len()];
+        self.glimpses = Some(Vec::new());
         // A node whose flash is full may refuse writes without touching it.
         for number in 0..LONGEST_STREAM as usize {
             for (node, answers) in nodes.iter().zip(&mut answers) {
@@ -204,6 +205,10 @@ impl Backend for Sim {
         self.power_off(nodes)?;
         Ok(answers)
     }
+
+    fn missed(&mut self) -> Vec<Glimpse> {
+ self.glimpses.take().unwrap_or_default()
+}
 
     fn load(&mut self, index: usize, capture: &Capture) -> Result<()> {
         if let Some(model) = &mut self.routers[index].model {

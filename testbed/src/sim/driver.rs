@@ -9,6 +9,7 @@ use shared_state::state::{Content, State};
 use shared_state::sync::Link;
 
 use super::network::{Segment, address};
+use super::router::type_of;
 use super::{Event, Sim};
 use crate::data::Millis;
 
@@ -60,6 +61,11 @@ impl Sim {
         let router = &mut self.routers[node];
         if outline(router.state()) != before {
             self.changed.insert(node);
+            if let (Some(glimpses), Some(state)) = (&mut self.glimpses, router.state()) {
+                for of in state.tables().iter().map(|table| type_of(table.id())).filter(|of| of.expiring) {
+                    glimpses.push((node, of.clone(), router.view(&of), self.now));
+                }
+            }
         }
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;

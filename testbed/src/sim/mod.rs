@@ -25,6 +25,7 @@ use shared_state::control::Response;
 use shared_state::engine::{Finished, Id, Input};
 use shared_state::state::{State, Value};
 
+use crate::backend::Glimpse;
 use crate::check::Violation;
 use crate::data::{Ack, Millis};
 use crate::scenario::step::Ability;
@@ -73,6 +74,8 @@ pub struct Sim {
     command: Option<commands::Command>,
     answer: Option<Ack>,
     misconduct: Vec<Violation>,
+    /// While the runner cannot look: what it misses.
+    glimpses: Option<Vec<Glimpse>>,
     /// The nodes that show something new since the runner last asked.
     changed: BTreeSet<usize>,
     /// Of everything that nodes sent, with its time.
@@ -115,7 +118,7 @@ impl Sim {
             replies: BTreeMap::new(),
             command: None,
             answer: None,
-            misconduct: Vec::new(),
+            misconduct: Vec::new(), glimpses: None,
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,
@@ -233,6 +236,8 @@ impl Sim {
     }
 
     fn start_program(&mut self, node: usize) -> Result<()> {
+        // The new one numbers its commands from the start.
+        self.replies.retain(|(asked, _), _| *asked != node);
         if self.routers[node].model.is_some() {
             self.start_model(node);
             return Ok(());
