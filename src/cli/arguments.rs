@@ -1,197 +1,132 @@
-//! The command line's grammar and help.
+//! Reading the command line: which commands each of the program's names has.
 
 use std::ffi::OsString;
+use std::path::Path;
 
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, FromArgMatches, Subcommand};
 
+use super::commands::{Async, Command, Common, Multiwriter, Web};
 use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
 
-/// One command: its name, its arguments, what it does, and the arguments of an example.
-struct Spec(&'static str, &'static [&'static str], &'static str, &'static str);
+/// The words after `shared-state` that lead to another dialect.
+const GROUPS: [(&str, Dialect); 2] =
+    [("multiwriter", Dialect::Multiwriter), ("async", Dialect::Async)];
 
-/// The commands of all three names.
-const TYPED: &[Spec] = &[
-    Spec(
-        "get",
-        &["TYPE", "KEY", "values"],
-        "Print a type, or one entry, as JSON",
-        "notes greeting --values",
-    ),
-    Spec(
-        "set",
-        &["TYPE", "KEY!", "VALUE", "string", "ttl", "wait"],
-        "Write one key",
-        "notes greeting hello",
-    ),
-    Spec(
-        "insert",
-        &["TYPE", "ttl", "wait"],
-        "Write the keys of a JSON object on standard input",
-        "notes < notes.json",
-    ),
-    Spec(
-        "remove",
-        &["TYPE", "KEYS", "wait"],
-        "Remove keys: those named, or a JSON array on standard input",
-        "notes greeting",
-    ),
-    Spec(
-        "sync",
-        &["TYPE", "PEERS"],
-        "Exchange a type now, with the neighbours or with named peers",
-        "notes fe80::1%br-lan",
-    ),
-    Spec("watch", &["TYPE"], "Print a line of JSON for each change", "notes"),
-    Spec(
-        "history",
-        &["TYPE", "KEY", "json"],
-        "Show recently replaced values, and which lost to a rival write",
-        "notes greeting",
-    ),
-];
-
-const REQSYNC: Spec = Spec(
-    "reqsync",
-    &["TYPE"],
-    "Merge a Lua peer's state from standard input, and print the result",
-    "notes < state.json",
-);
-
-const MULTIWRITER: &[Spec] = &[
-    REQSYNC,
-    Spec("export", &["TYPES"], "Print a backup of multiwriter types", "> backup.json"),
-    Spec("import", &["FILE"], "Merge a backup; no key moves backwards", "backup.json"),
-];
-
-const ASYNC: &[Spec] = &[
-    Spec("dump", &["TYPE"], "Print a registered type with authors and TTLs", "bat-hosts"),
-    Spec(
-        "register",
-        &["TYPE", "SCOPE", "INTERVAL", "TTL"],
-        "Register an expiring type until the next boot",
-        "notes community 30 2400",
-    ),
-    Spec("discover", &[], "List the neighbours, as URLs", ""),
-    Spec("peer", &[], "Run the daemon in the foreground", ""),
-];
-
-const PUBLISH_ALL: Spec = Spec("publish-all", &[], "Run every publisher, and then the hooks", "");
-
-const MAIN: &[Spec] = &[
-    Spec("bleach", &["TYPE"], "Expire what is due; old crontabs call this", "notes"),
-    Spec("daemon", &[], "Run the daemon in the foreground", "--root /tmp/node"),
-    Spec(
-        "status",
-        &["json", "prometheus"],
-        "Show the types and any problems; exits 1 if there are problems",
-        "--json",
-    ),
-    Spec("peers", &["json"], "Show the peers, and whether each is in step", ""),
-    Spec("neighbours", &[], "List the neighbours' addresses", ""),
-    Spec("report", &[], "Print the config, the peers and the state, without keys", "> report.json"),
-    Spec("keygen", &[], "Print a new community key", ""),
-    Spec("compact", &[], "Bring every TYPE.json on flash up to date", ""),
-    Spec(
-        "rpcd",
-        &["OBJECT", "ACTION", "METHOD"],
-        "Answer rpcd for a ubus object",
-        "shared-state list",
-    ),
-];
-
-#[cfg(feature = "upstream-peers")]
-const CGI: &[Spec] = &[Spec("cgi", &[], "Answer a Lua peer under uhttpd", "< state.json")];
-#[cfg(not(feature = "upstream-peers"))]
-const CGI: &[Spec] = &[];
-
-fn argument(name: &'static str) -> Arg {
-    let (required, help) = match name {
-        "TYPE" => (true, "The type's name"),
-        "KEY" => (false, "Only this key"),
-        "KEY!" => (true, "The key"),
-        "VALUE" => (true, "JSON, or else text, which becomes a string"),
-        "KEYS" => (false, "The keys"),
-        "PEERS" => (false, "Addresses, or URLs of Lua peers; - reads a JSON array of them"),
-        "TYPES" => (false, "Only these types"),
-        "FILE" => (false, "The backup, in place of standard input"),
-        "SCOPE" => (true, "Kept for upstream's sake; usually 'community'"),
-        "INTERVAL" => (true, "Seconds between exchanges with C++ peers"),
-        "TTL" => (true, "Seconds that an entry lives, before the interval is added"),
-        "OBJECT" => (true, "shared-state or shared-state-async"),
-        "ACTION" => (true, "list or call"),
-        "METHOD" => (false, "The method to call"),
-        "values" => (false, "Print bare values, without authors and counters"),
-        "string" => (false, "Take VALUE as text even if it is JSON"),
-        "ttl" => (false, "Seconds that the entries live"),
-        "wait" => (false, "Return once a neighbour has stored the write; 30 s unless given"),
-        "prometheus" => (false, "Print counters for the node exporter"),
-        _ => (false, "Print JSON"),
-    };
-    let argument = Arg::new(name.trim_end_matches('!')).required(required).help(help);
-    match name {
-        "KEYS" | "PEERS" | "TYPES" => argument.action(ArgAction::Append),
-        "VALUE" | "INTERVAL" | "TTL" => argument.allow_negative_numbers(true),
-        "ttl" => argument.long(name).value_name("SECONDS"),
-        "wait" => argument
-            .long(name)
-            .value_name("SECONDS")
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_missing_value("30"),
-        _ if name.starts_with(|c: char| c.is_ascii_lowercase()) => {
-            argument.long(name).action(ArgAction::SetTrue)
-        }
-        _ => argument,
-    }
+/// What a command line asks for.
+pub enum Line {
+    Run {
+        dialect: Dialect,
+        command: Command,
+        root: Option<String>,
+    },
+    /// The help or the version.
+    Print(String),
 }
 
-fn group(name: &'static str, dialect: Dialect, typed_as: &str, words: &[OsString]) -> Command {
-    let specs: &[&[Spec]] = match dialect {
-        Dialect::Lua => &[TYPED, MAIN, MULTIWRITER, ASYNC, &[PUBLISH_ALL], CGI],
-        Dialect::Multiwriter => &[TYPED, MULTIWRITER, CGI],
-        Dialect::Async => &[TYPED, ASYNC, &[PUBLISH_ALL]],
-    };
-    let mut group = Command::new(name).subcommand_required(true).about(match dialect {
-        Dialect::Lua => "Keeps named JSON maps the same on every router of a mesh.\nWithout 'multiwriter' or 'async', commands work on expiring types.",
-        Dialect::Multiwriter => "Types that live on flash, until their keys are removed",
-        Dialect::Async => "Registered expiring types, as bare values",
-    });
-    for Spec(name, arguments, about, example) in specs.iter().copied().flatten() {
-        let mut command = Command::new(name).about(about);
-        // A command that is not named can only be listed. Spelling all out would slow every start.
-        if words.iter().any(|word| word == name) {
-            let example = format!("Example:\n  {typed_as} {name} {example}");
-            let taken = |name: &&&str| **name != "ttl" || dialect != Dialect::Multiwriter;
-            command = command
-                .after_help(example.trim_ascii_end().to_owned())
-                .args(arguments.iter().filter(taken).map(|name| argument(name)));
+/// Completes a command of a dialect that is `typed_as` so.
+fn complete(command: clap::Command, dialect: Dialect, typed_as: &str) -> clap::Command {
+    let arguments = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let example = format!("Example:\n  {typed_as} {} {arguments}", command.get_name());
+    let command = command.after_help(example.trim_ascii_end().to_owned());
+    // Multiwriter entries have no TTL. No word of a command line can hold a NUL.
+    command.mut_args(|argument| {
+        match dialect == Dialect::Multiwriter && argument.get_id() == "ttl" {
+            true => argument.long("\0").hide(true),
+            false => argument,
         }
-        group = group.subcommand(command);
-    }
-    group.after_help(format!("Example:\n  {typed_as} get notes"))
+    })
+}
+
+fn group(name: &'static str, dialect: Dialect, typed_as: &str, is_named: bool) -> clap::Command {
+    let (group, about) = (
+        clap::Command::new(name),
+        match dialect {
+            Dialect::Lua => {
+                "Keeps named JSON maps the same on every router of a mesh.\nWithout 'multiwriter' or 'async', commands work on expiring types."
+            }
+            Dialect::Multiwriter => "Types that live on flash, until their keys are removed",
+            Dialect::Async => "Registered expiring types, as bare values",
+        },
+    );
+    let group = match dialect {
+        // One that is not named can only be listed. Spelling all out would slow every start.
+        _ if !is_named => group,
+        Dialect::Lua => Command::augment_subcommands(group),
+        Dialect::Multiwriter => Web::augment_subcommands(Multiwriter::augment_subcommands(
+            Common::augment_subcommands(group),
+        )),
+        Dialect::Async => Async::augment_subcommands(Common::augment_subcommands(group)),
+    };
+    let group = group.mut_subcommands(|command| complete(command, dialect, typed_as));
+    group
+        .subcommand_required(true)
+        .about(about)
+        .after_help(format!("Example:\n  {typed_as} get notes"))
 }
 
 /// The grammar for reading `words`, in a program that was called by the name of `dialect`.
-pub fn grammar(dialect: Dialect, words: &[OsString]) -> Command {
-    let group = |name, dialect, typed_as| group(name, dialect, typed_as, words);
-    let command = match dialect {
-        Dialect::Lua => group("shared-state", dialect, "shared-state")
-            .subcommand(group("multiwriter", Dialect::Multiwriter, "shared-state multiwriter"))
-            .subcommand(group("async", Dialect::Async, "shared-state async")),
-        Dialect::Multiwriter => {
-            group("shared-state-multiwriter", dialect, "shared-state-multiwriter")
-        }
-        Dialect::Async => group("shared-state-async", dialect, "shared-state-async"),
+fn grammar(dialect: Dialect, words: &[OsString]) -> clap::Command {
+    let name = match dialect {
+        Dialect::Lua => "shared-state",
+        Dialect::Multiwriter => "shared-state-multiwriter",
+        Dialect::Async => "shared-state-async",
     };
+    let mut program = group(name, dialect, name, true);
+    for (inner, kind) in GROUPS.into_iter().filter(|_| dialect == Dialect::Lua) {
+        let is_named = words.iter().any(|word| word == inner);
+        program = program.subcommand(group(inner, kind, &format!("{name} {inner}"), is_named));
+    }
     let root = Arg::new("root").long("root").value_name("DIR").global(true);
-    command
+    program
         .version(env!("CARGO_PKG_VERSION"))
         .arg(root.help("Put every path below DIR, as SHARED_STATE_ROOT does"))
 }
 
+/// Reads a command line, whose first word is one of the program's names.
+pub fn read(mut words: Vec<OsString>) -> Result<Line> {
+    let name = words.first().and_then(|word| Path::new(word).file_name()?.to_str());
+    let (dialect, command) = match name.unwrap_or_default() {
+        "shared-state-multiwriter" => (Dialect::Multiwriter, None),
+        "shared-state-async" => (Dialect::Async, None),
+        "shared-state-publish-all" => (Dialect::Lua, Some("publish-all")),
+        "shared-state-async-publish-all" => (Dialect::Async, Some("publish-all")),
+        "shared-state-async-discover" | "shared-state-get_candidates_neigh" => {
+            (Dialect::Lua, Some("neighbours"))
+        }
+        _ => (Dialect::Lua, None),
+    };
+    command.into_iter().for_each(|command| words.insert(1, command.into()));
+    check_wait(&words)?;
+    parse(dialect, words).or_else(|error| usage(&error).map(Line::Print))
+}
+
+fn parse(mut dialect: Dialect, words: Vec<OsString>) -> clap::error::Result<Line> {
+    let mut matches = grammar(dialect, &words).try_get_matches_from(words)?;
+    let root = matches.remove_one("root");
+    if let Some((_, inner)) =
+        GROUPS.iter().find(|(name, _)| matches.subcommand_name() == Some(name))
+    {
+        (dialect, matches) = (*inner, matches.remove_subcommand().unwrap_or_default().1);
+    }
+    Ok(Line::Run { dialect, root, command: Command::from_arg_matches_mut(&mut matches)? })
+}
+
+/// Help as output, and a mistake as one line.
+fn usage(error: &clap::Error) -> Result<String> {
+    let text = error.to_string();
+    if !error.use_stderr() {
+        return Ok(text);
+    }
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let words: Vec<&str> = lines.flat_map(str::split_ascii_whitespace).skip(1).collect();
+    Err(Error::new(exit::USAGE, format!("{}; see --help", words.join(" ").replace(" tip:", ";"))))
+}
+
 /// Refuses `--wait 5`, where `remove` would take the 5 for one more key.
-pub fn check_wait(words: &[OsString]) -> Result<()> {
+fn check_wait(words: &[OsString]) -> Result<()> {
     let is_number = |word: &OsString| word.to_str().is_some_and(|w| w.parse::<u32>().is_ok());
     let mut pairs = words.windows(2).take_while(|pair| pair[0] != "--");
     if pairs.any(|pair| pair[0] == "--wait" && is_number(&pair[1])) {

@@ -16,7 +16,7 @@ use crate::presence::Presence;
 use crate::service::LOCK;
 use crate::store::Tidy;
 use crate::time::Duration;
-use crate::{daemon, linux, system};
+use crate::{daemon, input, linux, system};
 
 /// How often a daemon has to be seen beside a free lock, before it counts as out of reach.
 const LINGERING: u32 = 30;
@@ -45,6 +45,20 @@ impl Caller {
     /// The most bytes of input. With a broken config the daemon knows better, and checks again.
     pub fn input_limit(&self) -> usize {
         self.options().limits.bytes
+    }
+
+    /// A file, or standard input.
+    pub fn read_input(&self, file: Option<&str>) -> Result<Vec<u8>> {
+        let limit = self.input_limit();
+        let read = match file.filter(|file| *file != "-") {
+            Some(file) => {
+                File::open(file).and_then(|mut file| input::read_limited(&mut file, limit))
+            }
+            None => input::read_limited(&mut std::io::stdin(), limit),
+        };
+        let failed =
+            |error| Error::io(&format!("cannot read {}", file.unwrap_or("the input")), &error);
+        read.map_err(failed)?.ok_or_else(|| input::too_long(limit))
     }
 
     pub fn call(&self, request: Request) -> Response {

@@ -46,7 +46,7 @@ pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Resu
 }
 
 fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<String> {
-    let input = super::read_input(caller, None)?;
+    let input = caller.read_input(None)?;
     let message = Members::parse(json::decode(&input)?)?;
     if method == "publish_all" {
         // lime-app takes any other code for a broken router. `status` names a publisher that failed.
