@@ -1,9 +1,8 @@
 //! Keeps named maps from keys to JSON values the same on every router of a mesh.
 //!
-//! [`state`] and [`sync`] decide and do no I/O. [`store`] keeps files through a trait, and [`node`]
-//! joins the three, which is all that a simulator needs. [`service`] puts a node on a real machine
-//! and answers commands, [`daemon`] gives it sockets, and [`cli`] is the program.
-//! `docs/architecture.md` has the reasons.
+//! **To run a node inside your own program, use [`embed`].** [`cli`] is the `shared-state` program.
+//! The other modules are its layers. What they have made public stays so, but is no help in getting
+//! started: `docs/architecture.md` explains them.
 
 pub mod binary;
 pub mod cli;
@@ -11,6 +10,7 @@ mod complaints;
 pub mod config;
 pub mod control;
 pub mod daemon;
+pub mod embed;
 #[doc(hidden)]
 pub mod engine;
 pub mod error;

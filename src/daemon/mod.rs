@@ -23,7 +23,7 @@ use crate::time::Duration;
 use crate::{linux, system};
 use driver::Driver;
 use sockets::Ports;
-pub(crate) use workers::Workers;
+pub(crate) use workers::{Mailbox, Workers};
 
 /// The name of the lock that tells another daemon from a command.
 const SOLE: &str = "daemon";

@@ -9,6 +9,7 @@ mod commands;
 mod config;
 mod daemon;
 mod damage;
+mod embedded;
 mod full;
 mod help;
 mod hook_runs;

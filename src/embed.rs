@@ -1,0 +1,167 @@
+//! A node inside your own program.
+//!
+//! It is the whole daemon, on a thread: it reads the config and keeps its files below a root, finds
+//! its peers, runs hooks, and answers the `shared-state` commands that are given the same root. It
+//! logs to standard error, and leaves signals alone.
+//!
+//! ```
+//! use shared_state::embed::{Embedded, Kind};
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let root = tempfile::tempdir()?;
+//! # let [_, a, b, c] = std::process::id().to_be_bytes();
+//! # let options = format!("option address '127.{a}.{b}.{c}'\noption port '11999'");
+//! # std::fs::create_dir_all(root.path().join("etc/config"))?;
+//! # let config = format!("config shared-state 'options'\n{options}\n");
+//! # std::fs::write(root.path().join("etc/config/shared-state"), config)?;
+//!
+//! let node = Embedded::start(&root)?;
+//! let notes = node.map(Kind::Multiwriter, "notes")?;
+//! let mut updates = notes.watch()?;
+//!
+//! notes.set("meeting", r#"{"day": "Saturday"}"#)?;
+//! assert_eq!(notes.get("meeting")?.as_deref(), Some(r#"{"day":"Saturday"}"#));
+//! assert_eq!(updates.next().map(|update| update.key).as_deref(), Some("meeting"));
+//!
+//! notes.remove("meeting")?;
+//! assert!(notes.entries()?.is_empty());
+//! node.stop()?;
+//! # Ok(())
+//! # }
+//! ```
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use crate::control::{Client, Dialect, Op, Request, Response};
+use crate::daemon::{self, Mailbox, Workers};
+use crate::error::exit;
+pub use crate::error::{Error, Result};
+use crate::json::{self, Members, Object};
+use crate::paths::Root;
+pub use crate::state::Kind;
+use crate::state::TypeId;
+
+/// A running node. Dropping it stops it.
+pub struct Embedded {
+    root: Root,
+    mailbox: Arc<Mailbox>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+/// One type of a node. Values are JSON text. Any number of threads can use it at once.
+pub struct Map {
+    root: Root,
+    dialect: Dialect,
+    name: String,
+}
+
+/// A change that a [`Map`] shows, wherever it was made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Update {
+    /// The key.
+    pub key: String,
+    /// Its value, or none if it was removed or has expired.
+    pub value: Option<String>,
+}
+
+fn stopped() -> Error {
+    Error::new(exit::REFUSED, "the node has stopped")
+}
+
+impl Embedded {
+    /// Starts the node below `root`, which is `/` on a router, and returns once it answers.
+    pub fn start(root: impl AsRef<Path>) -> Result<Self> {
+        let failed = |error| Error::io("cannot start", &error);
+        let (root, workers) =
+            (Root(std::path::absolute(root).map_err(failed)?), Workers::new(false)?);
+        let (mailbox, own_root) = (Arc::clone(&workers.mailbox), root.clone());
+        let (ready, started) = mpsc::channel();
+        let serve = move || daemon::serve(&own_root, workers, &mut || _ = ready.send(()));
+        let thread = Some(thread::Builder::new().spawn(serve).map_err(failed)?);
+        let node = Self { root, mailbox, thread };
+        match started.recv() {
+            Ok(()) => Ok(node),
+            Err(_) => Err(node.stop().err().unwrap_or_else(stopped)),
+        }
+    }
+
+    /// The type of that kind and name, whether or not it has entries yet.
+    pub fn map(&self, kind: Kind, name: &str) -> Result<Map> {
+        TypeId::new(kind, name)?;
+        Ok(Map { root: self.root.clone(), dialect: Dialect::of(kind), name: name.into() })
+    }
+
+    /// Saves everything, and stops.
+    pub fn stop(mut self) -> Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.mailbox.stop();
+        self.thread.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(stopped())))
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        // Whoever wants the error calls `stop`.
+        let _ = self.join();
+    }
+}
+
+impl Map {
+    fn ask(&self, op: Op, keys: &[&str], input: String) -> Result<(Client, Response)> {
+        let mut client = Client::connect(&self.root)?.ok_or_else(stopped)?;
+        let (arguments, body) = (keys.iter().map(|key| key.to_string()).collect(), input.into());
+        let request = Request::new(op, self.dialect, &self.name);
+        let response = client.ask(&Request { values: true, arguments, body, ..request })?;
+        Ok((client, response))
+    }
+
+    fn call(&self, op: Op, input: String) -> Result<(Client, Vec<u8>)> {
+        let (client, response) = self.ask(op, &[], input)?;
+        Ok((client, response.into_result()?))
+    }
+
+    /// Writes a key. In a multiwriter type it is on flash when this succeeds. In an expiring one it
+    /// lives for the type's registered lifetime, or else for an hour.
+    pub fn set(&self, key: &str, value: &str) -> Result<()> {
+        self.call(Op::Insert, Object::default().raw(key, &json::check(value)?).end()).map(drop)
+    }
+
+    /// Removes a key, if the node has it.
+    pub fn remove(&self, key: &str) -> Result<()> {
+        self.call(Op::Remove, json::array(&[json::quote(key)])).map(drop)
+    }
+
+    /// Every key with its value, in the order of the keys.
+    pub fn entries(&self) -> Result<Vec<(String, String)>> {
+        let (_, output) = self.call(Op::Get, String::new())?;
+        let members = Members::parse(json::decode(&output)?)?.0;
+        Ok(members.into_iter().map(|(key, value)| (key, value.into())).collect())
+    }
+
+    /// One key's value.
+    pub fn get(&self, key: &str) -> Result<Option<String>> {
+        match self.ask(Op::Get, &[key], String::new())?.1.into_result() {
+            Ok(output) => Ok(Some(json::decode(&output)?.trim_ascii_end().into())),
+            Err(error) if error.code == exit::FAILURE => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The changes from now on. Each is waited for. They end when the node stops, or when megabytes
+    /// of them have not been read.
+    pub fn watch(&self) -> Result<impl Iterator<Item = Update> + Send + use<>> {
+        let (client, _) = self.call(Op::Watch, String::new())?;
+        Ok(BufReader::new(client.0).lines().map_while(|line| {
+            let line = line.ok()?;
+            let fields = Members::parse(&line).ok()?;
+            let value = fields.get("value").map(String::from);
+            Some(Update { key: fields.string("key").ok()?, value })
+        }))
+    }
+}
