@@ -207,8 +207,8 @@ impl Backend for Sim {
     }
 
     fn missed(&mut self) -> Vec<Glimpse> {
- self.glimpses.take().unwrap_or_default()
-}
+        self.glimpses.take().unwrap_or_default()
+    }
 
     fn load(&mut self, index: usize, capture: &Capture) -> Result<()> {
         if let Some(model) = &mut self.routers[index].model {

@@ -23,6 +23,8 @@ const ROUNDING: Millis = 5;
 /// A peer that refuses connections is dialled at most so often in so long.
 const MAX_REFUSALS: usize = 15;
 const REFUSAL_WINDOW: Millis = 10_000;
+/// Each of its earlier daemons is a peer of its own, until it has refused so often.
+const UNTIL_FORGOTTEN: usize = 6;
 
 /// The runs of one type's hooks.
 #[derive(Default)]
@@ -123,11 +125,11 @@ impl Conduct {
     }
 
     /// Notes a connection that was refused, and that no command had asked for.
-    pub fn refused(&mut self, peer: SocketAddr, now: Millis) {
+    pub fn refused(&mut self, peer: SocketAddr, restarts: u64, now: Millis) {
         let times = self.refusals.entry(peer).or_default();
         times.retain(|at| now - at < REFUSAL_WINDOW);
         times.push(now);
-        if times.len() > MAX_REFUSALS {
+        if times.len() > MAX_REFUSALS + restarts as usize * UNTIL_FORGOTTEN {
             let text =
                 format!("dialled {peer} {} times in {}", times.len(), duration(REFUSAL_WINDOW));
             self.found.push((Check::Dials, text));

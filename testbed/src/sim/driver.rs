@@ -62,7 +62,9 @@ impl Sim {
         if outline(router.state()) != before {
             self.changed.insert(node);
             if let (Some(glimpses), Some(state)) = (&mut self.glimpses, router.state()) {
-                for of in state.tables().iter().map(|table| type_of(table.id())).filter(|of| of.expiring) {
+                for of in
+                    state.tables().iter().map(|table| type_of(table.id())).filter(|of| of.expiring)
+                {
                     glimpses.push((node, of.clone(), router.view(&of), self.now));
                 }
             }

@@ -274,11 +274,12 @@ impl Sim {
             Segment::Reset => Some(refusal()),
         };
         let unasked = !connection.accepted && !self.is_confirming(node);
+        let restarts = locate(from).map_or(0, |(peer, _)| self.routers[peer].run);
         let router = &mut self.routers[node];
         if let Some(daemon) = &mut router.daemon {
             daemon.sockets.remove(&id);
             if unasked {
-                daemon.conduct.refused(from, router.clock.read(self.now));
+                daemon.conduct.refused(from, restarts, router.clock.read(self.now));
             }
         }
         self.send(socket, Segment::Fin);

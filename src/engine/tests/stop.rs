@@ -1,0 +1,62 @@
+//! A slow flash, and stopping beside one.
+
+use super::*;
+use crate::store::FlashJob;
+
+/// An engine with two writes, of which the first is on its way to flash.
+fn writing(disk: &Memory) -> (Engine, FlashJob) {
+    let mut engine = engine("", disk);
+    let mut write =
+        |id, object| engine.handle(Input::Command(id, insert(Dialect::Multiwriter, object)), at(0));
+    let (mut first, second) = (write(101, r#"{"a":1}"#), write(102, r#"{"b":2}"#));
+    assert!(second.is_empty());
+    let (Some(Action::Run(Job::Flash(job))), []) = (first.pop(), &first[..]) else {
+        panic!("no job")
+    };
+    (engine, job)
+}
+
+fn finish(engine: &mut Engine, mut job: FlashJob, disk: &Memory, now: Instant) -> Vec<Action> {
+    job.run(&mut disk.clone());
+    engine.handle(Input::Finished(Finished::Flash(job)), now)
+}
+
+fn flash_job(actions: Vec<Action>) -> Option<FlashJob> {
+    actions.into_iter().find_map(|action| match action {
+        Action::Run(Job::Flash(job)) => Some(job),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_write_is_answered_once_it_is_on_flash_and_a_read_meanwhile() {
+    let disk = Memory::default();
+    let (mut engine, job) = writing(&disk);
+    let get = Request::new(Op::Get, Dialect::Multiwriter, "t");
+    assert_eq!(replies(&engine.handle(Input::Command(103, get), at(1))), [(103, 0)]);
+    assert_eq!(replies(&finish(&mut engine, job, &disk, at(2))), [(101, 0)]);
+}
+
+#[test]
+fn a_stop_serves_the_commands_that_were_accepted() {
+    let disk = Memory::default();
+    let (mut engine, job) = writing(&disk);
+    engine.handle(Input::Stop, at(0));
+    assert_eq!(engine.accepts(), (false, false));
+    let job = flash_job(finish(&mut engine, job, &disk, at(100))).unwrap();
+    assert!(!engine.has_stopped());
+    assert_eq!(replies(&finish(&mut engine, job, &disk, at(200))), [(102, 0)]);
+    assert!(engine.has_stopped());
+}
+
+#[test]
+fn after_two_seconds_a_stop_waits_only_for_the_write_that_has_begun() {
+    let disk = Memory::default();
+    let (mut engine, job) = writing(&disk);
+    engine.handle(Input::Stop, at(0));
+    engine.handle(Input::Tick, at(2000));
+    assert!(!engine.has_stopped());
+    let actions = finish(&mut engine, job, &disk, at(9000));
+    assert_eq!((replies(&actions), engine.has_stopped()), (vec![(101, 0)], true));
+    assert!(flash_job(actions).is_none());
+}
