@@ -123,7 +123,7 @@ impl Store {
             Kind::Multiwriter => self.durable.note(change, now + BATCH),
             Kind::Expiring if self.keep_expiring => {
                 self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
-                self.volatile.uncopied.insert(change.id.clone());
+                self.volatile.owe_copy(&change.id);
                 self.copy_at.get_or_insert(now + BATCH);
             }
             Kind::Expiring => {}
@@ -147,7 +147,7 @@ impl Store {
             // `bleachTTL` counts down, so a copy falls behind without any change.
             let live = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
             let live = live.filter(|table| table.shown().next().is_some());
-            self.volatile.uncopied.extend(live.map(|table| table.id().clone()));
+            live.for_each(|table| self.volatile.owe_copy(table.id()));
             self.copy_at = (!self.volatile.uncopied.is_empty()).then_some(now + COPY);
         }
         if copy || self.has_unsaved() {

@@ -1,7 +1,6 @@
 //! The expiring types: one journal for all, so that they survive a restart of the daemon, and a
 //! copy of each in Lua's format for `lime-report`.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -57,8 +56,8 @@ pub struct Volatile {
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
     pub unsaved: Vec<(TypeId, Key)>,
-    /// The types whose copy is behind.
-    pub uncopied: BTreeSet<TypeId>,
+    /// The types whose copy is behind, in order.
+    pub uncopied: Vec<TypeId>,
     pub damage: Option<(PathBuf, Error)>,
 }
 
@@ -72,7 +71,7 @@ impl Volatile {
             stale: false,
             dropped: false,
             unsaved: Vec::new(),
-            uncopied: BTreeSet::new(),
+            uncopied: Vec::new(),
             damage: None,
         }
     }
@@ -234,6 +233,12 @@ impl Volatile {
         if transactions.is_empty() { Ok(()) } else { self.journal.append(fs, &transactions, false) }
     }
 
+    pub fn owe_copy(&mut self, id: &TypeId) {
+        if let Err(place) = self.uncopied.binary_search(id) {
+            self.uncopied.insert(place, id.clone());
+        }
+    }
+
     fn copy_of(&self, id: &TypeId) -> PathBuf {
         self.copies.join(format!("{}.json", id.name()))
     }
@@ -241,7 +246,7 @@ impl Volatile {
     /// Deletes the copies in Lua's format.
     pub fn drop_copies(&mut self, fs: &mut dyn Fs, state: &State) -> io::Result<()> {
         if !std::mem::replace(&mut self.dropped, true) {
-            self.uncopied.extend(expiring(state).map(|table| table.id().clone()));
+            expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
         let ids = std::mem::take(&mut self.uncopied);
         ids.iter().try_for_each(|id| or_absent(fs.remove(&self.copy_of(id))))
@@ -250,7 +255,7 @@ impl Volatile {
     /// Rewrites the copies in Lua's format that are behind.
     pub fn copy(&mut self, fs: &mut dyn Fs, state: &State, now: Millis) -> io::Result<()> {
         if std::mem::take(&mut self.dropped) {
-            self.uncopied.extend(expiring(state).map(|table| table.id().clone()));
+            expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
         for id in std::mem::take(&mut self.uncopied) {
             let path = self.copy_of(&id);

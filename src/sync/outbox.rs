@@ -1,7 +1,7 @@
 //! What a session has yet to say. It names keys and spans, never values, so a frame always carries
 //! the latest entry, and a key that changes often travels once.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use super::message::{put_end, tag};
 use super::shortage::{Shortages, tell_room};
@@ -65,7 +65,8 @@ impl Task {
 pub struct Outbox {
     tasks: VecDeque<Task>,
     task_bytes: usize,
-    keys: BTreeMap<(TypeId, Key), Form>,
+    /// In order. A map would add its own copy of the tree's code to the binary.
+    keys: VecDeque<(TypeId, Key, Form)>,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
     pub summary_sent: bool,
     /// Whether a task has been dropped for lack of room since the last frame.
@@ -113,10 +114,16 @@ impl Outbox {
         cancelled.is_some()
     }
 
+    fn place(&self, id: &TypeId, key: &Key) -> Result<usize, usize> {
+        self.keys.binary_search_by(|queued| (&queued.0, &queued.1).cmp(&(id, key)))
+    }
+
     pub fn queue(&mut self, id: &TypeId, key: &Key, form: Form) {
         if self.keys.len() < MAX_KEYS {
-            let queued = self.keys.entry((id.clone(), key.clone())).or_insert(form);
-            *queued = form.max(*queued);
+            match self.place(id, key) {
+                Ok(index) => self.keys[index].2 = form.max(self.keys[index].2),
+                Err(index) => self.keys.insert(index, (id.clone(), key.clone(), form)),
+            }
         } else if !self.tasks.iter().any(|task| matches!(task, Task::Probe(other) if other == id)) {
             self.add(Task::Probe(id.clone()));
         }
@@ -124,7 +131,9 @@ impl Outbox {
 
     /// Forgets a key that the peer turned out to hold as this node does.
     pub fn unqueue(&mut self, id: &TypeId, key: &Key) {
-        self.keys.remove(&(id.clone(), key.clone()));
+        if let Ok(index) = self.place(id, key) {
+            self.keys.remove(index);
+        }
     }
 
     /// Takes messages until they pass `budget` bytes. Changes go before catching up.
@@ -137,11 +146,12 @@ impl Outbox {
     ) -> Vec<u8> {
         let mut out = Vec::new();
         let mut eager = EAGER;
-        while let Some(((id, _), _)) = self.keys.first_key_value().filter(|_| out.len() < budget) {
+        while let Some((id, ..)) = self.keys.front().filter(|_| out.len() < budget) {
             let (id, room) = (id.clone(), budget - out.len());
             message(&mut out, tag::ENTRIES, &id, &mut |body| {
-                while let Some(next) = self.keys.first_entry().filter(|next| next.key().0 == id) {
-                    let ((_, key), form) = next.remove_entry();
+                while self.keys.front().is_some_and(|next| next.0 == id)
+                    && let Some((_, key, form)) = self.keys.pop_front()
+                {
                     let slot = state.slot(&id, &key).filter(|s| !s.is_leftover());
                     let Some(Slot { entry, .. }) = slot else { continue };
                     let size = entry.content.value().map_or(0, |value| value.text().len());

@@ -6,6 +6,12 @@ use crate::store::FlashJob;
 /// An engine with two writes, of which the first is on its way to flash.
 fn writing(disk: &Memory) -> (Engine, FlashJob) {
     let mut engine = engine("", disk);
+    // A type's first write is followed by a compaction.
+    let mut actions =
+        engine.handle(Input::Command(100, insert(Dialect::Multiwriter, r#"{"z":0}"#)), at(0));
+    while let Some(job) = flash_job(actions) {
+        actions = finish(&mut engine, job, disk, at(0));
+    }
     let mut write =
         |id, object| engine.handle(Input::Command(id, insert(Dialect::Multiwriter, object)), at(0));
     let (mut first, second) = (write(101, r#"{"a":1}"#), write(102, r#"{"b":2}"#));
