@@ -20,6 +20,8 @@ pub const MAX_TTL: u32 = 10 * 365 * 24 * 3600;
 pub const ENTRY_OVERHEAD: usize = 256;
 /// What a daemon needs beside its entries: its stacks and its buffers.
 const BASE_MEMORY: u64 = 3 << 20;
+/// However low the limit, a list may be this long: it can be a part of one value.
+const LEAST_ENTRIES: usize = 1024;
 
 /// The limits that the config sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,13 +41,13 @@ impl Default for Limits {
 impl Limits {
     /// The most entries in one input. More would not fit, however small.
     pub fn entries(&self) -> usize {
-        (self.bytes / ENTRY_OVERHEAD).max(1024)
+        (self.bytes / ENTRY_OVERHEAD).max(LEAST_ENTRIES)
     }
 
     /// These limits, lowered to what `memory` bytes allow: a command that replaces the whole state
     /// has it in memory three times.
     pub(crate) fn within(self, memory: u64) -> Self {
-        let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024).max(256) * 1024;
+        let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024 * 1024).max(MAX_VALUE as u64);
         Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
     }
 

@@ -8,6 +8,9 @@ use crate::error::Result;
 
 /// The most that transit can have taken from the age of this node's own entry of an earlier boot.
 const TRANSIT: Millis = 60 * 1000;
+/// Two clocks differ by up to one part in so many, and each hop rounds an age to a millisecond.
+const DRIFT: Millis = 1000;
+const ROUNDING: Millis = 2;
 
 /// What became of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,8 +164,7 @@ impl State {
                 // One of the two came round through an upstream peer. The author's own copy stands.
                 return own.entry.firsthand;
             }
-            // Clocks drift by up to 0.1%, and each hop rounds to a millisecond.
-            let older = other.born + (now - life.born) / 1000 + 2 < life.born;
+            let older = other.born + (now - life.born) / DRIFT + ROUNDING < life.born;
             let namesake = winner.entry.author == self.hostname;
             return !winner.saw(own) && (older || (namesake && other.born < life.born + TRANSIT));
         }

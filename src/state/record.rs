@@ -10,6 +10,9 @@ use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Value};
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, excerpt};
 
+/// The longest age or lifetime that is read, so that sums of a few cannot overflow.
+const MAX_SPAN: u64 = 1 << 48;
+
 const FIRSTHAND: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_HASH: u8 = 4;
@@ -81,7 +84,7 @@ impl Decoder {
             Kind::Multiwriter => (input.number()?, None),
             Kind::Expiring => {
                 // Bounded, so that sums of them can still be encoded.
-                let mut span = || input.number().map(|span| span.min(1 << 48) as Millis);
+                let mut span = || input.number().map(|span| span.min(MAX_SPAN) as Millis);
                 let (ttl, beyond, born) = (span()?, span()?, self.now - span()?);
                 (0, Some(Life { born, deadline: born + ttl, horizon: born + ttl + beyond }))
             }

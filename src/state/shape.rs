@@ -7,6 +7,8 @@ use crate::json::{self, Members, Object};
 /// One unit of Lua's `bleachTTL`.
 pub const BLEACH_UNIT: Millis = 120_000;
 
+/// The most members that are read of a wide integer, which has two.
+const MAX_WIDE_MEMBERS: usize = 1024;
 /// The members of an entry in Lua's shapes that have a meaning here.
 const KNOWN: [&str; 6] = ["lastModified", "changes", "fortune", "author", "data", "bleachTTL"];
 
@@ -152,7 +154,7 @@ pub fn wide(number: i64) -> String {
 
 /// Reads what [`wide`] wrote, or any part of it that the C++ program accepts.
 pub fn read_wide(text: &str) -> Result<i64> {
-    json::check_width(text, 1, 1024)?;
+    json::check_width(text, 1, MAX_WIDE_MEMBERS)?;
     match Members::parse(text) {
         Ok(parts) if parts.get("xint64").is_some() => parts.integer("xint64"),
         Ok(parts) => json::integer(&parts.string("xstr64")?),

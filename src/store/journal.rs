@@ -146,12 +146,13 @@ fn decode_slot(
         return Err(Error::input("its checksum is wrong"));
     }
     let (key, entry) = decoder.decode(record)?;
-    let standing = match local.byte()? {
+    let visibility = match local.byte()? {
         0 => Visibility::Live,
         1 => Visibility::Hidden,
         _ => Visibility::Leftover,
     };
-    let mut slot = Slot { standing, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
+    let mut slot =
+        Slot { standing: visibility, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
     echoes::decode(&mut slot, local)?;
     Ok((key, slot, length))
 }

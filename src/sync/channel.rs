@@ -17,6 +17,8 @@ const NOISE_MESSAGE: usize = 65535;
 const NOISE_TAG: usize = 16;
 /// The longest packet before the other side has said who it is.
 const MAX_GREETING: usize = 1024;
+/// The longest after that: a frame with its head and its tags.
+const MAX_PACKET: usize = MAX_FRAME + 1024;
 
 const PLAIN: u8 = 0;
 const KEYED: u8 = 1;
@@ -194,7 +196,7 @@ impl Channel {
                 continue;
             }
             let length = u32::from_be_bytes(word) as usize;
-            if length > if self.packets < 3 { MAX_GREETING } else { MAX_FRAME + 1024 } {
+            if length > if self.packets < 3 { MAX_GREETING } else { MAX_PACKET } {
                 return Err(Error::protocol("a frame is past the limit"));
             }
             if self.input.len() - 4 < length {

@@ -11,11 +11,14 @@ use crate::state::{self, Cause, Entry, Key, Kind, Millis, Span, State, TypeId};
 
 /// A copy gains up to one unit by rounding, and one by the phase of the peer's cron job.
 const CLOCK: Clock = Clock { slack: 2 * BLEACH_UNIT, lead: 1, margin: BLEACH_UNIT };
+/// The most bytes that are not UTF-8 in a state. The mark for each takes three.
+const MAX_STRAY_BYTES: usize = 64 * 1024;
+/// Where the integers of OpenWrt's Lua end.
+const LUA_INTEGERS: u64 = 1 << 31;
 
 /// Merges a peer's state. It fails, and changes nothing, only if that is no JSON object.
 pub fn merge(state: &mut State, id: &TypeId, body: &[u8], now: Millis) -> Result<Tally> {
-    // Each mark for a stray byte takes three.
-    if body.utf8_chunks().nth(64 * 1024).is_some() {
+    if body.utf8_chunks().nth(MAX_STRAY_BYTES).is_some() {
         return Err(Error::input("the state is not UTF-8 text"));
     }
     let text = Text::new(body);
@@ -36,7 +39,7 @@ fn merge_entry(state: &mut State, id: &TypeId, key: &str, text: &str, now: Milli
         return expiring::merge(state, arrival, &CLOCK, now);
     }
     let entry = shape::read_multiwriter(text, true)?;
-    if entry.changes >= 1 << 31 {
+    if entry.changes >= LUA_INTEGERS {
         return Err(Error::input("its write counter is too large for Lua to raise"));
     }
     let version = (entry.changes, entry.fortune);
