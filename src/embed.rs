@@ -79,7 +79,7 @@ impl Embedded {
             (Root(std::path::absolute(root).map_err(failed)?), Workers::new(false)?);
         let (mailbox, own_root) = (Arc::clone(&workers.mailbox), root.clone());
         let (ready, started) = mpsc::channel();
-        let serve = move || daemon::serve(&own_root, workers, &mut || _ = ready.send(()));
+        let serve = move || daemon::serve(&own_root, workers, &mut || _ = ready.send(()))?;
         let thread = Some(thread::Builder::new().spawn(serve).map_err(failed)?);
         let node = Self { root, mailbox, thread };
         match started.recv() {
@@ -94,7 +94,7 @@ impl Embedded {
         Ok(Map { root: self.root.clone(), dialect: Dialect::of(kind), name: name.into() })
     }
 
-    /// Saves everything, and stops.
+    /// Saves everything, and stops. It fails if what peers had brought could not be saved.
     pub fn stop(mut self) -> Result<()> {
         self.join()
     }

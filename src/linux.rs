@@ -136,10 +136,11 @@ impl Machine for Linux {
     fn discovery_helper(&self) -> Option<PathBuf> {
         let own = std::env::current_exe().ok()?;
         let paths = std::env::var_os("PATH").filter(|_| std::env::var_os(IN_HELPER).is_none())?;
-        std::env::split_paths(&paths).map(|folder| folder.join(HELPER)).find(|path| {
-            path.is_file()
-                && fs::read_link(path).ok().is_none_or(|link| link.file_name() != own.file_name())
-        })
+        // An embedded node runs under another name than the package's program.
+        let is_ours =
+            |link: PathBuf| link.file_name() == own.file_name() || link.ends_with("shared-state");
+        let mut found = std::env::split_paths(&paths).map(|folder| folder.join(HELPER));
+        found.find(|path| path.is_file() && !fs::read_link(path).is_ok_and(is_ours))
     }
 
     fn complaints(&self) -> Vec<String> {

@@ -120,11 +120,12 @@ impl Caller {
         let op = request.op;
         let commits = request.dialect == Dialect::Multiwriter
             && matches!(op, Op::Insert | Op::Remove | Op::Import);
-        let mut response;
+        let response;
         match op.needs_network() {
             true => (service, response) = daemon::run_once(service, request),
-            false => response = service.answer(request, system::now()),
+            false => response = Ok(service.answer(request, system::now())),
         }
+        let mut response = response?;
         let failed = response.error().is_some();
         if op.only_reads() || (failed && !op.needs_network()) {
             service.follow_up(system::now());

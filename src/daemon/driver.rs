@@ -96,7 +96,7 @@ impl Driver {
                     self.write(index);
                 }
             }
-            next = self.inputs.pop_front().filter(|_| !self.engine.has_stopped());
+            next = self.inputs.pop_front();
         }
     }
 
@@ -138,7 +138,10 @@ impl Driver {
                 return jobs::scan(helper, echo, port, root, &mut self.workers);
             }
             Job::Hooks { call, failed, timeout } => {
-                return jobs::hooks(&call, failed, timeout, root, &mut self.workers);
+                if jobs::hooks(&call, failed, timeout, root, &mut self.workers) {
+                    return;
+                }
+                Finished::Hooks(call.id, None)
             }
             Job::Survey(wanted) => self.ports.survey(wanted, root, &self.workers.mailbox),
             Job::Listen(address) => Finished::Listen(

@@ -36,18 +36,24 @@ pub fn flash(job: FlashJob, workers: &mut Workers) {
     }
 }
 
-pub fn hooks(call: &Call, failed: Vec<PathBuf>, timeout: u32, root: &Root, workers: &mut Workers) {
+/// Returns whether there are any to run.
+pub fn hooks(
+    call: &Call,
+    failed: Vec<PathBuf>,
+    timeout: u32,
+    root: &Root,
+    workers: &mut Workers,
+) -> bool {
     let (id, turn) = (&call.id, hooks::request(root, call, failed));
     let mut start = |turn| spawn_hooks(call, turn, timeout, root.clone(), workers);
     match turn.and_then(|turn| turn.map(&mut start).transpose()) {
-        Ok(Some(())) => return,
-        Ok(None) => {}
+        Ok(started) => started.is_some(),
         Err(error) => {
             let text = format!("{id}: {}; reload the daemon to run them", error.message);
             workers.mailbox.send(Event::Notice(Notice::Incident { topic: "hooks".into(), text }));
+            false
         }
     }
-    workers.mailbox.send(Event::Hooks(id.kind(), id.name().into(), None));
 }
 
 fn spawn_hooks(
@@ -66,7 +72,7 @@ fn spawn_hooks(
         let notify = |notice| mailbox.send(Event::Notice(notice));
         let runner = Runner { fetch: &fetch, notify: &notify, timeout, stop: &mailbox.stop };
         let aftermath = turn.run(&runner);
-        mailbox.send(Event::Hooks(kind, name, Some(aftermath.failed)));
+        mailbox.send(Event::Hooks(kind, name, aftermath.failed));
         runner.follow(aftermath.jobs);
     };
     workers.spawn(true, Box::new(work)).map_err(|error| Error::io("cannot run hooks", &error))
@@ -102,7 +108,8 @@ pub fn scan(
     let (root, echoes) = (root.clone(), TRANSPORTS && !echo.is_empty());
     let has_work = echoes || helper.is_some();
     let work = move |mailbox: &Mailbox| {
-        let mut findings = helper.map(|path| ask_helper(&path, port, mailbox)).unwrap_or_default();
+        let mut findings =
+            helper.map(|path| ask_helper(&path, port, &root, mailbox)).unwrap_or_default();
         match (TRANSPORTS && echoes).then(|| ping::scan(&echo, &root, port)) {
             Some(Ok(mut hosts)) => findings.hosts.append(&mut hosts),
             Some(Err(error)) => {
@@ -121,11 +128,12 @@ pub fn scan(
     }
 }
 
-fn ask_helper(helper: &Path, port: u16, mailbox: &Mailbox) -> Findings {
+fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findings {
     let (mut hosts, mut junk) = (Vec::new(), None);
     let ran = program::Output::new().and_then(|(mut output, end)| {
         let mut command = Command::new(helper);
-        command.env(IN_HELPER, "1").stdin(Stdio::null()).stderr(Stdio::null()).stdout(end);
+        command.env(IN_HELPER, "1").env("SHARED_STATE_ROOT", &root.0);
+        command.stdin(Stdio::null()).stderr(Stdio::null()).stdout(end);
         let mut line = |line: &str| match address::parse(line.trim_ascii(), port) {
             Ok(host) => hosts.push(host),
             Err(error) if !line.is_empty() => junk = Some(error.message),

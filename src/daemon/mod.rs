@@ -33,14 +33,16 @@ const LOCK_RETRY: Duration = Duration::from_millis(20);
 /// Runs the daemon until SIGTERM or SIGINT.
 pub fn run(root: &Root) -> Result<()> {
     system::close_inherited();
-    serve(root, Workers::new(true)?, &mut || ())
+    // What could not be saved came from peers, and has been logged.
+    serve(root, Workers::new(true)?, &mut || ()).map(drop)
 }
 
-/// Runs the daemon until `workers` are told to stop. It calls `ready` once it answers.
-pub(crate) fn serve(root: &Root, workers: Workers, ready: &mut dyn FnMut()) -> Result<()> {
+/// Runs the daemon until `workers` are told to stop. It calls `ready` once it answers. The
+/// outer error is that of the start, and the inner that of the last saving.
+pub(crate) fn serve(root: &Root, workers: Workers, ready: &mut dyn FnMut()) -> Result<Result<()>> {
     let config = Config::load(root)?;
     let ports = Ports::open(SocketAddr::new(config.options.address, config.options.port))?;
-    let Some((_sole, lock)) = take_locks(root, &workers)? else { return Ok(()) };
+    let Some((_sole, lock)) = take_locks(root, &workers)? else { return Ok(Ok(())) };
     let service = linux::open(root, config, Some(lock), system::now())?;
     let _presence = Presence::show(root);
     // Plug-ins expect it, and a failure shows at the first write there.
@@ -51,9 +53,9 @@ pub(crate) fn serve(root: &Root, workers: Workers, ready: &mut dyn FnMut()) -> R
     system::log(&format!("Listening on TCP port: {}", address.port()));
     ready();
     driver.run();
-    driver.engine.close(system::now());
+    let saved = driver.engine.close(system::now());
     system::log("stopped");
-    Ok(())
+    Ok(saved)
 }
 
 /// Takes the daemon's own lock, and then the store's. Returns none if it is told to stop first.
@@ -85,7 +87,7 @@ fn take_locks(root: &Root, workers: &Workers) -> Result<Option<(File, File)>> {
 
 /// Carries out a request that needs the network while no daemon runs. Meanwhile it answers other
 /// commands, which a slow peer would otherwise keep from the store.
-pub(crate) fn run_once(service: Service, request: Request) -> (Service, Response) {
+pub(crate) fn run_once(service: Service, request: Request) -> (Service, Result<Response>) {
     let address = SocketAddr::new(service.config.options.address, 0);
     let open =
         || Ok((Workers::new(false)?, Ports::open(address)?, sockets::control(&service.root)?));
@@ -96,8 +98,8 @@ pub(crate) fn run_once(service: Service, request: Request) -> (Service, Response
             let mut driver = Driver::start(engine, ports, control, workers);
             driver.command(request);
             driver.run();
-            (driver.engine.into_service(), driver.response)
+            (driver.engine.into_service(), Ok(driver.response))
         }
-        Err(error) => (service, error.into()),
+        Err(error) => (service, Err(error)),
     }
 }

@@ -30,7 +30,7 @@ pub enum Event {
     Notice(Notice),
     Measured(IpAddr, Meter),
     Flash(FlashJob),
-    Hooks(Kind, String, Option<Vec<PathBuf>>),
+    Hooks(Kind, String, Vec<PathBuf>),
     Scan(Findings),
     Post(u64, Result<Vec<u8>>),
 }
@@ -42,7 +42,7 @@ impl Event {
             Self::Measured(peer, meter) => return Some(Input::Measured(peer, meter)),
             Self::Flash(job) => Finished::Flash(job),
             Self::Hooks(kind, name, failed) => {
-                Finished::Hooks(TypeId::new(kind, &name).ok()?, failed)
+                Finished::Hooks(TypeId::new(kind, &name).ok()?, Some(failed))
             }
             Self::Scan(findings) => Finished::Scan(findings),
             Self::Post(number, answer) => Finished::Post(number, answer),

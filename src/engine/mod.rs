@@ -17,7 +17,7 @@ pub(crate) mod publishers;
 mod scan;
 mod statistics;
 mod survey;
-mod syncs;
+pub(crate) mod syncs;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -108,6 +108,10 @@ impl Engine {
 
     /// Takes an input, does all that it and the time call for, and returns what the driver is to do.
     pub fn handle(&mut self, input: Input<'_>, now: Instant) -> Vec<Action> {
+        // What it began now would be left half done.
+        if self.has_stopped() {
+            return Vec::new();
+        }
         self.cx.now = now;
         self.cx.service.node.state.expire(now.millis());
         self.take(input);
@@ -171,11 +175,11 @@ impl Engine {
         self.cx.service
     }
 
-    /// Saves everything once it has stopped. This waits for the flash.
-    pub fn close(mut self, now: Instant) {
-        // What could not be saved came from peers, and is reported.
-        let _ = self.cx.service.node.shut(Tidy::All, now);
+    /// Saves everything once it has stopped, and waits for the flash. A failure has been logged.
+    pub fn close(mut self, now: Instant) -> Result<()> {
+        let saved = self.cx.service.node.shut(Tidy::All, now);
         self.cx.service.follow_up(now);
+        saved
     }
 
     fn take(&mut self, input: Input<'_>) {
@@ -231,7 +235,12 @@ impl Engine {
                 self.network.surveyed(shared, cx);
                 self.scan.start_if_due(cx);
             }
-            Finished::Listen(address) => self.survey.listening(address, cx),
+            Finished::Listen(address) => {
+                if address.is_ok() {
+                    self.scan.restart(Vec::new(), cx.now);
+                }
+                self.survey.listening(address, cx);
+            }
         }
     }
 

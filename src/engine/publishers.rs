@@ -47,11 +47,12 @@ impl Round {
 
     pub fn next(&mut self, now: Instant) -> Order {
         let took = now - self.began;
+        // Even the last has its turn, whatever those before it have left of the limit.
+        let latest_runs = self.running.last().is_some_and(|last| last + 1 == self.started);
+        if latest_runs && now < self.next_start {
+            return Order::Wait;
+        }
         if self.started < self.count {
-            let latest_runs = self.running.last().is_some_and(|last| last + 1 == self.started);
-            if latest_runs && now < self.next_start {
-                return Order::Wait;
-            }
             self.running.push(self.started);
             self.started += 1;
             self.next_start = (now + TURN).min(self.began + LAST_START);
@@ -105,6 +106,11 @@ mod tests {
     fn a_hung_publisher_delays_the_next_by_five_seconds_and_the_hooks_by_twenty() {
         let expected = [(0, Start(0)), (5, Start(1)), (6, Start(2)), (20, Hooks), (60, End(0))];
         assert_eq!(orders(&[999, 1, 1], 60), expected);
+    }
+
+    #[test]
+    fn the_last_has_its_turn_although_a_hung_one_has_used_up_the_limit() {
+        assert_eq!(orders(&[999, 1], 3), [(0, Start(0)), (5, Start(1)), (6, End(0)), (6, Hooks)]);
     }
 
     #[test]

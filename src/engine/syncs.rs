@@ -9,6 +9,7 @@ use super::{Context, Id};
 use crate::config::{Access, address};
 use crate::control::{Dialect, Op, Request, Response, Status};
 use crate::error::{Error, Result, exit};
+use crate::service::Service;
 use crate::state::TypeId;
 use crate::sync::{Completion, OneShot};
 use crate::time::{Duration, Instant};
@@ -86,6 +87,21 @@ fn targets(request: &Request, id: &TypeId, network: &mut Network, cx: &mut Conte
     targets
 }
 
+/// Refuses a request that cannot begin.
+pub fn check(request: &Request, service: &mut Service, now: Instant) -> Result<()> {
+    service.catch_up(now);
+    if request.op != Op::Discover {
+        service.resolve(request)?;
+    }
+    if request.arguments.len() > MAX_NAMED {
+        return Err(Error::new(exit::USAGE, format!("name at most {MAX_NAMED} peers")));
+    }
+    for peer in request.arguments.iter().filter(|peer| !url::is_url(peer)) {
+        address::parse_on(&*service.machine, peer, 0)?;
+    }
+    Ok(())
+}
+
 impl Syncs {
     pub fn next_deadline(&self) -> Option<Instant> {
         self.commands.iter().filter_map(|command| command.deadline).min()
@@ -98,16 +114,7 @@ impl Syncs {
         scan: &mut Scan,
         cx: &mut Context,
     ) -> Result<()> {
-        cx.service.catch_up(cx.now);
-        if request.op != Op::Discover {
-            cx.service.resolve(&request)?;
-        }
-        if request.arguments.len() > MAX_NAMED {
-            return Err(Error::new(exit::USAGE, format!("name at most {MAX_NAMED} peers")));
-        }
-        for peer in request.arguments.iter().filter(|peer| !url::is_url(peer)) {
-            address::parse_on(&*cx.service.machine, peer, 0)?;
-        }
+        check(&request, &mut cx.service, cx.now)?;
         if needs_scan(&request, cx) {
             scan.start_if_stale(cx);
         }

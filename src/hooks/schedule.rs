@@ -141,7 +141,10 @@ impl Schedule {
     /// `failed` is none if the type turned out to have no hooks to run.
     pub fn ended(&mut self, id: &TypeId, failed: Option<Vec<PathBuf>>, now: Instant) {
         let Some(index) = self.0.iter().position(|pace| pace.id == *id) else { return };
-        let Some(failed) = failed else { return drop(self.0.remove(index)) };
+        let Some(failed) = failed else {
+            let owed = self.0.remove(index).owed;
+            return owed.into_iter().for_each(|call| self.owe(call, now));
+        };
         let pace = &mut self.0[index];
         (pace.running, pace.ended) = (false, now);
         pace.pause = (pace.pause + PAUSE_STEP).min(LONGEST_PAUSE);
@@ -211,6 +214,16 @@ mod tests {
         let runs = runs(&[0], 60_000, 300_000);
         assert_eq!(times(&runs), [0, 5050, 15_100, 35_150, 75_200]);
         assert!(runs[1..].iter().all(|(_, call)| call.reasons() == "retry" && call.keys.is_none()));
+    }
+
+    #[test]
+    fn a_change_is_still_owed_when_the_run_before_it_turns_out_to_have_no_hooks() {
+        let (mut schedule, now) = (Schedule::default(), Instant::default());
+        schedule.owe(Call::new(&id(), Reason::Change, None), now);
+        assert!(schedule.take_due(now).is_some());
+        schedule.owe(Call::new(&id(), Reason::Change, None), now);
+        schedule.ended(&id(), None, now);
+        assert!(schedule.take_due(now).is_some());
     }
 
     #[test]

@@ -66,3 +66,11 @@ fn after_two_seconds_a_stop_waits_only_for_the_write_that_has_begun() {
     assert_eq!((replies(&actions), engine.has_stopped()), (vec![(101, 0)], true));
     assert!(flash_job(actions).is_none());
 }
+
+#[test]
+fn an_engine_that_has_stopped_begins_no_write() {
+    let mut engine = engine("", &Memory::default());
+    engine.handle(Input::Stop, at(0));
+    let late = Input::Command(100, insert(Dialect::Multiwriter, r#"{"a":1}"#));
+    assert!(engine.handle(late, at(0)).is_empty());
+}
