@@ -130,7 +130,7 @@ pub trait Backend {
         moment: f64,
     ) -> Result<Vec<Vec<Ack>>>;
 
-    /// What nodes showed of their expiring types during [`Backend::write_until_cut`], if it knows.
+    /// What nodes have shown of their expiring types and replaced again, unread, if it knows.
     fn missed(&mut self) -> Vec<Glimpse> {
         Vec::new()
     }

@@ -192,9 +192,7 @@ impl Runner<'_> {
             };
             let started = self.backend.now();
             let answers = self.backend.write_until_cut(&nodes, &next, moment)?;
-            for (node, of, view, at) in self.backend.missed() {
-                self.history.saw(node, &of, view, [at, at], false);
-            }
+            self.catch_up();
             for (node, answers) in nodes.iter().zip(answers) {
                 for (number, ack) in answers.iter().enumerate() {
                     self.record(*node, &next(*node, number), ack, started, false);

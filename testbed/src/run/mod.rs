@@ -113,6 +113,7 @@ impl<'a> Runner<'a> {
         if let Some(name) = step.type_name() {
             self.history.types.entry(self.scenario.type_of(name)).or_default();
         }
+        self.catch_up();
         let met = self.lua_nodes_meet();
         let taken = self.act(step).unwrap_or_else(|| self.expect(step));
         if met {
@@ -241,8 +242,16 @@ impl<'a> Runner<'a> {
         self.look(nodes, only, exact)
     }
 
+    /// Records what has come and gone between two looks.
+    fn catch_up(&mut self) {
+        for (node, of, view, at) in self.backend.missed() {
+            self.history.saw(node, &of, view, [at, at], false);
+        }
+    }
+
     /// `exact` says that nothing has changed unseen since the last look.
     fn look(&mut self, nodes: Vec<usize>, only: Option<&Type>, exact: bool) -> Result<()> {
+        self.catch_up();
         let wanted = |of: &&Type| exact || only.is_none_or(|only| only == *of);
         let types: Vec<Type> = self.history.types.keys().filter(wanted).cloned().collect();
         let began = self.backend.now();

@@ -50,7 +50,8 @@ impl Sim {
         let now = router.instant(self.now);
         if let Some(daemon) = router.stop() {
             ensure!(daemon.engine.has_stopped(), "the daemon did not stop");
-            daemon.engine.close(now);
+            // Like the daemon, it stops even if the flash is full.
+            let _ = daemon.engine.close(now);
             daemon.sockets.into_values().for_each(|socket| self.send(socket, Segment::Fin));
         }
         self.changed.insert(node);
@@ -188,7 +189,6 @@ impl Backend for Sim {
             self.routers[*node].disks.flash.set_fault(Some((healthy, Fault::Crash)));
         }
         let mut answers = vec![Vec::new(); nodes.len()];
-        self.glimpses = Some(Vec::new());
         // A node whose flash is full may refuse writes without touching it.
         for number in 0..LONGEST_STREAM as usize {
             for (node, answers) in nodes.iter().zip(&mut answers) {
@@ -207,7 +207,7 @@ impl Backend for Sim {
     }
 
     fn missed(&mut self) -> Vec<Glimpse> {
-        self.glimpses.take().unwrap_or_default()
+        std::mem::take(&mut self.glimpses)
     }
 
     fn load(&mut self, index: usize, capture: &Capture) -> Result<()> {
@@ -242,6 +242,7 @@ impl Backend for Sim {
     }
 
     fn read(&mut self, nodes: &[usize], types: &[Type]) -> Result<Vec<Vec<View>>> {
+        nodes.iter().for_each(|node| self.routers[*node].unread = None);
         let views = |node: &usize| types.iter().map(|of| self.routers[*node].view(of)).collect();
         Ok(nodes.iter().map(views).collect())
     }

@@ -11,7 +11,7 @@ use shared_state::sync::Link;
 use super::network::{Segment, address};
 use super::router::type_of;
 use super::{Event, Sim};
-use crate::data::Millis;
+use crate::data::{Millis, Type};
 
 /// How long the three echoes of a scan take, and the bytes of each echo and of each answer.
 const SCAN: Millis = 360;
@@ -32,6 +32,11 @@ impl Sim {
     /// Gives a node's engine an input, and then ticks until it has nothing more to do now.
     pub(super) fn feed(&mut self, node: usize, input: Input<'_>) {
         let router = &mut self.routers[node];
+        if let (Some(at), Some(state)) = (router.unread.take(), router.state()) {
+            let types = state.tables().iter().map(|table| type_of(table.id()));
+            let glimpse = |of: Type| (node, of.clone(), router.view(&of), at);
+            self.glimpses.extend(types.filter(|of| of.expiring).map(glimpse));
+        }
         let (now, before) = (router.instant(self.now), outline(router.state()));
         let Some(daemon) = &mut router.daemon else { return };
         daemon.conduct.check_pace(now.millis());
@@ -61,13 +66,7 @@ impl Sim {
         let router = &mut self.routers[node];
         if outline(router.state()) != before {
             self.changed.insert(node);
-            if let (Some(glimpses), Some(state)) = (&mut self.glimpses, router.state()) {
-                for of in
-                    state.tables().iter().map(|table| type_of(table.id())).filter(|of| of.expiring)
-                {
-                    glimpses.push((node, of.clone(), router.view(&of), self.now));
-                }
-            }
+            router.unread = self.shared_values.is_none().then_some(self.now);
         }
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;

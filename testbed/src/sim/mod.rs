@@ -74,8 +74,8 @@ pub struct Sim {
     command: Option<commands::Command>,
     answer: Option<Ack>,
     misconduct: Vec<Violation>,
-    /// While the runner cannot look: what it misses.
-    glimpses: Option<Vec<Glimpse>>,
+    /// What the runner has missed.
+    glimpses: Vec<Glimpse>,
     /// The nodes that show something new since the runner last asked.
     changed: BTreeSet<usize>,
     /// Of everything that nodes sent, with its time.
@@ -119,7 +119,7 @@ impl Sim {
             command: None,
             answer: None,
             misconduct: Vec::new(),
-            glimpses: None,
+            glimpses: Vec::new(),
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,

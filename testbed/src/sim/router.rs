@@ -84,6 +84,8 @@ pub struct Router {
     boot: u64,
     /// Counts the starts of its program, so that events for an earlier one are known.
     pub run: u64,
+    /// When it came to show what the runner has yet to read.
+    pub unread: Option<Millis>,
     /// See [`Affliction`](crate::backend::Affliction).
     pub flash_ms: u16,
     pub hooks: Option<(u32, u8)>,
@@ -118,6 +120,7 @@ impl Router {
             clock: Clock::default(),
             boot: 0,
             run: 0,
+            unread: None,
             flash_ms: 0,
             hooks: None,
             firewall: false,
@@ -159,7 +162,7 @@ impl Router {
 
     /// Ends its program, without any last work.
     pub fn stop(&mut self) -> Option<Daemon> {
-        self.run += 1;
+        (self.run, self.unread) = (self.run + 1, None);
         self.daemon.take()
     }
 
