@@ -16,6 +16,8 @@ const EXPIRING: &str = "leases";
 const CLOUD_EVERY: u64 = 500;
 /// What a link may carry for each of its nodes in five minutes of rest.
 const RESTING_BYTES: u64 = 5000;
+/// The seconds by which an entry can end late behind a C++ node.
+const CPP_ROUNDING: u32 = 5;
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
 struct Generator {
@@ -349,9 +351,13 @@ pub fn scenario(seed: u64) -> File {
     let freezes = maker.steps.iter().filter(|step| matches!(step, Step::Freeze(_))).count();
     let hops = if maker.stormy { count } else { freezes.min(count) };
     let transit = (30 * hops.min(7) as u32).max(1);
-    // Lua's TTLs are rounded up at each hop, and raised by a unit to beat an echo.
-    let lua_nodes = maker.programs.iter().filter(|program| **program == Program::Lua).count();
-    file.slack = Some(transit + lua_nodes as u32 * 2 * BLEACH_SECONDS);
+    // Upstream's TTLs are rounded up at each hop, and raised to beat an echo.
+    let rounding = maker.programs.iter().map(|program| match program {
+        Program::Native => 0,
+        Program::Cpp => CPP_ROUNDING,
+        Program::Lua => 2 * BLEACH_SECONDS,
+    });
+    file.slack = Some(transit + rounding.sum::<u32>());
     // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
     // for each hop.
     file.timeout = Some(if upstream == Some(Program::Lua) { 2400 } else { 900 });
