@@ -1,5 +1,5 @@
 //! What release 0.1.1 made public, and the code now has under another name or with other types.
-//! Each item only passes on to its successor, and is exported where it was. Nothing else uses them.
+//! Each item only passes on to its successor, and is exported where it was. Only tests use them.
 
 pub mod address;
 pub mod control;
