@@ -95,7 +95,8 @@ pub fn violations(
     for (of, all) in &history.types {
         for (key, track) in &all.keys {
             let order = Order::new(&track.writes, of.expiring, &scenario.nodes, history);
-            let mut judge = Judge { scenario, of, key, track, order, slack, found: &mut found };
+            let mut judge =
+                Judge { scenario, history, of, key, track, order, slack, found: &mut found };
             let native = |node: &usize| scenario.nodes[*node].program == Program::Native;
             for (node, sightings) in track.sightings.iter().filter(|(node, _)| native(node)) {
                 judge.follow(*node, sightings, &history.lapses[*node]);
@@ -113,6 +114,7 @@ pub fn violations(
 /// Judges one key.
 struct Judge<'a> {
     scenario: &'a Scenario,
+    history: &'a History,
     of: &'a Type,
     key: &'a str,
     track: &'a Track,
@@ -161,6 +163,28 @@ impl Judge<'_> {
             .any(|rival| self.order.unseats(rival, index))
     }
 
+    /// Whether a node that held a write has had its meta file damaged, and with it the lineage,
+    /// while a repeat or damage to the snapshot may have raised the write's counter.
+    fn is_raised_and_bare(&self, index: usize) -> bool {
+        let write = &self.order.writes[index];
+        let damage = |end: &str| {
+            let name = format!("{}{end}", self.of.name);
+            self.history.damaged.iter().filter(move |(_, file, _)| *file == name)
+        };
+        !self.of.expiring
+            && damage(".meta").any(|(node, _, serial)| {
+                let mut before = self.track.sightings.get(node).into_iter().flatten();
+                before.any(|seen| seen.serial <= *serial && write.shows_as(seen.value.as_deref()))
+                    && (self.order.is_contested(index)
+                        || damage(".json").any(|(other, ..)| other == node))
+            })
+    }
+
+    /// Whether no copy of `cause` may ever replace `floor`.
+    fn stands_against(&self, floor: usize, cause: usize) -> bool {
+        self.order.follows(floor, cause) && !self.is_raised_and_bare(cause)
+    }
+
     /// A neighbour of a Lua node rounds up a TTL that is new to it, and Lua then takes that.
     fn lent_to_lua(&self) -> Millis {
         let Scenario { nodes, topology, .. } = self.scenario;
@@ -203,7 +227,7 @@ impl Judge<'_> {
                 let made = write.node == node && write.serial < seen.serial;
                 made && write.ack == Ack::Done && self.keeps(write.life, seen.life)
             });
-            let beats = |floor: &usize| causes.iter().all(|c| self.order.follows(*floor, *c));
+            let beats = |floor: &usize| causes.iter().all(|c| self.stands_against(*floor, *c));
             let vanishes = value.is_none() && previous.is_some_and(|seen| seen.value.is_some());
             if value.is_some() && causes.is_empty() {
                 self.report(Check::Exact, node, value, at, "which no successful write made");
@@ -218,7 +242,7 @@ impl Judge<'_> {
                 && self.order.is_versioned()
             {
                 // A rival that ended it may lose to its repeat.
-                let is_final = |end: &usize| *end == only || self.order.follows(*end, only);
+                let is_final = |end: &usize| *end == only || self.stands_against(*end, only);
                 let was_ended = ended.as_ref().is_some_and(|ends| ends.iter().all(is_final));
                 if value.is_some() && was_ended && shown.iter().any(|shown| shown.0 == only) {
                     self.report(Check::Resurrected, node, value, at, "after it had gone");
@@ -251,9 +275,11 @@ impl Judge<'_> {
             let stands = write.ack == Ack::Done
                 && part.contains(&write.node)
                 && self.keeps(write.life, lives[write.node]);
-            let beaten = causes.iter().all(|cause| self.order.follows(index, *cause))
+            let beaten = causes.iter().all(|cause| self.stands_against(index, *cause))
                 && !self.was_unseated(index, u64::MAX);
-            stands && (beaten || (last_word == Some(index) && !write.shows_as(value)))
+            let overruled =
+                !write.shows_as(value) && !causes.iter().any(|c| self.is_raised_and_bare(*c));
+            stands && (beaten || (last_word == Some(index) && overruled))
         });
         if let Some(floor) = broken {
             self.behind(floor, witness, value, end, true);

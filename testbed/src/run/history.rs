@@ -105,6 +105,8 @@ pub struct History {
     /// damaged.
     pub stopped: Vec<Option<Millis>>,
     pub tampered: Vec<bool>,
+    /// Each file that was damaged, with its node and its place among the sightings.
+    pub damaged: Vec<(usize, String, u64)>,
     /// When two Lua nodes were last neighbours. They keep each other's entries from ageing.
     pub lua_nodes_met: Option<Millis>,
     serial: u64,
@@ -120,6 +122,7 @@ impl History {
             cloned: Vec::new(),
             stopped: vec![None; nodes],
             tampered: vec![false; nodes],
+            damaged: Vec::new(),
             lua_nodes_met: None,
             serial: 0,
         }
@@ -188,6 +191,10 @@ impl History {
     pub fn lost_power(&mut self, node: usize, saved_before: Millis) {
         self.lives[node].boot += 1;
         self.lapse(node, saved_before);
+    }
+
+    pub fn damage(&mut self, node: usize, file: &str) {
+        self.damaged.push((node, file.into(), self.serial));
     }
 
     pub fn lost_flash(&mut self, node: usize) {

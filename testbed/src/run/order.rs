@@ -79,6 +79,14 @@ impl<'a> Order<'a> {
         self.follows[later].get(earlier).is_some_and(|follows| *follows)
     }
 
+    /// Whether a write can have been repeated: it, or one that it follows, has a rival.
+    pub fn is_contested(&self, index: usize) -> bool {
+        let made = || (0..self.writes.len()).filter(|write| self.writes[*write].was_made());
+        let rivals = |a, b| a != b && !self.follows(a, b) && !self.follows(b, a);
+        let mut line = made().filter(|write| *write == index || self.follows(index, *write));
+        line.any(|write| made().any(|other| rivals(write, other)))
+    }
+
     /// Whether `rival` is an expiring write that others are repeated above: an older one, or one by
     /// a namesake. Where it has displaced `write`, the repeat of an earlier write can displace it in turn.
     pub fn unseats(&self, rival: usize, write: usize) -> bool {

@@ -63,6 +63,7 @@ impl Runner<'_> {
                 bytes[offset] ^= 1 << self.random.random_range(0..8);
             }
             bytes.truncate(bytes.len().saturating_sub(damage.cut.unwrap_or(0)));
+            self.history.damage(node, name);
             names.push(name.clone());
             self.replace_store(node, &files)?;
         }

@@ -181,3 +181,15 @@ fn an_expiring_write_loses_to_nothing_that_its_writer_saw_on_another_node() {
     let story = Story::new(true).writes(A, Some("1")).shows(B, Some("1")).writes(B, Some("2"));
     assert_eq!(story.all_show(Some("1")).broken(), [Check::Lost]);
 }
+
+#[test]
+fn damage_excuses_an_old_value_only_if_it_took_the_lineage_and_the_counter_may_have_risen() {
+    let after = |files: &[&str]| {
+        let mut story = Story::new(false).writes(A, Some("1")).shows(B, Some("1")).writes(B, None);
+        files.iter().for_each(|file| story.history.damage(A, file));
+        story.reboots(A, true).all_show(Some("1")).broken()
+    };
+    assert_eq!(after(&["t.meta"]), [Check::Resurrected]);
+    assert_eq!(after(&["t.json", "t.journal"]), [Check::Resurrected]);
+    assert_eq!(after(&["t.meta", "t.json"]), []);
+}
