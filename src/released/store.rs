@@ -49,9 +49,8 @@ impl Store {
 
     /// Does the saving and compacting that is due. Failures become notices, and are tried again.
     pub fn tick(&mut self, state: &mut State, now: Millis) {
-        // Saving can make a compaction due.
-        for _ in 0..2 {
-            let job = self.durable.upkeep(state, at(now));
+        // Saving can make more saving due, or a compaction.
+        while let job @ Some(_) = self.durable.upkeep(state, at(now)) {
             let _ = self.run(job, at(now));
         }
         self.tend_expiring(state, at(now));

@@ -21,7 +21,10 @@ pub(super) const QUIET: Duration = Duration::from_mins(60);
 pub(super) const RETRY: Duration = Duration::from_secs(30);
 /// The fewest bytes of a type that a job reads at once, so that the largest entry fits.
 const LEAST_BUDGET: usize = 256 * 1024;
-/// The same for finding a command's keys on flash, where each pass reads the whole type.
+/// About the most bytes of peers' entries in a job of routine saving. The job holds a copy of
+/// them, while a command may hold one of the whole state.
+const PIECE: usize = 256 * 1024;
+/// The fewest for finding a command's keys on flash, where each pass reads the whole type.
 const LOOKUP_BUDGET: usize = 1 << 20;
 
 /// What a command writes to one type.
@@ -42,6 +45,8 @@ struct Backlog {
     /// The first key that did not fit into RAM.
     unloaded: Option<Key>,
     save_at: Option<Instant>,
+    /// Whether the job that is out has left some of them to the next.
+    continues: bool,
     compact_at: Option<Instant>,
     /// Set while the last compaction has failed, so that each write does not try again.
     stuck: bool,
@@ -214,6 +219,7 @@ impl Durable {
                 overwritten: BTreeSet::new(),
                 unloaded: None,
                 save_at: None,
+                continues: false,
                 compact_at: None,
                 stuck: false,
                 bytes: 0,
@@ -300,17 +306,25 @@ impl Durable {
         self.job(state)
     }
 
-    fn add_saving(&mut self, state: &State, index: usize) {
+    /// Adds a type's unsaved markers, and its other unsaved entries until they take `room`.
+    fn add_saving(&mut self, state: &State, index: usize, mut room: usize) {
         let backlog = &mut self.types[index];
         let (id, overwritten) = (backlog.id.clone(), std::mem::take(&mut backlog.overwritten));
         let unsaved = std::mem::take(&mut backlog.unsaved);
-        backlog.save_at = None;
+        (backlog.save_at, backlog.continues) = (None, false);
         for origin in [Origin::Removal, Origin::Peer] {
             let (mut transaction, mut taken) =
                 (Transaction::new(&id, Moment::default()), Vec::new());
             for (key, slot) in unsaved.iter().filter_map(|key| Some((key, state.slot(&id, key)?))) {
                 let frees = slot.entry.content.value().is_none() && overwritten.contains(key);
-                if frees == (origin == Origin::Removal) {
+                if frees != (origin == Origin::Removal) {
+                    continue;
+                }
+                if !frees && room == 0 {
+                    self.types[index].unsaved.insert(key.clone());
+                    self.types[index].continues = true;
+                } else {
+                    room = room.saturating_sub(if frees { 0 } else { slot.weight(key) });
                     transaction.push(key, slot, true);
                     taken.push(key.clone());
                 }
@@ -326,7 +340,7 @@ impl Durable {
     /// The job that saves what came from peers.
     pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
         let index = self.types.iter().position(|backlog| backlog.id == *id)?;
-        self.add_saving(state, index);
+        self.add_saving(state, index, usize::MAX);
         self.job(state)
     }
 
@@ -336,7 +350,7 @@ impl Durable {
         for index in 0..self.types.len() {
             let compacts = self.types[index].compact_at.take_if(|at| *at <= now).is_some();
             if compacts || self.types[index].save_at.is_some_and(|at| at <= now) {
-                self.add_saving(state, index);
+                self.add_saving(state, index, PIECE);
             }
             if compacts {
                 self.add(index, Task::Compact(Tidy::All), false, Vec::new());
@@ -348,7 +362,7 @@ impl Durable {
     /// The job that saves everything.
     pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
         for index in 0..self.types.len() {
-            self.add_saving(state, index);
+            self.add_saving(state, index, usize::MAX);
             let due = self.types[index].compact_at.is_some_and(|at| at <= now);
             let tidy = if due && tidy == Tidy::Small { Tidy::All } else { tidy };
             self.add(index, Task::Compact(tidy), false, Vec::new());
@@ -373,6 +387,11 @@ impl Durable {
                 backlog.save_at = earliest(backlog.save_at, Some(now + RETRY));
             } else if backlog.unsaved.is_empty() {
                 backlog.overwritten.clear();
+            }
+            if let (Task::Append(_, Origin::Peer), Some(Ok(())), true) =
+                (&step.task, &step.result, backlog.continues)
+            {
+                backlog.save_at = Some(now);
             }
             let Some(result) = step.result else { continue };
             if let Task::Compact(tidy) = step.task {

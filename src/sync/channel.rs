@@ -181,6 +181,10 @@ impl Channel {
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
+        // Doubling would take twice the memory that counts against the bound on all sessions.
+        if self.input.capacity() - self.input.len() < bytes.len() {
+            self.input.reserve_exact(bytes.len().max(self.input.len() / 8));
+        }
         self.input.extend_from_slice(bytes);
     }
 

@@ -184,3 +184,15 @@ fn a_write_that_cannot_fit_does_not_touch_the_flash() {
     assert_eq!(disk.written(), 0);
     node.change(&durable(), r#"{"small":1}"#, 0).unwrap();
 }
+
+#[test]
+fn a_flood_from_peers_goes_to_flash_in_pieces_and_whole() {
+    let (disk, value) = (Memory::default(), format!("\"{}\"", "x".repeat(10_000)));
+    let mut node = open(&disk);
+    (0..100).for_each(|key| _ = node.receive(&key.to_string(), entry(0, &value), 0));
+    let job = node.store.durable.upkeep(&node.state, Instant::from_millis(BATCH));
+    node.store.run(job, Instant::from_millis(BATCH)).unwrap();
+    assert!((200_000..300_000).contains(&read(&disk, JOURNAL).len()));
+    node.tidy(BATCH);
+    assert_eq!(after_power_cut(&disk).values(&durable()), node.values(&durable()));
+}
