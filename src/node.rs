@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 
 use crate::error::Result;
 use crate::paths::Root;
-use crate::state::{Cause, Change, Key, Kind, Limits, State, Write};
+use crate::state::{Cause, Change, Key, Kind, Limits, Republisher, State, TypeId, Write};
 use crate::store::{Batch, FlashJob, Fs, Store, Tidy};
 use crate::sync::{Effect, Protocol};
 use crate::time::{Instant, earliest};
@@ -19,6 +19,8 @@ pub struct Node {
     /// How it shares that.
     pub engine: Protocol,
     changes: Vec<Change>,
+    /// Only a node that goes on running can put a write off.
+    pub(crate) republisher: Option<Republisher>,
 }
 
 /// A write that the state takes once it is on flash. Peers are served in between.
@@ -45,17 +47,41 @@ impl Node {
         state.limits = limits;
         let store = Store::load(fs, root, boot, &mut state, now)?;
         state.expire(now.millis());
-        Ok(Self { state, store, engine: Protocol::start(seeds[1], now), changes: Vec::new() })
+        let engine = Protocol::start(seeds[1], now);
+        Ok(Self { state, store, engine, changes: Vec::new(), republisher: None })
     }
 
     /// The slots that a write would set.
-    pub(crate) fn prepare(&mut self, write: Write, now: Instant) -> Result<Batch> {
+    pub(crate) fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();
         let unloaded = self.store.unloaded(&id, &touches)?;
-        Ok(Batch { id, slots: self.state.prepare_over(write, &unloaded, now.millis())?, touches })
+        let republisher = self.republisher.as_mut().filter(|_| id.kind() == Kind::Expiring);
+        let split = republisher.as_ref().map(|r| r.split(&mut write, &self.state, now.millis()));
+        let slots = self.state.prepare_over(write, &unloaded, now.millis())?;
+        if let Some((republisher, split)) = republisher.zip(split) {
+            republisher.record(split, &self.state, now.millis());
+        }
+        Ok(Batch { id, slots, touches })
+    }
+
+    /// Makes the writes that were put off: to one type, or to all.
+    pub(crate) fn publish_deferred(&mut self, id: Option<&TypeId>, now: Instant) {
+        self.republisher.iter_mut().for_each(|r| r.review(id, true, now.millis()));
+        self.propagate(now);
+    }
+
+    fn publish_due(&mut self, now: Instant) {
+        let Some(republisher) = &mut self.republisher else { return };
+        while let Some((write, born)) = republisher.take_due(&self.state, now.millis()) {
+            let id = write.id.clone();
+            // It needs room only against a rival, which then stays.
+            for (key, slot) in self.state.prepare(write, born).unwrap_or_default() {
+                self.state.replace(&id, &key, slot, Cause::Local, now.millis());
+            }
+        }
     }
 
     /// Begins a write to types of one kind. Its job has to run before [`Node::complete`].
@@ -114,8 +140,12 @@ impl Node {
 
     /// Tells the store and the protocol of the state's latest changes.
     pub(crate) fn propagate(&mut self, now: Instant) {
+        self.publish_due(now);
         let mut changes = self.state.take_changes();
         for change in &changes {
+            self.republisher
+                .iter_mut()
+                .for_each(|r| r.review(Some(&change.id), false, now.millis()));
             self.store.track(change, now);
             self.engine.on_change(change, &self.state, now);
         }
@@ -131,7 +161,9 @@ impl Node {
 
     /// When there is next work without any input.
     pub(crate) fn next_deadline(&self) -> Instant {
-        let expiry = self.state.next_expiry().map(Instant::from_millis);
+        let deferred = self.republisher.as_ref().and_then(Republisher::next_due);
+        let expiry =
+            crate::state::earliest(self.state.next_expiry(), deferred).map(Instant::from_millis);
         let next = earliest(expiry, self.store.next_deadline());
         next.unwrap_or(Instant::NEVER).min(self.engine.next_deadline())
     }

@@ -15,6 +15,7 @@ use crate::config::address;
 use crate::control::{Request, Response};
 use crate::engine::{Action, Engine, Finished, GRACE, Id, Input, Job};
 use crate::error::Error;
+use crate::sync::MAX_DATAGRAM;
 use crate::{paths, system};
 
 /// The descriptors that are watched beside the connections.
@@ -23,8 +24,6 @@ const SOURCES: usize = 5;
 const DATAGRAMS: usize = 64;
 const PIECES: usize = 4;
 const PIECE: usize = 16 * 1024;
-/// No beacon is longer.
-const MAX_DATAGRAM: usize = 512;
 
 pub struct Driver {
     pub engine: Engine,

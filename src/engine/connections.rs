@@ -6,7 +6,8 @@ use super::{Action, Context, Id};
 use crate::sync::TIMEOUT;
 use crate::time::Instant;
 
-/// The most connections that peers may have open to this node, and the fewest that they always may.
+/// The most connections that peers may have open to this node, beside one for each link, and the
+/// fewest that they always may.
 const MAX_ACCEPTED: usize = 64;
 const MIN_ACCEPTED: usize = 4;
 /// Descriptors that peers never get: for files, commands, hooks and this node's own sessions.
@@ -114,8 +115,9 @@ impl Connections {
     }
 
     /// Whether peers have as many open as they may, in a process with so many `descriptors`.
-    pub fn is_full(&self, descriptors: usize) -> bool {
-        let most = descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(MIN_ACCEPTED, MAX_ACCEPTED);
+    pub fn is_full(&self, descriptors: usize, links: usize) -> bool {
+        let most =
+            descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(MIN_ACCEPTED, MAX_ACCEPTED + links);
         self.0.iter().filter(|connection| connection.accepted).count() >= most
     }
 

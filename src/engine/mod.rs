@@ -81,6 +81,8 @@ impl Engine {
     /// A daemon that listens at `address`. Its first input is a tick.
     pub fn serve(mut service: Service, address: SocketAddr, now: Instant) -> Self {
         service.serving = true;
+        service.node.engine.allow_lanes(true);
+        service.node.republisher = Some(Default::default());
         service.node.store.reserve_flash();
         service.owe_all_hooks_for(Reason::Start);
         let mut engine = Self::visit(service, address, now);
@@ -216,6 +218,9 @@ impl Engine {
             Input::Reload => self.survey.reload(cx),
             Input::Stop if self.phase == Phase::Running => {
                 (self.phase, cx.stopping) = (Phase::Stopping(cx.now + GRACE), true);
+                let node = &mut cx.service.node;
+                node.publish_deferred(None, cx.now);
+                node.engine.release_refreshes(true, &node.state, cx.now);
             }
             Input::Stop => {}
         }

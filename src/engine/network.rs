@@ -83,7 +83,10 @@ impl Network {
 
     pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], cx: &mut Context) {
         let node = &mut cx.service.node;
-        if !self.is_shared(from.ip()) && node.engine.on_datagram(bytes, from, &node.state, cx.now) {
+        if !self.is_shared(from.ip())
+            && (node.engine.on_lane(bytes, from, &mut node.state, cx.now)
+                || node.engine.on_datagram(bytes, from, &node.state, cx.now))
+        {
             self.heard_native(from.ip(), cx);
         }
     }
@@ -92,7 +95,9 @@ impl Network {
         if self.is_shared(from.ip()) || self.is_shared(to) {
             return cx.actions.push(Action::Close(id));
         }
-        while self.connections.is_full(cx.service.machine.descriptors()) && self.evict(cx) {}
+        let (descriptors, links) =
+            (cx.service.machine.descriptors(), cx.service.node.engine.links());
+        while self.connections.is_full(descriptors, links) && self.evict(cx) {}
         self.connections.add(id, from, Owner::Unknown(Vec::new()), cx.now);
     }
 

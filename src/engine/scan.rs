@@ -93,6 +93,16 @@ impl Scan {
         }
     }
 
+    /// Whether the regular scans will do: the node has native peers, and nothing else to ask.
+    pub fn is_kept_up(&self, cx: &Context) -> bool {
+        let service = &cx.service;
+        service.serving
+            && self.finished.is_some()
+            && service.node.engine.peers().iter().any(|peer| peer.near && peer.in_step)
+            && service.config.options.candidates.is_empty()
+            && service.machine.discovery_helper().is_none()
+    }
+
     /// Makes sure of a recent scan.
     pub fn start_if_stale(&mut self, cx: &mut Context) {
         if self.is_stale(cx.now) || self.fault.is_some() {

@@ -115,8 +115,13 @@ impl Syncs {
         cx: &mut Context,
     ) -> Result<()> {
         check(&request, &mut cx.service, cx.now)?;
-        if needs_scan(&request, cx) {
+        // Crontabs call `sync` every few minutes, and every host of a link answers an echo.
+        let is_routine = request.op == Op::Sync && scan.is_kept_up(cx);
+        if needs_scan(&request, cx) && !is_routine {
             scan.start_if_stale(cx);
+        }
+        if let (Op::Confirm, Ok(id)) = (request.op, request.id()) {
+            cx.service.node.publish_deferred(Some(&id), cx.now);
         }
         let limited = request.op == Op::Confirm && request.ttl > 0;
         self.commands.push(Command {

@@ -25,6 +25,11 @@ pub enum Outcome {
     Wanted,
 }
 
+/// Whether another node's write, `born` then by its age, certainly came before this node's `own`.
+pub(super) fn is_earlier(born: Millis, own: Millis, now: Millis) -> bool {
+    born + (now - own) / DRIFT + ROUNDING < own
+}
+
 /// The same write, ranked above `other`. Every node makes the same of the two.
 fn repeated(write: &Version<'_>, other: &Version<'_>) -> Option<Entry> {
     let (mut entry, mut lineage) = (write.entry.clone(), write.lineage.clone());
@@ -164,7 +169,7 @@ impl State {
                 // One of the two came round through an upstream peer. The author's own copy stands.
                 return own.entry.firsthand;
             }
-            let older = other.born + (now - life.born) / DRIFT + ROUNDING < life.born;
+            let older = is_earlier(other.born, life.born, now);
             let namesake = winner.entry.author == self.hostname;
             return !winner.saw(own) && (older || (namesake && other.born < life.born + TRANSIT));
         }

@@ -6,9 +6,12 @@ pub mod limits;
 mod lineage;
 mod merge;
 mod name;
+mod pool;
 pub mod record;
+mod republish;
 pub mod shape;
 mod slot;
+mod slots;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -24,6 +27,7 @@ pub use entry::{Content, Entry, FORTUNES, Life};
 pub use limits::Limits;
 pub use merge::Outcome;
 pub use name::{Key, Kind, TypeId, key};
+pub(crate) use republish::Republisher;
 pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
 pub use table::{Span, Table};
 pub(crate) use value::Lens;
@@ -82,6 +86,7 @@ pub struct State {
     digest: u64,
     bytes: usize,
     changes: Vec<Change>,
+    pool: pool::Pool,
     random: StdRng,
     /// This run's name in lineages, and the number of its writes.
     run: u32,
@@ -113,6 +118,7 @@ impl State {
             digest: 0,
             bytes: 0,
             changes: Vec::new(),
+            pool: pool::Pool::default(),
             random,
             hostname: hostname.into(),
             limits: Limits::default(),
@@ -160,7 +166,8 @@ impl State {
         self.set(id, key, Some(slot));
     }
 
-    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, slot: Option<Slot>) -> Option<Slot> {
+    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, mut slot: Option<Slot>) -> Option<Slot> {
+        slot.iter_mut().for_each(|slot| self.pool.share(&mut slot.entry, self.bytes));
         let index = self.position(id).unwrap_or_else(|index| {
             self.tables.insert(index, Table::new(id.clone()));
             index

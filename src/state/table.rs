@@ -1,8 +1,6 @@
 //! The slots of one type, with running totals.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
-
+use super::slots::Slots;
 use super::{Key, Millis, Slot, TypeId, Visibility};
 use crate::binary::hash_with;
 
@@ -19,9 +17,11 @@ pub struct Span {
 #[derive(Clone, Debug)]
 pub struct Table {
     id: TypeId,
-    slots: BTreeMap<Key, Slot>,
+    slots: Slots,
     digest: u64,
     bytes: usize,
+    /// Those of `bytes` that are this node's own writes.
+    own_bytes: usize,
     /// No slot is due before this.
     pub(super) due: Option<Millis>,
     /// Whether this node has written to the type.
@@ -32,8 +32,17 @@ pub struct Table {
 
 impl Table {
     pub(super) fn new(id: TypeId) -> Self {
-        let slots = BTreeMap::new();
-        Self { id, slots, digest: 0, bytes: 0, due: None, written_here: false, changed: None }
+        let (slots, own_bytes) = (Slots::default(), 0);
+        Self {
+            id,
+            slots,
+            digest: 0,
+            bytes: 0,
+            own_bytes,
+            due: None,
+            written_here: false,
+            changed: None,
+        }
     }
 
     /// The type.
@@ -48,7 +57,7 @@ impl Table {
 
     /// Every slot, in key order.
     pub fn slots(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots.iter()
+        self.slots.from("")
     }
 
     /// The slots that users see, removals included.
@@ -59,7 +68,7 @@ impl Table {
     /// The slots of a span that peers are offered.
     pub fn live<'a>(&'a self, span: &'a Span) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
         self.slots
-            .range::<str, _>((Bound::Included(&*span.start), Bound::Unbounded))
+            .from(&span.start)
             .take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
             .filter(|(_, slot)| slot.is_live())
     }
@@ -87,9 +96,18 @@ impl Table {
         }
     }
 
+    /// A time before which no entry ends, nor did one that has been replaced.
+    pub(crate) fn due(&self) -> Option<Millis> {
+        self.due
+    }
+
     /// The bytes that count against the state limit.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(crate) fn own_bytes(&self) -> usize {
+        self.own_bytes
     }
 
     /// Sets or clears a key's slot, and returns the one before.
@@ -102,15 +120,19 @@ impl Table {
             Some(slot) => {
                 self.digest = self.digest.wrapping_add(digest(&slot));
                 self.bytes += slot.weight(key);
+                self.own_bytes += if slot.is_own() { slot.weight(key) } else { 0 };
                 self.due = super::earliest(self.due, slot.due());
                 self.written_here |= slot.is_own() && slot.entry.firsthand;
-                self.slots.insert(key.clone(), slot)
+                // Many types have a key for each node, which is its name.
+                let shared = if slot.entry.author == *key { &slot.entry.author } else { key };
+                self.slots.insert(shared.clone(), slot)
             }
             None => self.slots.remove(key),
         };
         if let Some(earlier) = &earlier {
             self.digest = self.digest.wrapping_sub(digest(earlier));
             self.bytes -= earlier.weight(key);
+            self.own_bytes -= if earlier.is_own() { earlier.weight(key) } else { 0 };
         }
         earlier
     }

@@ -12,7 +12,7 @@ use crate::json;
 /// Valid JSON within the limits, without white space.
 #[derive(Clone, Debug)]
 pub struct Value {
-    text: Rc<str>,
+    pub(super) text: Rc<str>,
     hash: u64,
 }
 

@@ -39,6 +39,8 @@ impl State {
         let mut seen = std::collections::BTreeSet::new();
         let mut slots = Vec::with_capacity(values.len());
         let (mut added, mut freed, mut inserts) = (0, 0, false);
+        // The entries of an expiring write differ in little but their keys, and so compress well.
+        let shared = (id.kind() == Kind::Expiring).then(|| self.draw());
         for (key, value) in values.into_iter().rev() {
             if !seen.insert(key.clone()) {
                 continue;
@@ -75,7 +77,8 @@ impl State {
                 life,
                 ..Entry::relayed("", content)
             };
-            let slot = self.above(held, entry)?;
+            let fortune = shared.unwrap_or_else(|| self.draw());
+            let slot = self.above_with(held, entry, fortune);
             (added, freed) = (added + slot.weight(&key), freed + weight);
             slots.push((key, slot));
         }
@@ -87,12 +90,22 @@ impl State {
     }
 
     /// Makes `entry` this node's next write to a key that holds `held`.
-    pub fn above(&mut self, held: Option<&Slot>, mut entry: Entry) -> Result<Slot> {
+    pub fn above(&mut self, held: Option<&Slot>, entry: Entry) -> Result<Slot> {
+        let fortune = self.draw();
+        Ok(self.above_with(held, entry, fortune))
+    }
+
+    /// Counts a write, and returns its fortune.
+    fn draw(&mut self) -> u32 {
         self.writes += 1;
+        self.random.random_range(FORTUNES)
+    }
+
+    fn above_with(&self, held: Option<&Slot>, mut entry: Entry, fortune: u32) -> Slot {
         let earlier = held.map(|held| &held.entry);
         let lineage = Lineage::after(earlier, &entry, self.run, self.writes);
         lineage.attach(&mut entry);
-        entry.fortune = self.random.random_range(FORTUNES);
+        entry.fortune = fortune;
         if entry.life.is_none() {
             entry.fortune = lineage.brand(entry.fortune);
         }
@@ -108,7 +121,7 @@ impl State {
                 slot.entry.content = held.entry.content.clone();
             }
         }
-        Ok(slot)
+        slot
     }
 
     /// The number of types that this node has written to.

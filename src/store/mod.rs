@@ -26,14 +26,15 @@ pub use fs::{Disk, Fs, or_absent, replace};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::{Change, Key, Kind, Slot, State, TypeId};
+use crate::state::{Cause, Change, Key, Kind, Slot, State, TypeId};
 use crate::time::{Duration, Instant, earliest};
 use volatile::Volatile;
 
 /// How long writes from peers gather before they go to flash together.
 const BATCH: Duration = Duration::from_secs(2);
-/// How far the copies in Lua's format may fall behind.
+/// How far the copies in Lua's format may fall behind: in values and authors, and in TTLs.
 const COPY: Duration = Duration::from_secs(55);
+const RECOUNT: Duration = Duration::from_mins(10);
 
 /// How much closing the store tidies up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +53,8 @@ pub struct Store {
     pub(crate) durable: Durable,
     volatile: Volatile,
     copy_at: Option<Instant>,
+    /// When all copies are written again, for their TTLs.
+    recount_at: Instant,
     /// Whether to keep files of the expiring types at all. A large simulation does without.
     pub keep_expiring: bool,
     /// What the operator should hear of, to be drained by the owner.
@@ -74,6 +77,7 @@ impl Store {
             // A journal's numbers have 56 bits.
             volatile: Volatile::new(root, boot >> 8),
             copy_at: None,
+            recount_at: now,
             keep_expiring: true,
             notices: Vec::new(),
         };
@@ -123,7 +127,10 @@ impl Store {
             Kind::Multiwriter => self.durable.note(change, now + BATCH),
             Kind::Expiring if self.keep_expiring => {
                 self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
-                self.volatile.owe_copy(&change.id);
+                match change.visible || change.cause == Cause::Upkeep {
+                    true => self.volatile.owe_copy(&change.id),
+                    false => self.volatile.owe_recount(&change.id),
+                }
                 self.copy_at.get_or_insert(now + BATCH);
             }
             Kind::Expiring => {}
@@ -147,8 +154,12 @@ impl Store {
             // `bleachTTL` counts down, so a copy falls behind without any change.
             let live = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
             let live = live.filter(|table| table.shown().next().is_some());
-            live.for_each(|table| self.volatile.owe_copy(table.id()));
-            self.copy_at = (!self.volatile.uncopied.is_empty()).then_some(now + COPY);
+            live.for_each(|table| self.volatile.owe_recount(table.id()));
+            self.copy_at = self.volatile.owes_copies().then_some(now + COPY);
+            if self.recount_at <= now {
+                self.recount_at = now + RECOUNT;
+                self.volatile.recount();
+            }
         }
         if copy || self.has_unsaved() {
             let _ = self.save_volatile(state, copy, None, now);
@@ -180,9 +191,11 @@ impl Store {
         tidy: Tidy,
         now: Instant,
     ) -> Result<()> {
-        if self.volatile.uncopied.is_empty() && (tidy == Tidy::Small || self.copy_at.is_none()) {
+        let is_done = !self.volatile.owes_copies() && !self.volatile.is_lean();
+        if is_done && (tidy == Tidy::Small || self.copy_at.is_none()) {
             return Ok(());
         }
+        self.volatile.recount();
         self.copy_at = Some(now + COPY);
         self.save_volatile(state, true, Some(tidy), now)
     }

@@ -1,6 +1,7 @@
 //! The expiring types: one journal for all, so that they survive a restart of the daemon, and a
 //! copy of each in Lua's format for `lime-report`.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,9 @@ use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, State, Table, Typ
 const SLACK: u64 = 32 * 1024;
 /// What an entry takes in either file beyond its key, author and value, with earlier values' hashes.
 const FILE_OVERHEAD: usize = 96;
+/// Past so many bytes of expiring state, the files of a running daemon are *lean*: they leave out what
+/// can be had elsewhere. They are whole again below three quarters of it.
+const LARGE: usize = 1 << 20;
 
 /// Which files there is room for. `/var` is RAM, so they share the state limit with the entries,
 /// which come first.
@@ -55,9 +59,11 @@ pub struct Volatile {
     stale: bool,
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
+    /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
+    lean: Option<BTreeSet<Key>>,
     pub unsaved: Vec<(TypeId, Key)>,
-    /// The types whose copy is behind, in order.
-    pub uncopied: Vec<TypeId>,
+    /// The types whose copy is behind, in order, and whether in more than its TTLs.
+    uncopied: Vec<(TypeId, bool)>,
     pub damage: Option<(PathBuf, Error)>,
 }
 
@@ -70,24 +76,44 @@ impl Volatile {
             compacted: 0,
             stale: false,
             dropped: false,
+            lean: None,
             unsaved: Vec::new(),
             uncopied: Vec::new(),
             damage: None,
         }
     }
 
+    pub fn is_lean(&self) -> bool {
+        self.lean.is_some()
+    }
+
+    /// `lime-report` asks for the registered types itself.
+    fn has_copy(&self, state: &State, id: &TypeId) -> bool {
+        !(self.is_lean() && state.registered.contains(id))
+    }
+
     /// What fits beside the state. A process that is `closing` is about to free its own copy.
-    pub fn plan(&self, state: &State, closing: Option<Tidy>) -> Plan {
-        let spared = |table: &Table| table.len() * (ENTRY_OVERHEAD - FILE_OVERHEAD);
-        let size = expiring(state).map(|table| table.bytes() - spared(table)).sum::<usize>() as u64;
+    pub fn plan(&mut self, state: &State, closing: Option<Tidy>) -> Plan {
+        let bytes: usize = expiring(state).map(Table::bytes).sum();
+        let lean = closing.is_none() && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
+        if lean != self.is_lean() {
+            (self.lean, self.stale) = (lean.then(BTreeSet::new), true);
+            expiring(state).for_each(|table| self.owe_copy(table.id()));
+        }
+        let (mut size, mut copied) = (0, 0);
+        for table in expiring(state) {
+            let whole = table.bytes() - table.len() * (ENTRY_OVERHEAD - FILE_OVERHEAD);
+            size += if lean { whole.min(table.own_bytes()) } else { whole } as u64;
+            copied += if self.has_copy(state, table.id()) { whole as u64 } else { 0 };
+        }
         let room = match closing {
             None => state.room(true) as u64,
             Some(Tidy::Forced) => u64::MAX,
             Some(_) => (state.limits.bytes as u64).max(size + size / 4),
         };
         // A journal without a quarter to spare would be rewritten at every change.
-        let copies = room >= 2 * size + size / 4;
-        let journal = if copies { room - size } else { room };
+        let copies = room >= copied + size + size / 4;
+        let journal = if copies { room - copied } else { room };
         Plan { journal: if journal >= size + size / 4 { journal.max(1) } else { 0 }, copies }
     }
 
@@ -180,7 +206,15 @@ impl Volatile {
         stamp: bool,
         now: Millis,
     ) -> io::Result<()> {
-        let unsaved = std::mem::take(&mut self.unsaved);
+        let mut unsaved = std::mem::take(&mut self.unsaved);
+        if let Some(kept) = &mut self.lean {
+            unsaved.retain(|(id, key)| {
+                if state.slot(id, key).is_some_and(Slot::is_own) {
+                    kept.insert(key.clone());
+                }
+                kept.contains(key)
+            });
+        }
         let stale = self.stale;
         self.stale = false;
         let result = self.follow(fs, state, now).and_then(|()| {
@@ -214,7 +248,8 @@ impl Volatile {
                 self.damage = None;
             }
             let path = &self.journal.path;
-            replace_with(fs, path, &mut |fs, to| write_journal(fs, to, state, at), false)?;
+            let lean = &mut self.lean;
+            replace_with(fs, path, &mut |fs, to| write_journal(fs, to, state, lean, at), false)?;
             let length = fs.len(path)?;
             (self.journal.length, self.compacted) = (length, length);
             return Ok(());
@@ -233,10 +268,28 @@ impl Volatile {
         if transactions.is_empty() { Ok(()) } else { self.journal.append(fs, &transactions, false) }
     }
 
-    pub fn owe_copy(&mut self, id: &TypeId) {
-        if let Err(place) = self.uncopied.binary_search(id) {
-            self.uncopied.insert(place, id.clone());
+    fn owe(&mut self, id: &TypeId, is_due: bool) {
+        match self.uncopied.binary_search_by(|(known, _)| known.cmp(id)) {
+            Ok(place) => self.uncopied[place].1 |= is_due,
+            Err(place) => self.uncopied.insert(place, (id.clone(), is_due)),
         }
+    }
+
+    pub fn owe_copy(&mut self, id: &TypeId) {
+        self.owe(id, true);
+    }
+
+    /// Notes a copy whose TTLs are behind. It waits for [`Volatile::recount`].
+    pub fn owe_recount(&mut self, id: &TypeId) {
+        self.owe(id, false);
+    }
+
+    pub fn recount(&mut self) {
+        self.uncopied.iter_mut().for_each(|(_, is_due)| *is_due = true);
+    }
+
+    pub fn owes_copies(&self) -> bool {
+        !self.uncopied.is_empty()
     }
 
     fn copy_of(&self, id: &TypeId) -> PathBuf {
@@ -249,7 +302,7 @@ impl Volatile {
             expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
         let ids = std::mem::take(&mut self.uncopied);
-        ids.iter().try_for_each(|id| or_absent(fs.remove(&self.copy_of(id))))
+        ids.iter().try_for_each(|(id, _)| or_absent(fs.remove(&self.copy_of(id))))
     }
 
     /// Rewrites the copies in Lua's format that are behind.
@@ -257,9 +310,11 @@ impl Volatile {
         if std::mem::take(&mut self.dropped) {
             expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
-        for id in std::mem::take(&mut self.uncopied) {
+        while let Some(place) = self.uncopied.iter().position(|(_, is_due)| *is_due) {
+            let (id, _) = self.uncopied.remove(place);
             let path = self.copy_of(&id);
-            match state.table(&id).filter(|table| table.shown().next().is_some()) {
+            let table = state.table(&id).filter(|_| self.has_copy(state, &id));
+            match table.filter(|table| table.shown().next().is_some()) {
                 // Peers can bring any number of types, one after the other.
                 None => or_absent(fs.remove(&path))?,
                 Some(table) => {
@@ -275,13 +330,25 @@ fn expiring(state: &State) -> impl Iterator<Item = &Table> {
     state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring)
 }
 
-/// Writes a journal of every expiring slot.
-fn write_journal(fs: &mut dyn Fs, path: &Path, state: &State, at: Moment) -> io::Result<()> {
+/// Writes a journal of every expiring slot or, if it is `lean`, of this node's own.
+fn write_journal(
+    fs: &mut dyn Fs,
+    path: &Path,
+    state: &State,
+    lean: &mut Option<BTreeSet<Key>>,
+    at: Moment,
+) -> io::Result<()> {
+    lean.iter_mut().for_each(BTreeSet::clear);
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {
         let (mut transaction, mut weight) = (Transaction::new(table.id(), at), 0);
         for (key, slot) in table.slots() {
+            match lean {
+                Some(_) if !slot.is_own() => continue,
+                Some(kept) => _ = kept.insert(key.clone()),
+                None => {}
+            }
             if weight >= PIECE {
                 fs.append(path, &transaction.finish())?;
                 (transaction, weight) = (Transaction::new(table.id(), at), 0);

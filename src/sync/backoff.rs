@@ -1,5 +1,6 @@
 //! When to compare with a peer again, after a session that failed or left a difference.
 
+use super::doubt::{BUSY, Step};
 use super::outbox::Task;
 use super::session::{Session, SessionId};
 use super::{Protocol, RECHECK};
@@ -31,6 +32,7 @@ impl Protocol {
             (peer.failures, peer.failing_since) = (0, now);
         }
         peer.failures += 1;
+        peer.lane.iter_mut().for_each(|lane| lane.ping());
         (peer.in_step, peer.last_error) = (false, Some(error.message.clone()));
         if session.is_dialled() && !session.is_greeted() {
             peer.addresses.rotate_left(1);
@@ -75,16 +77,35 @@ impl Protocol {
         others.any(|session| session.node == Some(node) && session.is_comparing(now))
     }
 
+    pub(super) fn is_busy(&self, now: Instant) -> bool {
+        now < self.changed_at + BUSY
+    }
+
     pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Instant) {
+        let busy = self.is_busy(now);
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
             if peer.due.take_if(|due| *due <= now).is_none() {
                 continue;
             }
             let met = !peer.name.is_empty() || !peer.near;
-            if met && peer.failures == 0 && peer.digest == Some(state.digest()) {
+            let apart = std::mem::take(&mut peer.apart);
+            if met && !apart && peer.failures == 0 && peer.digest == Some(state.digest()) {
                 self.agree(index);
                 continue;
+            }
+            if let (Some(lane), true, 0) = (&mut peer.lane, peer.was_open, peer.failures) {
+                match if apart { Step::Ask(1) } else { peer.doubt.step(busy, now) } {
+                    Step::Wait => peer.due = Some(self.changed_at + BUSY),
+                    Step::Ask(times) => {
+                        lane.ping();
+                        peer.due = Some(now + lane.timeout() * times.into());
+                    }
+                    Step::Compare => peer.in_step = false,
+                }
+                if peer.due.is_some() {
+                    continue;
+                }
             }
             let (node, current) = (peer.node, peer.session);
             let free = !self.compares_elsewhere(node, current, now);
@@ -95,7 +116,10 @@ impl Protocol {
                     session.comparing = Some(0);
                 }
                 // What is under way may be the whole difference.
-                _ => self.peers.0[index].due = Some(now + RECHECK),
+                _ => {
+                    self.peers.0[index].doubt.confirm();
+                    self.peers.0[index].due = Some(now + RECHECK);
+                }
             }
         }
     }
@@ -127,7 +151,12 @@ impl Protocol {
             peer.futile = tried;
         }
         if unfinished && !refusal && moved != Some(0) {
+            peer.doubt.confirm();
             return peer.compare_by(now);
+        }
+        if peer.was_open && !refusal && moved != Some(0) {
+            peer.fruitless = 0;
+            return peer.doubt_by(now);
         }
         let mut fruitless = peer.fruitless;
         if let Some(moved) = moved {

@@ -25,6 +25,8 @@ pub struct Beacon {
     pub solicits: bool,
     /// The sender lacks entries that it has no room for.
     pub short: bool,
+    /// The mark of the sender's tree, if it takes lanes.
+    pub tree: Option<u16>,
 }
 
 impl Beacon {
@@ -36,6 +38,7 @@ impl Beacon {
         body.number(self.serial);
         body.extend_from_slice(&self.port.to_be_bytes());
         body.word(self.digest);
+        body.extend(self.tree.iter().flat_map(|mark| mark.to_be_bytes()));
         let mut datagram = VERSION_WORD.to_vec();
         datagram.bytes(&body);
         datagram.extend(credentials.iter().flatten().flat_map(|key| key.tag(&body)));
@@ -58,6 +61,7 @@ impl Beacon {
             digest: fields.word()?,
             solicits: flags & SOLICITS != 0,
             short: flags & SHORT != 0,
+            tree: fields.array().ok().map(u16::from_be_bytes),
         };
         let shared = credentials.iter().position(|credential| match credential {
             Some(key) => input.0.chunks_exact(TAG).take(4).any(|tag| key.verifies(body, tag)),

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 /// The longest Noise message, and the part of it that is its tag.
 const NOISE_MESSAGE: usize = 65535;
-const NOISE_TAG: usize = 16;
+pub const NOISE_TAG: usize = 16;
 /// The longest packet before the other side has said who it is.
 const MAX_GREETING: usize = 1024;
 /// The longest after that: a frame with its head and its tags.
@@ -56,6 +56,13 @@ impl CryptoResolver for Resolver {
     fn resolve_cipher(&self, choice: &CipherChoice) -> Option<Box<dyn Cipher>> {
         DefaultResolver.resolve_cipher(choice)
     }
+}
+
+/// The cipher of sessions, for datagrams.
+pub fn cipher(key: &[u8; 32]) -> Option<Box<dyn Cipher>> {
+    let mut cipher = DefaultResolver.resolve_cipher(&CipherChoice::ChaChaPoly)?;
+    cipher.set(key);
+    Some(cipher)
 }
 
 impl From<snow::Error> for Error {
@@ -148,6 +155,10 @@ impl Channel {
     /// Whether frames can be sent.
     fn is_open(&self) -> bool {
         matches!(self.cover, Cover::Plain | Cover::Noise(_))
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        matches!(self.cover, Cover::Noise(_))
     }
 
     /// Whether the other side has shown that it speaks this protocol.

@@ -6,6 +6,7 @@ use rand::RngExt;
 
 use super::beacon::Beacon;
 use super::channel::NO_SHARED_KEY;
+use super::doubt::BUSY_SPACING;
 use super::trickle::Trickle;
 use super::{Effect, Link, Protocol, scope};
 use crate::binary::hash;
@@ -22,6 +23,9 @@ const FIRST_TURN: Duration = Duration::from_millis(20);
 const SECOND_TURN: Duration = Duration::from_millis(200);
 /// The least time between calls on far peers, of which a cloud has many.
 const FAR_SPACING: Duration = Duration::from_secs(1);
+
+/// A busy node calls on a far peer of its tree only after so many beacons in a row have differed.
+const BUSY_DOUBT: u32 = 4;
 
 /// The beacons heard on one link.
 #[derive(Clone, Copy, Default)]
@@ -68,12 +72,14 @@ impl Protocol {
         for address in self.settings.peers.clone() {
             if !self.peers.0.iter().any(|peer| peer.addresses.contains(&address))
                 // The id is a stand-in until the peer gives its own.
-                && let Some(index) = self.peers.admit(hash(address.to_string().as_bytes()))
+                && let Some(index) = self.peers.admit(hash(address.to_string().as_bytes()), &self.links)
             {
                 self.peers.0[index].learn(address, &self.links);
             }
         }
-        self.peers.choose(self.node, &self.settings, &self.links);
+        self.wants_review = false;
+        self.peers.choose(self.node, self.uses_lanes(), &self.settings, &self.links);
+        self.choose_eager(now);
         for index in 0..self.peers.0.len() {
             let peer = &self.peers.0[index];
             // Even with equal digests: it may not hear this node, and has to know whom to push to.
@@ -97,8 +103,15 @@ impl Protocol {
         self.counters.beacons += 1;
         let (node, serial, port) = (self.node, self.serial, self.settings.port);
         let short = !self.shortages.is_empty();
-        let beacon = Beacon { node, serial, port, digest: state.digest(), solicits, short };
+        let tree = self.uses_lanes().then(|| self.tree.place.mark());
+        let beacon = Beacon { node, serial, port, digest: state.digest(), solicits, short, tree };
         beacon.encode(&self.settings.credentials)
+    }
+
+    /// The number of peers on a link.
+    fn known_on(&self, link: u32) -> usize {
+        let on_link = |peer: &&super::Peer| peer.addresses.iter().any(|known| scope(known) == link);
+        self.peers.0.iter().filter(on_link).count()
     }
 
     /// Sends this turn's beacons.
@@ -108,7 +121,10 @@ impl Protocol {
         for index in 0..self.links.len() {
             let Chatter { agreeing, total, differing } = self.chatter[index];
             self.chatter[index] = Chatter { differing, ..Chatter::default() };
-            if agreeing < REDUNDANCY && total < CROWD {
+            // Among few nodes, one that falls silent would be asked, which costs more than its beacon.
+            let is_watched = self.known_on(self.links[index].index) <= super::peer::CROWD;
+            if (is_watched && !self.trickle.is_quick()) || (agreeing < REDUNDANCY && total < CROWD)
+            {
                 let beacon = self.beacon(state, solicits);
                 self.effects.push(Effect::Multicast(self.links[index].index, beacon));
             }
@@ -172,17 +188,25 @@ impl Protocol {
         state: &State,
         now: Instant,
     ) {
-        let Some(index) = self.peers.admit(beacon.node) else { return };
+        let Some(index) = self.peers.admit(beacon.node, &self.links) else { return };
+        let mark = self.uses_lanes().then(|| self.tree.place.mark());
         let peer = &mut self.peers.0[index];
         if beacon.serial <= peer.serial {
             return;
         }
         address.set_port(beacon.port);
-        let agrees = beacon.digest == state.digest();
+        // Two trees have to meet before a change needs the way from one to the other.
+        peer.apart = beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
+        let agrees = beacon.digest == state.digest() && !peer.apart;
+        peer.has_lanes = beacon.tree.is_some();
+        peer.lane.iter_mut().filter(|_| peer.near).for_each(|lane| lane.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
         peer.digest = Some(beacon.digest);
         // The rest of the link has not heard a beacon that was meant for this node alone.
         let is_public = !beacon.solicits && !peer.is_probed();
+        if beacon.tree.is_none() {
+            self.drop_lane(index, now);
+        }
         self.hear(index, now);
         if self.peers.0[index].learn(address, &self.links) {
             // The stand-in for a configured address has served, even if no session gets through.
@@ -203,6 +227,9 @@ impl Protocol {
             doubt = chatter.differing;
         }
         let Some(index) = self.peers.index(beacon.node) else { return };
+        let peer = &mut self.peers.0[index];
+        // Over a lane, a difference counts once it has been looked into.
+        peer.in_step = beacon.digest == state.digest() || (peer.in_step && peer.was_open);
         if agrees {
             self.agree(index);
         } else {
@@ -213,8 +240,9 @@ impl Protocol {
     pub(super) fn agree(&mut self, index: usize) {
         let peer = &mut self.peers.0[index];
         peer.in_step = true;
+        peer.doubt.dispel();
         self.shortages.settle(peer.node);
-        if peer.failures == 0 && !peer.name.is_empty() {
+        if peer.failures == 0 && !peer.name.is_empty() && !peer.apart {
             peer.due = None;
         }
         if std::mem::take(&mut peer.fruitless) > 0 {
@@ -225,10 +253,8 @@ impl Protocol {
 
     /// A beacon showed a difference. `doubt` counts such beacons in a row on its `link`.
     fn differ(&mut self, index: usize, link: u32, doubt: u32, now: Instant) {
-        let on_link = |peer: &&super::Peer| peer.addresses.iter().any(|known| scope(known) == link);
-        let known = self.peers.0.iter().filter(on_link).count().max(1) as u32;
+        let (known, busy) = (self.known_on(link).max(1) as u32, self.is_busy(now));
         let peer = &mut self.peers.0[index];
-        peer.in_step = false;
         // Its pause stands, and so does the pace of beacons.
         if peer.failures > 0 || peer.fruitless > 0 {
             return;
@@ -239,7 +265,12 @@ impl Protocol {
             if now < self.far_pause.0 || (doubt < 2 && self.random.random_range(0..known) > 1) {
                 return;
             }
-            self.far_pause.0 = now + FAR_SPACING;
+            // The tree will bring it what is on its way.
+            let is_served = busy && peer.has_lanes && !peer.apart && self.open_lanes > 0;
+            if is_served && doubt < BUSY_DOUBT {
+                return;
+            }
+            self.far_pause.0 = now + if is_served { BUSY_SPACING } else { FAR_SPACING };
         }
         let turn = self.turn(index);
         self.peers.0[index].compare_by(now + turn);

@@ -2,10 +2,13 @@
 
 use super::message::{Hello, read_span, tag};
 use super::outbox::{Form, Outbox, Task};
+use super::patch;
 use super::shortage::{self, Shortages};
-use crate::binary::{Reader, hash_with};
+use super::tree::Advert;
+use crate::binary::{Reader, hash, hash_with};
 use crate::error::{Error, Result};
-use crate::state::{self, Cause, Key, Millis, Outcome, Span, State, Table, TypeId, record};
+use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
+use crate::state::{Value, record};
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
@@ -32,6 +35,9 @@ pub struct Report {
     pub cause: Option<Error>,
     /// The types that had no room, each with the bytes of an entry that did not fit.
     pub short: Vec<(TypeId, usize)>,
+    /// The body of the peer's offer of a lane.
+    pub offer: Option<Vec<u8>>,
+    pub advert: Option<Advert>,
 }
 
 /// What the protocol knows beyond one session.
@@ -56,18 +62,34 @@ pub struct Inbox<'a> {
 impl Inbox<'_> {
     /// An error means that the frame is garbage. What came before it stays merged.
     pub fn read(&mut self, messages: &[u8]) -> Result<()> {
+        self.read_some(messages, |tag| tag != tag::TREE)
+    }
+
+    /// The same for a lane's frame, which takes no part in comparing.
+    pub fn read_pushes(&mut self, messages: &[u8]) -> Result<()> {
+        self.read_some(messages, |tag| {
+            matches!(tag, tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
+        })
+    }
+
+    fn read_some(&mut self, messages: &[u8], counts: fn(u8) -> bool) -> Result<()> {
         let mut input = Reader(messages);
         while !input.is_empty() {
             let (tag, mut body) = (input.byte()?, Reader(input.bytes()?));
             match tag {
+                _ if !counts(tag) => {}
+                tag::LANE => self.report.offer = Some(body.0.to_vec()),
+                tag::TREE => self.report.advert = Some(Advert::decode(body)?),
                 tag::SUMMARY if !self.context.asked.contains(&self.peer.node) => {
                     self.summary(body)?
                 }
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
-                tag::SPANS..=tag::SAVE | tag::ROOM => match TypeId::decode(&mut body) {
-                    Ok(id) => self.typed(tag, id, body)?,
-                    Err(error) => self.reject(error),
-                },
+                tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES => {
+                    match TypeId::decode(&mut body) {
+                        Ok(id) => self.typed(tag, id, body)?,
+                        Err(error) => self.reject(error),
+                    }
+                }
                 _ => {}
             }
         }
@@ -154,13 +176,13 @@ impl Inbox<'_> {
             tag::LIST => {
                 let start = state::key(body.text()?)?;
                 let span = read_span(&mut body, start)?;
-                let listed = self.entries(&id, body)?;
+                let listed = self.entries(&id, body, false)?;
                 if listed.len() > MAX_LISTED {
                     return Err(Error::protocol("a list is past the limit"));
                 }
                 self.outbox.add(Task::Send(id, span, listed));
             }
-            tag::ENTRIES => drop(self.entries(&id, body)?),
+            tag::ENTRIES | tag::PATCHES => drop(self.entries(&id, body, tag == tag::PATCHES)?),
             tag::WANT => {
                 while !body.is_empty() {
                     let key = state::key(body.text()?)?;
@@ -181,13 +203,31 @@ impl Inbox<'_> {
         Ok(())
     }
 
+    /// The value whose text has the hash `check`, if this node holds it or the one before.
+    fn patched(&self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
+        let held = self.state.slot(id, key)?.entry.content.value()?;
+        if hash(held.text().as_bytes()) == check {
+            return Some(held.clone());
+        }
+        let text = patch::apply(held.text().as_bytes(), patch).ok()?;
+        Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()
+    }
+
     /// Merges records, skipping bad ones, and returns their keys.
-    fn entries(&mut self, id: &TypeId, mut body: Reader<'_>) -> Result<Vec<Key>> {
+    fn entries(&mut self, id: &TypeId, mut body: Reader<'_>, patches: bool) -> Result<Vec<Key>> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
         let (mut keys, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
             self.state.refused = None;
-            let merged = decoder.decode(body.bytes()?).and_then(|(key, entry)| {
+            let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
+            let merged = decoder.decode(record).and_then(|(key, mut entry)| {
+                if let Some(patch) = patch {
+                    let Some(value) = self.patched(id, &key, patch, entry.content.hash()) else {
+                        wanted.push(key);
+                        return Ok(());
+                    };
+                    entry.content = Content::Value(value);
+                }
                 let content = entry.content.hash();
                 keys.push(key.clone());
                 let sender = (Cause::Peer(self.peer.node), self.peer.name.as_str());

@@ -9,8 +9,12 @@ use crate::state::{self, Key, Span};
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
 pub const MAX_FRAME: usize = 384 * 1024;
-/// Shorter frames fit one packet anyway.
-const COMPRESS_FROM: usize = 700;
+/// Shorter frames would gain too little.
+const COMPRESS_FROM: usize = 300;
+/// DEFLATE's. The usual 6 gains a hundredth, for half as much time again.
+const LEVEL: u8 = 4;
+/// A frame's flags and digest.
+const HEAD: usize = 9;
 
 /// The tags of messages. Unknown ones are skipped.
 pub mod tag {
@@ -30,6 +34,12 @@ pub mod tag {
     pub const SAVED: u8 = 7;
     /// How many bytes the sender has room for, in a type of which it has turned entries down.
     pub const ROOM: u8 = 8;
+    /// Entries, each with its value as a patch on the one before.
+    pub const PATCHES: u8 = 9;
+    /// How the sender's datagrams are known and opened.
+    pub const LANE: u8 = 10;
+    /// The sender's place in the tree.
+    pub const TREE: u8 = 11;
 }
 
 /// The first frame in each direction.
@@ -42,12 +52,15 @@ pub struct Hello {
     pub one_shot: bool,
     /// The dialler pushes its changes to this node, and would like the same in return.
     pub near: bool,
+    /// The sender reads patches, and may take a lane.
+    pub lanes: bool,
     pub name: String,
 }
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
-        let mut frame = vec![u8::from(self.one_shot) | u8::from(self.near) << 1];
+        let flags = u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.lanes) << 2;
+        let mut frame = vec![flags];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
@@ -60,6 +73,7 @@ impl Hello {
         Ok(Self {
             one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
+            lanes: flags & 4 != 0,
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
@@ -68,6 +82,7 @@ impl Hello {
 }
 
 /// Every later frame.
+#[derive(Default)]
 pub struct Frame<'a> {
     /// The other side's last frame with messages has been dealt with.
     pub acknowledges: bool,
@@ -87,6 +102,14 @@ pub struct Frame<'a> {
 const COMPRESSED: u8 = 8;
 
 impl<'a> Frame<'a> {
+    pub fn is_acknowledgement(frame: &[u8]) -> bool {
+        frame.first().is_some_and(|flags| flags & 1 != 0)
+    }
+
+    pub fn has_messages(frame: &[u8]) -> bool {
+        frame.len() > HEAD
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         // To a node that does not know flag 16, work that was left out is a refusal.
         let flags = u8::from(self.acknowledges)
@@ -95,7 +118,7 @@ impl<'a> Frame<'a> {
             | u8::from(self.postpones && !self.refuses) << 4
             | u8::from(self.near) << 5;
         let packed = (self.messages.len() >= COMPRESS_FROM)
-            .then(|| miniz_oxide::deflate::compress_to_vec(&self.messages, 6))
+            .then(|| miniz_oxide::deflate::compress_to_vec(&self.messages, LEVEL))
             .filter(|packed| packed.len() < self.messages.len());
         let mut frame = vec![flags | if packed.is_some() { COMPRESSED } else { 0 }];
         frame.word(self.digest);

@@ -6,17 +6,22 @@ mod beacon;
 mod channel;
 mod credentials;
 mod discovery;
+mod doubt;
 mod inbox;
+mod lane;
 mod message;
 mod one_shot;
 mod outbox;
+mod patch;
 mod peer;
+mod push;
 mod session;
 mod sessions;
 mod shortage;
 mod silence;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod trickle;
 mod turns;
 
@@ -27,6 +32,7 @@ use rand::{Rng, RngExt, SeedableRng};
 
 pub use beacon::GROUP;
 pub use credentials::{CommunityKey, Credential};
+pub(crate) use lane::MAX_DATAGRAM;
 pub use peer::{Peer, scope};
 pub(crate) use session::TIMEOUT;
 pub use session::{OneShot, SessionId};
@@ -35,12 +41,12 @@ pub use crate::released::sync::*;
 
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Slot, State, TypeId};
+use crate::state::{State, TypeId};
 use crate::time::{Duration, Instant, earliest};
-use outbox::Form;
 use peer::Peers;
 use session::Session;
 use shortage::Shortages;
+use tree::Tree;
 use trickle::Trickle;
 
 /// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
@@ -117,9 +123,9 @@ pub struct Counters {
     pub sessions: u64,
     /// Sessions that ended in an error.
     pub failed_sessions: u64,
-    /// Bytes of sessions received.
+    /// Bytes of sessions and lanes received.
     pub bytes_received: u64,
-    /// Bytes of sessions sent.
+    /// Bytes of sessions and lanes sent.
     pub bytes_sent: u64,
     /// Entries taken from peers.
     pub taken: u64,
@@ -142,6 +148,15 @@ pub struct Protocol {
     /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
     far_pause: (Instant, u32),
     peers: Peers,
+    /// Set when the near peers have to be chosen again.
+    wants_review: bool,
+    allows_lanes: bool,
+    open_lanes: usize,
+    tree: Tree,
+    gathered: push::Gathered,
+    errands: Vec<one_shot::Errand>,
+    /// When the state last changed.
+    changed_at: Instant,
     shortages: Shortages,
     /// Whether there were any at the last poll.
     was_short: bool,
@@ -158,8 +173,9 @@ impl Protocol {
     /// Its id, timers and session keys follow from `seed`.
     pub(crate) fn start(seed: [u8; 32], now: Instant) -> Self {
         let mut random = StdRng::from_seed(seed);
+        let node = random.next_u64();
         Self {
-            node: random.next_u64(),
+            node,
             settings: Settings::default(),
             own_addresses: Vec::new(),
             random,
@@ -169,6 +185,13 @@ impl Protocol {
             serial: 0,
             far_pause: (now, 0),
             peers: Peers::default(),
+            wants_review: false,
+            allows_lanes: false,
+            open_lanes: 0,
+            tree: Tree::new(node),
+            gathered: push::Gathered::default(),
+            errands: Vec::new(),
+            changed_at: now - doubt::BUSY,
             shortages: Shortages::default(),
             was_short: false,
             sessions: Vec::new(),
@@ -182,6 +205,10 @@ impl Protocol {
     /// The known nodes.
     pub fn peers(&self) -> &[Peer] {
         &self.peers.0
+    }
+
+    pub(crate) fn links(&self) -> usize {
+        self.links.len()
     }
 
     /// A number that no session has, for a connection of another protocol.
@@ -203,6 +230,7 @@ impl Protocol {
                 let kept = settings.credentials.iter().position(|new| Some(new) == known);
                 (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
                 (peer.failures, peer.due) = (0, Some(now));
+                (peer.digest, peer.lane) = (peer.digest.filter(|_| peer.lane.is_none()), None);
             }
             self.trickle = Trickle::new(now);
         }
@@ -230,40 +258,13 @@ impl Protocol {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
         }
-        self.peers.0.iter_mut().for_each(|peer| peer.digest = None);
+        self.peers.0.iter_mut().for_each(|peer| (peer.digest, peer.lane) = (None, None));
         self.recompare(now);
     }
 
     /// What this node has no room for, why, and the remedy.
     pub(crate) fn shortage(&self, state: &State) -> Option<String> {
         self.shortages.describe(state)
-    }
-
-    /// Passes a change on to the near peers that did not send it.
-    pub(crate) fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
-        // A hidden record travels only where it has just displaced a live entry.
-        let news = state.slot(&change.id, &change.key).is_some_and(Slot::is_live) || change.visible;
-        if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !news {
-            return;
-        }
-        self.trickle.reset(now, &mut self.random);
-        let form = match change.cause {
-            Cause::Rewrite => Form::Eager,
-            _ if !change.visible => Form::Bare,
-            Cause::Local => Form::Full,
-            _ => Form::Eager,
-        };
-        for index in 0..self.peers.0.len() {
-            let peer = &self.peers.0[index];
-            // A failing peer gets a whole comparison when its pause is over.
-            let paused = peer.session.is_none() && peer.failures > 0;
-            if peer.near && !paused && change.cause != Cause::Peer(peer.node) {
-                match self.session_with(index, state, now) {
-                    Some(session) => session.outbox.queue(&change.id, &change.key, form),
-                    None => self.peers.0[index].compare_by(now + RECHECK),
-                }
-            }
-        }
     }
 
     /// Runs the timers and returns what is to be done. Call it after every input.
@@ -275,19 +276,30 @@ impl Protocol {
         if std::mem::replace(&mut self.was_short, !self.shortages.is_empty()) != self.was_short {
             self.trickle.reset(now, &mut self.random);
         }
-        if self.trickle.fires(now, &mut self.random) {
-            self.announce(state);
-        }
+        self.tend_tree(state, now);
+        let announces = self.trickle.fires(now, &mut self.random);
         self.probe_silent_peers(state, now);
         self.compare_with_due_peers(state, now);
+        self.release_refreshes(announces, state, now);
+        self.drive_lanes(state, now);
+        if announces {
+            self.announce(state);
+        }
+        self.continue_errands(state, now);
         self.drive_sessions(state, now);
         std::mem::take(&mut self.effects)
     }
 
     /// When [`Protocol::advance`] next has work without any input.
     pub(crate) fn next_deadline(&self) -> Instant {
-        let peers = self.peers.0.iter().filter_map(|peer| earliest(peer.due, peer.probe_at()));
-        peers.chain(self.sessions.iter().map(Session::deadline)).fold(self.trickle.next(), Ord::min)
+        let mut next = self.gathered.until.unwrap_or(Instant::NEVER).min(self.trickle.next());
+        for peer in &self.peers.0 {
+            let retry = peer.lane.as_ref().and_then(|lane| lane.deadline());
+            next = earliest(earliest(peer.due, peer.probe_at()), retry)
+                .map_or(next, |at| at.min(next));
+        }
+        let errands = self.errands.iter().map(|errand| errand.until);
+        errands.chain(self.sessions.iter().map(Session::deadline)).fold(next, Ord::min)
     }
 
     fn notify(&mut self, notice: Notice) {

@@ -9,6 +9,13 @@ use crate::error::{Error, Result};
 use crate::state::{Span, State};
 use crate::time::Instant;
 
+/// A request that waits for a peer's digest, which may make a session needless.
+pub struct Errand {
+    address: SocketAddr,
+    request: OneShot,
+    pub until: Instant,
+}
+
 impl Protocol {
     /// Brings one type in step with whoever is at `address`. It ends with [`Effect::Done`].
     pub(crate) fn start_one_shot(
@@ -18,9 +25,38 @@ impl Protocol {
         state: &State,
         now: Instant,
     ) {
-        let known = self.peers.0.iter().find(|peer| peer.addresses.contains(&address));
-        let credential = known.map_or(0, |peer| peer.credential);
-        self.dial_one_shot((address, credential), request, 1, state, now);
+        self.release_refreshes(true, state, now);
+        let known = self.peers.0.iter_mut().find(|peer| peer.addresses.contains(&address));
+        let asks = known.filter(|peer| peer.was_open && !request.confirm);
+        let waits = asks.and_then(|peer| peer.lane.as_mut()).map(|lane| {
+            lane.ping();
+            lane.timeout() * 2
+        });
+        self.errands.push(Errand { address, request, until: now + waits.unwrap_or_default() });
+        self.continue_errands(state, now);
+    }
+
+    /// Ends those whose peer has shown by its lane that it has everything, and dials for the others.
+    pub(super) fn continue_errands(&mut self, state: &State, now: Instant) {
+        for errand in std::mem::take(&mut self.errands) {
+            let peer = self.peers.0.iter().find(|peer| peer.addresses.contains(&errand.address));
+            let asked = peer.filter(|peer| peer.was_open && now < errand.until);
+            match asked.and_then(|peer| Some((peer.lane.as_ref()?.is_idle(), peer.digest?))) {
+                Some((false, _)) => self.errands.push(errand),
+                Some((_, digest)) if digest == state.digest() => {
+                    let ticket = errand.request.ticket;
+                    self.effects.push(Effect::Done(Completion {
+                        ticket,
+                        native: true,
+                        error: None,
+                    }));
+                }
+                _ => {
+                    let target = (errand.address, peer.map_or(0, |peer| peer.credential));
+                    self.dial_one_shot(target, errand.request, 1, state, now);
+                }
+            }
+        }
     }
 
     /// Gives up one that nobody waits for any more.

@@ -1,12 +1,14 @@
 //! What a session has yet to say. It names keys and spans, never values, so a frame always carries
 //! the latest entry, and a key that changes often travels once.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use super::message::{put_end, tag};
+use super::patch;
 use super::shortage::{Shortages, tell_room};
-use crate::binary::Put;
-use crate::state::{Key, Millis, Slot, Span, State, Table, TypeId, record};
+use crate::binary::{Put, hash};
+use crate::state::{Content, Entry, Key, Millis, Slot, Span, State, Table, TypeId, Value, record};
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -18,6 +20,10 @@ const MAX_KEYS: usize = 4096;
 const MAX_TASK_BYTES: usize = 192 * 1024;
 /// The bytes of relayed values that a frame carries unasked. The peer may have them from elsewhere.
 const EAGER: usize = 4096;
+/// The most bytes of replaced values that are kept until their patches are made.
+const MAX_BASES: usize = 512 * 1024;
+/// What a patch has to save, which is about what naming it costs.
+const PATCH_GAIN: usize = 16;
 
 /// How an entry is sent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +36,23 @@ pub enum Form {
     Full,
 }
 
+/// A key whose entry is to be sent.
+#[derive(Clone)]
+pub struct Push {
+    pub id: TypeId,
+    pub key: Key,
+    pub form: Form,
+    /// The value that the peer probably holds.
+    pub base: Option<Value>,
+}
+
+impl Push {
+    fn weight(&self) -> usize {
+        self.base.as_ref().map_or(0, |base| base.text().len())
+    }
+}
+
+#[derive(Clone)]
 pub enum Task {
     Summary,
     /// Ask the peer to compare the whole type.
@@ -61,12 +84,17 @@ impl Task {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outbox {
+    /// Messages that go first.
+    preface: Vec<u8>,
     tasks: VecDeque<Task>,
     task_bytes: usize,
     /// In order. A map would add its own copy of the tree's code to the binary.
-    keys: VecDeque<(TypeId, Key, Form)>,
+    keys: VecDeque<Push>,
+    base_bytes: usize,
+    /// Whether the peer reads patches.
+    pub patches: bool,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
     pub summary_sent: bool,
     /// Whether a task has been dropped for lack of room since the last frame.
@@ -92,8 +120,41 @@ fn digest(entries: &[(&Key, &Slot)]) -> u64 {
 }
 
 impl Outbox {
+    pub fn with_patches() -> Self {
+        Self { patches: true, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.tasks.is_empty() && self.keys.is_empty()
+        self.preface.is_empty() && self.tasks.is_empty() && self.keys.is_empty()
+    }
+
+    /// The number of keys that wait.
+    pub fn keys(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn prefix(&mut self, tag: u8, body: &[u8]) {
+        self.preface.push(tag);
+        self.preface.bytes(body);
+    }
+
+    /// Takes on another's keys and tasks.
+    pub fn absorb(&mut self, other: Self) {
+        other.keys.into_iter().for_each(|push| self.push(push));
+        other.tasks.into_iter().for_each(|task| self.add(task));
+    }
+
+    /// Gives up all but the first `count` keys.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let mut rest = Self::default();
+        while let Some(push) = self.remove(count) {
+            rest.push(push);
+        }
+        rest
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Push> {
+        self.keys.remove(index).inspect(|push| self.base_bytes -= push.weight())
     }
 
     pub fn add(&mut self, task: Task) {
@@ -115,24 +176,46 @@ impl Outbox {
     }
 
     fn place(&self, id: &TypeId, key: &Key) -> Result<usize, usize> {
-        self.keys.binary_search_by(|queued| (&queued.0, &queued.1).cmp(&(id, key)))
+        let order = |queued: &Push| (&queued.id, &queued.key).cmp(&(id, key));
+        // Keys mostly come in order.
+        match self.keys.back().map(order) {
+            Some(Ordering::Less) => Err(self.keys.len()),
+            _ => self.keys.binary_search_by(order),
+        }
     }
 
+    /// Queues a key that the peer lacks, or holds another entry of.
     pub fn queue(&mut self, id: &TypeId, key: &Key, form: Form) {
-        if self.keys.len() < MAX_KEYS {
-            match self.place(id, key) {
-                Ok(index) => self.keys[index].2 = form.max(self.keys[index].2),
-                Err(index) => self.keys.insert(index, (id.clone(), key.clone(), form)),
+        let queued = self.place(id, key).ok().and_then(|index| self.remove(index));
+        let form = queued.map_or(form, |queued| queued.form.max(form));
+        self.push(Push { id: id.clone(), key: key.clone(), form, base: None });
+    }
+
+    pub fn push(&mut self, mut push: Push) {
+        let probes = |task: &Task| matches!(task, Task::Probe(id) if *id == push.id);
+        match self.place(&push.id, &push.key) {
+            // The peer still holds what it did before the first of these changes.
+            Ok(index) if self.keys[index].form > Form::Bare => {
+                self.keys[index].form = push.form.max(self.keys[index].form);
             }
-        } else if !self.tasks.iter().any(|task| matches!(task, Task::Probe(other) if other == id)) {
-            self.add(Task::Probe(id.clone()));
+            Ok(index) => {
+                self.remove(index);
+                self.push(push);
+            }
+            Err(index) if self.keys.len() < MAX_KEYS => {
+                push.base.take_if(|_| self.base_bytes > MAX_BASES);
+                self.base_bytes += push.weight();
+                self.keys.insert(index, push);
+            }
+            Err(_) if self.tasks.iter().any(probes) => {}
+            Err(_) => self.add(Task::Probe(push.id)),
         }
     }
 
     /// Forgets a key that the peer turned out to hold as this node does.
     pub fn unqueue(&mut self, id: &TypeId, key: &Key) {
         if let Ok(index) = self.place(id, key) {
-            self.keys.remove(index);
+            self.remove(index);
         }
     }
 
@@ -144,25 +227,38 @@ impl Outbox {
         budget: usize,
         now: Millis,
     ) -> Vec<u8> {
-        let mut out = Vec::new();
-        let mut eager = EAGER;
-        while let Some((id, ..)) = self.keys.front().filter(|_| out.len() < budget) {
-            let (id, room) = (id.clone(), budget - out.len());
-            message(&mut out, tag::ENTRIES, &id, &mut |body| {
-                while self.keys.front().is_some_and(|next| next.0 == id)
-                    && let Some((_, key, form)) = self.keys.pop_front()
-                {
-                    let slot = state.slot(&id, &key).filter(|s| !s.is_leftover());
-                    let Some(Slot { entry, .. }) = slot else { continue };
-                    let size = entry.content.value().map_or(0, |value| value.text().len());
-                    let cheap = form == Form::Eager && size <= eager;
-                    eager -= if cheap { size } else { 0 };
-                    record::encode(body, &key, entry, cheap || form == Form::Full, now);
-                    if body.len() >= room {
-                        break;
+        let (mut out, mut eager) = (std::mem::take(&mut self.preface), EAGER);
+        while let Some(Push { id, .. }) = self.keys.front().filter(|_| out.len() < budget) {
+            let (id, mut records, mut patches) = (id.clone(), Vec::new(), Vec::new());
+            while self.keys.front().is_some_and(|next| next.id == id)
+                && out.len() + records.len() + patches.len() < budget
+                && let Some(Push { key, form, base, .. }) = self.remove(0)
+            {
+                let slot = state.slot(&id, &key).filter(|s| !s.is_leftover());
+                let Some(Slot { entry, .. }) = slot else { continue };
+                let text = entry.content.value().map_or("", Value::text).as_bytes();
+                let patch = base
+                    .filter(|_| self.patches)
+                    .map(|base| patch::make(base.text().as_bytes(), text))
+                    .filter(|patch| patch.len() + PATCH_GAIN < text.len());
+                let size = patch.as_ref().map_or(text.len(), Vec::len);
+                let cheap = form == Form::Eager && size <= eager;
+                eager -= if cheap { size } else { 0 };
+                match (patch, cheap || form == Form::Full) {
+                    (Some(patch), true) => {
+                        let entry =
+                            Entry { content: Content::Withheld(hash(text)), ..entry.clone() };
+                        record::encode(&mut patches, &key, &entry, false, now);
+                        patches.bytes(&patch);
                     }
+                    (_, with_value) => record::encode(&mut records, &key, entry, with_value, now),
                 }
-            });
+            }
+            for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
+                if !run.is_empty() {
+                    message(&mut out, tag, &id, &mut |body| body.extend_from_slice(&run));
+                }
+            }
         }
         while out.len() < budget {
             let Some(task) = self.tasks.pop_front() else { break };
@@ -262,6 +358,9 @@ impl Outbox {
 
 /// Answers a digest that differs with a list, or with the digests of smaller spans.
 fn compare(out: &mut Vec<u8>, state: &State, id: &TypeId, span: &Span, theirs: u64, now: Millis) {
+    if *span == Span::default() && state.table(id).map_or(0, Table::digest) == theirs {
+        return;
+    }
     let entries: Vec<_> = state.table(id).iter().flat_map(|table| table.live(span)).collect();
     if digest(&entries) == theirs {
         return;

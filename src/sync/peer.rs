@@ -2,24 +2,26 @@
 
 use std::net::SocketAddr;
 
+use super::doubt::Doubt;
+use super::lane::Lane;
 use super::silence::Probes;
 use super::{Link, SessionId, Settings};
 use crate::binary::hash_with;
 use crate::state::Millis;
 use crate::time::{Instant, earliest};
 
-/// The most nodes in the table.
+/// The most nodes in the table, beside one for each link.
 pub const MAX_PEERS: usize = 32;
 /// The most addresses of one node.
 const MAX_ADDRESSES: usize = 4;
-/// The most direct neighbours that are chosen as near.
+/// The most direct neighbours that are chosen as near, beside those that the tree can serve.
 const NEAR_DIRECT: usize = 8;
 /// Nodes of a cloud, which may be many hops away, fill the near ones up to this number.
 const NEAR_ANY: usize = 4;
-/// The most near nodes, with those that asked to be.
+/// The most near nodes, with those that asked to be and have no lane.
 const NEAR_MOST: usize = 16;
 /// A link with more peers than this is crowded.
-const CROWD: usize = 8;
+pub const CROWD: usize = 8;
 /// After more failed sessions in a row, other peers are chosen first.
 const FORGIVEN: u32 = 2;
 
@@ -31,13 +33,13 @@ pub struct Peer {
     pub name: String,
     /// Where it listens, the one to try first.
     pub addresses: Vec<SocketAddr>,
-    /// Whether changes are pushed to it.
+    /// Whether changes are pushed to it, or reach it through the tree.
     pub near: bool,
     /// Whether it had this node's digest when they last compared.
     pub in_step: bool,
     /// When it was last heard.
     pub heard: Option<Millis>,
-    /// Bytes of sessions, from it and to it.
+    /// Bytes of sessions and lanes, from it and to it.
     pub bytes: (u64, u64),
     /// Why the last failed session failed.
     pub last_error: Option<String>,
@@ -53,7 +55,23 @@ pub struct Peer {
     pub(super) refusals: usize,
     /// How many of its calls in a row this node has turned down.
     pub(super) refused: usize,
+    /// Whether this node has chosen it as near, and whether it has chosen this node.
+    pub(super) picked: bool,
     pub(super) chose_us: bool,
+    /// Whether it says that it takes lanes.
+    pub(super) has_lanes: bool,
+    pub(super) lane: Option<Box<Lane>>,
+    /// Whether its lane was open when the tree was last reviewed.
+    pub(super) was_open: bool,
+    /// Whether it is this node's parent or child.
+    pub(super) branch: bool,
+    /// Whether its last beacon was of another tree.
+    pub(super) apart: bool,
+    /// Changes are pushed to it until then.
+    pub(super) eager_until: Instant,
+    /// Whether its first address is on a direct link.
+    pub(super) is_reached_directly: bool,
+    pub(super) doubt: Doubt,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
     pub(super) due: Option<Instant>,
@@ -112,6 +130,22 @@ impl Peer {
         true
     }
 
+    /// Answers where a datagram came from, unless that would trade a direct link for a cloud.
+    pub(super) fn prefer(&mut self, from: SocketAddr, links: &[Link]) {
+        if let Some(known) = self.addresses.iter().position(|known| *known == from)
+            && (is_direct(&from, links) || !self.is_reached_directly)
+        {
+            self.addresses.swap(0, known);
+        }
+    }
+
+    /// Looks into a digest that came by its lane and differs, unless it has a pause to sit out.
+    pub(super) fn doubt_by(&mut self, now: Instant) {
+        if let (Some(lane), 0, 0) = (&self.lane, self.failures, self.fruitless) {
+            self.due = self.due.or(Some(now + lane.timeout()));
+        }
+    }
+
     /// Compares at `at` at the latest.
     pub(super) fn compare_by(&mut self, at: Instant) {
         self.due = earliest(self.due, Some(at));
@@ -143,11 +177,11 @@ impl Peers {
     }
 
     /// Finds a node or adds it. A full table drops the far one that has been silent the longest.
-    pub fn admit(&mut self, node: u64) -> Option<usize> {
+    pub fn admit(&mut self, node: u64, links: &[Link]) -> Option<usize> {
         if let Some(index) = self.index(node) {
             return Some(index);
         }
-        if self.0.len() >= MAX_PEERS {
+        if self.0.len() >= MAX_PEERS + links.len() {
             let idle = self.0.iter().enumerate().filter(|(_, p)| !p.near && p.session.is_none());
             let (index, _) = idle.min_by_key(|(_, peer)| peer.heard)?;
             self.0.remove(index);
@@ -169,7 +203,16 @@ impl Peers {
             credential: 0,
             refusals: 0,
             refused: 0,
+            picked: false,
             chose_us: false,
+            has_lanes: false,
+            lane: None,
+            was_open: false,
+            branch: false,
+            apart: false,
+            eager_until: Instant::default(),
+            is_reached_directly: false,
+            doubt: Doubt::default(),
             session: None,
             due: None,
             failures: 0,
@@ -181,7 +224,7 @@ impl Peers {
 
     /// Picks the near peers. Two nodes rank each other alike, so the choice tends to be mutual, and
     /// the choices on a large link do not all fall on the same few.
-    pub fn choose(&mut self, own: u64, settings: &Settings, links: &[Link]) {
+    pub fn choose(&mut self, own: u64, lanes: bool, settings: &Settings, links: &[Link]) {
         let mut order = Vec::with_capacity(self.0.len());
         for (index, peer) in self.0.iter().enumerate() {
             let direct = peer.has_direct_link(links);
@@ -194,14 +237,20 @@ impl Peers {
         for (in_cloud, .., index) in order {
             let peer = &mut self.0[index];
             peer.probes.crowded = on.iter().filter(|link| **link == on[index]).count() > CROWD;
-            let picked = match in_cloud {
-                false => chosen < NEAR_DIRECT,
-                true => chosen < NEAR_ANY || clouded == 0,
-            };
-            peer.near =
-                picked || (peer.chose_us && chosen < NEAR_MOST) || peer.is_configured(settings);
-            chosen += usize::from(peer.near);
-            clouded += usize::from(peer.near && in_cloud);
+            peer.is_reached_directly =
+                peer.addresses.first().is_some_and(|at| is_direct(at, links));
+            // A lane that is no branch costs nothing, and gives the tree a way round.
+            let is_free = lanes && peer.has_lanes && !peer.probes.crowded;
+            peer.picked = peer.is_configured(settings)
+                || match in_cloud {
+                    false => chosen < NEAR_DIRECT || is_free,
+                    true => chosen < NEAR_ANY || clouded == 0,
+                };
+            let has_room = chosen < NEAR_MOST || peer.was_open;
+            peer.near = peer.picked || peer.branch || (peer.chose_us && has_room);
+            let counts = peer.picked || (peer.near && !peer.was_open);
+            chosen += usize::from(counts);
+            clouded += usize::from(counts && in_cloud);
         }
     }
 }

@@ -159,7 +159,9 @@ impl Session {
         self.channel.push(bytes);
         while let Some(frame) = self.channel.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
-                self.phase = Phase::Resting(Hello::decode(&frame)?);
+                let hello = Hello::decode(&frame)?;
+                self.outbox.patches = hello.lanes;
+                self.phase = Phase::Resting(hello);
                 continue;
             };
             let frame = Frame::decode(&frame)?;

@@ -4,16 +4,18 @@ use std::net::SocketAddr;
 
 use super::channel::Channel;
 use super::inbox::{Context, Report};
+use super::lane::Offer;
 use super::message::Hello;
 use super::session::{Purpose, Session, Stage};
 use super::shortage::{Shortage, Shortages};
 use super::{Completion, Effect, Protocol, RECHECK, SessionId};
+use crate::binary::Reader;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::State;
 use crate::time::Instant;
 
-/// The most sessions that are dialled for peers.
+/// The most sessions that are dialled for peers, beside one for each link.
 const MAX_DIALLED: usize = 24;
 /// The most credentials that a config gives a node: a key, a second key, and none.
 const MAX_CREDENTIALS: usize = 3;
@@ -21,7 +23,8 @@ const MAX_CREDENTIALS: usize = 3;
 impl Protocol {
     pub(super) fn hello(&self, state: &State, one_shot: bool, near: bool) -> Vec<u8> {
         let name = state.hostname.to_string();
-        Hello { node: self.node, port: self.settings.port, one_shot, near, name }.encode()
+        let (node, port, lanes) = (self.node, self.settings.port, self.uses_lanes());
+        Hello { node, port, one_shot, near, lanes, name }.encode()
     }
 
     fn position(&self, id: SessionId) -> Option<usize> {
@@ -55,7 +58,7 @@ impl Protocol {
             return Some(&mut self.sessions[position]);
         }
         let dialled = |session: &&Session| matches!(session.purpose, Purpose::Dialled);
-        if self.sessions.iter().filter(dialled).count() >= MAX_DIALLED {
+        if self.sessions.iter().filter(dialled).count() >= MAX_DIALLED + self.links.len() {
             return None;
         }
         let (node, hello) = (peer.node, self.hello(state, false, peer.near));
@@ -195,7 +198,7 @@ impl Protocol {
             }
             return Err(Error::protocol("it is this node"));
         }
-        let Some(index) = self.peers.admit(hello.node) else { return Ok(()) };
+        let Some(index) = self.peers.admit(hello.node, &self.links) else { return Ok(()) };
         let peer = &mut self.peers.0[index];
         let new = peer.name.is_empty();
         peer.learn(address, &self.links);
@@ -204,11 +207,17 @@ impl Protocol {
         (peer.refusals, peer.refused) = (0, 0);
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
+        peer.has_lanes = hello.lanes;
         if new && peer.digest != Some(state.digest()) && !dialled {
             // The dialler may have come only to push one change.
             peer.compare_by(now + RECHECK);
         } else if new && dialled && self.sessions[position].comparing.is_none() {
             peer.compare_by(now);
+        }
+        if hello.lanes && self.uses_lanes() {
+            self.offer_lane(index, position, now);
+        } else {
+            self.drop_lane(index, now);
         }
         self.hear(index, now);
         self.found_again(index);
@@ -228,14 +237,32 @@ impl Protocol {
         Ok(())
     }
 
-    fn act_on(&mut self, position: usize, report: Report, now: Instant) {
+    /// Counts what a frame brought, and reports what was turned down.
+    pub(super) fn account(&mut self, report: &mut Report, sender: &Hello, now: Instant) {
+        let Hello { name, node, .. } = sender;
         self.counters.taken += report.taken;
         self.counters.rejected += report.rejected;
+        for (id, needed) in report.short.drain(..) {
+            self.shortages.note(Shortage { id, needed, node: *node, at: now });
+        }
+        if let Some(cause) = report.cause.take() {
+            self.notify(Notice::Incident {
+                topic: format!("rejected {name}"),
+                text: format!("skipped what {name} sent: {}", cause.message),
+            });
+        }
+    }
+
+    fn act_on(&mut self, position: usize, mut report: Report, now: Instant) {
+        let sender = self.sessions[position].hello().cloned().unwrap_or_default();
+        self.account(&mut report, &sender, now);
         let session = &mut self.sessions[position];
         let (id, node) = (session.id, session.node);
-        let Hello { name, node: sender, .. } = session.hello().cloned().unwrap_or_default();
-        for (id, needed) in report.short {
-            self.shortages.note(Shortage { id, needed, node: sender, at: now });
+        if let Some(offer) = report.offer
+            && let Ok(offer) = Offer::decode(Reader(&offer), session.channel.is_sealed())
+            && let Some(lane) = self.peers.get(node).and_then(|peer| peer.lane.as_mut())
+        {
+            lane.accept(offer, now);
         }
         if report.summary {
             session.comparing.get_or_insert(0);
@@ -261,12 +288,6 @@ impl Protocol {
         if let Some(peer) = self.peers.get(node).filter(|peer| report.near && !peer.chose_us) {
             peer.chose_us = true;
             self.review(now);
-        }
-        if let Some(cause) = report.cause {
-            self.notify(Notice::Incident {
-                topic: format!("rejected {name}"),
-                text: format!("skipped what {name} sent: {}", cause.message),
-            });
         }
         if let Some(kind) = report.save {
             self.effects.push(Effect::Save(id, kind));

@@ -7,8 +7,11 @@ use crate::time::{Duration, Instant};
 
 /// Imin, after a change.
 const SHORTEST: Duration = Duration::from_secs(1);
-/// Imax, at rest.
+/// Imax.
 const LONGEST: Duration = Duration::from_secs(32);
+/// After an interval of that length, beacons are so many milliseconds apart. Trickle's own gaps would
+/// reach as far, and be a quarter shorter on average.
+const RESTING: std::ops::Range<u32> = 41_000..47_000;
 
 /// One timer for all links, so that more interfaces do not mean more wake-ups.
 pub struct Trickle {
@@ -27,10 +30,19 @@ impl Trickle {
         self.fire
     }
 
+    /// Whether a beacon that is left out would soon be followed by another.
+    pub fn is_quick(&self) -> bool {
+        self.length <= LONGEST / 4
+    }
+
     /// Whether it is time for a beacon. If so, the next interval is twice as long (4.2, rule 5).
     pub fn fires(&mut self, now: Instant, random: &mut StdRng) -> bool {
         if now < self.fire {
             return false;
+        }
+        if self.length == LONGEST {
+            self.fire = now + Duration::from_millis(random.random_range(RESTING).into());
+            return true;
         }
         self.start = (self.start + self.length).max(now);
         self.begin((self.length * 2).min(LONGEST), random);

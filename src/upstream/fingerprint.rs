@@ -10,9 +10,20 @@ const RELAYED: Lens = Lens {
     objects: false,
 };
 
+/// Reads a token that is a number. The standard library's reader would add 13 KB to the binary, and
+/// differs only in the last bit.
+pub(super) fn double(token: &str) -> Option<f64> {
+    let beyond = match token.bytes().next()? {
+        b'-' => f64::NEG_INFINITY,
+        b'0'..=b'9' => f64::INFINITY,
+        _ => return None,
+    };
+    Some(serde_json::from_str(token).unwrap_or(beyond))
+}
+
 /// Hashes a scalar as upstream reads it: integers clamp to 64 bits, and numbers become doubles.
 fn rounded(token: &str) -> u64 {
-    let Ok(mut number) = token.parse::<f64>() else { return hash_with(0, 0, token.as_bytes()) };
+    let Some(mut number) = double(token) else { return hash_with(0, 0, token.as_bytes()) };
     if !token.contains(['.', 'e', 'E']) {
         number = number.clamp(i64::MIN as f64, i64::MAX as f64);
     }

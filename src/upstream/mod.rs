@@ -60,8 +60,11 @@ impl Tally {
 /// begins to write what is not JSON.
 fn travels(key: &str, entry: &Entry) -> bool {
     let overflows = |token: &str| {
-        let exponent = token.split_once(['e', 'E']).and_then(|parts| parts.1.parse::<f64>().ok());
-        token.parse::<f64>().is_ok_and(|number| number.is_infinite() || exponent > Some(308.0))
+        let exponent = token.split_once(['e', 'E']).map(|parts| parts.1.trim_start_matches('+'));
+        let is_high = exponent.is_some_and(|exponent| {
+            !exponent.starts_with('-') && !exponent.parse::<u32>().is_ok_and(|value| value <= 308)
+        });
+        fingerprint::double(token).is_some_and(|number| number.is_infinite() || is_high)
     };
     let text = entry.content.value().map_or("", |value| value.text());
     !key.contains('\0') && !json::tokens(text).any(overflows)

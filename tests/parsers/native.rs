@@ -1,10 +1,11 @@
-//! Beacons and sessions of the native protocol.
+//! Beacons, sessions and lanes of the native protocol.
 //!
 //! An input is a run of steps: a byte for the kind, a `u16` length, and that many bytes. Lengths
 //! inside a session are filled in, so that a mutation gets past the framing.
 
 use std::net::SocketAddr;
 
+use shared_state::engine::Instant;
 use shared_state::node::Node;
 use shared_state::state::Millis;
 use shared_state::store::memory::Memory;
@@ -14,7 +15,7 @@ use super::rig::{self, START};
 
 const BYTES: u8 = 0;
 const PACKET: u8 = 1;
-const BEACON: u8 = 2;
+const DATAGRAM: u8 = 2;
 const PAUSE: u8 = 3;
 
 fn address() -> SocketAddr {
@@ -28,9 +29,15 @@ fn listener(disk: &Memory) -> (Node, u64) {
     rig::fill(&mut node, &format!(r#"{{{},"gone":1}}"#, keys.join(",")), START);
     let credentials = vec![None, Some(CommunityKey([7; 32]))];
     node.engine.configure(Settings { credentials, ..Settings::default() }, START);
+    node.engine.allow_lanes(true);
     let session = node.engine.fresh_id();
     node.engine.accept(session, address(), &node.state, START);
     (node, session)
+}
+
+fn hear(node: &mut Node, datagram: &[u8], now: Millis) {
+    node.engine.on_lane(datagram, address(), &mut node.state, Instant::from_millis(now));
+    node.engine.heard(datagram, address(), &node.state, now);
 }
 
 /// Returns whether the node took an entry.
@@ -46,7 +53,7 @@ pub fn check(mut input: &[u8]) -> bool {
                 let packet = [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
                 node.engine.received(session, &packet, &mut node.state, now);
             }
-            BEACON => _ = node.engine.heard(bytes, address(), &node.state, now),
+            DATAGRAM => hear(&mut node, bytes, now),
             _ => now += Millis::from(kind).pow(2),
         }
         node.poll(now);
@@ -64,17 +71,25 @@ fn step(input: &mut Vec<u8>, kind: u8, bytes: &[u8]) {
     input.extend_from_slice(bytes);
 }
 
-/// What a node that holds `object` says to the listener until they agree.
-fn record(object: &str) -> Vec<u8> {
+/// What a node that holds `object` says to the listener until they agree, and when it then writes
+/// `change`.
+fn record((object, change): (&str, &str)) -> Vec<u8> {
     let (mut listener, accepted) = listener(&Memory::default());
     let mut dialler = rig::open(&Memory::default(), "peer", START);
     rig::fill(&mut dialler, object, START);
     dialler.engine.configure(Settings { peers: vec![address()], ..Settings::default() }, START);
+    dialler.engine.allow_lanes(true);
     let (mut input, mut dialled) = (Vec::new(), 0);
     for now in (START..START + 1000).step_by(20) {
+        if now == START + 500 {
+            rig::fill(&mut dialler, change, now);
+        }
         for action in dialler.poll(now) {
             match action {
-                Action::Unicast(_, beacon) => step(&mut input, BEACON, &beacon),
+                Action::Unicast(_, datagram) => {
+                    hear(&mut listener, &datagram, now);
+                    step(&mut input, DATAGRAM, &datagram);
+                }
                 Action::Connect(session, _) => dialled = session,
                 Action::Send(_, bytes) => {
                     listener.engine.received(accepted, &bytes, &mut listener.state, now);
@@ -90,11 +105,16 @@ fn record(object: &str) -> Vec<u8> {
             }
         }
         for action in listener.poll(now) {
-            if let Action::Send(_, bytes) = action {
-                dialler.engine.received(dialled, &bytes, &mut dialler.state, now);
+            match action {
+                Action::Send(_, bytes) => {
+                    dialler.engine.received(dialled, &bytes, &mut dialler.state, now)
+                }
+                Action::Unicast(_, datagram) => hear(&mut dialler, &datagram, now),
+                _ => {}
             }
         }
     }
+    assert_eq!(dialler.state.digest(), listener.state.digest());
     step(&mut input, PAUSE + 248, &[]);
     input
 }
@@ -104,5 +124,6 @@ pub fn samples() -> Vec<Vec<u8>> {
     let many = format!("{{{}}}", many.join(","));
     let compressed = format!(r#"{{"long":"{}"}}"#, "x".repeat(900));
     let few = r#"{"k1":{"a":[1.5,null,"\u00f1"]},"k2":2,"new":true,"gone":0}"#;
-    [few, &many, &compressed].map(record).into()
+    let patched = compressed.replacen("xxxx", "x\\\"ñ", 1);
+    [(few, r#"{"k2":3}"#), (&many, "{}"), (&compressed, &patched)].map(record).into()
 }

@@ -78,18 +78,25 @@ fn what_the_lua_program_left_is_of_unknown_age_too() {
 }
 
 #[test]
-fn the_copy_in_luas_format_is_at_most_a_minute_behind() {
+fn the_copy_in_luas_format_is_at_most_a_minute_behind_in_its_values_and_ten_in_its_ttls() {
     let disk = Memory::default();
     let mut node = open(&disk);
-    node.change(&expiring(), r#"{"k":1}"#, 0).unwrap();
-    let mut shown = Vec::new();
-    for now in (0..TTL + 120_000).step_by(1000) {
+    let (mut shown, mut values) = (Vec::new(), Vec::new());
+    for now in (0..5 * TTL).step_by(1000) {
+        if now % 30_000 == 0 && now < 3 * TTL {
+            let value = u8::from(now > TTL / 2);
+            node.change(&expiring(), &format!(r#"{{"k":{value}}}"#), now).unwrap();
+        }
         node.poll(now);
         node.tidy(now);
-        shown.push(Shape::Lua.render(node.state.table(&expiring()), now).into_bytes());
-        let last_minute = &shown[shown.len().saturating_sub(61)..];
+        let without_ttl = |text: &str| text.split_once(',').map(|(_, rest)| rest.to_owned());
+        shown.push(Shape::Lua.render(node.state.table(&expiring()), now));
+        values.push(without_ttl(&shown[shown.len() - 1]));
         let copy = disk.clone().read(Path::new(LUA_COPY)).unwrap_or(b"[]".into());
-        assert!(now < BATCH || last_minute.contains(&copy), "at {now}");
+        let copy = String::from_utf8(copy).unwrap();
+        let is_recent = values.iter().rev().take(61).any(|value| *value == without_ttl(&copy));
+        let counts_down = shown.iter().rev().take(661).any(|text| *text == copy);
+        assert!(now < BATCH || (is_recent && counts_down), "at {now}");
     }
     assert!(disk.clone().read(Path::new(LUA_COPY)).is_err(), "an empty type leaves no file");
     assert_eq!(node.store.next_tick(), None);
@@ -134,4 +141,58 @@ fn a_full_folder_is_reported_and_caught_up_once_there_is_room() {
     disk.set_capacity(None);
     node.tidy(BATCH);
     assert_eq!(life(&open_in_boot(&disk, 1, BATCH)), (Visibility::Live, TTL));
+}
+
+#[test]
+fn refreshes_leave_the_copy_alone_until_the_store_is_closed() {
+    let disk = Memory::default();
+    let mut node = open(&disk);
+    node.change(&expiring(), r#"{"k":1}"#, 0).unwrap();
+    node.tidy(BATCH);
+    put(&disk, LUA_COPY, "untouched");
+    for now in (10_000..TTL).step_by(10_000) {
+        node.change(&expiring(), r#"{"k":1}"#, now).unwrap();
+        node.tidy(now);
+    }
+    assert_eq!(read(&disk, LUA_COPY), b"untouched");
+    node.close(Tidy::Small, TTL).unwrap();
+    assert_eq!(read(&disk, LUA_COPY), br#"{"k":{"bleachTTL":5,"author":"alice","data":1}}"#);
+}
+
+/// A node with two writes of its own among 5,000 of bob's, one of which has replaced one of those.
+fn in_a_large_mesh(disk: &Memory) -> Node {
+    let mut node = open(disk);
+    node.state.registered.push(expiring());
+    let unregistered = TypeId::new(Kind::Expiring, "u").unwrap();
+    node.change(&unregistered, r#"{"k":1}"#, 0).unwrap();
+    node.change(&expiring(), r#"{"own":1,"replaced":1}"#, 0).unwrap();
+    let bobs = || Entry { life: Some(Life::new(5000, TTL)), ..entry(9, "2") };
+    (0..5000).for_each(|key| _ = node.receive(&key.to_string(), bobs(), 5000));
+    node.tidy(5000);
+    assert_eq!(node.receive("replaced", bobs(), 6000), Outcome::Taken);
+    node.tidy(6000);
+    node
+}
+
+#[test]
+fn a_large_mesh_leaves_out_of_var_what_peers_and_dump_can_give() {
+    let disk = Memory::default();
+    let node = in_a_large_mesh(&disk);
+    assert_eq!(node.state.table(&expiring()).unwrap().values(), 5002);
+    assert!(disk.used() < 1000, "{} bytes", disk.used());
+    assert!(!read(&disk, "/var/shared-state/data/u.json").is_empty());
+    let crashed = open_in_boot(&disk, 1, 7000);
+    assert_eq!(crashed.values(&expiring()), r#"{"own":1,"replaced":2}"#);
+}
+
+#[test]
+fn a_clean_stop_in_a_large_mesh_keeps_every_entry_and_writes_every_copy() {
+    let disk = Memory::default();
+    let mut node = in_a_large_mesh(&disk);
+    node.close(Tidy::All, 7000).unwrap();
+    assert_eq!(open_in_boot(&disk, 1, 8000).state.digest(), node.state.digest());
+    assert_eq!(
+        read(&disk, LUA_COPY),
+        Shape::Lua.render(node.state.table(&expiring()), 7000).as_bytes()
+    );
 }

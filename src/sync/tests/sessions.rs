@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use rand::distr::Alphanumeric;
 
-use super::*;
-use crate::state::{Kind, Value, Write};
+use crate::state::{Cause, Kind, Value, Write};
+use crate::sync::*;
 
 /// The bytes of a value, and about what is left of them after compression.
 const VALUE: usize = 2000;

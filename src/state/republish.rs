@@ -1,0 +1,139 @@
+//! Lists that many nodes publish alike, as Pirania does its vouchers. Were each publication a write,
+//! every entry would change its author, travel and run hooks once for each node. So the write is put
+//! off, and is made only if no later one has come by the time that it matters.
+
+use std::collections::BTreeSet;
+
+use super::merge::is_earlier;
+use super::{Key, Millis, Slot, State, TypeId, Value, Write, earliest};
+use crate::binary::hash_with;
+
+/// An insert is a shared list if so many of its values are held under other authors. A lease that
+/// has moved is one, and no router gains a hundred at once.
+const MANY: usize = 100;
+/// It also is if so many of those were in this node's last insert into the type.
+const AGAIN: usize = 2;
+
+/// The part of an insert that has been put off.
+struct Deferred {
+    write: Write,
+    born: Millis,
+    /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
+    lead: Millis,
+    due: Millis,
+}
+
+#[derive(Default)]
+pub struct Republisher {
+    /// For each type, hashes of the keys and values of this node's last insert.
+    last: Vec<(TypeId, Vec<u32>)>,
+    deferred: Vec<Deferred>,
+}
+
+/// What [`Republisher::split`] has taken from an insert. It counts once the rest has succeeded.
+pub struct Split {
+    write: Write,
+    marks: Vec<u32>,
+    keys: BTreeSet<Key>,
+}
+
+fn mark(key: &str, value: &Option<Value>) -> u32 {
+    hash_with(value.as_ref().map_or(0, Value::hash), 0, key.as_bytes()) as u32
+}
+
+fn shows(slot: &Slot, value: &Option<Value>) -> bool {
+    slot.is_live() && value.as_ref().is_some_and(|value| value.hash() == slot.entry.content.hash())
+}
+
+impl Republisher {
+    /// Takes from an expiring write what can be put off.
+    pub fn split(&self, write: &mut Write, state: &State, now: Millis) -> Split {
+        let Write { id, values, ttl, .. } = write;
+        let (mut keys, mut marks, mut is_shared) = (BTreeSet::new(), Vec::new(), Vec::new());
+        for (key, value) in values.iter() {
+            keys.insert(key.clone());
+            marks.push(mark(key, value));
+            is_shared.push(state.slot(id, key).is_some_and(|slot| {
+                // If this node dies, the entry is to have had half of what it asked for at least.
+                let lasts = |life: super::Life| {
+                    life.deadline - life.born == *ttl && life.deadline - now >= *ttl / 2
+                };
+                shows(slot, value)
+                    && slot.entry.author != state.hostname
+                    && slot.entry.life.is_some_and(lasts)
+            }));
+        }
+        if is_shared.iter().filter(|is| **is).count() < MANY {
+            let last = self.last.iter().find(|(known, _)| known == id).map_or(&[][..], |l| &l.1);
+            is_shared
+                .iter_mut()
+                .zip(&marks)
+                .for_each(|(is, mark)| *is = *is && last.contains(mark));
+        }
+        let mut taken = Vec::new();
+        // Of a key that is named twice, the last counts.
+        if is_shared.iter().filter(|is| **is).count() >= AGAIN && keys.len() == values.len() {
+            for (pair, is_shared) in std::mem::take(values).into_iter().zip(is_shared) {
+                if is_shared { &mut taken } else { &mut *values }.push(pair);
+            }
+        }
+        Split { write: Write { id: id.clone(), values: taken, ttl: *ttl, wall: 0 }, marks, keys }
+    }
+
+    pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Millis) {
+        if keys.is_empty() {
+            return;
+        }
+        self.last.retain(|(id, _)| *id != write.id && state.table(id).is_some());
+        self.last.push((write.id.clone(), marks));
+        for earlier in self.deferred.iter_mut().filter(|earlier| earlier.write.id == write.id) {
+            earlier.write.values.retain(|(key, _)| !keys.contains(key));
+            earlier.due = now;
+        }
+        let step = write.ttl / 16;
+        let lead = step + (hash_with(state.run.into(), 0, &[]) % (step as u64 + 1)) as Millis;
+        self.deferred.push(Deferred { write, born: now, lead, due: now });
+    }
+
+    /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
+    /// they are made.
+    pub fn review(&mut self, id: Option<&TypeId>, at_once: bool, now: Millis) {
+        for deferred in &mut self.deferred {
+            if id.is_none_or(|id| *id == deferred.write.id) {
+                deferred.due = now;
+                deferred.lead += if at_once { deferred.write.ttl } else { 0 };
+            }
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Millis> {
+        self.deferred.iter().map(|deferred| deferred.due).min()
+    }
+
+    /// A write that cannot wait any longer, and when it was asked for.
+    pub fn take_due(&mut self, state: &State, now: Millis) -> Option<(Write, Millis)> {
+        let index = self.deferred.iter().position(|deferred| deferred.due <= now)?;
+        let Deferred { write, born, lead, due } = &mut self.deferred[index];
+        let (mut urgent, mut next) = (Vec::new(), None);
+        for (key, value) in std::mem::take(&mut write.values) {
+            let slot = state.slot(&write.id, &key);
+            let life = slot.and_then(|slot| slot.entry.life);
+            if *born + write.ttl <= now
+                || life.is_some_and(|life| !is_earlier(life.born, *born, now))
+            {
+                continue;
+            }
+            // A rival that is older has to yield now.
+            let ends = life.filter(|_| slot.is_some_and(|slot| shows(slot, &value)));
+            let wait = ends.map(|life| life.deadline - *lead).filter(|at| *at > now);
+            next = earliest(next, wait);
+            if wait.is_some() { &mut write.values } else { &mut urgent }.push((key, value));
+        }
+        let made = (Write { id: write.id.clone(), values: urgent, ttl: write.ttl, wall: 0 }, *born);
+        match next {
+            Some(next) => *due = next,
+            None => drop(self.deferred.remove(index)),
+        }
+        Some(made)
+    }
+}

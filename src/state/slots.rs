@@ -1,0 +1,155 @@
+//! A type's slots in key order. They are most of a node's memory, and a B-tree would leave a third
+//! of its places empty.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::{Key, Slot};
+
+/// The most slots in a run, which an insert may have to move, and how many a run grows by.
+const RUN: usize = 32;
+const GROWTH: usize = 4;
+
+/// Sorted runs, of which none is empty.
+#[derive(Debug, Default)]
+pub struct Slots {
+    runs: Vec<Vec<(Key, Slot)>>,
+    len: usize,
+    /// Where the last search ended. Merging and passing on an entry ask for its key several times,
+    /// and then for the next.
+    finger: AtomicUsize,
+}
+
+impl Clone for Slots {
+    fn clone(&self) -> Self {
+        Self { runs: self.runs.clone(), len: self.len, ..Self::default() }
+    }
+}
+
+impl Slots {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The run that a key belongs to, and where it is or would be in that.
+    fn find(&self, key: &str) -> (usize, Result<usize, usize>) {
+        let finger = self.finger.load(Ordering::Relaxed);
+        let (run, place) = (finger / (RUN + 1), finger % (RUN + 1));
+        if self.runs.get(run).and_then(|run| run.get(place)).is_some_and(|held| *held.0 == *key) {
+            return (run, Ok(place));
+        }
+        let is_past = |run: &Vec<(Key, Slot)>| *run[0].0 <= *key;
+        let [here, next] = [run, run + 1].map(|run| self.runs.get(run).is_some_and(is_past));
+        let run =
+            if here && !next { run } else { self.runs.partition_point(is_past).saturating_sub(1) };
+        let place = |run: &Vec<(Key, Slot)>| run.binary_search_by(|(held, _)| (**held).cmp(key));
+        let found @ (Ok(place) | Err(place)) = self.runs.get(run).map_or(Err(0), place);
+        self.finger.store(run * (RUN + 1) + place, Ordering::Relaxed);
+        (run, found)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Slot> {
+        let (run, place) = self.find(key);
+        place.ok().map(|place| &self.runs[run][place].1)
+    }
+
+    /// Those from `start` on.
+    pub fn from(&self, start: &str) -> Iter<'_> {
+        let (run, Ok(place) | Err(place)) = self.find(start);
+        Iter { runs: &self.runs[run..], place }
+    }
+
+    pub fn insert(&mut self, key: Key, slot: Slot) -> Option<Slot> {
+        let (mut run, mut place) = match self.find(&key) {
+            (run, Ok(place)) => return Some(std::mem::replace(&mut self.runs[run][place].1, slot)),
+            (run, Err(place)) => (run, place),
+        };
+        if self.runs.is_empty() {
+            self.runs.push(Vec::new());
+        } else if self.runs[run].len() == RUN {
+            // Keys that come in order leave full runs behind.
+            let cut = if place == RUN { RUN } else { RUN / 2 };
+            let rest = self.runs[run].split_off(cut);
+            self.runs[run].shrink_to_fit();
+            self.runs.insert(run + 1, rest);
+            if place >= cut {
+                (run, place) = (run + 1, place - cut);
+            }
+        }
+        let run = &mut self.runs[run];
+        if run.len() == run.capacity() {
+            run.reserve_exact(GROWTH);
+        }
+        run.insert(place, (key, slot));
+        self.len += 1;
+        None
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Slot> {
+        let (index, place) = self.find(key);
+        let run = self.runs.get_mut(index)?;
+        let (_, slot) = run.remove(place.ok()?);
+        self.len -= 1;
+        if run.is_empty() {
+            self.runs.remove(index);
+        } else if run.capacity() - run.len() > GROWTH {
+            run.shrink_to_fit();
+        }
+        Some(slot)
+    }
+}
+
+pub struct Iter<'a> {
+    runs: &'a [Vec<(Key, Slot)>],
+    place: usize,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a Key, &'a Slot);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (run, rest) = self.runs.split_first()?;
+            if let Some((key, slot)) = run.get(self.place) {
+                self.place += 1;
+                return Some((key, slot));
+            }
+            (self.runs, self.place) = (rest, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::state::{Content, Entry};
+
+    #[test]
+    fn it_holds_what_a_map_would_and_leaves_few_places_empty() {
+        let mut random = StdRng::seed_from_u64(0);
+        let (mut slots, mut map) = (Slots::default(), BTreeMap::new());
+        for changes in 0..20_000 {
+            let key: Key = random.random_range(0..2000).to_string().into();
+            let (got, wanted) = match random.random_ratio(if changes < 12_000 { 3 } else { 1 }, 4) {
+                true => {
+                    let slot = Slot::new(Entry { changes, ..Entry::relayed("", Content::Removed) });
+                    (slots.insert(key.clone(), slot), map.insert(key.clone(), changes))
+                }
+                false => (slots.remove(&key), map.remove(&key)),
+            };
+            assert_eq!(got.map(|slot| slot.entry.changes), wanted);
+            assert_eq!(slots.get(&key).map(|slot| &slot.entry.changes), map.get(&key));
+            let next = slots.from(&key).map(|(key, slot)| (key, &slot.entry.changes));
+            assert!(next.take(40).eq(map.range(key.clone()..).take(40)));
+            assert_eq!(slots.len(), map.len());
+            if changes == 12_000 {
+                let places: usize = slots.runs.iter().map(Vec::capacity).sum();
+                assert!(places < slots.len() * 9 / 8, "{places} places for {}", slots.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Frames to and from one peer as datagrams, with no connection to set up. A session opens the lane,
+//! and carries what is too large for it. As there, each side has one frame unacknowledged.
+
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use super::channel::{NOISE_TAG, cipher};
+use super::message::{Frame, tag};
+use super::outbox::Outbox;
+use super::shortage::Shortages;
+use super::tree::Advert;
+use crate::binary::{Put, Reader};
+use crate::error::Result;
+use crate::state::State;
+use crate::time::{Duration, Instant};
+
+/// The longest datagram: what IPv6's least MTU leaves for UDP.
+pub const MAX_DATAGRAM: usize = 1232;
+/// The longest from the third try on, in case the link drops large packets. It fits IPv4's 576 bytes.
+const SMALL_DATAGRAM: usize = 528;
+/// The most that a datagram has beside its frame.
+const ENVELOPE: usize = 4 + 8 + 4 + NOISE_TAG;
+/// What waits goes by session if it is more than these bytes before compression, or these datagrams.
+const MAX_BACKLOG: usize = 24 * 1024;
+const MAX_BURST: usize = 5;
+/// Stamps count in this fraction of a millisecond, so that each datagram can have its own.
+const TICKS: u64 = 64;
+/// A datagram that has waited longer is not taken: its entries have not aged meanwhile.
+const STALE: Duration = Duration::from_secs(5);
+/// The least wait for an acknowledgement. It doubles after the second try and after the fourth.
+const RETRY: Duration = Duration::from_millis(200);
+/// The tries after which a clean link counts as broken, which takes 2 s, and the most for a lossy one.
+const TRIES: u8 = 5;
+const MOST_TRIES: u8 = 16;
+
+/// How one side's datagrams are known and opened. It tells the other in a session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pass {
+    /// Its first bit is set, which tells it from a beacon's.
+    token: [u8; 4],
+    /// None if the session was in the clear.
+    key: Option<[u8; 32]>,
+}
+
+/// A [`Pass`], with the stamp after which its datagrams count.
+pub struct Offer(Pass, u64);
+
+impl Offer {
+    pub fn decode(mut body: Reader<'_>, sealed: bool) -> Result<Self> {
+        let (token, stamp) = (body.array()?, body.number()?);
+        Ok(Self(Pass { token, key: if sealed { Some(body.array()?) } else { None } }, stamp))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Nothing is sent until the peer gives a sign of life.
+    Closed,
+    /// Datagrams have yet to get there and back.
+    Trying,
+    Open,
+}
+
+/// The frame that is unacknowledged.
+struct Flight {
+    content: Outbox,
+    advert: Option<Advert>,
+    /// The stamp from which on datagrams have had all of `content`.
+    since: u64,
+    tries: u8,
+    retry_at: Instant,
+}
+
+pub struct Lane {
+    own: Pass,
+    key: [u8; 32],
+    /// Of the last datagram sent. It is the nonce, and never repeats.
+    stamp: u64,
+    theirs: Option<Pass>,
+    /// The last stamp that was taken, and this node's clock less that stamp's.
+    their_stamp: u64,
+    offset: Duration,
+    phase: Phase,
+    pub outbox: Outbox,
+    flight: Option<Flight>,
+    /// The stamp to acknowledge.
+    owed: Option<u64>,
+    round_trip: Duration,
+    /// Rises with each try that fails, and falls slowly with each that succeeds at once.
+    losses: u8,
+    /// The last advert that went out, and the last that came in.
+    pub told: Option<Advert>,
+    heard: Option<Advert>,
+}
+
+fn ticks(now: Instant) -> u64 {
+    now.millis().max(0) as u64 * TICKS
+}
+
+fn offset(stamp: u64, now: Instant) -> Duration {
+    now - Instant::from_millis((stamp / TICKS) as i64)
+}
+
+impl Lane {
+    pub fn new(random: &mut StdRng) -> Self {
+        let (token, mut key) = ((random.next_u32() | 1 << 31).to_be_bytes(), [0; 32]);
+        random.fill_bytes(&mut key);
+        Self {
+            own: Pass { token, key: None },
+            key,
+            stamp: 0,
+            theirs: None,
+            their_stamp: 0,
+            offset: Duration::ZERO,
+            phase: Phase::Closed,
+            outbox: Outbox::with_patches(),
+            flight: None,
+            owed: None,
+            round_trip: Duration::ZERO,
+            losses: 0,
+            told: None,
+            heard: None,
+        }
+    }
+
+    /// The body of this side's [`Offer`], for a session that is `sealed` or not.
+    pub fn offer(&mut self, sealed: bool, now: Instant) -> Vec<u8> {
+        (self.own.key, self.stamp) = (sealed.then_some(self.key), self.stamp.max(ticks(now)));
+        let mut body = self.own.token.to_vec();
+        body.number(self.stamp);
+        body.extend(self.own.key.iter().flatten());
+        body
+    }
+
+    pub fn accept(&mut self, Offer(pass, stamp): Offer, now: Instant) {
+        if self.theirs.replace(pass) != Some(pass) {
+            // The peer has lost its side, and with it what it was told.
+            (self.their_stamp, self.offset) = (stamp, offset(stamp, now));
+            (self.told, self.heard) = (None, None);
+        }
+        self.offset = self.offset.max(offset(stamp, now));
+        self.wake();
+    }
+
+    /// Tries again, if it had failed.
+    pub fn wake(&mut self) {
+        if self.phase == Phase::Closed && self.theirs.is_some() {
+            (self.phase, self.told) = (Phase::Trying, None);
+        }
+    }
+
+    /// The peer's place, while the lane is open.
+    pub fn advert(&self) -> Option<&Advert> {
+        self.heard.as_ref().filter(|_| self.phase == Phase::Open)
+    }
+
+    pub fn hear(&mut self, advert: Advert) {
+        self.heard = Some(advert);
+    }
+
+    /// Has the peer answer, and so show its digest.
+    pub fn ping(&mut self) {
+        self.told = None;
+    }
+
+    /// Whether the peer has acknowledged all that there was to say.
+    pub fn is_idle(&self) -> bool {
+        self.flight.is_none() && self.outbox.is_empty() && self.told.is_some()
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.owed.is_some() || (self.phase != Phase::Closed && !self.is_idle())
+    }
+
+    /// How long an answer may take.
+    pub fn timeout(&self) -> Duration {
+        RETRY + self.round_trip * 2
+    }
+
+    /// What the link adds to a way that leads over it.
+    pub fn cost(&self) -> u32 {
+        1 + u32::from(self.losses / 4)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.flight.as_ref().map(|flight| flight.retry_at)
+    }
+
+    /// Whether it has run out of tries.
+    pub fn has_failed(&self, now: Instant) -> bool {
+        let most = (TRIES + self.losses).min(MOST_TRIES);
+        self.flight.as_ref().is_some_and(|flight| flight.retry_at <= now && flight.tries >= most)
+    }
+
+    /// Closes it, and returns what the peer has not acknowledged.
+    pub fn close(&mut self) -> Outbox {
+        if let Some(flight) = self.flight.take() {
+            self.outbox.absorb(flight.content);
+        }
+        self.phase = Phase::Closed;
+        std::mem::replace(&mut self.outbox, Outbox::with_patches())
+    }
+
+    pub fn is_for(&self, datagram: &[u8]) -> bool {
+        self.theirs.is_some_and(|pass| datagram.starts_with(&pass.token))
+    }
+
+    /// Returns a datagram's frame, unless it is forged, replayed or stale.
+    pub fn receive(&mut self, datagram: &[u8], now: Instant) -> Option<Vec<u8>> {
+        let mut input = Reader(datagram.get(4..)?);
+        let stamp = input.number().ok().filter(|stamp| *stamp > self.their_stamp)?;
+        let mut body = input.0.to_vec();
+        if let Some(key) = &self.theirs?.key {
+            let length = body.len().checked_sub(NOISE_TAG)?;
+            cipher(key)?.decrypt(stamp, &[], input.0, &mut body).ok()?;
+            body.truncate(length);
+        }
+        let (mut frame, mut is_fresh) = (&body[..], offset(stamp, now) <= self.offset + STALE);
+        self.their_stamp = stamp;
+        self.wake();
+        if Frame::is_acknowledgement(frame) {
+            let echo;
+            (frame, echo) = frame.split_last_chunk()?;
+            let age = (self.stamp as u32).wrapping_sub(u32::from_be_bytes(*echo));
+            let echo = self.stamp.checked_sub(age.into())?;
+            is_fresh |= offset(echo, now) <= STALE;
+            self.acknowledged(echo, now);
+        }
+        if !is_fresh {
+            // The two clocks may only have drifted apart. A quick answer will show that.
+            self.ping();
+            return None;
+        }
+        self.offset = offset(stamp, now);
+        if Frame::has_messages(frame) {
+            self.owed = Some(stamp);
+        }
+        Some(frame.to_vec())
+    }
+
+    fn acknowledged(&mut self, echo: u64, now: Instant) {
+        let sample = offset(echo, now).min(STALE / 2);
+        self.round_trip = sample.max((self.round_trip * 3 + sample) / 4);
+        if let Some(flight) = self.flight.take_if(|flight| echo >= flight.since) {
+            self.phase = Phase::Open;
+            self.losses = match flight.tries {
+                1 => self.losses.saturating_sub(1),
+                tries => (self.losses + 4 * (tries - 1)).min(2 * MOST_TRIES),
+            };
+        }
+    }
+
+    /// The datagram that is due, if any. `advert` goes with it unless the peer has it. What is too
+    /// large for the lane is added to `bulk`.
+    pub fn speak(
+        &mut self,
+        state: &State,
+        advert: Option<Advert>,
+        bulk: &mut Outbox,
+        now: Instant,
+    ) -> Option<Vec<u8>> {
+        let advert = advert.filter(|advert| self.told != Some(*advert));
+        let has_news = self.phase != Phase::Closed && (advert.is_some() || !self.outbox.is_empty());
+        let flight = match self.flight.take_if(|flight| flight.retry_at <= now) {
+            None if self.flight.is_none() && has_news => {
+                self.told = advert.or(self.told);
+                let content = std::mem::replace(&mut self.outbox, Outbox::with_patches());
+                Some(Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now })
+            }
+            overdue => overdue,
+        };
+        let frame = match flight.and_then(|flight| self.fly(flight, state, bulk, now)) {
+            Some(frame) => frame,
+            None => self.owed.map(|_| self.frame(Vec::new(), state))?,
+        };
+        self.seal(frame, now)
+    }
+
+    fn frame(&self, messages: Vec<u8>, state: &State) -> Vec<u8> {
+        let (acknowledges, more) = (self.owed.is_some(), !self.outbox.is_empty());
+        let (digest, messages) = (state.digest(), messages.into());
+        Frame { acknowledges, more, digest, messages, ..Frame::default() }.encode()
+    }
+
+    /// Cuts a flight down to one datagram, and returns its frame, unless nothing is left of it.
+    fn fly(
+        &mut self,
+        mut flight: Flight,
+        state: &State,
+        bulk: &mut Outbox,
+        now: Instant,
+    ) -> Option<Vec<u8>> {
+        let room = if flight.tries < 2 { MAX_DATAGRAM } else { SMALL_DATAGRAM } - ENVELOPE;
+        let frame = loop {
+            let mut rest = flight.content.clone();
+            flight.advert.inspect(|advert| rest.prefix(tag::TREE, &advert.encode()));
+            let messages = rest.fill(state, &Shortages::default(), MAX_BACKLOG, now.millis());
+            if messages.is_empty() {
+                return None;
+            }
+            let frame = (messages.len() < MAX_BACKLOG).then(|| self.frame(messages, state));
+            let (size, keys) = (frame.as_ref().map_or(usize::MAX, Vec::len), flight.content.keys());
+            match frame {
+                Some(frame) if size <= room => break frame,
+                _ if keys > 1 && size <= MAX_BURST * MAX_DATAGRAM => {
+                    self.outbox.absorb(flight.content.split_off((keys * room / size).max(1)));
+                }
+                _ => {
+                    bulk.absorb(std::mem::replace(&mut flight.content, Outbox::with_patches()));
+                    // Whether the peer is there has yet to be found out.
+                    flight.advert = flight.advert.or(self.told.filter(|_| flight.tries > 0));
+                }
+            }
+        };
+        flight.retry_at = now + self.timeout() * (1 << (flight.tries / 2).min(2));
+        flight.tries += 1;
+        self.flight = Some(flight);
+        Some(frame)
+    }
+
+    fn seal(&mut self, mut frame: Vec<u8>, now: Instant) -> Option<Vec<u8>> {
+        frame.extend(self.owed.take().iter().flat_map(|echo| (*echo as u32).to_be_bytes()));
+        self.stamp = (self.stamp + 1).max(ticks(now));
+        let mut datagram = self.own.token.to_vec();
+        datagram.number(self.stamp);
+        let start = datagram.len();
+        datagram.extend_from_slice(&frame);
+        if let Some(key) = &self.own.key {
+            datagram.extend([0; NOISE_TAG]);
+            cipher(key)?.encrypt(self.stamp, &[], &frame, &mut datagram[start..]);
+        }
+        Some(datagram)
+    }
+}

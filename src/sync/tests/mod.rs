@@ -1,0 +1,5 @@
+//! Tests of the protocol's parts, whose bytes the test delivers.
+
+mod lanes;
+mod sessions;
+mod tree;
