@@ -13,6 +13,9 @@ pub const BLEACH_SECONDS: u32 = (shared_state::state::shape::BLEACH_UNIT / 1000)
 /// Seconds between a C++ node's rounds of its neighbours, as the field configures it.
 pub const CPP_ROUND: u32 = 30;
 
+/// Bytes and packets by link, sender and receiver. A multicast has no receiver.
+pub type Flows = BTreeMap<(usize, usize, Option<usize>), [u64; 2]>;
+
 /// A type's kind and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Type {

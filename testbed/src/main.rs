@@ -67,6 +67,9 @@ enum Command {
     /// Measure large meshes in the simulator
     #[command(after_help = "Example:\n  cargo testbed scale --like lime-report.txt --nodes 10,100")]
     Scale(bench::scale::Options),
+    /// Measure a day of a village's publishers in the simulator
+    #[command(after_help = "Example:\n  cargo testbed village --loss 30 --churn 10 --periods 2")]
+    Village(bench::village::Options),
     /// Turn the reports of real nodes into a scenario
     #[command(after_help = "Example:\n  cargo testbed import lime-report-*.txt --output village")]
     Import {
@@ -109,6 +112,7 @@ fn main() -> ExitCode {
         Command::Explore(options) => explore::explore(&options),
         Command::Bench(options) => bench::bench(&options).map(|()| true),
         Command::Scale(options) => bench::scale::scale(&options).map(|()| true),
+        Command::Village(options) => bench::village::village(&options).map(|()| true),
         Command::Import { reports, output } => import::import(&reports, &output).map(|()| true),
     };
     match passed {

@@ -1,11 +1,18 @@
 //! Measurements. `docs/figures.md` has the results and the methods.
 
+mod air;
+mod busy;
 mod chart;
+mod day;
+mod memory;
 mod native;
 mod probe;
 mod publisher;
+mod rivals;
 pub mod scale;
 mod upstream;
+pub mod village;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 use crate::capture::Capture;
 use crate::launch;
 use crate::netns::{self, Programs, isolation};
+use crate::qemu;
 use crate::scenario::Scenario;
 use probe::Probe;
 
@@ -35,6 +43,9 @@ enum Part {
     Commands,
     Wear,
     Field,
+    Busy,
+    Memory,
+    Village,
 }
 
 type Measure = fn(&mut Probe, &mut Figures) -> Result<()>;
@@ -50,7 +61,13 @@ pub struct Options {
     /// The report of a real node, to measure with its data too
     #[arg(long, value_name = "REPORT")]
     like: Option<PathBuf>,
-    /// Only these parts [default: all, which takes half an hour]
+    /// A NetJSON or meshnet-lab file, on whose wifi links the village lies [default: a random mesh]
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// The village's routers
+    #[arg(long, default_value_t = 50)]
+    nodes: usize,
+    /// Only these parts [default: all but memory and village, which takes half an hour]
     #[arg(long, value_delimiter = ',', value_name = "PART,...")]
     only: Vec<Part>,
     /// Where bench.md, link.svg and the logs go
@@ -96,8 +113,12 @@ pub fn bench(options: &Options) -> Result<()> {
     if let Some(tree) = &upstream {
         netns::tree::accept(&Scenario::from_file(upstream::layout(), "bench")?, Some(tree))?;
     }
-    isolation::enter_with(None)?;
-    let programs = Programs { binary, firmware: None, upstream };
+    let air = air::Air::new(options.topology.as_deref(), options.nodes)?;
+    let guest =
+        || qemu::Options::default().prepare(&Scenario::from_file(memory::layout(), "bench")?);
+    let firmware = options.only.contains(&Part::Memory).then(guest).transpose()?;
+    isolation::enter_with(firmware.as_ref().map(qemu::Firmware::variable))?;
+    let programs = Programs { binary: binary.clone(), firmware: None, upstream };
     let (folder, mut figures) = (launch::prepare_folder(&options.output)?, Figures::default());
     let wanted = |part| options.only.is_empty() || options.only.contains(&part);
     let measure = |parts: &[(Part, Measure)], probe: &mut Probe, figures: &mut Figures| {
@@ -120,6 +141,20 @@ pub fn bench(options: &Options) -> Result<()> {
     }
     drop(probe);
 
+    if wanted(Part::Busy) {
+        let mut probe = Probe::new(busy::layout(), &programs, &folder)?;
+        for (row, cost) in busy::ROWS.iter().zip(busy::measure(&mut probe.mesh, &probe.scenario)?) {
+            let hooks =
+                cost.hook_runs.map(|runs| format!(", {runs:.1} hook runs")).unwrap_or_default();
+            let (bytes, packets, target) = (cost.bytes, cost.packets, row.target);
+            let figure = format!("{bytes:.0} B of {target}, {packets:.1} packets{hooks}");
+            figures.native(row.title, figure);
+        }
+    }
+    if firmware.is_some() {
+        let programs = Programs { binary, firmware, upstream: None };
+        memory::measure(&mut Probe::new(memory::layout(), &programs, &folder)?, &mut figures)?;
+    }
     if programs.upstream.is_some() {
         let mut probe = Probe::new(upstream::layout(), &programs, &folder)?;
         let parts: [(Part, Measure); 3] = [
@@ -131,6 +166,16 @@ pub fn bench(options: &Options) -> Result<()> {
     } else {
         say!("Not measured: upstream's programs, which takes --upstream TREE.");
     }
-    say!("\n{}", figures.table());
-    Ok(fs::write(folder.join("bench.md"), figures.table())?)
+    let mut tables = figures.table();
+    fs::write(folder.join("bench.md"), &tables)?;
+    if options.only.contains(&Part::Village) {
+        if !rivals::are_installed() {
+            say!("Not measured: Serf and alfred, which are not both on the PATH.");
+        }
+        let groups = day::groups(programs.upstream.is_some(), rivals::are_installed());
+        let mut probe = Probe::new(day::layout(&air, &groups), &programs, &folder)?;
+        tables += &format!("\n{}", day::measure(&mut probe, &air, &groups)?);
+    }
+    say!("\n{tables}");
+    Ok(fs::write(folder.join("bench.md"), tables)?)
 }

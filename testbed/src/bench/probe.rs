@@ -15,7 +15,7 @@ use crate::netns::machine::{Machine, wait_for};
 use crate::netns::{Mesh, Programs};
 use crate::run::values::random_value;
 use crate::scenario::step::Names;
-use crate::scenario::{File, Routing, Scenario};
+use crate::scenario::{File, Program, Routing, Scenario};
 
 const VALUE_BYTES: usize = 200;
 
@@ -57,6 +57,7 @@ impl Probe {
         file.routing = Some(Routing::None);
         let mut scenario = Scenario::from_file(file, "bench")?;
         scenario.topology.links.iter_mut().for_each(|link| link.cloud = link.nodes.len() > 2);
+        scenario.nodes.iter_mut().for_each(|node| node.apart = node.program == Program::Native);
         Ok(Self { mesh: Mesh::new(&scenario, programs, folder)?, scenario })
     }
 
@@ -111,6 +112,16 @@ impl Probe {
             sum += folders.iter().filter_map(|each| field(&each.join(file), name)).sum::<u64>();
         }
         Ok(sum as f64)
+    }
+
+    /// The CPU time of the processes that run on a node, with that of the children that they have had.
+    pub fn cpu_seconds(&self, node: usize) -> Result<f64> {
+        let ticks = |pid| -> Option<u64> {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+            let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
+            times.map(|time| time.parse::<u64>().ok()).sum()
+        };
+        Ok(self.mesh.processes(node)?.into_iter().filter_map(ticks).sum::<u64>() as f64 / 100.0)
     }
 
     pub fn resident_mb(&self, node: usize) -> Result<f64> {

@@ -17,7 +17,7 @@ use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
 
 /// A fair wifi link.
-const LINK: (u32, u32) = (10_000, 2);
+pub const LINK: (u32, u32) = (10_000, 2);
 const PATIENCE: Millis = 1800 * 1000;
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ struct Row {
 }
 
 /// Every entry of a node, for comparing it with another's without trusting digests.
-fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<&str>)> {
+pub fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<&str>)> {
     state.tables().iter().flat_map(|table| {
         table.shown().map(|(key, slot)| {
             let value = slot.entry.content.value().map(|value| value.text());
@@ -58,7 +58,7 @@ fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<&str
 }
 
 /// Runs until every node's digest is the same, and returns how long that took.
-fn settle(sim: &mut Sim, nodes: usize) -> Result<Millis> {
+pub fn settle(sim: &mut Sim, nodes: usize) -> Result<Millis> {
     let began = sim.now();
     let digest = |sim: &Sim, node| sim.state(node).map(State::digest);
     while (1..nodes).any(|node| digest(sim, node) != digest(sim, 0)) {

@@ -35,6 +35,8 @@ struct Generator {
     strains: Vec<u32>,
     /// Whether links misbehave in this scenario.
     stormy: bool,
+    /// The keys and the TTL of the list that many nodes publish, or no keys.
+    list: (usize, u32),
     steps: Vec<Step>,
 }
 
@@ -73,6 +75,10 @@ impl Generator {
             "-#.25",
             r##"[#,[],"ñ\n'$(\"\\"]"##,
             r#"{"z":#,"a":{"b":[true,false]}}"#,
+            // These three travel as patches on each other.
+            r#"{"iface":"wlan1-mesh","signal":-#,"dst_mac":"02:11:e2:b3:de:83","place":"ñandú"}"#,
+            r#"{"iface":"wlan1-mesh","signal":-62,"dst_mac":"02:11:e2:b3:de:83","place":"ñandá#"}"#,
+            r#"{"dst_mac":"02:11:e2:b3:de:83","iface":"wlan1-mesh","signal":-#,"place":"ñandú"}"#,
             r#"{"n":#,"empty":{},"none":null,"wide":9007199254740993,"tenth":0.1,"nul":"a\u0000b"}"#,
         ];
         self.pick(&forms).replace('#', &number.to_string())
@@ -103,6 +109,23 @@ impl Generator {
             _ => write.json = Some(self.value(number)),
         }
         Step::Write(write)
+    }
+
+    /// Has the nodes that can publish one list, or now and then another of the same keys.
+    fn shared_list(&mut self) -> Step {
+        let able = (0..self.names.len()).filter(|node| self.on[*node] && !self.frozen[*node]);
+        let able: Vec<String> = able.map(|node| self.names[node].clone()).collect();
+        let count = self.random.random_range(1..=able.len().min(4));
+        Step::Write(Write {
+            on: Names::Many(able.sample(&mut self.random, count).cloned().collect()),
+            r#type: EXPIRING.into(),
+            key: "list-{n}".into(),
+            count: Some(self.list.0),
+            json: Some(if self.one_in(6) { self.steps.len().to_string() } else { "{n}.5".into() }),
+            ttl: Some(if self.one_in(8) { 100 } else { self.list.1 }),
+            outcome: Some(Allowed::Any),
+            ..Write::default()
+        })
     }
 
     /// Backs a node up, or gives it a store that is old, another's or damaged.
@@ -244,6 +267,7 @@ impl Generator {
             4 => self.node_fault(node),
             5 if native => self.store_fault(node),
             6 if native => self.affliction(node),
+            7..=9 if self.list.0 > 0 && self.upstream.is_none() => self.shared_list(),
             _ if native && self.one_in(6) => {
                 let (write, wait) = (self.write(node), self.pick(&[1, 5, 30]));
                 self.steps.push(write);
@@ -321,9 +345,14 @@ pub fn scenario(seed: u64) -> File {
         backed_up: vec![false; count],
         strains: vec![0; count],
         stormy: random.random_ratio(3, 4),
+        list: (0, 0),
         steps: Vec::new(),
         random,
     };
+    if !cloud && maker.one_in(4) {
+        maker.list = (maker.pick(&[2, 2, 3, 3, 3, 3, 3, 110]), maker.pick(&[20, 300, 900]));
+    }
+    let has_old_nodes = maker.one_in(5);
     let mut plan = Plan { nodes: Some(Members::Named(maker.names.clone())), ..Plan::default() };
     if cloud {
         maker.links.push(maker.names.clone());
@@ -337,8 +366,9 @@ pub fn scenario(seed: u64) -> File {
         let namesake = upstream.is_none() && node > 0 && maker.one_in(8);
         let hostname = namesake.then(|| maker.names[0].clone());
         let program = Some(program).filter(|program| *program != Program::Native);
-        if hostname.is_some() || program.is_some() {
-            let table = NodeTable { hostname, program, ..NodeTable::default() };
+        let lanes = (has_old_nodes && maker.one_in(3)).then_some(false);
+        if hostname.is_some() || program.is_some() || lanes.is_some() {
+            let table = NodeTable { hostname, program, lanes, ..NodeTable::default() };
             file.nodes.insert(unplaced(maker.names[node].clone()), table);
         }
     }

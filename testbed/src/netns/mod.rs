@@ -56,6 +56,7 @@ pub struct Mesh {
 pub fn accept(scenario: &Scenario) -> Result<()> {
     let path = scenario.path.display();
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
+    ensure!(scenario.nodes.iter().all(|node| node.lanes), "{path}: 'lanes' needs --backend sim");
     let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
     let mixed = scenario.runs(Program::Cpp) || scenario.runs(Program::Lua);
     scenario.require("netns", |node, ability| {
@@ -69,7 +70,7 @@ fn machine(site: Site, scenario: &Scenario, programs: &Programs) -> Result<Box<d
     if let Some(firmware) = programs.firmware.as_ref().filter(|_| site.node.guest) {
         return Ok(Box::new(Guest::new(site, firmware)?));
     }
-    let mixed = scenario.runs(Program::Cpp) || scenario.runs(Program::Lua);
+    let mixed = (scenario.runs(Program::Cpp) || scenario.runs(Program::Lua)) && !site.node.apart;
     if let Some(tree) = programs.upstream.as_ref().filter(|_| mixed && site.node.emulator.is_none())
     {
         return Ok(Box::new(upstream::Router::new(site, scenario, tree, &programs.binary)?));
@@ -138,6 +139,20 @@ impl Mesh {
         self.sites[node].namespace.enter(|| wiring::set_up(&names, on))
     }
 
+    pub fn site(&self, node: usize) -> &Site {
+        &self.sites[node]
+    }
+
+    /// Brings a node's interfaces up, and starts nothing.
+    pub fn plug_in(&mut self, node: usize) -> Result<&Site> {
+        self.switch(node, true).map(|()| &self.sites[node])
+    }
+
+    /// See [`wiring::flows`].
+    pub fn count_flows(&self) -> Result<()> {
+        wiring::count_flows(self.ports.iter().flatten().map(|(port, _)| port))
+    }
+
     pub fn processes(&self, node: usize) -> Result<Vec<nix::unistd::Pid>> {
         self.sites[node].namespace.processes()
     }
@@ -149,7 +164,7 @@ impl Mesh {
     fn set_port(&mut self, port: &Port, mut old: Conditions, new: Conditions) -> Result<()> {
         let site = &self.sites[port.node];
         if new.unplugged && !old.unplugged {
-            self.unplugged_bytes[port.link] += wiring::sent()?[&(port.link, port.node)];
+            self.unplugged_bytes[port.link] += wiring::sent()?[&(port.link, port.node)][0];
             port.unplug()?;
         } else if old.unplugged && !new.unplugged {
             port.plug(&site.namespace)?;
@@ -347,7 +362,7 @@ impl Backend for Mesh {
 
     fn traffic(&mut self) -> Result<Vec<u64>> {
         let mut traffic = self.unplugged_bytes.clone();
-        wiring::sent()?.into_iter().for_each(|((link, _), bytes)| traffic[link] += bytes);
+        wiring::sent()?.into_iter().for_each(|((link, _), [bytes, _])| traffic[link] += bytes);
         Ok(traffic)
     }
 

@@ -3,17 +3,21 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth};
 
 use super::namespace::{Namespace, sysctl, tool};
 use crate::backend::Conditions;
+use crate::data::Flows;
 
 /// The interface group of the bridges and their ports.
 const GROUP: u32 = 1;
+/// The header that nftables does not count.
+const ETHERNET: u64 = 14;
 
 /// Talks to the kernel about the calling thread's network namespace.
 pub fn netlink<T>(work: impl AsyncFnOnce(Handle) -> Result<T>) -> Result<T> {
@@ -159,13 +163,49 @@ pub fn remove_all() -> Result<()> {
     })
 }
 
-/// The bytes that each existing port's node has sent, by link and node.
-pub fn sent() -> Result<BTreeMap<(usize, usize), u64>> {
+/// The bytes and the packets that each existing port's node has sent, by link and node.
+pub fn sent() -> Result<BTreeMap<(usize, usize), [u64; 2]>> {
     let row = |line: &str| {
         let (name, counters) = line.trim_start().strip_prefix('l')?.split_once(':')?;
         let (link, node) = name.split_once('n')?;
-        let bytes = counters.split_whitespace().next()?.parse().ok()?;
-        Some(((link.parse().ok()?, node.parse().ok()?), bytes))
+        let mut counters = counters.split_whitespace();
+        let mut next = || counters.next()?.parse().ok();
+        Some(((link.parse().ok()?, node.parse().ok()?), [next()?, next()?]))
     };
     Ok(std::fs::read_to_string("/proc/self/net/dev")?.lines().filter_map(row).collect())
+}
+
+/// Has nftables count what these ports' nodes send, and to whom.
+pub fn count_flows<'a>(ports: impl Iterator<Item = &'a Port>) -> Result<()> {
+    let chain = |port: &Port| {
+        format!(
+            "chain {0} {{\ntype filter hook ingress device {0} priority 0\n\
+             update @pairs {{ ether saddr . ether daddr counter }}\n}}\n",
+            port.outer()
+        )
+    };
+    let set = "set pairs {\ntype ether_addr . ether_addr\nflags dynamic\nsize 1000000\n}\n";
+    let chains: String = ports.map(chain).collect();
+    tool("nft", &["-f", "-"], &format!("table netdev flows {{\n{set}{chains}}}\n"))
+}
+
+/// What has been counted since [`count_flows`].
+pub fn flows() -> Result<Flows> {
+    let listing = Command::new("nft").args(["list", "set", "netdev", "flows", "pairs"]).output()?;
+    let mut flows = Flows::new();
+    for element in String::from_utf8(listing.stdout)?.split([',', '{']) {
+        let words: Vec<_> = element.split_whitespace().collect();
+        let [from, ".", to, "counter", "packets", packets, "bytes", bytes, ..] = words[..] else {
+            continue;
+        };
+        // See `Port::plug`.
+        let [from, to] = [from, to].map(|mac| u64::from_str_radix(&mac.replace(':', ""), 16));
+        let (from, to, packets) = (from?, to?, packets.parse::<u64>()?);
+        let node = |mac: u64| usize::from((mac >> 16) as u16);
+        let key = (usize::from(from as u16), node(from), (to >> 40 == 2).then(|| node(to)));
+        let counts = flows.entry(key).or_default();
+        *counts = [counts[0] + bytes.parse::<u64>()? + ETHERNET * packets, counts[1] + packets];
+    }
+    ensure!(!flows.is_empty(), "nft lists no flows: {}", String::from_utf8_lossy(&listing.stderr));
+    Ok(flows)
 }

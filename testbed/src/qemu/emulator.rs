@@ -87,7 +87,7 @@ impl Line {
         Ok(())
     }
 
-    fn own_guest(&mut self, folder: &Path, storage: &Path, flash_kib: u32) {
+    fn own_guest(&mut self, folder: &Path, storage: &Path, firmware: &Firmware) {
         self.option("-m", flash::RAM.to_string());
         self.virtio_disk(&folder.join("root.squashfs"), "readonly=on");
         let mut parameters = "quiet cryptomgr.notests ".to_owned();
@@ -95,7 +95,7 @@ impl Line {
             let ram = format!("id=ram,size={}M,share=on,mem-path={}", flash::RAM, value(storage));
             self.option("-object", format!("memory-backend-file,{ram}"));
             self.option("-machine", "memory-backend=ram");
-            parameters += &Flash::parameters(flash_kib);
+            parameters += &Flash::parameters(firmware.flash_kib, firmware.ram_mib);
         } else {
             self.virtio_disk(storage, "cache=writeback");
         }
@@ -155,7 +155,7 @@ pub fn command(
     }
     match &firmware.image {
         Some(image) => line.image(image, folder, storage),
-        None => line.own_guest(folder, storage, firmware.flash_kib),
+        None => line.own_guest(folder, storage, firmware),
     }
     line.pci("virtio-rng-pci");
     let card =

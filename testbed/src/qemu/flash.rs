@@ -28,12 +28,15 @@ impl Flash {
         Ok(Self { ram, size })
     }
 
-    /// What the kernel's command line says of a flash of that size.
-    pub fn parameters(kib: u32) -> String {
+    /// What the kernel's command line says of a flash of that size. With `ram_mib`, it gets only so
+    /// much of what lies below.
+    pub fn parameters(kib: u32, ram_mib: Option<u32>) -> String {
         let (rest, start, size) = (RAM - END, START << 20, kib * 1024);
-        format!(
-            "nokaslr mem={START}M@0 mem={rest}M@{END}M phram=flash,{start},{size},{ERASE_BLOCK}"
-        )
+        let ram = match ram_mib {
+            Some(mib) => format!("mem={mib}M@0"),
+            None => format!("mem={START}M@0 mem={rest}M@{END}M"),
+        };
+        format!("nokaslr {ram} phram=flash,{start},{size},{ERASE_BLOCK}")
     }
 
     pub fn read(&self, content: &mut Vec<u8>) -> Result<()> {

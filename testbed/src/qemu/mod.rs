@@ -45,7 +45,7 @@ impl Arch {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "qemu")]
 #[command(next_help_heading = "With --backend qemu")]
 pub struct Options {
@@ -68,6 +68,7 @@ pub struct Firmware {
     folder: PathBuf,
     image: Option<Image>,
     flash_kib: u32,
+    ram_mib: Option<u32>,
     /// For each node of the mesh, whether it is a guest.
     guests: Vec<bool>,
 }
@@ -83,13 +84,20 @@ impl Options {
         let image = (!self.image.is_empty()).then(|| Image::sort(&self.image, arch)).transpose()?;
         ensure!(image.is_some() || arch != Arch::X86_64, "--arch x86_64 needs an --image");
         accept(scenario, image.as_ref())?;
+        ensure!(scenario.nodes.iter().all(|node| node.lanes), "'lanes' needs --backend sim");
+        let ram_mib = scenario.file.ram_mib;
+        let is_own_malta = arch == Arch::Mipsel && image.is_none();
+        ensure!(
+            ram_mib.is_none() || is_own_malta,
+            "'ram_mib' is for the testbed's own mipsel guest"
+        );
         let folder = match std::env::var_os(FOLDER).filter(|_| isolation::is_inside()) {
             Some(folder) => folder.into(),
             None => self.build(if image.is_some() { "kit" } else { "guest" }, arch)?,
         };
         let flash_kib = scenario.file.flash_kib.unwrap_or(FLASH_KIB);
         let guests = scenario.nodes.iter().map(|node| node.guest).collect();
-        Ok(Firmware { arch, folder, image, flash_kib, guests })
+        Ok(Firmware { arch, folder, image, flash_kib, ram_mib, guests })
     }
 
     fn build(&self, product: &str, arch: Arch) -> Result<PathBuf> {

@@ -74,6 +74,8 @@ pub struct NodeTable {
     pub emulator: Option<String>,
     /// It waits for a `power_on`.
     pub off: Option<bool>,
+    /// In the simulator, false has it keep to the sessions of release 0.1.1.
+    pub lanes: Option<bool>,
 }
 
 /// A scenario as it is written.
@@ -97,6 +99,8 @@ pub struct File {
     pub must_break: Option<Check>,
     /// The size of a guest's JFFS2 overlay.
     pub flash_kib: Option<u32>,
+    /// What a mipsel guest's kernel is given, if that is to be less than all.
+    pub ram_mib: Option<u32>,
     /// The expiring types, each with the TTL of writes that give none. All others are multiwriter.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub expiring: BTreeMap<String, u32>,
@@ -125,6 +129,7 @@ impl File {
             unchecked: Vec::new(),
             must_break: None,
             flash_kib: None,
+            ram_mib: None,
             expiring: BTreeMap::new(),
             topology: unplaced(topology),
             nodes: BTreeMap::new(),
@@ -157,6 +162,9 @@ pub struct Node {
     pub binary: Option<PathBuf>,
     pub emulator: Option<String>,
     pub off: bool,
+    pub lanes: bool,
+    /// It shares no mesh with the upstream nodes of its scenario, and needs nothing of their tree.
+    pub apart: bool,
 }
 
 /// Files to use in place of those that a scenario names.
@@ -208,6 +216,8 @@ impl Scenario {
                 binary: table.binary.map(|name| std::path::absolute(locate(&name))).transpose()?,
                 emulator: table.emulator,
                 off: table.off.unwrap_or_default(),
+                lanes: table.lanes.unwrap_or(true),
+                apart: false,
             });
         }
         for step in &scenario.file.step {

@@ -78,6 +78,12 @@ impl Sim {
         self.start_command(node, request);
     }
 
+    /// Runs `sync` as a crontab does, which waits for nothing and reads no answer.
+    pub fn start_sync(&mut self, node: usize, of: &Type) {
+        self.replies.clear();
+        self.ask(node, Request::new(Op::Sync, dialect(of), &of.name));
+    }
+
     pub(super) fn start_confirmation(&mut self, node: usize, of: &Type, seconds: u32) {
         let router = &self.routers[node];
         let (Some(state), Ok(id)) = (router.state(), type_id(of)) else {

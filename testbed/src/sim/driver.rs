@@ -1,11 +1,11 @@
 //! Driving a node's engine, as the daemon does with real sockets and threads.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use rand::RngExt;
 use shared_state::engine::{Action, Findings, Finished, Input, Job};
-use shared_state::state::{Content, State};
+use shared_state::state::{Content, Entry, Slot, State, Value};
 use shared_state::sync::Link;
 
 use super::network::{Segment, address};
@@ -13,12 +13,16 @@ use super::router::type_of;
 use super::{Event, Sim};
 use crate::data::{Millis, Type};
 
-/// How long the three echoes of a scan take, and the bytes of each echo and of each answer.
+/// How long the echoes of a scan take, how many they are, and the bytes of each and of each answer.
 const SCAN: Millis = 360;
-const ECHO_BYTES: u64 = 3 * 62;
+const ECHOES: usize = 3;
+const ECHO_BYTES: usize = 62;
 const MAX_ECHOED: usize = 64;
 /// An engine that wants more ticks than this in one moment would keep a real daemon spinning.
 const MAX_TICKS: u32 = 20;
+/// In a large mesh, values of so many bytes are shared each time that a state has grown by so many.
+const WORTH_SHARING: usize = 100;
+const SHARING_STEP: usize = 3 << 20;
 
 /// What has come of actions at once, and the engine has yet to hear.
 type Inputs = VecDeque<Input<'static>>;
@@ -26,6 +30,22 @@ type Inputs = VecDeque<Input<'static>>;
 /// Something that differs whenever a node may show something new.
 fn outline(state: Option<&State>) -> Option<(u64, usize)> {
     state.map(|state| (state.digest(), state.bytes()))
+}
+
+/// Replaces a node's copies of values by those that other nodes have.
+fn share_values(state: &mut State, values: &mut HashMap<u64, Value>) {
+    let mut copies = Vec::new();
+    for table in state.tables() {
+        for (key, slot) in table.slots() {
+            let Some(own) = slot.entry.content.value() else { continue };
+            let shared = values.entry(own.hash()).or_insert_with(|| own.clone());
+            if own.text().len() >= WORTH_SHARING && !std::ptr::eq(own.text(), shared.text()) {
+                let entry = Entry { content: Content::Value(shared.clone()), ..slot.entry.clone() };
+                copies.push((table.id().clone(), key.clone(), Slot { entry, ..slot.clone() }));
+            }
+        }
+    }
+    copies.into_iter().for_each(|(id, key, slot)| state.restore(&id, &key, slot));
 }
 
 impl Sim {
@@ -66,7 +86,7 @@ impl Sim {
         let router = &mut self.routers[node];
         if outline(router.state()) != before {
             self.changed.insert(node);
-            router.unread = self.shared_values.is_none().then_some(self.now);
+            router.unread = self.watched.then_some(self.now);
         }
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;
@@ -76,20 +96,10 @@ impl Sim {
             self.misconduct.push((check, format!("at {at}, {name} {text}")));
         }
         if let Some(values) = &mut self.shared_values
-            && state.bytes() > daemon.shared_at + daemon.shared_at / 4
+            && state.bytes() > daemon.shared_at + SHARING_STEP
         {
             daemon.shared_at = state.bytes();
-            for table in state.tables().to_vec() {
-                for (key, slot) in table.slots() {
-                    let (mut slot, Content::Value(own)) = (slot.clone(), &slot.entry.content)
-                    else {
-                        continue;
-                    };
-                    let shared = values.entry(own.hash()).or_insert_with(|| own.clone());
-                    slot.entry.content = Content::Value(shared.clone());
-                    state.restore(table.id(), key, slot);
-                }
-            }
+            share_values(state, values);
         }
         let wake = router.clock.when(daemon.engine.next_deadline().millis()).max(self.now + 1);
         if daemon.wake.is_none_or(|planned| wake < planned) {
@@ -150,6 +160,7 @@ impl Sim {
                 let Some((takes, failing)) = router.hooks else {
                     return Some(Finished::Hooks(call.id, None));
                 };
+                router.hook_runs += 1;
                 daemon.conduct.hooks_started(&call.id, router.clock.read(self.now));
                 let failed = self.random.random_ratio(failing.into(), 100).then(|| "hook".into());
                 (takes.into(), Finished::Hooks(call.id, Some(failed.into_iter().collect())))
@@ -199,9 +210,13 @@ impl Sim {
     fn echo(&mut self, node: usize, links: &[Link]) -> Vec<SocketAddr> {
         let mut answers = self.neighbours(node);
         answers.retain(|(link, _)| links.iter().any(|asked| asked.index as usize == link + 1));
-        let sent = links.iter().map(|link| link.index as usize - 1);
-        for link in sent.chain(answers.iter().map(|(link, _)| *link)) {
-            self.links[link].bytes += ECHO_BYTES;
+        for _ in 0..ECHOES {
+            links
+                .iter()
+                .for_each(|link| self.count(link.index as usize - 1, node, None, ECHO_BYTES));
+            answers
+                .iter()
+                .for_each(|(link, from)| self.count(*link, *from, Some(node), ECHO_BYTES));
         }
         answers.into_iter().take(MAX_ECHOED).map(|(link, other)| address(other, link)).collect()
     }

@@ -27,7 +27,7 @@ use shared_state::state::{State, Value};
 
 use crate::backend::Glimpse;
 use crate::check::Violation;
-use crate::data::{Ack, Millis};
+use crate::data::{Ack, Flows, Millis};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
 use network::{Connection, Link, Segment, Socket};
@@ -82,6 +82,9 @@ pub struct Sim {
     trace: DefaultHasher,
     /// In a large mesh, nodes share one copy of each value and keep no files of expiring types.
     shared_values: Option<HashMap<u64, Value>>,
+    /// Whether a runner reads what nodes show.
+    watched: bool,
+    flows: Flows,
 }
 
 /// Refuses what the simulator cannot do.
@@ -123,12 +126,31 @@ impl Sim {
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,
+            watched: true,
+            flows: Flows::new(),
         })
     }
 
     /// Makes room for a thousand nodes. Their daemons then lose expiring entries on a `restart`.
     pub fn economise(&mut self) {
-        self.shared_values = Some(HashMap::new());
+        (self.shared_values, self.watched) = (Some(HashMap::new()), false);
+    }
+
+    /// For a measurement, which has no use for [`Backend::missed`](crate::backend::Backend::missed).
+    pub fn unwatch(&mut self) {
+        self.watched = false;
+    }
+
+    pub fn flows(&self) -> &Flows {
+        &self.flows
+    }
+
+    pub fn hook_runs(&self, node: usize) -> u64 {
+        self.routers[node].hook_runs
+    }
+
+    pub fn flash_written(&self, node: usize) -> u64 {
+        self.routers[node].disks.flash.written()
     }
 
     /// Two runs that did the same have the same trace.

@@ -104,9 +104,21 @@ impl Sim {
         open(from).is_some_and(|conditions| conditions.loss < 100) && open(to).is_some()
     }
 
-    /// Puts a packet on a link, and returns when it would arrive.
-    fn emit(&mut self, link: usize, from: usize, bytes: usize) -> (Millis, Conditions) {
+    pub(super) fn count(&mut self, link: usize, from: usize, to: Option<usize>, bytes: usize) {
         self.links[link].bytes += bytes as u64;
+        let counts = self.flows.entry((link, from, to)).or_default();
+        *counts = [counts[0] + bytes as u64, counts[1] + 1];
+    }
+
+    /// Puts a packet on a link, and returns when it would arrive.
+    fn emit(
+        &mut self,
+        link: usize,
+        from: usize,
+        to: Option<usize>,
+        bytes: usize,
+    ) -> (Millis, Conditions) {
+        self.count(link, from, to, bytes);
         let end = self.links[link].ends.entry(from).or_default();
         let conditions = end.conditions;
         let airtime = match conditions.kbit {
@@ -130,9 +142,10 @@ impl Sim {
             Some((node, link)) if self.ports[from].contains(&link) => (Some(node), link),
             _ => return,
         };
-        let (at, conditions) = self.emit(link, from, UDP_HEADERS + bytes.len());
-        let receivers = self.links[link].nodes.clone();
-        for node in receivers.into_iter().filter(|n| *n != from && to.is_none_or(|to| to == *n)) {
+        let (at, conditions) = self.emit(link, from, to, UDP_HEADERS + bytes.len());
+        let receivers = to.map_or_else(|| self.links[link].nodes.clone(), |to| vec![to]);
+        let fits = conditions.mtu == 0 || UDP_HEADERS + bytes.len() <= conditions.mtu.into();
+        for node in receivers.into_iter().filter(|node| *node != from && fits) {
             let multicast_loss = if to.is_none() { conditions.multicast_loss } else { 0 };
             if self.passable(link, from, node)
                 && !self.lost(conditions.loss)
@@ -211,13 +224,13 @@ impl Sim {
         while let Some(segment) = side.queue.front() {
             let is_syn = matches!(segment, Segment::Syn);
             let length = if let Segment::Data(bytes) = segment { bytes.len() } else { 0 };
-            let (mut at, conditions) = self.emit(link, from, TCP_HEADERS + length);
+            let (mut at, conditions) = self.emit(link, from, Some(to), TCP_HEADERS + length);
             let mut passes = self.passable(link, from, to) && self.passable(link, to, from);
             passes &= conditions.mtu == 0 || TCP_HEADERS + length <= conditions.mtu.into();
             passes &= !self.lost(conditions.loss);
             // Every second segment is acknowledged. Only a SYN waits for its answer.
             if passes && (is_syn || delivered % 2 == 0) {
-                let (answered, back) = self.emit(link, to, TCP_HEADERS);
+                let (answered, back) = self.emit(link, to, Some(from), TCP_HEADERS);
                 passes = !(is_syn && self.lost(back.loss));
                 at += if is_syn {
                     answered - self.now + Millis::from(conditions.delay_ms)

@@ -90,6 +90,8 @@ pub struct Router {
     pub flash_ms: u16,
     pub hooks: Option<(u32, u8)>,
     pub firewall: bool,
+    pub hook_runs: u64,
+    lanes: bool,
 }
 
 /// Among C++ nodes the expiring types have to be registered, with the lifetimes that they have there.
@@ -124,6 +126,8 @@ impl Router {
             flash_ms: 0,
             hooks: None,
             firewall: false,
+            hook_runs: 0,
+            lanes: node.lanes,
         })
     }
 
@@ -149,8 +153,10 @@ impl Router {
     pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<&mut Daemon> {
         let service = self.open(self.disks.clone(), random, now)?;
         let address = SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT));
+        let mut engine = Engine::serve(service, address, self.instant(now));
+        engine.service_mut().node.engine.allow_lanes(self.lanes);
         Ok(self.daemon.insert(Daemon {
-            engine: Engine::serve(service, address, self.instant(now)),
+            engine,
             sockets: BTreeMap::new(),
             wake: None,
             flash: None,

@@ -1,0 +1,280 @@
+//! One period of the village's [work](super::work) in real time, by this program and by others side
+//! by side. A day is 48 of them.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use super::air::Air;
+use super::probe::{Probe, names, rest};
+use super::rivals::{alfred, serf};
+use super::village::Layout;
+use super::work::{self, Job, LUA, PERIOD, Publishers, REGISTERED, VOUCHERS, Verb};
+use crate::backend::Backend;
+use crate::data::{Batch, Millis};
+use crate::netns::machine::{program, wait_for};
+use crate::netns::wiring;
+use crate::scenario::topology::Plan;
+use crate::scenario::{File, NodeTable, Program, unplaced};
+use crate::threads::join;
+
+const PERIODS_A_DAY: f64 = 48.0;
+/// Seconds for the first publications to spread, before the period begins.
+const WARM_UP: u64 = 120;
+/// alfred forgets a block after ten minutes, so a node sets its own again this often. It then also
+/// fetches those of the others.
+const ALFRED_ROUND: Millis = 300_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carrier {
+    Native,
+    Cpp,
+    Lua,
+    Serf,
+    Alfred,
+}
+
+/// A village of its own.
+pub struct Group {
+    title: &'static str,
+    name: &'static str,
+    carrier: Carrier,
+    layout: Layout,
+}
+
+/// Those that there are programs for. Serf needs routes and alfred one link, so they get the cloud.
+/// In a cloud, upstream talks only to the nodes that answer within 2 ms, so it gets the links.
+pub fn groups(upstream: bool, rivals: bool) -> Vec<Group> {
+    let all = [
+        (true, "This project, on the links", "links", Carrier::Native, Layout::Links),
+        (true, "This project, in the cloud", "cloud", Carrier::Native, Layout::Cloud),
+        (upstream, "C++, its 11 types on the links", "async", Carrier::Cpp, Layout::Links),
+        (upstream, "Lua, its 6 types on the links", "cron", Carrier::Lua, Layout::Links),
+        (rivals, "Serf, in the cloud", "serf", Carrier::Serf, Layout::Cloud),
+        (rivals, "alfred, in the cloud", "alfred", Carrier::Alfred, Layout::Cloud),
+    ];
+    let group = |(_, title, name, carrier, layout)| Group { title, name, carrier, layout };
+    all.into_iter().filter(|each| each.0).map(group).collect()
+}
+
+pub fn layout(air: &Air, groups: &[Group]) -> File {
+    let links = groups.iter().flat_map(|g| g.layout.links(air, &names(g.name, air.nodes())));
+    let mut file = File::new(Plan { links: Some(links.collect()), ..Plan::default() });
+    // The work has the crontab's own calls of `sync`.
+    (file.config, file.upstream_interval) = (Some(work::registrations()), u16::MAX.try_into().ok());
+    for Group { name, carrier, .. } in groups {
+        let program = match carrier {
+            Carrier::Cpp => Some(Program::Cpp),
+            Carrier::Lua => Some(Program::Lua),
+            _ => None,
+        };
+        let config = (program == Some(Program::Lua)).then(String::new);
+        for name in names(name, air.nodes()) {
+            let table = NodeTable { program, config: config.clone(), ..NodeTable::default() };
+            file.nodes.insert(unplaced(name), table);
+        }
+    }
+    file
+}
+
+/// Gives one group its jobs.
+struct Crontab<'a> {
+    group: &'a Group,
+    nodes: Vec<usize>,
+    publishers: Publishers,
+    /// What each node has last published, by its place in the group.
+    latest: BTreeMap<(usize, &'static str), Batch>,
+    /// Serf's, since the period began.
+    events: usize,
+    failed_syncs: usize,
+}
+
+fn number_of(name: &str) -> usize {
+    REGISTERED
+        .iter()
+        .chain(&LUA)
+        .position(|known| *known == name)
+        .unwrap_or(REGISTERED.len() + LUA.len())
+}
+
+impl Crontab<'_> {
+    fn carries(&self, job: &Job) -> bool {
+        match self.group.carrier {
+            Carrier::Native => true,
+            Carrier::Cpp => REGISTERED.contains(&job.name),
+            Carrier::Lua => !REGISTERED.contains(&job.name),
+            // One node speaks for all that have the same list.
+            Carrier::Serf | Carrier::Alfred => job.name != VOUCHERS || job.node == 0,
+        }
+    }
+
+    fn run(&mut self, probe: &Probe, job: &Job, warming_up: bool) -> Result<()> {
+        let (node, carrier, of) =
+            (self.nodes[job.node], self.group.carrier, work::type_of(job.name));
+        if job.verb == Verb::Sync {
+            let sync = [program(&of), "sync", job.name];
+            let failed = match carrier {
+                Carrier::Native | Carrier::Lua => {
+                    probe.machine(node).run(&sync, "")?.success().is_err()
+                }
+                Carrier::Alfred => return self.alfred_round(probe, job),
+                Carrier::Cpp | Carrier::Serf => false,
+            };
+            self.failed_syncs += usize::from(failed);
+            return Ok(());
+        }
+        let (batch, changed) = self.publishers.run(job);
+        match carrier {
+            Carrier::Serf if changed.is_empty() || warming_up => {}
+            Carrier::Serf => {
+                let values = changed.into_iter().map(|(key, value)| (key, Some(value))).collect();
+                serf::publish(probe, node, &Batch { values, ..batch.clone() })?;
+                self.events += 1;
+            }
+            Carrier::Alfred => alfred::publish(probe, node, number_of(job.name), &batch)?,
+            _ => probe.write(node, &batch)?,
+        }
+        self.latest.insert((job.node, job.name), batch);
+        Ok(())
+    }
+
+    /// It takes the place of one of the jobs that come every [`ALFRED_ROUND`].
+    fn alfred_round(&mut self, probe: &Probe, job: &Job) -> Result<()> {
+        let node = self.nodes[job.node];
+        for ((_, name), batch) in
+            self.latest.iter().filter(|((place, _), _)| *place == 0 && job.name == LUA[0])
+        {
+            let own = self.latest.get(&(job.node, name));
+            own.map(|own| alfred::publish(probe, node, number_of(name), own)).transpose()?;
+            let blocks = if batch.of.name == VOUCHERS { 1 } else { self.nodes.len() };
+            self.failed_syncs +=
+                usize::from(alfred::fetch(probe, node, number_of(name), blocks).is_err());
+        }
+        Ok(())
+    }
+
+    /// Returns by how many seconds it ended late, if the machine could not keep up.
+    fn run_period(&mut self, probe: &Probe, began: Instant) -> Result<f64> {
+        const _: () = assert!(PERIOD % ALFRED_ROUND == 0);
+        let wait = |at: Millis| {
+            wait_for("a job's time", u64::MAX, || Ok(began.elapsed().as_millis() as Millis >= at))
+        };
+        for job in work::period(self.nodes.len(), 1) {
+            if self.carries(&job) {
+                wait(job.at - PERIOD)?;
+                self.run(probe, &job, false)?;
+            }
+        }
+        wait(PERIOD)?;
+        Ok(began.elapsed().as_secs_f64() - PERIOD as f64 / 1e3)
+    }
+
+    /// The share of the latest publications that its nodes have.
+    fn delivered(&self, probe: &Probe) -> Result<f64> {
+        let (mut had, mut all) = (0, 0);
+        for node in self.nodes.iter().copied() {
+            match self.group.carrier {
+                Carrier::Serf => {
+                    (had, all) = (had + serf::received(probe, node)?, all + self.events)
+                }
+                Carrier::Alfred => {
+                    let blocks = self.nodes.len();
+                    had += usize::from(alfred::fetch(probe, node, 0, blocks).is_ok());
+                    all += 1;
+                }
+                _ => {
+                    let mut views = BTreeMap::new();
+                    for ((_, name), batch) in &self.latest {
+                        if !views.contains_key(name) {
+                            views.insert(name, probe.machine(node).read(&batch.of)?);
+                        }
+                        for (key, value) in
+                            batch.values.iter().take(if *name == VOUCHERS { 1 } else { usize::MAX })
+                        {
+                            let held = views[name]
+                                .get(key)
+                                .map(|held| crate::data::through_lua(&held.value));
+                            had +=
+                                usize::from(held == value.as_deref().map(crate::data::through_lua));
+                            all += 1;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(had as f64 / all as f64)
+    }
+}
+
+/// For each group: bytes and packets on the air, and its daemons' CPU seconds.
+fn totals(probe: &Probe, air: &Air, crontabs: &[Crontab<'_>]) -> Result<Vec<[f64; 3]>> {
+    let flows = wiring::flows()?;
+    let total = |Crontab { nodes, .. }: &Crontab<'_>| {
+        let place = |node: usize| nodes.iter().position(|known| *known == node);
+        let mut total = [0.0, 0.0, nodes.iter().map(|n| probe.cpu_seconds(*n)).sum::<Result<_>>()?];
+        for ((link, from, to), counts) in &flows {
+            let Some(from) = place(*from) else { continue };
+            let cloud = probe.scenario.topology.links[*link].cloud;
+            let times = air.transmissions(cloud, from, to.and_then(place));
+            (0..2).for_each(|what| total[what] += (times * counts[what]) as f64);
+        }
+        Ok(total)
+    };
+    crontabs.iter().map(total).collect()
+}
+
+/// Returns a table, on a mesh of [`layout`] that is off.
+pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String> {
+    let mut crontabs = Vec::new();
+    for group in groups {
+        let nodes = names(group.name, air.nodes()).into_iter();
+        let nodes: Vec<_> =
+            nodes.map(|name| probe.scenario.topology.node(&name)).collect::<Result<_>>()?;
+        match group.carrier {
+            Carrier::Serf => serf::start(probe, &nodes)?,
+            Carrier::Alfred => alfred::start(probe, &nodes)?,
+            _ => probe.mesh.power_on(&nodes)?,
+        }
+        let (publishers, latest) = Default::default();
+        crontabs.push(Crontab { group, nodes, publishers, latest, events: 0, failed_syncs: 0 });
+    }
+    probe.mesh.count_flows()?;
+    for crontab in &mut crontabs {
+        let jobs: Vec<_> = (0..air.nodes())
+            .flat_map(|node| work::boot(node, 0))
+            .filter(|job| crontab.carries(job))
+            .collect();
+        jobs.iter()
+            .try_for_each(|job| crontab.run(probe, job, true))
+            .context(crontab.group.title)?;
+        crontab.publishers.news = 0;
+    }
+    rest(WARM_UP)?;
+    let (probe, before, began) = (&*probe, totals(probe, air, &crontabs)?, Instant::now());
+    let late: Vec<f64> = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            crontabs.iter_mut().map(|c| scope.spawn(|| c.run_period(probe, began))).collect();
+        threads.into_iter().map(join).collect::<Result<_>>()
+    })?;
+    ensure!(late.iter().all(|late| *late < 60.0), "the machine could not keep up: {late:?} s late");
+    let after = totals(probe, air, &crontabs)?;
+    let mut table = format!(
+        "{}.\n\n| A day, for each node | On the air | Packets | CPU of its daemons | Delivered | Failed \
+         syncs |\n|---|---|---|---|---|---|\n",
+        air.describe()
+    );
+    for (index, crontab) in crontabs.iter().enumerate() {
+        let [bytes, packets, cpu] = [0, 1, 2].map(|what| {
+            (after[index][what] - before[index][what]) * PERIODS_A_DAY / air.nodes() as f64
+        });
+        table += &format!(
+            "| {} | {:.1} MB | {packets:.0} | {cpu:.1} s | {:.1}% | {} |\n",
+            crontab.group.title,
+            bytes / 1e6,
+            crontab.delivered(probe)? * 100.0,
+            crontab.failed_syncs,
+        );
+    }
+    Ok(table)
+}
