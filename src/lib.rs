@@ -27,6 +27,7 @@ mod program;
 mod released;
 mod route;
 pub mod service;
+mod spawn;
 pub mod state;
 pub mod store;
 pub mod sync;

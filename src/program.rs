@@ -1,19 +1,17 @@
-//! Running other people's programs: finding them, reading what they say, and ending them.
+//! Running other people's programs: finding them, and reading what they say.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 
+use crate::spawn::{Command, Stream};
 use crate::system;
 use crate::time::{Duration, Instant};
 
@@ -42,14 +40,6 @@ pub fn executables(folder: &Path) -> Vec<PathBuf> {
     let mut paths = listed(folder);
     paths.retain(|path| is_executable(path));
     paths
-}
-
-/// Ends a program that leads its own process group, and spares what it left in the background.
-pub fn end(child: &mut Child) -> io::Result<()> {
-    // A shell makes its background jobs ignore SIGINT, so this ends only what it waits for.
-    let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGINT);
-    child.kill()?;
-    child.wait().map(drop)
 }
 
 /// The lines of a program, and of whatever it leaves in the background.
@@ -123,9 +113,10 @@ impl Output {
     /// Leaves what is still to come to a `cat`, so that its writer never blocks on a full pipe.
     pub fn abandon(self) {
         if !self.ended {
-            let mut cat = Command::new("cat");
+            let streams = [Stream::File(self.pipe), Stream::Null, Stream::Null];
             // Without it, the writer still has room for 64 KiB.
-            let _ = cat.stdin(self.pipe).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+            let _ =
+                Command { path: Path::new("cat"), variables: &[], streams, leads: false }.spawn();
         }
     }
 }
@@ -138,21 +129,19 @@ pub fn next_look(took: Duration) -> Duration {
 /// Runs a program that writes to `output`, and passes on its lines. Returns none if it had to be
 /// ended.
 pub fn supervise(
-    mut command: Command,
+    command: Command<'_>,
     output: &mut Output,
     each_line: &mut dyn FnMut(&str),
     limit: Duration,
     stop: &AtomicBool,
 ) -> io::Result<Option<ExitStatus>> {
-    let mut child = command.process_group(0).spawn()?;
-    // It holds the pipe's other end.
-    drop(command);
+    let child = command.spawn()?;
     let start = system::now();
     loop {
         let (status, took) = (child.try_wait()?, system::now() - start);
         let over = status.is_some() || took > limit || stop.load(Ordering::Relaxed);
         if over && status.is_none() {
-            end(&mut child)?;
+            child.end()?;
         }
         output.read(if over { Duration::ZERO } else { next_look(took) }, each_line);
         if over {

@@ -1,14 +1,13 @@
 //! Running the programs that write this node's entries.
 
 use std::io::IsTerminal;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 
 use super::caller::Caller;
 use crate::control::{Dialect, Op, Request};
 use crate::engine::publishers::{Order, Round};
 use crate::error::{Error, Result, exit};
+use crate::spawn::{Child, Command, Stream};
 use crate::time::Duration;
 use crate::{complaints, paths, program, system};
 
@@ -24,23 +23,26 @@ fn folder(caller: &Caller, dialect: Dialect) -> PathBuf {
 
 /// Under rpcd a publisher is `quiet`, since its output would spoil the answer.
 fn start(caller: &Caller, publisher: &Path, quiet: bool) -> Result<Child> {
-    let mut command = Command::new(publisher);
-    command.env("SHARED_STATE_ROOT", &caller.root.0).stdin(Stdio::null());
-    if quiet {
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-    }
+    let variables = &[("SHARED_STATE_ROOT", Some(caller.root.0.as_os_str()))];
+    let output = || if quiet { Stream::Null } else { Stream::Inherited };
     // Its own group lets all of it be ended at the limit. At a terminal, Ctrl-C has to reach it.
-    if !std::io::stderr().is_terminal() {
-        command.process_group(0);
-    }
-    command.spawn().map_err(|error| {
+    let (streams, leads) = ([Stream::Null, output(), output()], !std::io::stderr().is_terminal());
+    Command { path: publisher, variables, streams, leads }.spawn().map_err(|error| {
         Error::new(NOT_FOUND, format!("cannot run publisher {}: {error}", publisher.display()))
     })
 }
 
 /// How a publisher has ended, if it has.
-fn result(child: &mut Child, publisher: &Path) -> Option<Result<()>> {
-    let status = child.try_wait().ok()??;
+fn result(child: &Child, publisher: &Path) -> Option<Result<()>> {
+    let status = match child.try_wait().transpose()? {
+        Ok(status) => status,
+        Err(error) => {
+            return Some(Err(Error::io(
+                &format!("publisher {} was lost", publisher.display()),
+                &error,
+            )));
+        }
+    };
     let code = status.code().map_or(exit::FAILURE, |code| code as u8);
     let failed =
         || Error::new(code, format!("publisher {} failed ({status})", publisher.display()));
@@ -69,9 +71,9 @@ fn run(
     let (mut first_failure, mut hooks_ran, mut active) = (Ok(()), Ok(Vec::new()), began);
     loop {
         let now = system::now();
-        let mut running = children.iter_mut().zip(paths).enumerate();
+        let mut running = children.iter().zip(paths).enumerate();
         let ended = running
-            .find_map(|(number, (child, path))| Some((number, result(child.as_mut()?, path)?)));
+            .find_map(|(number, (child, path))| Some((number, result(child.as_ref()?, path)?)));
         let (number, outcome) = match ended.ok_or_else(|| round.next(now)) {
             Ok(ended) => ended,
             Err(Order::Start(number)) => match start(caller, &paths[number], quiet) {
@@ -86,7 +88,7 @@ fn run(
                 }
             },
             Err(Order::End(number)) => {
-                let _ = children[number].as_mut().map(program::end);
+                let _ = children[number].as_ref().map(Child::end);
                 let (name, seconds) = (paths[number].display(), (now - began).millis() / 1000);
                 let text = format!("publisher {name} was ended after {seconds} s");
                 (number, Err(Error::new(exit::TIMED_OUT, text)))

@@ -1,7 +1,6 @@
 //! Running the engine's jobs that block, each on a thread. Their results go to the mailbox.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::workers::{Event, Mailbox, Workers};
@@ -14,6 +13,7 @@ use crate::linux::IN_HELPER;
 use crate::notice::Notice;
 use crate::paths::Root;
 use crate::program;
+use crate::spawn::{Command, Stream};
 use crate::store::{Disk, FlashJob};
 use crate::sync::Link;
 use crate::time::Duration;
@@ -131,9 +131,10 @@ pub fn scan(
 fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findings {
     let (mut hosts, mut junk) = (Vec::new(), None);
     let ran = program::Output::new().and_then(|(mut output, end)| {
-        let mut command = Command::new(helper);
-        command.env(IN_HELPER, "1").env("SHARED_STATE_ROOT", &root.0);
-        command.stdin(Stdio::null()).stderr(Stdio::null()).stdout(end);
+        let variables =
+            &[(IN_HELPER, Some("1".as_ref())), ("SHARED_STATE_ROOT", Some(root.0.as_os_str()))];
+        let streams = [Stream::Null, Stream::File(end), Stream::Null];
+        let command = Command { path: helper, variables, streams, leads: true };
         let mut line = |line: &str| match address::parse(line.trim_ascii(), port) {
             Ok(host) => hosts.push(host),
             Err(error) if !line.is_empty() => junk = Some(error.message),

@@ -6,10 +6,11 @@
 pub mod folders;
 pub mod schedule;
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
 use crate::program::{self, Output};
+use crate::spawn::{Command, Stream};
 use crate::state::Kind;
 use crate::time::Duration;
 use crate::{json, system};
@@ -153,26 +155,38 @@ impl Turn {
         }
     }
 
-    fn command(&self, hook: &Path, behind: bool, state: Vec<u8>) -> io::Result<Command> {
+    /// Runs a hook on `state`, as [`program::supervise`] does.
+    fn start(
+        &self,
+        hook: &Path,
+        behind: bool,
+        state: Vec<u8>,
+        runner: &Runner<'_>,
+    ) -> io::Result<(Option<ExitStatus>, Output)> {
         // Unlike a pipe, a file in RAM never blocks its writer.
         let mut input = File::from(memfd_create("shared-state", MFdFlags::MFD_CLOEXEC)?);
         input.write_all(&state)?;
         input.rewind()?;
-        let mut command = Command::new(hook);
-        command.stdin(input).stdout(Stdio::null()).env("SHARED_STATE_ROOT", &self.root.0);
-        command.env("SHARED_STATE_TYPE", &self.request.name);
-        command.env("SHARED_STATE_REASON", &self.reasons);
-        match self.keys.as_ref().filter(|_| !behind) {
-            Some(keys) => command.env("SHARED_STATE_KEYS", keys),
-            None => command.env_remove("SHARED_STATE_KEYS"),
-        };
-        if let Some(system) = std::env::var_os("PATH") {
+        drop(state);
+        let path = std::env::var_os("PATH").map(|system| {
             let mut path = self.root.join(TOOLS).into_os_string();
             path.push(":");
             path.push(system);
-            command.env("PATH", path);
-        }
-        Ok(command)
+            path
+        });
+        let variables = &[
+            ("SHARED_STATE_ROOT", Some(self.root.0.as_os_str())),
+            ("SHARED_STATE_TYPE", Some(self.request.name.as_ref())),
+            ("SHARED_STATE_REASON", Some(self.reasons.as_ref())),
+            ("SHARED_STATE_KEYS", self.keys.as_ref().filter(|_| !behind).map(OsStr::new)),
+            ("PATH", path.as_deref()),
+        ];
+        let (mut output, end) = Output::new()?;
+        let streams = [Stream::File(input), Stream::Null, Stream::File(end)];
+        let command = Command { path: hook, variables, streams, leads: true };
+        let (mut line, limit) =
+            (|line: &str| runner.log(hook, line), Duration::from_secs(runner.timeout));
+        Ok((program::supervise(command, &mut output, &mut line, limit, runner.stop)?, output))
     }
 
     /// Returns whether it succeeded.
@@ -191,12 +205,7 @@ impl Turn {
         let topic = format!("{TOPIC}{}", hook.display());
         let state = (runner.fetch)(&self.request).map_err(|error| io::Error::other(error.message));
         let outcome = state.and_then(|state| {
-            let (mut command, (mut output, end)) =
-                (self.command(hook, behind, state)?, Output::new()?);
-            command.stderr(end);
-            let (mut line, limit) =
-                (|line: &str| runner.log(hook, line), Duration::from_secs(runner.timeout));
-            let status = program::supervise(command, &mut output, &mut line, limit, runner.stop)?;
+            let (status, output) = self.start(hook, behind, state, runner)?;
             jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));
             Ok(status)
         });

@@ -6,6 +6,7 @@ use crate::config::registry;
 use crate::control::{Dialect, Op, Request, Response};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Commit;
+use crate::state::Keys;
 use crate::state::{Kind, Table, Write, shape};
 use crate::store::{Batch, FlashJob, Tidy};
 use crate::time::{Duration, Instant};
@@ -32,9 +33,9 @@ impl Request {
 
 /// What to tell of the keys that a removal did not find.
 fn absent(Batch { id, slots, touches }: &Batch) -> Option<String> {
-    let mut removed = std::collections::BTreeSet::new();
-    slots.iter().for_each(|(key, _)| _ = removed.insert(key.clone()));
-    let first = excerpt(touches.iter().find(|key| !removed.contains(*key))?);
+    let mut removed = Keys::default();
+    slots.iter().for_each(|(key, _)| _ = removed.add(key));
+    let first = excerpt(touches.iter().find(|key| !removed.contains(key))?);
     let outcome =
         if slots.is_empty() { "nothing was removed" } else { "not every key was removed" };
     Some(format!("{outcome}: {id} has no key {first} on this node, though a peer may"))

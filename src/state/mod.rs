@@ -11,7 +11,7 @@ pub mod record;
 mod republish;
 pub mod shape;
 mod slot;
-mod slots;
+mod sorted;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -29,6 +29,7 @@ pub use merge::Outcome;
 pub use name::{Key, Kind, TypeId, key};
 pub(crate) use republish::Republisher;
 pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
+pub(crate) use sorted::{Keys, Sorted};
 pub use table::{Span, Table};
 pub(crate) use value::Lens;
 pub use value::Value;

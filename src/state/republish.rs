@@ -2,10 +2,9 @@
 //! every entry would change its author, travel and run hooks once for each node. So the write is put
 //! off, and is made only if no later one has come by the time that it matters.
 
-use std::collections::BTreeSet;
-
+use super::Keys;
 use super::merge::is_earlier;
-use super::{Key, Millis, Slot, State, TypeId, Value, Write, earliest};
+use super::{Millis, Slot, State, TypeId, Value, Write, earliest};
 use crate::binary::hash_with;
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
@@ -34,7 +33,7 @@ pub struct Republisher {
 pub struct Split {
     write: Write,
     marks: Vec<u32>,
-    keys: BTreeSet<Key>,
+    keys: Keys,
 }
 
 fn mark(key: &str, value: &Option<Value>) -> u32 {
@@ -49,9 +48,9 @@ impl Republisher {
     /// Takes from an expiring write what can be put off.
     pub fn split(&self, write: &mut Write, state: &State, now: Millis) -> Split {
         let Write { id, values, ttl, .. } = write;
-        let (mut keys, mut marks, mut is_shared) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let (mut keys, mut marks, mut is_shared) = (Keys::default(), Vec::new(), Vec::new());
         for (key, value) in values.iter() {
-            keys.insert(key.clone());
+            keys.add(key);
             marks.push(mark(key, value));
             is_shared.push(state.slot(id, key).is_some_and(|slot| {
                 // If this node dies, the entry is to have had half of what it asked for at least.

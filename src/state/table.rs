@@ -1,7 +1,6 @@
 //! The slots of one type, with running totals.
 
-use super::slots::Slots;
-use super::{Key, Millis, Slot, TypeId, Visibility};
+use super::{Key, Millis, Slot, Sorted, TypeId, Visibility};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -17,7 +16,7 @@ pub struct Span {
 #[derive(Clone, Debug)]
 pub struct Table {
     id: TypeId,
-    slots: Slots,
+    slots: Sorted<Slot>,
     digest: u64,
     bytes: usize,
     /// Those of `bytes` that are this node's own writes.
@@ -32,7 +31,7 @@ pub struct Table {
 
 impl Table {
     pub(super) fn new(id: TypeId) -> Self {
-        let (slots, own_bytes) = (Slots::default(), 0);
+        let (slots, own_bytes) = (Sorted::default(), 0);
         Self {
             id,
             slots,
@@ -57,7 +56,7 @@ impl Table {
 
     /// Every slot, in key order.
     pub fn slots(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots.from("")
+        self.slots.iter()
     }
 
     /// The slots that users see, removals included.

@@ -1,9 +1,9 @@
 //! A JSON value, kept as the text that was written.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::Keys;
 use super::limits::{MAX_DEPTH, MAX_VALUE};
 use crate::binary::hash_with;
 use crate::error::{Error, Result};
@@ -90,12 +90,12 @@ impl Walk<'_, '_> {
     /// Sums over the members, each hashed with its name or position, so that order has no say.
     fn container(&mut self, is_object: bool, depth: usize) -> Result<u64> {
         let (mut sum, mut position) = (0_u64, 0);
-        let mut names = BTreeSet::<Rc<str>>::new();
+        let mut names = Keys::default();
         while let Some(token) = self.tokens.next().filter(|t| *t != "}" && *t != "]") {
             position += 1;
             let (place, member) = if is_object {
                 // Where a name is repeated, order decides what a reader gets.
-                let repeat = if names.insert(token.into()) { 0 } else { position };
+                let repeat = if names.add(&token.into()) { 0 } else { position };
                 (self.string(token)? ^ repeat, self.value(depth)?)
             } else {
                 (position, self.starting_with(token, depth)?)

@@ -1,11 +1,10 @@
 //! Writes made on this node.
 
-use std::collections::BTreeMap;
-
 use rand::RngExt;
 
 use super::lineage::Lineage;
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, REWRITES};
+use super::{Keys, Sorted};
 use super::{Slot, State, TypeId, Value};
 use crate::error::{Error, Result};
 
@@ -25,24 +24,24 @@ impl State {
     /// The slots that a write would set. Nothing changes until each goes to [`State::replace`], so
     /// the store can fail in between.
     pub fn prepare(&mut self, write: Write, now: Millis) -> Result<Vec<(Key, Slot)>> {
-        self.prepare_over(write, &BTreeMap::new(), now)
+        self.prepare_over(write, &Sorted::default(), now)
     }
 
     /// [`State::prepare`], where flash has `unloaded` slots that did not fit into RAM.
     pub(crate) fn prepare_over(
         &mut self,
         write: Write,
-        unloaded: &BTreeMap<Key, Slot>,
+        unloaded: &Sorted<Slot>,
         now: Millis,
     ) -> Result<Vec<(Key, Slot)>> {
         let Write { id, values, ttl, wall } = write;
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = Keys::default();
         let mut slots = Vec::with_capacity(values.len());
         let (mut added, mut freed, mut inserts) = (0, 0, false);
         // The entries of an expiring write differ in little but their keys, and so compress well.
         let shared = (id.kind() == Kind::Expiring).then(|| self.draw());
         for (key, value) in values.into_iter().rev() {
-            if !seen.insert(key.clone()) {
+            if !seen.add(&key) {
                 continue;
             }
             let held = self.slot(&id, &key).cloned();

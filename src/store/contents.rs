@@ -1,6 +1,5 @@
 //! What the files of a multiwriter type hold: their merge, and what is wrong with them.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use super::files::{File, Files};
@@ -8,13 +7,14 @@ use super::fs::Fs;
 use super::window::Window;
 use super::{journal, snapshot};
 use crate::error::{Error, Result, excerpt};
+use crate::state::Sorted;
 use crate::state::limits::MAX_CHANGES;
 use crate::state::{self, Content, Key, Kind, Slot, Visibility, shape};
 
 /// The keys of a type from some key on, as many as fit a budget of memory.
 #[derive(Default)]
 pub struct Part {
-    pub slots: BTreeMap<Key, Slot>,
+    pub slots: Sorted<Slot>,
     /// The first key that did not fit.
     pub next: Option<Key>,
     /// Where slots were found, in the order of reading. Of one key's, the last is its slot's.
@@ -173,8 +173,14 @@ impl Part {
     fn drop_strays(&mut self) -> Option<Error> {
         let version =
             |Slot { entry, .. }: &Slot| (entry.changes, entry.fortune, entry.content.hash());
-        let lost: Vec<_> =
-            self.slots.values().filter(|s| is_withheld(s)).take(64).map(version).collect();
+        let lost: Vec<_> = self
+            .slots
+            .iter()
+            .map(|(_, slot)| slot)
+            .filter(|s| is_withheld(s))
+            .take(64)
+            .map(version)
+            .collect();
         let strays = self.drop_where(&|slot| {
             !slot.entry.firsthand && !is_withheld(slot) && lost.contains(&version(slot))
         });

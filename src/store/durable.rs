@@ -1,7 +1,6 @@
 //! The multiwriter types: what of them is not on flash yet or not in RAM, and when that changes.
 //! Writing is left to [`FlashJob`]s, of which one is out at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -13,6 +12,7 @@ use super::{Tidy, damaged, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::{Cause, Change, Content, Key, Kind, Slot, State, TypeId};
+use crate::state::{Keys, Sorted};
 use crate::time::{Duration, Instant, earliest};
 
 /// How long a type has to be quiet before its snapshot is brought up to date.
@@ -39,9 +39,9 @@ pub(crate) struct Batch {
 struct Backlog {
     id: TypeId,
     /// Keys whose slot is newer in RAM.
-    unsaved: BTreeSet<Key>,
+    unsaved: Keys,
     /// Those of them that had a value, which a marker would free.
-    overwritten: BTreeSet<Key>,
+    overwritten: Keys,
     /// The first key that did not fit into RAM.
     unloaded: Option<Key>,
     save_at: Option<Instant>,
@@ -129,7 +129,7 @@ impl Durable {
                 }
                 notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
                 (files.journal.length, backlog.unloaded) = (part.journal, part.next);
-                for (key, slot) in part.slots {
+                for (key, slot) in part.slots.drain() {
                     let held = state.slot(&backlog.id, &key);
                     if starts {
                         state.restore(&backlog.id, &key, slot);
@@ -191,8 +191,8 @@ impl Durable {
         fs: &mut dyn Fs,
         id: &TypeId,
         keys: &[Key],
-    ) -> io::Result<BTreeMap<Key, Slot>> {
-        let mut found = BTreeMap::new();
+    ) -> io::Result<Sorted<Slot>> {
+        let mut found = Sorted::default();
         let index = self.types.iter().position(|backlog| backlog.id == *id);
         let index = index.filter(|index| self.types[*index].unloaded.is_some());
         let (Some(index), Some(flash)) = (index, &mut self.flash) else { return Ok(found) };
@@ -215,8 +215,8 @@ impl Durable {
         self.types.iter().position(|backlog| backlog.id == *id).unwrap_or_else(|| {
             self.types.push(Backlog {
                 id: id.clone(),
-                unsaved: BTreeSet::new(),
-                overwritten: BTreeSet::new(),
+                unsaved: Keys::default(),
+                overwritten: Keys::default(),
                 unloaded: None,
                 save_at: None,
                 continues: false,
@@ -240,9 +240,9 @@ impl Durable {
         }
         let index = self.index(&change.id);
         let backlog = &mut self.types[index];
-        backlog.unsaved.insert(change.key.clone());
+        backlog.unsaved.add(&change.key);
         if change.replaced.as_ref().is_some_and(|old| old.content.value().is_some()) {
-            backlog.overwritten.insert(change.key.clone());
+            backlog.overwritten.add(&change.key);
         }
         backlog.save_at = earliest(backlog.save_at, Some(deadline));
     }
@@ -291,10 +291,10 @@ impl Durable {
             };
             for (key, slot) in slots {
                 push(key, slot);
-                taken.extend(unsaved.remove(key).then(|| key.clone()));
+                taken.extend(unsaved.remove(key).map(|()| key.clone()));
             }
             // Writing the value that a key has sets no slot, but promises that it is on flash.
-            for key in touches.iter().filter(|key| unsaved.remove(*key)) {
+            for key in touches.iter().filter(|key| unsaved.remove(key).is_some()) {
                 state.slot(id, key).inspect(|slot| push(key, slot));
                 taken.push(key.clone());
             }
@@ -315,13 +315,15 @@ impl Durable {
         for origin in [Origin::Removal, Origin::Peer] {
             let (mut transaction, mut taken) =
                 (Transaction::new(&id, Moment::default()), Vec::new());
-            for (key, slot) in unsaved.iter().filter_map(|key| Some((key, state.slot(&id, key)?))) {
+            for (key, slot) in
+                unsaved.iter().filter_map(|(key, ())| Some((key, state.slot(&id, key)?)))
+            {
                 let frees = slot.entry.content.value().is_none() && overwritten.contains(key);
                 if frees != (origin == Origin::Removal) {
                     continue;
                 }
                 if !frees && room == 0 {
-                    self.types[index].unsaved.insert(key.clone());
+                    self.types[index].unsaved.add(key);
                     self.types[index].continues = true;
                 } else {
                     room = room.saturating_sub(if frees { 0 } else { slot.weight(key) });
@@ -383,10 +385,10 @@ impl Durable {
             let (name, remedy) = (&files.name, "free some flash");
             stored += step.stored;
             if !matches!(step.result, Some(Ok(()))) && !taken.is_empty() {
-                backlog.unsaved.extend(taken);
+                taken.iter().for_each(|key| _ = backlog.unsaved.add(key));
                 backlog.save_at = earliest(backlog.save_at, Some(now + RETRY));
             } else if backlog.unsaved.is_empty() {
-                backlog.overwritten.clear();
+                backlog.overwritten = Keys::default();
             }
             if let (Task::Append(_, Origin::Peer), Some(Ok(())), true) =
                 (&step.task, &step.result, backlog.continues)

@@ -140,7 +140,7 @@ impl Files {
         let (mut later, mut values) = (None, 0);
         loop {
             let part: &Part = later.as_ref().unwrap_or(first);
-            for (key, slot) in &part.slots {
+            for (key, slot) in part.slots.iter() {
                 meta.push(key, slot, false);
                 if let Some(value) = slot.entry.content.value() {
                     snapshot.push(std::mem::replace(&mut joint, ','));

@@ -13,7 +13,6 @@ mod tests;
 mod volatile;
 mod window;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -26,6 +25,7 @@ pub use fs::{Disk, Fs, or_absent, replace};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
+use crate::state::Sorted;
 use crate::state::{Cause, Change, Key, Kind, Slot, State, TypeId};
 use crate::time::{Duration, Instant, earliest};
 use volatile::Volatile;
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// The slots of `keys` that were left on flash, without their values.
-    pub(crate) fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<BTreeMap<Key, Slot>> {
+    pub(crate) fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<Sorted<Slot>> {
         let read = self.durable.unloaded(&mut *self.fs, id, keys);
         read.map_err(|error| Error::io(&format!("nothing was changed: cannot read {id}"), &error))
     }

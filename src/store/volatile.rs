@@ -1,7 +1,6 @@
 //! The expiring types: one journal for all, so that they survive a restart of the daemon, and a
 //! copy of each in Lua's format for `lime-report`.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use super::{Tidy, snapshot};
 use crate::error::Error;
 use crate::notice::Notice;
 use crate::paths::{self, Root};
+use crate::state::Keys;
 use crate::state::limits::ENTRY_OVERHEAD;
 use crate::state::shape::{self, Shape};
 use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, State, Table, TypeId, Visibility};
@@ -60,7 +60,7 @@ pub struct Volatile {
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
     /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
-    lean: Option<BTreeSet<Key>>,
+    lean: Option<Keys>,
     pub unsaved: Vec<(TypeId, Key)>,
     /// The types whose copy is behind, in order, and whether in more than its TTLs.
     uncopied: Vec<(TypeId, bool)>,
@@ -97,7 +97,7 @@ impl Volatile {
         let bytes: usize = expiring(state).map(Table::bytes).sum();
         let lean = closing.is_none() && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
         if lean != self.is_lean() {
-            (self.lean, self.stale) = (lean.then(BTreeSet::new), true);
+            (self.lean, self.stale) = (lean.then(Keys::default), true);
             expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
         let (mut size, mut copied) = (0, 0);
@@ -210,7 +210,7 @@ impl Volatile {
         if let Some(kept) = &mut self.lean {
             unsaved.retain(|(id, key)| {
                 if state.slot(id, key).is_some_and(Slot::is_own) {
-                    kept.insert(key.clone());
+                    kept.add(key);
                 }
                 kept.contains(key)
             });
@@ -335,10 +335,10 @@ fn write_journal(
     fs: &mut dyn Fs,
     path: &Path,
     state: &State,
-    lean: &mut Option<BTreeSet<Key>>,
+    lean: &mut Option<Keys>,
     at: Moment,
 ) -> io::Result<()> {
-    lean.iter_mut().for_each(BTreeSet::clear);
+    lean.iter_mut().for_each(|kept| *kept = Keys::default());
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {
@@ -346,7 +346,7 @@ fn write_journal(
         for (key, slot) in table.slots() {
             match lean {
                 Some(_) if !slot.is_own() => continue,
-                Some(kept) => _ = kept.insert(key.clone()),
+                Some(kept) => _ = kept.add(key),
                 None => {}
             }
             if weight >= PIECE {

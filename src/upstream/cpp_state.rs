@@ -1,12 +1,11 @@
 //! Whole states in the C++ program's format.
 
-use std::collections::BTreeMap;
-
 use super::cpp::MAX_PAYLOAD;
 use super::expiring::{self, Arrival, Clock};
 use super::{Tally, Text, travels};
 use crate::error::Result;
 use crate::json::{self, Members};
+use crate::state::Sorted;
 use crate::state::limits::MAX_TTL;
 use crate::state::shape::{dump_row, read_wide};
 use crate::state::{self, Content, Entry, Key, Millis, Span, State, TypeId, Value, record};
@@ -26,7 +25,7 @@ struct Held {
 /// What a peer holds of a type.
 #[derive(Default)]
 pub struct Inventory {
-    keys: BTreeMap<Key, Held>,
+    keys: Sorted<Held>,
     /// The size of its state as it serialises it.
     bytes: usize,
     unreadable: bool,
@@ -98,7 +97,7 @@ pub fn take(
         let members = Members::parse(row).unwrap_or_default();
         let merged = text.check(row).and_then(|()| read_row(&members)).and_then(|read| {
             let (key, entry, left) = read;
-            if inventory.keys.contains_key(&key) {
+            if inventory.keys.contains(&key) {
                 return Ok(false);
             }
             inventory

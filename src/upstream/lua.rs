@@ -1,11 +1,10 @@
 //! Whole states in the Lua program's format: what `reqsync` and its HTTP protocol exchange.
 
-use std::collections::BTreeSet;
-
 use super::expiring::{self, Arrival, Clock};
 use super::{LUA_LIFETIME, Tally, Text, travels};
 use crate::error::{Error, Result};
 use crate::json::{Members, Object};
+use crate::state::Keys;
 use crate::state::shape::{self, BLEACH_UNIT};
 use crate::state::{self, Cause, Entry, Key, Kind, Millis, Span, State, TypeId};
 
@@ -59,8 +58,8 @@ fn is_offered(key: &str, entry: &Entry) -> bool {
 pub fn offer(state: &State, id: &TypeId, stale: &[Key], now: Millis) -> String {
     let table = state.table(id);
     let mut object = Object::with_capacity(table.map_or(0, state::Table::bytes));
-    let (all, mut raise) = (Span::default(), BTreeSet::<Key>::new());
-    raise.extend(stale.iter().cloned());
+    let (all, mut raise) = (Span::default(), Keys::default());
+    stale.iter().for_each(|key| _ = raise.add(key));
     for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
         let raised = raise.contains(key).then(|| slot.offered_deadline());
         let left = slot.entry.life.map(|life| raised.unwrap_or(life.deadline) - now);

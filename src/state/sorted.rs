@@ -1,33 +1,71 @@
-//! A type's slots in key order. They are most of a node's memory, and a B-tree would leave a third
-//! of its places empty.
+//! Maps and sets of keys. Slots are most of a node's memory, and a B-tree would leave a third of its
+//! places empty. It would also add 5 KB to the binary for each kind of value.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Key, Slot};
+use super::Key;
 
-/// The most slots in a run, which an insert may have to move, and how many a run grows by.
+/// The most keys in a run, which an insert may have to move, and how many a run grows by.
 const RUN: usize = 32;
 const GROWTH: usize = 4;
 
 /// Sorted runs, of which none is empty.
-#[derive(Debug, Default)]
-pub struct Slots {
-    runs: Vec<Vec<(Key, Slot)>>,
+#[derive(Debug)]
+pub(crate) struct Sorted<V> {
+    runs: Vec<Vec<(Key, V)>>,
     len: usize,
     /// Where the last search ended. Merging and passing on an entry ask for its key several times,
     /// and then for the next.
     finger: AtomicUsize,
 }
 
-impl Clone for Slots {
+/// A set.
+pub(crate) type Keys = Sorted<()>;
+
+impl<V> Default for Sorted<V> {
+    fn default() -> Self {
+        Self { runs: Vec::new(), len: 0, finger: AtomicUsize::new(0) }
+    }
+}
+
+impl<V: Clone> Clone for Sorted<V> {
     fn clone(&self) -> Self {
         Self { runs: self.runs.clone(), len: self.len, ..Self::default() }
     }
 }
 
-impl Slots {
+impl Keys {
+    /// Returns whether it is new.
+    pub fn add(&mut self, key: &Key) -> bool {
+        self.insert(key.clone(), ()).is_none()
+    }
+}
+
+impl<V> Sorted<V> {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn contains(&self, key: &str) -> bool {
+        self.find(key).1.is_ok()
+    }
+
+    pub fn iter(&self) -> Iter<'_, V> {
+        Iter { runs: &self.runs, place: 0 }
+    }
+
+    pub fn pop_last(&mut self) -> Option<(Key, V)> {
+        let key = self.runs.last()?.last()?.0.clone();
+        self.remove(&key).map(|value| (key, value))
+    }
+
+    /// Frees each run as it goes.
+    pub fn drain(self) -> impl Iterator<Item = (Key, V)> {
+        self.runs.into_iter().flatten()
     }
 
     /// The run that a key belongs to, and where it is or would be in that.
@@ -37,30 +75,32 @@ impl Slots {
         if self.runs.get(run).and_then(|run| run.get(place)).is_some_and(|held| *held.0 == *key) {
             return (run, Ok(place));
         }
-        let is_past = |run: &Vec<(Key, Slot)>| *run[0].0 <= *key;
+        let is_past = |run: &Vec<(Key, V)>| *run[0].0 <= *key;
         let [here, next] = [run, run + 1].map(|run| self.runs.get(run).is_some_and(is_past));
         let run =
             if here && !next { run } else { self.runs.partition_point(is_past).saturating_sub(1) };
-        let place = |run: &Vec<(Key, Slot)>| run.binary_search_by(|(held, _)| (**held).cmp(key));
+        let place = |run: &Vec<(Key, V)>| run.binary_search_by(|(held, _)| (**held).cmp(key));
         let found @ (Ok(place) | Err(place)) = self.runs.get(run).map_or(Err(0), place);
         self.finger.store(run * (RUN + 1) + place, Ordering::Relaxed);
         (run, found)
     }
 
-    pub fn get(&self, key: &str) -> Option<&Slot> {
+    pub fn get(&self, key: &str) -> Option<&V> {
         let (run, place) = self.find(key);
         place.ok().map(|place| &self.runs[run][place].1)
     }
 
     /// Those from `start` on.
-    pub fn from(&self, start: &str) -> Iter<'_> {
+    pub fn from(&self, start: &str) -> Iter<'_, V> {
         let (run, Ok(place) | Err(place)) = self.find(start);
         Iter { runs: &self.runs[run..], place }
     }
 
-    pub fn insert(&mut self, key: Key, slot: Slot) -> Option<Slot> {
+    pub fn insert(&mut self, key: Key, value: V) -> Option<V> {
         let (mut run, mut place) = match self.find(&key) {
-            (run, Ok(place)) => return Some(std::mem::replace(&mut self.runs[run][place].1, slot)),
+            (run, Ok(place)) => {
+                return Some(std::mem::replace(&mut self.runs[run][place].1, value));
+            }
             (run, Err(place)) => (run, place),
         };
         if self.runs.is_empty() {
@@ -79,39 +119,39 @@ impl Slots {
         if run.len() == run.capacity() {
             run.reserve_exact(GROWTH);
         }
-        run.insert(place, (key, slot));
+        run.insert(place, (key, value));
         self.len += 1;
         None
     }
 
-    pub fn remove(&mut self, key: &str) -> Option<Slot> {
+    pub fn remove(&mut self, key: &str) -> Option<V> {
         let (index, place) = self.find(key);
         let run = self.runs.get_mut(index)?;
-        let (_, slot) = run.remove(place.ok()?);
+        let (_, value) = run.remove(place.ok()?);
         self.len -= 1;
         if run.is_empty() {
             self.runs.remove(index);
         } else if run.capacity() - run.len() > GROWTH {
             run.shrink_to_fit();
         }
-        Some(slot)
+        Some(value)
     }
 }
 
-pub struct Iter<'a> {
-    runs: &'a [Vec<(Key, Slot)>],
+pub(crate) struct Iter<'a, V> {
+    runs: &'a [Vec<(Key, V)>],
     place: usize,
 }
 
-impl<'a> Iterator for Iter<'a> {
-    type Item = (&'a Key, &'a Slot);
+impl<'a, V> Iterator for Iter<'a, V> {
+    type Item = (&'a Key, &'a V);
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let (run, rest) = self.runs.split_first()?;
-            if let Some((key, slot)) = run.get(self.place) {
+            if let Some((key, value)) = run.get(self.place) {
                 self.place += 1;
-                return Some((key, slot));
+                return Some((key, value));
             }
             (self.runs, self.place) = (rest, 0);
         }
@@ -126,24 +166,20 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::state::{Content, Entry};
 
     #[test]
     fn it_holds_what_a_map_would_and_leaves_few_places_empty() {
         let mut random = StdRng::seed_from_u64(0);
-        let (mut slots, mut map) = (Slots::default(), BTreeMap::new());
+        let (mut slots, mut map) = (Sorted::default(), BTreeMap::new());
         for changes in 0..20_000 {
             let key: Key = random.random_range(0..2000).to_string().into();
             let (got, wanted) = match random.random_ratio(if changes < 12_000 { 3 } else { 1 }, 4) {
-                true => {
-                    let slot = Slot::new(Entry { changes, ..Entry::relayed("", Content::Removed) });
-                    (slots.insert(key.clone(), slot), map.insert(key.clone(), changes))
-                }
+                true => (slots.insert(key.clone(), changes), map.insert(key.clone(), changes)),
                 false => (slots.remove(&key), map.remove(&key)),
             };
-            assert_eq!(got.map(|slot| slot.entry.changes), wanted);
-            assert_eq!(slots.get(&key).map(|slot| &slot.entry.changes), map.get(&key));
-            let next = slots.from(&key).map(|(key, slot)| (key, &slot.entry.changes));
+            assert_eq!(got, wanted);
+            assert_eq!(slots.get(&key), map.get(&key));
+            let next = slots.from(&key);
             assert!(next.take(40).eq(map.range(key.clone()..).take(40)));
             assert_eq!(slots.len(), map.len());
             if changes == 12_000 {
