@@ -4,6 +4,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 
 use crate::error::Result;
+use crate::notice::Notice;
 use crate::paths::Root;
 use crate::state::{Cause, Change, Key, Kind, Limits, Republisher, State, TypeId, Write};
 use crate::store::{Batch, FlashJob, Fs, Store, Tidy};
@@ -77,8 +78,12 @@ impl Node {
         let Some(republisher) = &mut self.republisher else { return };
         while let Some((write, born)) = republisher.take_due(&self.state, now.millis()) {
             let id = write.id.clone();
-            // It needs room only against a rival, which then stays.
-            for (key, slot) in self.state.prepare(write, born).unwrap_or_default() {
+            let slots = self.state.prepare(write, born).unwrap_or_else(|error| {
+                let text = format!("a republication of {id} was dropped: {}", error.message);
+                self.store.notices.push(Notice::Incident { topic: format!("dropped {id}"), text });
+                Vec::new()
+            });
+            for (key, slot) in slots {
                 self.state.replace(&id, &key, slot, Cause::Local, now.millis());
             }
         }

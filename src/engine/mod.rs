@@ -83,6 +83,7 @@ impl Engine {
         service.serving = true;
         service.node.engine.allow_lanes(true);
         service.node.republisher = Some(Default::default());
+        service.node.store.rely_on_peers();
         service.node.store.reserve_flash();
         service.owe_all_hooks_for(Reason::Start);
         let mut engine = Self::visit(service, address, now);

@@ -16,8 +16,8 @@ pub const MAX_EXTRA: usize = 4096;
 pub const MAX_CHANGES: u64 = 1 << 53;
 /// The longest TTL, in seconds: ten years.
 pub const MAX_TTL: u32 = 10 * 365 * 24 * 3600;
-/// What holding an entry costs in RAM beyond its key and value.
-pub const ENTRY_OVERHEAD: usize = 256;
+/// What holding an entry costs in RAM beyond its key and value: less on a 32-bit machine.
+pub const ENTRY_OVERHEAD: usize = if usize::BITS == 32 { 192 } else { 256 };
 /// What a daemon needs beside its entries: its stacks and its buffers.
 const BASE_MEMORY: u64 = 3 << 20;
 /// However low the limit, a list may be this long: it can be a part of one value.

@@ -24,8 +24,8 @@ struct Deferred {
 
 #[derive(Default)]
 pub struct Republisher {
-    /// For each type, hashes of the keys and values of this node's last insert.
-    last: Vec<(TypeId, Vec<u32>)>,
+    /// For each type, hashes of the keys and values of this node's last insert, and when that ends.
+    last: Vec<(TypeId, Vec<u32>, Millis)>,
     deferred: Vec<Deferred>,
 }
 
@@ -58,12 +58,17 @@ impl Republisher {
                     life.deadline - life.born == *ttl && life.deadline - now >= *ttl / 2
                 };
                 shows(slot, value)
+                    && !slot.is_own()
                     && slot.entry.author != state.hostname
                     && slot.entry.life.is_some_and(lasts)
             }));
         }
         if is_shared.iter().filter(|is| **is).count() < MANY {
-            let last = self.last.iter().find(|(known, _)| known == id).map_or(&[][..], |l| &l.1);
+            let last = self
+                .last
+                .iter()
+                .find(|last| last.0 == *id && now < last.2)
+                .map_or(&[][..], |l| &l.1);
             is_shared
                 .iter_mut()
                 .zip(&marks)
@@ -80,11 +85,8 @@ impl Republisher {
     }
 
     pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Millis) {
-        if keys.is_empty() {
-            return;
-        }
-        self.last.retain(|(id, _)| *id != write.id && state.table(id).is_some());
-        self.last.push((write.id.clone(), marks));
+        self.last.retain(|(id, ..)| *id != write.id && state.table(id).is_some());
+        self.last.push((write.id.clone(), marks, now + write.ttl));
         for earlier in self.deferred.iter_mut().filter(|earlier| earlier.write.id == write.id) {
             earlier.write.values.retain(|(key, _)| !keys.contains(key));
             earlier.due = now;

@@ -116,6 +116,11 @@ impl Store {
         read.map_err(|error| Error::io(&format!("nothing was changed: cannot read {id}"), &error))
     }
 
+    /// Lets the files in `/var` of a large mesh leave out what peers can give back.
+    pub(crate) fn rely_on_peers(&mut self) {
+        self.volatile.serves = true;
+    }
+
     /// Sets space aside for removals now, and not only with the first write.
     pub(crate) fn reserve_flash(&mut self) {
         self.durable.reserve(&mut *self.fs);

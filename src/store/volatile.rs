@@ -61,6 +61,8 @@ pub struct Volatile {
     dropped: bool,
     /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
     lean: Option<Keys>,
+    /// Whether a daemon keeps the files, and has peers.
+    pub serves: bool,
     pub unsaved: Vec<(TypeId, Key)>,
     /// The types whose copy is behind, in order, and whether in more than its TTLs.
     uncopied: Vec<(TypeId, bool)>,
@@ -77,6 +79,7 @@ impl Volatile {
             stale: false,
             dropped: false,
             lean: None,
+            serves: false,
             unsaved: Vec::new(),
             uncopied: Vec::new(),
             damage: None,
@@ -95,7 +98,9 @@ impl Volatile {
     /// What fits beside the state. A process that is `closing` is about to free its own copy.
     pub fn plan(&mut self, state: &State, closing: Option<Tidy>) -> Plan {
         let bytes: usize = expiring(state).map(Table::bytes).sum();
-        let lean = closing.is_none() && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
+        let lean = self.serves
+            && closing.is_none()
+            && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
         if lean != self.is_lean() {
             (self.lean, self.stale) = (lean.then(Keys::default), true);
             expiring(state).for_each(|table| self.owe_copy(table.id()));

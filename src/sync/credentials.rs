@@ -45,3 +45,17 @@ impl CommunityKey {
 
 /// A way to be let in: a key, or none.
 pub type Credential = Option<CommunityKey>;
+
+/// What seals one node's datagrams to one peer. Each follows from the last, and does not lead back.
+#[derive(Clone, Copy)]
+pub(super) struct LaneKey {
+    pub number: u8,
+    pub secret: [u8; 32],
+}
+
+impl LaneKey {
+    pub fn next(self) -> Self {
+        let secret = CommunityKey(self.secret).mac(b"lane", &[]).finalize().into_bytes().into();
+        Self { number: self.number.wrapping_add(1), secret }
+    }
+}

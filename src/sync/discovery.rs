@@ -122,7 +122,8 @@ impl Protocol {
             let Chatter { agreeing, total, differing } = self.chatter[index];
             self.chatter[index] = Chatter { differing, ..Chatter::default() };
             // Among few nodes, one that falls silent would be asked, which costs more than its beacon.
-            let is_watched = self.known_on(self.links[index].index) <= super::peer::CROWD;
+            let is_watched = self.known_on(self.links[index].index) <= super::peer::CROWD
+                || self.peers.is_full();
             if (is_watched && !self.trickle.is_quick()) || (agreeing < REDUNDANCY && total < CROWD)
             {
                 let beacon = self.beacon(state, solicits);
@@ -196,10 +197,11 @@ impl Protocol {
         }
         address.set_port(beacon.port);
         // Two trees have to meet before a change needs the way from one to the other.
-        peer.apart = beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
+        let rests = peer.lane.as_ref().is_some_and(|lane| lane.rests(now));
+        peer.apart = !rests && beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
         let agrees = beacon.digest == state.digest() && !peer.apart;
         peer.has_lanes = beacon.tree.is_some();
-        peer.lane.iter_mut().filter(|_| peer.near).for_each(|lane| lane.wake());
+        peer.lane.iter_mut().filter(|_| peer.near && !rests).for_each(|lane| lane.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
         peer.digest = Some(beacon.digest);
         // The rest of the link has not heard a beacon that was meant for this node alone.
@@ -267,10 +269,13 @@ impl Protocol {
             }
             // The tree will bring it what is on its way.
             let is_served = busy && peer.has_lanes && !peer.apart && self.open_lanes > 0;
-            if is_served && doubt < BUSY_DOUBT {
+            if !is_served {
+                self.far_pause.0 = now + FAR_SPACING;
+            } else if doubt < BUSY_DOUBT || now < self.served_pause {
                 return;
+            } else {
+                self.served_pause = now + BUSY_SPACING;
             }
-            self.far_pause.0 = now + if is_served { BUSY_SPACING } else { FAR_SPACING };
         }
         let turn = self.turn(index);
         self.peers.0[index].compare_by(now + turn);

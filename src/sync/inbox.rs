@@ -8,7 +8,7 @@ use super::tree::Advert;
 use crate::binary::{Reader, hash, hash_with};
 use crate::error::{Error, Result};
 use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
-use crate::state::{Value, record};
+use crate::state::{Value, limits::MAX_VALUE, record};
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
@@ -16,6 +16,8 @@ const WANTED: usize = 128;
 const MAX_LISTED: usize = 256;
 /// The most types that either side is taken to be short of room for.
 const MAX_SHORT: usize = 64;
+/// The most bytes of values that one input patches. A few bytes of it can stand for the largest.
+const MAX_PATCHED: usize = 2 << 20;
 
 /// What the messages meant beyond the state and the outbox.
 #[derive(Default)]
@@ -38,6 +40,8 @@ pub struct Report {
     /// The body of the peer's offer of a lane.
     pub offer: Option<Vec<u8>>,
     pub advert: Option<Advert>,
+    /// The bytes that patches have been applied to, and have given.
+    patched: usize,
 }
 
 /// What the protocol knows beyond one session.
@@ -204,12 +208,16 @@ impl Inbox<'_> {
     }
 
     /// The value whose text has the hash `check`, if this node holds it or the one before.
-    fn patched(&self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
+    fn patched(&mut self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
         let held = self.state.slot(id, key)?.entry.content.value()?;
+        self.report.patched =
+            Some(self.report.patched).filter(|done| *done < MAX_PATCHED)? + held.text().len();
         if hash(held.text().as_bytes()) == check {
             return Some(held.clone());
         }
-        let text = patch::apply(held.text().as_bytes(), patch).ok()?;
+        let text = patch::apply(held.text().as_bytes(), patch);
+        self.report.patched += text.as_ref().map_or(MAX_VALUE, Vec::len);
+        let text = text.ok()?;
         Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()
     }
 

@@ -5,6 +5,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 
 use super::channel::{NOISE_TAG, cipher};
+use super::credentials::LaneKey;
 use super::message::{Frame, tag};
 use super::outbox::Outbox;
 use super::shortage::Shortages;
@@ -19,7 +20,7 @@ pub const MAX_DATAGRAM: usize = 1232;
 /// The longest from the third try on, in case the link drops large packets. It fits IPv4's 576 bytes.
 const SMALL_DATAGRAM: usize = 528;
 /// The most that a datagram has beside its frame.
-const ENVELOPE: usize = 4 + 8 + 4 + NOISE_TAG;
+const ENVELOPE: usize = 4 + 8 + 1 + 4 + NOISE_TAG;
 /// What waits goes by session if it is more than these bytes before compression, or these datagrams.
 const MAX_BACKLOG: usize = 24 * 1024;
 const MAX_BURST: usize = 5;
@@ -32,14 +33,19 @@ const RETRY: Duration = Duration::from_millis(200);
 /// The tries after which a clean link counts as broken, which takes 2 s, and the most for a lossy one.
 const TRIES: u8 = 5;
 const MOST_TRIES: u8 = 16;
+/// A lane that does not open, as behind a NAT, rests for twice as long each time, between these.
+const REST: Duration = Duration::from_secs(10);
+const LONGEST_REST: Duration = Duration::from_mins(120);
+/// How many of a peer's keys can be skipped. It takes a new one for each session.
+const MAX_SKIPPED: u8 = 16;
 
 /// How one side's datagrams are known and opened. It tells the other in a session.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Pass {
     /// Its first bit is set, which tells it from a beacon's.
     token: [u8; 4],
     /// None if the session was in the clear.
-    key: Option<[u8; 32]>,
+    key: Option<LaneKey>,
 }
 
 /// A [`Pass`], with the stamp after which its datagrams count.
@@ -48,7 +54,12 @@ pub struct Offer(Pass, u64);
 impl Offer {
     pub fn decode(mut body: Reader<'_>, sealed: bool) -> Result<Self> {
         let (token, stamp) = (body.array()?, body.number()?);
-        Ok(Self(Pass { token, key: if sealed { Some(body.array()?) } else { None } }, stamp))
+        let key = if sealed {
+            Some(LaneKey { number: body.byte()?, secret: body.array()? })
+        } else {
+            None
+        };
+        Ok(Self(Pass { token, key }, stamp))
     }
 }
 
@@ -73,7 +84,7 @@ struct Flight {
 
 pub struct Lane {
     own: Pass,
-    key: [u8; 32],
+    key: LaneKey,
     /// Of the last datagram sent. It is the nonce, and never repeats.
     stamp: u64,
     theirs: Option<Pass>,
@@ -81,6 +92,8 @@ pub struct Lane {
     their_stamp: u64,
     offset: Duration,
     phase: Phase,
+    /// How often in a row it has not opened, and until when it rests for that.
+    duds: (u32, Instant),
     pub outbox: Outbox,
     flight: Option<Flight>,
     /// The stamp to acknowledge.
@@ -107,12 +120,13 @@ impl Lane {
         random.fill_bytes(&mut key);
         Self {
             own: Pass { token, key: None },
-            key,
+            key: LaneKey { number: 0, secret: key },
             stamp: 0,
             theirs: None,
             their_stamp: 0,
             offset: Duration::ZERO,
             phase: Phase::Closed,
+            duds: (0, Instant::default()),
             outbox: Outbox::with_patches(),
             flight: None,
             owed: None,
@@ -125,20 +139,31 @@ impl Lane {
 
     /// The body of this side's [`Offer`], for a session that is `sealed` or not.
     pub fn offer(&mut self, sealed: bool, now: Instant) -> Vec<u8> {
+        // Whoever gets this key is not to read what was sent before.
+        self.key = self.key.next();
         (self.own.key, self.stamp) = (sealed.then_some(self.key), self.stamp.max(ticks(now)));
         let mut body = self.own.token.to_vec();
         body.number(self.stamp);
-        body.extend(self.own.key.iter().flatten());
+        if sealed {
+            body.push(self.key.number);
+            body.extend(self.key.secret);
+        }
         body
     }
 
     pub fn accept(&mut self, Offer(pass, stamp): Offer, now: Instant) {
-        if self.theirs.replace(pass) != Some(pass) {
+        let is_known =
+            |known: Pass| (known.token, known.key.is_some()) == (pass.token, pass.key.is_some());
+        if !self.theirs.is_some_and(is_known) {
+            self.theirs = Some(pass);
             // The peer has lost its side, and with it what it was told.
             (self.their_stamp, self.offset) = (stamp, offset(stamp, now));
             (self.told, self.heard) = (None, None);
         }
-        self.offset = self.offset.max(offset(stamp, now));
+        // An offer that datagrams have overtaken has an earlier key than they.
+        if stamp >= self.their_stamp {
+            (self.theirs, self.offset) = (Some(pass), self.offset.max(offset(stamp, now)));
+        }
         self.wake();
     }
 
@@ -147,6 +172,11 @@ impl Lane {
         if self.phase == Phase::Closed && self.theirs.is_some() {
             (self.phase, self.told) = (Phase::Trying, None);
         }
+    }
+
+    /// Whether a beacon is no reason to try it again.
+    pub fn rests(&self, now: Instant) -> bool {
+        now < self.duds.1
     }
 
     /// The peer's place, while the lane is open.
@@ -193,7 +223,10 @@ impl Lane {
     }
 
     /// Closes it, and returns what the peer has not acknowledged.
-    pub fn close(&mut self) -> Outbox {
+    pub fn close(&mut self, now: Instant) -> Outbox {
+        if self.phase == Phase::Trying {
+            self.duds = (self.duds.0 + 1, now + REST.doubled(self.duds.0, LONGEST_REST));
+        }
         if let Some(flight) = self.flight.take() {
             self.outbox.absorb(flight.content);
         }
@@ -210,10 +243,13 @@ impl Lane {
         let mut input = Reader(datagram.get(4..)?);
         let stamp = input.number().ok().filter(|stamp| *stamp > self.their_stamp)?;
         let mut body = input.0.to_vec();
-        if let Some(key) = &self.theirs?.key {
-            let length = body.len().checked_sub(NOISE_TAG)?;
-            cipher(key)?.decrypt(stamp, &[], input.0, &mut body).ok()?;
+        if let Some(known) = &mut self.theirs.as_mut()?.key {
+            let skipped = Some(input.byte().ok()?.wrapping_sub(known.number));
+            let key = (0..skipped.filter(|n| *n <= MAX_SKIPPED)?).fold(*known, |key, _| key.next());
+            let length = input.0.len().checked_sub(NOISE_TAG)?;
+            cipher(&key.secret)?.decrypt(stamp, &[], input.0, &mut body).ok()?;
             body.truncate(length);
+            *known = key;
         }
         let (mut frame, mut is_fresh) = (&body[..], offset(stamp, now) <= self.offset + STALE);
         self.their_stamp = stamp;
@@ -242,7 +278,7 @@ impl Lane {
         let sample = offset(echo, now).min(STALE / 2);
         self.round_trip = sample.max((self.round_trip * 3 + sample) / 4);
         if let Some(flight) = self.flight.take_if(|flight| echo >= flight.since) {
-            self.phase = Phase::Open;
+            (self.phase, self.duds) = (Phase::Open, Default::default());
             self.losses = match flight.tries {
                 1 => self.losses.saturating_sub(1),
                 tries => (self.losses + 4 * (tries - 1)).min(2 * MOST_TRIES),
@@ -260,18 +296,21 @@ impl Lane {
         now: Instant,
     ) -> Option<Vec<u8>> {
         let advert = advert.filter(|advert| self.told != Some(*advert));
-        let has_news = self.phase != Phase::Closed && (advert.is_some() || !self.outbox.is_empty());
-        let flight = match self.flight.take_if(|flight| flight.retry_at <= now) {
-            None if self.flight.is_none() && has_news => {
-                self.told = advert.or(self.told);
-                let content = std::mem::replace(&mut self.outbox, Outbox::with_patches());
-                Some(Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now })
+        let frame = loop {
+            let has_news =
+                advert.is_some_and(|advert| self.told != Some(advert)) || !self.outbox.is_empty();
+            let flight = match self.flight.take_if(|flight| flight.retry_at <= now) {
+                Some(overdue) => overdue,
+                None if self.flight.is_none() && has_news && self.phase != Phase::Closed => {
+                    self.told = advert.or(self.told);
+                    let content = std::mem::replace(&mut self.outbox, Outbox::with_patches());
+                    Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now }
+                }
+                None => break self.owed.map(|_| self.frame(Vec::new(), state))?,
+            };
+            if let Some(frame) = self.fly(flight, state, bulk, now) {
+                break frame;
             }
-            overdue => overdue,
-        };
-        let frame = match flight.and_then(|flight| self.fly(flight, state, bulk, now)) {
-            Some(frame) => frame,
-            None => self.owed.map(|_| self.frame(Vec::new(), state))?,
         };
         self.seal(frame, now)
     }
@@ -323,11 +362,12 @@ impl Lane {
         self.stamp = (self.stamp + 1).max(ticks(now));
         let mut datagram = self.own.token.to_vec();
         datagram.number(self.stamp);
+        datagram.extend(self.own.key.map(|key| key.number));
         let start = datagram.len();
         datagram.extend_from_slice(&frame);
         if let Some(key) = &self.own.key {
             datagram.extend([0; NOISE_TAG]);
-            cipher(key)?.encrypt(self.stamp, &[], &frame, &mut datagram[start..]);
+            cipher(&key.secret)?.encrypt(self.stamp, &[], &frame, &mut datagram[start..]);
         }
         Some(datagram)
     }

@@ -11,7 +11,7 @@ use crate::state::{self, Key, Span};
 pub const MAX_FRAME: usize = 384 * 1024;
 /// Shorter frames would gain too little.
 const COMPRESS_FROM: usize = 300;
-/// DEFLATE's. The usual 6 gains a hundredth, for half as much time again.
+/// DEFLATE's. Frames are packed once for each peer, so time counts for more than the last bytes.
 const LEVEL: u8 = 4;
 /// A frame's flags and digest.
 const HEAD: usize = 9;

@@ -147,6 +147,8 @@ pub struct Protocol {
     serial: u64,
     /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
     far_pause: (Instant, u32),
+    /// Far peers of its own tree are left alone until then, while it is busy.
+    served_pause: Instant,
     peers: Peers,
     /// Set when the near peers have to be chosen again.
     wants_review: bool,
@@ -184,6 +186,7 @@ impl Protocol {
             trickle: Trickle::new(now),
             serial: 0,
             far_pause: (now, 0),
+            served_pause: now,
             peers: Peers::default(),
             wants_review: false,
             allows_lanes: false,

@@ -61,6 +61,7 @@ impl Protocol {
 
     /// Gives up one that nobody waits for any more.
     pub(crate) fn cancel_one_shot(&mut self, ticket: u64, now: Instant) {
+        self.errands.retain(|errand| errand.request.ticket != ticket);
         let is_it = |session: &&Session| session.one_shot().is_some_and(|r| r.ticket == ticket);
         if let Some(id) = self.sessions.iter().find(is_it).map(|session| session.id) {
             self.end(id, None, now);

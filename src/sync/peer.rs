@@ -10,8 +10,9 @@ use crate::binary::hash_with;
 use crate::state::Millis;
 use crate::time::{Instant, earliest};
 
-/// The most nodes in the table, beside one for each link.
+/// The most nodes in the table, beside one for each link, and beside so many near ones with a lane.
 pub const MAX_PEERS: usize = 32;
+const MAX_SERVED: usize = 256;
 /// The most addresses of one node.
 const MAX_ADDRESSES: usize = 4;
 /// The most direct neighbours that are chosen as near, beside those that the tree can serve.
@@ -176,12 +177,18 @@ impl Peers {
         self.0.iter_mut().find(|peer| Some(peer.node) == node)
     }
 
+    /// Whether nodes may have been left out for lack of room, and so depend on this one's beacons.
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_PEERS + MAX_SERVED
+    }
+
     /// Finds a node or adds it. A full table drops the far one that has been silent the longest.
     pub fn admit(&mut self, node: u64, links: &[Link]) -> Option<usize> {
         if let Some(index) = self.index(node) {
             return Some(index);
         }
-        if self.0.len() >= MAX_PEERS + links.len() {
+        let served = self.0.iter().filter(|peer| peer.near && peer.was_open).count();
+        if self.0.len() >= MAX_PEERS + links.len() + served.min(MAX_SERVED) {
             let idle = self.0.iter().enumerate().filter(|(_, p)| !p.near && p.session.is_none());
             let (index, _) = idle.min_by_key(|(_, peer)| peer.heard)?;
             self.0.remove(index);

@@ -52,7 +52,9 @@ impl Protocol {
     /// Whether some peer may learn of a change only from a beacon, or be unknown yet.
     fn needs_beacons(&self) -> bool {
         let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_lanes);
-        self.peers.0.iter().any(is_outside) || !self.peers.0.iter().any(|peer| peer.branch)
+        self.peers.is_full()
+            || self.peers.0.iter().any(is_outside)
+            || !self.peers.0.iter().any(|peer| peer.branch)
     }
 
     /// Passes a change on to the peers that did not send it, and do not get it from others.
@@ -214,7 +216,7 @@ impl Protocol {
                 let cost = lane.cost() * if is_direct { 1 } else { CLOUD_COST };
                 neighbours.push(Neighbour { node: peer.node, advert: *advert, cost });
             } else if lane.has_failed(now) {
-                let unsent = lane.close();
+                let unsent = lane.close(now);
                 if was_open && peer.near {
                     (peer.in_step, peer.digest) = (false, None);
                     peer.doubt.raise();
@@ -225,6 +227,7 @@ impl Protocol {
             }
         }
         self.tree.review(self.node, &neighbours);
+        self.allows_lanes &= !self.tree.is_spent();
         self.open_lanes = neighbours.len();
         for peer in &mut self.peers.0 {
             let is_parent = self.tree.parent == Some(peer.node);

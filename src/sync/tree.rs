@@ -86,6 +86,11 @@ impl Tree {
         (advert.place.epoch, advert.place.root) == (self.place.epoch, self.place.root)
     }
 
+    /// Whether junk has used up the epochs, so that a broken tree could not be replaced.
+    pub fn is_spent(&self) -> bool {
+        self.place.epoch >= GREATEST
+    }
+
     /// Takes the best place that there is.
     pub fn review(&mut self, own: u64, neighbours: &[Neighbour]) {
         // The branches are in the order of the neighbours, which is that of the table.

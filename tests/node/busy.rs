@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::hooks::{LUA, install};
+use crate::hooks::{ASYNC, install};
 use crate::support::{Daemon, Node, wait_until};
 use crate::{entries, pair};
 
@@ -62,7 +62,7 @@ fn a_small_change_to_a_large_value_travels_alone_and_arrives_exact() {
 #[test]
 fn a_list_that_two_nodes_publish_keeps_its_author_and_runs_no_hook() {
     let (alice, bob, _daemons) = running("");
-    install(&bob, LUA, r#"cd "$SHARED_STATE_ROOT"; echo "$SHARED_STATE_KEYS" >>runs; cat >last"#);
+    install(&bob, ASYNC, r#"cd "$SHARED_STATE_ROOT"; echo "$SHARED_STATE_KEYS" >>runs; cat >last"#);
     let list = entries(200, "v", 50);
     alice.publish(&list, "3600");
     bob.wait_for_authors(&["alice"; 200]);
@@ -96,6 +96,12 @@ fn a_lease_takes_the_author_that_it_moves_to_and_back() {
     for node in [&alice, &bob, &alice, &bob] {
         node.publish(r#"{"lease":"phone"}"#, "3600");
         [&alice, &bob].iter().for_each(|each| each.wait_for_authors(&[&node.name]));
+    }
+    // Also two at once, when the router has said that it has none.
+    for (from, to) in [(&bob, &alice), (&alice, &bob), (&bob, &alice)] {
+        from.publish("{}", "3600");
+        to.publish(r#"{"b":2,"lease":"phone"}"#, "3600");
+        from.wait_for_authors(&[to.name.as_str(); 2]);
     }
     // Also among the leases that a router has had all along.
     for _ in 0..2 {

@@ -162,6 +162,7 @@ fn refreshes_leave_the_copy_alone_until_the_store_is_closed() {
 /// A node with two writes of its own among 5,000 of bob's, one of which has replaced one of those.
 fn in_a_large_mesh(disk: &Memory) -> Node {
     let mut node = open(disk);
+    node.store.rely_on_peers();
     node.state.registered.push(expiring());
     let unregistered = TypeId::new(Kind::Expiring, "u").unwrap();
     node.change(&unregistered, r#"{"k":1}"#, 0).unwrap();

@@ -177,6 +177,55 @@ fn a_silent_peer_gets_smaller_datagrams_and_after_two_seconds_none() {
         sizes.iter().map(|size| *size > 528).collect::<Vec<_>>(),
         [true, true, false, false, false]
     );
-    assert_eq!(ends.lanes[0].close().keys(), 4);
+    assert_eq!(ends.lanes[0].close(ends.now[0]).keys(), 4);
     assert_eq!(ends.speak(0), None);
+}
+
+#[test]
+fn a_later_offer_opens_no_earlier_datagram_and_the_peer_follows_without_it() {
+    let mut ends = Ends::new(true);
+    let earlier = ends.datagram();
+    let (offer, mut thief) = (ends.lanes[0].offer(true, ends.now[0]), Ends::new(true));
+    // The token, a stamp from before everything, and the key under the earlier one's number.
+    let (token, secret) = (&offer[..4], &offer[offer.len() - 32..]);
+    for number in [0, 1, 2] {
+        let stolen = [token, &[0, number], secret].concat();
+        thief.lanes[1] = Lane::new(&mut StdRng::seed_from_u64(3));
+        thief.lanes[1].accept(
+            Offer::decode(Reader(&stolen), true).unwrap(),
+            Instant::from_millis(987_654_321),
+        );
+        assert!(!thief.takes(1, &earlier));
+    }
+    ends.wait(200);
+    let later = ends.speak(0).unwrap();
+    assert!(thief.takes(1, &later) && ends.takes(1, &later));
+}
+
+#[test]
+fn what_waits_behind_an_entry_that_is_too_large_goes_at_once() {
+    let mut ends = Ends::new(false);
+    ends.push(2, 20);
+    ends.push(1, 2000);
+    assert!(ends.speak(0).is_some());
+    assert_eq!(ends.bulk.keys(), 1);
+}
+
+#[test]
+fn a_lane_that_never_opens_rests_ever_longer() {
+    let mut ends = Ends::new(false);
+    ends.lanes[0].close(ends.now[0]);
+    let mut attempts = 0;
+    for _ in 0..86_400 {
+        ends.wait(1000);
+        let (lane, now) = (&mut ends.lanes[0], ends.now[0]);
+        if lane.has_failed(now) {
+            lane.close(now);
+            attempts += 1;
+        } else if !lane.rests(now) {
+            lane.wake();
+        }
+        ends.speak(0);
+    }
+    assert!((12..25).contains(&attempts), "{attempts} in a day");
 }

@@ -22,9 +22,6 @@ use crate::threads::join;
 const PERIODS_A_DAY: f64 = 48.0;
 /// Seconds for the first publications to spread, before the period begins.
 const WARM_UP: u64 = 120;
-/// alfred forgets a block after ten minutes, so a node sets its own again this often. It then also
-/// fetches those of the others.
-const ALFRED_ROUND: Millis = 300_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Carrier {
@@ -139,7 +136,8 @@ impl Crontab<'_> {
         Ok(())
     }
 
-    /// It takes the place of one of the jobs that come every [`ALFRED_ROUND`].
+    /// alfred forgets a block after ten minutes. So in place of one of the syncs that come every five,
+    /// a node sets its own again, and fetches those of the others.
     fn alfred_round(&mut self, probe: &Probe, job: &Job) -> Result<()> {
         let node = self.nodes[job.node];
         for ((_, name), batch) in
@@ -156,7 +154,6 @@ impl Crontab<'_> {
 
     /// Returns by how many seconds it ended late, if the machine could not keep up.
     fn run_period(&mut self, probe: &Probe, began: Instant) -> Result<f64> {
-        const _: () = assert!(PERIOD % ALFRED_ROUND == 0);
         let wait = |at: Millis| {
             wait_for("a job's time", u64::MAX, || Ok(began.elapsed().as_millis() as Millis >= at))
         };

@@ -22,9 +22,7 @@ const ROUTER: usize = 1;
 pub fn layout() -> File {
     let line = Some(Members::Named(vec!["source".into(), "router".into()]));
     let mut file = File::new(Plan { line, ..Plan::default() });
-    // Room for the copies too, so that they count.
-    let limit = "option max_state_kib '20480'";
-    file.config = Some(format!("{limit}\n{}", work::registrations()));
+    file.config = Some(work::registrations());
     (file.ram_mib, file.flash_kib) = (Some(64), Some(2048));
     let guest = NodeTable { guest: Some(true), ..NodeTable::default() };
     file.nodes.insert(unplaced("router".into()), guest);

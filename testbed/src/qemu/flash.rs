@@ -11,6 +11,8 @@ use anyhow::Result;
 pub const RAM: u64 = 96;
 const START: u64 = 64;
 const END: u64 = 68;
+/// The MiB at the end of the RAM, where QEMU puts the initramfs.
+const TOP: u64 = 8;
 const ERASE_BLOCK: usize = 64 * 1024;
 
 pub struct Flash {
@@ -29,11 +31,11 @@ impl Flash {
     }
 
     /// What the kernel's command line says of a flash of that size. With `ram_mib`, it gets only so
-    /// much of what lies below.
+    /// much of the RAM.
     pub fn parameters(kib: u32, ram_mib: Option<u32>) -> String {
         let (rest, start, size) = (RAM - END, START << 20, kib * 1024);
         let ram = match ram_mib {
-            Some(mib) => format!("mem={mib}M@0"),
+            Some(mib) => format!("mem={}M@0 mem={TOP}M@{}M", u64::from(mib) - TOP, RAM - TOP),
             None => format!("mem={START}M@0 mem={rest}M@{END}M"),
         };
         format!("nokaslr {ram} phram=flash,{start},{size},{ERASE_BLOCK}")
