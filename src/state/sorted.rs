@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Key;
 
-/// The most keys in a run, which an insert may have to move, and how many a run grows by.
-const RUN: usize = 32;
+/// The most keys in a run, and how many a run grows by. On a router, a full run of slots fills a page.
+const RUN: usize = 36;
 const GROWTH: usize = 4;
+/// How many full runs an insert moves along, before it begins a new one.
+const REACH: usize = 4;
 
 /// Sorted runs, of which none is empty.
 #[derive(Debug)]
@@ -103,23 +105,21 @@ impl<V> Sorted<V> {
             }
             (run, Err(place)) => (run, place),
         };
-        if self.runs.is_empty() {
-            self.runs.push(Vec::new());
-        } else if self.runs[run].len() == RUN {
-            // Keys that come in order leave full runs behind.
-            let cut = if place == RUN { RUN } else { RUN / 2 };
-            let rest = self.runs[run].split_off(cut);
-            self.runs[run].shrink_to_fit();
-            self.runs.insert(run + 1, rest);
-            if place >= cut {
-                (run, place) = (run + 1, place - cut);
+        let (mut carried, last) = ((key, value), run + REACH);
+        while let Some(full) = self.runs.get_mut(run).filter(|r| r.len() == RUN && run < last) {
+            if let Some(displaced) = full.pop_if(|_| place < RUN) {
+                full.insert(place, std::mem::replace(&mut carried, displaced));
             }
+            (run, place) = (run + 1, 0);
+        }
+        if self.runs.get(run).is_none_or(|run| run.len() == RUN) {
+            self.runs.insert(run, Vec::new());
         }
         let run = &mut self.runs[run];
         if run.len() == run.capacity() {
             run.reserve_exact(GROWTH);
         }
-        run.insert(place, (key, value));
+        run.insert(place, carried);
         self.len += 1;
         None
     }

@@ -94,6 +94,17 @@ impl State {
         Ok(self.above_with(held, entry, fortune))
     }
 
+    /// Counts one write for all of an upstream peer's entries, so that they can share a lineage.
+    pub(crate) fn begin_import(&mut self) {
+        self.writes += 1;
+    }
+
+    /// [`State::above`], for one of those.
+    pub(crate) fn imported_above(&mut self, held: Option<&Slot>, entry: Entry) -> Slot {
+        let fortune = self.random.random_range(FORTUNES);
+        self.above_with(held, entry, fortune)
+    }
+
     /// Counts a write, and returns its fortune.
     fn draw(&mut self) -> u32 {
         self.writes += 1;

@@ -91,6 +91,7 @@ pub fn take(
         inventory.unreadable = true;
         Vec::new()
     });
+    state.begin_import();
     for row in rows {
         let bytes = indented_size(row);
         inventory.bytes += bytes;

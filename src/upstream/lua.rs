@@ -23,6 +23,7 @@ pub fn merge(state: &mut State, id: &TypeId, body: &[u8], now: Millis) -> Result
     let text = Text::new(body);
     crate::json::check_width(text.as_str(), 2, state.limits.entries())?;
     let mut tally = Tally::default();
+    state.begin_import();
     for (key, fields) in Members::parse_table(text.as_str())?.0 {
         let checked = text.check(&key).and(text.check(fields));
         tally.count(&key, checked.and_then(|()| merge_entry(state, id, &key, fields, now)));
