@@ -142,7 +142,11 @@ pub enum Main {
     /// Print a new community key
     Keygen,
     /// Bring every TYPE.json on flash up to date
-    Compact,
+    Compact {
+        /// Leave out the copies in /var that lime-report does not need
+        #[arg(long)]
+        lean: bool,
+    },
     /// Answer rpcd for a ubus object
     #[command(after_help = "shared-state list")]
     Rpcd {

@@ -30,7 +30,8 @@ pub fn run(caller: &Caller, dialect: Dialect, command: Command) -> Result<Respon
         Command::Main(Main::Peers(format)) => Request { json: format.json, ..plain(Op::Peers) },
         Command::Main(Main::Neighbours) => discover(dialect),
         Command::Main(Main::Report) => plain(Op::Report),
-        Command::Main(Main::Compact) => plain(Op::Compact),
+        // It prints nothing, so that flag is free.
+        Command::Main(Main::Compact { lean }) => Request { json: lean, ..plain(Op::Compact) },
         Command::Main(Main::Keygen) => {
             let mut key = [0; 32];
             system::random()?.fill_bytes(&mut key);

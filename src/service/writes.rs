@@ -18,7 +18,8 @@ pub(crate) enum Pending {
     Write(Commit, Request, Option<String>),
     /// With the number of entries in the file.
     Import(Commit, usize),
-    Compact,
+    /// With whether `/var` is to stay as lean as a running daemon keeps it.
+    Compact(bool),
 }
 
 impl Request {
@@ -57,7 +58,7 @@ impl Service {
             Op::Compact => {
                 self.node.propagate(now);
                 let job = self.node.store.durable.close(&self.node.state, Tidy::Forced, now);
-                Ok((Pending::Compact, job))
+                Ok((Pending::Compact(request.json), job))
             }
             _ => self.begin_write(request, now),
         }
@@ -129,10 +130,10 @@ impl Service {
                 );
                 outcome.map(|()| text).map_err(|error| partly("imported", count, error)).into()
             }
-            Pending::Compact => {
+            Pending::Compact(lean) => {
                 let (store, state) = (&mut self.node.store, &mut self.node.state);
                 let compacted = store.finish(job, now).1;
-                let copied = store.close_expiring(state, Tidy::Forced, now);
+                let copied = store.close_expiring(state, (!lean).then_some(Tidy::Forced), now);
                 compacted.and(copied).map(|()| String::new()).into()
             }
         }

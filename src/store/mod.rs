@@ -187,22 +187,23 @@ impl Store {
     /// Saves everything, for the last time.
     pub(crate) fn shut(&mut self, state: &mut State, tidy: Tidy, now: Instant) -> Result<()> {
         let job = self.durable.close(state, tidy, now);
-        self.run(job, now).and(self.close_expiring(state, tidy, now))
+        self.run(job, now).and(self.close_expiring(state, Some(tidy), now))
     }
 
+    /// Without `tidy`, it only does now what a running daemon would within minutes.
     pub(crate) fn close_expiring(
         &mut self,
         state: &mut State,
-        tidy: Tidy,
+        tidy: Option<Tidy>,
         now: Instant,
     ) -> Result<()> {
         let is_done = !self.volatile.owes_copies() && !self.volatile.is_lean();
-        if is_done && (tidy == Tidy::Small || self.copy_at.is_none()) {
+        if is_done && (tidy == Some(Tidy::Small) || self.copy_at.is_none()) {
             return Ok(());
         }
         self.volatile.recount();
         self.copy_at = Some(now + COPY);
-        self.save_volatile(state, true, Some(tidy), now)
+        self.save_volatile(state, true, tidy, now)
     }
 
     /// The bytes that a multiwriter type takes on flash.

@@ -197,3 +197,11 @@ fn a_clean_stop_in_a_large_mesh_keeps_every_entry_and_writes_every_copy() {
         Shape::Lua.render(node.state.table(&expiring()), 7000).as_bytes()
     );
 }
+
+#[test]
+fn a_report_in_a_large_mesh_adds_nothing_to_var() {
+    let disk = Memory::default();
+    let mut node = in_a_large_mesh(&disk);
+    node.store.close_expiring(&mut node.state, None, Instant::from_millis(7000)).unwrap();
+    assert!(disk.used() < 1000, "{} bytes", disk.used());
+}
