@@ -1,7 +1,10 @@
 //! What the runner needs of a mesh, real or simulated. Nodes and links go by their index.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 
+use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
@@ -29,6 +32,9 @@ pub type Files = Vec<(String, Vec<u8>)>;
 /// What a node showed of a type, and when.
 pub type Glimpse = (usize, Type, View, Millis);
 
+/// A line of a log: when it was written, where, and its text.
+pub type Line = (Millis, String, String);
+
 /// What a script did.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
@@ -45,6 +51,8 @@ pub enum Adjustment<'a> {
     Restart,
     /// Replace the config file, and have the daemon read it.
     Config(&'a str),
+    /// Replace the binary, with the one under test if none is given, and restart the daemon.
+    Upgrade(Option<&'a Path>),
     /// Set the wall clock to the start of a year.
     Clock(u16),
     /// Make the monotonic clock fast by parts per million.
@@ -93,6 +101,18 @@ pub trait Backend {
     fn replace_store(&mut self, node: usize, files: &Files) -> Result<()>;
 
     fn adjust(&mut self, node: usize, adjustment: Adjustment<'_>) -> Result<()>;
+
+    /// Puts files on a running node.
+    fn put(&mut self, _node: usize, _: &[Item]) -> Result<()> {
+        bail!("this backend's nodes run no programs")
+    }
+
+    /// Copies a node's files to a folder.
+    fn keep_files(&mut self, node: usize, to: &Path) -> Result<()> {
+        let (files, store) = (self.store(node)?, to.join(shared_state::paths::PERSISTENT));
+        std::fs::create_dir_all(&store)?;
+        Ok(files.iter().try_for_each(|(name, bytes)| std::fs::write(store.join(name), bytes))?)
+    }
 
     fn afflict(&mut self, _node: usize, affliction: Affliction) -> Result<()> {
         bail!("this backend cannot give a node {affliction:?}")
@@ -157,4 +177,7 @@ pub trait Backend {
 
     /// All that the node's daemon has logged.
     fn log(&mut self, node: usize) -> Result<String>;
+
+    /// What all programs of all nodes have logged. Call it once, when the run is over.
+    fn lines(&mut self) -> Result<Vec<Line>>;
 }

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use shared_state::config::{Config, uci};
 
-use crate::capture::Capture;
+use crate::capture::{Capture, lag};
+use crate::launch;
 use crate::scenario::name::{MAX_NAME, node_name};
 use crate::scenario::step::{Names, Step};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Overrides, Scenario, unplaced};
+use crate::text::counted;
 
 /// The options that are replayed. The others are secret, or name what only the real network has.
 const KEPT: [&str; 3] = ["hook_timeout", "max_types", "max_state_kib"];
@@ -87,6 +89,14 @@ fn read(reports: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Reporter>> {
         }
         nodes.push(Reporter { name, capture });
     }
+    for (node, of, count) in lag::catch_up(nodes.iter_mut().map(|node| &mut node.capture).collect())
+    {
+        let (name, entries) = (&nodes[node].name, counted(count, "entry"));
+        notes.push(format!(
+            "the file of {of} on {name} may be older than its state: {entries} taken from the other \
+             reports. 'shared-state report' would show whether they really differ"
+        ));
+    }
     Ok(nodes)
 }
 
@@ -133,6 +143,6 @@ pub fn import(reports: &[PathBuf], output: &Path) -> Result<()> {
     (0..topology.links.len()).for_each(|link| say!("link {}", topology.link_name(link)));
     notes.iter().for_each(|note| say!("note: {note}"));
     let path = path.to_string_lossy();
-    say!("replay it with: cargo testbed run {}", shlex::try_quote(&path)?);
+    say!("replay it with: {} run {}", launch::own_name(), shlex::try_quote(&path)?);
     Ok(())
 }

@@ -1,14 +1,17 @@
 //! From the command line's options to a mesh that is ready to run.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use crate::netns::{self, Mesh, Programs, isolation};
-use crate::qemu;
+use crate::scenario::topology::Link;
 use crate::scenario::{Overrides, Routing, Scenario};
+use crate::{qemu, report};
 
 /// Marks a folder as the output of a run, which the next run may replace.
 const MARKER: &str = "repeat.sh";
@@ -39,7 +42,7 @@ pub struct Options {
     /// Draw every random choice from this, whatever the scenario says
     #[arg(long)]
     seed: Option<u64>,
-    /// The binary under test [default: built from this checkout]
+    /// The binary under test [default: built from this checkout, or installed beside the testbed]
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// A router's root with upstream's programs, for the nodes that run those
@@ -48,6 +51,12 @@ pub struct Options {
     /// Where logs and reports go [default: runs/SCENARIO]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Capture what is sent on each link, into the output's pcap/
+    #[arg(long)]
+    pub pcap: bool,
+    /// Keep the nodes' files even if the run passes
+    #[arg(long)]
+    pub keep_files: bool,
     #[command(flatten)]
     qemu: qemu::Options,
 }
@@ -77,23 +86,36 @@ pub fn binary(given: Option<&Path>) -> Result<PathBuf> {
 pub fn prepare_folder(folder: &Path) -> Result<PathBuf> {
     let failed = || format!("cannot use {} for the output", folder.display());
     if folder.join(MARKER).is_file() {
-        for name in ["nodes", "report.html", "junit.xml"].map(|name| folder.join(name)) {
+        for name in ["nodes", "pcap", "report.html", "junit.xml", "mesh.log", report::FAILURE]
+            .map(|name| folder.join(name))
+        {
             // Each is a file, a folder, or absent.
             let _ = fs::remove_file(&name).or_else(|_| fs::remove_dir_all(&name));
         }
     }
     fs::create_dir_all(folder).with_context(failed)?;
     ensure!(!folder.join("nodes").exists(), "{}: it holds something else's 'nodes'", failed());
-    let script =
-        format!("#!/bin/sh\n# Repeats this run, from the checkout.\n{}\n", repeat_command()?);
-    fs::write(folder.join(MARKER), script).with_context(failed)?;
+    let here = shlex::try_quote(&env::current_dir()?.to_string_lossy())?.into_owned();
+    let script = format!("#!/bin/sh\n# Repeats this run.\ncd {here} &&\n{}\n", repeat_command()?);
+    fs::write(folder.join(MARKER), script)
+        .and_then(|()| fs::set_permissions(folder.join(MARKER), fs::Permissions::from_mode(0o755)))
+        .with_context(failed)?;
     Ok(std::path::absolute(folder)?)
+}
+
+/// How the user has called this program.
+pub fn own_name() -> String {
+    let path = env::current_exe().unwrap_or_default();
+    match env::var_os("CARGO") {
+        Some(_) => "cargo testbed".into(),
+        None => shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into(),
+    }
 }
 
 pub fn repeat_command() -> Result<String> {
     let arguments: Vec<String> =
         env::args_os().skip(1).map(|argument| argument.to_string_lossy().into()).collect();
-    Ok(format!("cargo testbed {}", shlex::try_join(arguments.iter().map(String::as_str))?))
+    Ok(format!("{} {}", own_name(), shlex::try_join(arguments.iter().map(String::as_str))?))
 }
 
 impl Options {
@@ -115,16 +137,36 @@ impl Options {
         let upstream = self.upstream.as_ref().map(std::path::absolute).transpose()?;
         netns::tree::accept(scenario, upstream.as_deref())?;
         let firmware = if self.backend == BackendKind::Qemu {
-            Some(self.qemu.prepare(scenario)?)
+            self.qemu.prepare(scenario)?
         } else {
-            ensure!(!self.qemu.any_given(), "--arch, --ipk and --image need --backend qemu");
-            netns::accept(scenario).map(|()| None)?
+            ensure!(
+                !self.qemu.any_given(),
+                "--arch, --ipk, --image and --source need --backend qemu"
+            );
+            netns::accept(scenario).map(|()| qemu::Firmwares::default())?
         };
-        let only_guests = firmware.is_some() && scenario.nodes.iter().all(|node| node.guest);
+        let only_guests = (0..scenario.nodes.len()).all(|node| firmware.of(node).is_some());
         let binary = if only_guests { PathBuf::new() } else { binary(self.binary.as_deref())? };
-        isolation::enter_with(firmware.as_ref().map(qemu::Firmware::variable))?;
+        isolation::enter_with(firmware.variable()?)?;
         let programs = Programs { binary, firmware, upstream };
         let folder = self.folder(scenario)?;
-        Ok((Mesh::new(scenario, &programs, &folder)?, folder))
+        let mut mesh = Mesh::new(scenario, &programs, &folder)?;
+        let links = scenario.topology.links.iter().enumerate().filter(|_| self.pcap);
+        let capture = |(number, link): (usize, &Link)| {
+            let [first, second] = [0, 1].map(|end| &scenario.topology.names[link.nodes[end]]);
+            folder.join(format!("pcap/{number}-{first}-{second}.pcap"))
+        };
+        mesh.record(links.map(capture).collect())?;
+        Ok((mesh, folder))
+    }
+
+    /// Gives another run the same backend and programs.
+    pub fn pass_on(&self, run: &mut Command) {
+        let backend = self.backend.to_possible_value().unwrap_or_default();
+        run.args(["--backend", backend.get_name()]);
+        for (flag, path) in [("--binary", &self.binary), ("--upstream", &self.upstream)] {
+            path.iter().for_each(|path| _ = run.arg(flag).arg(path));
+        }
+        self.qemu.pass_on(run);
     }
 }

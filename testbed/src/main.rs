@@ -14,6 +14,7 @@ macro_rules! say {
 
 mod backend;
 mod bench;
+mod bundle;
 mod capture;
 mod check;
 mod data;
@@ -25,7 +26,9 @@ mod qemu;
 mod report;
 mod run;
 mod scenario;
+mod shrink;
 mod sim;
+mod terminal;
 mod text;
 mod threads;
 mod up;
@@ -34,7 +37,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use backend::Backend;
 use launch::{BackendKind, Options};
@@ -44,7 +47,7 @@ use sim::Sim;
 
 /// Runs shared-state in virtual meshes.
 #[derive(Parser)]
-#[command(bin_name = "cargo testbed")]
+#[command(name = "shared-state-testbed", version)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -58,6 +61,9 @@ enum Command {
     /// Run a scenario, and keep its mesh up for shells and faults by hand
     #[command(after_help = "Example:\n  cargo testbed up testbed/scenarios/demo.toml")]
     Up(Options),
+    /// Cut a failing scenario down to what its failure needs
+    #[command(after_help = "Example:\n  cargo testbed shrink village/scenario.toml --backend sim")]
+    Shrink(Options),
     /// Run random scenarios in the simulator, and shrink the first that fails
     #[command(after_help = "Example:\n  cargo testbed explore --from 5000 --seeds 100000")]
     Explore(explore::Options),
@@ -96,19 +102,23 @@ fn run(options: &Options) -> Result<bool> {
     if options.backend != BackendKind::Sim {
         let (mut mesh, folder) = options.mesh(&scenario)?;
         let record = play(&scenario, &mut mesh);
-        return report::conclude(&scenario, &record, &mut mesh, &folder);
+        return report::conclude(&scenario, &record, &mut mesh, &folder, options.keep_files);
     }
+    anyhow::ensure!(!options.pcap, "--pcap needs real packets: leave out --backend sim");
     sim::accept(&scenario)?;
     let (mut sim, folder) = (Sim::new(&scenario)?, options.folder(&scenario)?);
     let record = play(&scenario, &mut sim);
     say!("trace {:016x}", sim.trace());
-    report::conclude(&scenario, &record, &mut sim, &folder)
+    report::conclude(&scenario, &record, &mut sim, &folder, options.keep_files)
 }
 
 fn main() -> ExitCode {
-    let passed = match Arguments::parse().command {
+    let name = if std::env::var_os("CARGO").is_some() { "cargo testbed" } else { "testbed" };
+    let arguments = Arguments::from_arg_matches(&Arguments::command().bin_name(name).get_matches());
+    let passed = match arguments.unwrap_or_else(|error| error.exit()).command {
         Command::Run(options) => run(&options),
         Command::Up(options) => up::up(&options),
+        Command::Shrink(options) => shrink::command(&options).map(|()| true),
         Command::Explore(options) => explore::explore(&options),
         Command::Bench(options) => bench::bench(&options).map(|()| true),
         Command::Scale(options) => bench::scale::scale(&options).map(|()| true),

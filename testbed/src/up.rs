@@ -112,5 +112,5 @@ pub fn up(options: &Options) -> Result<bool> {
     }
     isolation::clear_interrupt();
     let record = runner.finish(played);
-    report::conclude(&scenario, &record, &mut mesh, &folder)
+    report::conclude(&scenario, &record, &mut mesh, &folder, options.keep_files)
 }

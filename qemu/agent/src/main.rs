@@ -1,4 +1,8 @@
-//! Serves the testbed's requests on standard input and output, which are a port of the guest.
+//! Serves the testbed's requests on standard input and output, which are a port of the guest. As
+//! `guest-agent air WIRE...`, it carries the radio's frames.
+
+mod air;
+mod netlink;
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -16,7 +20,11 @@ use nix::libc;
 use nix::sys::termios::{self, SetArg};
 
 fn main() -> ExitCode {
-    let Err(error) = serve_port();
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Err(error) = match arguments.split_first() {
+        Some((first, wires)) if first == "air" => air::carry(wires),
+        _ => serve_port(),
+    };
     eprintln!("guest-agent: {error}");
     ExitCode::FAILURE
 }

@@ -61,7 +61,7 @@ pub struct Options {
     /// The report of a real node, to measure with its data too
     #[arg(long, value_name = "REPORT")]
     like: Option<PathBuf>,
-    /// A NetJSON or meshnet-lab file, on whose wifi links the village lies [default: a random mesh]
+    /// A community's map, on whose wifi links the village lies [default: a random mesh]
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// The village's routers
@@ -116,9 +116,10 @@ pub fn bench(options: &Options) -> Result<()> {
     let air = air::Air::new(options.topology.as_deref(), options.nodes)?;
     let guest =
         || qemu::Options::default().prepare(&Scenario::from_file(memory::layout(), "bench")?);
-    let firmware = options.only.contains(&Part::Memory).then(guest).transpose()?;
-    isolation::enter_with(firmware.as_ref().map(qemu::Firmware::variable))?;
-    let programs = Programs { binary: binary.clone(), firmware: None, upstream };
+    let has_guest = options.only.contains(&Part::Memory);
+    let firmware = has_guest.then(guest).transpose()?.unwrap_or_default();
+    isolation::enter_with(firmware.variable()?)?;
+    let programs = Programs { binary: binary.clone(), firmware: Default::default(), upstream };
     let (folder, mut figures) = (launch::prepare_folder(&options.output)?, Figures::default());
     let wanted = |part| options.only.is_empty() || options.only.contains(&part);
     let measure = |parts: &[(Part, Measure)], probe: &mut Probe, figures: &mut Figures| {
@@ -151,7 +152,7 @@ pub fn bench(options: &Options) -> Result<()> {
             figures.native(row.title, figure);
         }
     }
-    if firmware.is_some() {
+    if has_guest {
         let programs = Programs { binary, firmware, upstream: None };
         memory::measure(&mut Probe::new(memory::layout(), &programs, &folder)?, &mut figures)?;
     }

@@ -14,8 +14,8 @@ use super::publisher::Publisher;
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;
 use crate::data::Type;
-use crate::netns::host::ROOTS;
 use crate::netns::machine::wait_for;
+use crate::netns::root::ROOTS;
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, unplaced};
 

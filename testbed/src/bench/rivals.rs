@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::probe::Probe;
 use crate::data::Batch;
-use crate::netns::host::{ROOTS, start};
+use crate::netns::host::start;
 use crate::netns::machine::wait_for;
+use crate::netns::root::ROOTS;
 
 /// Serf's events stop at 512 bytes unless it is told otherwise.
 const SERF_CONFIG: &str = r#"{"user_event_size_limit": 1024}"#;
@@ -17,7 +18,8 @@ const FIRST_TYPE: usize = 64;
 
 /// Runs a command on a node that has no daemon of its own.
 fn run(probe: &Probe, node: usize, arguments: &[&str], input: &str) -> Result<String> {
-    probe.machine(node).run(arguments, input)?.success()
+    let namespace = &probe.mesh.site(node).namespace;
+    namespace.run(Command::new(arguments[0]).args(&arguments[1..]), input)?.success()
 }
 
 fn launch(probe: &mut Probe, node: usize, arguments: &[&str]) -> Result<()> {

@@ -28,7 +28,7 @@ pub struct Options {
     /// Sizes of random meshes, with three links to two nodes
     #[arg(long, value_delimiter = ',', value_name = "N,...", default_value = "10,30,100")]
     nodes: Vec<usize>,
-    /// NetJSON or meshnet-lab files, of which the largest connected part is run
+    /// Communities' maps, of which the largest connected part is run
     topologies: Vec<PathBuf>,
     /// Where scale.svg goes
     #[arg(long, value_name = "DIR", default_value = "runs/scale")]

@@ -43,7 +43,7 @@ impl Layout {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A NetJSON or meshnet-lab file, whose wifi links to use [default: a random mesh]
+    /// A community's map, whose wifi links to use [default: a random mesh]
     pub topology: Option<PathBuf>,
     #[arg(long, default_value_t = 50)]
     pub nodes: usize,

@@ -5,7 +5,7 @@ use shared_state::state::limits::MAX_TTL;
 
 use super::sections::{self, Section};
 use super::{Capture, Lease, LuaEntry, dump, lua_map};
-use crate::data::BLEACH_SECONDS;
+use crate::data::{BLEACH_SECONDS, Type};
 use crate::text::excerpt;
 
 /// The link-local addresses in a text, each with what follows it in its word.
@@ -26,8 +26,34 @@ fn json_part(body: &str) -> Option<String> {
     Some("\n".repeat(first) + &lines[first..=last.unwrap_or(lines.len() - 1)].join("\n"))
 }
 
+/// What a node's `T.json` files are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Files {
+    /// The Lua program's state, which is apart from the C++ program's.
+    State,
+    /// This program's copies, written for the report.
+    Copies,
+    LaggingCopies,
+}
+
+impl Files {
+    fn of(text: &str) -> Self {
+        // The package's name, its process, and the first line of its config.
+        let signs = ["shared-state-rs", "shared-state daemon", "/etc/init.d/shared-state reload"];
+        match signs.iter().any(|sign| text.contains(sign)) {
+            false => Self::State,
+            true if text.lines().any(|line| line == "Its files above are current") => Self::Copies,
+            true => Self::LaggingCopies,
+        }
+    }
+}
+
 /// Returns false for a section that should hold state, and has none.
-fn read_state(capture: &mut Capture, section: &Section<'_>) -> serde_json::Result<bool> {
+fn read_state(
+    capture: &mut Capture,
+    section: &Section<'_>,
+    files: Files,
+) -> serde_json::Result<bool> {
     let (title, json) = (section.title, json_part(&section.body));
     let file = |folder| title.split_once(folder).and_then(|(_, file)| file.strip_suffix(".json"));
     let dumped = match section.parent {
@@ -40,7 +66,19 @@ fn read_state(capture: &mut Capture, section: &Section<'_>) -> serde_json::Resul
         return Ok(true);
     };
     let Some(json) = json else { return Ok(false) };
-    if title.contains("/persistent-data/") {
+    let of = Type { expiring: !title.contains("/persistent-data/"), name: name.into() };
+    if files != Files::State && of.expiring {
+        // The dump is the state itself, wherever it stands in the report.
+        let is_known = capture.expiring.contains_key(name) && !capture.lagging.remove(&of);
+        if is_known && dumped.is_none() {
+            return Ok(true);
+        }
+        capture.expiring.remove(name);
+    }
+    if files == Files::LaggingCopies && dumped.is_none() {
+        capture.lagging.insert(of.clone());
+    }
+    if !of.expiring {
         capture.multiwriter.insert(name.into(), lua_map(&json)?);
     } else if dumped.is_some() {
         capture.expiring.entry(name.into()).or_default().extend(dump(&json)?);
@@ -88,10 +126,11 @@ pub fn parse(text: &str, name: &str) -> Result<Capture> {
     // The Markdown layout names the node above its first section.
     let hostname = text.lines().find_map(|line| line.strip_prefix("**Hostname:**"));
     let mut capture = Capture { hostname: hostname.map(|n| n.trim().into()), ..Capture::default() };
+    let files = Files::of(text);
     for section in &sections {
         read_facts(&mut capture, section);
         let title = excerpt(section.title);
-        let readable = read_state(&mut capture, section).map_err(|error| {
+        let readable = read_state(&mut capture, section, files).map_err(|error| {
             anyhow!("{name}:{}: {title} cannot be read: {error}", section.line + error.line())
         })?;
         if !readable {

@@ -1,5 +1,6 @@
 //! What one real node reported about itself: through `lime-report`, or `shared-state report`.
 
+pub mod lag;
 mod lime_report;
 mod sections;
 #[cfg(test)]
@@ -45,6 +46,8 @@ pub struct Capture {
     /// Each entry in Lua's shape.
     pub multiwriter: BTreeMap<String, Entries>,
     pub expiring: BTreeMap<String, BTreeMap<String, Lease>>,
+    /// The types that it had in files which may be older than its state.
+    pub lagging: BTreeSet<Type>,
     /// What could not be read.
     pub warnings: Vec<String>,
 }

@@ -90,3 +90,48 @@ fn broken_json_is_named_with_its_line() {
     );
     assert!(read("hello").unwrap_err().to_string().contains("neither a lime-report"));
 }
+
+/// A report with one file, or one dump, of the type `t`.
+fn part(title: &str, json: &str, signs: &str) -> Capture {
+    read(&format!("### CMD ps\n{signs}\n### {title}\n{json}\n")).unwrap()
+}
+
+const OURS: &str = "812 root /usr/bin/shared-state daemon";
+const SNAPSHOT: &str = "FILE /etc/shared-state/persistent-data/t.json";
+const COPY: &str = "FILE /var/shared-state/data/t.json";
+
+fn snapshot(changes: u32, signs: &str) -> Capture {
+    let entry = format!(r#""lastModified":1,"changes":{changes},"fortune":1,"author":"a""#);
+    part(SNAPSHOT, &format!(r#"{{"k":{{{entry},"data":{changes}}}}}"#), signs)
+}
+
+#[test]
+fn a_snapshot_that_may_lag_is_no_disagreement_and_a_current_one_is() {
+    let current = format!("{OURS}\nIts files above are current");
+    for (signs, wanted) in [(OURS, "t k 2 None"), (&current, "t k 1 None"), ("lua", "t k 1 None")] {
+        let [mut behind, mut ahead] = [snapshot(1, signs), snapshot(2, OURS)];
+        let changes = lag::catch_up(vec![&mut behind, &mut ahead]);
+        assert_eq!([entries(&behind), entries(&ahead)], [[wanted], ["t k 2 None"]]);
+        assert_eq!(changes.len(), usize::from(signs == OURS));
+    }
+}
+
+#[test]
+fn a_copy_that_may_lag_gives_way_to_a_dump() {
+    let copy = r#"{"k":{"bleachTTL":30,"author":"a","data":"old"},
+        "ended":{"bleachTTL":2,"author":"a","data":1},"own":{"bleachTTL":20,"author":"a","data":1}}"#;
+    let dump = r#"[{"key":"k","value":{"mAuthor":"a","mTtl":1200,"mData":"new"}}]"#;
+    let new = r#"t k "new" Some(1200)"#;
+    let mut exact = part("CMD shared-state-async dump t", dump, OURS);
+    let mut lagging = part(COPY, copy, OURS);
+    assert_eq!(lag::catch_up(vec![&mut exact, &mut lagging]).len(), 1);
+    // An entry that cannot have ended is a real difference.
+    assert_eq!(entries(&lagging), [new, "t own 1 Some(2400)"]);
+    assert_eq!(entries(&exact), [new]);
+
+    let parts = [format!("{COPY}\n{copy}"), format!("CMD shared-state-async dump t\n{dump}")];
+    for [first, second] in [[&parts[0], &parts[1]], [&parts[1], &parts[0]]] {
+        let both = part(first, &format!("### {second}"), OURS);
+        assert_eq!((entries(&both), both.lagging.len()), (vec![new.into()], 0));
+    }
+}

@@ -1,7 +1,6 @@
 //! `explore`: runs generated scenarios in the simulator, and shrinks the first that fails.
 
 mod generate;
-mod shrink;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,6 +16,7 @@ use crate::run::Runner;
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
 use crate::threads::{join, lock};
+use crate::{launch, shrink};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -59,14 +59,14 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
     // Without its repairs, a mesh fails to agree for no fault of its own.
     let alike = |text: &str| text.contains("expected") == problem.contains("expected");
     let fails = |file: &File| matches!(simulate(file), Ok(Err(f)) if f.0 == *check && alike(&f.1));
-    let mut small = shrink::shrink(generate::scenario(seed), fails);
+    let mut small = shrink::cuts::shrink(generate::scenario(seed), fails);
     small.about = simulate(&small)?.err().map(|(_, problem)| problem);
     let path = options.output.join(format!("seed-{seed}.toml"));
     fs::create_dir_all(&options.output)
         .and_then(|()| fs::write(&path, small.render().map_err(std::io::Error::other)?))
         .with_context(|| format!("cannot write {}", path.display()))?;
     let (steps, path) = (small.step.len(), path.display());
-    say!("shrunk to {steps} steps: cargo testbed run {path} --backend sim");
+    say!("shrunk to {steps} steps: {} run {path} --backend sim", launch::own_name());
     Ok(())
 }
 
@@ -133,7 +133,7 @@ mod tests {
     fn shrinking_keeps_only_what_the_failure_needs() {
         let wipes = |file: &File| file.step.iter().any(|s| matches!(s.get_ref(), Step::Wipe(_)));
         let file = (0..).map(generate::scenario).find(|f| wipes(f) && f.step.len() > 30).unwrap();
-        let small = shrink::shrink(file, |file| wipes(file) && simulate(file).is_ok());
+        let small = shrink::cuts::shrink(file, |file| wipes(file) && simulate(file).is_ok());
         let small = Scenario::from_file(small, "small").unwrap();
         assert_eq!((small.file.step.len(), small.nodes.len()), (1, 1));
     }

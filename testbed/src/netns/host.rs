@@ -1,24 +1,28 @@
 //! A node whose programs run on the host's kernel, in the node's namespaces.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
+use shared_state::store::or_absent;
 
-use super::isolation::mount_new;
 use super::machine::{Machine, Site, await_reload, count_routes, wait_for};
+use super::namespace::Namespace;
+use super::root::{self, ROM, ROOTS};
+use super::store_files;
 use super::wiring;
-use crate::backend::{Adjustment, Output};
+use crate::backend::{Adjustment, Files, Output};
+use crate::bundle::{self, Content, Item};
+use crate::terminal;
 
-/// Each node's root is a folder here, in RAM, which every node can see.
-pub const ROOTS: &str = "/run/mesh";
-const NAMES: [&str; 3] = ["shared-state", "shared-state-multiwriter", "shared-state-async"];
+const BINARY: &str = "usr/bin/shared-state";
+const UCI: &str = include_str!("../../../qemu/files/sbin/uci");
 
 /// Starts a program in the background, with its output appended to the node's log of that name.
 pub fn start(site: &Site, log: &str, command: &mut Command) -> Result<Child> {
@@ -43,45 +47,67 @@ pub fn babeld_routes(site: &Site) -> Result<usize> {
     Ok(count_routes(&table?))
 }
 
+/// Leaves so much free on the tmpfs that is a node's flash. `inside` has the node's root.
+pub fn limit_flash(inside: &Namespace, flash: &str, free_kib: u32) -> Result<()> {
+    inside.enter(|| {
+        let usage = statvfs(flash)?;
+        let used = (usage.blocks() - usage.blocks_free()) * usage.block_size();
+        // To tmpfs, a size of 0 is no limit.
+        let size = format!("size={}", (used + u64::from(free_kib) * 1024).max(1));
+        Ok(mount(None::<&str>, flash, None::<&str>, MsFlags::MS_REMOUNT, Some(size.as_str()))?)
+    })
+}
+
+/// Replaces a node's config in one step.
+pub fn write_config(root: &Path, config: &str) -> Result<()> {
+    let path = root.join(shared_state::paths::CONFIG);
+    fs::write(path.with_extension("new"), config)?;
+    Ok(fs::rename(path.with_extension("new"), path)?)
+}
+
 pub struct Host {
+    /// With the node's root as that of its namespaces.
     site: Site,
+    /// Those with the host's root.
+    outside: Arc<Namespace>,
     root: PathBuf,
+    under_test: PathBuf,
     daemon: Option<Child>,
     babeld: Option<Child>,
 }
 
 impl Host {
-    /// Makes the node's root. Its flash is a file system of its own, so that it can be filled.
-    pub fn new(site: Site, binary: &Path) -> Result<Self> {
-        let root = Path::new(ROOTS).join(&site.node.name);
-        let binary = site.node.binary.as_deref().unwrap_or(binary);
-        for folder in ["etc/config", "etc/shared-state", "bin"] {
-            fs::create_dir_all(root.join(folder))?;
-        }
-        let flash = root.join("etc/shared-state");
-        site.namespace.enter(|| mount_new("tmpfs", &flash))?;
-        site.namespace.enter(|| wiring::set_up_loopback(site.address()))?;
-        fs::write(root.join("etc/config/shared-state"), &site.node.config)?;
-        for name in NAMES {
-            let path = root.join("bin").join(name);
-            let Some(emulator) = &site.node.emulator else {
-                symlink(binary, path)?;
-                continue;
-            };
-            let group = name.strip_prefix("shared-state-").unwrap_or_default();
-            let binary = binary.to_string_lossy();
-            let call = shlex::try_join([emulator.as_str(), &binary])?;
-            fs::write(&path, format!("#!/bin/sh\nexec {call} {group} \"$@\"\n"))?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
-        }
-        Ok(Self { site, root, daemon: None, babeld: None })
+    pub fn new(mut site: Site, binary: &Path) -> Result<Self> {
+        let (root, outside) = (Path::new(ROOTS).join(&site.node.name), site.namespace.clone());
+        outside.enter(|| wiring::set_up_loopback(site.address()))?;
+        site.namespace = outside.rooted(&root).into();
+        let under_test = binary.into();
+        let mut host = Self { site, outside, root, under_test, daemon: None, babeld: None };
+        host.wipe().map(|()| host)
+    }
+
+    /// The files by which the node's binary is called.
+    fn program(&self) -> Result<Vec<Item>> {
+        let binary = self.site.node.binary.as_ref().unwrap_or(&self.under_test).canonicalize()?;
+        let binary = Path::new(ROM).join(binary.strip_prefix("/")?);
+        let Some(emulator) = &self.site.node.emulator else {
+            return Ok(vec![Item::new(BINARY, Content::Link(binary))]);
+        };
+        let call = shlex::try_join([emulator.as_str(), &binary.to_string_lossy()])?;
+        let script = |(end, group)| {
+            Item::program(
+                format!("{BINARY}{end}"),
+                format!("#!/bin/sh\nexec {call} {group} \"$@\"\n"),
+            )
+        };
+        Ok([("", ""), ("-multiwriter", "multiwriter"), ("-async", "async")].map(script).into())
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let path = std::env::var("PATH").unwrap_or_default();
         let mut command = Command::new(arguments[0]);
-        command.args(&arguments[1..]).env("SHARED_STATE_ROOT", &self.root);
-        command.env("PATH", format!("{}/bin:{path}", self.root.display()));
+        command.args(&arguments[1..]).env("SHARED_STATE_ROOT", "/").env_remove("TMPDIR");
+        command.env("PATH", format!("/usr/sbin:/usr/bin:/sbin:/bin:{path}")).env("HOME", "/root");
         command
     }
 
@@ -103,17 +129,6 @@ impl Host {
         let daemon = self.daemon.as_ref().context("the daemon is not running")?;
         Ok(kill(Pid::from_raw(daemon.id() as i32), signal)?)
     }
-
-    fn limit_flash(&self, free_kib: u32) -> Result<()> {
-        let flash = self.root.join("etc/shared-state");
-        self.site.namespace.enter(|| {
-            let usage = statvfs(&flash)?;
-            let used = (usage.blocks() - usage.blocks_free()) * usage.block_size();
-            // To tmpfs, a size of 0 is no limit.
-            let size = format!("size={}", (used + u64::from(free_kib) * 1024).max(1));
-            Ok(mount(None::<&str>, &flash, None::<&str>, MsFlags::MS_REMOUNT, Some(size.as_str()))?)
-        })
-    }
 }
 
 impl Machine for Host {
@@ -121,12 +136,13 @@ impl Machine for Host {
         for mut ended in [self.daemon.take(), self.babeld.take()].into_iter().flatten() {
             ended.wait()?;
         }
-        for in_ram in ["var", "tmp"].map(|name| self.root.join(name)) {
-            fs::create_dir_all(&in_ram)?;
-            fs::remove_dir_all(&in_ram)?;
-            fs::create_dir(&in_ram)?;
+        for in_ram in ["run", "tmp", "var"] {
+            or_absent(fs::remove_dir_all(self.root.join(in_ram)))?;
         }
-        self.babeld = start_babeld(&self.site, &self.root.join("tmp"))?;
+        for folder in ["run", "tmp", "var/lock", "var/log", "var/run"] {
+            fs::create_dir_all(self.root.join(folder))?;
+        }
+        self.babeld = start_babeld(&self.site, Path::new("/tmp"))?;
         self.start_daemon()
     }
 
@@ -135,12 +151,29 @@ impl Machine for Host {
     }
 
     fn wipe(&mut self) -> Result<()> {
-        let flash = self.root.join("etc/shared-state");
-        self.site.namespace.enter(|| mount_new("tmpfs", &flash))
+        let path = self.root.join(shared_state::paths::CONFIG);
+        let config = fs::read_to_string(path).unwrap_or_else(|_| self.site.node.config.clone());
+        root::build(&self.outside, &self.root)?;
+        let hosts = Content::File(b"127.0.0.1 localhost\n::1 localhost\n".into(), 0o644);
+        let system = vec![Item::program("sbin/uci", UCI), Item::new("etc/hosts", hosts)];
+        self.put(&[system, bundle::own_package(), self.program()?].concat())?;
+        write_config(&self.root, &config)
     }
 
-    fn store_folder(&self) -> Result<PathBuf> {
-        Ok(self.root.join(shared_state::paths::PERSISTENT))
+    fn put(&self, items: &[Item]) -> Result<()> {
+        root::put(&self.site.namespace, items)
+    }
+
+    fn keep_files(&self, to: &Path) -> Result<()> {
+        root::keep(&self.outside, &self.root, to)
+    }
+
+    fn store(&mut self) -> Result<Files> {
+        store_files::read(&self.site.namespace)
+    }
+
+    fn replace_store(&mut self, files: &Files) -> Result<()> {
+        store_files::replace(&self.site.namespace, files)
     }
 
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()> {
@@ -152,13 +185,16 @@ impl Machine for Host {
                 self.start_daemon()
             }
             Adjustment::Config(config) => {
-                let path = self.root.join("etc/config/shared-state");
-                fs::write(path.with_extension("new"), config)?;
-                fs::rename(path.with_extension("new"), path)?;
+                write_config(&self.root, config)?;
                 self.signal(Signal::SIGHUP)?;
                 await_reload(self)
             }
-            Adjustment::Flash(free_kib) => self.limit_flash(free_kib),
+            Adjustment::Upgrade(binary) => {
+                self.site.node.binary = binary.map(Into::into);
+                self.put(&self.program()?)?;
+                self.adjust(Adjustment::Restart)
+            }
+            Adjustment::Flash(kib) => limit_flash(&self.site.namespace, "/etc/shared-state", kib),
             Adjustment::Clock(_) | Adjustment::Drift(_) => bail!("it has the host's clock"),
         }
     }
@@ -169,8 +205,10 @@ impl Machine for Host {
 
     fn open_shell(&self) -> Result<()> {
         let mut shell = self.command(&["sh", "-i"]);
-        shell.env("PS1", format!("{}# ", self.site.node.name)).current_dir(&self.root);
-        self.site.namespace.enter(|| Ok(shell.status().map(drop)?))
+        terminal::shell(
+            &self.site.namespace,
+            shell.env("PS1", format!("{}# ", self.site.node.name)),
+        )
     }
 
     fn routes(&self) -> Result<usize> {

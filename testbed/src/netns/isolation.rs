@@ -1,6 +1,7 @@
 //! Runs the testbed again as the first process of namespaces of its own. No packet can leave them,
 //! and when that process ends, however it does, the kernel ends all the others.
 
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
@@ -44,7 +45,7 @@ pub fn mount_new(kind: &str, target: impl AsRef<Path>) -> Result<()> {
 
 /// Returns only inside the namespaces, with `variable` in the environment there. The process must
 /// have no other thread yet.
-pub fn enter_with(variable: Option<(&str, &Path)>) -> Result<()> {
+pub fn enter_with(variable: (&str, OsString)) -> Result<()> {
     if !is_inside() {
         std::process::exit(supervise(variable)?);
     }
@@ -56,10 +57,12 @@ pub fn enter_with(variable: Option<(&str, &Path)>) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most)?;
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
     mount_new("proc", "/proc")?;
-    mount_new("tmpfs", "/run")
+    // Each node's root has thousands of links.
+    mount(Some("tmpfs"), "/run", Some("tmpfs"), MsFlags::empty(), Some("nr_inodes=0"))
+        .context("cannot mount tmpfs on /run")
 }
 
-fn supervise(variable: Option<(&str, &Path)>) -> Result<i32> {
+fn supervise(variable: (&str, OsString)) -> Result<i32> {
     let (user, group) = (geteuid(), getegid());
     if !user.is_root() {
         unshare(CloneFlags::CLONE_NEWUSER)
@@ -75,7 +78,7 @@ fn supervise(variable: Option<(&str, &Path)>) -> Result<i32> {
     // babeld, nft and tc are there, which an ordinary user's PATH may leave out.
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
     let mut inner = Command::new(env::current_exe()?);
-    inner.envs(variable);
+    inner.envs([variable]);
     let mut inner =
         inner.args(env::args_os().skip(1)).env(INSIDE, "1").env("PATH", path).spawn()?;
     loop {

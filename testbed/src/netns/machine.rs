@@ -1,7 +1,7 @@
 //! What runs behind one node's interfaces.
 
 use std::net::Ipv6Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::isolation::check_interrupt;
 use super::namespace::Namespace;
 use super::wiring::Port;
-use crate::backend::{Adjustment, Conditions, Output};
+use crate::backend::{Adjustment, Conditions, Files, Output};
+use crate::bundle::Item;
 use crate::capture::{Capture, LuaEntry, lua_map};
 use crate::data::{Ack, Batch, Held, Type, View};
 use crate::scenario::{Node, Routing};
@@ -121,11 +122,17 @@ pub trait Machine: Send + Sync {
     /// Erases its flash, all but the config. It is off.
     fn wipe(&mut self) -> Result<()>;
 
-    /// The folder of its multiwriter files, in its namespaces. Only machines with the ability are
-    /// asked for it.
-    fn store_folder(&self) -> Result<PathBuf> {
-        bail!("the files of this node cannot be reached")
-    }
+    /// Its multiwriter files. It may be off.
+    fn store(&mut self) -> Result<Files>;
+
+    /// It is off.
+    fn replace_store(&mut self, files: &Files) -> Result<()>;
+
+    /// Puts files on it, in place of any that it has there.
+    fn put(&self, items: &[Item]) -> Result<()>;
+
+    /// Copies the files that it may have changed to a folder of the host.
+    fn keep_files(&self, to: &Path) -> Result<()>;
 
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()>;
 
@@ -135,7 +142,7 @@ pub trait Machine: Send + Sync {
     }
 
     /// Runs a program from its PATH, where the `shared-state` commands are. `$SHARED_STATE_ROOT`
-    /// is the prefix of its paths, and may be empty.
+    /// is `/`, or empty.
     fn run(&self, arguments: &[&str], input: &str) -> Result<Output>;
 
     /// Gives the user a shell on it, until that ends.

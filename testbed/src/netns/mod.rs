@@ -4,6 +4,9 @@ pub mod host;
 pub mod isolation;
 pub mod machine;
 pub mod namespace;
+mod recorder;
+pub mod root;
+pub mod store_files;
 pub mod tree;
 mod upstream;
 pub mod wiring;
@@ -16,25 +19,26 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use shared_state::store::or_absent;
 
-use crate::backend::{Adjustment, Backend, Conditions, Files, Output};
+use crate::backend::{Adjustment, Backend, Conditions, Files, Line, Output};
+use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, View};
-use crate::qemu::{Firmware, Guest};
+use crate::qemu::{Firmwares, Guest};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
 use crate::threads::{join, side_by_side};
 use host::Host;
 use machine::{Machine, Site};
 use namespace::Namespace;
+use recorder::Recorder;
 use wiring::Port;
 
 /// What the nodes run.
 pub struct Programs {
     pub binary: PathBuf,
-    /// What guests boot. Without it, there are none.
-    pub firmware: Option<Firmware>,
+    /// What guests boot.
+    pub firmware: Firmwares,
     /// The tree of upstream's programs.
     pub upstream: Option<PathBuf>,
 }
@@ -50,24 +54,25 @@ pub struct Mesh {
     ports: Vec<Vec<(Port, Conditions)>>,
     /// Bytes sent through ports that have since been unplugged.
     unplugged_bytes: Vec<u64>,
+    recorder: Option<Recorder>,
 }
 
 /// Refuses what this backend cannot do, before anything boots.
 pub fn accept(scenario: &Scenario) -> Result<()> {
     let path = scenario.path.display();
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
+    ensure!(!scenario.file.libremesh, "{path}: 'libremesh' needs --backend qemu");
     ensure!(scenario.nodes.iter().all(|node| node.lanes), "{path}: 'lanes' needs --backend sim");
     let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
-    let mixed = scenario.runs(Program::Cpp) || scenario.runs(Program::Lua);
+    let natives = [Ability::Store, Ability::Confirm, Ability::Upgrade];
     scenario.require("netns", |node, ability| {
         abilities.contains(&ability)
-            || (ability == Ability::Store && !mixed)
-            || (ability == Ability::Confirm && node.program == Program::Native)
+            || (natives.contains(&ability) && node.program == Program::Native)
     })
 }
 
 fn machine(site: Site, scenario: &Scenario, programs: &Programs) -> Result<Box<dyn Machine>> {
-    if let Some(firmware) = programs.firmware.as_ref().filter(|_| site.node.guest) {
+    if let Some(firmware) = programs.firmware.of(site.index) {
         return Ok(Box::new(Guest::new(site, firmware)?));
     }
     let mixed = (scenario.runs(Program::Cpp) || scenario.runs(Program::Lua)) && !site.node.apart;
@@ -125,9 +130,16 @@ impl Mesh {
             ports: topology.links.iter().enumerate().map(ends).collect(),
             unplugged_bytes: vec![0; topology.links.len()],
             on: vec![false; sites.len()],
+            recorder: None,
             sites,
             machines,
         })
+    }
+
+    /// Begins to note when each line is logged and, into `captures`, what is sent on each link.
+    pub fn record(&mut self, captures: Vec<PathBuf>) -> Result<()> {
+        self.recorder = Some(Recorder::start(&self.sites, captures, self.began)?);
+        Ok(())
     }
 
     /// Switches a node's interfaces. They go down before its processes die, which must not get to
@@ -233,40 +245,34 @@ impl Backend for Mesh {
     }
 
     fn store(&mut self, node: usize) -> Result<Files> {
-        let folder = self.machines[node].store_folder()?;
-        let read = || -> std::io::Result<Files> {
-            let mut files = Files::new();
-            for item in or_absent(fs::read_dir(&folder).map(Vec::from_iter))? {
-                let item = item?;
-                let bytes = or_absent(fs::read(item.path()))?;
-                files.push((item.file_name().to_string_lossy().into(), bytes));
-            }
-            files.sort();
-            Ok(files)
-        };
         let mut files = Files::new();
         // A running daemon may be in the middle of a compaction.
         let settled = machine::wait_for("the store to stand still", 60, || {
-            let latest = self.sites[node].namespace.enter(|| Ok(read()?))?;
+            let mut latest = self.machines[node].store()?;
+            latest.sort();
             let drafts = latest.iter().any(|(name, _)| name.ends_with(".tmp"));
-            Ok(std::mem::replace(&mut files, latest) == files && !(drafts && self.on[node]))
+            let is_same = std::mem::replace(&mut files, latest) == files;
+            Ok(!self.on[node] || (is_same && !drafts))
         });
         self.on_node(node, settled.map(|()| files))
     }
 
     fn replace_store(&mut self, node: usize, files: &Files) -> Result<()> {
-        let folder = self.machines[node].store_folder()?;
-        let replaced = self.sites[node].namespace.enter(|| {
-            or_absent(fs::remove_dir_all(&folder))?;
-            fs::create_dir_all(&folder)?;
-            Ok(files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?)
-        });
+        let replaced = self.machines[node].replace_store(files);
         self.on_node(node, replaced)
     }
 
     fn adjust(&mut self, node: usize, adjustment: Adjustment<'_>) -> Result<()> {
         let adjusted = self.machines[node].adjust(adjustment);
         self.on_node(node, adjusted)
+    }
+
+    fn put(&mut self, node: usize, items: &[Item]) -> Result<()> {
+        self.on_node(node, self.machines[node].put(items))
+    }
+
+    fn keep_files(&mut self, node: usize, to: &Path) -> Result<()> {
+        self.on_node(node, self.machines[node].keep_files(to))
     }
 
     fn set_link(&mut self, link: usize, conditions: &[Conditions]) -> Result<()> {
@@ -374,5 +380,9 @@ impl Backend for Mesh {
 
     fn log(&mut self, node: usize) -> Result<String> {
         self.on_node(node, self.machines[node].log())
+    }
+
+    fn lines(&mut self) -> Result<Vec<Line>> {
+        self.recorder.take().map_or(Ok(Vec::new()), Recorder::finish)
     }
 }

@@ -5,7 +5,9 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +21,9 @@ use crate::threads::join;
 
 /// They last as long as these handles, or any process in them.
 pub struct Namespace {
-    handles: [File; 3],
+    handles: Arc<[File; 3]>,
+    /// The folder that is `/` inside, if that is not the host's.
+    root: Option<PathBuf>,
 }
 
 /// Namespaces belong to a thread, so each visit gets a thread of its own.
@@ -42,8 +46,13 @@ impl Namespace {
             sysctl("ipv6/conf/default/accept_dad", "0")?;
             sysctl("ipv6/conf/all/forwarding", "1")?;
             let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
-            Ok(Self { handles: [open("net")?, open("uts")?, open("mnt")?] })
+            Ok(Self { handles: [open("net")?, open("uts")?, open("mnt")?].into(), root: None })
         })
+    }
+
+    /// The same namespaces, seen from inside a folder.
+    pub fn rooted(&self, root: &Path) -> Self {
+        Self { handles: self.handles.clone(), root: Some(root.into()) }
     }
 
     pub fn network(&self) -> RawFd {
@@ -55,6 +64,9 @@ impl Namespace {
         on_own_thread(|| {
             unshare(CloneFlags::CLONE_FS)?;
             self.handles.iter().try_for_each(|handle| setns(handle, CloneFlags::empty()))?;
+            if let Some(root) = &self.root {
+                std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"))?;
+            }
             work()
         })
     }

@@ -2,45 +2,21 @@
 //! Those programs have absolute paths, so they run with it as their root.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use nix::mount::{MsFlags, mount};
 
-use super::host::ROOTS;
-use super::isolation::mount_new;
 use super::machine::Site;
 use super::namespace::tool;
+use super::root::{ROOTS, mount_kernel};
+use crate::bundle::{self, Item};
 use crate::scenario::{Program, Scenario};
 
 /// One copy of the tree in RAM, to which every node's files are hard links.
 const MASTER: &str = "/run/tree";
 const PATH: [&str; 4] = ["usr/sbin", "usr/bin", "sbin", "bin"];
-
-/// The names of the binary, beside its own.
-const LINKS: [&str; 6] = [
-    "shared-state-multiwriter",
-    "shared-state-async",
-    "shared-state-publish-all",
-    "shared-state-async-publish-all",
-    "shared-state-async-discover",
-    "shared-state-get_candidates_neigh",
-];
-
-macro_rules! packaged {
-    ($($path:literal),*) => { [$(($path, include_str!(concat!("../../../openwrt/files/", $path)))),*] };
-}
-
-/// The package's files through which plug-ins and Lua peers reach the binary.
-const ENTRY_POINTS: [(&str, &str); 5] = packaged!(
-    "www/cgi-bin/shared-state",
-    "www/cgi-bin/shared-state-multiwriter",
-    "usr/libexec/rpcd/shared-state",
-    "usr/libexec/rpcd/shared-state-async",
-    "usr/lib/lua/shared-state.lua"
-);
 
 /// Refuses a scenario whose upstream nodes cannot run, before anything boots.
 pub fn accept(scenario: &Scenario, tree: Option<&Path>) -> Result<()> {
@@ -69,6 +45,18 @@ fn check(tree: &Path, program: Program) -> Result<()> {
     Ok(())
 }
 
+/// This project's program, to take the place of upstream's two as the package does.
+pub fn own_program(binary: &Path) -> Result<Vec<Item>> {
+    let mut items = bundle::own_package();
+    items.push(Item::program("usr/bin/shared-state", fs::read(binary)?));
+    // A build for the host needs the host's C library.
+    let needs = Command::new("ldd").arg(binary).output().context("cannot run ldd")?.stdout;
+    for word in String::from_utf8_lossy(&needs).split_whitespace().filter(|w| w.starts_with('/')) {
+        items.push(Item::program(word, fs::read(word)?));
+    }
+    Ok(items)
+}
+
 pub struct Root(pub PathBuf);
 
 impl Root {
@@ -87,16 +75,7 @@ impl Root {
         root.empty("etc")?;
         copy("--preserve=mode", &Path::new(MASTER).join("etc"), &root.0.join("etc"))?;
         ["proc", "sys", "dev"].into_iter().try_for_each(|folder| root.empty(folder))?;
-        site.namespace.enter(|| {
-            mount_new("proc", root.0.join("proc"))?;
-            mount_new("sysfs", root.0.join("sys"))?;
-            for device in ["dev/null", "dev/urandom"] {
-                let (host, own) = (Path::new("/").join(device), root.0.join(device));
-                fs::write(&own, "")?;
-                mount(Some(&host), &own, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
-            }
-            Ok(())
-        })?;
+        site.namespace.enter(|| mount_kernel(&root.0))?;
         Ok(root)
     }
 
@@ -136,23 +115,6 @@ impl Root {
         Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
     }
 
-    /// Puts this project's program in the place of upstream's two, as the package does.
-    pub fn install(&self, binary: &Path) -> Result<()> {
-        fs::copy(binary, self.vacate("usr/bin/shared-state")?)?;
-        for name in LINKS {
-            symlink("shared-state", self.vacate(&format!("usr/bin/{name}"))?)?;
-        }
-        ENTRY_POINTS.iter().try_for_each(|(path, text)| self.write(path, text))?;
-        // A build for the host needs the host's C library.
-        let needs = Command::new("ldd").arg(binary).output().context("cannot run ldd")?.stdout;
-        for word in String::from_utf8_lossy(&needs).split_whitespace() {
-            if let Some(library) = word.strip_prefix('/') {
-                fs::copy(word, self.vacate(library)?)?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("chroot");
         command.env_clear().env("PATH", PATH.map(|folder| format!("/{folder}")).join(":"));
@@ -163,6 +125,8 @@ impl Root {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
 
     #[test]

@@ -3,23 +3,31 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 
 use anyhow::{Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
 use shared_state::config::Config;
 
-use super::host::{babeld_routes, start, start_babeld};
-use super::machine::{Machine, Site, lua_view, native_write, program, wait_for};
-use super::tree::Root;
-use super::wiring;
-use crate::backend::{Adjustment, Output};
+use super::host::{babeld_routes, limit_flash, start, start_babeld, write_config};
+use super::isolation::mount_new;
+use super::machine::{Machine, Site, await_reload, lua_view, native_write, program, wait_for};
+use super::namespace::Namespace;
+use super::store_files;
+use super::tree::{Root, own_program};
+use super::{root, wiring};
+use crate::backend::{Adjustment, Files, Output};
+use crate::bundle::Item;
 use crate::capture::{self, Capture};
 use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View};
 use crate::scenario::{Program, Scenario};
+use crate::terminal;
 
 /// Seconds between upstream's exchanges, unless the scenario says.
 const INTERVAL: u32 = 3;
+/// A file system of its own, so that it can be filled.
+const FLASH: &str = "/etc/shared-state/persistent-data";
 
 /// A type that the C++ program is told of.
 struct Registration {
@@ -31,6 +39,9 @@ struct Registration {
 pub struct Router {
     site: Site,
     root: Root,
+    /// Its namespaces, with that as their root.
+    inside: Namespace,
+    under_test: PathBuf,
     interval: u32,
     /// What a Lua node syncs, beside the types that it has a file of.
     types: BTreeSet<Type>,
@@ -39,21 +50,24 @@ pub struct Router {
     processes: Vec<Child>,
 }
 
-/// The config's `dataType` sections and, among C++ nodes, the scenario's other expiring types.
-fn registrations(scenario: &Scenario, config: &str, interval: u32) -> Result<Vec<Registration>> {
+/// The config's `dataType` sections.
+fn configured(config: &str) -> Result<Vec<Registration>> {
     let configured = Config::parse(config)?.types.into_iter().map(|known| Registration {
         name: known.id.name().into(),
         interval: known.interval,
         ttl: known.ttl,
     });
-    let mut all: Vec<Registration> = configured.collect();
+    Ok(configured.collect())
+}
+
+/// Among C++ nodes, the scenario's expiring types.
+fn registrations(scenario: &Scenario, interval: u32) -> Vec<Registration> {
+    let mut all = Vec::new();
     for (name, lifetime) in scenario.file.expiring.iter().filter(|_| scenario.runs(Program::Cpp)) {
-        if !all.iter().any(|known| known.name == *name) {
-            let ttl = lifetime.saturating_sub(interval + 1).max(1);
-            all.push(Registration { name: name.clone(), interval, ttl });
-        }
+        let ttl = lifetime.saturating_sub(interval + 1).max(1);
+        all.push(Registration { name: name.clone(), interval, ttl });
     }
-    Ok(all)
+    all
 }
 
 impl Router {
@@ -61,22 +75,49 @@ impl Router {
         let root = Root::new(&site, tree)?;
         site.namespace.enter(|| wiring::set_up_loopback(site.address()))?;
         root.write("etc/config/shared-state", &site.node.config)?;
+        let inside = site.namespace.rooted(&root.0);
         if site.node.program == Program::Native {
-            root.install(site.node.binary.as_deref().unwrap_or(binary))?;
+            root::put(&inside, &own_program(site.node.binary.as_deref().unwrap_or(binary))?)?;
         }
         let interval =
             scenario.file.upstream_interval.map_or(INTERVAL, |seconds| seconds.get().into());
         let stepped = scenario.file.step.iter().filter_map(|step| step.get_ref().type_name());
         let loaded = scenario.captures.values().flat_map(Capture::types);
-        Ok(Self {
+        let mut router = Self {
             types: stepped.map(|name| scenario.type_of(name)).chain(loaded).collect(),
-            registrations: registrations(scenario, &site.node.config, interval)?,
+            registrations: registrations(scenario, interval),
             serves_http: site.node.program != Program::Cpp && scenario.runs(Program::Lua),
             processes: Vec::new(),
             interval,
+            under_test: binary.into(),
+            inside,
             root,
             site,
-        })
+        };
+        router.wipe().map(|()| router)
+    }
+
+    /// Signals its daemon, and returns that. A Lua node has none.
+    fn signal(&self, signal: Signal) -> Result<Vec<nix::unistd::Pid>> {
+        let mut daemons = self.site.namespace.processes()?;
+        daemons.retain(|pid| {
+            let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            line == b"shared-state-async\0peer\0"
+        });
+        daemons.iter().try_for_each(|pid| kill(*pid, signal))?;
+        Ok(daemons)
+    }
+
+    /// The loop that runs the daemon starts it again.
+    fn restart(&self) -> Result<()> {
+        let stopped = self.signal(Signal::SIGTERM)?;
+        if stopped.is_empty() {
+            return Ok(());
+        }
+        wait_for("the daemon to stop", 60, || {
+            Ok(!self.site.namespace.processes()?.iter().any(|pid| stopped.contains(pid)))
+        })?;
+        self.await_port(3490)
     }
 
     fn start(&mut self, log: &str, script: &str) -> Result<()> {
@@ -96,14 +137,21 @@ impl Router {
         })
     }
 
-    /// It works for either program that has the name `shared-state-async`.
-    fn start_daemon(&mut self) -> Result<()> {
-        self.root.write("tmp/shared-state/shared-state-async.conf", "{}")?;
-        for Registration { name, interval, ttl } in &self.registrations {
+    /// This and the next work for either program that has the name `shared-state-async`.
+    fn register(&self, registrations: &[Registration]) -> Result<()> {
+        for Registration { name, interval, ttl } in registrations {
             let [interval, ttl] = [interval, ttl].map(u32::to_string);
             let register = ["shared-state-async", "register", name, "community", &interval, &ttl];
             self.run(&register, "")?.success()?;
         }
+        Ok(())
+    }
+
+    fn start_daemon(&mut self) -> Result<()> {
+        self.root.write("tmp/shared-state/shared-state-async.conf", "{}")?;
+        self.register(&self.registrations)?;
+        let config = fs::read_to_string(self.root.0.join(shared_state::paths::CONFIG))?;
+        self.register(&configured(&config)?)?;
         // As under procd, which also waits 5 s.
         let respawn = r#"while :; do shared-state-async peer; echo "exit $?"; sleep 5; done"#;
         self.start("shared-state", respawn)?;
@@ -174,11 +222,45 @@ impl Machine for Router {
     }
 
     fn wipe(&mut self) -> Result<()> {
-        self.root.empty("etc/shared-state/persistent-data")
+        self.root.empty(&FLASH[1..])?;
+        self.inside.enter(|| mount_new("tmpfs", FLASH))
     }
 
-    fn adjust(&mut self, _: Adjustment<'_>) -> Result<()> {
-        bail!("in a mixed mesh, only a node's power and flash contents can be changed")
+    fn put(&self, items: &[Item]) -> Result<()> {
+        root::put(&self.inside, items)
+    }
+
+    fn keep_files(&self, to: &Path) -> Result<()> {
+        root::keep(&self.site.namespace, &self.root.0, to)
+    }
+
+    fn store(&mut self) -> Result<Files> {
+        store_files::read(&self.inside)
+    }
+
+    fn replace_store(&mut self, files: &Files) -> Result<()> {
+        store_files::replace(&self.inside, files)
+    }
+
+    fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()> {
+        match adjustment {
+            Adjustment::Restart => self.restart(),
+            Adjustment::Config(config) => {
+                write_config(&self.root.0, config)?;
+                // Lua reads it at each command, and the C++ program is only told of its types.
+                match self.site.node.program {
+                    Program::Lua => Ok(()),
+                    Program::Cpp => self.register(&configured(config)?),
+                    Program::Native => self.signal(Signal::SIGHUP).and_then(|_| await_reload(self)),
+                }
+            }
+            Adjustment::Upgrade(binary) => {
+                self.put(&own_program(binary.unwrap_or(&self.under_test))?)?;
+                self.restart()
+            }
+            Adjustment::Flash(free_kib) => limit_flash(&self.inside, FLASH, free_kib),
+            Adjustment::Clock(_) | Adjustment::Drift(_) => bail!("it has the host's clock"),
+        }
     }
 
     fn run(&self, arguments: &[&str], input: &str) -> Result<Output> {
@@ -186,7 +268,7 @@ impl Machine for Router {
     }
 
     fn open_shell(&self) -> Result<()> {
-        self.site.namespace.enter(|| Ok(self.root.command(&["sh", "-i"]).status().map(drop)?))
+        terminal::shell(&self.site.namespace, &self.root.command(&["sh", "-i"]))
     }
 
     fn routes(&self) -> Result<usize> {

@@ -163,14 +163,19 @@ pub fn remove_all() -> Result<()> {
     })
 }
 
+/// The link and the node of a port, by the name of its end on the bridge.
+pub fn port_named(name: &str) -> Option<(usize, usize)> {
+    let (link, node) = name.strip_prefix('l')?.split_once('n')?;
+    link.parse().ok().zip(node.parse().ok())
+}
+
 /// The bytes and the packets that each existing port's node has sent, by link and node.
 pub fn sent() -> Result<BTreeMap<(usize, usize), [u64; 2]>> {
     let row = |line: &str| {
-        let (name, counters) = line.trim_start().strip_prefix('l')?.split_once(':')?;
-        let (link, node) = name.split_once('n')?;
+        let (name, counters) = line.trim_start().split_once(':')?;
         let mut counters = counters.split_whitespace();
         let mut next = || counters.next()?.parse().ok();
-        Some(((link.parse().ok()?, node.parse().ok()?), [next()?, next()?]))
+        Some((port_named(name)?, [next()?, next()?]))
     };
     Ok(std::fs::read_to_string("/proc/self/net/dev")?.lines().filter_map(row).collect())
 }

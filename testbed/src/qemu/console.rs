@@ -1,14 +1,14 @@
 //! A guest's serial console: its log, and a shell on it.
 
 use std::fs::{self, File};
-use std::io::{IsTerminal, Read, Write, stdin, stdout};
-use std::os::fd::AsFd;
+use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{self, SetArg};
+
+use crate::terminal::{self, Turn};
 
 const SHOWN_LINES: usize = 20;
 /// What init prints once the shell has ended, in BusyBox and in procd.
@@ -60,44 +60,19 @@ impl Console {
     pub fn attach(&self) -> Result<()> {
         let mut guest = UnixStream::connect(&self.socket)?;
         println!("This is the guest's console. 'exit' or Ctrl-] leaves it.");
-        let cooked = stdin().is_terminal().then(|| termios::tcgetattr(stdin())).transpose()?;
-        if let Some(mut raw) = cooked.clone() {
-            termios::cfmakeraw(&mut raw);
-            termios::tcsetattr(stdin(), SetArg::TCSANOW, &raw)?;
-        }
-        let relayed = relay(&mut guest);
-        if let Some(cooked) = cooked {
-            termios::tcsetattr(stdin(), SetArg::TCSANOW, &cooked)?;
-        }
+        guest.write_all(b"\n")?;
+        let mut shown = Vec::new();
+        let attached = terminal::attach(&OwnedFd::from(guest).into(), &mut |turn| match turn {
+            Turn::Shown(bytes) => {
+                shown.drain(..shown.len().saturating_sub(LOGGED_OUT.len()));
+                shown.extend_from_slice(bytes);
+                shown.windows(LOGGED_OUT.len()).any(|text| text == LOGGED_OUT)
+            }
+            Turn::Typed(bytes) => bytes.contains(&ESCAPE),
+            Turn::Idle => false,
+        });
         println!();
-        relayed
-    }
-}
-
-fn relay(guest: &mut UnixStream) -> Result<()> {
-    let mut keyboard = File::from(stdin().as_fd().try_clone_to_owned()?);
-    let (mut buffer, mut shown) = ([0; 4096], Vec::new());
-    guest.write_all(b"\n")?;
-    loop {
-        let mut ready =
-            [guest.as_fd(), keyboard.as_fd()].map(|f| PollFd::new(f, PollFlags::POLLIN));
-        poll(&mut ready, PollTimeout::NONE)?;
-        if ready[0].any() == Some(true) {
-            let length = guest.read(&mut buffer)?;
-            stdout().write_all(&buffer[..length])?;
-            stdout().flush()?;
-            shown.drain(..shown.len().saturating_sub(LOGGED_OUT.len()));
-            shown.extend_from_slice(&buffer[..length]);
-            if length == 0 || shown.windows(LOGGED_OUT.len()).any(|text| text == LOGGED_OUT) {
-                return Ok(());
-            }
-        } else {
-            let length = keyboard.read(&mut buffer)?;
-            if length == 0 || buffer[..length].contains(&ESCAPE) {
-                return Ok(());
-            }
-            guest.write_all(&buffer[..length])?;
-        }
+        attached
     }
 }
 

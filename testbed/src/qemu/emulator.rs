@@ -13,6 +13,7 @@ use super::{Arch, Firmware};
 use crate::netns::machine::Site;
 use crate::netns::namespace::{sysctl, tool};
 use crate::netns::wiring::Port;
+use crate::scenario::Overlay;
 
 /// Malta has interrupts for four PCI slots from this one on. Each takes eight devices.
 const FIRST_SLOT: usize = 18;
@@ -90,14 +91,17 @@ impl Line {
     fn own_guest(&mut self, folder: &Path, storage: &Path, firmware: &Firmware) {
         self.option("-m", flash::RAM.to_string());
         self.virtio_disk(&folder.join("root.squashfs"), "readonly=on");
-        let mut parameters = "quiet cryptomgr.notests ".to_owned();
-        if self.arch == Arch::Mipsel {
+        let overlay = format!("{:?}", firmware.overlay).to_lowercase();
+        let mut parameters = format!("quiet cryptomgr.notests overlay={overlay} ");
+        if firmware.overlay == Overlay::Jffs2 {
             let ram = format!("id=ram,size={}M,share=on,mem-path={}", flash::RAM, value(storage));
             self.option("-object", format!("memory-backend-file,{ram}"));
             self.option("-machine", "memory-backend=ram");
-            parameters += &Flash::parameters(firmware.flash_kib, firmware.ram_mib);
         } else {
             self.virtio_disk(storage, "cache=writeback");
+        }
+        if self.arch.is_malta() {
+            parameters += &Flash::parameters(firmware.flash_kib, firmware.ram_mib);
         }
         self.kernel(&folder.join("kernel"), Some(&folder.join("initramfs")), &parameters);
         self.pci("virtio-serial-pci,max_ports=2").option("-device", "virtserialport,chardev=agent");
@@ -140,7 +144,7 @@ pub fn command(
     let (arch, folder) = (firmware.arch, &firmware.folder);
     let mut line = Line { command: Command::new(folder.join("qemu")), arch, devices: 0 };
     let (board, cpu) = match arch {
-        Arch::Mipsel => ("malta", "24Kc"),
+        Arch::Mips | Arch::Mipsel => ("malta", "24Kc"),
         Arch::Armhf => ("virt,highmem=off", "cortex-a7"),
         Arch::X86_64 => ("pc", "qemu64"),
     };
@@ -150,7 +154,7 @@ pub fn command(
     let serial = format!("id=console,server=on,wait=off,path={socket},logappend=on,logfile={log}");
     line.option("-chardev", format!("socket,{serial}")).option("-serial", "chardev:console");
     line.option("-chardev", "stdio,id=agent,signal=off");
-    if arch == Arch::Mipsel {
+    if arch.is_malta() {
         line.share_interrupts(&storage.with_file_name("monitor"))?;
     }
     match &firmware.image {

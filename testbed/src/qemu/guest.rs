@@ -17,11 +17,14 @@ use super::console::Console;
 use super::flash::Flash;
 use super::image::{Image, partitioned};
 use super::process::Process;
-use super::{Arch, Firmware, emulator};
-use crate::backend::{Adjustment, Conditions, Output};
-use crate::netns::machine::{Machine, Site, await_reload, count_routes, wait_for};
+use super::{Arch, Firmware, emulator, files, nand};
+use crate::backend::{Adjustment, Conditions, Files, Output};
+use crate::bundle::{Content, Item};
+use crate::data::{Ack, Batch};
+use crate::netns::machine::{Machine, Site, await_reload, count_routes, native_write, wait_for};
 use crate::netns::namespace::tool;
 use crate::netns::wiring::Port;
+use crate::scenario::Overlay;
 
 /// Each guest has a folder here, in RAM.
 const SCRATCH: &str = "/run/guests";
@@ -30,6 +33,7 @@ const LOGIN: &str = "for disk in /dev/sda* /dev/vd[ab]; do tar -xf $disk -C /tmp
                      PATH=$PATH:/tmp/testbed exec /tmp/testbed/guest-agent";
 const SET_CONFIG: &str =
     "cat >/etc/config/.new; mv /etc/config/.new /etc/config/shared-state; sync";
+const BINARY: &str = "/usr/bin/shared-state";
 const SERVICE: &str = "/etc/init.d/shared-state";
 /// The first year that a 32-bit BusyBox cannot work in to its end.
 const OVERFLOW: u16 = 2038;
@@ -54,8 +58,8 @@ pub struct Guest {
     year: Option<u16>,
     ppm: i16,
     delays: BTreeMap<usize, (u32, u32)>,
-    /// Cuts take turns at plain writes and compactions.
-    compaction_is_next: AtomicBool,
+    /// Cuts take turns at two aims: plain writes and compactions, or UBI and UBIFS.
+    other_aim_is_next: AtomicBool,
 }
 
 /// Seconds from 1970 to the start of a year.
@@ -93,15 +97,32 @@ impl Guest {
             year: None,
             ppm: 0,
             delays: BTreeMap::new(),
-            compaction_is_next: AtomicBool::new(false),
+            other_aim_is_next: AtomicBool::new(false),
         };
         guest.wipe()?;
         Ok(guest)
     }
 
+    fn parts(&self) -> Result<(&Process, &Agent)> {
+        self.process.as_ref().zip(self.agent.as_ref()).context("it is off")
+    }
+
+    fn is_off(&self) -> bool {
+        self.process.as_ref().is_none_or(Process::was_killed)
+    }
+
+    /// Works on its files. If it is off, it is booted for that, as far as the agent.
+    fn with_agent<T>(&mut self, work: impl FnOnce(&Agent) -> Result<T>) -> Result<T> {
+        if !self.is_off() {
+            return work(self.parts()?.1);
+        }
+        self.start_emulator()?;
+        let done = work(self.parts()?.1);
+        self.cut_power().and(done)
+    }
+
     fn ask(&self, request: &Request) -> Result<Output> {
-        let (process, agent) =
-            self.process.as_ref().zip(self.agent.as_ref()).context("it is off")?;
+        let (process, agent) = self.parts()?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         match agent.ask(request)? {
             Some(reply) => Ok(Output {
@@ -145,7 +166,7 @@ impl Guest {
             let said = self.run(&["sh", "-c", "dmesg | grep 'CPU frequency'"], "")?.stdout;
             let mhz = said.split_whitespace().rev().nth(1).and_then(|word| word.parse().ok());
             let wrong = |mhz: &f64| (mhz / MALTA_MHZ - 1.0).abs() > 0.005;
-            let Some(mhz) = mhz.filter(wrong).filter(|_| self.firmware.arch == Arch::Mipsel) else {
+            let Some(mhz) = mhz.filter(wrong).filter(|_| self.firmware.arch.is_malta()) else {
                 return Ok(());
             };
             self.cut_power()?;
@@ -157,9 +178,14 @@ impl Guest {
     /// The arguments of `mesh-up`.
     fn network(&self) -> String {
         let routing = self.site.routing;
-        let protocols = [(routing.has_babeld(), "babeld"), (routing.has_batman(), "batman-adv")];
+        let protocols = [
+            (routing.has_babeld(), "babeld"),
+            (routing.has_batman(), "batman-adv"),
+            (self.firmware.libremesh, "libremesh"),
+        ];
         let protocols: Vec<&str> = protocols.iter().filter(|p| p.0).map(|p| p.1).collect();
         let kind = |port: &Port| match port.others.iter().all(|node| self.firmware.guests[*node]) {
+            _ if self.firmware.libremesh => " air",
             _ if port.interface == "br-lan" => " lan",
             true => " vlan",
             false => " plain",
@@ -221,15 +247,24 @@ impl Machine for Guest {
     }
 
     fn cut_power(&self) -> Result<()> {
-        self.process.as_ref().map_or(Ok(()), Process::kill)
+        let Some(process) = self.process.as_ref().filter(|process| !process.was_killed()) else {
+            return Ok(());
+        };
+        let has_nand = self.firmware.overlay == Overlay::Ubifs;
+        let saved = if has_nand { nand::save(self) } else { Ok(()) };
+        process.kill().and(saved)
     }
 
     fn await_cut(&self, moment: f64) -> Result<()> {
+        if self.firmware.overlay == Overlay::Ubifs {
+            let tears = self.other_aim_is_next.fetch_not(Ordering::Relaxed);
+            return self.console.note(nand::await_cut(self, tears, moment)?);
+        }
         let Some((process, flash)) = self.process.as_ref().zip(self.flash.as_ref()) else {
             std::thread::sleep(Duration::from_secs(2).mul_f64(moment));
             return Ok(());
         };
-        let compaction = self.compaction_is_next.fetch_not(Ordering::Relaxed);
+        let compaction = self.other_aim_is_next.fetch_not(Ordering::Relaxed);
         let wanted = if compaction { Phase::Compaction } else { Phase::Write };
         self.console.note(match process.freeze_in(wanted, flash, moment)? {
             Phase::Write => "power cut in the middle of a write",
@@ -247,7 +282,10 @@ impl Machine for Guest {
                 fs::write(&self.storage, partitioned(&parts))?;
             }
             Some(Image { disk: Some(disk), .. }) => fs::write(&self.storage, fs::read(disk)?)?,
-            None if self.firmware.arch == Arch::Mipsel => {
+            None if self.firmware.overlay == Overlay::Ubifs => {
+                fs::write(&self.storage, fs::read(self.firmware.folder.join("nand.img"))?)?;
+            }
+            None if self.firmware.overlay == Overlay::Jffs2 => {
                 self.flash = Some(Flash::erased(&self.storage, self.firmware.flash_kib)?);
             }
             None => {
@@ -256,6 +294,22 @@ impl Machine for Guest {
             }
         }
         Ok(())
+    }
+
+    fn store(&mut self) -> Result<Files> {
+        self.with_agent(files::store)
+    }
+
+    fn replace_store(&mut self, new: &Files) -> Result<()> {
+        self.with_agent(|agent| files::replace_store(agent, new))
+    }
+
+    fn put(&self, items: &[Item]) -> Result<()> {
+        files::put(self.parts()?.1, items)
+    }
+
+    fn keep_files(&self, to: &Path) -> Result<()> {
+        files::keep(self.parts()?.1, to)
     }
 
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()> {
@@ -268,6 +322,16 @@ impl Machine for Guest {
                 self.site.node.config = config.into();
                 self.script(&format!("{SET_CONFIG}; {SERVICE} reload"), config)?;
                 await_reload(self)
+            }
+            Adjustment::Upgrade(binary) => {
+                let content = match binary {
+                    Some(binary) => Content::File(fs::read(binary)?, 0o755),
+                    None => Content::Link(format!("/rom{BINARY}").into()),
+                };
+                self.must(&[SERVICE, "stop"], "")?;
+                self.put(&[Item::new(BINARY, content)]).context("is 'flash_kib' enough for it?")?;
+                self.must(&[BINARY, "--version"], "")?;
+                self.adjust(Adjustment::Restart)
             }
             Adjustment::Flash(kib) => self.must(&["fill-flash", &kib.to_string()], "").map(drop),
             Adjustment::Clock(year) => {
@@ -285,8 +349,7 @@ impl Machine for Guest {
         let number = self.site.ports.iter().position(|own| own.link == port.link);
         let number = number.context("it is not on that link")?;
         self.delays.insert(number, (conditions.delay_ms, conditions.jitter_ms));
-        let off = self.process.as_ref().is_none_or(Process::was_killed);
-        if off { Ok(()) } else { self.apply_delay(number) }
+        if self.is_off() { Ok(()) } else { self.apply_delay(number) }
     }
 
     fn run(&self, arguments: &[&str], input: &str) -> Result<Output> {
@@ -305,6 +368,17 @@ impl Machine for Guest {
             Ok(!busy)
         })?;
         Ok(output)
+    }
+
+    fn write(&self, batch: &Batch) -> Result<Ack> {
+        let ack = native_write(self, batch)?;
+        let is_refused = matches!(ack, Ack::Refused(_));
+        if is_refused && self.firmware.overlay == Overlay::Ubifs && nand::is_cut(self)? {
+            // A real router would not have lived to answer.
+            wait_for("the power to go", 120, || Ok(self.parts()?.0.was_killed()))?;
+            return Ok(Ack::Unknown);
+        }
+        Ok(ack)
     }
 
     fn open_shell(&self) -> Result<()> {

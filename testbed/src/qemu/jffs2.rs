@@ -1,4 +1,4 @@
-//! Finds unfinished work in a little-endian JFFS2. The layouts are `jffs2_raw_dirent` and
+//! Finds unfinished work in a JFFS2 of either byte order. The layouts are `jffs2_raw_dirent` and
 //! `jffs2_raw_inode` of Linux's `linux/jffs2.h`.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,8 +25,11 @@ impl Unfinished {
         let (mut entries, mut sizes) = (BTreeMap::new(), BTreeMap::new());
         for start in (0..content.len()).step_by(4) {
             let Some((header, rest)) = content[start..].split_at_checked(HEADER) else { break };
-            let word = |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|byte| header[at + byte]));
-            let (latest, said) = match word(0) {
+            // A node begins with two 16-bit words: the magic number, and its kind.
+            let is_big = header[..2] == [0x19, 0x85];
+            let read = if is_big { u32::from_be_bytes } else { u32::from_le_bytes };
+            let word = |at: usize| read([0, 1, 2, 3].map(|byte| header[at + byte]));
+            let (latest, said) = match word(0).rotate_left(if is_big { 16 } else { 0 }) {
                 DIRENT => {
                     let Some(name) = rest.get(..header[28].into()) else { continue };
                     (entries.entry((word(12), name)).or_default(), word(20))

@@ -4,12 +4,16 @@ mod agent;
 mod aim;
 mod console;
 mod emulator;
+mod files;
 mod flash;
 mod guest;
 mod image;
 mod jffs2;
+mod nand;
 mod process;
 
+use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -17,17 +21,19 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::netns::isolation;
 use crate::scenario::step::{Ability, Step};
-use crate::scenario::{Program, Routing, Scenario};
+use crate::scenario::{Overlay, Program, Routing, Scenario};
 pub use guest::Guest;
 use image::Image;
 
 /// The overlay of a router with 8 MB of flash.
 const FLASH_KIB: u32 = 576;
-/// Takes the folder that `qemu/build` made into the testbed's namespaces, where it cannot run.
-const FOLDER: &str = "SHARED_STATE_TESTBED_GUEST";
+/// Takes the folders that `qemu/build` made into the testbed's namespaces, where it cannot run.
+const FOLDERS: &str = "SHARED_STATE_TESTBED_GUEST";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Arch {
+    /// Big-endian, as most routers are; its first use builds a kernel
+    Mips,
     Mipsel,
     Armhf,
     /// Only with --image
@@ -38,10 +44,15 @@ pub enum Arch {
 impl Arch {
     fn name(self) -> &'static str {
         match self {
+            Self::Mips => "mips",
             Self::Mipsel => "mipsel",
             Self::Armhf => "armhf",
             Self::X86_64 => "x86_64",
         }
+    }
+
+    fn is_malta(self) -> bool {
+        matches!(self, Self::Mips | Self::Mipsel)
     }
 }
 
@@ -49,71 +60,114 @@ impl Arch {
 #[group(id = "qemu")]
 #[command(next_help_heading = "With --backend qemu")]
 pub struct Options {
-    /// The guests' processor [default: mipsel]
-    #[arg(long)]
-    arch: Option<Arch>,
-    /// The package under test [default: built from this checkout]
+    /// The guests' processor; the nodes take several in turn [default: mipsel]
+    #[arg(long, value_delimiter = ',', value_name = "ARCH,...")]
+    arch: Vec<Arch>,
+    /// The package under test, once for each processor [default: built from the checkout]
     #[arg(long, value_name = "FILE")]
-    ipk: Option<PathBuf>,
+    ipk: Vec<PathBuf>,
     /// Boot your own OpenWrt or LibreMesh image; repeat it for a kernel and a root file system
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
+    /// The project's checkout, whose scripts assemble the guests [default: the testbed's own]
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
 }
 
-/// What every guest of a run boots.
+/// What the guests of one processor boot.
 #[derive(Clone)]
 pub struct Firmware {
     arch: Arch,
     /// What `qemu/build` made.
     folder: PathBuf,
     image: Option<Image>,
+    overlay: Overlay,
     flash_kib: u32,
     ram_mib: Option<u32>,
+    libremesh: bool,
     /// For each node of the mesh, whether it is a guest.
     guests: Vec<bool>,
 }
 
-impl Options {
-    pub fn any_given(&self) -> bool {
-        self.arch.is_some() || self.ipk.is_some() || !self.image.is_empty()
+/// One for each processor of a run, or none.
+#[derive(Clone, Default)]
+pub struct Firmwares(Vec<Firmware>);
+
+impl Firmwares {
+    pub fn of(&self, node: usize) -> Option<&Firmware> {
+        self.0.get(node.checked_rem(self.0.len())?).filter(|firmware| firmware.guests[node])
     }
 
-    /// Refuses what guests cannot do, and then assembles what they boot.
-    pub fn prepare(&self, scenario: &Scenario) -> Result<Firmware> {
-        let arch = self.arch.unwrap_or(Arch::Mipsel);
-        let image = (!self.image.is_empty()).then(|| Image::sort(&self.image, arch)).transpose()?;
-        ensure!(image.is_some() || arch != Arch::X86_64, "--arch x86_64 needs an --image");
-        accept(scenario, image.as_ref())?;
-        ensure!(scenario.nodes.iter().all(|node| node.lanes), "'lanes' needs --backend sim");
-        let ram_mib = scenario.file.ram_mib;
-        let is_own_malta = arch == Arch::Mipsel && image.is_none();
-        ensure!(
-            ram_mib.is_none() || is_own_malta,
-            "'ram_mib' is for the testbed's own mipsel guest"
-        );
-        let folder = match std::env::var_os(FOLDER).filter(|_| isolation::is_inside()) {
-            Some(folder) => folder.into(),
-            None => self.build(if image.is_some() { "kit" } else { "guest" }, arch)?,
-        };
-        let flash_kib = scenario.file.flash_kib.unwrap_or(FLASH_KIB);
-        let guests = scenario.nodes.iter().map(|node| node.guest).collect();
-        Ok(Firmware { arch, folder, image, flash_kib, ram_mib, guests })
-    }
-
-    fn build(&self, product: &str, arch: Arch) -> Result<PathBuf> {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../qemu/build");
-        let mut build = Command::new(&script);
-        build.args([product, arch.name()]).args(&self.ipk).stderr(Stdio::inherit());
-        let output = build.output().with_context(|| format!("cannot run {}", script.display()))?;
-        ensure!(output.status.success(), "qemu/build could not assemble the {product}");
-        Ok(String::from_utf8(output.stdout)?.trim_end().into())
+    /// The environment variable that [`Options::prepare`] needs inside the namespaces.
+    pub fn variable(&self) -> Result<(&'static str, OsString)> {
+        Ok((FOLDERS, env::join_paths(self.0.iter().map(|firmware| &firmware.folder))?))
     }
 }
 
-impl Firmware {
-    /// The environment variable that [`Options::prepare`] needs inside the namespaces.
-    pub fn variable(&self) -> (&'static str, &Path) {
-        (FOLDER, &self.folder)
+impl Options {
+    pub fn any_given(&self) -> bool {
+        self.arch.len() + self.ipk.len() + self.image.len() > 0 || self.source.is_some()
+    }
+
+    pub fn pass_on(&self, run: &mut Command) {
+        self.arch.iter().for_each(|arch| _ = run.args(["--arch", arch.name()]));
+        self.ipk.iter().for_each(|ipk| _ = run.arg("--ipk").arg(ipk));
+        self.image.iter().for_each(|image| _ = run.arg("--image").arg(image));
+        self.source.iter().for_each(|source| _ = run.arg("--source").arg(source));
+    }
+
+    /// Refuses what guests cannot do, and then assembles what they boot.
+    pub fn prepare(&self, scenario: &Scenario) -> Result<Firmwares> {
+        let all = if self.arch.is_empty() { &[Arch::Mipsel] } else { &self.arch[..] };
+        ensure!([0, all.len()].contains(&self.ipk.len()), "give one --ipk for each --arch");
+        ensure!(scenario.nodes.iter().all(|node| node.lanes), "'lanes' needs --backend sim");
+        let firmwares = all.iter().map(|arch| self.describe(scenario, *arch));
+        let mut firmwares = firmwares.collect::<Result<Vec<_>>>()?;
+        let built = env::var_os(FOLDERS).filter(|_| isolation::is_inside());
+        let mut built = built.iter().flat_map(env::split_paths);
+        for (number, firmware) in firmwares.iter_mut().enumerate() {
+            let build = || self.build(firmware, self.ipk.get(number));
+            firmware.folder = built.next().map_or_else(build, Ok)?;
+        }
+        Ok(Firmwares(firmwares))
+    }
+
+    fn describe(&self, scenario: &Scenario, arch: Arch) -> Result<Firmware> {
+        let image = (!self.image.is_empty()).then(|| Image::sort(&self.image, arch)).transpose()?;
+        ensure!(image.is_some() || arch != Arch::X86_64, "--arch x86_64 needs an --image");
+        accept(scenario, image.as_ref())?;
+        let (file, is_own_malta) = (&scenario.file, arch.is_malta() && image.is_none());
+        let usual = if is_own_malta { Overlay::Jffs2 } else { Overlay::Ext4 };
+        let overlay = file.overlay.unwrap_or(usual);
+        ensure!(
+            is_own_malta || (file.ram_mib.is_none() && !file.libremesh && overlay == usual),
+            "'ram_mib', 'overlay' and 'libremesh' are for the testbed's own mips and mipsel guests"
+        );
+        ensure!(overlay != Overlay::Ext4 || !is_own_malta, "a MIPS guest has jffs2 or ubifs");
+        ensure!(overlay != Overlay::Ubifs || file.flash_kib.is_none(), "'flash_kib' is for jffs2");
+        Ok(Firmware {
+            arch,
+            folder: PathBuf::new(),
+            image,
+            overlay,
+            flash_kib: file.flash_kib.unwrap_or(FLASH_KIB),
+            ram_mib: file.ram_mib,
+            libremesh: file.libremesh,
+            guests: scenario.nodes.iter().map(|node| node.guest).collect(),
+        })
+    }
+
+    fn build(&self, firmware: &Firmware, ipk: Option<&PathBuf>) -> Result<PathBuf> {
+        let own = option_env!("SHARED_STATE_SOURCE")
+            .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        let script = self.source.as_deref().unwrap_or(Path::new(own)).join("qemu/build");
+        ensure!(script.is_file(), "guests need the project's checkout: name it with --source");
+        let product = if firmware.image.is_some() { "kit" } else { "guest" };
+        let mut build = Command::new(&script);
+        build.args([product, firmware.arch.name()]).args(ipk).stderr(Stdio::inherit());
+        let output = build.output().with_context(|| format!("cannot run {}", script.display()))?;
+        ensure!(output.status.success(), "qemu/build could not assemble the {product}");
+        Ok(String::from_utf8(output.stdout)?.trim_end().into())
     }
 }
 
@@ -126,10 +180,14 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
             ensure!(links <= most, "{path}: {name} has {links} links, and a guest at most {most}");
             let packaged = node.program == Program::Native && node.binary.is_none();
             ensure!(packaged, "{path}: {name} is a guest, which runs the ipk and no other program");
+        } else if scenario.file.libremesh {
+            bail!("{path}: {name} is no guest, and so has no radio for 'libremesh'");
         } else if scenario.routing() == Routing::BatmanAdv {
             bail!("{path}: {name} is no guest, and so has no batman-adv: use routing = \"both\"");
         }
     }
+    let has_cloud = scenario.topology.links.iter().any(|link| link.cloud);
+    ensure!(!(scenario.file.libremesh && has_cloud), "{path}: 'libremesh' makes its own cloud");
     let forgets = image.is_some_and(|image| image.disk.is_none());
     for step in scenario.file.step.iter().filter(|_| forgets) {
         let (place, name) = (scenario.place(step), step.get_ref().name());
@@ -140,7 +198,11 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
     }
     scenario.require("qemu", |node, ability| match ability {
         Ability::Shell | Ability::Mtu => true,
-        Ability::Unplug | Ability::Store => !node.guest,
+        Ability::Unplug => !node.guest,
+        // An image starts the daemon by itself, and has no copy of it in `/rom`.
+        Ability::Store | Ability::Upgrade => {
+            node.program == Program::Native && (!node.guest || image.is_none())
+        }
         Ability::Affliction => false,
         Ability::Confirm => true,
         Ability::Clock => node.guest,

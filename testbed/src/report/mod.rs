@@ -11,10 +11,26 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Line};
 use crate::launch;
 use crate::run::Record;
 use crate::scenario::Scenario;
+use crate::text::printable;
+
+/// The file that says what went wrong first, if anything did.
+pub const FAILURE: &str = "failure.txt";
+
+/// The steps, and what the nodes logged meanwhile.
+fn merged_log(record: &Record, mut lines: Vec<Line>) -> String {
+    let events = record.history.events.iter();
+    lines.extend(events.map(|event| (event.at, "--".into(), event.text.clone())));
+    lines.sort_by_key(|line| line.0);
+    let width = lines.iter().map(|line| line.1.len()).max().unwrap_or(0);
+    let show = |(at, node, text): &Line| {
+        format!("{:9.3} {node:width$} {}\n", *at as f64 / 1000.0, printable(text))
+    };
+    lines.iter().map(show).collect()
+}
 
 /// Writes the logs and the reports, prints the verdict, and returns whether the run passed.
 pub fn conclude(
@@ -22,13 +38,21 @@ pub fn conclude(
     record: &Record,
     backend: &mut dyn Backend,
     folder: &Path,
+    keep_files: bool,
 ) -> Result<bool> {
+    fs::write(folder.join("mesh.log"), merged_log(record, backend.lines()?))?;
+    record.problem().map(|problem| fs::write(folder.join(FAILURE), problem + "\n")).transpose()?;
     for (index, node) in scenario.nodes.iter().enumerate() {
         let folder = folder.join("nodes").join(&node.name);
         fs::create_dir_all(&folder)?;
         let path = folder.join("shared-state.log");
         if !path.exists() {
             fs::write(path, backend.log(index).unwrap_or_else(|error| format!("{error:#}\n")))?;
+        }
+        if (keep_files || record.problem().is_some())
+            && let Err(error) = backend.keep_files(index, &folder.join("files"))
+        {
+            say!("files not kept: {error:#}");
         }
     }
     fs::write(folder.join("junit.xml"), junit::render(&scenario.name(), record)?)?;

@@ -1,6 +1,6 @@
 //! The steps that do something.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use rand::RngExt;
 
 use super::history::{Tone, Written};
@@ -8,8 +8,8 @@ use super::{Runner, values};
 use crate::backend::{Adjustment, Conditions};
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, canonical, through_lua};
+use crate::scenario::Program;
 use crate::scenario::step::{Allowed, Names, Step, Stream};
-use crate::scenario::{Node, Program};
 use crate::text::{counted, duration, excerpt};
 
 /// From this much free flash on, a node has room for all that a scenario's peers send it.
@@ -20,14 +20,15 @@ const RETRY: Millis = 31_000;
 /// What a real node on a busy machine may take beyond that.
 const REAL_DELAY: Millis = 60_000;
 
-type Done = Result<(Tone, String)>;
+pub(super) type Done = Result<(Tone, String)>;
 
 impl Runner<'_> {
     /// Takes a step, unless it is an expectation.
     pub(super) fn act(&mut self, step: &Step) -> Option<Result<()>> {
         let began = self.backend.now();
         let done = self.on_data(step).or_else(|| self.on_links(step));
-        let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step))?;
+        let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step));
+        let done = done.or_else(|| self.on_programs(step))?;
         Some(done.map(|(tone, text)| {
             if tone != Tone::Narration {
                 self.stirred = began;
@@ -136,7 +137,7 @@ impl Runner<'_> {
 
     fn record(&mut self, node: usize, batch: &Batch, ack: &Ack, started: Millis, loaded: bool) {
         for (key, value) in &batch.values {
-            let Node { program, binary, .. } = &self.scenario.nodes[node];
+            let program = self.scenario.nodes[node].program;
             let damages = self.scenario.runs(Program::Lua);
             let write = Written {
                 damaged: value
@@ -152,13 +153,13 @@ impl Runner<'_> {
                 started,
                 ended: self.backend.now(),
                 ack: ack.clone(),
-                foreign: loaded || *program != Program::Native,
+                foreign: loaded || program != Program::Native,
             };
             self.history.wrote(
                 &batch.of,
                 key,
                 write,
-                *program == Program::Native && binary.is_none(),
+                program == Program::Native && self.is_under_test[node],
             );
         }
     }
@@ -305,7 +306,6 @@ impl Runner<'_> {
                 let config = self.scenario.config(config);
                 self.adjust(on, Adjustment::Config(&config), "changed the config")
             }
-            Step::Run { on, script } => self.run_script(on, script),
             _ => return None,
         })
     }
@@ -351,7 +351,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn adjust(&mut self, on: &Names, adjustment: Adjustment<'_>, what: &str) -> Done {
+    pub(super) fn adjust(&mut self, on: &Names, adjustment: Adjustment<'_>, what: &str) -> Done {
         for node in self.among(on)? {
             self.backend.adjust(node, adjustment)?;
             let now = self.backend.now();
@@ -365,27 +365,17 @@ impl Runner<'_> {
                     let since = self.saved_before(node, now);
                     self.cramped[node] = Some((since, Millis::MAX));
                 }
-                Adjustment::Restart if cramped.is_some() => {
+                Adjustment::Restart | Adjustment::Upgrade(_) if cramped.is_some() => {
                     self.history.lapse(node, self.saved_before(node, now));
                 }
                 _ => {}
             }
-            if let Adjustment::Restart = adjustment {
+            if let Adjustment::Restart | Adjustment::Upgrade(_) = adjustment {
                 self.history.stopped[node] = Some(now);
                 self.observe(&[node], None)?;
             }
         }
         Ok((Tone::Fault, format!("{what} on {on}")))
-    }
-
-    fn run_script(&mut self, on: &Names, script: &str) -> Done {
-        for node in self.among(on)? {
-            let (output, name) =
-                (self.backend.shell(node, script)?, &self.scenario.nodes[node].name);
-            let said = format!("{}{}", output.stdout, output.stderr);
-            ensure!(output.code == Some(0), "the script failed on {name}: {}", said.trim());
-        }
-        Ok((Tone::Action, format!("{on} ran {}", excerpt(script.trim()))))
     }
 }
 

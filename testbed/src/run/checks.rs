@@ -92,7 +92,7 @@ pub fn violations(
 ) -> Vec<Violation> {
     let slack = Millis::from(scenario.file.slack.unwrap_or(5)) * 1000;
     let mut found = Vec::new();
-    for (of, all) in &history.types {
+    for (of, all) in history.types.iter().filter(|(of, _)| !scenario.is_scripted(&of.name)) {
         for (key, track) in &all.keys {
             let order = Order::new(&track.writes, of.expiring, &scenario.nodes, history);
             let mut judge =

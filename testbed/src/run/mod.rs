@@ -6,6 +6,7 @@ pub mod checks;
 mod expectations;
 pub mod history;
 mod order;
+mod programs;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -55,6 +56,8 @@ pub struct Runner<'a> {
     pub backend: &'a mut dyn Backend,
     history: History,
     on: Vec<bool>,
+    /// For each node, whether it has no other binary than the one under test.
+    is_under_test: Vec<bool>,
     /// For each node, from when and until when it may hold peers' entries in RAM only.
     cramped: Vec<Option<(Millis, Millis)>>,
     ailments: Vec<Ailments>,
@@ -84,6 +87,7 @@ impl<'a> Runner<'a> {
             backend,
             history: History::new(scenario.nodes.len()),
             on: vec![false; scenario.nodes.len()],
+            is_under_test: scenario.nodes.iter().map(|node| node.binary.is_none()).collect(),
             cramped: vec![None; scenario.nodes.len()],
             ailments: vec![Ailments::default(); scenario.nodes.len()],
             writing: None,

@@ -42,6 +42,15 @@ impl Routing {
     }
 }
 
+/// The file system on a guest's flash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overlay {
+    Jffs2,
+    Ubifs,
+    Ext4,
+}
+
 /// Which shared-state a node runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,6 +106,10 @@ pub struct File {
     pub unchecked: Vec<Check>,
     /// Makes the scenario a control, which passes only if this check finds a fault.
     pub must_break: Option<Check>,
+    /// Guests mesh by radio, and have anygw, dnsmasq and cron.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub libremesh: bool,
+    pub overlay: Option<Overlay>,
     /// The size of a guest's JFFS2 overlay.
     pub flash_kib: Option<u32>,
     /// What a mipsel guest's kernel is given, if that is to be less than all.
@@ -104,6 +117,9 @@ pub struct File {
     /// The expiring types, each with the TTL of writes that give none. All others are multiwriter.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub expiring: BTreeMap<String, u32>,
+    /// Types that programs on the nodes write, although steps do too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scripted: Vec<String>,
     pub topology: Spanned<Plan>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub nodes: BTreeMap<Spanned<String>, NodeTable>,
@@ -128,13 +144,23 @@ impl File {
             config: None,
             unchecked: Vec::new(),
             must_break: None,
+            libremesh: false,
+            overlay: None,
             flash_kib: None,
             ram_mib: None,
             expiring: BTreeMap::new(),
+            scripted: Vec::new(),
             topology: unplaced(topology),
             nodes: BTreeMap::new(),
             step: Vec::new(),
         }
+    }
+
+    /// Every name of another file in it.
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let steps = self.step.iter_mut().filter_map(|step| step.get_mut().file_mut());
+        let binaries = self.nodes.values_mut().filter_map(|table| table.binary.as_mut());
+        steps.chain(binaries).chain(&mut self.topology.get_mut().file)
     }
 
     /// The file's text, with a step to a line.
@@ -178,6 +204,8 @@ pub struct Scenario {
     pub nodes: Vec<Node>,
     /// What the `load` steps load, by the name that they give it.
     pub captures: BTreeMap<String, Capture>,
+    /// Where each file that it names is.
+    pub located: BTreeMap<String, PathBuf>,
     text: String,
 }
 
@@ -196,11 +224,16 @@ impl Scenario {
         Self::assemble(file, Path::new(path), String::new(), &Overrides::new())
     }
 
-    fn assemble(file: File, path: &Path, text: String, overrides: &Overrides) -> Result<Self> {
+    fn assemble(mut file: File, path: &Path, text: String, overrides: &Overrides) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let locate = |name: &str| overrides.get(name).cloned().unwrap_or_else(|| folder.join(name));
+        let mut located = BTreeMap::new();
+        for name in file.files_mut() {
+            located.insert(name.clone(), std::path::absolute(locate(name)).unwrap_or_default());
+        }
         let (topology, nodes, captures) = Default::default();
-        let mut scenario = Self { path: path.into(), file, topology, nodes, captures, text };
+        let path = path.into();
+        let mut scenario = Self { path, file, topology, nodes, captures, located, text };
         let plan = &scenario.file.topology;
         scenario.topology = plan.get_ref().build(locate).with_context(|| scenario.place(plan))?;
         let any_guest = scenario.file.nodes.values().any(|table| table.guest == Some(true));
@@ -227,11 +260,8 @@ impl Scenario {
             }
         }
         for name in overrides.keys() {
-            let named = |file: &Option<String>| file.as_ref() == Some(name);
-            let used = scenario.captures.contains_key(name)
-                || named(&scenario.file.topology.get_ref().file)
-                || scenario.file.nodes.values().any(|table| named(&table.binary));
-            ensure!(used, "{} names no file '{name}' for --file to replace", path.display());
+            let (used, path) = (scenario.located.contains_key(name), scenario.path.display());
+            ensure!(used, "{path} names no file '{name}' for --file to replace");
         }
         scenario.validate()?;
         Ok(scenario)
@@ -248,6 +278,27 @@ impl Scenario {
         let folder = self.path.parent().filter(|_| self.path.ends_with("scenario.toml"));
         let name = folder.and_then(Path::file_name).or(self.path.file_stem());
         name.unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Where a file is that a step names. One that is typed at the prompt is relative to the scenario too.
+    pub fn locate(&self, name: &str) -> PathBuf {
+        self.located.get(name).cloned().unwrap_or_else(|| self.path.with_file_name(name))
+    }
+
+    /// Whether programs on the nodes write a type, so that the history lacks its writes.
+    pub fn is_scripted(&self, name: &str) -> bool {
+        let steps = || self.file.step.iter().map(Spanned::get_ref);
+        let runs = |step: &Step| matches!(step, Step::Install { .. } | Step::Run { .. });
+        let writes = |step: &Step| {
+            matches!(step, Step::Write(_) | Step::Remove { .. } | Step::CutWhileWriting(_))
+                && step.type_name() == Some(name)
+        };
+        let is_loaded = self.captures.values().flat_map(Capture::types).any(|of| of.name == name);
+        self.file.scripted.iter().any(|scripted| scripted == name)
+            || (steps().any(runs)
+                && !steps().any(writes)
+                && !is_loaded
+                && self.file.must_break.is_none())
     }
 
     /// Whether any node runs a program.

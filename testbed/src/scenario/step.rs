@@ -135,6 +135,16 @@ pub enum Step {
         on: Names,
         config: String,
     },
+    Install {
+        on: Names,
+        from: String,
+        to: Option<String>,
+    },
+    Upgrade {
+        on: Names,
+        /// Without it, the one under test.
+        binary: Option<String>,
+    },
     Run {
         on: Names,
         script: String,
@@ -270,6 +280,8 @@ pub enum Ability {
     Affliction,
     /// `--wait`, which upstream's programs lack.
     Confirm,
+    /// Running another binary.
+    Upgrade,
 }
 
 impl Step {
@@ -311,6 +323,8 @@ impl Step {
             | Self::Drift { on, .. }
             | Self::Flash { on, .. }
             | Self::Configure { on, .. }
+            | Self::Install { on, .. }
+            | Self::Upgrade { on, .. }
             | Self::Run { on, .. }
             | Self::ExpectGone { on, .. }
             | Self::ExpectEntries { on, .. }
@@ -351,6 +365,19 @@ impl Step {
         }
     }
 
+    /// The name of the file that it reads.
+    pub fn file_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Load { file, .. } | Self::Install { from: file, .. } => Some(file),
+            Self::Upgrade { binary, .. } => binary.as_mut(),
+            _ => None,
+        }
+    }
+
+    pub fn is_expectation(&self) -> bool {
+        self.name().starts_with("expect_")
+    }
+
     /// The seconds that it waits, or may wait.
     pub fn seconds(&self) -> Option<f64> {
         match self {
@@ -376,7 +403,10 @@ impl Step {
             Self::Clock { .. } => Some(Ability::Clock),
             Self::Drift { .. } => Some(Ability::Drift),
             Self::Delay { .. } => Some(Ability::Delay),
-            Self::Run { .. } | Self::ExpectOutput { .. } => Some(Ability::Shell),
+            Self::Install { .. } | Self::Run { .. } | Self::ExpectOutput { .. } => {
+                Some(Ability::Shell)
+            }
+            Self::Upgrade { .. } => Some(Ability::Upgrade),
             Self::ExpectRoutes { .. } => Some(Ability::Routes),
             Self::Unplug(_) => Some(Ability::Unplug),
             Self::Confirm { .. } => Some(Ability::Confirm),

@@ -1,5 +1,7 @@
 //! Finding a scenario's mistakes before anything boots.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shared_state::config::Config;
 use shared_state::state::limits::{MAX_TTL, MAX_VALUE};
@@ -7,6 +9,7 @@ use shared_state::state::{Kind, TypeId};
 
 use super::step::{Ability, Step, Write, json_of};
 use super::{Node, Program, Routing, Scenario};
+use crate::bundle;
 
 /// A year of waiting, which only the simulator would get through.
 const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
@@ -39,6 +42,7 @@ impl Scenario {
             check_type(name).with_context(whole)?;
             ensure!((1..=MAX_TTL).contains(ttl), "{}: {name} needs a TTL of 1 s or more", whole());
         }
+        self.file.scripted.iter().try_for_each(|name| check_type(name)).with_context(whole)?;
         for name in self.file.nodes.keys() {
             let node = self.topology.node(name.get_ref());
             node.and_then(|node| check_node(&self.nodes[node]))
@@ -170,6 +174,10 @@ impl Scenario {
                 ensure!((-500..=500).contains(ppm), "'ppm' is -500 to 500");
             }
             Step::Configure { config, .. } => check_config(&self.config(config))?,
+            Step::Install { from, to, .. } => {
+                drop(bundle::read(&self.locate(from), to.as_deref())?)
+            }
+            Step::Upgrade { binary: Some(name), .. } => check_binary(&self.locate(name))?,
             Step::ExpectTraffic { at_most, percent_of_loaded, .. } => {
                 let one = at_most.is_some() != percent_of_loaded.is_some();
                 ensure!(one, "give either 'at_most' or 'percent_of_loaded'");
@@ -226,12 +234,15 @@ impl Scenario {
     }
 }
 
+fn check_binary(binary: &Path) -> Result<()> {
+    ensure!(binary.is_file(), "{} does not exist: name it with --file", binary.display());
+    Ok(())
+}
+
 fn check_node(node: &Node) -> Result<()> {
     let hostname = &node.hostname;
     let fits = (1..=64).contains(&hostname.len()) && !hostname.contains(char::is_control);
     ensure!(fits, "a hostname has 1 to 64 bytes, and no control characters");
-    if let Some(binary) = &node.binary {
-        ensure!(binary.is_file(), "{} does not exist: name it with --file", binary.display());
-    }
+    node.binary.as_deref().map(check_binary).transpose()?;
     check_config(&node.config)
 }

@@ -13,9 +13,9 @@ use shared_state::store::memory::Fault;
 use shared_state::store::{Fs, replace};
 
 use super::network::Segment;
-use super::router::type_id;
+use super::router::{Router, type_id};
 use super::{Event, Sim};
-use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Output};
+use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
@@ -116,6 +116,7 @@ impl Backend for Sim {
                 router.board.config.replace(Config::parse(text)?);
                 self.feed(node, Input::Reload);
             }
+            Adjustment::Upgrade(_) => bail!("the simulator runs no 'binary'"),
             Adjustment::Clock(year) => router.set_year(year, self.now),
             Adjustment::Drift(ppm) => router.clock.set_drift(ppm, self.now),
             Adjustment::Flash(free_kib) => {
@@ -278,6 +279,17 @@ impl Backend for Sim {
     }
 
     fn log(&mut self, node: usize) -> Result<String> {
-        Ok(self.routers[node].board.log.borrow().clone())
+        let log = self.routers[node].board.log.borrow();
+        Ok(log.iter().map(|(at, line)| format!("{:.3} {line}\n", *at as f64 / 1000.0)).collect())
+    }
+
+    fn lines(&mut self) -> Result<Vec<Line>> {
+        let mut lines = Vec::new();
+        for Router { name, board, .. } in &self.routers {
+            lines.extend(
+                board.log.borrow().iter().map(|(at, line)| (*at, name.clone(), line.clone())),
+            );
+        }
+        Ok(lines)
     }
 }

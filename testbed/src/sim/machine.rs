@@ -23,7 +23,7 @@ pub struct Board {
     pub now: Cell<Millis>,
     pub epoch: Cell<i64>,
     pub lua_uses: RefCell<BTreeSet<String>>,
-    pub log: RefCell<String>,
+    pub log: RefCell<Vec<(Millis, String)>>,
 }
 
 pub struct Simulated(pub Rc<Board>);
@@ -93,6 +93,6 @@ impl Machine for Simulated {
     }
 
     fn log(&self, line: &str) {
-        *self.0.log.borrow_mut() += &format!("{:.3} {line}\n", self.0.now.get() as f64 / 1000.0);
+        self.0.log.borrow_mut().push((self.0.now.get(), line.into()));
     }
 }

@@ -92,7 +92,7 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
     let own_binary = scenario.nodes.iter().any(|node| node.binary.is_some());
     ensure!(!own_binary, "{}: the sim backend runs no 'binary'", scenario.path.display());
     scenario.require("sim", |node, ability| match ability {
-        Ability::Shell => false,
+        Ability::Shell | Ability::Upgrade => false,
         Ability::Store | Ability::Affliction | Ability::Confirm => node.program == Program::Native,
         _ => true,
     })

@@ -74,6 +74,7 @@ pub struct Daemon {
 }
 
 pub struct Router {
+    pub name: String,
     pub board: Rc<Board>,
     pub on: bool,
     /// One of these runs while it is on.
@@ -128,6 +129,7 @@ impl Router {
             firewall: false,
             hook_runs: 0,
             lanes: node.lanes,
+            name: node.name.clone(),
         })
     }
 

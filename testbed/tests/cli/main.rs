@@ -1,64 +1,20 @@
 //! The testbed as its users run it. These need the router binary beside it, as
-//! `cargo test --workspace` leaves it, and root or user namespaces.
+//! `cargo test --workspace` leaves it, tshark, and root or user namespaces.
+
+mod desk;
+mod failures;
+mod own_code;
+mod terminal;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tempfile::TempDir;
 
-const PAIR: &str = "routing = 'none'\n[topology]\nline = ['a', 'b']\n";
-const WRITE: &str = "[[step]]\nwrite = { on = 'a', type = 't', key = 'k', value = 'hello' }\n";
-
-/// A folder to work in, with a scenario `s.toml`.
-struct Desk(TempDir);
-
-impl Desk {
-    fn new(scenario: &str) -> Self {
-        let desk = Self(TempDir::new().unwrap());
-        fs::write(desk.path("s.toml"), scenario).unwrap();
-        desk
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_testbed"));
-        command.args(arguments).current_dir(self.0.path()).env_remove("CARGO");
-        // Everything that it starts inherits this.
-        command.env("TESTBED_TEST", self.0.path());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
-    }
-
-    /// The exit code, and all that was printed.
-    fn run(&self, arguments: &[&str], input: &str) -> (i32, String) {
-        let mut child = self.command(arguments).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        (output.status.code().unwrap(), said)
-    }
-
-    fn processes(&self) -> usize {
-        let mark = format!("TESTBED_TEST={}\0", self.0.path().display());
-        let ours = |entry: &fs::DirEntry| {
-            let environment = fs::read(entry.path().join("environ")).unwrap_or_default();
-            String::from_utf8_lossy(&environment).contains(&mark)
-        };
-        fs::read_dir("/proc").unwrap().flatten().filter(ours).count()
-    }
-}
+use desk::{Desk, PAIR, WRITE};
 
 #[test]
 fn a_run_leaves_logs_junit_a_report_and_the_command_that_repeats_it() {
@@ -68,8 +24,16 @@ fn a_run_leaves_logs_junit_a_report_and_the_command_that_repeats_it() {
     assert!(desk.read("runs/s/nodes/b/shared-state.log").contains("peer a found"));
     assert!(desk.read("runs/s/junit.xml").contains(r#"failures="0""#));
     assert!(desk.read("runs/s/report.html").contains("&quot;hello&quot;"));
-    assert!(desk.read("runs/s/repeat.sh").ends_with("cargo testbed run s.toml --seed 7\n"));
+    assert!(desk.read("runs/s/repeat.sh").ends_with("/testbed run s.toml --seed 7\n"));
+    assert!(!desk.path("runs/s/nodes/b/files").exists());
     assert_eq!(desk.processes(), 0);
+    assert!(desk.shell("cp runs/s/repeat.sh runs; cd runs; ./repeat.sh").contains("s ... ok"));
+}
+
+#[test]
+fn it_tells_its_version() {
+    let version = format!("shared-state-testbed {}\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(Desk::new("").run(&["--version"], ""), (0, version));
 }
 
 #[test]
@@ -155,15 +119,16 @@ fn lime_reports_import_and_converge_and_their_text_stays_text() {
 fn the_products_own_reports_import_without_their_key() {
     let key = "5a".repeat(32);
     let desk = Desk::new("");
-    let report = format!("shared-state report > {}/$(uname -n).json", desk.0.path().display());
+    let report = "shared-state report >/tmp/report.json";
     let scenario = format!(
         "config = \"option key {key}\\noption max_types 77\"\n{PAIR}{WRITE}\
          [[step]]\nrun = {{ on = 'b', script = 'shared-state set leases k 1' }}\n\
          [[step]]\nexpect_agreement = {{}}\n[[step]]\nrun = {{ on = '*', script = '{report}' }}"
     );
     fs::write(desk.path("s.toml"), scenario).unwrap();
-    assert_eq!(desk.run(&["run", "s.toml"], "").0, 0);
-    let (code, said) = desk.run(&["import", "a.json", "b.json", "--output", "again"], "");
+    desk.expect(0, &["--keep-files"]);
+    let [a, b] = ["a", "b"].map(|node| format!("runs/s/nodes/{node}/files/tmp/report.json"));
+    let (code, said) = desk.run(&["import", &a, &b, "--output", "again"], "");
     assert!(code == 0 && said.contains("link a–b") && !said.contains("assumed"), "{said}");
     let imported = desk.read("again/scenario.toml");
     assert!(imported.contains("max_types '77'") && !imported.contains(&key), "{imported}");

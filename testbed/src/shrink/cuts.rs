@@ -1,4 +1,4 @@
-//! Cuts a failing scenario down to what its failure needs.
+//! The ways to make a scenario smaller.
 
 use crate::scenario::File;
 use crate::scenario::step::{Names, Step};
@@ -21,6 +21,11 @@ fn without_node(file: &File, name: &str) -> File {
     let names = |names: Option<&Names>| {
         names.and_then(Names::listed).is_some_and(|names| names.iter().any(|other| other == name))
     };
+    for step in &mut file.step {
+        if let Step::Partition(side) = step.get_mut() {
+            side.retain(|other| other != name);
+        }
+    }
     file.step.retain(|step| !matches!(step.get_ref(), Step::Clone { from, .. } if from == name));
     file.step.retain(|step| !names(step.get_ref().nodes()) && !names(step.get_ref().links()));
     file
@@ -55,9 +60,14 @@ fn smaller(file: &File) -> Vec<File> {
 }
 
 /// Returns a scenario that still `fails`, and in which no single cut does.
-pub fn shrink(mut file: File, fails: impl Fn(&File) -> bool) -> File {
-    while let Some(next) = smaller(&file).into_iter().find(&fails) {
-        file = next;
+pub fn shrink(mut file: File, mut fails: impl FnMut(&File) -> bool) -> File {
+    // After a cut it goes on from the same place, since those before have just been tried.
+    let mut place = 0;
+    loop {
+        let mut files = smaller(&file);
+        let count = files.len();
+        let mut places = (0..count).map(|offset| (place + offset) % count);
+        let Some(found) = places.find(|place| fails(&files[*place])) else { return file };
+        (file, place) = (files.swap_remove(found), found);
     }
-    file
 }

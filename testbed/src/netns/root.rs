@@ -1,0 +1,190 @@
+//! A node's own root. It begins as links into `/rom`, where the host's files are, read-only. So the
+//! node has the host's programs, and whatever it writes stays on it.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use shared_state::store::or_absent;
+
+use super::isolation::mount_new;
+use super::namespace::Namespace;
+use crate::bundle::{Content, Item};
+
+/// Each node's root is a folder here, in RAM.
+pub const ROOTS: &str = "/run/mesh";
+pub const ROM: &str = "/rom";
+/// The folders that a failed run keeps a copy of.
+pub const KEPT: [&str; 6] = ["etc", "root", "tmp", "usr/share/shared-state", "var", "www"];
+
+/// Folders that show the host's files, and take new ones.
+const OPEN: [&str; 10] = [
+    "bin",
+    "etc",
+    "lib",
+    "root",
+    "sbin",
+    "usr/bin",
+    "usr/lib",
+    "usr/libexec",
+    "usr/sbin",
+    "usr/share",
+];
+/// Folders that begin empty, whatever the host has there.
+const EMPTY: [&str; 13] = [
+    "etc/config",
+    "etc/crontabs",
+    "etc/dnsmasq.d",
+    "etc/hotplug.d",
+    "etc/init.d",
+    "etc/shared-state",
+    "etc/uci-defaults",
+    "mnt",
+    "run",
+    "tmp",
+    "usr/share/shared-state",
+    "var",
+    "www",
+];
+
+fn bind(from: &Path, to: &Path) -> Result<()> {
+    mount(Some(from), to, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
+        .with_context(|| format!("cannot mount {} on {}", from.display(), to.display()))
+}
+
+/// Makes every mount at or below `folder` read-only.
+fn protect(folder: &Path) -> Result<()> {
+    // A user namespace may not drop these.
+    let locked = [
+        (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
+        (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
+        (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
+    ];
+    for line in String::from_utf8_lossy(&fs::read("/proc/thread-self/mounts")?).lines() {
+        let point = line.split(' ').nth(1).unwrap_or_default().replace("\\040", " ");
+        if !Path::new(&point).starts_with(folder) {
+            continue;
+        }
+        let protected = statvfs(point.as_str()).and_then(|now| {
+            let kept = locked.iter().filter(|flag| now.flags().contains(flag.0)).map(|flag| flag.1);
+            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+            mount(None::<&str>, point.as_str(), None::<&str>, flags | kept.collect(), None::<&str>)
+        });
+        match protected {
+            // Another mount or a closed folder hides it, from the node too.
+            Ok(()) | Err(Errno::ENOENT | Errno::EINVAL | Errno::EACCES) => {}
+            Err(error) => return Err(error).context(format!("cannot make {point} read-only")),
+        }
+    }
+    Ok(())
+}
+
+/// Gives a root its `/proc`, `/sys` and `/dev`. Call it in the node's namespaces.
+pub fn mount_kernel(root: &Path) -> Result<()> {
+    ["proc", "sys", "dev"].iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
+    mount_new("proc", root.join("proc"))?;
+    mount_new("sysfs", root.join("sys"))?;
+    for device in ["dev/full", "dev/null", "dev/random", "dev/tty", "dev/urandom", "dev/zero"] {
+        fs::write(root.join(device), "")?;
+        bind(&Path::new("/").join(device), &root.join(device))?;
+    }
+    for (name, target) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
+        symlink(format!("/proc/self/fd/{target}"), root.join("dev").join(name))?;
+    }
+    Ok(())
+}
+
+/// Fills a folder with links to what one of the host's has. A link stays one, so that `/bin` leads to
+/// the node's `/usr/bin`.
+fn mirror(hosts: &Path, folder: &Path) -> Result<()> {
+    // One that is closed to this user shows nothing.
+    for item in fs::read_dir(hosts).into_iter().flatten().flatten() {
+        let link = folder.join(item.file_name());
+        if link.symlink_metadata().is_err() {
+            let is_link = item.file_type()?.is_symlink();
+            symlink(if is_link { fs::read_link(item.path())? } else { item.path() }, link)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a folder one that takes new files. This and what follows work inside the root.
+fn open(folder: &Path) -> Result<()> {
+    folder.parent().map(open).transpose()?;
+    if let Some(hosts) = fs::read_link(folder).ok().filter(|target| target.starts_with(ROM)) {
+        fs::remove_file(folder)?;
+        fs::create_dir(folder)?;
+        return mirror(&hosts, folder);
+    }
+    Ok(fs::create_dir_all(folder)?)
+}
+
+/// Frees a path. Writing to the old file could change it for others.
+fn vacate(path: &Path) -> Result<()> {
+    path.parent().map(open).transpose()?;
+    Ok(or_absent(fs::remove_file(path))?)
+}
+
+fn place(Item { path, content }: &Item) -> Result<()> {
+    match content {
+        Content::Folder => open(path),
+        Content::Link(target) => vacate(path).and_then(|()| Ok(symlink(target, path)?)),
+        Content::File(bytes, mode) => {
+            vacate(path)?;
+            fs::write(path, bytes)?;
+            Ok(fs::set_permissions(path, fs::Permissions::from_mode(*mode))?)
+        }
+    }
+}
+
+/// Puts files on the node whose root `inside` is.
+pub fn put(inside: &Namespace, items: &[Item]) -> Result<()> {
+    let failed = |item: &Item| format!("cannot make {}", item.path.display());
+    inside.enter(|| items.iter().try_for_each(|item| place(item).with_context(|| failed(item))))
+}
+
+/// Makes a node's root anew.
+pub fn build(namespace: &Namespace, root: &Path) -> Result<()> {
+    // Out here nothing is mounted below it, and the node's mounts go with their folders.
+    or_absent(fs::remove_dir_all(root))?;
+    fs::create_dir_all(root.join("rom"))?;
+    namespace.enter(|| {
+        bind(Path::new("/"), &root.join("rom"))?;
+        protect(&root.join("rom"))?;
+        mount_kernel(root)
+    })?;
+    namespace.rooted(root).enter(|| {
+        let top = Path::new("/");
+        mirror(Path::new(ROM), top)?;
+        OPEN.iter().try_for_each(|folder| open(&top.join(folder)))?;
+        for folder in EMPTY.map(|folder| top.join(folder)) {
+            vacate(&folder)?;
+            fs::create_dir(folder)?;
+        }
+        mount_new("tmpfs", "/etc/shared-state")
+    })
+}
+
+fn copy_files(from: &Path, to: &Path) -> std::io::Result<()> {
+    let Ok(kind) = from.symlink_metadata() else { return Ok(()) };
+    if kind.is_file() {
+        to.parent().map(fs::create_dir_all).transpose()?;
+        // A running daemon's drafts come and go.
+        or_absent(fs::copy(from, to))?;
+    } else if kind.is_dir() {
+        for item in fs::read_dir(from)?.flatten() {
+            copy_files(&item.path(), &to.join(item.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies a node's own files to a folder of the host.
+pub fn keep(namespace: &Namespace, root: &Path, to: &Path) -> Result<()> {
+    let copy = |folder: &&str| copy_files(&root.join(folder), &to.join(folder));
+    namespace.enter(|| Ok(KEPT.iter().try_for_each(copy)?))
+}
