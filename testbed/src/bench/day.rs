@@ -17,9 +17,12 @@ use crate::netns::machine::{program, wait_for};
 use crate::netns::wiring;
 use crate::scenario::topology::Plan;
 use crate::scenario::{File, NodeTable, Program, unplaced};
-use crate::threads::join;
+use crate::threads::{join, side_by_side};
 
-const PERIODS_A_DAY: f64 = 48.0;
+const DAY: Millis = 48 * PERIOD;
+/// The C++ program sends all that it has every 30 s, whatever has changed, and takes a whole core for
+/// it. So it runs only until its publishers are through.
+const CPP_SPAN: Millis = 5 * 60 * 1000;
 /// Seconds for the first publications to spread, before the period begins.
 const WARM_UP: u64 = 120;
 
@@ -107,19 +110,9 @@ impl Crontab<'_> {
     }
 
     fn run(&mut self, probe: &Probe, job: &Job, warming_up: bool) -> Result<()> {
-        let (node, carrier, of) =
-            (self.nodes[job.node], self.group.carrier, work::type_of(job.name));
+        let (node, carrier) = (self.nodes[job.node], self.group.carrier);
         if job.verb == Verb::Sync {
-            let sync = [program(&of), "sync", job.name];
-            let failed = match carrier {
-                Carrier::Native | Carrier::Lua => {
-                    probe.machine(node).run(&sync, "")?.success().is_err()
-                }
-                Carrier::Alfred => return self.alfred_round(probe, job),
-                Carrier::Cpp | Carrier::Serf => false,
-            };
-            self.failed_syncs += usize::from(failed);
-            return Ok(());
+            return if carrier == Carrier::Alfred { self.alfred_round(probe, job) } else { Ok(()) };
         }
         let (batch, changed) = self.publishers.run(job);
         match carrier {
@@ -152,19 +145,67 @@ impl Crontab<'_> {
         Ok(())
     }
 
-    /// Returns by how many seconds it ended late, if the machine could not keep up.
-    fn run_period(&mut self, probe: &Probe, began: Instant) -> Result<f64> {
+    /// Runs the jobs of the period's first `span`.
+    fn run_jobs(&mut self, probe: &Probe, span: Millis) -> Result<()> {
+        let began = Instant::now();
         let wait = |at: Millis| {
             wait_for("a job's time", u64::MAX, || Ok(began.elapsed().as_millis() as Millis >= at))
         };
-        for job in work::period(self.nodes.len(), 1) {
-            if self.carries(&job) {
+        std::thread::scope(|scope| {
+            let mut syncs = Vec::new();
+            for job in work::period(self.nodes.len(), 1) {
+                if !self.carries(&job) || job.at - PERIOD > span {
+                    continue;
+                }
                 wait(job.at - PERIOD)?;
-                self.run(probe, &job, false)?;
+                let has_command = matches!(self.group.carrier, Carrier::Native | Carrier::Lua);
+                if job.verb == Verb::Sync && has_command {
+                    // Lua's takes seconds, and each router has a cron of its own.
+                    let machine = probe.machine(self.nodes[job.node]);
+                    let sync = [program(&work::type_of(job.name)), "sync", job.name];
+                    syncs.push(scope.spawn(move || machine.run(&sync, "")));
+                } else {
+                    self.run(probe, &job, false)?;
+                }
             }
+            wait(span)?;
+            for sync in syncs {
+                self.failed_syncs += usize::from(join(sync)?.success().is_err());
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs a period, switches the group off, and returns its row of the table.
+    fn measure(&mut self, probe: &Probe, air: &Air) -> Result<String> {
+        let span = if self.group.carrier == Carrier::Cpp { CPP_SPAN } else { PERIOD };
+        let (before, began) = (self.totals(probe, air)?, Instant::now());
+        self.run_jobs(probe, span)?;
+        let late = began.elapsed().as_secs() - span as u64 / 1000;
+        ensure!(late < 60, "the machine could not keep up, and ended {late} s late");
+        let after = self.totals(probe, air)?;
+        let [bytes, packets, cpu] = [0, 1, 2]
+            .map(|what| (after[what] - before[what]) * (DAY / span) as f64 / air.nodes() as f64);
+        let (delivered, failed) = (self.delivered(probe)? * 100.0, self.failed_syncs);
+        self.nodes.iter().try_for_each(|node| probe.machine(*node).cut_power())?;
+        Ok(format!(
+            "{:.1} MB | {packets:.0} | {cpu:.1} s | {delivered:.1}% | {failed}",
+            bytes / 1e6
+        ))
+    }
+
+    /// Bytes and packets on the air, and its daemons' CPU seconds.
+    fn totals(&self, probe: &Probe, air: &Air) -> Result<[f64; 3]> {
+        let place = |node: usize| self.nodes.iter().position(|known| *known == node);
+        let cpu = self.nodes.iter().map(|node| probe.cpu_seconds(*node)).sum::<Result<_>>()?;
+        let mut total = [0.0, 0.0, cpu];
+        for ((link, from, to), counts) in wiring::flows()? {
+            let Some(from) = place(from) else { continue };
+            let cloud = probe.scenario.topology.links[link].cloud;
+            let times = air.transmissions(cloud, from, to.and_then(place));
+            (0..2).for_each(|what| total[what] += (times * counts[what]) as f64);
         }
-        wait(PERIOD)?;
-        Ok(began.elapsed().as_secs_f64() - PERIOD as f64 / 1e3)
+        Ok(total)
     }
 
     /// The share of the latest publications that its nodes have.
@@ -204,23 +245,6 @@ impl Crontab<'_> {
     }
 }
 
-/// For each group: bytes and packets on the air, and its daemons' CPU seconds.
-fn totals(probe: &Probe, air: &Air, crontabs: &[Crontab<'_>]) -> Result<Vec<[f64; 3]>> {
-    let flows = wiring::flows()?;
-    let total = |Crontab { nodes, .. }: &Crontab<'_>| {
-        let place = |node: usize| nodes.iter().position(|known| *known == node);
-        let mut total = [0.0, 0.0, nodes.iter().map(|n| probe.cpu_seconds(*n)).sum::<Result<_>>()?];
-        for ((link, from, to), counts) in &flows {
-            let Some(from) = place(*from) else { continue };
-            let cloud = probe.scenario.topology.links[*link].cloud;
-            let times = air.transmissions(cloud, from, to.and_then(place));
-            (0..2).for_each(|what| total[what] += (times * counts[what]) as f64);
-        }
-        Ok(total)
-    };
-    crontabs.iter().map(total).collect()
-}
-
 /// Returns a table, on a mesh of [`layout`] that is off.
 pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String> {
     let mut crontabs = Vec::new();
@@ -248,30 +272,19 @@ pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String>
         crontab.publishers.news = 0;
     }
     rest(WARM_UP)?;
-    let (probe, before, began) = (&*probe, totals(probe, air, &crontabs)?, Instant::now());
-    let late: Vec<f64> = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            crontabs.iter_mut().map(|c| scope.spawn(|| c.run_period(probe, began))).collect();
-        threads.into_iter().map(join).collect::<Result<_>>()
+    let probe = &*probe;
+    // One group's failure does not cost the others their half hour.
+    let rows = side_by_side(crontabs, |mut crontab| {
+        let figures = crontab.measure(probe, air);
+        let figures = figures.unwrap_or_else(|error| format!("Not measured: {error:#} | | | |"));
+        let row = format!("| {} | {figures} |\n", crontab.group.title);
+        say!("{}", row.trim_end());
+        Ok(row)
     })?;
-    ensure!(late.iter().all(|late| *late < 60.0), "the machine could not keep up: {late:?} s late");
-    let after = totals(probe, air, &crontabs)?;
-    let mut table = format!(
+    Ok(format!(
         "{}.\n\n| A day, for each node | On the air | Packets | CPU of its daemons | Delivered | Failed \
-         syncs |\n|---|---|---|---|---|---|\n",
-        air.describe()
-    );
-    for (index, crontab) in crontabs.iter().enumerate() {
-        let [bytes, packets, cpu] = [0, 1, 2].map(|what| {
-            (after[index][what] - before[index][what]) * PERIODS_A_DAY / air.nodes() as f64
-        });
-        table += &format!(
-            "| {} | {:.1} MB | {packets:.0} | {cpu:.1} s | {:.1}% | {} |\n",
-            crontab.group.title,
-            bytes / 1e6,
-            crontab.delivered(probe)? * 100.0,
-            crontab.failed_syncs,
-        );
-    }
-    Ok(table)
+         syncs |\n|---|---|---|---|---|---|\n{}",
+        air.describe(),
+        rows.concat()
+    ))
 }
