@@ -14,6 +14,7 @@ pub enum Check {
     Hooks,
     Confirmed,
     Dials,
+    PlugIns,
 }
 
 impl Check {
@@ -40,6 +41,7 @@ impl Check {
             Self::Hooks => "hooks run at their pace",
             Self::Confirmed => "what is confirmed is stored on a neighbour",
             Self::Dials => "a peer that refuses is left in peace",
+            Self::PlugIns => "no hook or publisher is failing",
         }
     }
 }

@@ -128,7 +128,11 @@ impl Options {
     }
 
     pub fn folder(&self, scenario: &Scenario) -> Result<PathBuf> {
-        prepare_folder(&self.output.clone().unwrap_or(Path::new("runs").join(scenario.name())))
+        self.folder_named(&scenario.name())
+    }
+
+    pub fn folder_named(&self, name: &str) -> Result<PathBuf> {
+        prepare_folder(&self.output.clone().unwrap_or(Path::new("runs").join(name)))
     }
 
     /// Does what needs the host, moves into the testbed's namespaces, and builds the mesh there.

@@ -22,7 +22,16 @@ use crate::bundle::{self, Content, Item};
 use crate::terminal;
 
 const BINARY: &str = "usr/bin/shared-state";
-const UCI: &str = include_str!("../../../qemu/files/sbin/uci");
+/// What plug-ins expect of OpenWrt.
+const STAND_INS: [(&str, &str); 6] = [
+    ("sbin/uci", include_str!("../../../qemu/files/sbin/uci")),
+    ("usr/lib/lua/luci/jsonc.lua", include_str!("../../../tests/upstream/lua/luci/jsonc.lua")),
+    ("etc/init.d/shared-state", include_str!("../../stand-ins/shared-state")),
+    ("etc/init.d/shared-state-async", NO_SERVICE),
+    ("etc/init.d/cron", NO_SERVICE),
+    ("etc/init.d/dnsmasq", NO_SERVICE),
+];
+const NO_SERVICE: &str = "#!/bin/sh\n";
 
 /// Starts a program in the background, with its output appended to the node's log of that name.
 pub fn start(site: &Site, log: &str, command: &mut Command) -> Result<Child> {
@@ -41,9 +50,9 @@ pub fn start_babeld(site: &Site, state: &Path) -> Result<Option<Child>> {
     start(site, "babeld", &mut babeld).map(Some)
 }
 
-pub fn babeld_routes(site: &Site) -> Result<usize> {
-    let table =
-        site.namespace.enter(|| Ok(fs::read_to_string("/proc/thread-self/net/ipv6_route")?));
+/// `namespace` has the host's root.
+pub fn babeld_routes(namespace: &Namespace) -> Result<usize> {
+    let table = namespace.enter(|| Ok(fs::read_to_string("/proc/thread-self/net/ipv6_route")?));
     Ok(count_routes(&table?))
 }
 
@@ -108,6 +117,7 @@ impl Host {
         let mut command = Command::new(arguments[0]);
         command.args(&arguments[1..]).env("SHARED_STATE_ROOT", "/").env_remove("TMPDIR");
         command.env("PATH", format!("/usr/sbin:/usr/bin:/sbin:/bin:{path}")).env("HOME", "/root");
+        command.env("LUA_PATH", "/usr/lib/lua/?.lua;/usr/lib/lua/?/init.lua;;");
         command
     }
 
@@ -119,7 +129,8 @@ impl Host {
                 bail!("the daemon ended ({status}): {}", self.log()?.lines().last().unwrap_or(""));
             }
             // Unlike most commands, this one does not do without the daemon.
-            Ok(self.run(&["shared-state", "peers"], "")?.code == Some(0))
+            let has_socket = self.root.join("var/run/shared-state/control").exists();
+            Ok(has_socket && self.run(&["shared-state", "peers"], "")?.code == Some(0))
         })?;
         self.daemon = Some(daemon);
         Ok(())
@@ -155,7 +166,8 @@ impl Machine for Host {
         let config = fs::read_to_string(path).unwrap_or_else(|_| self.site.node.config.clone());
         root::build(&self.outside, &self.root)?;
         let hosts = Content::File(b"127.0.0.1 localhost\n::1 localhost\n".into(), 0o644);
-        let system = vec![Item::program("sbin/uci", UCI), Item::new("etc/hosts", hosts)];
+        let mut system = STAND_INS.map(|(path, text)| Item::program(path, text)).to_vec();
+        system.push(Item::new("etc/hosts", hosts));
         self.put(&[system, bundle::own_package(), self.program()?].concat())?;
         write_config(&self.root, &config)
     }
@@ -203,6 +215,10 @@ impl Machine for Host {
         self.site.namespace.run(&mut self.command(arguments), input)
     }
 
+    fn run_script(&self, script: &str) -> Result<Output> {
+        self.site.namespace.run_script(&mut self.command(&["sh", "-ec", script]))
+    }
+
     fn open_shell(&self) -> Result<()> {
         let mut shell = self.command(&["sh", "-i"]);
         terminal::shell(
@@ -212,7 +228,7 @@ impl Machine for Host {
     }
 
     fn routes(&self) -> Result<usize> {
-        babeld_routes(&self.site)
+        babeld_routes(&self.outside)
     }
 
     fn log(&self) -> Result<String> {

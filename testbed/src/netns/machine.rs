@@ -145,6 +145,9 @@ pub trait Machine: Send + Sync {
     /// is `/`, or empty.
     fn run(&self, arguments: &[&str], input: &str) -> Result<Output>;
 
+    /// Runs a scenario's script with `sh -e`. What it leaves in the background goes on.
+    fn run_script(&self, script: &str) -> Result<Output>;
+
     /// Gives the user a shell on it, until that ends.
     fn open_shell(&self) -> Result<()>;
 

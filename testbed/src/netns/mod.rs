@@ -355,7 +355,7 @@ impl Backend for Mesh {
     }
 
     fn shell(&mut self, node: usize, script: &str) -> Result<Output> {
-        self.on_node(node, self.machines[node].run(&["sh", "-ec", script], ""))
+        self.on_node(node, self.machines[node].run_script(script))
     }
 
     fn open_shell(&mut self, node: usize) -> Result<()> {

@@ -1,9 +1,9 @@
-//! One node's network, mount and hostname namespaces, and the processes in them.
+//! One node's network, mount, hostname and PID namespaces, and the processes in them.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,16 +12,31 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use super::isolation::mount_new;
+use super::machine::wait_for;
 use crate::backend::Output;
 use crate::threads::join;
+
+/// What root could do to the host from inside the namespaces, by a router's everyday commands.
+const OVER_THE_HOST: [CapabilitySet; 4] = [
+    CapabilitySet::SYS_TIME,
+    CapabilitySet::SYS_MODULE,
+    CapabilitySet::SYS_BOOT,
+    CapabilitySet::SYS_RAWIO,
+];
+/// Seconds after which a scenario's script is ended.
+const SCRIPT_LIMIT: u64 = 600;
 
 /// They last as long as these handles, or any process in them.
 pub struct Namespace {
     handles: Arc<[File; 3]>,
+    /// The PID namespace, and its first process, which ends when its input is closed.
+    pids: Arc<(File, Child)>,
     /// The folder that is `/` inside, if that is not the host's.
     root: Option<PathBuf>,
 }
@@ -38,6 +53,15 @@ pub fn sysctl(name: &str, value: &str) -> Result<()> {
 
 impl Namespace {
     pub fn new(hostname: &str) -> Result<Self> {
+        // It stays outside the other namespaces, so a power cut spares it. Orphans end up with it, and
+        // leave no zombies since it ignores their end.
+        let pids = on_own_thread(|| {
+            unshare(CloneFlags::CLONE_NEWPID)?;
+            let mut first = Command::new("env");
+            first.args(["--ignore-signal=CHLD", "cat"]).stdin(Stdio::piped()).stdout(Stdio::null());
+            let first = first.stderr(Stdio::null()).process_group(0).spawn()?;
+            Ok((File::open("/proc/thread-self/ns/pid_for_children")?, first))
+        })?;
         on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
             nix::unistd::sethostname(hostname)?;
@@ -46,13 +70,14 @@ impl Namespace {
             sysctl("ipv6/conf/default/accept_dad", "0")?;
             sysctl("ipv6/conf/all/forwarding", "1")?;
             let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
-            Ok(Self { handles: [open("net")?, open("uts")?, open("mnt")?].into(), root: None })
+            let handles = [open("net")?, open("uts")?, open("mnt")?].into();
+            Ok(Self { handles, pids: pids.into(), root: None })
         })
     }
 
     /// The same namespaces, seen from inside a folder.
     pub fn rooted(&self, root: &Path) -> Self {
-        Self { handles: self.handles.clone(), root: Some(root.into()) }
+        Self { handles: self.handles.clone(), pids: self.pids.clone(), root: Some(root.into()) }
     }
 
     pub fn network(&self) -> RawFd {
@@ -74,13 +99,33 @@ impl Namespace {
     /// Starts a process in a group of its own, so that Ctrl-C reaches only the testbed.
     pub fn spawn(&self, command: &mut Command) -> Result<Child> {
         let program = command.get_program().display().to_string();
-        let spawned = self.enter(|| Ok(command.process_group(0).spawn()?));
+        let spawned = self.enter(|| {
+            setns(&self.pids.0, CloneFlags::empty())?;
+            OVER_THE_HOST.into_iter().try_for_each(remove_capability_from_bounding_set)?;
+            Ok(command.process_group(0).spawn()?)
+        });
         spawned.with_context(|| format!("cannot run {program}"))
     }
 
     /// Runs a command to its end.
     pub fn run(&self, command: &mut Command, input: &str) -> Result<Output> {
         finish(self.spawn(piped(command))?, input)
+    }
+
+    /// Runs a user's script, which may never end, or leave a job behind that holds its output open.
+    pub fn run_script(&self, command: &mut Command) -> Result<Output> {
+        let file = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
+        let (stdout, stderr) = (file()?, file()?);
+        command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        let mut child = self.spawn(command)?;
+        wait_for("the script to end", SCRIPT_LIMIT, || Ok(child.try_wait()?.is_some()))
+            .inspect_err(|_| _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL))?;
+        let text = |file: &File| -> Result<String> {
+            let mut bytes = vec![0; file.metadata()?.len() as usize];
+            file.read_exact_at(&mut bytes, 0)?;
+            Ok(String::from_utf8_lossy(&bytes).into())
+        };
+        Ok(Output { code: child.wait()?.code(), stdout: text(&stdout)?, stderr: text(&stderr)? })
     }
 
     /// The processes inside. `/proc` shows only those that this run started.

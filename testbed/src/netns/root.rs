@@ -4,8 +4,9 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -56,46 +57,65 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
         .with_context(|| format!("cannot mount {} on {}", from.display(), to.display()))
 }
 
-/// Makes every mount at or below `folder` read-only.
-fn protect(folder: &Path) -> Result<()> {
+/// Makes one mount read-only.
+fn protect(point: &Path) -> Result<()> {
     // A user namespace may not drop these.
     let locked = [
         (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
         (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
         (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
     ];
-    for line in String::from_utf8_lossy(&fs::read("/proc/thread-self/mounts")?).lines() {
+    let protected = statvfs(point).and_then(|now| {
+        let kept = locked.iter().filter(|flag| now.flags().contains(flag.0)).map(|flag| flag.1);
+        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+        mount(None::<&str>, point, None::<&str>, flags | kept.collect(), None::<&str>)
+    });
+    match protected {
+        // Another mount or a closed folder hides it, from the node too.
+        Ok(()) | Err(Errno::ENOENT | Errno::EINVAL | Errno::EACCES) => Ok(()),
+        Err(error) => Err(error).context(format!("cannot make {} read-only", point.display())),
+    }
+}
+
+/// Shows the host's files in a folder, read-only, and without the other nodes' roots.
+fn mount_host(folder: &Path) -> Result<()> {
+    bind(Path::new("/"), folder)?;
+    mount_new("tmpfs", folder.join("run"))?;
+    let mounts = fs::read("/proc/thread-self/mounts")?;
+    for line in String::from_utf8_lossy(&mounts).lines() {
         let point = line.split(' ').nth(1).unwrap_or_default().replace("\\040", " ");
-        if !Path::new(&point).starts_with(folder) {
-            continue;
-        }
-        let protected = statvfs(point.as_str()).and_then(|now| {
-            let kept = locked.iter().filter(|flag| now.flags().contains(flag.0)).map(|flag| flag.1);
-            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
-            mount(None::<&str>, point.as_str(), None::<&str>, flags | kept.collect(), None::<&str>)
-        });
-        match protected {
-            // Another mount or a closed folder hides it, from the node too.
-            Ok(()) | Err(Errno::ENOENT | Errno::EINVAL | Errno::EACCES) => {}
-            Err(error) => return Err(error).context(format!("cannot make {point} read-only")),
-        }
+        Some(Path::new(&point))
+            .filter(|point| point.starts_with(folder))
+            .map(protect)
+            .transpose()?;
     }
     Ok(())
 }
 
-/// Gives a root its `/proc`, `/sys` and `/dev`. Call it in the node's namespaces.
-pub fn mount_kernel(root: &Path) -> Result<()> {
+/// Gives a root its `/proc`, `/sys` and `/dev`. Of the kernel's settings, only the network's are the
+/// node's own.
+pub fn mount_kernel(namespace: &Namespace, root: &Path) -> Result<()> {
     ["proc", "sys", "dev"].iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
-    mount_new("proc", root.join("proc"))?;
-    mount_new("sysfs", root.join("sys"))?;
-    for device in ["dev/full", "dev/null", "dev/random", "dev/tty", "dev/urandom", "dev/zero"] {
-        fs::write(root.join(device), "")?;
-        bind(&Path::new("/").join(device), &root.join(device))?;
-    }
-    for (name, target) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
-        symlink(format!("/proc/self/fd/{target}"), root.join("dev").join(name))?;
-    }
-    Ok(())
+    // It shows the processes of whoever mounts it.
+    let mut mount = Command::new("mount");
+    namespace.run(mount.args(["-nt", "proc", "proc"]).arg(root.join("proc")), "")?.success()?;
+    namespace.enter(|| {
+        let (settings, network) = (root.join("proc/sys"), root.join("proc/sys/net"));
+        bind(&network, &network)?;
+        bind(&settings, &settings)?;
+        protect(&settings)?;
+        mount_new("sysfs", root.join("sys"))?;
+        protect(&root.join("sys"))?;
+        for device in ["full", "null", "random", "tty", "urandom", "zero"] {
+            let own = root.join("dev").join(device);
+            fs::write(&own, "")?;
+            bind(&Path::new("/dev").join(device), &own)?;
+        }
+        for (name, target) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
+            symlink(format!("/proc/self/fd/{target}"), root.join("dev").join(name))?;
+        }
+        Ok(())
+    })
 }
 
 /// Fills a folder with links to what one of the host's has. A link stays one, so that `/bin` leads to
@@ -134,6 +154,7 @@ fn place(Item { path, content }: &Item) -> Result<()> {
         Content::Folder => open(path),
         Content::Link(target) => vacate(path).and_then(|()| Ok(symlink(target, path)?)),
         Content::File(bytes, mode) => {
+            ensure!(!path.is_dir(), "it is a folder: to put a file into one, end 'to' with '/'");
             vacate(path)?;
             fs::write(path, bytes)?;
             Ok(fs::set_permissions(path, fs::Permissions::from_mode(*mode))?)
@@ -152,11 +173,8 @@ pub fn build(namespace: &Namespace, root: &Path) -> Result<()> {
     // Out here nothing is mounted below it, and the node's mounts go with their folders.
     or_absent(fs::remove_dir_all(root))?;
     fs::create_dir_all(root.join("rom"))?;
-    namespace.enter(|| {
-        bind(Path::new("/"), &root.join("rom"))?;
-        protect(&root.join("rom"))?;
-        mount_kernel(root)
-    })?;
+    namespace.enter(|| mount_host(&root.join("rom")))?;
+    mount_kernel(namespace, root)?;
     namespace.rooted(root).enter(|| {
         let top = Path::new("/");
         mirror(Path::new(ROM), top)?;

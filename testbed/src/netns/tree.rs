@@ -75,7 +75,7 @@ impl Root {
         root.empty("etc")?;
         copy("--preserve=mode", &Path::new(MASTER).join("etc"), &root.0.join("etc"))?;
         ["proc", "sys", "dev"].into_iter().try_for_each(|folder| root.empty(folder))?;
-        site.namespace.enter(|| mount_kernel(&root.0))?;
+        mount_kernel(&site.namespace, &root.0)?;
         Ok(root)
     }
 

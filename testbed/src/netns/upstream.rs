@@ -267,12 +267,16 @@ impl Machine for Router {
         self.site.namespace.run(&mut self.root.command(arguments), input)
     }
 
+    fn run_script(&self, script: &str) -> Result<Output> {
+        self.site.namespace.run_script(&mut self.root.command(&["sh", "-ec", script]))
+    }
+
     fn open_shell(&self) -> Result<()> {
         terminal::shell(&self.site.namespace, &self.root.command(&["sh", "-i"]))
     }
 
     fn routes(&self) -> Result<usize> {
-        babeld_routes(&self.site)
+        babeld_routes(&self.site.namespace)
     }
 
     fn log(&self) -> Result<String> {

@@ -381,6 +381,13 @@ impl Machine for Guest {
         Ok(ack)
     }
 
+    fn run_script(&self, script: &str) -> Result<Output> {
+        // The agent would wait for a job in the background to close its pipes.
+        let apart = r#"sh -ec "$0" >/tmp/.out$$ 2>/tmp/.err$$; code=$?
+            cat /tmp/.out$$; cat /tmp/.err$$ >&2; rm -f /tmp/.out$$ /tmp/.err$$; exit $code"#;
+        self.run(&["sh", "-c", apart, script], "")
+    }
+
     fn open_shell(&self) -> Result<()> {
         self.console.attach()
     }

@@ -65,10 +65,11 @@ impl Runner<'_> {
                     format!("{on} logged '{}'{}", excerpt(contains), often.unwrap_or_default()),
                 )
             }
-            Step::ExpectOutput { on, script, contains, .. } => {
-                let obstacle = self.printed(on, script, contains, patience)?;
-                let (script, contains) = (excerpt(script.trim()), excerpt(contains));
-                (obstacle, format!("on {on}, {script} prints '{contains}'"))
+            Step::ExpectOutput { on, script, contains, equals, .. } => {
+                let text = equals.as_ref().or(contains.as_ref()).map_or("", String::as_str);
+                let obstacle = self.printed(on, script, text, equals.is_some(), patience)?;
+                let (script, text) = (excerpt(script.trim()), excerpt(text));
+                (obstacle, format!("on {on}, {script} prints '{text}'"))
             }
             _ => bail!("'{}' is no expectation", step.name()),
         };
@@ -232,11 +233,22 @@ impl Runner<'_> {
         })
     }
 
-    fn printed(&mut self, on: &Names, script: &str, text: &str, patience: Millis) -> Obstacle {
+    fn printed(
+        &mut self,
+        on: &Names,
+        script: &str,
+        text: &str,
+        is_whole: bool,
+        patience: Millis,
+    ) -> Obstacle {
         self.until_each(&self.among(on)?, None, patience, &|runner, node| {
             let output = runner.backend.shell(node, script)?;
             let said = format!("{}{}", output.stdout, output.stderr);
-            Ok((!said.contains(text)).then(|| format!("printed: {}", said.trim())))
+            let failed = is_whole && output.code != Some(0);
+            let fits =
+                if is_whole { output.stdout.trim() == text.trim() } else { said.contains(text) };
+            let verb = if failed { "failed, and printed" } else { "printed" };
+            Ok((failed || !fits).then(|| format!("{verb}: {}", said.trim())))
         })
     }
 }

@@ -152,6 +152,14 @@ impl<'a> Runner<'a> {
                 .extend(Check::OF_CONDUCT.into_iter().filter(|check| !unchecked.contains(check)));
             violations.extend(found);
         }
+        let mut steps = self.scenario.file.step.iter();
+        if steps.any(|step| matches!(step.get_ref(), Step::Install { .. }))
+            && !unchecked.contains(&Check::PlugIns)
+            && failure.is_none()
+        {
+            checked.push(Check::PlugIns);
+            failure = self.failing_plug_ins().map(|found| violations.extend(found)).err();
+        }
         violations.retain(|(check, _)| checked.contains(check));
         if let Some(control) = self.scenario.file.must_break.filter(|_| failure.is_none()) {
             let found: Vec<Violation> = violations.extract_if(.., |v| v.0 == control).collect();

@@ -1,13 +1,16 @@
 //! The steps that put programs on nodes, and run them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 use super::Runner;
 use super::actions::Done;
 use super::history::Tone;
 use crate::backend::Adjustment;
 use crate::bundle;
+use crate::check::{Check, Violation};
 use crate::scenario::step::{Names, Step};
+use crate::scenario::{Node, Program};
 use crate::text::excerpt;
 
 impl Runner<'_> {
@@ -18,10 +21,13 @@ impl Runner<'_> {
                 self.install(on, from, to.as_deref()).map(|()| (Tone::Action, text))
             }
             Step::Upgrade { on, binary } => self.upgrade(on, binary.as_deref()),
-            Step::Run { on, script } => {
-                let text = format!("{on} ran {}", excerpt(script.trim()));
-                self.run_script(on, script).map(|()| (Tone::Action, text))
-            }
+            Step::Run { on, script } => self.run_script(on, script).map(|complaint| {
+                let said = complaint.map(|text| format!(", which said: {}", excerpt(&text)));
+                (
+                    Tone::Action,
+                    format!("{on} ran {}{}", excerpt(script.trim()), said.unwrap_or_default()),
+                )
+            }),
             _ => return None,
         })
     }
@@ -29,7 +35,13 @@ impl Runner<'_> {
     fn install(&mut self, on: &Names, from: &str, to: Option<&str>) -> Result<()> {
         let items = bundle::read(&self.scenario.locate(from), to)?;
         self.among(on)?.into_iter().try_for_each(|node| self.backend.put(node, &items))?;
-        bundle::setup(&items)?.map_or(Ok(()), |script| self.run_script(on, &script))
+        let said = bundle::setup(&items)?.map(|script| self.run_script(on, &script)).transpose()?;
+        // Such scripts end with `exit 0`, whatever has failed.
+        let lack =
+            said.iter().flatten().flat_map(|said| said.lines()).find(|line| {
+                line.ends_with(": not found") || line.contains("this stand-in has no")
+            });
+        lack.map_or(Ok(()), |line| bail!("its set-up needs what the node lacks: {line}"))
     }
 
     fn upgrade(&mut self, on: &Names, name: Option<&str>) -> Done {
@@ -39,13 +51,35 @@ impl Runner<'_> {
         self.adjust(on, Adjustment::Upgrade(binary.as_deref()), &text)
     }
 
-    fn run_script(&mut self, on: &Names, script: &str) -> Result<()> {
+    /// Returns the first error output, if there was any.
+    fn run_script(&mut self, on: &Names, script: &str) -> Result<Option<String>> {
+        let mut complaint = None;
         for node in self.among(on)? {
             let (output, name) =
                 (self.backend.shell(node, script)?, &self.scenario.nodes[node].name);
             let said = format!("{}{}", output.stdout, output.stderr);
             ensure!(output.code == Some(0), "the script failed on {name}: {}", said.trim());
+            complaint =
+                complaint.or(Some(output.stderr.trim().to_owned()).filter(|s| !s.is_empty()));
         }
-        Ok(())
+        Ok(complaint)
+    }
+
+    /// What `status` says of hooks and publishers on the nodes that run this program.
+    pub(super) fn failing_plug_ins(&mut self) -> Result<Vec<Violation>> {
+        let mut found = Vec::new();
+        for index in self.running() {
+            let Node { name, program: Program::Native, .. } = &self.scenario.nodes[index] else {
+                continue;
+            };
+            let status = self.backend.shell(index, "shared-state status --json")?;
+            let status: Value = serde_json::from_str(&status.stdout).context(status.stderr)?;
+            let problems =
+                status["problems"].as_array().into_iter().flatten().flat_map(Value::as_str);
+            let theirs =
+                problems.filter(|text| text.contains("/hooks/") || text.contains("/publishers/"));
+            found.extend(theirs.map(|text| (Check::PlugIns, format!("on {name}, {text}"))));
+        }
+        Ok(found)
     }
 }

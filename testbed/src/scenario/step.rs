@@ -189,7 +189,8 @@ pub enum Step {
     ExpectOutput {
         on: Names,
         script: String,
-        contains: String,
+        contains: Option<String>,
+        equals: Option<String>,
         within: Option<f64>,
     },
 }

@@ -182,6 +182,12 @@ impl Scenario {
                 let one = at_most.is_some() != percent_of_loaded.is_some();
                 ensure!(one, "give either 'at_most' or 'percent_of_loaded'");
             }
+            Step::ExpectOutput { contains, equals, .. } => {
+                ensure!(
+                    contains.is_some() != equals.is_some(),
+                    "give either 'contains' or 'equals'"
+                );
+            }
             Step::ExpectRoutes { .. } => {
                 ensure!(self.routing() != Routing::None, "the scenario has no routing");
             }

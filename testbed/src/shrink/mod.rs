@@ -74,7 +74,7 @@ fn attempt(file: &File, path: &Path, options: &Options) -> Result<Option<Failure
 
 pub fn command(options: &Options) -> Result<()> {
     let given = options.scenario()?;
-    let folder = options.folder(&given)?;
+    let folder = options.folder_named(&format!("{}-shrunk", given.name()))?;
     let (tried, result) = (folder.join("attempt.toml"), folder.join("shrunk.toml"));
     let failure = attempt(&explicit(&given), &tried, options)?;
     let failure = failure.with_context(|| format!("{} does not fail", given.path.display()))?;

@@ -29,9 +29,10 @@ fn supplies(step: &Step, expectation: Option<&Step>) -> bool {
     }
 }
 
-fn parts(file: &File) -> Option<usize> {
+/// Its nodes, and the parts that they fall into.
+fn shape(file: &File) -> Option<(usize, usize)> {
     let scenario = Scenario::from_file(file.clone(), "smaller").ok()?;
-    Some(scenario.topology.parts(|_| true, |_| true).len())
+    Some((scenario.nodes.len(), scenario.topology.parts(|_| true, |_| true).len()))
 }
 
 /// Whether `smaller` is fair to the last step of `whole`. Steps are known by their place in its text.
@@ -56,8 +57,17 @@ pub fn hold(whole: &File, smaller: &File) -> bool {
     };
     let is_kept =
         |step: &&toml::Spanned<Step>| smaller.step.iter().any(|s| s.span() == step.span());
+    // Each node has its own share in such a step.
+    let is_for_all = |step: &Step| step.nodes().is_some_and(|names| names.listed().is_none());
+    let needs_all = whole.step.iter().map(|step| step.get_ref()).any(|step| {
+        is_for_all(step) && supplies(step, Some(failed.get_ref()).filter(|_| is_plain))
+    });
+    let Some(((nodes, parts), (all_nodes, all_parts))) = shape(smaller).zip(shape(whole)) else {
+        return false;
+    };
     is_kept(&failed)
+        && (nodes == all_nodes || !needs_all)
         && smaller.config == whole.config
         && whole.step.iter().filter(|step| !is_kept(step)).all(can_go)
-        && parts(smaller).is_some_and(|count| Some(count) <= parts(whole))
+        && parts <= all_parts
 }

@@ -86,13 +86,23 @@ fn shrink_keeps_the_fault_and_the_write_and_drops_the_rest() {
     for backend in ["sim", "netns"] {
         let (code, said) = desk.run(&["shrink", "s.toml", "--backend", backend], "");
         assert!(code == 0 && said.contains("shrunk to 3 steps on 2 nodes"), "{said}");
-        let small = desk.read("runs/s/shrunk.toml");
+        let small = desk.read("runs/s-shrunk/shrunk.toml");
         assert!(
             ["cut =", "write =", "expect_value ="].iter().all(|s| small.contains(s)),
             "{small}"
         );
-        assert_eq!(desk.run(&["run", "runs/s/shrunk.toml", "--backend", backend], "").0, 1);
+        assert_eq!(desk.run(&["run", "runs/s-shrunk/shrunk.toml", "--backend", backend], "").0, 1);
     }
     desk.write("s.toml", &pair("wait = 0"));
     assert_eq!(desk.run(&["shrink", "s.toml"], ""), (2, "testbed: s.toml does not fail\n".into()));
+}
+
+#[test]
+fn shrink_keeps_the_nodes_that_a_step_for_all_needs() {
+    let steps = "cut = ['n2', 'n3']
+        write = { on = '*', type = 't', key = '{node}', value = 1 }
+        expect_value = { on = 'n1', type = 't', key = 'n3', value = 1 }";
+    let desk = Desk::new(&pair(steps).replace("['a', 'b']", "3"));
+    let said = desk.run(&["shrink", "s.toml", "--backend", "sim"], "").1;
+    assert!(said.contains("shrunk to 3 steps on 3 nodes"), "{said}");
 }

@@ -45,10 +45,10 @@ fn the_example_plug_in_passes_from_a_copy_and_fails_with_a_bug_in_its_hook() {
     assert_eq!(code, 0, "{said}");
     desk.shell(
         "sed -i 's/$2 < low/$2 > low/' mine/files/usr/share/shared-state/hooks/battery/list-low
-         sed -i '/low: tower/s/ }$/, within = 3 }/' mine/scenario.toml",
+         sed -i '/equals/s/ }$/, within = 3 }/' mine/scenario.toml",
     );
     let (code, said) = run();
-    assert!(code == 1 && said.contains("prints 'low: tower.'"), "{said}");
+    assert!(code == 1 && said.contains("prints 'tower'"), "{said}");
     assert!(desk.read("runs/mine/nodes/tower/files/tmp/low-batteries").contains("school"));
 }
 
@@ -115,4 +115,61 @@ fn an_upgrade_changes_the_binary_and_keeps_the_data() {
         case $0 in *-multiwriter) set -- multiwriter "$@" ;; esac"#;
     desk.write("other", &format!("#!/bin/sh\n{script}\nexec '/rom{}' \"$@\"\n", real.display()));
     desk.expect(0, &[]);
+}
+
+#[test]
+fn a_node_meets_neither_the_others_processes_and_files_nor_the_hosts_settings() {
+    let steps = r#"run = { on = 'a', script = 'touch /tmp/own; sleep 600 &' }
+        expect_output = { on = 'a', script = 'cat /proc/[0-9]*/comm | grep -cx sleep', equals = '1' }
+        expect_output = { on = 'b', script = 'cat /proc/[0-9]*/comm | grep -x -e sleep -e shared-state', equals = 'shared-state' }
+        expect_output = { on = 'b', script = 'ls /rom/run', equals = '' }
+        run = { on = 'b', script = 'echo 1 >/proc/sys/net/ipv4/ip_forward; [ ! -w /proc/sys/vm/swappiness ]' }
+        run = { on = 'b', script = '[ $((0x$(sed -n "s/^CapEff:.//p" /proc/self/status) >> 25 & 1)) = 0 ]' }"#;
+    Desk::new(&pair(steps)).expect(0, &[]);
+}
+
+#[test]
+fn equals_is_not_met_by_an_error_message_or_a_failing_script() {
+    for script in ["cat /tmp/tower", "echo tower; false", "echo towers"] {
+        let fields = format!("on = 'a', script = '{script}', equals = 'tower', within = 0");
+        Desk::new(&pair(&format!("expect_output = {{ {fields} }}"))).expect(1, &[]);
+    }
+}
+
+#[test]
+fn a_hook_that_fails_or_cannot_run_breaks_the_run() {
+    let steps = "install = { on = 'b', from = 'hook', to = '/etc/shared-state/hooks/t/' }
+        write = { on = 'a', type = 't', key = 'k', value = 1 }
+        expect_output = { on = 'b', script = 'shared-state status', contains = '/hooks/t/hook' }";
+    let desk = Desk::new(&pair(steps));
+    desk.write("hook", "#!/bin/sh\nexit 3\n");
+    for change in [":", "chmod -x hook"] {
+        desk.shell(change);
+        assert!(desk.expect(1, &[]).contains("no hook or publisher is failing: on b"));
+    }
+}
+
+#[test]
+fn a_set_up_script_has_uci_services_and_lua_modules_or_the_step_fails() {
+    let steps = r#"install = { on = 'a', from = 'files' }
+        expect_output = { on = 'a', script = 'uci show p | sort -u', equals = "p.s.many='x'\np.s.many='y z'\np.s=kind" }
+        expect_output = { on = 'a', script = 'shared-state-async set made k 1; lua5.1 /usr/bin/p', equals = '1' }"#;
+    let desk = Desk::new(&pair(steps));
+    let script = "uci -q batch <<END
+            set p.gone=kind
+            set p.s=kind
+            set p.s.one=1
+            add_list p.s.many=x
+            add_list p.s.many='y z'
+            delete p.gone
+            delete p.s.one\nEND
+        uci set shared-state.made=dataType
+        for option in name=made scope=all ttl=60 update_interval=5; do uci set shared-state.made.$option; done
+        /etc/init.d/shared-state reload && /etc/init.d/cron restart";
+    desk.write("files/etc/uci-defaults/p", script);
+    desk.write("files/usr/lib/lua/own.lua", "return require('luci.jsonc').parse('{\"k\": 1}')");
+    desk.write("files/usr/bin/p", "print(require('own').k)");
+    desk.expect(0, &[]);
+    desk.write("files/etc/uci-defaults/p", "uci rename p.s=t\nexit 0\n");
+    assert!(desk.expect(1, &[]).contains("has no command 'rename'"));
 }

@@ -19,7 +19,7 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           curl -fsSL "$RELEASE/testbed-x86_64.tar.gz" | tar -xz -C "$HOME"
       - name: Run the scenario
-        run: ~/shared-state-testbed/testbed run scenario.toml --pcap --output run
+        run: ~/shared-state-testbed/bin/testbed run scenario.toml --pcap --output run
       - uses: actions/upload-artifact@v4
         if: failure()
         with:

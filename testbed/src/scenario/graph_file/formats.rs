@@ -69,10 +69,17 @@ struct NetJson {
 }
 
 impl NetJson {
-    fn add(self, graph: &mut Graph) {
+    fn add(self, graph: &mut Graph) -> Result<()> {
         self.nodes.iter().map(|node| node.id.text()).for_each(|id| _ = graph.node(&id, &id));
+        let is_place =
+            |end: &Id| matches!(end, Id::Number(_)) && !graph.indices.contains_key(&end.text());
+        let has_places =
+            self.links.iter().all(|link| is_place(&link.source) && is_place(&link.target));
+        if !self.nodes.is_empty() && !self.links.is_empty() && has_places {
+            return Err(Error::custom(format!("its links name none of its nodes' ids; {KNOWN}")));
+        }
         add_links(self.links, graph);
-        self.collection.into_iter().for_each(|part| part.add(graph));
+        self.collection.into_iter().try_for_each(|part| part.add(graph))
     }
 }
 
@@ -195,14 +202,18 @@ impl Olsr {
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 pub fn read(text: &str, graph: &mut Graph) -> Result<()> {
-    let unknown = || Error::custom(KNOWN);
+    let unknown = |fault| Error::custom(format!("{fault}; {KNOWN}"));
     let members: Members<'_> = match from_str(text) {
         Err(error) if text.trim_start().starts_with('{') => {
             // 'batadv-vis -f json' prints an object to a line.
             let is_several = error.to_string().starts_with("trailing characters");
-            return Err(if is_several { unknown() } else { error });
+            return Err(if is_several {
+                unknown("it is more than one JSON object")
+            } else {
+                error
+            });
         }
-        members => members.map_err(|_| unknown())?,
+        members => members.map_err(|_| unknown("it does not begin with '{'"))?,
     };
     let has = |name| members.contains_key(name);
     let nodes =
@@ -214,13 +225,19 @@ pub fn read(text: &str, graph: &mut Graph) -> Result<()> {
     } else if has("links") && nodes.iter().flatten().any(is_meshviewer) {
         from_str::<Meshviewer>(text)?.add(graph);
     } else if has("links") || has("collection") {
-        from_str::<NetJson>(text)?.add(graph);
+        // OLSR's `links` are a node's own, and no map.
+        let is_olsr =
+            members.get("links").is_some_and(|links| links.get().contains("\"remoteIP\""));
+        if is_olsr {
+            return Err(unknown("it has OLSR's links, and not its topology"));
+        }
+        from_str::<NetJson>(text)?.add(graph)?;
     } else if has("batadv") {
         from_str::<Hopglass>(text)?.add(graph)?;
     } else if has("vis") {
         from_str::<BatadvVis>(text)?.add(graph);
     } else {
-        return Err(unknown());
+        return Err(unknown("this JSON is no map that is known"));
     }
     Ok(())
 }

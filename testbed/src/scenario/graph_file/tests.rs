@@ -84,7 +84,10 @@ fn a_collection_is_the_sum_of_its_graphs() {
 #[test]
 fn anything_else_is_answered_with_the_formats() {
     let lines = "{ \"primary\": \"0a\" }\n{ \"router\": \"0a\", \"neighbor\": \"0b\" }";
-    for text in ["", "[]", "digraph {}", r#"{"version": 2, "nodes": []}"#, lines] {
+    let places = r#"{"nodes": [{"id": "a"}, {"id": "b"}], "links": [{"source": 0, "target": 1}]}"#;
+    let own_links = r#"{"links": [{"localIP": "10.0.0.1", "remoteIP": "10.0.0.2"}]}"#;
+    for text in ["", "[]", "digraph {}", r#"{"version": 2, "nodes": []}"#, lines, places, own_links]
+    {
         assert!(refusal(text, None).contains("meshviewer.json, hopglass's"), "{text}");
     }
 }
