@@ -19,6 +19,7 @@ use crate::scenario::topology::Plan;
 use crate::scenario::{File, NodeTable, Program, unplaced};
 use crate::threads::{join, side_by_side};
 
+pub const NOT_MEASURED: &str = "Not measured";
 const DAY: Millis = 48 * PERIOD;
 /// The C++ program sends all that it has every 30 s, whatever has changed, and takes a whole core for
 /// it. So it runs only until its publishers are through.
@@ -276,7 +277,7 @@ pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String>
     // One group's failure does not cost the others their half hour.
     let rows = side_by_side(crontabs, |mut crontab| {
         let figures = crontab.measure(probe, air);
-        let figures = figures.unwrap_or_else(|error| format!("Not measured: {error:#} | | | |"));
+        let figures = figures.unwrap_or_else(|error| format!("{NOT_MEASURED}: {error:#} | | | |"));
         let row = format!("| {} | {figures} |\n", crontab.group.title);
         say!("{}", row.trim_end());
         Ok(row)

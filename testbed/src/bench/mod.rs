@@ -178,5 +178,7 @@ pub fn bench(options: &Options) -> Result<()> {
         tables += &format!("\n{}", day::measure(&mut probe, &air, &groups)?);
     }
     say!("\n{tables}");
-    Ok(fs::write(folder.join("bench.md"), tables)?)
+    fs::write(folder.join("bench.md"), &tables)?;
+    ensure!(!tables.contains(day::NOT_MEASURED), "a part of the village could not be measured");
+    Ok(())
 }

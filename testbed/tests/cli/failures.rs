@@ -33,6 +33,7 @@ fn dissected(desk: &Desk, field: &str) -> String {
 const TRAFFIC: &str = "cut = '*'
     write = { on = 'a', type = 'notes', key = 'many-{n}', count = 300, bytes = 100 }
     write = { on = 'b', type = 'notes', key = 'more-{n}', count = 30, value = 1 }
+    restart = '*'
     heal = '*'
     expect_agreement = {}
     write = { on = 'a', type = 'leases', key = 'ñandú', value = { signal = -71, channel = 'a long and steady text' } }
