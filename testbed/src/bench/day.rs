@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::air::Air;
 use super::probe::{Probe, names, rest};
@@ -21,8 +21,8 @@ use crate::threads::{join, side_by_side};
 
 pub const NOT_MEASURED: &str = "Not measured";
 const DAY: Millis = 48 * PERIOD;
-/// The C++ program sends all that it has every 30 s, whatever has changed, and takes a whole core for
-/// it. So it runs only until its publishers are through.
+/// The C++ program sends all that it has every 30 s, whatever has changed. So it runs
+/// only until its publishers are through.
 const CPP_SPAN: Millis = 5 * 60 * 1000;
 /// Seconds for the first publications to spread, before the period begins.
 const WARM_UP: u64 = 120;
@@ -177,20 +177,20 @@ impl Crontab<'_> {
         })
     }
 
-    /// Runs a period, switches the group off, and returns its row of the table.
+    /// Runs a period, and returns its row of the table.
     fn measure(&mut self, probe: &Probe, air: &Air) -> Result<String> {
         let span = if self.group.carrier == Carrier::Cpp { CPP_SPAN } else { PERIOD };
         let (before, began) = (self.totals(probe, air)?, Instant::now());
         self.run_jobs(probe, span)?;
-        let late = began.elapsed().as_secs() - span as u64 / 1000;
-        ensure!(late < 60, "the machine could not keep up, and ended {late} s late");
-        let after = self.totals(probe, air)?;
-        let [bytes, packets, cpu] = [0, 1, 2]
-            .map(|what| (after[what] - before[what]) * (DAY / span) as f64 / air.nodes() as f64);
+        let (taken, after) = (began.elapsed().as_millis() as Millis, self.totals(probe, air)?);
+        let late = (taken - span) / 1000;
+        // What the C++ program sends goes by the clock, and not by its jobs, which it can hold up.
+        let span = if self.group.carrier == Carrier::Cpp { taken } else { span };
+        let share = DAY as f64 / span as f64 / air.nodes() as f64;
+        let [bytes, packets, cpu] = [0, 1, 2].map(|what| (after[what] - before[what]) * share);
         let (delivered, failed) = (self.delivered(probe)? * 100.0, self.failed_syncs);
-        self.nodes.iter().try_for_each(|node| probe.machine(*node).cut_power())?;
         Ok(format!(
-            "{:.1} MB | {packets:.0} | {cpu:.1} s | {delivered:.1}% | {failed}",
+            "{:.1} MB | {packets:.0} | {cpu:.1} s | {delivered:.1}% | {failed} | {late} s",
             bytes / 1e6
         ))
     }
@@ -246,8 +246,8 @@ impl Crontab<'_> {
     }
 }
 
-/// Returns a table, on a mesh of [`layout`] that is off.
-pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String> {
+/// Boots the groups, and runs them side by side. Returns their rows of the table.
+fn measure_together(probe: &mut Probe, air: &Air, groups: &[&Group]) -> Result<Vec<String>> {
     let mut crontabs = Vec::new();
     for group in groups {
         let nodes = names(group.name, air.nodes()).into_iter();
@@ -261,7 +261,6 @@ pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String>
         let (publishers, latest) = Default::default();
         crontabs.push(Crontab { group, nodes, publishers, latest, events: 0, failed_syncs: 0 });
     }
-    probe.mesh.count_flows()?;
     for crontab in &mut crontabs {
         let jobs: Vec<_> = (0..air.nodes())
             .flat_map(|node| work::boot(node, 0))
@@ -275,17 +274,29 @@ pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String>
     rest(WARM_UP)?;
     let probe = &*probe;
     // One group's failure does not cost the others their half hour.
-    let rows = side_by_side(crontabs, |mut crontab| {
+    side_by_side(crontabs, |mut crontab| {
         let figures = crontab.measure(probe, air);
-        let figures = figures.unwrap_or_else(|error| format!("{NOT_MEASURED}: {error:#} | | | |"));
+        crontab.nodes.iter().try_for_each(|node| probe.machine(*node).cut_power())?;
+        let figures =
+            figures.unwrap_or_else(|error| format!("{NOT_MEASURED}: {error:#} | | | | |"));
         let row = format!("| {} | {figures} |\n", crontab.group.title);
         say!("{}", row.trim_end());
         Ok(row)
-    })?;
-    Ok(format!(
+    })
+}
+
+/// Returns a table, on a mesh of [`layout`] that is off.
+pub fn measure(probe: &mut Probe, air: &Air, groups: &[Group]) -> Result<String> {
+    probe.mesh.count_flows()?;
+    // The C++ daemons take all the CPU that there is, so they run by themselves.
+    let (alone, together): (Vec<_>, _) = groups.iter().partition(|g| g.carrier == Carrier::Cpp);
+    let mut table = format!(
         "{}.\n\n| A day, for each node | On the air | Packets | CPU of its daemons | Delivered | Failed \
-         syncs |\n|---|---|---|---|---|---|\n{}",
-        air.describe(),
-        rows.concat()
-    ))
+         syncs | Ended late by |\n|---|---|---|---|---|---|---|\n",
+        air.describe()
+    );
+    for groups in [together, alone].iter().filter(|groups| !groups.is_empty()) {
+        table += &measure_together(probe, air, groups)?.concat();
+    }
+    Ok(table)
 }
