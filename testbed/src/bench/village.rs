@@ -18,6 +18,7 @@ use crate::sim::Sim;
 
 /// From so many nodes on, they share their values in the simulator's memory.
 const LARGE: usize = 200;
+const MINUTE: Millis = 60_000;
 /// How long a router that loses power stays off.
 const OUTAGE: std::ops::Range<Millis> = 30_000..180_000;
 
@@ -48,8 +49,11 @@ pub struct Options {
     #[arg(long, default_value_t = 50)]
     pub nodes: usize,
     /// The half hours to measure, after the one in which all boot
-    #[arg(long, default_value_t = 48)]
+    #[arg(long, default_value_t = 48, value_parser = clap::value_parser!(u16).range(1..))]
     pub periods: u16,
+    /// Measure from the boot instead, and end the work after so many minutes, from 4 to 30
+    #[arg(long, conflicts_with = "periods", value_parser = clap::value_parser!(i64).range(4..=30))]
+    pub minutes: Option<i64>,
     #[arg(long, value_delimiter = ',', default_value = "links,cloud,both")]
     pub layouts: Vec<Layout>,
     /// The percentage of packets that every link drops
@@ -58,6 +62,9 @@ pub struct Options {
     /// How many routers lose power in each half hour
     #[arg(long, default_value_t = 0)]
     pub churn: u16,
+    /// Print each minute's traffic, and how far the nodes have come
+    #[arg(long)]
+    pub progress: bool,
 }
 
 /// For each node, over the measured time.
@@ -78,6 +85,7 @@ enum Event {
     Job(Job),
     Off(usize),
     On(usize),
+    Report,
 }
 
 struct Village {
@@ -87,6 +95,8 @@ struct Village {
     publishers: Publishers,
     /// What each router has last published since it booted.
     published: Vec<BTreeMap<&'static str, Batch>>,
+    /// The bytes on the air at the last report.
+    reported: u64,
 }
 
 impl Village {
@@ -111,7 +121,7 @@ impl Village {
         }
         (0..air.nodes()).try_for_each(|node| sim.afflict(node, Affliction::Hooks(50, 0)))?;
         let published = vec![BTreeMap::new(); air.nodes()];
-        Ok(Self { sim, air, cloud, publishers: Publishers::default(), published })
+        Ok(Self { sim, air, cloud, publishers: Publishers::default(), published, reported: 0 })
     }
 
     fn run_job(&mut self, job: &Job) -> Result<()> {
@@ -139,19 +149,22 @@ impl Village {
             .try_for_each(|job| self.run_job(&job))
     }
 
-    fn run_period(&mut self, number: i64, churn: u16) -> Result<()> {
+    fn run_period(&mut self, number: i64, options: &Options) -> Result<()> {
         let (nodes, start) = (self.air.nodes(), number * PERIOD);
-        let jobs = work::period(nodes, number).into_iter();
+        let span = options.minutes.map_or(PERIOD, |minutes| minutes * MINUTE);
+        let jobs = work::period(nodes, number).into_iter().filter(|job| job.at < start + span);
         let mut events: Vec<_> = jobs.map(|job| (job.at, Event::Job(job))).collect();
         let mut random = StdRng::seed_from_u64(number as u64);
-        for _ in 0..churn {
+        for _ in 0..i64::from(options.churn) * span / PERIOD {
             let node = random.random_range(0..nodes);
-            let at = start + random.random_range(0..PERIOD - OUTAGE.end);
+            let at = start + random.random_range(0..span - OUTAGE.end);
             events.extend([
                 (at, Event::Off(node)),
                 (at + random.random_range(OUTAGE), Event::On(node)),
             ]);
         }
+        let minutes = (1..span / MINUTE).filter(|_| options.progress);
+        events.extend(minutes.map(|minute| (start + minute * MINUTE, Event::Report)));
         events.sort_by_key(|(at, _)| *at);
         for (at, event) in events {
             self.sim.run_for(at - self.sim.now());
@@ -163,9 +176,27 @@ impl Village {
                 }
                 Event::On(node) if self.sim.state(node).is_none() => self.boot(&[node])?,
                 Event::On(_) => {}
+                Event::Report => self.report(),
             }
         }
         Ok(())
+    }
+
+    fn report(&mut self) {
+        let (nodes, [bytes, ..]) = (self.air.nodes(), self.totals());
+        let sent = (bytes - std::mem::replace(&mut self.reported, bytes)) / nodes as u64 / 1000;
+        let held = (0..nodes).filter_map(|node| self.sim.state(node)).map(|s| s.bytes() / 1000);
+        let mut held: Vec<_> = held.collect();
+        held.sort();
+        let [Some(least), Some(median)] = [0, held.len() / 2].map(|place| held.get(place)) else {
+            return;
+        };
+        say!(
+            "Minute {}: {sent} KB sent for each node; {} are on, and hold {least} KB at least and \
+             {median} KB in the median.",
+            self.sim.now() / MINUTE,
+            held.len()
+        );
     }
 
     /// Bytes, packets, hook runs, flash bytes and news, since the start.
@@ -208,13 +239,15 @@ pub fn measure(options: &Options, layout: Layout) -> Result<Cost> {
     let mut village = Village::new(options, layout)?;
     let nodes = village.air.nodes();
     village.boot(&(0..nodes).collect::<Vec<_>>())?;
-    village.run_period(0, options.churn)?;
-    let before = if options.periods > 0 { village.totals() } else { [0; 5] };
-    (1..=options.periods)
-        .try_for_each(|number| village.run_period(number.into(), options.churn))?;
+    village.run_period(0, options)?;
+    let periods = if options.minutes.is_some() { 0 } else { i64::from(options.periods) };
+    let before = if periods > 0 { village.totals() } else { [0; 5] };
+    (1..=periods).try_for_each(|number| village.run_period(number, options))?;
     let settled = settle(&mut village.sim, nodes)?;
     village.check()?;
-    village.sim.run_for((i64::from(options.periods) + 1) * PERIOD - village.sim.now());
+    if periods > 0 {
+        village.sim.run_for((periods + 1) * PERIOD - village.sim.now());
+    }
     let after = village.totals();
     let [bytes, packets, hook_runs, flash_bytes, news] =
         std::array::from_fn(|what| (after[what] - before[what]) as f64 / nodes as f64);
@@ -246,7 +279,8 @@ mod tests {
     use super::*;
 
     fn options(nodes: usize, loss: u8, churn: u16) -> Options {
-        Options { topology: None, nodes, periods: 1, layouts: Vec::new(), loss, churn }
+        let (topology, minutes, layouts) = (None, None, Vec::new());
+        Options { topology, nodes, periods: 1, minutes, layouts, loss, churn, progress: true }
     }
 
     #[test]
@@ -263,5 +297,11 @@ mod tests {
         for layout in [Layout::Links, Layout::Cloud] {
             measure(&options(20, 30, 20), layout).unwrap();
         }
+    }
+
+    #[test]
+    fn a_village_agrees_when_its_first_minutes_have_had_loss_and_churn() {
+        let first = Options { minutes: Some(4), ..options(20, 30, 60) };
+        assert!(measure(&first, Layout::Links).unwrap().news > 19.0 * 4991.0);
     }
 }
