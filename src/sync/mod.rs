@@ -227,13 +227,14 @@ impl Protocol {
             while let Some(id) = self.sessions.last().map(|session| session.id) {
                 self.end(id, Some(Error::protocol("the community key changed")), now);
             }
-            for peer in &mut self.peers.0 {
+            for index in 0..self.peers.0.len() {
+                let (peer, lane) = self.peers.with_lane(index);
                 // What let a peer in before is tried first, which spares it a refusal.
                 let known = self.settings.credentials.get(peer.credential);
                 let kept = settings.credentials.iter().position(|new| Some(new) == known);
                 (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
                 (peer.failures, peer.due) = (0, Some(now));
-                (peer.digest, peer.lane) = (peer.digest.filter(|_| peer.lane.is_none()), None);
+                (peer.digest, *lane) = (peer.digest.filter(|_| lane.is_none()), None);
             }
             self.trickle = Trickle::new(now);
         }
@@ -261,7 +262,10 @@ impl Protocol {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
         }
-        self.peers.0.iter_mut().for_each(|peer| (peer.digest, peer.lane) = (None, None));
+        for index in 0..self.peers.0.len() {
+            let (peer, lane) = self.peers.with_lane(index);
+            (peer.digest, *lane) = (None, None);
+        }
         self.recompare(now);
     }
 
@@ -296,8 +300,8 @@ impl Protocol {
     /// When [`Protocol::advance`] next has work without any input.
     pub(crate) fn next_deadline(&self) -> Instant {
         let mut next = self.gathered.until.unwrap_or(Instant::NEVER).min(self.trickle.next());
-        for peer in &self.peers.0 {
-            let retry = peer.lane.as_ref().and_then(|lane| lane.deadline());
+        for (peer, lane) in self.peers.with_lanes() {
+            let retry = lane.and_then(|lane| lane.deadline());
             next = earliest(earliest(peer.due, peer.probe_at()), retry)
                 .map_or(next, |at| at.min(next));
         }

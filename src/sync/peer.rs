@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use super::doubt::Doubt;
 use super::lane::Lane;
 use super::silence::Probes;
+use super::tree::Advert;
 use super::{Link, SessionId, Settings};
 use crate::binary::hash_with;
 use crate::state::Millis;
@@ -61,7 +62,6 @@ pub struct Peer {
     pub(super) chose_us: bool,
     /// Whether it says that it takes lanes.
     pub(super) has_lanes: bool,
-    pub(super) lane: Option<Box<Lane>>,
     /// Whether its lane was open when the tree was last reviewed.
     pub(super) was_open: bool,
     /// Whether it is this node's parent or child.
@@ -141,8 +141,8 @@ impl Peer {
     }
 
     /// Looks into a digest that came by its lane and differs, unless it has a pause to sit out.
-    pub(super) fn doubt_by(&mut self, now: Instant) {
-        if let (Some(lane), 0, 0) = (&self.lane, self.failures, self.fruitless) {
+    pub(super) fn doubt_by(&mut self, lane: Option<&Lane>, now: Instant) {
+        if let (Some(lane), 0, 0) = (lane, self.failures, self.fruitless) {
             self.due = self.due.or(Some(now + lane.timeout()));
         }
     }
@@ -165,10 +165,30 @@ fn is_direct(address: &SocketAddr, links: &[Link]) -> bool {
     !links.iter().any(|link| link.cloud && link.index == scope(address))
 }
 
+/// The peers, and at the same index their lanes. A lane holds keys, which stay on their thread, and
+/// [`Peer`] is released as `Send` and `Sync`.
 #[derive(Default)]
-pub struct Peers(pub Vec<Peer>);
+pub struct Peers(pub Vec<Peer>, Vec<Option<Box<Lane>>>);
 
 impl Peers {
+    pub fn with_lane(&mut self, index: usize) -> (&mut Peer, &mut Option<Box<Lane>>) {
+        (&mut self.0[index], &mut self.1[index])
+    }
+
+    pub fn with_lanes(&self) -> impl Iterator<Item = (&Peer, Option<&Lane>)> {
+        self.0.iter().zip(self.1.iter().map(Option::as_deref))
+    }
+
+    /// A peer's place, if its lane is open.
+    pub fn advert(&self, index: usize) -> Option<Advert> {
+        self.1[index].as_ref()?.advert().copied()
+    }
+
+    pub fn remove(&mut self, index: usize) -> Peer {
+        self.1.remove(index);
+        self.0.remove(index)
+    }
+
     pub fn index(&self, node: u64) -> Option<usize> {
         self.0.iter().position(|peer| peer.node == node)
     }
@@ -191,8 +211,9 @@ impl Peers {
         if self.0.len() >= MAX_PEERS + links.len() + served.min(MAX_SERVED) {
             let idle = self.0.iter().enumerate().filter(|(_, p)| !p.near && p.session.is_none());
             let (index, _) = idle.min_by_key(|(_, peer)| peer.heard)?;
-            self.0.remove(index);
+            self.remove(index);
         }
+        self.1.push(None);
         self.0.push(Peer {
             node,
             name: String::new(),
@@ -213,7 +234,6 @@ impl Peers {
             picked: false,
             chose_us: false,
             has_lanes: false,
-            lane: None,
             was_open: false,
             branch: false,
             apart: false,

@@ -29,13 +29,6 @@ pub struct Gathered {
     pub until: Option<Instant>,
 }
 
-impl Peer {
-    /// Its place, if its lane is open.
-    pub(super) fn advert(&self) -> Option<&Advert> {
-        self.lane.as_ref()?.advert()
-    }
-}
-
 impl Protocol {
     /// Lets it use lanes. Its owner has to pass datagrams to [`Protocol::on_lane`], which an owner
     /// that was written for release 0.1.1 does not.
@@ -51,9 +44,11 @@ impl Protocol {
 
     /// Whether some peer may learn of a change only from a beacon, or be unknown yet.
     fn needs_beacons(&self) -> bool {
-        let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_lanes);
+        let is_outside = |(peer, lane): (&Peer, Option<&Lane>)| {
+            lane.and_then(Lane::advert).is_none() && (peer.near || !peer.has_lanes)
+        };
         self.peers.is_full()
-            || self.peers.0.iter().any(is_outside)
+            || self.peers.with_lanes().any(is_outside)
             || !self.peers.0.iter().any(|peer| peer.branch)
     }
 
@@ -93,12 +88,12 @@ impl Protocol {
             && self.peers.0.iter().all(|peer| peer.branch || peer.eager_until <= now);
         let form = if settled && push.form == Form::Eager { Form::Full } else { push.form };
         for index in 0..self.peers.0.len() {
-            let peer = &mut self.peers.0[index];
+            let (peer, lane) = self.peers.with_lane(index);
             if peer.eager_until <= now || sender == Some(peer.node) {
                 continue;
             }
             let push = Push { form, ..push.clone() };
-            match peer.lane.as_mut().filter(|lane| lane.advert().is_some()) {
+            match lane.as_mut().filter(|lane| lane.advert().is_some()) {
                 Some(lane) => lane.outbox.push(push),
                 None => {
                     if let Some(outbox) = self.outbox_of_session(index, state, now) {
@@ -132,8 +127,8 @@ impl Protocol {
     /// them anyway.
     pub(crate) fn release_refreshes(&mut self, at_once: bool, state: &State, now: Instant) {
         let Some(until) = self.gathered.until else { return };
-        let speaks = |peer: &Peer| peer.lane.as_ref().is_some_and(|lane| lane.has_news());
-        if at_once || until <= now || !self.sessions.is_empty() || self.peers.0.iter().any(speaks) {
+        let speaks = || self.peers.with_lanes().any(|(_, lane)| lane.is_some_and(Lane::has_news));
+        if at_once || until <= now || !self.sessions.is_empty() || speaks() {
             for push in std::mem::take(&mut self.gathered).pushes {
                 self.push(push, None, state, now);
             }
@@ -142,16 +137,16 @@ impl Protocol {
 
     /// Offers a lane on a session whose other side has just greeted.
     pub(super) fn offer_lane(&mut self, index: usize, position: usize, now: Instant) {
-        let (peer, random) = (&mut self.peers.0[index], &mut self.random);
-        let lane = peer.lane.get_or_insert_with(|| Box::new(Lane::new(random)));
+        let (_, lane) = self.peers.with_lane(index);
+        let lane = lane.get_or_insert_with(|| Box::new(Lane::new(&mut self.random)));
         let session = &mut self.sessions[position];
         session.outbox.prefix(tag::LANE, &lane.offer(session.channel.is_sealed(), now));
     }
 
     /// Forgets a peer's lane. What was on its way is left to a comparison.
     pub(super) fn drop_lane(&mut self, index: usize, now: Instant) {
-        let peer = &mut self.peers.0[index];
-        if peer.lane.take().is_some() && peer.near {
+        let (peer, lane) = self.peers.with_lane(index);
+        if lane.take().is_some() && peer.near {
             peer.compare_by(now);
         }
     }
@@ -165,9 +160,9 @@ impl Protocol {
         state: &mut State,
         now: Instant,
     ) -> bool {
-        let is_its = |peer: &Peer| peer.lane.as_ref().is_some_and(|lane| lane.is_for(datagram));
-        let Some(index) = self.peers.0.iter().position(is_its) else { return false };
-        let Peer { lane: Some(lane), node, name, .. } = &mut self.peers.0[index] else {
+        let is_its = |(_, lane): (_, Option<&Lane>)| lane.is_some_and(|lane| lane.is_for(datagram));
+        let Some(index) = self.peers.with_lanes().position(is_its) else { return false };
+        let (Peer { node, name, .. }, Some(lane)) = self.peers.with_lane(index) else {
             return false;
         };
         let Some(bytes) = lane.receive(datagram, now) else { return false };
@@ -196,7 +191,8 @@ impl Protocol {
         } else if is_all
             && !self.sessions.iter().any(|s| s.node == Some(sender.node) && !s.is_settled())
         {
-            self.peers.0[index].doubt_by(now);
+            let (peer, lane) = self.peers.with_lane(index);
+            peer.doubt_by(lane.as_deref(), now);
         }
         self.account(&mut report, &sender, now);
         true
@@ -209,9 +205,8 @@ impl Protocol {
             if !self.uses_lanes() {
                 self.drop_lane(index, now);
             }
-            let peer = &mut self.peers.0[index];
-            let (was_open, is_direct) = (peer.advert().is_some(), peer.is_reached_directly);
-            let Some(lane) = &mut peer.lane else { continue };
+            let (peer, Some(lane)) = self.peers.with_lane(index) else { continue };
+            let (was_open, is_direct) = (lane.advert().is_some(), peer.is_reached_directly);
             if let Some(advert) = lane.advert().filter(|_| !lane.has_failed(now)) {
                 let cost = lane.cost() * if is_direct { 1 } else { CLOUD_COST };
                 neighbours.push(Neighbour { node: peer.node, advert: *advert, cost });
@@ -229,14 +224,15 @@ impl Protocol {
         self.tree.review(self.node, &neighbours);
         self.allows_lanes &= !self.tree.is_spent();
         self.open_lanes = neighbours.len();
-        for peer in &mut self.peers.0 {
+        for index in 0..self.peers.0.len() {
+            let (advert, peer) = (self.peers.advert(index), &mut self.peers.0[index]);
             let is_parent = self.tree.parent == Some(peer.node);
-            let branch = is_parent || peer.advert().is_some_and(|advert| advert.follows);
+            let branch = is_parent || advert.is_some_and(|advert| advert.follows);
             if std::mem::replace(&mut peer.branch, branch) != branch {
                 self.wants_review = true;
                 peer.doubt.raise();
             }
-            let is_open = peer.advert().is_some();
+            let is_open = advert.is_some();
             self.wants_review |= std::mem::replace(&mut peer.was_open, is_open) != is_open;
         }
         if self.wants_review {
@@ -247,11 +243,12 @@ impl Protocol {
 
     /// Settles who is pushed to: the branches, and the near peers that the tree does not reach.
     pub(super) fn choose_eager(&mut self, now: Instant) {
-        for peer in &mut self.peers.0 {
-            let is_reached = peer.advert().is_some_and(|advert| self.tree.includes(advert));
+        for index in 0..self.peers.0.len() {
+            let (advert, peer) = (self.peers.advert(index), &mut self.peers.0[index]);
+            let is_reached = advert.is_some_and(|advert| self.tree.includes(&advert));
             peer.eager_until = match peer.branch || (peer.near && !is_reached) {
                 true => Instant::NEVER,
-                false if peer.advert().is_some() => peer.eager_until.min(now + OVERLAP),
+                false if advert.is_some() => peer.eager_until.min(now + OVERLAP),
                 false => Instant::default(),
             };
         }
@@ -262,7 +259,7 @@ impl Protocol {
             return;
         }
         // A dial takes longer than a lane to find that the peer is gone.
-        if let Peer { lane: Some(lane), session: None, .. } = &mut self.peers.0[index] {
+        if let (Peer { session: None, .. }, Some(lane)) = self.peers.with_lane(index) {
             lane.ping();
         }
         if let Some(outbox) = self.outbox_of_session(index, state, now) {
@@ -272,9 +269,9 @@ impl Protocol {
 
     pub(super) fn drive_lanes(&mut self, state: &State, now: Instant) {
         for index in 0..self.peers.0.len() {
-            let peer = &mut self.peers.0[index];
+            let (peer, lane) = self.peers.with_lane(index);
             let others = self.open_lanes - usize::from(peer.was_open);
-            let (Some(lane), Some(address)) = (&mut peer.lane, peer.addresses.first()) else {
+            let (Some(lane), Some(address)) = (lane, peer.addresses.first()) else {
                 continue;
             };
             let advert = Advert {

@@ -260,7 +260,8 @@ impl Protocol {
         let (id, node) = (session.id, session.node);
         if let Some(offer) = report.offer
             && let Ok(offer) = Offer::decode(Reader(&offer), session.channel.is_sealed())
-            && let Some(lane) = self.peers.get(node).and_then(|peer| peer.lane.as_mut())
+            && let Some(index) = node.and_then(|node| self.peers.index(node))
+            && let (_, Some(lane)) = self.peers.with_lane(index)
         {
             lane.accept(offer, now);
         }
