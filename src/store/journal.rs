@@ -21,6 +21,8 @@ const MAX_PREFIX: usize = 256;
 const MAX_RECORD: usize = MAX_VALUE + 8 * 1024;
 /// The length of a multiwriter entry's local part, with its check.
 const CHECKED: usize = 6;
+/// What a power cut leaves of a write ends at a multiple of this, if the file has grown all the same.
+pub(super) const SECTOR: u64 = 512;
 /// In place of the boot's number, it says that a meta file goes on after this transaction.
 pub const MORE: u64 = 1;
 
@@ -211,11 +213,12 @@ impl Scan {
 /// Hands every intact slot to `each`, also those in and after a damaged stretch. A last transaction that
 /// is cut short counts for nothing, unless the file was `shortened` after it had been written.
 pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::Result<Scan> {
-    // Some file systems grow a file before its data lands.
+    // Some file systems, such as UBIFS, grow a file before its data lands.
     let zeros = file.end_of_data()?;
+    let landed = if shortened { file.length } else { zeros.next_multiple_of(SECTOR) };
     let (mut scan, mut offset) = (Scan::default(), 0);
     let mut decoder = record::Decoder::new(Kind::Multiwriter, 0);
-    while offset < zeros {
+    while offset < zeros && offset + 8 <= landed {
         let header = file.at(offset, HEADER)?;
         let Some(&[a, b, c, d, ref guard @ ..]) = header.first_chunk::<8>() else { break };
         if check(&[a, b, c, d]) != *guard {
@@ -231,7 +234,9 @@ pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::
         let checksum = header.last_chunk::<4>().copied().unwrap_or_default();
         let (start, length) = (offset + HEADER as u64, u64::from(u32::from_be_bytes([a, b, c, d])));
         let end = start + length;
-        if end > file.length {
+        let intact =
+            end <= file.length && (file.hash(start, length)? as u32).to_be_bytes() == checksum;
+        if !intact && end > landed.min(file.length) {
             if shortened && start < file.length {
                 // It fails at the cut, which its caller sees from the length.
                 let _ = scan.transaction(file, (start, file.length), each)?;
@@ -239,7 +244,6 @@ pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::
             // It goes even from a damaged file, or it would take the next transaction for its own end.
             return Ok(Scan { length: offset, ..scan });
         }
-        let intact = (file.hash(start, length)? as u32).to_be_bytes() == checksum;
         let wrong = || Err(Error::input("its checksum is wrong"));
         if let Err(error) =
             if intact { scan.transaction(file, (start, end), each)? } else { wrong() }

@@ -10,6 +10,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::Fs;
+use super::journal::SECTOR;
 
 /// What goes wrong at a chosen operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +88,7 @@ impl Memory {
     }
 
     /// Drops what was not synced. With `luck`, any name may have reached the disk anyway, and any
-    /// first part of what was appended.
+    /// first part of what was appended, with or without zeros in place of the rest.
     pub fn power_cut(&self, mut luck: Option<&mut StdRng>) {
         let mut volume = self.0.borrow_mut();
         let mut names = volume.synced_names.clone();
@@ -107,7 +108,12 @@ impl Memory {
             if let Some(luck) = &mut luck
                 && data.starts_with(&synced)
             {
-                synced = data[..luck.random_range(synced.len()..=data.len())].to_vec();
+                let (old, kept) = (synced.len(), luck.random_range(synced.len()..=data.len()));
+                synced = data[..kept].to_vec();
+                if kept < data.len() && luck.random_bool(0.5) {
+                    synced.truncate(old.max(kept - kept % SECTOR as usize));
+                    synced.resize(data.len(), 0);
+                }
             }
             *file = Rc::new(RefCell::new(File { data: synced.clone(), synced }));
         }

@@ -90,6 +90,38 @@ fn an_unfinished_last_frame_is_no_damage_and_the_next_write_replaces_it() {
 }
 
 #[test]
+fn a_last_write_whose_length_landed_without_its_last_sector_is_no_damage_and_gone_whole() {
+    let write = |node: &mut Node, keys: &[&str], bytes: usize| {
+        let members = keys.iter().map(|key| format!(r#""{key}":"{}""#, "x".repeat(bytes)));
+        let text = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
+        node.change(&durable(), &text, 0).unwrap();
+    };
+    let mut cuts = 0;
+    // The sector's end falls on each byte of the second write in turn, its header included.
+    for padding in 0..512 {
+        let disk = Memory::default();
+        let mut node = open(&disk);
+        write(&mut node, &["a"], padding);
+        let first = read(&disk, JOURNAL).len();
+        write(&mut node, &["b", "c"], 10);
+        let mut file = read(&disk, JOURNAL);
+        if first > 512 || file.iter().skip(512).all(|byte| *byte == 0) {
+            continue;
+        }
+        file[512..].fill(0);
+        cuts += 1;
+        let disk = Memory::default();
+        put(&disk, JOURNAL, &file);
+        let mut node = open(&disk);
+        assert_eq!((keys(&node), node.complaints()), ("a".into(), vec![]), "{padding}");
+        write(&mut node, &["d"], 1);
+        let mut node = after_power_cut(&disk);
+        assert_eq!((keys(&node), node.complaints()), ("ad".into(), vec![]), "{padding}");
+    }
+    assert!(cuts > 100, "{cuts}");
+}
+
+#[test]
 fn a_write_to_a_journal_that_is_both_damaged_and_unfinished_is_durable() {
     let mut damaged = journal();
     let transaction = damaged.len() / 3;
