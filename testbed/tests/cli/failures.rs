@@ -76,22 +76,31 @@ fn with_a_key_the_dissector_shows_no_entry() {
 
 #[test]
 fn shrink_keeps_the_fault_and_the_write_and_drops_the_rest() {
-    let steps = "write = { on = 'n4', type = 'other', key = 'k', value = 1 }
-        loss = { link = ['n3', 'n4'], percent = 5 }
-        cut = ['n1', 'n2']
-        write = { on = 'n1', type = 't', key = 'k', value = 1 }
-        restart = 'n4'
-        expect_value = { on = 'n2', type = 't', key = 'k', value = 1, within = 0.5 }
-        heal = '*'";
-    let desk = Desk::new(&pair(steps).replace("['a', 'b']", "4"));
-    for backend in ["sim", "netns"] {
-        let (code, said) = desk.run(&["shrink", "s.toml", "--backend", backend], "");
-        assert!(code == 0 && said.contains("shrunk to 3 steps on 2 nodes"), "{said}");
-        let small = desk.read("runs/s-shrunk/shrunk.toml");
-        assert!(
-            ["cut =", "write =", "expect_value ="].iter().all(|s| small.contains(s)),
-            "{small}"
+    let write = "write = { on = 'n1', type = 't', key = 'k', bytes = 40000 }";
+    let lost = "expect_entries = { on = 'n2', type = 't', count = 1, within = 0.5 }";
+    // On real daemons a deadline can also pass without the fault, so theirs fails at once.
+    let cases: [(_, &[_], _); 2] = [
+        ("sim", &["cut = ['n1', 'n2']", write, lost], "3 steps on 2 nodes"),
+        ("netns", &["flash = { on = 'n1', free_kib = 8 }", write], "2 steps on 1 node"),
+    ];
+    let desk = Desk::new("");
+    for (backend, needed, size) in cases {
+        let steps = format!(
+            "write = {{ on = 'n4', type = 'other', key = 'k', value = 1 }}
+            loss = {{ link = ['n3', 'n4'], percent = 5 }}
+            {}
+            restart = 'n4'
+            {}
+            heal = '*'",
+            needed[0],
+            needed[1..].join("\n")
         );
+        desk.write("s.toml", &pair(&steps).replace("['a', 'b']", "4"));
+        let (code, said) = desk.run(&["shrink", "s.toml", "--backend", backend], "");
+        assert!(code == 0 && said.contains(&format!("shrunk to {size}")), "{said}");
+        let small = desk.read("runs/s-shrunk/shrunk.toml");
+        let verb = |step: &str| format!("{} =", step.split(' ').next().unwrap());
+        assert!(needed.iter().all(|step| small.contains(&verb(step))), "{small}");
         assert_eq!(desk.run(&["run", "runs/s-shrunk/shrunk.toml", "--backend", backend], "").0, 1);
     }
     desk.write("s.toml", &pair("wait = 0"));
