@@ -62,14 +62,14 @@ fn a_small_change_to_a_large_value_travels_alone_and_arrives_exact() {
 #[test]
 fn a_list_that_two_nodes_publish_keeps_its_author_and_runs_no_hook() {
     let (alice, bob, _daemons) = running("");
-    install(&bob, ASYNC, r#"cd "$SHARED_STATE_ROOT"; echo "$SHARED_STATE_KEYS" >>runs; cat >last"#);
+    install(&bob, ASYNC, r#"echo "$SHARED_STATE_KEYS" >>"$SHARED_STATE_ROOT/runs""#);
     let list = entries(200, "v", 50);
     alice.publish(&list, "3600");
     bob.wait_for_authors(&["alice"; 200]);
-    // Hooks end on the latest state, so a key of its own marks how far they have come.
+    // A key of its own marks how far the hooks have come. Their input can be ahead of the named keys.
     let mark = |key: &str| {
         alice.run(&["set", "t", key, "1"]).ok();
-        wait_until("the hook has run", || bob.read("last").contains(key));
+        wait_until("the hook has run", || bob.read("runs").contains(key));
         bob.read("runs")
     };
     let before = mark("x-first");
