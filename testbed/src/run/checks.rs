@@ -163,21 +163,38 @@ impl Judge<'_> {
             .any(|rival| self.order.unseats(rival, index))
     }
 
+    /// The nodes whose file of this type with that ending was damaged, and when.
+    fn damage(&self, end: &str) -> impl Iterator<Item = (usize, u64)> {
+        let name = format!("{}{end}", self.of.name);
+        let all = self.history.damaged.iter().filter(|_| !self.of.expiring);
+        all.filter(move |(_, file, _)| *file == name).map(|(node, _, serial)| (*node, *serial))
+    }
+
+    /// The values that a node had shown by `serial`.
+    fn held(&self, node: usize, serial: u64) -> impl Iterator<Item = Option<&str>> {
+        let sightings = self.track.sightings.get(&node).into_iter().flatten();
+        sightings.filter(move |seen| seen.serial <= serial).map(|seen| seen.value.as_deref())
+    }
+
     /// Whether a node that held a write has had its meta file damaged, and with it the lineage,
     /// while a repeat or damage to the snapshot may have raised the write's counter.
     fn is_raised_and_bare(&self, index: usize) -> bool {
         let write = &self.order.writes[index];
-        let damage = |end: &str| {
-            let name = format!("{}{end}", self.of.name);
-            self.history.damaged.iter().filter(move |(_, file, _)| *file == name)
-        };
-        !self.of.expiring
-            && damage(".meta").any(|(node, _, serial)| {
-                let mut before = self.track.sightings.get(node).into_iter().flatten();
-                before.any(|seen| seen.serial <= *serial && write.shows_as(seen.value.as_deref()))
-                    && (self.order.is_contested(index)
-                        || damage(".json").any(|(other, ..)| other == node))
-            })
+        self.damage(".meta").any(|(node, serial)| {
+            self.held(node, serial).any(|value| write.shows_as(value))
+                && (self.order.is_contested(index)
+                    || self.damage(".json").any(|(other, _)| other == node))
+        })
+    }
+
+    /// Whether, before `serial`, a node that held a value has had both files damaged: the one with
+    /// the value, and the one with its hash.
+    fn may_be_altered(&self, serial: u64) -> bool {
+        let before = |end| self.damage(end).filter(|(_, when)| *when < serial);
+        before(".json").any(|(node, when)| {
+            self.held(node, when).any(|value| value.is_some())
+                && before(".meta").any(|(other, _)| other == node)
+        })
     }
 
     /// Whether no copy of `cause` may ever replace `floor`.
@@ -230,7 +247,9 @@ impl Judge<'_> {
             let beats = |floor: &usize| causes.iter().all(|c| self.stands_against(*floor, *c));
             let vanishes = value.is_none() && previous.is_some_and(|seen| seen.value.is_some());
             if value.is_some() && causes.is_empty() {
-                self.report(Check::Exact, node, value, at, "which no successful write made");
+                if !self.may_be_altered(seen.serial) {
+                    self.report(Check::Exact, node, value, at, "which no successful write made");
+                }
             } else if let Some(floor) =
                 own.filter(beats).filter(|own| !self.was_unseated(*own, seen.serial))
             {

@@ -193,3 +193,16 @@ fn damage_excuses_an_old_value_only_if_it_took_the_lineage_and_the_counter_may_h
     assert_eq!(after(&["t.json", "t.journal"]), [Check::Resurrected]);
     assert_eq!(after(&["t.meta", "t.json"]), []);
 }
+
+#[test]
+fn damage_excuses_an_altered_value_only_if_it_hit_both_files_of_a_node_that_held_one() {
+    let after = |files: &[(usize, &str)]| {
+        let mut story = Story::new(false).writes(A, Some("1"));
+        files.iter().for_each(|(node, file)| story.history.damage(*node, file));
+        story.reboots(A, true).all_show(Some("3")).broken()
+    };
+    assert_eq!(after(&[(A, "t.json"), (A, "t.journal")]), [Check::Exact]);
+    assert_eq!(after(&[(A, "t.json"), (B, "t.meta")]), [Check::Exact]);
+    assert_eq!(after(&[(B, "t.json"), (B, "t.meta")]), [Check::Exact]);
+    assert_eq!(after(&[(A, "t.json"), (A, "t.meta")]), []);
+}
