@@ -69,7 +69,9 @@ fn sixteen_watchers_that_stop_reading_cost_four_mib_together() {
         letters.iter().for_each(|letter| node.insert(&entries(10, letter, 100_000)));
         daemon.memory("VmHWM")
     };
-    let (alone, descriptors) = (write(&["a", "b", "c"]), daemon.descriptors());
+    let alone = write(&["a", "b", "c"]);
+    // A command can end before the daemon has closed its connection.
+    wait_until("the last command has left", || daemon.commands() == 0);
     let watch = [&[Op::Watch as u8, Dialect::Multiwriter as u8, 0, 0, 1][..], b"t", &[0, 0]];
     let watcher = |_| {
         let mut stream = UnixStream::connect(node.path("var/run/shared-state/control")).unwrap();
@@ -77,7 +79,7 @@ fn sixteen_watchers_that_stop_reading_cost_four_mib_together() {
         stream
     };
     let _watchers: Vec<_> = (0..16).map(watcher).collect();
-    wait_until("all are watching", || daemon.descriptors() == descriptors + 16);
+    wait_until("all are watching", || daemon.commands() == 16);
     let watched = write(&["a", "b", "c"].repeat(5));
     // Beside the 4 MiB, the lines of the write in hand, as they grow.
     assert!(watched < alone + 4096 + 3072, "{alone} KiB, then {watched} KiB");

@@ -209,7 +209,6 @@ fn watch_prints_a_line_for_each_change_and_none_for_a_refresh() {
 fn a_watcher_that_stops_reading_is_dropped() {
     let node = Node::new("alice");
     let daemon = node.start();
-    let idle = daemon.descriptors();
     let mut watch = Running::start(node.command("shared-state").args(["watch", "t"]), "");
     let mut round = 0;
     let mut write = || {
@@ -222,7 +221,7 @@ fn a_watcher_that_stops_reading_is_dropped() {
     });
     watch.signal(Signal::SIGSTOP);
     (0..30).for_each(|_| write());
-    wait_until("it is dropped", || daemon.descriptors() == idle);
+    wait_until("it is dropped", || daemon.commands() == 0);
     watch.signal(Signal::SIGCONT);
     assert!(watch.finish().stderr.contains("read too slowly"));
 }

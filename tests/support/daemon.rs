@@ -1,5 +1,7 @@
 //! A running daemon.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -56,6 +58,22 @@ impl Daemon {
     /// The number of its open descriptors.
     pub fn descriptors(&self) -> usize {
         std::fs::read_dir(format!("/proc/{}/fd", self.0.pid())).unwrap().count()
+    }
+
+    /// The number of connections that it has accepted on its control socket and not yet closed.
+    pub fn commands(&self) -> usize {
+        let process = format!("/proc/{}", self.0.pid());
+        let open = std::fs::read_dir(format!("{process}/fd")).unwrap();
+        let open: Vec<_> = open.filter_map(|fd| fd.unwrap().path().read_link().ok()).collect();
+        let sockets = std::fs::read_to_string(format!("{process}/net/unix")).unwrap();
+        let connected = sockets.lines().filter_map(|line| {
+            let [.., "03", inode, path] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            path.ends_with("/control").then(|| PathBuf::from(format!("socket:[{inode}]")))
+        });
+        let connected: BTreeSet<_> = connected.collect();
+        open.iter().filter(|target| connected.contains(*target)).count()
     }
 
     /// A figure of `/proc/PID/status` in KiB, such as `RssAnon` or `VmHWM`.
