@@ -11,7 +11,9 @@ pub mod exit {
     pub const BAD_INPUT: u8 = 22;
     /// A peer answered with something that this node cannot use.
     pub const PROTOCOL: u8 = 71;
-    /// The config does not allow it.
+    /// The key has changed since `--if-changes` was worked out.
+    pub const CHANGED: u8 = 75;
+    /// The config does not allow it, or an older node is in the way.
     pub const FORBIDDEN: u8 = 77;
     /// The config file cannot be used.
     pub const CONFIG: u8 = 78;

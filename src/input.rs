@@ -15,3 +15,8 @@ pub fn read_limited(input: &mut dyn Read, limit: usize) -> io::Result<Option<Vec
     let length = input.take(limit as u64).read_to_end(&mut bytes)?;
     Ok((length < limit || input.read(&mut [0])? == 0).then_some(bytes))
 }
+
+/// The most bytes of an export, where that of other input is `limit`.
+pub fn for_import(limit: usize) -> usize {
+    limit.saturating_mul(6).min(i32::MAX as usize)
+}

@@ -6,7 +6,9 @@ use rand::rngs::StdRng;
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::paths::Root;
-use crate::state::{Cause, Change, Key, Kind, Limits, Republisher, State, TypeId, Write};
+use crate::state::{
+    Cause, Change, Insistence, Key, Kind, Limits, Republisher, State, TypeId, Write,
+};
 use crate::store::{Batch, FlashJob, Fs, Store, Tidy};
 use crate::sync::{Effect, Protocol};
 use crate::time::{Instant, earliest};
@@ -29,6 +31,8 @@ pub(crate) struct Commit {
     pub batches: Vec<Batch>,
     /// The digest of what each slot's key held when the write began.
     bases: Vec<u64>,
+    /// The conflicts that its keys had then.
+    settles: Vec<Key>,
 }
 
 impl Node {
@@ -38,14 +42,14 @@ impl Node {
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
-        limits: Limits,
+        (limits, is_older): (Limits, bool),
         random: &mut StdRng,
         now: Instant,
     ) -> Result<Self> {
         let mut seeds = [[0; 32]; 2];
         random.fill_bytes(seeds.as_flattened_mut());
         let mut state = State::new("", seeds[0]);
-        state.limits = limits;
+        (state.limits, state.is_older) = (limits, is_older);
         let store = Store::load(fs, root, boot, &mut state, now)?;
         state.expire(now.millis());
         let engine = Protocol::start(seeds[1], now);
@@ -53,7 +57,12 @@ impl Node {
     }
 
     /// The slots that a write would set.
-    pub(crate) fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
+    pub(crate) fn prepare(
+        &mut self,
+        mut write: Write,
+        insists: Insistence,
+        now: Instant,
+    ) -> Result<Batch> {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
@@ -61,7 +70,7 @@ impl Node {
         let unloaded = self.store.unloaded(&id, &touches)?;
         let republisher = self.republisher.as_mut().filter(|_| id.kind() == Kind::Expiring);
         let split = republisher.as_ref().map(|r| r.split(&mut write, &self.state, now.millis()));
-        let slots = self.state.prepare_over(write, &unloaded, now.millis())?;
+        let slots = self.state.prepare_over(write, &unloaded, insists, now.millis())?;
         if let Some((republisher, split)) = republisher.zip(split) {
             republisher.record(split, &self.state, now.millis());
         }
@@ -91,12 +100,15 @@ impl Node {
 
     /// Begins a write to types of one kind. Its job has to run before [`Node::complete`].
     pub(crate) fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
-        let (mut bases, mut growth) = (Vec::new(), 0);
+        let (mut bases, mut settles, mut growth) = (Vec::new(), Vec::new(), 0);
         for Batch { id, slots, .. } in &batches {
             for (key, slot) in slots {
                 let held = self.state.slot(id, key);
                 bases.push(held.map_or(0, |held| held.entry.digest(key)));
                 growth += slot.weight(key).saturating_sub(held.map_or(0, |held| held.weight(key)));
+                if slot.is_own() {
+                    settles.append(&mut self.state.conflicts_on(id, key));
+                }
             }
         }
         let durable = batches.first().is_some_and(|batch| batch.id.kind() == Kind::Multiwriter);
@@ -104,7 +116,7 @@ impl Node {
         if job.is_some() {
             self.state.promised = growth;
         }
-        (Commit { batches, bases }, job)
+        (Commit { batches, bases, settles }, job)
     }
 
     /// Gives the state what has reached flash, and returns the number of those slots.
@@ -123,6 +135,7 @@ impl Node {
             self.state.promised = 0;
         }
         for Batch { id, slots, .. } in commit.batches {
+            let mut is_overtaken = false;
             for ((key, slot), base) in slots.into_iter().zip(&mut bases) {
                 let held = self.state.slot(&id, &key).map(|held| &held.entry);
                 let meanwhile = held.filter(|held| held.digest(&key) != base).cloned();
@@ -130,12 +143,19 @@ impl Node {
                 if !slot.is_own() && held.is_some_and(|held| held.rank() >= slot.entry.rank()) {
                     continue;
                 }
+                is_overtaken |= self.state.is_gone(&id, &key, &slot.entry);
                 self.state.replace(&id, &key, slot, Cause::Local, now.millis());
                 taken += 1;
                 // If it no longer fits, the peer that sent it still has it.
                 let _ = meanwhile
                     .map(|rival| self.state.merge(&id, &key, rival, Cause::Peer(0), now.millis()));
             }
+            if is_overtaken {
+                self.state.sweep(&id, now.millis());
+            }
+        }
+        if outcome.is_ok() {
+            self.state.settle(&commit.settles, now.millis());
         }
         if durable {
             self.store.load_more(&mut self.state, now);
@@ -145,6 +165,10 @@ impl Node {
 
     /// Tells the store and the protocol of the state's latest changes.
     pub(crate) fn propagate(&mut self, now: Instant) {
+        for (id, unseen) in self.state.take_swept() {
+            self.republisher.iter_mut().for_each(|republisher| republisher.forget(&id));
+            self.store.swept(&id, unseen, &self.state, now);
+        }
         self.publish_due(now);
         let mut changes = self.state.take_changes();
         for change in &changes {
@@ -154,6 +178,7 @@ impl Node {
             self.store.track(change, now);
             self.engine.on_change(change, &self.state, now);
         }
+        changes.retain(|change| !change.id.is_builtin());
         self.changes.append(&mut changes);
     }
 

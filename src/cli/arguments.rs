@@ -6,7 +6,8 @@ use std::path::Path;
 use clap::{Arg, FromArgMatches, Subcommand};
 
 use super::commands::{Async, Command, Common, Multiwriter, Web};
-use crate::control::Dialect;
+use super::flags::{self, Flags};
+use crate::control::{Dialect, OPERATOR};
 use crate::error::{Error, Result, exit};
 
 /// The words after `shared-state` that lead to another dialect.
@@ -18,6 +19,7 @@ pub enum Line {
     Run {
         dialect: Dialect,
         command: Command,
+        flags: Flags,
         root: Option<String>,
     },
     /// The help or the version.
@@ -28,7 +30,11 @@ pub enum Line {
 fn complete(command: clap::Command, dialect: Dialect, typed_as: &str) -> clap::Command {
     let arguments = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let example = format!("Example:\n  {typed_as} {} {arguments}", command.get_name());
-    let command = command.after_help(example.trim_ascii_end().to_owned());
+    let mut command = command.after_help(example.trim_ascii_end().to_owned());
+    if OPERATOR {
+        let typed_as = format!("{typed_as} {}", command.get_name());
+        command = flags::add(command).mut_subcommands(|inner| complete(inner, dialect, &typed_as));
+    }
     // Multiwriter entries have no TTL. No word of a command line can hold a NUL.
     command.mut_args(|argument| {
         match dialect == Dialect::Multiwriter && argument.get_id() == "ttl" {
@@ -57,6 +63,14 @@ fn group(name: &'static str, dialect: Dialect, typed_as: &str, is_named: bool) -
             Common::augment_subcommands(group),
         )),
         Dialect::Async => Async::augment_subcommands(Common::augment_subcommands(group)),
+    };
+    #[cfg(feature = "mesh-commands")]
+    let group = match dialect {
+        Dialect::Multiwriter if is_named => super::mesh::Multiwriter::augment_subcommands(
+            super::mesh::Common::augment_subcommands(group),
+        ),
+        Dialect::Async if is_named => super::mesh::Common::augment_subcommands(group),
+        _ => group,
     };
     let group = group.mut_subcommands(|command| complete(command, dialect, typed_as));
     group
@@ -109,7 +123,8 @@ fn parse(mut dialect: Dialect, words: Vec<OsString>) -> clap::error::Result<Line
     {
         (dialect, matches) = (*inner, matches.remove_subcommand().unwrap_or_default().1);
     }
-    Ok(Line::Run { dialect, root, command: Command::from_arg_matches_mut(&mut matches)? })
+    let flags = Flags::read(&matches);
+    Ok(Line::Run { dialect, flags, root, command: Command::from_arg_matches_mut(&mut matches)? })
 }
 
 /// Help as output, and a mistake as one line.
@@ -128,10 +143,14 @@ fn usage(error: &clap::Error) -> Result<String> {
 /// Refuses `--wait 5`, where `remove` would take the 5 for one more key.
 fn check_wait(words: &[OsString]) -> Result<()> {
     let is_number = |word: &OsString| word.to_str().is_some_and(|w| w.parse::<u32>().is_ok());
-    let mut pairs = words.windows(2).take_while(|pair| pair[0] != "--");
-    if pairs.any(|pair| pair[0] == "--wait" && is_number(&pair[1])) {
-        let text = "a number after --wait is ambiguous: write --wait=SECONDS, or put --wait last";
-        return Err(Error::new(exit::USAGE, text));
+    let pairs = || words.windows(2).take_while(|pair| pair[0] != "--");
+    for flag in ["--wait", "--wait-all"] {
+        if pairs().any(|pair| pair[0] == flag && is_number(&pair[1])) {
+            let text = format!(
+                "a number after {flag} is ambiguous: write {flag}=SECONDS, or put {flag} last"
+            );
+            return Err(Error::new(exit::USAGE, text));
+        }
     }
     Ok(())
 }

@@ -49,7 +49,10 @@ impl Caller {
 
     /// A file, or standard input.
     pub fn read_input(&self, file: Option<&str>) -> Result<Vec<u8>> {
-        let limit = self.input_limit();
+        self.read_up_to(file, self.input_limit())
+    }
+
+    pub fn read_up_to(&self, file: Option<&str>, limit: usize) -> Result<Vec<u8>> {
         let read = match file.filter(|file| *file != "-") {
             Some(file) => {
                 File::open(file).and_then(|mut file| input::read_limited(&mut file, limit))
@@ -117,7 +120,7 @@ impl Caller {
             let _ = file.set_len(0).and_then(|()| write!(file, "{}", system::nanos()));
         }
         let mut service = linux::open(&self.root, Config::load(&self.root)?, lock, system::now())?;
-        let op = request.op;
+        let (op, is_read) = (request.op, request.op.only_reads() || request.has("dry-run"));
         let commits = request.dialect == Dialect::Multiwriter
             && matches!(op, Op::Insert | Op::Remove | Op::Import);
         let response;
@@ -127,7 +130,7 @@ impl Caller {
         }
         let mut response = response?;
         let failed = response.error().is_some();
-        if op.only_reads() || (failed && !op.needs_network()) {
+        if is_read || (failed && !op.needs_network()) {
             service.follow_up(system::now());
             return Ok(response);
         }

@@ -3,6 +3,8 @@
 
 use clap::{Args, Subcommand};
 
+use crate::control::OPERATOR;
+
 #[derive(Args)]
 #[group(skip)]
 pub struct Type {
@@ -68,7 +70,7 @@ pub enum Common {
         key: String,
         /// JSON, or else text, which becomes a string
         #[arg(allow_negative_numbers = true)]
-        value: String,
+        value: Option<String>,
         /// Take VALUE as text even if it is JSON
         #[arg(long)]
         string: bool,
@@ -103,7 +105,11 @@ pub enum Common {
     },
     /// Print a line of JSON for each change
     #[command(after_help = "notes")]
-    Watch(Type),
+    Watch {
+        /// The type's name; all types if it is left out
+        #[arg(value_name = "TYPE", required = !OPERATOR)]
+        name: Option<String>,
+    },
     /// Show recently replaced values, and which lost to a rival write
     #[command(after_help = "notes greeting")]
     History {
@@ -171,7 +177,7 @@ pub enum Multiwriter {
         /// Only these types
         types: Vec<String>,
     },
-    /// Merge a backup; no key moves backwards
+    /// Merge a backup; by itself, it moves no key backwards
     #[command(after_help = "backup.json")]
     Import {
         /// The backup, in place of standard input
@@ -227,6 +233,9 @@ pub enum Command {
     Multiwriter(Multiwriter),
     #[command(flatten)]
     Async(Async),
+    #[cfg(feature = "mesh-commands")]
+    #[command(flatten)]
+    Mesh(super::mesh::Command),
     #[command(flatten)]
     Web(Web),
 }

@@ -5,9 +5,13 @@ mod caller;
 #[cfg(feature = "upstream-peers")]
 mod cgi;
 mod commands;
+mod flags;
+#[cfg(feature = "mesh-commands")]
+mod mesh;
 mod publishers;
 mod rpcd;
 mod run;
+mod waiting;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
@@ -23,8 +27,8 @@ use commands::Command;
 
 /// Runs the program, and returns its exit code.
 pub fn main() -> u8 {
-    let (dialect, command, root) = match arguments::read(std::env::args_os().collect()) {
-        Ok(Line::Run { dialect, command, root }) => (dialect, command, root),
+    let (dialect, command, flags, root) = match arguments::read(std::env::args_os().collect()) {
+        Ok(Line::Run { dialect, command, flags, root }) => (dialect, command, flags, root),
         Ok(Line::Print(text)) => return finish(Ok(text).into()),
         Err(error) => return finish(error.into()),
     };
@@ -33,7 +37,7 @@ pub fn main() -> u8 {
     let root =
         root.and_then(|root| std::path::absolute(root).ok()).unwrap_or_else(|| PathBuf::from("/"));
     let (caller, is_web) = (Caller::new(Root(root)), matches!(command, Command::Web(_)));
-    let code = finish(run::run(&caller, dialect, command).unwrap_or_else(Response::from));
+    let code = finish(run::run(&caller, dialect, command, &flags).unwrap_or_else(Response::from));
     if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
         // Whoever reads the output need not wait for hooks.
         let _ = nix::unistd::dup2_stdout(null);

@@ -3,11 +3,12 @@
 
 use super::caller::Caller;
 use super::publishers;
-use crate::control::{Dialect, Op, Request};
+use crate::control::{Dialect, OPERATOR, Op, Request};
 use crate::error::{Error, Result, exit};
 use crate::json::{self, Members, Object};
 
-const LUA_METHODS: &str = r#"{"getFromSharedState":{"data_type":"value"},"getFromSharedStateMultiWriter":{"data_type":"value"},"insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"}}"#;
+const LUA_METHODS: &str = r#"{"getFromSharedState":{"data_type":"value"},"getFromSharedStateMultiWriter":{"data_type":"value"},"insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"}"#;
+const MESH_METHODS: &str = r#","remove":{"data_type":"str","keys":[]},"status":{},"peers":{},"nodes":{},"conflicts":{"data_type":"str"}"#;
 const ASYNC_METHODS: &str = r#"{"sync":{"data_type":"str","peers_ip":"str"},"get":{"data_type":"str"},"publish":{"data_type":"str"},"publish_all":{},"insert":{"data_type":"str","json":"str"}}"#;
 
 pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Result<String> {
@@ -19,12 +20,16 @@ pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Resu
         ));
     }
     if action == "list" {
-        return Ok(if is_async { ASYNC_METHODS } else { LUA_METHODS }.into());
+        let more = if OPERATOR { MESH_METHODS } else { "" };
+        return Ok(if is_async { ASYNC_METHODS.into() } else { [LUA_METHODS, more, "}"].concat() });
     }
     let (op, dialect) = match (is_async, method) {
         (false, "getFromSharedState") => (Op::Get, Dialect::Lua),
         (false, "getFromSharedStateMultiWriter") => (Op::Get, Dialect::Multiwriter),
         (false, "insertIntoSharedStateMultiWriter") => (Op::Insert, Dialect::Multiwriter),
+        (false, "remove") if OPERATOR => (Op::Remove, Dialect::Multiwriter),
+        (false, "status" | "conflicts") if OPERATOR => (Op::Status, Dialect::Multiwriter),
+        (false, "peers" | "nodes") if OPERATOR => (Op::Peers, Dialect::Multiwriter),
         (true, "get") => (Op::Get, Dialect::Async),
         (true, "insert") => (Op::Insert, Dialect::Async),
         (true, "sync") => (Op::Sync, Dialect::Async),
@@ -52,6 +57,10 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         // lime-app takes any other code for a broken router. `status` names a publisher that failed.
         return publishers::publish_all(caller, dialect, true).map(|_| String::new());
     }
+    #[cfg(feature = "mesh-commands")]
+    if matches!(op, Op::Status | Op::Peers) {
+        return look(caller, op, method, &message);
+    }
     let name = message.string("data_type").map_err(|error| error.about("the message"))?;
     if method == "publish" {
         return publishers::publish(caller, &name).map(|()| String::new());
@@ -61,6 +70,10 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         // The method's signature says a string, and lime-app sends an object.
         let values = message.require("json").map_err(|error| error.about("the message"))?;
         request.body = json::string(values).unwrap_or_else(|_| values.into()).into_bytes();
+        request = if dialect == Dialect::Async { request.marked() } else { request };
+    }
+    if OPERATOR && op == Op::Remove {
+        request.body = message.require("keys").map_err(|error| error.about("the message"))?.into();
     }
     if let Some(peers) = message.get("peers_ip").filter(|peers| op == Op::Sync && *peers != "null")
     {
@@ -74,5 +87,18 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         }
     }
     let output = caller.call(request).into_result()?;
+    Ok(String::from_utf8_lossy(output.trim_ascii_end()).into())
+}
+
+#[cfg(feature = "mesh-commands")]
+fn look(caller: &Caller, op: Op, method: &str, message: &Members<'_>) -> Result<String> {
+    let name = message.get("data_type").map(json::string).transpose()?;
+    let response = caller.call(match method {
+        "nodes" => super::mesh::nodes(true),
+        "conflicts" => super::mesh::conflicts(&name.unwrap_or_default(), true),
+        _ => Request { json: true, ..Request::new(op, Dialect::Lua, "") },
+    });
+    // `status` fails if there are problems, which it then lists.
+    let output = if response.output.is_empty() { response.into_result()? } else { response.output };
     Ok(String::from_utf8_lossy(output.trim_ascii_end()).into())
 }

@@ -1,6 +1,7 @@
 //! The config file, `/etc/config/shared-state`. `docs/configuration.md` lists the options.
 
 pub mod address;
+mod policy;
 pub mod registry;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,8 @@ use std::path::Path;
 
 use crate::error::{Error, Result, exit};
 use crate::paths::{self, Root};
-use crate::state::Limits;
 use crate::state::limits::{MAX_AUTHOR, MAX_TTL};
+use crate::state::{Limits, Policy};
 use crate::sync::{CommunityKey, Credential, PORT};
 use registry::Registration;
 use uci::{Section, fault};
@@ -21,7 +22,7 @@ use uci::{Section, fault};
 /// The largest config or registry file.
 pub const MAX_FILE: usize = 256 * 1024;
 /// What the `options` section may hold.
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 16] = [
     "address",
     "port",
     "hostname",
@@ -35,6 +36,9 @@ const NAMES: [&str; 13] = [
     "hook_timeout",
     "max_types",
     "max_state_kib",
+    "quota",
+    "keep",
+    "read_only",
 ];
 
 /// What peers that run upstream's programs may do.
@@ -110,9 +114,9 @@ impl Options {
                 ("hostname", _) => options.hostname = Some(value.clone()),
                 ("key", _) => key = Some(secret()?),
                 ("accept_key", _) => second_key = Some(secret()?),
-                ("accept_keyless", "1" | "on" | "true" | "yes" | "enabled") => keyless = true,
-                ("accept_keyless", "0" | "off" | "false" | "no" | "disabled") => {}
-                ("accept_keyless", _) => return Err(wrong("use 1 or 0")),
+                ("accept_keyless", _) => {
+                    keyless |= policy::boolean(value).ok_or_else(|| wrong("use 1 or 0"))?;
+                }
                 ("upstream_peers", "write") => upstream = Some(Access::Write),
                 ("upstream_peers", "read") => upstream = Some(Access::Read),
                 ("upstream_peers", "off") => upstream = Some(Access::Off),
@@ -188,6 +192,7 @@ impl Config {
             }
         }
         config.options = Options::read(&options)?;
+        config.policy()?;
         if let (Some(line), None) = (stray_key, &config.options.credentials[0]) {
             let cause = "this key would be ignored, and leave the node open: write it as \
                          'option key', in the options section";
@@ -203,6 +208,14 @@ impl Config {
         let mut config = read_text(&path).and_then(|text| Self::parse(&text)).map_err(about)?;
         config.complaint = config.complaint.map(about);
         Ok(config)
+    }
+
+    /// The options about single types.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let (mut all, mut sections) = (Policy::default(), self.sections.iter());
+        sections
+            .try_for_each(|s| if is_options(s) { policy::read(s, &mut all) } else { Ok(()) })?;
+        Ok(all)
     }
 
     /// Whether there is an `options` section. Without one, the file is empty or cut short.

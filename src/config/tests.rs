@@ -1,4 +1,5 @@
 use super::*;
+use crate::state::Selection;
 
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
@@ -102,7 +103,8 @@ fn every_option_is_read() {
          option interface 'br-lan bat0'\n list interface wlan0\n list peer 'fe80::1%not-yet'\n\
          list candidates http://a/b\n option key {KEY}\n option accept_key {KEY}\n\
          option accept_keyless 1\n option upstream_peers read\n option hook_timeout 5\n\
-         option max_types 3\n option max_state_kib 4096"
+         option max_types 3\n option max_state_kib 4096\n list quota t=2\n list keep t\n\
+         option read_only 1"
     ));
     let (config, key) = (config.unwrap(), CommunityKey::parse(KEY).ok());
     let expected = Options {
@@ -118,6 +120,8 @@ fn every_option_is_read() {
         limits: Limits { types: 3, bytes: 4 << 20 },
     };
     assert!(config.options == expected && config.complaint.is_none());
+    let (quotas, keeps) = (vec![("t".into(), 2048)], Selection(Selection::mark("t").into()));
+    assert!(config.policy().unwrap() == Policy { quotas, keeps, read_only: true });
     assert!(NAMES.iter().all(|name| config.sections[0].get(name).is_some()));
 }
 

@@ -5,9 +5,11 @@
 //! follows its reply with the output.
 
 mod client;
+mod flags;
 mod response;
 
 pub use client::{Client, PATIENCE, at_socket};
+pub(crate) use flags::OPERATOR;
 #[doc(hidden)]
 pub use response::{Response, Status};
 
@@ -126,6 +128,31 @@ impl Request {
         Self { json: true, ..self }
     }
 
+    /// Marks an insert as the command `set`, or as made through the ubus object that any visitor may
+    /// call. The first counts only for a multiwriter type, the second only for a registered one, and
+    /// an insert prints nothing, so both have the same flag.
+    pub(crate) fn marked(self) -> Self {
+        Self { json: true, ..self }
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.json && self.dialect == Dialect::Multiwriter
+    }
+
+    pub(crate) fn is_public(&self) -> bool {
+        self.json && self.dialect == Dialect::Async
+    }
+
+    /// Whether the first bytes of a request can be those of an import.
+    pub(crate) fn may_be_import(start: &[u8]) -> bool {
+        start.get(4).is_none_or(|op| op & !flags::FLAGGED == Op::Import as u8)
+    }
+
+    /// The name of its type, where that is optional.
+    pub(crate) fn named(&self) -> Result<Option<&str>> {
+        if self.name.is_empty() { Ok(None) } else { self.id().map(|_| Some(&*self.name)) }
+    }
+
     /// The type that it names.
     pub fn id(&self) -> Result<TypeId> {
         TypeId::new(self.dialect.kind(), &self.name)
@@ -133,8 +160,8 @@ impl Request {
 
     /// What goes before the input.
     pub(crate) fn head(&self) -> Vec<u8> {
-        let mut head =
-            vec![self.op as u8, self.dialect as u8, self.json.into(), self.values.into()];
+        let op = self.op as u8 | if self.has_flags() { flags::FLAGGED } else { 0 };
+        let mut head = vec![op, self.dialect as u8, self.json.into(), self.values.into()];
         head.text(&self.name);
         head.number(self.ttl.into());
         head.number(self.arguments.len() as u64);
@@ -149,6 +176,7 @@ impl Request {
         let [op, dialect, json, values] = input.array()?.map(usize::from);
         let unknown = || Error::new(exit::USAGE, "the daemon is of an earlier release: restart it");
         let dialects = [Dialect::Lua, Dialect::Multiwriter, Dialect::Async];
+        let op = if OPERATOR { op & !usize::from(flags::FLAGGED) } else { op };
         let (op, dialect) = Op::ALL.get(op).zip(dialects.get(dialect)).ok_or_else(unknown)?;
         let mut request = Self::new(*op, *dialect, input.text()?);
         (request.json, request.values, request.ttl) =

@@ -112,6 +112,10 @@ impl Driver {
                     self.inputs.push_back(Input::Closed(id, Some(Error::network(&error))))
                 }
             },
+            Action::OpenBus(id) => match sockets::bus(&self.engine.service().root) {
+                Some(socket) => self.streams.push(Stream::new(id, socket, None)),
+                None => self.inputs.push_back(Input::Closed(id, None)),
+            },
             Action::Send(id, bytes) => {
                 self.position(id).inspect(|index| self.streams[*index].queue(bytes));
             }

@@ -185,6 +185,15 @@ pub fn control(root: &Root) -> Result<Socket> {
         .map_err(|error| Error::io("cannot open the control socket", &error))
 }
 
+/// A connection to ubusd, if one runs. OpenWrt 19.07 has its socket at the second path.
+pub fn bus(root: &Root) -> Option<Socket> {
+    let paths = ["var/run/ubus/ubus.sock", "var/run/ubus.sock"];
+    paths.into_iter().filter(|_| control::OPERATOR).find_map(|path| {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
+        socket.connect(&SockAddr::unix(root.join(path)).ok()?).ok().map(|()| socket)
+    })
+}
+
 /// A socket that becomes readable when an interface or an address changes. Its messages are not
 /// parsed.
 pub fn link_changes() -> nix::Result<OwnedFd> {

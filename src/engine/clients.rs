@@ -128,7 +128,10 @@ impl Clients {
         *active = cx.now;
         input.extend_from_slice(bytes);
         let length = u32::from_be_bytes(*input.first_chunk()?) as usize;
-        let limit = cx.service.node.state.limits.bytes;
+        let limit = match Request::may_be_import(input) {
+            true => cx.service.import_limit(),
+            false => cx.service.node.state.limits.bytes,
+        };
         if length > limit + HEAD {
             cx.answer(id, crate::input::too_long(limit).into());
         } else if input.len() >= 4 + length {

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use super::{Context, Id, Job};
 use crate::control::{Request, Response};
+use crate::error::Result;
 use crate::service::Pending;
-use crate::state::TypeId;
+use crate::state::{Kind, TypeId};
 use crate::store::FlashJob;
 
 /// Who waits for the flash.
@@ -13,6 +14,8 @@ pub enum Waiter {
     Command(Id, Request),
     /// A peer's session, to confirm that a type is stored.
     Peer(Id, TypeId),
+    /// A roll call, for the same, with a ticket.
+    Roll(Id, TypeId),
 }
 
 /// Who is told when the job is back.
@@ -20,6 +23,7 @@ enum Purpose {
     /// With the warning that goes with its answer.
     Command(Id, Pending, Option<String>),
     Peer(Id),
+    Roll(Id),
     Upkeep,
 }
 
@@ -27,6 +31,8 @@ enum Purpose {
 pub struct Queue {
     waiting: VecDeque<Waiter>,
     running: Option<Purpose>,
+    /// What has come of the tickets, to be drained by the owner.
+    pub stored: Vec<(Id, Result<()>)>,
 }
 
 impl Queue {
@@ -36,10 +42,15 @@ impl Queue {
 
     /// A peer has one place, however often it asks.
     pub fn push(&mut self, waiter: Waiter) {
-        let id = |(Waiter::Command(id, _) | Waiter::Peer(id, _)): &Waiter| *id;
+        let id =
+            |(Waiter::Command(id, _) | Waiter::Peer(id, _) | Waiter::Roll(id, _)): &Waiter| *id;
         if !self.waiting.iter().any(|known| id(known) == id(&waiter)) {
             self.waiting.push_back(waiter);
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
     }
 
     pub fn clear(&mut self) {
@@ -61,6 +72,13 @@ impl Queue {
             Some(Waiter::Peer(session, id)) => {
                 (Purpose::Peer(session), node.store.durable.save(&node.state, &id))
             }
+            Some(Waiter::Roll(ticket, id)) if id.kind() == Kind::Expiring => {
+                self.stored.push((ticket, node.store.flush_expiring(&mut node.state, cx.now)));
+                return true;
+            }
+            Some(Waiter::Roll(ticket, id)) => {
+                (Purpose::Roll(ticket), node.store.durable.save(&node.state, &id))
+            }
             Some(Waiter::Command(id, request)) => {
                 cx.service.catch_up(cx.now);
                 let warning = cx.service.kind_warning(&request);
@@ -78,7 +96,7 @@ impl Queue {
                 self.running = Some(purpose);
                 cx.run(Job::Flash(job));
             }
-            None => conclude(purpose, None, cx),
+            None => self.conclude(purpose, None, cx),
         }
         true
     }
@@ -86,22 +104,26 @@ impl Queue {
     /// Takes back the job that has run.
     pub fn finished(&mut self, job: FlashJob, cx: &mut Context) {
         if let Some(purpose) = self.running.take() {
-            conclude(purpose, Some(job), cx);
+            self.conclude(purpose, Some(job), cx);
         }
     }
-}
 
-fn conclude(purpose: Purpose, job: Option<FlashJob>, cx: &mut Context) {
-    let node = &mut cx.service.node;
-    match purpose {
-        Purpose::Command(id, pending, warning) => {
-            let response = cx.service.complete(pending, job, cx.now);
-            cx.answer(id, response.warn(warning));
+    fn conclude(&mut self, purpose: Purpose, job: Option<FlashJob>, cx: &mut Context) {
+        let node = &mut cx.service.node;
+        match purpose {
+            Purpose::Command(id, pending, warning) => {
+                let response = cx.service.complete(pending, job, cx.now);
+                cx.answer(id, response.warn(warning));
+            }
+            Purpose::Peer(session) => {
+                node.engine.saved(session, node.store.finish(job, cx.now).1.is_ok());
+            }
+            Purpose::Roll(ticket) => self.stored.push((ticket, node.store.finish(job, cx.now).1)),
+            Purpose::Upkeep => {
+                // Its failures have become notices.
+                drop(node.store.finish(job, cx.now));
+                node.store.load_more(&mut node.state, cx.now);
+            }
         }
-        Purpose::Peer(session) => {
-            node.engine.saved(session, node.store.finish(job, cx.now).1.is_ok());
-        }
-        // Its failures have become notices.
-        Purpose::Upkeep => drop(node.store.finish(job, cx.now)),
     }
 }

@@ -58,6 +58,8 @@ pub enum Action {
     Datagram(SocketAddr, Vec<u8>),
     /// Open a connection, whose segments have at most so many bytes.
     Dial(Id, SocketAddr, u32),
+    /// Open a connection to ubusd.
+    OpenBus(Id),
     /// Send bytes, which other connections may share, and report them as [`Input::Written`].
     Send(Id, Rc<Vec<u8>>),
     /// Close a connection now. Nothing more is to be reported of it.

@@ -6,6 +6,7 @@
 //!
 //! **Unstable.** It is public for the testbed alone, and changes without notice.
 
+mod bus;
 mod clients;
 mod connections;
 mod context;
@@ -14,6 +15,7 @@ mod io;
 mod natives;
 mod network;
 pub(crate) mod publishers;
+mod roll;
 mod scan;
 mod statistics;
 mod survey;
@@ -28,7 +30,7 @@ use std::net::SocketAddr;
 pub use io::{Action, Findings, Finished, Id, Input, Job};
 pub use wait::{Next, Wait};
 
-use crate::control::{Op, Request};
+use crate::control::{OPERATOR, Op, Request};
 use crate::error::Result;
 pub use crate::hooks::schedule::Call;
 use crate::hooks::schedule::{Reason, Schedule};
@@ -39,10 +41,12 @@ use crate::store::Tidy;
 use crate::time::Duration;
 pub use crate::time::Instant;
 pub use crate::upstream::bridge::Post;
+use bus::Bus;
 use clients::{Clients, Queue};
 use context::Context;
 use flash::Waiter;
 use network::{Network, Report};
+use roll::Roll;
 use scan::Scan;
 use statistics::StatisticsFile;
 use survey::Survey;
@@ -68,7 +72,9 @@ pub struct Engine {
     phase: Phase,
     clients: Clients,
     watchers: Watchers,
+    bus: Bus,
     syncs: Syncs,
+    roll: Roll,
     flash: flash::Queue,
     hooks: Schedule,
     network: Network,
@@ -100,7 +106,9 @@ impl Engine {
             phase: Phase::Running,
             clients: Clients::default(),
             watchers: Watchers::default(),
+            bus: Bus::default(),
             syncs: Syncs::default(),
+            roll: Roll::default(),
             flash: flash::Queue::default(),
             hooks: Schedule::default(),
             network: Network::default(),
@@ -130,6 +138,7 @@ impl Engine {
             node.store.has_unsaved().then_some(self.cx.now),
             self.clients.next_deadline(),
             self.syncs.next_deadline(),
+            self.roll.next_deadline(),
             self.network.next_deadline(&self.cx),
             self.scan.next_deadline(),
             self.statistics.next_deadline(),
@@ -200,12 +209,15 @@ impl Engine {
             Input::Written(id, bytes) => {
                 self.clients.written(id, bytes, cx);
                 self.watchers.written(id, bytes);
+                self.bus.written(id, bytes);
                 self.network.written(id, bytes, cx);
             }
             Input::Closed(id, error) => {
                 self.clients.remove(id);
                 self.watchers.remove(id);
+                self.bus.closed(id);
                 self.syncs.abandon(id, cx.now);
+                self.roll.abandon(id);
                 self.network.closed(id, error, cx);
             }
             Input::Command(id, request) => {
@@ -259,7 +271,10 @@ impl Engine {
     /// Gives a command to the part that it has to wait for, or else answers it.
     fn route(&mut self, id: Id, request: Request) -> Result<()> {
         let cx = &mut self.cx;
-        if request.op.needs_network() {
+        if request.is_for_mesh() {
+            self.clients.enqueue(id, Queue::Peers)?;
+            self.roll.start(id, request, cx)?;
+        } else if request.op.needs_network() {
             self.clients.enqueue(id, Queue::Peers)?;
             self.syncs.start(id, request, &mut self.scan, cx)?;
         } else if request.op == Op::Watch && cx.service.serving {
@@ -289,6 +304,9 @@ impl Engine {
         if !changes.is_empty() {
             self.watchers.tell(&changes, &mut self.cx);
             self.network.changed(&changes, &mut self.cx);
+            if OPERATOR && self.cx.service.serving {
+                self.bus.tell(&changes, &mut self.cx);
+            }
         }
     }
 
@@ -311,6 +329,7 @@ impl Engine {
         }
         self.follow_up();
         let mut busy = self.flash.step(&mut self.cx);
+        busy |= self.roll.advance(&mut self.flash, &mut self.cx);
         self.syncs.advance(&mut self.network, &self.scan, &mut self.cx);
         busy |= self.network.advance(&mut self.cx);
         for report in std::mem::take(&mut self.network.reports) {

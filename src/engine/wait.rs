@@ -3,6 +3,8 @@
 
 use crate::control::{Dialect, Op, Request, Response, Status};
 use crate::error::{Error, exit};
+use crate::json;
+use crate::state::TypeId;
 use crate::time::{Duration, Instant};
 
 /// The pause between rounds. A round fails at once while no peer is known.
@@ -48,15 +50,28 @@ impl Wait {
         }
     }
 
+    /// The same, until every listed node has stored those `keys` or, without any, the whole type.
+    pub fn for_all(
+        id: &TypeId,
+        keys: &[String],
+        written: Response,
+        seconds: u32,
+        now: Instant,
+    ) -> Self {
+        let wait = Self::new(Dialect::of(id.kind()), id.name(), written, seconds, now);
+        let body = json::array(&keys.iter().map(|key| json::quote(key)).collect::<Vec<_>>()).into();
+        Self { request: Request { body, ..wait.request.with("all") }, ..wait }
+    }
+
     /// What to do now.
     pub fn next(&mut self, now: Instant) -> Next {
         match self.ask_at {
             None => Next::End(std::mem::take(&mut self.written)),
             Some(_) if now >= self.deadline => {
                 let cause = &self.cause;
-                let text = format!(
-                    "the write is on this node, but no neighbour has confirmed it: {cause}"
-                );
+                let who = if self.request.has("all") { "not every node" } else { "no neighbour" };
+                let text =
+                    format!("the write is on this node, but {who} has confirmed it: {cause}");
                 let warning = match std::mem::take(&mut self.written.status) {
                     Status::Warning(text) => Some(text),
                     _ => None,
@@ -75,7 +90,7 @@ impl Wait {
     pub fn answered(&mut self, response: Response, now: Instant) {
         self.ask_at = response.into_result().err().map(|error| {
             // An earlier answer says more than a last try that was cut short.
-            if self.cause.is_empty() || now < self.deadline {
+            if self.cause.is_empty() || now < self.deadline || self.request.has("all") {
                 self.cause = error.message;
             }
             now + PAUSE

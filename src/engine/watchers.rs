@@ -3,20 +3,48 @@
 use std::rc::Rc;
 
 use super::{Action, Context, Id};
-use crate::control::{Request, Response};
+use crate::control::{Dialect, OPERATOR, Request, Response};
 use crate::error::{Error, Result};
 use crate::json::Object;
-use crate::state::{Change, State, TypeId};
+use crate::state::{Change, Entry, Kind, TypeId};
 
 /// The most at once. Each keeps one of the places for commands.
 const MAX_WATCHERS: usize = 16;
 /// The most bytes that all watchers together may be behind, before the lines of one more write.
 const MAX_BACKLOG: usize = 4 << 20;
 
+#[derive(Clone, PartialEq, Eq)]
+enum Scope {
+    Type(TypeId),
+    /// Every type, or those of one kind.
+    All(Option<Kind>),
+}
+
+impl Scope {
+    fn has(&self, id: &TypeId) -> bool {
+        match self {
+            Self::Type(own) => own == id,
+            Self::All(kind) => kind.is_none_or(|kind| kind == id.kind()),
+        }
+    }
+
+    fn is_all(&self) -> bool {
+        OPERATOR && matches!(self, Self::All(_))
+    }
+}
+
 struct Watcher {
     id: Id,
-    watches: TypeId,
+    watches: Scope,
     unsent: usize,
+    /// Those of `unsent` that came before the first change.
+    snapshot: usize,
+}
+
+impl Watcher {
+    fn behind(&self) -> usize {
+        self.unsent - self.snapshot
+    }
 }
 
 #[derive(Default)]
@@ -30,12 +58,23 @@ impl Watchers {
     /// Answers `watch`, and takes its connection over.
     pub fn add(&mut self, id: Id, request: &Request, cx: &mut Context) -> Result<()> {
         cx.service.catch_up(cx.now);
-        let watches = cx.service.resolve(request)?;
+        let watches = match request.dialect {
+            _ if !request.has("all") => Scope::Type(cx.service.resolve(request)?),
+            Dialect::Lua => Scope::All(None),
+            dialect => Scope::All(Some(dialect.kind())),
+        };
         if self.0.len() >= MAX_WATCHERS {
             return Err(Error::input(format!("{MAX_WATCHERS} commands are watching already")));
         }
         let accepted = Response::default().warn(cx.service.kind_warning(request));
-        self.0.push(Watcher { id, watches, unsent: cx.send(id, accepted.status.head(0)) });
+        self.shed(cx);
+        let mut first = accepted.status.head(0);
+        if request.has("snapshot") {
+            first.append(&mut snapshot(&watches, cx).into());
+        }
+        // Its snapshot may be larger than the backlog, and must have time to be read.
+        let unsent = cx.send(id, first);
+        self.0.push(Watcher { id, watches, unsent, snapshot: unsent });
         Ok(())
     }
 
@@ -46,33 +85,43 @@ impl Watchers {
     pub fn written(&mut self, id: Id, bytes: usize) {
         for watcher in self.0.iter_mut().filter(|watcher| watcher.id == id) {
             watcher.unsent = watcher.unsent.saturating_sub(bytes);
+            watcher.snapshot = watcher.snapshot.saturating_sub(bytes);
         }
     }
 
     /// Sends the lines of `changes`. The watchers of one type share them.
     pub fn tell(&mut self, changes: &[Change], cx: &mut Context) {
         for run in changes.chunk_by(|first, second| first.id == second.id) {
-            if !self.0.iter().any(|watcher| watcher.watches == run[0].id) {
-                continue;
-            }
-            self.shed(cx);
-            let state = &cx.service.node.state;
-            let lines: String = run.iter().map(|change| describe(change, state)).collect();
-            let lines = Rc::new(lines.into_bytes());
-            for watcher in self.0.iter_mut().filter(|watcher| watcher.watches == run[0].id) {
-                watcher.unsent += lines.len();
-                cx.actions.push(Action::Send(watcher.id, Rc::clone(&lines)));
+            for is_all in [false, true] {
+                let is_told =
+                    |w: &Watcher| w.watches.is_all() == is_all && w.watches.has(&run[0].id);
+                if !self.0.iter().any(is_told) {
+                    continue;
+                }
+                self.shed(cx);
+                let describe = |change: &Change| {
+                    let (event, entry) = change.event(&cx.service.node.state);
+                    line(is_all.then_some(&change.id), &change.key, event, entry)
+                };
+                let lines = Rc::new(run.iter().map(describe).collect::<String>().into_bytes());
+                for watcher in self.0.iter_mut().filter(|watcher| is_told(watcher)) {
+                    watcher.unsent += lines.len();
+                    cx.actions.push(Action::Send(watcher.id, Rc::clone(&lines)));
+                }
             }
         }
     }
 
-    /// The bytes that are held: for each type, those of its slowest watcher.
+    /// The bytes that are held: for each scope, those of its slowest watcher, and all snapshots but
+    /// the largest.
     fn backlog(&self) -> usize {
         let is_slowest = |one: &&Watcher| {
             let mut others = self.0.iter().filter(|other| other.watches == one.watches);
-            others.all(|other| (other.unsent, other.id) <= (one.unsent, one.id))
+            others.all(|other| (other.behind(), other.id) <= (one.behind(), one.id))
         };
-        self.0.iter().filter(is_slowest).map(|watcher| watcher.unsent).sum()
+        let snapshots = self.0.iter().map(|watcher| watcher.snapshot);
+        let snapshots = snapshots.clone().sum::<usize>() - snapshots.max().unwrap_or(0);
+        snapshots + self.0.iter().filter(is_slowest).map(Watcher::behind).sum::<usize>()
     }
 
     /// Ends the watchers that are furthest behind, until the rest fit.
@@ -86,16 +135,24 @@ impl Watchers {
     }
 }
 
-fn describe(change: &Change, state: &State) -> String {
-    let slot = state.slot(&change.id, &change.key).filter(|slot| !slot.is_hidden());
+fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> String {
     let mut line = Object::default();
-    line.text("key", &change.key);
-    match slot.map(|slot| (&slot.entry.author, slot.entry.content.value())) {
-        None => line.text("event", "expired"),
-        Some((author, None)) => line.text("event", "removed").text("author", author),
-        Some((author, Some(value))) => {
-            line.text("event", "set").text("author", author).raw("value", &value.text())
-        }
-    };
+    id.inspect(|id| _ = line.text("kind", id.kind().as_str()).text("type", id.name()));
+    line.text("key", key).text("event", event);
+    if let Some(entry) = entry {
+        line.text("author", &entry.author);
+        entry.content.value().inspect(|value| _ = line.raw("value", &value.text()));
+    }
     line.end() + "\n"
+}
+
+/// A line for each key that has a value, and one that says that those were all.
+fn snapshot(scope: &Scope, cx: &Context) -> String {
+    let mut text = String::new();
+    for table in cx.service.node.state.tables().iter().filter(|table| scope.has(table.id())) {
+        for (key, slot) in table.shown().filter(|(_, slot)| slot.entry.content.value().is_some()) {
+            text += &line(scope.is_all().then_some(table.id()), key, "set", Some(&slot.entry));
+        }
+    }
+    text + "{\"event\":\"ready\"}\n"
 }

@@ -53,7 +53,7 @@ pub fn lua_folder_serves(
     let expiring = match fs.len(&mark).is_ok() {
         true if written_here && !holds(Kind::Expiring) => fs.remove(&mark).is_err(),
         true => id.kind() == Kind::Expiring || call.keys.is_none() || holds(Kind::Expiring),
-        false => !holds(Kind::Multiwriter),
+        false => id.kind() == Kind::Expiring && !holds(Kind::Multiwriter),
     };
     expiring == (id.kind() == Kind::Expiring)
 }

@@ -6,7 +6,7 @@ use super::at;
 use crate::error::Result;
 use crate::node::Node;
 use crate::paths::Root;
-use crate::state::{Limits, Millis, Write};
+use crate::state::{Insistence, Limits, Millis, Write};
 use crate::store::{Fs, Tidy};
 use crate::sync::Action;
 
@@ -20,14 +20,14 @@ impl Node {
         now: Millis,
     ) -> Result<Self> {
         let limits = Limits { bytes: usize::MAX, ..Limits::default() };
-        let mut node = Self::load(fs, root, boot, limits, random, at(now))?;
+        let mut node = Self::load(fs, root, boot, (limits, false), random, at(now))?;
         node.state.limits = Limits::default();
         Ok(node)
     }
 
     /// Makes a write. A multiwriter one is on flash when this succeeds, and nowhere when it fails.
     pub fn write(&mut self, write: Write, now: Millis) -> Result<()> {
-        let batch = self.prepare(write, at(now))?;
+        let batch = self.prepare(write, Insistence::Never, at(now))?;
         let (commit, mut job) = self.begin(vec![batch]);
         self.store.work(&mut job);
         self.complete(commit, job, at(now)).1

@@ -33,6 +33,10 @@ impl Service {
                 Ok(String::new())
             }
             Op::Export => self.export(&request.arguments),
+            Op::Status if request.has("conflicts") => request.named().map(|name| {
+                let rows = self.conflicts(name, request.flag("key"));
+                if request.json { rows.json() } else { rows.plain("No conflicts.") }
+            }),
             Op::Status => return self.status(request.json, now),
             Op::Metrics => Ok(self.metrics(now)),
             Op::Report => Ok(self.report(now)),
@@ -49,14 +53,10 @@ impl Service {
                     history.plain("Nothing was replaced lately.")
                 }
             }),
-            _ => Err(Error::new(
-                exit::REFUSED,
-                "that needs the daemon: start it with 'shared-state daemon'",
-            )),
+            _ => Err(super::needs_daemon()),
         };
-        let is_partial = |id| self.node.store.durable.partial().any(|partial| *partial == id);
         let partial = "only a part of the type fits the state limit: see 'shared-state status'";
-        let partial = request.id().is_ok_and(is_partial).then(|| partial.into());
+        let partial = request.id().is_ok_and(|id| self.is_partial(&id)).then(|| partial.into());
         Response::from(result).warn(hint.or(partial))
     }
 
@@ -92,7 +92,7 @@ impl Service {
     }
 
     fn reqsync(&mut self, request: &Request, now: Instant) -> Result<Response> {
-        let id = request.id()?;
+        let id = request.id()?.for_users()?;
         let (mut warning, mut stale) = (None, Vec::new());
         match self.config.options.upstream {
             Access::Off => {

@@ -32,8 +32,7 @@ impl History {
     pub fn note(&mut self, change: &Change, state: &State, now: Instant) {
         let Some(old) = &change.replaced else { return };
         let Some(value) = old.content.value() else { return };
-        let new = state.slot(&change.id, &change.key).filter(|s| !s.is_hidden());
-        let new = new.map(|slot| &slot.entry);
+        let (event, new) = change.event(state);
         self.bytes += value.text().len() + change.key.len();
         self.records.push(Record {
             id: change.id.clone(),
@@ -42,11 +41,7 @@ impl History {
             value: value.clone(),
             author: old.author.clone(),
             successor: new.map(|new| new.author.clone()),
-            event: match new.map(|new| new.content.value()) {
-                None => "expired",
-                Some(None) => "removed",
-                Some(Some(_)) => "replaced",
-            },
+            event: if event == "set" { "replaced" } else { event },
             rival: change.cause != Cause::Local && new.is_some_and(|new| new.rivals(old)),
         });
         while self.records.len() > MAX_RECORDS || self.bytes > MAX_BYTES {

@@ -2,10 +2,14 @@
 //! lifetime, and a command without a daemon opens one for itself.
 
 mod backup;
-mod columns;
+pub(crate) mod columns;
 mod commands;
+mod conflicts;
+mod edits;
 mod history;
+mod metrics;
 mod problems;
+pub(crate) mod roster;
 mod status;
 mod writes;
 
@@ -60,6 +64,11 @@ pub struct Service {
     awaits_reload: bool,
     problems: Problems,
     history: history::History,
+    roster: roster::Roster,
+}
+
+pub(crate) fn needs_daemon() -> Error {
+    Error::new(exit::REFUSED, "that needs the daemon: start it with 'shared-state daemon'")
 }
 
 impl Service {
@@ -75,7 +84,8 @@ impl Service {
         now: Instant,
     ) -> Result<Self> {
         let memory = machine.memory();
-        let node = Node::load(fs, root, boot, config.options.limits.within(memory), random, now)?;
+        let nature = (config.options.limits.within(memory), machine.is_older());
+        let node = Node::load(fs, root, boot, nature, random, now)?;
         let mut service = Self {
             root: root.clone(),
             node,
@@ -91,7 +101,10 @@ impl Service {
             awaits_reload: false,
             problems: Default::default(),
             history: Default::default(),
+            roster: Default::default(),
         };
+        let state = &mut service.node.state;
+        (state.policy, state.lists_conflicts) = (service.config.policy()?, !state.is_older);
         service.catch_up(now);
         Ok(service)
     }
@@ -146,8 +159,13 @@ impl Service {
         if let Ok(config) = loaded {
             // The config has the last word, as when upstream's init script registers from it.
             registrations.extend_from_slice(&config.types);
-            self.awaits_reload = !options && config.options != self.config.options;
+            let (policy, state) = (config.policy().unwrap_or_default(), &mut self.node.state);
+            let differs = config.options != self.config.options || policy != state.policy;
+            self.awaits_reload = !options && differs;
             if options {
+                if std::mem::replace(&mut state.policy, policy).keeps != state.policy.keeps {
+                    self.node.engine.greet_again(now);
+                }
                 // The operator may have applied a remedy, such as a higher limit.
                 self.problems.forget_incidents();
                 self.node.engine.recompare(now);
@@ -159,6 +177,12 @@ impl Service {
         registrations.into_iter().for_each(|new| registry::add(&mut self.registrations, new));
         self.node.state.registered =
             self.registrations.iter().map(|known| known.id.clone()).collect();
+        let hooks =
+            [paths::LUA_PLUGINS, paths::ASYNC_PLUGINS].map(|at| self.root.join(at).join("hooks"));
+        self.node.state.hooked = hooks
+            .iter()
+            .flat_map(|folder| self.node.store.fs.list(folder).unwrap_or_default())
+            .collect();
         good
     }
 
@@ -184,8 +208,13 @@ impl Service {
         }
     }
 
-    fn allowed(&self, request: &Request) -> Result<TypeId> {
-        let id = request.id()?;
+    /// Whether a part of the type did not fit into RAM.
+    pub(crate) fn is_partial(&self, id: &TypeId) -> bool {
+        self.node.store.durable.partial().any(|partial| partial == id)
+    }
+
+    pub(crate) fn allowed(&self, request: &Request) -> Result<TypeId> {
+        let id = request.id()?.for_users()?;
         if request.dialect == Dialect::Async && registry::find(&self.registrations, &id).is_none() {
             return Err(Error::new(
                 exit::UNREGISTERED,

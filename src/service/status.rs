@@ -3,13 +3,13 @@
 use super::Service;
 use super::columns::{Cell, Columns};
 use crate::config::address;
-use crate::control::{Response, Status};
+use crate::control::{OPERATOR, Response, Status};
 use crate::error::{Error, OneLine, exit};
 use crate::json::{self, Object};
 use crate::node::Node;
 use crate::paths;
 use crate::state::shape::Shape;
-use crate::state::{Kind, Table};
+use crate::state::{Kind, Sorted, Table};
 use crate::store::RESERVE;
 use crate::sync::Peer;
 use crate::time::Instant;
@@ -19,7 +19,7 @@ use crate::upstream::{self, neighbours};
 const MAX_NAMED: usize = 16;
 
 /// A peer that is short of room may agree with this node only because it passes too little on.
-fn is_in_step(peer: &Peer) -> bool {
+pub(super) fn is_in_step(peer: &Peer) -> bool {
     peer.in_step && !peer.short
 }
 
@@ -58,9 +58,11 @@ impl Service {
                        in_step,
                        heard,
                        bytes: (u64, u64),
-                       error: &Option<String>| {
+                       error: &Option<String>,
+                       key| {
+            let known = || self.name_at(std::net::SocketAddr::ip(at)).filter(|_| OPERATOR);
             rows.push(vec![
-                Cell::text(name),
+                Cell::text(if name.is_empty() { known().unwrap_or_default() } else { name }),
                 Cell::Text(std::net::SocketAddr::ip(at).to_string()),
                 Cell::text(&address::interface_on(&*self.machine, at)),
                 Cell::text(protocol),
@@ -69,6 +71,7 @@ impl Service {
                 Cell::Number(bytes.0),
                 Cell::Number(bytes.1),
                 Cell::text(error.as_deref().unwrap_or_default()),
+                Cell::text(key),
             ]);
         };
         for peer in self.node.engine.peers() {
@@ -76,7 +79,23 @@ impl Service {
             let in_step =
                 if peer.near || peer.in_step { Cell::Flag(is_in_step(peer)) } else { Cell::Absent };
             if let Some(at) = peer.addresses.first() {
-                add(&peer.name, at, "native", in_step, peer.heard, peer.bytes, &peer.last_error);
+                let key = match self.config.options.credentials.get(peer.credential) {
+                    _ if peer.heard.is_none() => "",
+                    Some(Some(_)) if peer.credential == 0 => "key",
+                    Some(Some(_)) => "accept_key",
+                    Some(None) => "none",
+                    None => "",
+                };
+                add(
+                    &peer.name,
+                    at,
+                    "native",
+                    in_step,
+                    peer.heard,
+                    peer.bytes,
+                    &peer.last_error,
+                    key,
+                );
             }
         }
         for host in self.neighbours.hosts.iter().filter(|_| upstream::TRANSPORTS) {
@@ -92,6 +111,7 @@ impl Service {
                         contact.heard,
                         contact.bytes,
                         &contact.error,
+                        "none",
                     );
                 }
             }
@@ -107,19 +127,20 @@ impl Service {
                 "bytes_in",
                 "bytes_out",
                 "last_error",
+                "key",
             ],
             rows,
         }
     }
 
     /// The near peers that are in step, and all near peers.
-    fn agreement(&self) -> (usize, usize) {
+    pub(super) fn agreement(&self) -> (usize, usize) {
         let near = || self.node.engine.peers().iter().filter(|peer| peer.near);
         (near().filter(|peer| is_in_step(peer)).count(), near().count())
     }
 
     /// Whether this node lacks entries that it has no room for.
-    fn is_short(&self) -> bool {
+    pub(crate) fn is_short(&self) -> bool {
         let Node { state, store, engine, .. } = &self.node;
         engine.shortage(state).is_some() || store.durable.partial().next().is_some()
     }
@@ -149,11 +170,53 @@ impl Service {
         }
     }
 
-    fn current_problems(&mut self, now: Instant) -> Vec<String> {
+    /// Warns from four fifths of the state limit or of a quota on, and says who takes the most.
+    fn problems_of_room(&self, problems: &mut Vec<String>) {
+        let state = &self.node.state;
+        let mut warn = |used: usize, limit: usize, what: &str, table: &Table| {
+            if used < limit - limit / 5 {
+                return;
+            }
+            let mut authors = Sorted::default();
+            for (key, slot) in table.slots() {
+                let bytes = authors.get(&slot.entry.author).unwrap_or(&0) + slot.weight(key);
+                authors.insert(slot.entry.author.clone(), bytes);
+            }
+            let author = authors.iter().max_by_key(|author| author.1).map_or("", |author| author.0);
+            problems.push(format!(
+                "{} of the {} KiB of {what} are used; {} takes {} KiB, most of it by {author}; \
+                 remove, purge or drop it",
+                used / 1024,
+                limit / 1024,
+                table.id(),
+                table.bytes() / 1024
+            ));
+        };
+        let largest = state.tables().iter().max_by_key(|table| table.bytes());
+        largest.inspect(|table| warn(state.bytes(), state.limits.bytes, "the state limit", table));
+        for table in state.tables() {
+            state
+                .policy
+                .quota(table.id())
+                .inspect(|quota| warn(table.bytes(), *quota, "a quota", table));
+        }
+        if state.conflicts(None, None).iter().any(|row| row.ends_with('/')) {
+            let text = "more writes have lost than could be listed; see 'shared-state conflicts'";
+            problems.push(text.into());
+        }
+    }
+
+    pub(super) fn current_problems(&mut self, now: Instant) -> Vec<String> {
         self.node.engine.check_on_peers(now);
+        self.known_problems(now)
+    }
+
+    /// The same, without asking silent peers.
+    pub(crate) fn known_problems(&mut self, now: Instant) -> Vec<String> {
         self.take_notices(now);
         let mut problems = self.problems.current(&|hook| self.machine.is_executable(hook), now);
         self.problems_of_peers(&mut problems);
+        self.problems_of_room(&mut problems);
         problems.append(&mut self.machine.complaints());
         let idle = self.machine.idle_plugins().into_iter();
         for path in idle.filter(|path| !self.problems.disabled.contains(path)).take(MAX_NAMED) {
@@ -211,7 +274,7 @@ impl Service {
         problems
     }
 
-    fn flash_used(&self) -> u64 {
+    pub(super) fn flash_used(&self) -> u64 {
         self.node.state.tables().iter().map(|table| self.node.store.flash_bytes(table.id())).sum()
     }
 
@@ -221,7 +284,8 @@ impl Service {
         let problems: Vec<String> = problems.iter().map(|problem| json::quote(problem)).collect();
         let mut counters = Object::default();
         self.counters().iter().for_each(|(name, count)| _ = counters.raw(name, count));
-        Object::default()
+        let mut status = Object::default();
+        status
             .text("hostname", &self.node.state.hostname)
             .text("version", env!("CARGO_PKG_VERSION"))
             .raw("daemon", &self.serving)
@@ -235,8 +299,11 @@ impl Service {
             .raw("flash_free", &free)
             .raw("types", &self.types(now).json())
             .raw("counters", &counters.end())
-            .raw("problems", &json::array(&problems))
-            .end()
+            .raw("problems", &json::array(&problems));
+        if OPERATOR {
+            status.raw("conflicts", &self.conflicts(None, None).rows.len());
+        }
+        status.end()
     }
 
     pub(super) fn status(&mut self, as_json: bool, now: Instant) -> Response {
@@ -269,6 +336,9 @@ impl Service {
                 self.node.store.flash_free().unwrap_or(0) / 1024,
                 self.types(now).plain("No types yet."),
             );
+            if OPERATOR && let count @ 1.. = self.conflicts(None, None).rows.len() {
+                text += &format!("\nConflicts: {count}; 'shared-state conflicts' lists them");
+            }
             problems.iter().for_each(|problem| text += &format!("\nProblem: {}", OneLine(problem)));
             text
         };
@@ -279,7 +349,7 @@ impl Service {
         response
     }
 
-    fn counters(&self) -> [(&'static str, u64); 7] {
+    pub(super) fn counters(&self) -> [(&'static str, u64); 7] {
         let counters = self.node.engine.counters;
         [
             ("beacons_sent", counters.beacons),
@@ -290,35 +360,6 @@ impl Service {
             ("entries_taken", counters.taken),
             ("entries_rejected", counters.rejected),
         ]
-    }
-
-    /// Prometheus's text format. Type names need no escaping.
-    pub(super) fn metrics(&mut self, now: Instant) -> String {
-        let (in_step, near) = self.agreement();
-        let mut text = String::new();
-        for (name, value) in [
-            ("up", u64::from(self.serving)),
-            ("problems", self.current_problems(now).len() as u64),
-            ("peers", near as u64),
-            ("peers_in_step", in_step as u64),
-            ("ram_bytes", self.node.state.bytes() as u64),
-            ("flash_bytes", self.flash_used()),
-            ("flash_free_bytes", self.node.store.flash_free().unwrap_or(0)),
-        ] {
-            text += &format!("# TYPE shared_state_{name} gauge\nshared_state_{name} {value}\n");
-        }
-        for (name, value) in self.counters() {
-            text += &format!(
-                "# TYPE shared_state_{name}_total counter\nshared_state_{name}_total {value}\n"
-            );
-        }
-        text += "# TYPE shared_state_entries gauge\n";
-        for table in self.node.state.tables() {
-            let (kind, name, entries) =
-                (table.id().kind().as_str(), table.id().name(), table.values());
-            text += &format!("shared_state_entries{{kind=\"{kind}\",type=\"{name}\"}} {entries}\n");
-        }
-        text
     }
 
     /// Everything that a maintainer needs to replay this node, without its keys.

@@ -2,12 +2,14 @@
 //! while a job does the waiting.
 
 use super::Service;
+use super::backup::Import;
 use crate::config::registry;
 use crate::control::{Dialect, Op, Request, Response};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Commit;
 use crate::state::Keys;
-use crate::state::{Kind, Table, Write, shape};
+use crate::state::limits::ENTRY_OVERHEAD;
+use crate::state::{Kind, Slot, Table, Write, shape};
 use crate::store::{Batch, FlashJob, Tidy};
 use crate::time::{Duration, Instant};
 use crate::{json, upstream};
@@ -16,8 +18,9 @@ use crate::{json, upstream};
 pub(crate) enum Pending {
     /// With its request, less the input, and what to say beside success.
     Write(Commit, Request, Option<String>),
-    /// With the number of entries in the file.
-    Import(Commit, usize),
+    Import(Commit, Import),
+    /// One that changes nothing, with its output.
+    Preview(String),
     /// With whether `/var` is to stay as lean as a running daemon keeps it.
     Compact(bool),
 }
@@ -51,9 +54,15 @@ impl Service {
     ) -> Result<(Pending, Option<FlashJob>)> {
         match request.op {
             Op::Import => {
-                let (batches, total) = self.read_backup(request.body)?;
-                let (commit, job) = self.node.begin(batches);
-                Ok((Pending::Import(commit, total), job))
+                let mut import = self.read_backup(&request, now)?;
+                if request.has("dry-run") {
+                    let count = import.batches.iter().map(|batch| batch.slots.len()).sum();
+                    let text = format!("{}would have {}", import.preview(), import.summary(count));
+                    return Ok((Pending::Preview(text), None));
+                }
+                drop(request);
+                let (commit, job) = self.node.begin(std::mem::take(&mut import.batches));
+                Ok((Pending::Import(commit, import), job))
             }
             Op::Compact => {
                 self.node.propagate(now);
@@ -71,33 +80,71 @@ impl Service {
     ) -> Result<(Pending, Option<FlashJob>)> {
         let (id, body) = (self.allowed(&request)?, std::mem::take(&mut request.body));
         let (text, state) = (json::decode(&body)?, &self.node.state);
-        if request.dialect == Dialect::Async {
+        state.check_writable(Some(&id))?;
+        let swept = self.swept_keys(&request, &id);
+        if request.dialect == Dialect::Async && swept.is_none() {
             // The C++ program refuses empty input, which to Lua is an empty map.
             json::check(text)?;
         }
         json::check_width(text, 1, state.limits.entries())?;
-        let values = if request.op == Op::Insert {
+        let is_sweep = swept.is_some();
+        let mut values = if request.op == Op::Insert {
             let held = state.table(&id).map_or(0, Table::bytes);
-            if text.len() > state.room(true) + held + state.limits.bytes / 16 {
+            if text.len() > state.room_for(&id, true) + held + state.limits.bytes / 16 {
                 // What cannot fit is refused before it is in memory twice.
                 let size: usize = json::tokens(json::check(text)?).map(str::len).sum();
                 state.check_room(&id, size.saturating_sub(held + state.limits.bytes / 16), true)?;
             }
             shape::read_values(text)
         } else {
-            shape::read_keys(text)
+            swept.map_or_else(|| shape::read_keys(text), Ok)
         }?;
         drop(body);
+        self.edit(&request, &id, &mut values)?;
         let ttl = match request.ttl {
             0 => registry::find(&self.registrations, &id)
                 .map_or(upstream::LUA_LIFETIME, |known| known.lifetime()),
             seconds => Duration::from_secs(seconds).millis(),
         };
-        let batch =
-            self.node.prepare(Write { id, values, ttl, wall: self.machine.wall_clock() }, now)?;
-        let warning = (request.op == Op::Remove).then(|| absent(&batch)).flatten();
+        let write = Write { id, values, ttl, wall: self.machine.wall_clock() };
+        if request.is_public() {
+            self.check_public(&write)?;
+        }
+        let batch = self.node.prepare(write, request.insistence(), now)?;
+        let warning = match request.op {
+            _ if is_sweep && self.is_partial(&batch.id) => {
+                Some("only a part of the type was loaded: run it again, or use 'drop'".into())
+            }
+            _ if is_sweep && batch.slots.is_empty() => {
+                Some(format!("nothing was removed: {} has no such key on this node", batch.id))
+            }
+            Op::Remove => absent(&batch),
+            _ => None,
+        };
         let (commit, job) = self.node.begin(vec![batch]);
         Ok((Pending::Write(commit, request, warning), job))
+    }
+
+    /// Keeps visitors from filling the mesh: through one node they get a 32nd of the limit in each type,
+    /// and through all of them never the last quarter.
+    fn check_public(&self, Write { id, values, .. }: &Write) -> Result<()> {
+        let state = &self.node.state;
+        let (mut growth, mut own) = (0, state.table(id).map_or(0, Table::own_bytes));
+        for (key, value) in values {
+            let weight = ENTRY_OVERHEAD + key.len() + state.hostname.len();
+            let weight = weight + value.as_ref().map_or(0, |value| value.text().len());
+            let held = state.slot(id, key);
+            let freed = |held: Option<&Slot>| held.map_or(0, |held| held.weight(key));
+            growth += weight.saturating_sub(freed(held));
+            own += weight.saturating_sub(freed(held.filter(|held| held.is_own())));
+        }
+        let limit = state.limits.bytes;
+        if growth > 0 && (own > limit / 32 || state.bytes() + growth > limit / 4 * 3) {
+            return Err(Error::input(
+                "that is more than ubus may add: use 'shared-state async insert'",
+            ));
+        }
+        Ok(())
     }
 
     /// The second half, once the job has run.
@@ -123,13 +170,12 @@ impl Service {
                     Err(error) => partly("removed", count, error).into(),
                 }
             }
-            Pending::Import(commit, total) => {
+            Pending::Import(commit, import) => {
                 let (count, outcome) = self.node.complete(commit, job, now);
-                let text = format!(
-                    "imported {count} of {total} entries; this node had the others or later ones"
-                );
-                outcome.map(|()| text).map_err(|error| partly("imported", count, error)).into()
+                let outcome = outcome.map_err(|error| partly("imported", count, error));
+                outcome.map(|()| import.summary(count)).into()
             }
+            Pending::Preview(text) => Ok(text).into(),
             Pending::Compact(lean) => {
                 let (store, state) = (&mut self.node.store, &mut self.node.state);
                 let compacted = store.finish(job, now).1;

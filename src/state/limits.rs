@@ -51,6 +51,21 @@ impl Limits {
         Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
     }
 
+    /// Up to so many bytes, a type is small.
+    pub(crate) fn small(&self) -> usize {
+        self.bytes / 8
+    }
+
+    /// The most by which small types take the state past its limit.
+    pub(crate) fn overdraft(&self) -> usize {
+        self.bytes / 16 * 3
+    }
+
+    /// The most bytes of each built-in type. The largest value fits.
+    pub(crate) fn builtin(&self) -> usize {
+        self.small().max(2 * MAX_VALUE)
+    }
+
     /// What peers may fill. The last sixteenth is for this node's own writes.
     pub fn bytes_for_peers(&self) -> usize {
         self.bytes - self.bytes / 16

@@ -15,7 +15,19 @@ const MAX_MARKS: usize = 8;
 /// How often one write is repeated. Each old entry takes one repeat, so only junk gets this far.
 const MAX_REPEATS: u8 = 64;
 /// A depth that no real history reaches. Past it, a lineage begins anew.
-const MAX_DEPTH: u64 = 1 << 40;
+const MAX_DEPTH: u64 = 1 << GENERATION_SHIFT;
+
+/// Names a write among all of its type: its run, and its place in that run, which is its generation
+/// and then its depth.
+pub(super) type Dot = (u64, u64);
+pub(super) const GENERATION_SHIFT: u32 = 40;
+pub(super) const MAX_GENERATION: u64 = 0xfffe;
+/// An entry without a lineage has a hash below this for its place, and its author for its run.
+pub(super) const BARE_PLACES: u64 = MAX_DEPTH - 1;
+
+fn bare_run(author: u16, is_as_written: bool) -> u64 {
+    1 << 32 | u64::from(is_as_written) << 16 | u64::from(author)
+}
 
 /// The bits of a fortune that name the root of its entry's history, or are 0. Nothing else of a
 /// lineage comes back from Lua.
@@ -27,7 +39,8 @@ struct Mark {
     run: u32,
     /// A hash of its author.
     author: u16,
-    /// Rises with each write that follows another. It is 0 for a write by an older program.
+    /// Rises with each write of its run, and with each that follows another. It is 0 for a write by
+    /// an older program.
     depth: u64,
     /// Whether the run began the key's history, as one does after a reflash.
     root: bool,
@@ -48,6 +61,10 @@ impl Mark {
 
 fn author(entry: &Entry) -> u16 {
     hash(entry.author.as_bytes()) as u16
+}
+
+fn is_as_written(entry: &Entry) -> bool {
+    entry.firsthand || entry.was_written_by_lua()
 }
 
 /// The bytes at the start of an entry's `extra` that hold its lineage.
@@ -74,6 +91,8 @@ pub(super) struct Lineage {
     /// Whether an older program wrote in between, and may have seen anything.
     has_gap: bool,
     repeats: u8,
+    /// Its type's, when the write was made.
+    pub generation: u64,
 }
 
 impl Lineage {
@@ -83,12 +102,14 @@ impl Lineage {
     }
 
     fn beginning(marks: Vec<Mark>, has_gap: bool) -> Self {
-        Self { marks, forgotten: 0, traces: [0; 16], lost_root: false, has_gap, repeats: 0 }
+        let (forgotten, traces, lost_root, repeats, generation) = Default::default();
+        Self { marks, forgotten, traces, lost_root, has_gap, repeats, generation }
     }
 
     fn decode(mut input: Reader<'_>) -> Result<Self> {
         let ([flags, repeats], forgotten) = (input.array()?, input.number()?);
         let traces = if forgotten > 0 { input.array()? } else { [0; 16] };
+        let generation = if flags & 4 != 0 { input.number()?.min(MAX_GENERATION) } else { 0 };
         let mut marks = Vec::new();
         while marks.is_empty() || !input.is_empty() {
             let (run, author) = (input.array()?, input.array()?);
@@ -97,16 +118,20 @@ impl Lineage {
             marks.push(Mark { run, author, depth: depth >> 1, root: depth & 1 != 0 });
         }
         let (lost_root, has_gap) = (flags & 1 != 0, flags & 2 != 0);
-        Ok(Self { marks, forgotten, traces, lost_root, has_gap, repeats })
+        Ok(Self { marks, forgotten, traces, lost_root, has_gap, repeats, generation })
     }
 
     /// Puts it into an entry, unless the entry's other fields leave no room.
     pub fn attach(&self, entry: &mut Entry) -> bool {
         let flags = u8::from(self.lost_root) | u8::from(self.has_gap) << 1;
+        let flags = flags | u8::from(self.generation > 0) << 2;
         let mut extra = vec![TAG, 0, flags, self.repeats];
         extra.number(self.forgotten);
         if self.forgotten > 0 {
             extra.extend_from_slice(&self.traces);
+        }
+        if self.generation > 0 {
+            extra.number(self.generation);
         }
         for mark in &self.marks {
             extra.extend_from_slice(&mark.run.to_be_bytes());
@@ -122,22 +147,51 @@ impl Lineage {
         fits
     }
 
-    /// The lineage of a new write over `held`. `serial` counts the run's writes, since an expiring
-    /// key is forgotten and its history with it.
-    pub fn after(held: Option<&Entry>, entry: &Entry, run: u32, serial: u64) -> Self {
+    /// The lineage of a new write over `held`. It is deeper than the run's `last`, which it raises.
+    pub fn after(held: Option<&Entry>, entry: &Entry, run: u32, last: &mut u64) -> Self {
         let earlier = held.map(|held| match Self::of(held) {
             junk if junk.depth() >= MAX_DEPTH => Self::beginning(vec![Mark::foreign(held)], true),
             lineage => lineage,
         });
-        let depth = match entry.kind() {
-            Kind::Multiwriter => earlier.as_ref().map_or(0, Self::depth) + 1,
-            Kind::Expiring => serial,
+        let seen = earlier.as_ref().map_or(0, Self::depth);
+        let (depth, root) = match entry.kind() {
+            Kind::Multiwriter => (seen.max(*last) + 1, seen == 0),
+            // An expiring key is forgotten, and its history with it.
+            Kind::Expiring => (*last, false),
         };
-        let root = depth == 1 && entry.kind() == Kind::Multiwriter;
+        // Junk must not take all later writes to the limit.
+        *last = if depth < MAX_DEPTH / 2 { depth } else { *last + 1 };
         let own = Mark { run, author: author(entry), depth, root };
         let mut lineage = Self::beginning(vec![own], false);
-        earlier.inspect(|earlier| lineage.absorb(earlier, true));
+        if let Some(earlier) = earlier {
+            lineage.absorb(&earlier, true);
+            lineage.generation = earlier.generation;
+        }
         lineage
+    }
+
+    fn dot_of(&self, mark: &Mark) -> Dot {
+        (mark.run.into(), self.generation << GENERATION_SHIFT | mark.depth.min(BARE_PLACES))
+    }
+
+    /// That of its own entry. A repeat has the same.
+    pub fn dot(&self, key: &str, entry: &Entry) -> Dot {
+        if self.is_known() {
+            return self.dot_of(&self.marks[0]);
+        }
+        let place = hash_with(entry.fortune.into(), 0, key.as_bytes()) >> (64 - GENERATION_SHIFT);
+        (bare_run(self.marks[0].author, is_as_written(entry)), place.min(BARE_PLACES - 1))
+    }
+
+    /// For each run that it names, the last dot that it may have replaced. Copies that have lost
+    /// their lineage count by their authors.
+    pub fn last_dots(&self) -> impl Iterator<Item = Dot> {
+        let marks = self.marks.iter().filter(|mark| mark.depth > 0);
+        marks.flat_map(|mark| [self.dot_of(mark), (bare_run(mark.author, false), BARE_PLACES - 1)])
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.forgotten == 0 && !self.has_gap
     }
 
     fn depth(&self) -> u64 {
@@ -275,7 +329,19 @@ impl<'a> Version<'a> {
     /// Whether it has all the lineage that it ever had. A copy that comes back from Lua, or from a
     /// snapshot whose meta file is damaged, has lost it.
     pub fn is_as_written(&self) -> bool {
-        self.entry.firsthand || self.entry.was_written_by_lua()
+        is_as_written(self.entry)
+    }
+
+    /// Whether `loser`, which has given way to this write, was certainly unknown to it.
+    pub fn is_rival_of(&self, loser: &Self) -> bool {
+        let (own, other) = (&self.lineage, &loser.lineage);
+        if self.saw(loser) || self.entry.fortune == loser.entry.fortune {
+            return false;
+        }
+        match own.is_known() && other.is_known() {
+            true => own.missed(other),
+            false => (!own.has_gap && loser.is_as_written()) || self.entry.rivals(loser.entry),
+        }
     }
 
     /// Whether any node may put this entry above `other`, which outranks it.

@@ -85,6 +85,37 @@ impl State {
         id: &TypeId,
         key: &Key,
         entry: Entry,
+        from: (Cause, &str),
+        now: Millis,
+    ) -> Result<Outcome> {
+        if self.is_gone(id, key, &entry) {
+            return Ok(Outcome::Known);
+        }
+        let differs = |held: &&Slot| held.entry.content.hash() != entry.content.hash();
+        let can_conflict = id.kind() == Kind::Multiwriter && !id.is_builtin();
+        let held = can_conflict.then(|| self.slot(id, key).filter(differs)).flatten();
+        let pair = held.map(|held| [held.entry.clone(), entry.clone()]);
+        let outcome = self.keep_higher(id, key, entry, from, now)?;
+        if let Some((mut pair, kept)) = pair.zip(self.slot(id, key)) {
+            if kept.entry.content.hash() != pair[0].content.hash() {
+                pair.swap(0, 1);
+            }
+            let [winner, loser] = &pair;
+            // Whoever has the value lists it.
+            if !matches!(loser.content, Content::Withheld(_))
+                && Version::of(winner).is_rival_of(&Version::of(loser))
+            {
+                self.list_conflict(id, key, loser, Some(&winner.author), now);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn keep_higher(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        entry: Entry,
         (cause, sender): (Cause, &str),
         now: Millis,
     ) -> Result<Outcome> {
@@ -108,6 +139,12 @@ impl State {
         let (ours, theirs) = (Version::of(&held.entry), Version::of(&entry));
         let ours_stands = order == Ordering::Greater
             && (ours.supersedes(&theirs) || (held.is_own() && self.defends(&ours, &theirs, now)));
+        // Once the repeat counts as having seen it, no other node would list it as a conflict.
+        let is_unread = matches!(entry.content, Content::Withheld(_))
+            && entry.content.hash() != held.entry.content.hash();
+        if ours_stands && is_unread && entry.life.is_none() && !ours.saw(&theirs) {
+            return Ok(Outcome::Wanted);
+        }
         if ours_stands && let Some(entry) = repeated(&ours, &theirs) {
             self.replace(id, key, Slot { entry, ..held }, Cause::Rewrite, now);
             return Ok(Outcome::Beaten);

@@ -1,14 +1,19 @@
 //! Entries, their order, types and digests. There is no I/O here: time arrives as arguments, and
 //! randomness as a seed.
 
+pub(crate) mod builtin;
+mod conflicts;
 mod entry;
+mod gone;
 pub mod limits;
 mod lineage;
 mod merge;
 mod name;
 mod pool;
+mod reclaim;
 pub mod record;
 mod republish;
+mod room;
 pub mod shape;
 mod slot;
 mod sorted;
@@ -23,16 +28,21 @@ use std::rc::Rc;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+pub(crate) use builtin::Builtin;
 pub use entry::{Content, Entry, FORTUNES, Life};
+pub(crate) use gone::Gone;
 pub use limits::Limits;
 pub use merge::Outcome;
 pub use name::{Key, Kind, TypeId, key};
+pub(crate) use reclaim::{Consent, GONE};
 pub(crate) use republish::Republisher;
+pub(crate) use room::{Policy, Selection};
 pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
 pub(crate) use sorted::{Keys, Sorted};
 pub use table::{Span, Table};
 pub(crate) use value::Lens;
 pub use value::Value;
+pub(crate) use write::Insistence;
 pub use write::Write;
 
 pub use crate::released::state::*;
@@ -61,7 +71,8 @@ pub enum Cause {
     Import,
     /// The entry's time ran out.
     Expiry,
-    /// Something that concerns this node alone, such as a leftover being loaded.
+    /// Something that concerns this node alone, such as a leftover being loaded, or an entry
+    /// being taken away because its type was dropped.
     Upkeep,
 }
 
@@ -84,14 +95,27 @@ pub struct Change {
 pub struct State {
     /// Sorted by id. No table is empty after [`State::expire`].
     tables: Vec<Table>,
+    /// By [`Builtin`]. They count in `digest`, and not in `bytes`.
+    builtin: Vec<Table>,
+    reclaimed: reclaim::Reclaimed,
     digest: u64,
     bytes: usize,
     changes: Vec<Change>,
     pool: pool::Pool,
     random: StdRng,
     /// This run's name in lineages, and the number of its writes.
-    run: u32,
+    pub(crate) run: u32,
     writes: u64,
+    /// Of its last multiwriter write.
+    depth: u64,
+    pub(crate) policy: Policy,
+    /// The names that have hooks on this node. They are favoured like the registered types.
+    pub(crate) hooked: Vec<String>,
+    /// See [`Machine::is_older`](crate::machine::Machine::is_older).
+    pub(crate) is_older: bool,
+    /// Only a whole node does. A program that merges tables by itself would never see the list, and
+    /// its digests would differ.
+    pub(crate) lists_conflicts: bool,
     /// The bytes kept free for a write that is on its way to flash.
     pub(crate) promised: usize,
     /// The bytes that the last entry which was refused at a limit would have needed.
@@ -106,6 +130,19 @@ pub struct State {
     pub namesake: bool,
 }
 
+impl Change {
+    /// What users are told has happened, and the entry that the key has now.
+    pub(crate) fn event<'a>(&self, state: &'a State) -> (&'static str, Option<&'a Entry>) {
+        let slot = state.slot(&self.id, &self.key).filter(|slot| !slot.is_hidden());
+        let event = match slot.map(|slot| slot.entry.content.value()) {
+            Some(Some(_)) => "set",
+            None if self.cause != Cause::Upkeep => "expired",
+            _ => "removed",
+        };
+        (event, slot.map(|slot| &slot.entry))
+    }
+}
+
 impl State {
     /// An empty state, whose fortunes follow from `seed`.
     pub fn new(hostname: &str, seed: [u8; 32]) -> Self {
@@ -113,6 +150,13 @@ impl State {
         Self {
             run: random.next_u32(),
             writes: 0,
+            depth: 0,
+            policy: Policy::default(),
+            hooked: Vec::new(),
+            is_older: false,
+            lists_conflicts: false,
+            builtin: Builtin::ALL.into_iter().map(|which| Table::new(which.into())).collect(),
+            reclaimed: reclaim::Reclaimed::default(),
             promised: 0,
             refused: None,
             tables: Vec::new(),
@@ -133,13 +177,30 @@ impl State {
         &self.tables
     }
 
+    /// The same, after the built-in ones that have entries.
+    pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
+        self.builtin.iter().filter(|table| table.bytes() > 0).chain(&self.tables)
+    }
+
+    fn table_mut(&mut self, id: &TypeId) -> &mut Table {
+        if let Some(which) = Builtin::of(id) {
+            return &mut self.builtin[which as usize];
+        }
+        let index = self.position(id).unwrap_or_else(|index| {
+            self.tables.insert(index, Table::new(id.clone()));
+            index
+        });
+        &mut self.tables[index]
+    }
+
     fn position(&self, id: &TypeId) -> Result<usize, usize> {
         self.tables.binary_search_by(|table| table.id().cmp(id))
     }
 
     /// One type, if the node holds anything of it.
     pub fn table(&self, id: &TypeId) -> Option<&Table> {
-        self.position(id).ok().map(|index| &self.tables[index])
+        let own = self.position(id).ok().map(|index| &self.tables[index]);
+        own.or_else(|| Some(self.builtin(Builtin::of(id)?)))
     }
 
     /// One key's slot, whoever sees it.
@@ -169,15 +230,14 @@ impl State {
 
     pub(crate) fn set(&mut self, id: &TypeId, key: &Key, mut slot: Option<Slot>) -> Option<Slot> {
         slot.iter_mut().for_each(|slot| self.pool.share(&mut slot.entry, self.bytes));
-        let index = self.position(id).unwrap_or_else(|index| {
-            self.tables.insert(index, Table::new(id.clone()));
-            index
-        });
-        let table = &mut self.tables[index];
+        let table = self.table_mut(id);
         let (share, bytes) = (table.share(), table.bytes());
         let earlier = table.set(key, slot);
-        self.digest = self.digest.wrapping_sub(share).wrapping_add(table.share());
-        self.bytes = self.bytes + table.bytes() - bytes;
+        let (new_share, new_bytes) = (table.share(), table.bytes());
+        self.digest = self.digest.wrapping_sub(share).wrapping_add(new_share);
+        if !id.is_builtin() {
+            self.bytes = self.bytes + new_bytes - bytes;
+        }
         earlier
     }
 
@@ -190,26 +250,28 @@ impl State {
         let after = face(&slot);
         let earlier = self.set(id, key, Some(slot));
         let visible = earlier.as_ref().and_then(face) != after;
-        if visible && let Ok(index) = self.position(id) {
-            self.tables[index].changed = Some(now);
+        if visible {
+            self.table_mut(id).changed = Some(now);
+            self.reclaimed.note_change(id, key);
         }
         let replaced =
             earlier.filter(|slot| visible && !slot.is_hidden()).map(|slot| Box::new(slot.entry));
         self.changes.push(Change { id: id.clone(), key: key.clone(), cause, visible, replaced });
+        if Builtin::of(id) == Some(Builtin::Gone) {
+            self.follow_record(key, now);
+        }
     }
 
     /// When [`State::expire`] next has work.
     pub fn next_expiry(&self) -> Option<Millis> {
-        self.tables.iter().filter_map(|table| table.due).min()
+        self.all_tables().filter_map(|table| table.due).min()
     }
 
     /// Hides the entries whose time has run out, and forgets old hidden records.
     pub fn expire(&mut self, now: Millis) {
-        for index in 0..self.tables.len() {
-            let table = &self.tables[index];
-            if table.due.is_none_or(|due| due > now) {
-                continue;
-            }
+        self.reclaimed.expire(now);
+        let is_due = |table: &&Table| table.due.is_some_and(|due| due <= now);
+        while let Some(table) = { self.all_tables().find(is_due) } {
             let id = table.id().clone();
             let due: Vec<(Key, Slot)> = table
                 .slots()
@@ -227,7 +289,7 @@ impl State {
                     self.set(&id, &key, None);
                 }
             }
-            let table = &mut self.tables[index];
+            let table = self.table_mut(&id);
             let next = table.slots().filter_map(|(_, slot)| slot.due()).min();
             table.due = next.map(|due| due.max(now + EXPIRY_STEP));
         }

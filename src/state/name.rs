@@ -3,6 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
+use super::Builtin;
 use super::limits::{MAX_KEY, MAX_TYPE_NAME};
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, excerpt};
@@ -56,6 +57,36 @@ impl TypeId {
         &self.name
     }
 
+    /// Whether nodes keep it for themselves.
+    #[doc(hidden)]
+    pub fn is_builtin(&self) -> bool {
+        Builtin::of(self).is_some()
+    }
+
+    /// Refuses one that is no type for users.
+    pub(crate) fn for_users(self) -> Result<Self> {
+        match self.is_builtin() {
+            true => Err(Error::input(format!("{self} is built in: use another name"))),
+            false => Ok(self),
+        }
+    }
+
+    /// Whether a drop or a purge can concern it.
+    pub(crate) fn is_reclaimable(&self) -> bool {
+        matches!(Builtin::of(self), None | Some(Builtin::Conflicts))
+    }
+
+    /// The kind and the name as one key.
+    pub(crate) fn path(&self) -> String {
+        format!("{}/{}", self.kind.as_str(), self.name)
+    }
+
+    pub(crate) fn from_path(path: &str) -> Option<Self> {
+        let (kind, name) = path.split_once('/')?;
+        let kinds = [Kind::Multiwriter, Kind::Expiring];
+        Self::new(kinds.into_iter().find(|known| known.as_str() == kind)?, name).ok()
+    }
+
     /// Appends the binary form.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.kind as u8);
@@ -70,6 +101,12 @@ impl TypeId {
             1 => Self::new(Kind::Expiring, name),
             _ => Err(Error::protocol("unknown kind of type")),
         }
+    }
+}
+
+impl From<Builtin> for TypeId {
+    fn from(which: Builtin) -> Self {
+        Self { kind: which.kind(), name: which.name().into() }
     }
 }
 

@@ -107,6 +107,11 @@ impl Republisher {
         }
     }
 
+    /// Gives up the deferred writes to a type that has been dropped.
+    pub fn forget(&mut self, id: &TypeId) {
+        self.deferred.retain(|deferred| deferred.write.id != *id);
+    }
+
     pub fn next_due(&self) -> Option<Millis> {
         self.deferred.iter().map(|deferred| deferred.due).min()
     }

@@ -1,6 +1,6 @@
 //! The slots of one type, with running totals.
 
-use super::{Key, Millis, Slot, Sorted, TypeId, Visibility};
+use super::{Key, Millis, Slot, Sorted, TypeId};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -21,6 +21,9 @@ pub struct Table {
     bytes: usize,
     /// Those of `bytes` that are this node's own writes.
     own_bytes: usize,
+    /// How many slots have a value, and how many of the others are this node's own writes.
+    values: usize,
+    own_markers: usize,
     /// No slot is due before this.
     pub(super) due: Option<Millis>,
     /// Whether this node has written to the type.
@@ -38,6 +41,8 @@ impl Table {
             digest: 0,
             bytes: 0,
             own_bytes,
+            values: 0,
+            own_markers: 0,
             due: None,
             written_here: false,
             changed: None,
@@ -79,7 +84,15 @@ impl Table {
 
     /// The number of keys that have a value.
     pub fn values(&self) -> usize {
-        self.slots().filter(|(_, slot)| slot.entry.content.value().is_some()).count()
+        self.values
+    }
+
+    pub(crate) fn markers(&self) -> usize {
+        self.len() - self.values
+    }
+
+    pub(crate) fn has_own_markers(&self) -> bool {
+        self.own_markers > 0
     }
 
     /// The sum of the live entries' digests: 0 for none.
@@ -109,17 +122,29 @@ impl Table {
         self.own_bytes
     }
 
+    /// Adds a slot to the totals, or with a `sign` of -1 takes it off.
+    fn count(&mut self, key: &str, slot: &Slot, sign: isize) {
+        let add = |total: &mut usize, amount: usize| {
+            *total = total.wrapping_add_signed(sign * amount as isize);
+        };
+        let (weight, has_value) = (slot.weight(key), slot.entry.content.value().is_some());
+        add(&mut self.bytes, weight);
+        add(&mut self.values, has_value.into());
+        if slot.is_own() {
+            add(&mut self.own_bytes, weight);
+            add(&mut self.own_markers, (!has_value).into());
+        }
+        if slot.is_live() {
+            let digest = slot.entry.digest(key).wrapping_mul(sign as u64);
+            self.digest = self.digest.wrapping_add(digest);
+        }
+    }
+
     /// Sets or clears a key's slot, and returns the one before.
     pub(super) fn set(&mut self, key: &Key, slot: Option<Slot>) -> Option<Slot> {
-        let digest = |slot: &Slot| match slot.standing {
-            Visibility::Live => slot.entry.digest(key),
-            _ => 0,
-        };
         let earlier = match slot {
             Some(slot) => {
-                self.digest = self.digest.wrapping_add(digest(&slot));
-                self.bytes += slot.weight(key);
-                self.own_bytes += if slot.is_own() { slot.weight(key) } else { 0 };
+                self.count(key, &slot, 1);
                 self.due = super::earliest(self.due, slot.due());
                 self.written_here |= slot.is_own() && slot.entry.firsthand;
                 // Many types have a key for each node, which is its name.
@@ -128,11 +153,7 @@ impl Table {
             }
             None => self.slots.remove(key),
         };
-        if let Some(earlier) = &earlier {
-            self.digest = self.digest.wrapping_sub(digest(earlier));
-            self.bytes -= earlier.weight(key);
-            self.own_bytes -= if earlier.is_own() { earlier.weight(key) } else { 0 };
-        }
+        earlier.as_ref().inspect(|earlier| self.count(key, earlier, -1));
         earlier
     }
 }

@@ -6,7 +6,7 @@ use super::lineage::Lineage;
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, REWRITES};
 use super::{Keys, Sorted};
 use super::{Slot, State, TypeId, Value};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// An insert or a removal, which happens whole or not at all.
 pub struct Write {
@@ -20,11 +20,22 @@ pub struct Write {
     pub wall: u64,
 }
 
+/// When writing what a key shows already is a write all the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Insistence {
+    Never,
+    /// If it settles a conflict.
+    OnConflict,
+    Always,
+    /// Always, and its `changes` is never the 0 that stands for an absent key.
+    Counted,
+}
+
 impl State {
     /// The slots that a write would set. Nothing changes until each goes to [`State::replace`], so
     /// the store can fail in between.
     pub fn prepare(&mut self, write: Write, now: Millis) -> Result<Vec<(Key, Slot)>> {
-        self.prepare_over(write, &Sorted::default(), now)
+        self.prepare_over(write, &Sorted::default(), Insistence::Never, now)
     }
 
     /// [`State::prepare`], where flash has `unloaded` slots that did not fit into RAM.
@@ -32,6 +43,7 @@ impl State {
         &mut self,
         write: Write,
         unloaded: &Sorted<Slot>,
+        insists: Insistence,
         now: Millis,
     ) -> Result<Vec<(Key, Slot)>> {
         let Write { id, values, ttl, wall } = write;
@@ -40,6 +52,7 @@ impl State {
         let (mut added, mut freed, mut inserts) = (0, 0, false);
         // The entries of an expiring write differ in little but their keys, and so compress well.
         let shared = (id.kind() == Kind::Expiring).then(|| self.draw());
+        let generation = self.generation(&id);
         for (key, value) in values.into_iter().rev() {
             if !seen.add(&key) {
                 continue;
@@ -64,7 +77,12 @@ impl State {
                             || held.entry.author != self.hostname)
                 }
             };
-            if unchanged {
+            let counts = || match insists {
+                Insistence::Never => false,
+                Insistence::OnConflict => !self.conflicts_on(&id, &key).is_empty(),
+                Insistence::Always | Insistence::Counted => true,
+            };
+            if unchanged && !counts() {
                 continue;
             }
             inserts |= content.value().is_some();
@@ -74,10 +92,11 @@ impl State {
                 firsthand: true,
                 modified: if life.is_none() { wall } else { 0 },
                 life,
+                changes: (insists == Insistence::Counted).into(),
                 ..Entry::relayed("", content)
             };
             let fortune = shared.unwrap_or_else(|| self.draw());
-            let slot = self.above_with(held, entry, fortune);
+            let slot = self.above_with(held, entry, fortune, generation);
             (added, freed) = (added + slot.weight(&key), freed + weight);
             slots.push((key, slot));
         }
@@ -91,7 +110,7 @@ impl State {
     /// Makes `entry` this node's next write to a key that holds `held`.
     pub fn above(&mut self, held: Option<&Slot>, entry: Entry) -> Result<Slot> {
         let fortune = self.draw();
-        Ok(self.above_with(held, entry, fortune))
+        Ok(self.above_with(held, entry, fortune, 0))
     }
 
     /// Counts one write for all of an upstream peer's entries, so that they can share a lineage.
@@ -100,20 +119,33 @@ impl State {
     }
 
     /// [`State::above`], for one of those.
-    pub(crate) fn imported_above(&mut self, held: Option<&Slot>, entry: Entry) -> Slot {
+    pub(crate) fn imported_above(
+        &mut self,
+        id: &TypeId,
+        held: Option<&Slot>,
+        entry: Entry,
+    ) -> Slot {
         let fortune = self.random.random_range(FORTUNES);
-        self.above_with(held, entry, fortune)
+        self.above_with(held, entry, fortune, self.generation(id))
     }
 
     /// Counts a write, and returns its fortune.
-    fn draw(&mut self) -> u32 {
+    pub(crate) fn draw(&mut self) -> u32 {
         self.writes += 1;
         self.random.random_range(FORTUNES)
     }
 
-    fn above_with(&self, held: Option<&Slot>, mut entry: Entry, fortune: u32) -> Slot {
+    pub(super) fn above_with(
+        &mut self,
+        held: Option<&Slot>,
+        mut entry: Entry,
+        fortune: u32,
+        generation: u64,
+    ) -> Slot {
         let earlier = held.map(|held| &held.entry);
-        let lineage = Lineage::after(earlier, &entry, self.run, self.writes);
+        let last = if entry.life.is_some() { &mut self.writes } else { &mut self.depth };
+        let mut lineage = Lineage::after(earlier, &entry, self.run, last);
+        lineage.generation = lineage.generation.max(generation);
         lineage.attach(&mut entry);
         entry.fortune = fortune;
         if entry.life.is_none() {
@@ -132,38 +164,5 @@ impl State {
             }
         }
         slot
-    }
-
-    /// The number of types that this node has written to.
-    pub fn own_types(&self) -> usize {
-        self.tables.iter().filter(|table| table.written_here).count()
-    }
-
-    /// The bytes that are left for `local` writes, or for peers'.
-    pub(crate) fn room(&self, local: bool) -> usize {
-        let limit = if local { self.limits.bytes } else { self.limits.bytes_for_peers() };
-        limit.saturating_sub(self.bytes + self.promised)
-    }
-
-    /// Checks that a type may grow by `bytes`, through a `local` write or through a peer's.
-    pub fn check_room(&self, id: &TypeId, bytes: usize, local: bool) -> Result<()> {
-        if self.table(id).is_none() && !self.registered.contains(id) {
-            // Types that only peers write do not use up the room for this node's own.
-            let held = if local { self.own_types() } else { self.tables.len() };
-            if held >= self.limits.types {
-                let limit = self.limits.types;
-                return Err(Error::input(format!(
-                    "the limit of {limit} types is reached: raise option max_types"
-                )));
-            }
-        }
-        if bytes > self.room(local) {
-            let limit = self.limits.bytes / 1024;
-            return Err(Error::input(format!(
-                "the state limit of {limit} KiB is reached: remove entries or raise option \
-                 max_state_kib"
-            )));
-        }
-        Ok(())
     }
 }

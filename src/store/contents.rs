@@ -1,6 +1,7 @@
 //! What the files of a multiwriter type hold: their merge, and what is wrong with them.
 
 use std::io;
+use std::sync::Arc;
 
 use super::files::{File, Files};
 use super::fs::Fs;
@@ -9,7 +10,7 @@ use super::{journal, snapshot};
 use crate::error::{Error, Result, excerpt};
 use crate::state::Sorted;
 use crate::state::limits::MAX_CHANGES;
-use crate::state::{self, Content, Key, Kind, Slot, Visibility, shape};
+use crate::state::{self, Content, Entry, Gone, Key, Kind, Slot, Visibility, shape};
 
 /// The keys of a type from some key on, as many as fit a budget of memory.
 #[derive(Default)]
@@ -24,6 +25,11 @@ pub struct Part {
     pub journal: u64,
     /// The weight of `slots`.
     pub bytes: usize,
+    /// Whether the files hold entries that are gone.
+    pub has_gone: bool,
+    gone: Option<Arc<Gone>>,
+    /// Whether there is a meta file.
+    has_meta: bool,
     from: Key,
     budget: usize,
     /// The slots that the meta file lists, and that the other files have another version of.
@@ -33,7 +39,7 @@ pub struct Part {
 impl Part {
     /// Reads the keys from `from` on. It takes one key whatever the budget.
     pub fn read(fs: &mut dyn Fs, files: &Files, from: Key, budget: usize) -> io::Result<Self> {
-        let mut part = Self { from, budget, ..Self::default() };
+        let mut part = Self { from, budget, gone: files.gone.clone(), ..Self::default() };
         let mut listed = false;
         for file in File::ALL {
             let (path, exists) = (files.path(file), fs.len(&files.path(file)).is_ok());
@@ -45,9 +51,13 @@ impl Part {
                     part.take_text(state::key(key)?, text, offset, broken, listed)
                 };
                 let damage = snapshot::scan(&mut window, &mut each)?;
-                part.drop_strays().or(damage)
+                let damage = part.drop_strays().or(damage);
+                // Only now, or their copies in the snapshot would pass for other entries.
+                part.drop_gone();
+                damage
             } else {
                 let whole = file == File::Meta;
+                part.has_meta |= whole && exists;
                 let scan =
                     journal::scan(&mut window, whole || shortened, &mut |_, key, slot, at| {
                         listed |= whole;
@@ -70,6 +80,28 @@ impl Part {
 
     fn wants(&self, key: &Key) -> bool {
         *key >= self.from && self.next.as_ref().is_none_or(|next| key < next)
+    }
+
+    fn is_gone(&self, key: &str, entry: &Entry) -> bool {
+        self.gone.as_ref().is_some_and(|gone| gone.has(key, entry))
+    }
+
+    fn drop_gone(&mut self) {
+        let Some(gone) = self.gone.clone() else { return };
+        self.has_gone |= !self.drop_where(&|key, slot| gone.has(key, &slot.entry)).is_empty();
+        self.outranked.retain(|(key, _)| self.slots.contains(key));
+    }
+
+    /// Takes an entry of the snapshot that the meta file does not list. If that is why it counts as
+    /// gone, the snapshot has to be kept.
+    fn take_unlisted(&mut self, key: Key, entry: Entry, offset: u64, is_ours: bool) -> Result<()> {
+        let is_lost =
+            (is_ours != self.has_meta || !self.damage.is_empty()) && self.is_gone(&key, &entry);
+        self.set(key, Slot::new(entry), File::Snapshot, offset);
+        match is_lost {
+            true => Err(Error::input("without its lineage, it counts as dropped or purged")),
+            false => Ok(()),
+        }
     }
 
     fn set(&mut self, key: Key, slot: Slot, file: File, offset: u64) {
@@ -100,6 +132,10 @@ impl Part {
         if (file != File::Meta && is_withheld(&slot)) || !self.wants(&key) {
             return;
         }
+        if file != File::Meta && self.is_gone(&key, &slot.entry) {
+            self.has_gone = true;
+            return;
+        }
         match self.slots.get(&key).filter(|held| !yields(held)) {
             // A peer may have filled the place of a value that the snapshot has lost.
             Some(held) if is_withheld(held) => {
@@ -126,32 +162,30 @@ impl Part {
             return Ok(());
         }
         let found = shape::read_multiwriter(text, broken)?;
+        // Lua may have rewritten the file, with its members in another order and its values altered.
+        let is_ours = text.starts_with("{\"lastModified\":")
+            && text.split(',').nth(1).is_some_and(|member| member.starts_with("\"changes\":"));
         let Some(mut slot) = known.cloned() else {
-            self.set(key, Slot::new(found), File::Snapshot, offset);
-            return Ok(());
+            return self.take_unlisted(key, found, offset, is_ours);
         };
         let (entry, mut outcome) = (&mut slot.entry, Ok(()));
         let same_value = found.content.hash() == entry.content.hash();
         let same_write = found.fortune == entry.fortune
             || (same_value && (found.changes, &found.author) == (entry.changes, &entry.author));
-        // Lua may have rewritten the file, with its members in another order and its values altered.
-        let is_ours = text.starts_with("{\"lastModified\":")
-            && text.split(',').nth(1).is_some_and(|member| member.starts_with("\"changes\":"));
         let altered = || Err(Error::input("it is not what was written"));
         if same_value && (same_write || found.rank() < entry.rank()) {
             entry.content = found.content;
             // A compaction that was interrupted leaves a snapshot with lower counters.
             if is_ours && found.changes >= entry.changes && same_write {
-                let fields =
-                    |e: &state::Entry| (e.changes, e.fortune, e.modified, e.author.clone());
-                let read = state::Entry { content: Content::Removed, ..found };
+                let fields = |e: &Entry| (e.changes, e.fortune, e.modified, e.author.clone());
+                let read = Entry { content: Content::Removed, ..found };
                 outcome = if fields(&read) == fields(entry) { Ok(()) } else { altered() };
             }
         } else if same_write && is_ours {
             return altered();
         } else if found.rank() > entry.rank() || matches!(entry.content, Content::Withheld(_)) {
             self.outranked.push((key.clone(), entry.changes));
-            slot = Slot::new(found);
+            return self.take_unlisted(key, found, offset, is_ours);
         } else {
             return Ok(());
         }
@@ -160,8 +194,8 @@ impl Part {
     }
 
     /// Drops the slots that `test` picks, and returns their keys.
-    fn drop_where(&mut self, test: &dyn Fn(&Slot) -> bool) -> Vec<Key> {
-        let picked = self.slots.iter().filter(|(_, slot)| test(slot));
+    fn drop_where(&mut self, test: &dyn Fn(&Key, &Slot) -> bool) -> Vec<Key> {
+        let picked = self.slots.iter().filter(|(key, slot)| test(key, slot));
         let keys: Vec<Key> = picked.map(|(key, _)| key.clone()).collect();
         for key in &keys {
             self.bytes -= self.slots.remove(key).map_or(0, |slot| slot.weight(key));
@@ -181,7 +215,7 @@ impl Part {
             .take(64)
             .map(version)
             .collect();
-        let strays = self.drop_where(&|slot| {
+        let strays = self.drop_where(&|_, slot| {
             !slot.entry.firsthand && !is_withheld(slot) && lost.contains(&version(slot))
         });
         strays.first().map(|key| Error::input(format!("{} was never written", excerpt(key))))
@@ -189,7 +223,7 @@ impl Part {
 
     /// Drops and reports the slots whose value no file has.
     fn find_missing(&mut self) {
-        let mut missing = self.drop_where(&is_withheld);
+        let mut missing = self.drop_where(&|_, slot| is_withheld(slot));
         for (key, changes) in std::mem::take(&mut self.outranked) {
             if self.slots.get(&key).is_some_and(|slot| slot.entry.changes < changes) {
                 missing.push(key);

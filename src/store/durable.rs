@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::files::{File, Files};
 use super::flash::{Flash, FlashJob, Origin, Step, Task};
@@ -11,7 +12,7 @@ use super::journal::{Moment, Transaction};
 use super::{Tidy, damaged, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Content, Key, Kind, Slot, State, TypeId};
+use crate::state::{Builtin, Cause, Change, Content, Gone, Key, Kind, Slot, State, TypeId};
 use crate::state::{Keys, Sorted};
 use crate::time::{Duration, Instant, earliest};
 
@@ -54,6 +55,8 @@ struct Backlog {
     bytes: u64,
     /// The damaged files that have been reported and not yet set aside.
     damaged: Vec<File>,
+    /// What has gone from the table, until the files leave it out too.
+    gone: Option<Arc<Gone>>,
 }
 
 pub(crate) struct Durable {
@@ -91,17 +94,22 @@ impl Durable {
             {
                 let mut files = Files::new(&self.folder, stem);
                 files.survey(fs);
-                let place =
-                    found.partition_point(|other| (other.0, &other.1) < (files.bytes(), &id));
-                found.insert(place, (files.bytes(), id, files));
+                // What is gone has to be known before all else.
+                let order = if stem == Builtin::Gone.name() { 0 } else { files.bytes() + 1 };
+                let place = found.partition_point(|other| (other.0, &other.1) < (order, &id));
+                found.insert(place, (order, id, files));
             }
         }
-        for (_, id, files) in found {
+        for (order, id, mut files) in found {
             let index = self.index(&id);
+            files.gone = state.gone(&id).cloned();
             if let Some(flash) = &mut self.flash {
                 flash.types.push(files);
             }
             self.load(fs, index, None, state, notices, now);
+            if order == 0 {
+                state.read_records();
+            }
         }
         Ok(())
     }
@@ -118,13 +126,14 @@ impl Durable {
     ) {
         let (Some(flash), backlog) = (&mut self.flash, &mut self.types[index]) else { return };
         let (files, starts) = (&mut flash.types[index], from.is_none());
-        match files.read(fs, from.unwrap_or_default(), state.room(true)) {
+        let [room, room_for_peers] = [true, false].map(|own| state.room_to_load(&backlog.id, own));
+        match files.read(fs, from.unwrap_or_default(), room) {
             Ok(mut part) => {
                 if part.next.is_some() {
                     // What is left over is for this node's own writes.
-                    part.trim(state.room(false));
+                    part.trim(room_for_peers);
                 }
-                if part.bytes > state.room(true) {
+                if part.bytes > room {
                     part.next = part.slots.pop_last().map(|(key, _)| key);
                 }
                 notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
@@ -147,7 +156,8 @@ impl Durable {
             }),
         }
         (backlog.bytes, backlog.damaged) = (files.bytes(), files.damaged.clone());
-        let wait = if files.damaged.is_empty() && !files.moving { QUIET } else { Duration::ZERO };
+        let is_urgent = files.moving || files.has_gone || !files.damaged.is_empty();
+        let wait = if is_urgent { Duration::ZERO } else { QUIET };
         backlog.compact_at = (!files.is_compact()).then_some(now + wait);
         let topic = format!("unloaded {}", files.name);
         notices.push(match backlog.unloaded {
@@ -174,6 +184,7 @@ impl Durable {
         for index in 0..self.types.len() {
             // Each try reads the whole type, so it waits for room that is worth that.
             if state.room(false) > state.limits.bytes / 16
+                && self.types[index].gone.is_none()
                 && let Some(from) = self.types[index].unloaded.clone()
             {
                 self.load(fs, index, Some(from), state, notices, now);
@@ -224,6 +235,7 @@ impl Durable {
                 stuck: false,
                 bytes: 0,
                 damaged: Vec::new(),
+                gone: None,
             });
             self.types.len() - 1
         })
@@ -247,6 +259,13 @@ impl Durable {
         backlog.save_at = earliest(backlog.save_at, Some(deadline));
     }
 
+    pub(super) fn swept(&mut self, id: &TypeId, state: &State, now: Instant) {
+        for backlog in self.types.iter_mut().filter(|backlog| backlog.id == *id) {
+            backlog.gone = state.gone(id).cloned();
+            (backlog.compact_at, backlog.stuck) = (Some(now), false);
+        }
+    }
+
     pub(super) fn reserve(&mut self, fs: &mut dyn Fs) {
         self.flash.iter_mut().for_each(|flash| flash.keep_ballast(fs));
     }
@@ -258,8 +277,17 @@ impl Durable {
     }
 
     fn add(&mut self, files: usize, task: Task, commits: bool, taken: Vec<Key>) {
-        self.steps.push(Step { files, task, commits, result: None, stored: 0 });
+        self.steps.push(Step { files, task, commits, precedes: false, result: None, stored: 0 });
         self.taken.push(taken);
+    }
+
+    /// Adds the conflicts and what is gone. They explain why other entries are missing, and so go first.
+    fn add_causes(&mut self, state: &State) {
+        for cause in [Builtin::Conflicts, Builtin::Gone] {
+            let is_it = |backlog: &Backlog| Builtin::of(&backlog.id) == Some(cause);
+            self.types.iter().position(is_it).inspect(|it| self.add_saving(state, *it, usize::MAX));
+        }
+        self.steps.iter_mut().for_each(|step| step.precedes = true);
     }
 
     /// The steps that have been added, as a job. It has to come back to [`Durable::finish`].
@@ -271,12 +299,19 @@ impl Durable {
         let new = self.types[flash.types.len()..].iter();
         flash.types.extend(new.map(|backlog| Files::new(&self.folder, backlog.id.name())));
         let budget = (state.limits.bytes / 4).max(LEAST_BUDGET);
-        flash.types.iter_mut().for_each(|files| files.budget = budget);
+        for (files, Backlog { id, gone, .. }) in flash.types.iter_mut().zip(&self.types) {
+            let leaves_nothing = |gone: &Gone| gone.is_total() && state.table(id).is_none();
+            files.next_gone = gone.as_ref().map(|gone| (gone.clone(), leaves_nothing(gone)));
+            files.budget = budget;
+        }
         Some(FlashJob { flash, steps: std::mem::take(&mut self.steps) })
     }
 
     /// The job that makes a command's write durable, if it needs one.
     pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
+        if self.types.iter().any(|backlog| backlog.gone.is_some()) {
+            self.add_causes(state);
+        }
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.table(id).is_none() {
                 continue;
@@ -318,7 +353,8 @@ impl Durable {
             for (key, slot) in
                 unsaved.iter().filter_map(|(key, ())| Some((key, state.slot(&id, key)?)))
             {
-                let frees = slot.entry.content.value().is_none() && overwritten.contains(key);
+                let frees = (slot.entry.content.value().is_none() && overwritten.contains(key))
+                    || Builtin::of(&id) == Some(Builtin::Gone);
                 if frees != (origin == Origin::Removal) {
                     continue;
                 }
@@ -342,6 +378,10 @@ impl Durable {
     /// The job that saves what came from peers.
     pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
         let index = self.types.iter().position(|backlog| backlog.id == *id)?;
+        // Saving a built-in type must not count as a mere first step.
+        if !id.is_builtin() || self.types[index].gone.is_some() {
+            self.add_causes(state);
+        }
         self.add_saving(state, index, usize::MAX);
         self.job(state)
     }
@@ -349,6 +389,7 @@ impl Durable {
     /// The job of saving and compacting that is due.
     pub(crate) fn upkeep(&mut self, state: &State, now: Instant) -> Option<FlashJob> {
         self.next_due().filter(|due| *due <= now)?;
+        self.add_causes(state);
         for index in 0..self.types.len() {
             let compacts = self.types[index].compact_at.take_if(|at| *at <= now).is_some();
             if compacts || self.types[index].save_at.is_some_and(|at| at <= now) {
@@ -363,6 +404,7 @@ impl Durable {
 
     /// The job that saves everything.
     pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
+        self.add_causes(state);
         for index in 0..self.types.len() {
             self.add_saving(state, index, usize::MAX);
             let due = self.types[index].compact_at.is_some_and(|at| at <= now);
@@ -383,7 +425,7 @@ impl Durable {
         for (step, taken) in steps.into_iter().zip(std::mem::take(&mut self.taken)) {
             let (backlog, files) = (&mut self.types[step.files], &flash.types[step.files]);
             let (name, remedy) = (&files.name, "free some flash");
-            stored += step.stored;
+            stored += if step.commits { step.stored } else { 0 };
             if !matches!(step.result, Some(Ok(()))) && !taken.is_empty() {
                 taken.iter().for_each(|key| _ = backlog.unsaved.add(key));
                 backlog.save_at = earliest(backlog.save_at, Some(now + RETRY));
@@ -416,28 +458,42 @@ impl Durable {
             } else {
                 let what = format!("peers' entries of {} are held in RAM only", backlog.id);
                 let topic = format!("flash {name}");
-                if result.is_ok() { Ok(()) } else { report(notices, topic, &what, remedy, &result) }
+                let failure =
+                    result.is_err().then(|| report(notices, topic, &what, remedy, &result));
+                failure.filter(|_| !step.precedes).unwrap_or(Ok(()))
             });
         }
         for (backlog, files) in self.types.iter_mut().zip(&flash.types) {
-            backlog.review(files, notices);
+            backlog.review(files, notices, now);
         }
         self.flash = Some(flash);
-        self.forget_refused();
+        self.forget_empty();
         (stored, outcome)
     }
 
-    /// Drops a new type whose first write has failed, since a script can name any number.
-    fn forget_refused(&mut self) {
+    /// Drops the types that have no files, such as one whose first write has failed. A script can name
+    /// any number.
+    fn forget_empty(&mut self) {
         let Some(flash) = &mut self.flash else { return };
-        while self.types.pop_if(|last| last.bytes == 0 && last.unsaved.is_empty()).is_some() {}
-        flash.types.truncate(self.types.len());
+        for index in (0..flash.types.len()).rev() {
+            if self.types[index].bytes == 0 && self.types[index].unsaved.is_empty() {
+                self.types.remove(index);
+                flash.types.remove(index);
+            }
+        }
     }
 }
 
 impl Backlog {
     /// Ends the problems that a job has solved, on purpose or in making room.
-    fn review(&mut self, files: &Files, notices: &mut Vec<Notice>) {
+    fn review(&mut self, files: &Files, notices: &mut Vec<Notice>, now: Instant) {
+        self.gone.take_if(|gone| files.gone.as_ref().is_some_and(|left| Arc::ptr_eq(left, gone)));
+        if (self.gone.is_some() || files.has_gone) && !self.stuck {
+            self.compact_at = Some(now);
+        }
+        if self.unloaded.take_if(|_| files.bytes() == 0).is_some() {
+            notices.push(Notice::Solved(format!("unloaded {}", files.name)));
+        }
         if self.unsaved.is_empty() {
             notices.push(Notice::Solved(format!("flash {}", files.name)));
         }

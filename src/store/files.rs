@@ -3,13 +3,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::contents::Part;
 use super::fs::{Fs, or_absent, set_aside, temporary};
 use super::journal::{self, Journal, Moment, Transaction};
 use super::window::PIECE;
 use crate::json;
-use crate::state::{Key, Slot, shape};
+use crate::state::{Gone, Key, Slot, shape};
 
 /// A journal this short is not worth a compaction: flash is written in pages of about this size.
 pub const PAGE: u64 = 4096;
@@ -60,6 +61,13 @@ pub struct Files {
     pub measured: Option<(Sizes, u64)>,
     /// The memory that a rewrite may take.
     pub budget: usize,
+    /// What reading leaves out. It is on flash itself, or a power cut could bring back what the
+    /// markers stood against.
+    pub gone: Option<Arc<Gone>>,
+    /// What is to take its place, and whether that leaves nothing.
+    pub next_gone: Option<(Arc<Gone>, bool)>,
+    /// Whether the files may hold some of it.
+    pub has_gone: bool,
 }
 
 /// Takes the next piece of a file.
@@ -78,6 +86,9 @@ impl Files {
             largest: 0,
             measured: None,
             budget: 0,
+            gone: None,
+            next_gone: None,
+            has_gone: false,
         }
     }
 
@@ -101,7 +112,7 @@ impl Files {
         let length = lengths[self.appended() as usize].unwrap_or(0);
         self.journal = Journal::new(self.path(self.appended()), length);
         self.compacted = lengths.iter().flatten().sum::<u64>() - length;
-        self.measured = None;
+        (self.measured, self.has_gone) = (None, false);
     }
 
     pub fn bytes(&self) -> u64 {
@@ -111,7 +122,7 @@ impl Files {
     /// Whether a compaction should not wait for a quiet hour.
     pub fn is_overdue(&self) -> bool {
         let floor = if self.compacted == 0 { 0 } else { self.compacted.max(PAGE) };
-        self.journal.length > floor || self.moving || !self.damaged.is_empty()
+        self.journal.length > floor || self.moving || self.has_gone || !self.damaged.is_empty()
     }
 
     pub fn is_compact(&self) -> bool {
@@ -126,6 +137,7 @@ impl Files {
                 self.damaged.push(*file);
             }
         }
+        self.has_gone |= part.has_gone;
         let weights = part.slots.iter().map(|(key, slot)| slot.weight(key) as u64);
         self.largest = weights.fold(self.largest, u64::max);
         Ok(part)
@@ -187,6 +199,28 @@ impl Files {
             self.damaged.pop();
         }
         Ok(())
+    }
+
+    /// Begins to leave out what has gone, if that `is_stored`. Until then nothing may be written: a
+    /// new entry can rank below one that is gone.
+    pub fn forget(&mut self, fs: &mut dyn Fs, is_stored: bool) -> io::Result<()> {
+        let Some((gone, is_all)) = self.next_gone.take_if(|_| is_stored) else {
+            return if self.next_gone.is_some() { Err(nearly_full()) } else { Ok(()) };
+        };
+        (self.gone, self.has_gone, self.measured) = (Some(gone), true, None);
+        if is_all { self.erase(fs) } else { Ok(()) }
+    }
+
+    /// Deletes the files. The meta file goes last, since the snapshot's lineages are in it.
+    pub fn erase(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
+        let erased =
+            [File::Snapshot, File::Journal, File::Spill, File::Meta].iter().try_for_each(|file| {
+                or_absent(fs.remove(&self.path(*file)).and_then(|()| fs.sync(self.folder())))
+            });
+        self.survey(fs);
+        self.has_gone = erased.is_err();
+        self.damaged.clear();
+        erased
     }
 
     /// Rewrites the snapshot and empties the journal. It needs room for a second copy.

@@ -9,6 +9,7 @@ use super::files::{Files, PAGE, Sizes, nearly_full, on_flash};
 use super::fs::{Fs, or_absent};
 use super::journal::Transaction;
 use crate::binary::hash_with;
+use crate::state::Builtin;
 
 /// The end of the file system that peers' data never takes.
 pub const RESERVE: u64 = 64 * 1024;
@@ -42,6 +43,8 @@ pub struct Step {
     pub task: Task,
     /// Whether it is part of a command's write, which ends at the first step that fails.
     pub commits: bool,
+    /// Whether it only has to come first, and has no say in how the job went.
+    pub precedes: bool,
     /// None if there was nothing to do.
     pub result: Option<io::Result<()>>,
     /// How many of the transaction's records are on flash.
@@ -57,15 +60,22 @@ pub struct FlashJob {
 impl FlashJob {
     /// Does the work. It blocks.
     pub fn run(&mut self, fs: &mut dyn Fs) {
+        let mut knows_gone = true;
         for step in &mut self.steps {
+            let files = &mut self.flash.types[step.files];
+            let stores_gone = step.precedes && files.name == Builtin::Gone.name();
+            let ready = files.forget(fs, knows_gone);
             step.result = match &mut step.task {
+                _ if ready.is_err() => Some(ready),
                 Task::Append(transaction, origin) => {
                     let transaction = std::mem::take(transaction);
                     Some(self.flash.store(fs, step.files, transaction, *origin, &mut step.stored))
                 }
                 Task::Compact(tidy) => self.flash.tidy(fs, step.files, *tidy),
             };
-            if step.commits && matches!(step.result, Some(Err(_))) {
+            let failed = matches!(step.result, Some(Err(_)));
+            knows_gone &= !(stores_gone && failed);
+            if step.commits && failed {
                 break;
             }
         }
@@ -227,6 +237,11 @@ impl Flash {
         (wanted && !files.is_compact()).then(|| {
             let (free, files) = (self.free(fs)?, &mut self.types[index]);
             let (sizes, first) = files.measure(fs)?;
+            let is_empty =
+                first.as_ref().is_some_and(|part| part.bytes == 0 && part.next.is_none());
+            if is_empty && files.has_gone && files.damaged.is_empty() {
+                return files.erase(fs);
+            }
             let growth = sizes.compacted.saturating_sub(files.bytes());
             let fits = free >= sizes.compacted && (growth == 0 || free >= RESERVE + growth);
             if fits || tidy == Tidy::Forced { files.compact(fs, first) } else { Err(nearly_full()) }

@@ -130,7 +130,7 @@ impl Store {
     pub(crate) fn track(&mut self, change: &Change, now: Instant) {
         match change.id.kind() {
             Kind::Multiwriter => self.durable.note(change, now + BATCH),
-            Kind::Expiring if self.keep_expiring => {
+            Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
                 self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
                 match change.visible || change.cause == Cause::Upkeep {
                     true => self.volatile.owe_copy(&change.id),
@@ -139,6 +139,21 @@ impl Store {
                 self.copy_at.get_or_insert(now + BATCH);
             }
             Kind::Expiring => {}
+        }
+    }
+
+    /// Has a type's files follow a drop or a purge, which took `unseen` values that may have been
+    /// nowhere else.
+    pub(crate) fn swept(&mut self, id: &TypeId, unseen: usize, state: &State, now: Instant) {
+        match id.kind() {
+            Kind::Multiwriter => self.durable.swept(id, state, now),
+            Kind::Expiring => self.volatile.stale = true,
+        }
+        if unseen > 0 {
+            self.notices.push(Notice::Event(format!(
+                "{id} was dropped or purged without this node, and {unseen} of its values are \
+                 gone; see 'shared-state multiwriter conflicts'"
+            )));
         }
     }
 

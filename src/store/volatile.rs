@@ -56,7 +56,7 @@ pub struct Volatile {
     /// The journal's length after it was last rewritten.
     compacted: u64,
     /// Whether the file lacks slots that `unsaved` does not list.
-    stale: bool,
+    pub stale: bool,
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
     /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
@@ -126,7 +126,8 @@ impl Volatile {
     pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State, now: Millis) -> io::Result<()> {
         let mut found = State::new("", [0; 32]);
         let mut take = |id: &TypeId, key: Key, slot: Slot| {
-            if state.slot(id, &key).is_none() && slot.entry.life.is_some() {
+            let is_gone = id.is_builtin() || state.is_gone(id, &key, &slot.entry);
+            if state.slot(id, &key).is_none() && slot.entry.life.is_some() && !is_gone {
                 let fits = found.bytes() + slot.weight(&key)
                     <= state
                         .room(true)

@@ -9,7 +9,7 @@ use super::channel::NO_SHARED_KEY;
 use super::doubt::BUSY_SPACING;
 use super::trickle::Trickle;
 use super::{Effect, Link, Protocol, scope};
-use crate::binary::hash;
+use crate::binary::{hash, hash_with};
 use crate::notice::Notice;
 use crate::state::State;
 use crate::time::{Duration, Instant};
@@ -26,6 +26,8 @@ const FAR_SPACING: Duration = Duration::from_secs(1);
 
 /// A busy node calls on a far peer of its tree only after so many beacons in a row have differed.
 const BUSY_DOUBT: u32 = 4;
+
+const MAX_DEPARTED: usize = 4;
 
 /// The beacons heard on one link.
 #[derive(Clone, Copy, Default)]
@@ -65,6 +67,11 @@ impl Protocol {
         let peer = self.peers.remove(index);
         self.shortages.settle(peer.node);
         self.notify(Notice::Solved(peer.topic()));
+        if let (true, false, Some(heard)) = (peer.near, peer.name.is_empty(), peer.heard_at()) {
+            self.departed.retain(|(name, _)| *name != peer.name);
+            self.departed.truncate(MAX_DEPARTED - 1);
+            self.departed.insert(0, (peer.name, heard));
+        }
     }
 
     /// Brings the table in line with the config, and greets peers that have become near.
@@ -199,11 +206,18 @@ impl Protocol {
         // Two trees have to meet before a change needs the way from one to the other.
         let rests = lane.as_ref().is_some_and(|lane| lane.rests(now));
         peer.apart = !rests && beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
-        let agrees = beacon.digest == state.digest() && !peer.apart;
+        let mut digest = beacon.digest;
+        if !(state.policy.keeps.is_all() && peer.keeps.is_all()) {
+            // Their digests always differ. They agree while neither has changed since they compared.
+            let both = hash_with(digest, state.digest(), &[]);
+            let stand = std::mem::replace(&mut peer.digests, both) == both && peer.in_step;
+            digest = state.digest() ^ u64::from(!stand);
+        }
+        let agrees = digest == state.digest() && !peer.apart;
         peer.has_lanes = beacon.tree.is_some();
         lane.iter_mut().filter(|_| peer.near && !rests).for_each(|lane| lane.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
-        peer.digest = Some(beacon.digest);
+        peer.digest = Some(digest);
         // The rest of the link has not heard a beacon that was meant for this node alone.
         let is_public = !beacon.solicits && !peer.is_probed();
         if beacon.tree.is_none() {
@@ -231,7 +245,7 @@ impl Protocol {
         let Some(index) = self.peers.index(beacon.node) else { return };
         let peer = &mut self.peers.0[index];
         // Over a lane, a difference counts once it has been looked into.
-        peer.in_step = beacon.digest == state.digest() || (peer.in_step && peer.was_open);
+        peer.in_step = digest == state.digest() || (peer.in_step && peer.was_open);
         if agrees {
             self.agree(index);
         } else {

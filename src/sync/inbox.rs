@@ -8,7 +8,7 @@ use super::tree::Advert;
 use crate::binary::{Reader, hash, hash_with};
 use crate::error::{Error, Result};
 use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
-use crate::state::{Value, limits::MAX_VALUE, record};
+use crate::state::{Builtin, Value, limits::MAX_VALUE, record};
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
@@ -119,6 +119,9 @@ impl Inbox<'_> {
     /// Compares a type that differs, unless that came to nothing the last time for lack of room,
     /// and neither side's entries nor its room have changed since.
     fn compare_type(&mut self, id: TypeId, theirs: u64) {
+        if !self.state.shares(&id, &self.peer.keeps) {
+            return;
+        }
         let own = self.context.shortages.types().find(|short| **short == id);
         let told = self.outbox.rooms.iter().find(|(known, _)| *known == id).map(|told| told.1);
         // Room counts by its magnitude, since other types make it vary all the time.
@@ -149,9 +152,22 @@ impl Inbox<'_> {
     fn summary(&mut self, mut body: Reader<'_>) -> Result<()> {
         self.report.summary = true;
         let mut unnamed: Vec<TypeId> = self.state.tables().iter().map(|t| t.id().clone()).collect();
+        // These are compared first, since they say which entries of the others are gone.
+        let mut builtin = [0; Builtin::ALL.len()];
+        let mut named = body.clone();
+        while !named.is_empty() {
+            let (id, digest) = (TypeId::decode(&mut named), named.word()?);
+            id.ok().and_then(|id| Builtin::of(&id)).inspect(|it| builtin[*it as usize] = digest);
+        }
+        for (which, digest) in Builtin::ALL.into_iter().zip(builtin) {
+            if self.state.builtin(which).digest() != digest {
+                self.compare_type(which.into(), digest);
+            }
+        }
         while !body.is_empty() {
             let (id, digest) = (TypeId::decode(&mut body), body.word()?);
             match id {
+                Ok(id) if id.is_builtin() => {}
                 Ok(id) => {
                     if let Ok(index) = unnamed.binary_search(&id) {
                         unnamed.remove(index);
@@ -168,6 +184,13 @@ impl Inbox<'_> {
     }
 
     fn typed(&mut self, tag: u8, id: TypeId, mut body: Reader<'_>) -> Result<()> {
+        if !self.state.policy.keeps.has(&id) {
+            // A command has to learn of it. A peer that pushes it knows no better.
+            if self.peer.one_shot {
+                self.reject(Error::input(format!("{id} is not in list keep")));
+            }
+            return Ok(());
+        }
         match tag {
             tag::SPANS => {
                 let mut start = Some(state::key(body.text()?)?);
@@ -221,6 +244,16 @@ impl Inbox<'_> {
         Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()
     }
 
+    /// Answers an entry that is gone. This node's own may have lost to it, and so is compared again.
+    fn tell_gone(&mut self, id: &TypeId) -> Result<()> {
+        if self.peer.older {
+            return Err(Error::input(state::GONE));
+        }
+        self.outbox.queue(&Builtin::Gone.into(), &id.path().into(), Form::Eager);
+        self.outbox.overflowed = true;
+        Ok(())
+    }
+
     /// Merges records, skipping bad ones, and returns their keys.
     fn entries(&mut self, id: &TypeId, mut body: Reader<'_>, patches: bool) -> Result<Vec<Key>> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
@@ -238,6 +271,9 @@ impl Inbox<'_> {
                 }
                 let content = entry.content.hash();
                 keys.push(key.clone());
+                if self.state.is_gone(id, &key, &entry) {
+                    return self.tell_gone(id);
+                }
                 let sender = (Cause::Peer(self.peer.node), self.peer.name.as_str());
                 match self.state.merge_from(id, &key, entry, sender, self.now)? {
                     Outcome::Taken => {

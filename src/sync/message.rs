@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
-use crate::state::{self, Key, Span};
+use crate::state::{self, Key, Selection, Span};
 
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
@@ -54,16 +54,22 @@ pub struct Hello {
     pub near: bool,
     /// The sender reads patches, and may take a lane.
     pub lanes: bool,
+    /// The sender is release 0.1.1 or earlier, which knows no built-in types.
+    pub older: bool,
     pub name: String,
+    pub keeps: Selection,
 }
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
         let flags = u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.lanes) << 2;
-        let mut frame = vec![flags];
+        let mut frame = vec![flags | u8::from(!self.older) << 3];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
+        if !self.keeps.is_all() {
+            frame.bytes(&self.keeps.0);
+        }
         frame
     }
 
@@ -74,9 +80,13 @@ impl Hello {
             one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
             lanes: flags & 4 != 0,
+            older: flags & 8 == 0,
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
+            keeps: Selection::read(
+                input.bytes().ok().filter(|_| flags & 8 != 0).unwrap_or_default(),
+            ),
         })
     }
 }

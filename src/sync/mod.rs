@@ -153,6 +153,9 @@ pub struct Protocol {
     /// Set when the near peers have to be chosen again.
     wants_review: bool,
     allows_lanes: bool,
+    keeps_all: bool,
+    /// The last near peers that have gone, and when each was last heard.
+    pub(crate) departed: Vec<(String, Instant)>,
     open_lanes: usize,
     tree: Tree,
     gathered: push::Gathered,
@@ -190,6 +193,8 @@ impl Protocol {
             peers: Peers::default(),
             wants_review: false,
             allows_lanes: false,
+            keeps_all: true,
+            departed: Vec::new(),
             open_lanes: 0,
             tree: Tree::new(node),
             gathered: push::Gathered::default(),
@@ -257,7 +262,7 @@ impl Protocol {
         }
     }
 
-    /// Has the near peers learn this node's new hostname.
+    /// Has the near peers learn this node's new hostname, or which types it keeps now.
     pub(crate) fn greet_again(&mut self, now: Instant) {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
@@ -274,8 +279,13 @@ impl Protocol {
         self.shortages.describe(state)
     }
 
+    pub(crate) fn lacks_room_for(&self, id: &TypeId) -> bool {
+        self.shortages.types().any(|short| short == id)
+    }
+
     /// Runs the timers and returns what is to be done. Call it after every input.
     pub(crate) fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
+        self.keeps_all = state.policy.keeps.is_all();
         let peers = &self.peers;
         if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
             self.recompare(now);

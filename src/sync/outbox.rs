@@ -8,7 +8,8 @@ use super::message::{put_end, tag};
 use super::patch;
 use super::shortage::{Shortages, tell_room};
 use crate::binary::{Put, hash};
-use crate::state::{Content, Entry, Key, Millis, Slot, Span, State, Table, TypeId, Value, record};
+use crate::state::{Content, Entry, Key, Millis, Selection, Slot, Span, State, Table, TypeId};
+use crate::state::{Value, record};
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -95,9 +96,12 @@ pub struct Outbox {
     base_bytes: usize,
     /// Whether the peer reads patches.
     pub patches: bool,
+    /// The types that the peer keeps.
+    pub keeps: Selection,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
     pub summary_sent: bool,
-    /// Whether a task has been dropped for lack of room since the last frame.
+    /// Whether the comparison has to be made again: since the last frame, a task has been dropped for
+    /// lack of room, or the peer has shown entries that are gone.
     pub overflowed: bool,
     /// The bytes that the peer has room for, in the types of which it has said so.
     pub rooms: Vec<(TypeId, usize)>,
@@ -298,7 +302,8 @@ impl Outbox {
                 self.summary_sent = true;
                 short.types().for_each(|id| tell_room(out, state, id));
                 let mut body = Vec::new();
-                for table in state.tables().iter().filter(|table| table.digest() != 0) {
+                let shared = state.all_tables().filter(|t| state.shares(t.id(), &self.keeps));
+                for table in shared.filter(|table| table.digest() != 0) {
                     table.id().encode(&mut body);
                     body.word(table.digest());
                 }

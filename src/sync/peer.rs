@@ -8,7 +8,7 @@ use super::silence::Probes;
 use super::tree::Advert;
 use super::{Link, SessionId, Settings};
 use crate::binary::hash_with;
-use crate::state::Millis;
+use crate::state::{Millis, Selection};
 use crate::time::{Instant, earliest};
 
 /// The most nodes in the table, beside one for each link, and beside so many near ones with a lane.
@@ -47,12 +47,17 @@ pub struct Peer {
     pub last_error: Option<String>,
     /// Whether it lacks entries that it has no room for, and so cannot pass them on.
     pub(crate) short: bool,
+    /// Whether it is release 0.1.1 or earlier.
+    pub(crate) older: bool,
+    pub(super) keeps: Selection,
+    /// Where either keeps only some types: a hash of both digests at its last beacon.
+    pub(super) digests: u64,
     /// Marks of the types that were last compared with it in vain, for lack of room.
     pub(super) futile: Vec<u64>,
     pub(super) probes: Probes,
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
-    pub(super) credential: usize,
+    pub(crate) credential: usize,
     /// How many of this node's calls in a row it has turned down, for their credential.
     pub(super) refusals: usize,
     /// How many of its calls in a row this node has turned down.
@@ -98,6 +103,11 @@ impl Peer {
 
     pub(crate) fn is_failing(&self) -> bool {
         self.failures > 0
+    }
+
+    /// Whether it has stayed different, although the two have compared.
+    pub(crate) fn stays_different(&self) -> bool {
+        self.fruitless > 0 && !self.is_failing()
     }
 
     pub(super) fn topic(&self) -> String {
@@ -224,6 +234,9 @@ impl Peers {
             bytes: (0, 0),
             last_error: None,
             short: false,
+            older: false,
+            keeps: Selection::default(),
+            digests: 0,
             futile: Vec::new(),
             probes: Probes::default(),
             digest: None,

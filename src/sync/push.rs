@@ -37,9 +37,9 @@ impl Protocol {
         self.allows_lanes = allowed;
     }
 
-    /// A node that lacks room cannot pass everything on, and so stays out of the tree.
+    /// A node that cannot pass everything on stays out of the tree.
     pub(super) fn uses_lanes(&self) -> bool {
-        self.allows_lanes && self.shortages.is_empty()
+        self.allows_lanes && self.keeps_all && self.shortages.is_empty()
     }
 
     /// Whether some peer may learn of a change only from a beacon, or be unknown yet.
@@ -89,7 +89,8 @@ impl Protocol {
         let form = if settled && push.form == Form::Eager { Form::Full } else { push.form };
         for index in 0..self.peers.0.len() {
             let (peer, lane) = self.peers.with_lane(index);
-            if peer.eager_until <= now || sender == Some(peer.node) {
+            let is_wanted = state.shares(&push.id, &peer.keeps);
+            if peer.eager_until <= now || sender == Some(peer.node) || !is_wanted {
                 continue;
             }
             let push = Push { form, ..push.clone() };

@@ -160,7 +160,7 @@ impl Session {
         while let Some(frame) = self.channel.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
                 let hello = Hello::decode(&frame)?;
-                self.outbox.patches = hello.lanes;
+                (self.outbox.patches, self.outbox.keeps) = (hello.lanes, hello.keeps.clone());
                 self.phase = Phase::Resting(hello);
                 continue;
             };
@@ -171,8 +171,12 @@ impl Session {
             report.near |= frame.near;
             let (outbox, peer, now) = (&mut self.outbox, &*hello, now.millis());
             let read = Inbox { state, outbox, report, peer, context, now }.read(&frame.messages);
-            (self.digest, self.phase) =
-                (Some(frame.digest), Phase::Exchanging(std::mem::take(hello)));
+            // What the two do not exchange counts as the same on both sides.
+            let unshared = state.digest().wrapping_sub(state.digest_with(&hello.keeps));
+            (self.digest, self.phase) = (
+                Some(frame.digest.wrapping_add(unshared)),
+                Phase::Exchanging(std::mem::take(hello)),
+            );
             read?;
         }
         self.gaps.refuses |= report.rejected > 0;
@@ -212,7 +216,7 @@ impl Session {
             refuses: self.gaps.refuses,
             postpones,
             near,
-            digest: state.digest(),
+            digest: state.digest_with(&self.outbox.keeps),
             messages: messages.into(),
         };
         let bytes = frame.encode();

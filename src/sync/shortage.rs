@@ -25,7 +25,7 @@ pub struct Shortages(Vec<Shortage>);
 
 /// The bytes that a peer's entries of a type may take.
 pub fn room(state: &State, id: &TypeId) -> usize {
-    state.check_room(id, 0, false).map_or(0, |()| state.room(false))
+    state.check_room(id, 0, false).map_or(0, |()| state.room_for(id, false))
 }
 
 /// Appends the message that tells a peer of the [`room`].

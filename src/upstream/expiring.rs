@@ -71,7 +71,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
         }
     }
     entry.life = Some(Life::new(now - (lifetime - left).max(0), deadline));
-    let slot = state.imported_above(held.as_ref(), entry);
+    let slot = state.imported_above(id, held.as_ref(), entry);
     let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
     state.check_room(id, growth, false)?;
     state.replace(id, &key, slot, Cause::Import, now);

@@ -17,6 +17,7 @@ const LUA_INTEGERS: u64 = 1 << 31;
 
 /// Merges a peer's state. It fails, and changes nothing, only if that is no JSON object.
 pub fn merge(state: &mut State, id: &TypeId, body: &[u8], now: Millis) -> Result<Tally> {
+    state.check_shared(id)?;
     if body.utf8_chunks().nth(MAX_STRAY_BYTES).is_some() {
         return Err(Error::input("the state is not UTF-8 text"));
     }
@@ -41,6 +42,11 @@ fn merge_entry(state: &mut State, id: &TypeId, key: &str, text: &str, now: Milli
     let entry = shape::read_multiwriter(text, true)?;
     if entry.changes >= LUA_INTEGERS {
         return Err(Error::input("its write counter is too large for Lua to raise"));
+    }
+    // An echo of what this node holds, or has replaced, is no news.
+    let is_echo = state.slot(id, &key).is_some() && !entry.was_written_by_lua();
+    if state.is_gone(id, &key, &entry) && !is_echo {
+        return Err(Error::input(state::GONE));
     }
     let version = (entry.changes, entry.fortune);
     state.merge(id, &key, entry, Cause::Import, now)?;

@@ -1,8 +1,10 @@
 //! What the runner needs of a mesh, real or simulated. Nodes and links go by their index.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
 use crate::bundle::Item;
 use crate::capture::Capture;
@@ -74,6 +76,42 @@ pub enum Affliction {
     Frozen(bool),
 }
 
+/// A command that concerns the whole mesh.
+#[derive(Clone, Debug)]
+pub enum Order {
+    Drop(Type),
+    Purge(Type),
+    /// A hostname.
+    Forget(String),
+}
+
+/// A row of `conflicts`. One without a key says that there are more.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lost {
+    pub name: String,
+    pub key: Option<String>,
+    /// Canonical JSON, or none for a removal.
+    pub value: Option<String>,
+}
+
+impl Lost {
+    pub fn new(name: &str, row: &Value) -> Self {
+        let value = (row["event"] == "set").then(|| row["value"].to_string());
+        Self { name: name.into(), key: row["key"].as_str().map(String::from), value }
+    }
+}
+
+/// The types that have been dropped or purged, and the writes that have been listed as conflicts.
+#[derive(Default)]
+pub struct Fates {
+    pub reclaimed: BTreeSet<Type>,
+    pub lost: BTreeSet<Lost>,
+}
+
+fn dialect(of: &Type) -> &'static str {
+    if of.expiring { "shared-state" } else { "shared-state multiwriter" }
+}
+
 pub trait Backend {
     fn now(&self) -> Millis;
 
@@ -130,6 +168,44 @@ pub trait Backend {
 
     /// Makes a write that changes nothing, with `--wait`. It returns like [`Backend::begin_write`].
     fn confirm(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>>;
+
+    /// The same with `--wait-all`.
+    fn confirm_all(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>> {
+        let script =
+            format!("echo {{}} | {} insert --wait-all={seconds} -- {}", dialect(of), of.name);
+        Ok(Some(self.shell(node, &script)?.ack()))
+    }
+
+    /// It returns like [`Backend::begin_write`]. Type names need no quotes.
+    fn order(&mut self, node: usize, order: &Order) -> Result<Option<Ack>> {
+        let script = match order {
+            Order::Drop(of) => format!("{} drop -- {}", dialect(of), of.name),
+            Order::Purge(of) => format!("shared-state purge -- {}", of.name),
+            Order::Forget(name) => {
+                format!("shared-state nodes forget -- '{}'", name.replace('\'', r"'\''"))
+            }
+        };
+        Ok(Some(self.shell(node, &script)?.ack()))
+    }
+
+    /// The keys of which a node holds a marker.
+    fn markers(&mut self, node: usize, of: &Type) -> Result<Vec<String>> {
+        let backup: Value = serde_json::from_str(&self.shell(node, "shared-state export")?.stdout)?;
+        let entries = backup["types"][&of.name].as_object().into_iter().flatten();
+        Ok(entries.filter(|(_, entry)| entry.get("data").is_none()).map(|e| e.0.clone()).collect())
+    }
+
+    /// Adds the conflicts that those nodes list now or, if it knows, all that any has ever held.
+    fn fates(&mut self, nodes: &[usize], fates: &mut Fates) -> Result<()> {
+        for node in nodes {
+            let text = self.shell(*node, "shared-state conflicts --json")?.stdout;
+            let rows: Vec<Value> = serde_json::from_str(&text)?;
+            fates
+                .lost
+                .extend(rows.iter().map(|row| Lost::new(row["type"].as_str().unwrap_or(""), row)));
+        }
+        Ok(())
+    }
 
     /// The answer to the command that was begun, once [`Backend::wait`] has let it come.
     fn answer(&mut self) -> Option<Ack> {

@@ -15,6 +15,7 @@ pub enum Check {
     Confirmed,
     Dials,
     PlugIns,
+    Conflicts,
 }
 
 impl Check {
@@ -28,7 +29,7 @@ impl Check {
         Self::Expiry,
     ];
     /// Those that only the simulator can make, since it sees all that a node does.
-    pub const OF_CONDUCT: [Self; 3] = [Self::Hooks, Self::Confirmed, Self::Dials];
+    pub const OF_CONDUCT: [Self; 4] = [Self::Hooks, Self::Confirmed, Self::Dials, Self::Conflicts];
 
     pub fn promise(self) -> &'static str {
         match self {
@@ -41,6 +42,7 @@ impl Check {
             Self::Hooks => "hooks run at their pace",
             Self::Confirmed => "what is confirmed is stored on a neighbour",
             Self::Dials => "a peer that refuses is left in peace",
+            Self::Conflicts => "a write that loses to a rival is listed",
             Self::PlugIns => "no hook or publisher is failing",
         }
     }

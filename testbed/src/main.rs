@@ -76,6 +76,9 @@ enum Command {
     /// Measure a day of a village's publishers in the simulator
     #[command(after_help = "Example:\n  cargo testbed village --loss 30 --churn 10 --periods 2")]
     Village(bench::village::Options),
+    /// Check in the simulator that endless removals leave a store flat, and time a roll call
+    #[command(after_help = "Example:\n  cargo testbed upkeep --cycles 100000 --nodes 100")]
+    Upkeep(bench::upkeep::Options),
     /// Turn the reports of real nodes into a scenario
     #[command(after_help = "Example:\n  cargo testbed import lime-report-*.txt --output village")]
     Import {
@@ -123,6 +126,7 @@ fn main() -> ExitCode {
         Command::Bench(options) => bench::bench(&options).map(|()| true),
         Command::Scale(options) => bench::scale::scale(&options).map(|()| true),
         Command::Village(options) => bench::village::village(&options).map(|()| true),
+        Command::Upkeep(options) => bench::upkeep::upkeep(&options).map(|()| true),
         Command::Import { reports, output } => import::import(&reports, &output).map(|()| true),
     };
     match passed {

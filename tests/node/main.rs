@@ -10,6 +10,8 @@ mod commands;
 mod config;
 mod daemon;
 mod damage;
+#[cfg(feature = "mesh-commands")]
+mod edits;
 mod embedded;
 mod full;
 mod help;
@@ -19,10 +21,18 @@ mod key;
 mod limits;
 mod manual;
 mod memory;
+#[cfg(feature = "mesh-commands")]
+mod nodes;
+#[cfg(feature = "mesh-commands")]
+mod openwrt;
 mod operators;
 mod outcomes;
 mod peers;
 mod publishers;
+#[cfg(feature = "mesh-commands")]
+mod quotas;
+#[cfg(feature = "mesh-commands")]
+mod reclaim;
 mod restores;
 mod storage;
 mod wire;
@@ -58,6 +68,16 @@ fn pair(alices_options: &str, bobs_options: &str) -> (Node, Node) {
     alice.configure(&(bob.as_peer() + alices_options));
     bob.configure(bobs_options);
     (alice, bob)
+}
+
+/// Alice, bob and carol in a line, each with its options.
+#[cfg(feature = "mesh-commands")]
+fn line(options: [&str; 3]) -> [Node; 3] {
+    let nodes = [("alice", 2), ("bob", 3), ("carol", 4)];
+    let nodes = nodes.map(|(name, host)| Node::at(name, [127, 0, 0, host].into()));
+    nodes[0].configure(options[0]);
+    (1..3).for_each(|n| nodes[n].configure(&(nodes[n - 1].as_peer() + options[n])));
+    nodes
 }
 
 /// A JSON object of `count` keys, each with a string of `bytes` times `letter`.

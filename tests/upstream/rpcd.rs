@@ -25,6 +25,12 @@ fn the_lua_object_answers_as_recorded() {
     for record in records("lua/rpcd.jsonl") {
         let output = plugin(&node, record.get("cmd"), record.get("stdin"));
         match record.get("case") {
+            "list" => {
+                let listed = output.json();
+                for (method, signature) in parse(record.get("stdout")).as_object().unwrap() {
+                    assert_eq!(listed[method], *signature);
+                }
+            }
             "get, no data_type" => assert_eq!(output.json()["error"], 22),
             // Lua answered nothing, which rpcd reports as a failed call.
             "multiwriter insert" => assert_eq!(output.json(), json!({"data": {}, "error": 0})),

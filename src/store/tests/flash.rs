@@ -144,7 +144,7 @@ fn a_journal_that_outgrows_its_snapshot_is_compacted() {
 }
 
 #[test]
-fn one_change_writes_as_many_bytes_with_10_000_entries_as_with_100() {
+fn one_change_writes_one_byte_more_with_10_000_entries_than_with_100() {
     let cost = |entries: usize| {
         let disk = Memory::default();
         let mut node = open(&disk);
@@ -156,7 +156,8 @@ fn one_change_writes_as_many_bytes_with_10_000_entries_as_with_100() {
         node.tidy(0);
         disk.written() - before
     };
-    assert_eq!(cost(10_000), cost(100));
+    // Its lineage counts the writes of its run, which takes one more byte.
+    assert_eq!(cost(10_000), cost(100) + 1);
 }
 
 #[test]

@@ -275,8 +275,8 @@ fn frames_grow_only_once_full_ones_have_got_through() {
     pair.dial(&[0]);
     pair.assert_agree_for(101);
     // A frame is filled until it passes 8, 16, 32 and then 64 KiB.
-    let entries = pair.sent.iter().map(|bytes| *bytes as u64 / PACKED).filter(|count| *count > 1);
-    assert_eq!(entries.take(4).collect::<Vec<_>>(), [4, 8, 16, 32]);
+    let entries = pair.sent.iter().map(|bytes| (*bytes as u64 + PACKED / 2) / PACKED);
+    assert_eq!(entries.filter(|count| *count > 1).take(4).collect::<Vec<_>>(), [5, 9, 17, 33]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod probe;
 mod publisher;
 mod rivals;
 pub mod scale;
+pub mod upkeep;
 mod upstream;
 pub mod village;
 mod work;

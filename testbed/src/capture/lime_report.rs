@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use shared_state::state::limits::MAX_TTL;
+use shared_state::state::{Kind, TypeId};
 
 use super::sections::{self, Section};
 use super::{Capture, Lease, LuaEntry, dump, lua_map};
@@ -65,6 +66,9 @@ fn read_state(
     let Some(name) = dumped.or(file("/shared-state/data/")).or(file("/persistent-data/")) else {
         return Ok(true);
     };
+    if TypeId::new(Kind::Multiwriter, name).is_ok_and(|id| id.is_builtin()) {
+        return Ok(true);
+    }
     let Some(json) = json else { return Ok(false) };
     let of = Type { expiring: !title.contains("/persistent-data/"), name: name.into() };
     if files != Files::State && of.expiring {

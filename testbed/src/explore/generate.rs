@@ -10,8 +10,8 @@ use crate::scenario::step::{Allowed, Damage, Names, Step, Stream, Write};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Program, Routing, unplaced};
 
-const LASTING: &str = "nodes";
-const EXPIRING: &str = "leases";
+pub(super) const LASTING: &str = "nodes";
+pub(super) const EXPIRING: &str = "leases";
 /// One scenario in this many is a cloud of a hundred nodes.
 const CLOUD_EVERY: u64 = 500;
 /// What a link may carry for each of its nodes in five minutes of rest.
@@ -20,36 +20,39 @@ const RESTING_BYTES: u64 = 5000;
 const CPP_ROUNDING: u32 = 5;
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
-struct Generator {
-    random: StdRng,
-    names: Vec<String>,
-    programs: Vec<Program>,
+pub(super) struct Generator {
+    pub random: StdRng,
+    pub names: Vec<String>,
+    pub programs: Vec<Program>,
     /// The one upstream program of a mixed mesh.
     upstream: Option<Program>,
     links: Vec<Vec<String>>,
-    on: Vec<bool>,
-    frozen: Vec<bool>,
+    pub on: Vec<bool>,
+    pub frozen: Vec<bool>,
     backed_up: Vec<bool>,
     /// How often each node's flash has been filled, or its power cut in a write. Only the first
     /// time is the room for a removal sure to be there.
     strains: Vec<u32>,
     /// Whether links misbehave in this scenario.
-    stormy: bool,
+    pub stormy: bool,
     /// The keys and the TTL of the list that many nodes publish, or no keys.
     list: (usize, u32),
-    steps: Vec<Step>,
+    /// Whether types are dropped and purged, and whether some node is of an earlier release.
+    reclaims: bool,
+    pub has_older: bool,
+    pub steps: Vec<Step>,
 }
 
 impl Generator {
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub(super) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.random_range(0..choices.len())]
     }
 
-    fn one_in(&mut self, times: u32) -> bool {
+    pub(super) fn one_in(&mut self, times: u32) -> bool {
         self.random.random_ratio(1, times)
     }
 
-    fn name(&self, node: usize) -> Names {
+    pub(super) fn name(&self, node: usize) -> Names {
         Names::One(self.names[node].clone())
     }
 
@@ -84,7 +87,7 @@ impl Generator {
         self.pick(&forms).replace('#', &number.to_string())
     }
 
-    fn write(&mut self, node: usize) -> Step {
+    pub(super) fn write(&mut self, node: usize) -> Step {
         let (on, number) = (self.name(node), self.steps.len());
         let expiring = self.upstream == Some(Program::Cpp) || self.one_in(2);
         let r#type = if expiring { EXPIRING } else { LASTING }.to_owned();
@@ -92,7 +95,13 @@ impl Generator {
         let native = self.programs[node] == Program::Native;
         if self.one_in(5) {
             let sure = native && (expiring || self.strains[node] < 2);
-            return Step::Remove { on, r#type, key, outcome: (!sure).then_some(Allowed::Any) };
+            return Step::Remove {
+                on,
+                r#type,
+                key,
+                count: None,
+                outcome: (!sure).then_some(Allowed::Any),
+            };
         }
         let mut write = Write { on, r#type, key, outcome: Some(Allowed::Any), ..Write::default() };
         if expiring && self.upstream.is_none() {
@@ -236,7 +245,8 @@ impl Generator {
 
     fn confirm(&mut self, node: usize, wait: u32, outcome: Option<Allowed>) -> Step {
         let r#type = if self.one_in(4) { EXPIRING } else { LASTING }.to_owned();
-        Step::Confirm { on: self.name(node), r#type, wait, outcome }
+        let all = outcome.is_some() && self.one_in(3);
+        Step::Confirm { on: self.name(node), r#type, wait, all, outcome }
     }
 
     /// The nodes that run this project's program.
@@ -267,6 +277,7 @@ impl Generator {
             4 => self.node_fault(node),
             5 if native => self.store_fault(node),
             6 if native => self.affliction(node),
+            _ if native && self.reclaims && self.one_in(5) => self.reclaim(node),
             7..=9 if self.list.0 > 0 && self.upstream.is_none() => self.shared_list(),
             _ if native && self.one_in(6) => {
                 let (write, wait) = (self.write(node), self.pick(&[1, 5, 30]));
@@ -295,7 +306,12 @@ impl Generator {
             self.steps.extend([Step::PowerOff(all()), Step::PowerOn(all())]);
             self.steps.push(Step::ExpectAgreement { within: None });
         }
-        if self.upstream.is_none() {
+        // An older node that has missed a drop stays different.
+        let is_split = self.reclaims && self.has_older;
+        if self.reclaims {
+            self.reuse();
+        }
+        if self.upstream.is_none() && !is_split {
             let node = self.random.random_range(0..self.names.len());
             let confirm = self.confirm(node, 120, None);
             self.steps.push(confirm);
@@ -312,7 +328,7 @@ impl Generator {
                 self.steps.extend((lua.len() == 2).then_some(Step::Cut(Names::Many(lua))));
             }
             self.steps.push(Step::Wait(3000.0));
-        } else if self.one_in(4) {
+        } else if !is_split && self.one_in(4) {
             let nodes = self.links.iter().map(Vec::len).max().unwrap_or_default() as u64;
             self.steps.extend([Step::Wait(4000.0), Step::Meter(all()), Step::Wait(300.0)]);
             self.steps.push(Step::ExpectTraffic {
@@ -346,6 +362,8 @@ pub fn scenario(seed: u64) -> File {
         strains: vec![0; count],
         stormy: random.random_ratio(3, 4),
         list: (0, 0),
+        reclaims: false,
+        has_older: false,
         steps: Vec::new(),
         random,
     };
@@ -353,6 +371,7 @@ pub fn scenario(seed: u64) -> File {
         maker.list = (maker.pick(&[2, 2, 3, 3, 3, 3, 3, 110]), maker.pick(&[20, 300, 900]));
     }
     let has_old_nodes = maker.one_in(5);
+    maker.reclaims = !cloud && maker.one_in(2);
     let mut plan = Plan { nodes: Some(Members::Named(maker.names.clone())), ..Plan::default() };
     if cloud {
         maker.links.push(maker.names.clone());
@@ -368,7 +387,9 @@ pub fn scenario(seed: u64) -> File {
         let program = Some(program).filter(|program| *program != Program::Native);
         let lanes = (has_old_nodes && maker.one_in(3)).then_some(false);
         if hostname.is_some() || program.is_some() || lanes.is_some() {
-            let table = NodeTable { hostname, program, lanes, ..NodeTable::default() };
+            let older = (lanes.is_some() && program.is_none() && !maker.one_in(3)).then_some(true);
+            maker.has_older |= older.is_some();
+            let table = NodeTable { hostname, program, lanes, older, ..NodeTable::default() };
             file.nodes.insert(unplaced(maker.names[node].clone()), table);
         }
     }

@@ -1,6 +1,7 @@
 //! `explore`: runs generated scenarios in the simulator, and shrinks the first that fails.
 
 mod generate;
+mod reclaims;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -76,6 +76,7 @@ impl Output {
     pub fn ack(self) -> Ack {
         match self.code {
             Some(0) if self.stderr.contains("nothing was removed") => Ack::Absent,
+            Some(0) if self.stderr.contains("nothing was changed") => Ack::Absent,
             Some(0) => Ack::Done,
             Some(_) => Ack::Refused(self.stderr.trim().into()),
             None => Ack::Unknown,

@@ -28,7 +28,7 @@ impl Runner<'_> {
         let began = self.backend.now();
         let done = self.on_data(step).or_else(|| self.on_links(step));
         let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step));
-        let done = done.or_else(|| self.on_programs(step))?;
+        let done = done.or_else(|| self.on_programs(step)).or_else(|| self.on_mesh(step))?;
         Some(done.map(|(tone, text)| {
             if tone != Tone::Narration {
                 self.stirred = began;
@@ -61,18 +61,23 @@ impl Runner<'_> {
                 let text = format!("{} {verb} {what} in {}", write.on, write.r#type);
                 written.map(|()| (Tone::Action, text))
             }
-            Step::Remove { on, r#type, key, outcome } => {
+            Step::Remove { on, r#type, key, count, outcome } => {
                 let ttl = scenario.file.expiring.get(r#type).copied();
                 let batch = |node: usize| {
                     let key = key.replace("{node}", &scenario.nodes[node].name);
-                    Batch { of: scenario.type_of(r#type), values: vec![(key, None)], ttl }
+                    let numbered = |n: usize| (key.replace("{n}", &n.to_string()), None);
+                    let values = count.map(|count| (1..=count).map(numbered).collect());
+                    let values = values.unwrap_or_else(|| vec![(key.clone(), None)]);
+                    Batch { of: scenario.type_of(r#type), values, ttl }
                 };
                 let text = format!("{on} removed {} from {}", excerpt(key), r#type);
                 self.write_all(on, batch, *outcome).map(|()| (Tone::Action, text))
             }
-            Step::Confirm { on, r#type, wait, outcome } => {
-                let confirmed = self.confirm(on, &scenario.type_of(r#type), *wait, *outcome);
-                let text = format!("{on} waited for a neighbour to store {}", r#type);
+            Step::Confirm { on, r#type, wait, all, outcome } => {
+                let confirmed =
+                    self.confirm(on, &scenario.type_of(r#type), (*wait, *all), *outcome);
+                let who = if *all { "every node" } else { "a neighbour" };
+                let text = format!("{on} waited for {who} to store {}", r#type);
                 confirmed.map(|()| (Tone::Action, text))
             }
             Step::Load { on, file } => self.load(on, &scenario.captures[file]),
@@ -108,11 +113,14 @@ impl Runner<'_> {
         &mut self,
         on: &Names,
         of: &Type,
-        wait: u32,
+        (wait, all): (u32, bool),
         outcome: Option<Allowed>,
     ) -> Result<()> {
         for node in self.among(on)? {
-            let begun = self.backend.confirm(node, of, wait)?;
+            let begun = match all {
+                true => self.backend.confirm_all(node, of, wait)?,
+                false => self.backend.confirm(node, of, wait)?,
+            };
             let (ack, changed) = self.await_answer(begun)?;
             self.observe(&changed, None)?;
             self.judge(node, ack, outcome)?;
@@ -121,7 +129,7 @@ impl Runner<'_> {
     }
 
     /// Fails unless a write has ended as its step allows.
-    fn judge(&self, node: usize, ack: Ack, outcome: Option<Allowed>) -> Result<()> {
+    pub(super) fn judge(&self, node: usize, ack: Ack, outcome: Option<Allowed>) -> Result<()> {
         let name = &self.scenario.nodes[node].name;
         match (ack, outcome) {
             (Ack::Done | Ack::Absent, None)
@@ -145,6 +153,7 @@ impl Runner<'_> {
                     .filter(|_| damages)
                     .map(|value| through_lua(value).into()),
                 serial: 0,
+                drops: false,
                 node,
                 life: self.history.lives[node],
                 value: value.as_deref().map(|value| canonical(value).into()),

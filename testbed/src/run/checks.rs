@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use shared_state::state::shape::BLEACH_UNIT;
 
+use super::fates::Fates;
 use super::history::{History, Life, Sighting, Track, Written};
 use super::order::Order;
 use crate::check::{Check, Violation};
@@ -24,12 +25,24 @@ pub struct Parts {
     pub all: Vec<Vec<usize>>,
     /// Without upstream's nodes, and so without a way through one.
     pub native: Vec<Vec<usize>>,
+    /// Without those of an earlier release either.
+    pub current: Vec<Vec<usize>>,
 }
 
 impl Parts {
     /// Those within which a key has to agree. A multiwriter removal does not cross a Lua node, nor
     /// an expiring one a C++ node, which also takes nobody's write to a key that it wrote.
-    fn of(&self, of: &Type, track: &Track, scenario: &Scenario) -> &[Vec<usize>] {
+    /// Neither, nor an earlier release, follows a drop or a purge.
+    fn of(
+        &self,
+        of: &Type,
+        track: &Track,
+        scenario: &Scenario,
+        history: &History,
+    ) -> &[Vec<usize>] {
+        if history.fates.reclaimed.contains(of) {
+            return &self.current;
+        }
         let made = || track.writes.iter().filter(|write| write.was_made());
         let removed = made().any(|write| write.value.is_none());
         let contested = made().any(|write| {
@@ -54,7 +67,8 @@ fn is_kept_by_lua(history: &History, track: &Track, seen: &Sighting) -> bool {
 /// The first difference between nodes of one part of the mesh, going by what each last showed.
 pub fn disagreement(history: &History, scenario: &Scenario, parts: &Parts) -> Option<String> {
     let tracks = history.types.iter().flat_map(|(of, all)| all.keys.iter().map(move |k| (of, k)));
-    let groups = tracks.flat_map(|t| parts.of(t.0, t.1.1, scenario).iter().map(move |p| (t, p)));
+    let groups =
+        tracks.flat_map(|t| parts.of(t.0, t.1.1, scenario, history).iter().map(move |p| (t, p)));
     for ((of, (key, track)), part) in groups {
         let mut faces = part.iter().filter_map(|node| {
             let current = track.current(*node, history.lives[*node]);
@@ -95,13 +109,19 @@ pub fn violations(
     for (of, all) in history.types.iter().filter(|(of, _)| !scenario.is_scripted(&of.name)) {
         for (key, track) in &all.keys {
             let order = Order::new(&track.writes, of.expiring, &scenario.nodes, history);
+            let fates = Fates { scenario, history, of, key, track };
+            let (lifted, is_reclaimed, found) =
+                (fates.lifted(&order), fates.is_reclaimed(), &mut found);
             let mut judge =
-                Judge { scenario, history, of, key, track, order, slack, found: &mut found };
-            let native = |node: &usize| scenario.nodes[*node].program == Program::Native;
+                Judge { scenario, history, of, key, track, order, fates, lifted, slack, found };
+            let native = |node: &usize| {
+                let node = &scenario.nodes[*node];
+                if is_reclaimed { node.is_current() } else { node.program == Program::Native }
+            };
             for (node, sightings) in track.sightings.iter().filter(|(node, _)| native(node)) {
                 judge.follow(*node, sightings, &history.lapses[*node]);
             }
-            for part in parts.of(of, track, scenario) {
+            for part in parts.of(of, track, scenario, history) {
                 if let Some(witness) = part.iter().copied().find(native) {
                     judge.conclude(part, witness, &history.lives, end);
                 }
@@ -119,6 +139,9 @@ struct Judge<'a> {
     key: &'a str,
     track: &'a Track,
     order: Order<'a>,
+    fates: Fates<'a>,
+    /// See [`Fates::lifted`].
+    lifted: Vec<bool>,
     slack: Millis,
     found: &'a mut Vec<Violation>,
 }
@@ -199,7 +222,13 @@ impl Judge<'_> {
 
     /// Whether no copy of `cause` may ever replace `floor`.
     fn stands_against(&self, floor: usize, cause: usize) -> bool {
-        self.order.follows(floor, cause) && !self.is_raised_and_bare(cause)
+        self.order.follows(floor, cause) && !self.is_raised_and_bare(cause) && !self.lifted[floor]
+    }
+
+    /// Whether a node that has had `floor` must not show `value`, which only `causes` explain.
+    fn beats(&self, floor: usize, value: Option<&str>, causes: &[usize]) -> bool {
+        (value.is_some() || !self.lifted[floor])
+            && causes.iter().all(|c| self.stands_against(floor, *c))
     }
 
     /// A neighbour of a Lua node rounds up a TTL that is new to it, and Lua then takes that.
@@ -244,7 +273,7 @@ impl Judge<'_> {
                 let made = write.node == node && write.serial < seen.serial;
                 made && write.ack == Ack::Done && self.keeps(write.life, seen.life)
             });
-            let beats = |floor: &usize| causes.iter().all(|c| self.stands_against(*floor, *c));
+            let beats = |floor: &usize| self.beats(*floor, value, &causes);
             let vanishes = value.is_none() && previous.is_some_and(|seen| seen.value.is_some());
             if value.is_some() && causes.is_empty() {
                 if !self.may_be_altered(seen.serial) {
@@ -263,6 +292,11 @@ impl Judge<'_> {
                 // A rival that ended it may lose to its repeat.
                 let is_final = |end: &usize| *end == only || self.stands_against(*end, only);
                 let was_ended = ended.as_ref().is_some_and(|ends| ends.iter().all(is_final));
+                let was_ended = was_ended
+                    && (!self.lifted[only]
+                        || ended
+                            .as_ref()
+                            .is_some_and(|ends| !ends.is_empty() && !ends.contains(&only)));
                 if value.is_some() && was_ended && shown.iter().any(|shown| shown.0 == only) {
                     self.report(Check::Resurrected, node, value, at, "after it had gone");
                 }
@@ -289,19 +323,34 @@ impl Judge<'_> {
         if value.is_some() && causes.is_empty() {
             return;
         }
-        let last_word = self.order.last_word(end, self.slack);
-        let broken = self.order.writes.iter().enumerate().rposition(|(index, write)| {
-            let stands = write.ack == Ack::Done
+        // A marker that is gone no longer stands against what it never saw.
+        let is_spent = |last: &usize| {
+            self.lifted[*last]
+                || (self.fates.is_reclaimed() && self.order.writes[*last].value.is_none())
+        };
+        let last_word = self.order.last_word(end, self.slack).filter(|last| !is_spent(last));
+        let stands = |write: &Written| {
+            write.ack == Ack::Done
                 && part.contains(&write.node)
-                && self.keeps(write.life, lives[write.node]);
-            let beaten = causes.iter().all(|cause| self.stands_against(index, *cause))
-                && !self.was_unseated(index, u64::MAX);
+                && self.keeps(write.life, lives[write.node])
+        };
+        let unlisted = self.order.writes.iter().enumerate().rfind(|(index, write)| {
+            stands(write)
+                && !write.shows_as(value)
+                && !self.lifted[*index]
+                && self.fates.is_unlisted_loser(write)
+        });
+        let broken = self.order.writes.iter().enumerate().rposition(|(index, write)| {
+            let beaten = self.beats(index, value, &causes) && !self.was_unseated(index, u64::MAX);
             let overruled =
                 !write.shows_as(value) && !causes.iter().any(|c| self.is_raised_and_bare(*c));
-            stands && (beaten || (last_word == Some(index) && overruled))
+            stands(write) && (beaten || (last_word == Some(index) && overruled))
         });
         if let Some(floor) = broken {
             self.behind(floor, witness, value, end, true);
+        } else if let Some((_, write)) = unlisted {
+            let why = format!("and no node has listed {}", show(write.value.as_deref()));
+            self.report(Check::Conflicts, witness, value, end, &why);
         }
     }
 }

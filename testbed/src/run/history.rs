@@ -1,8 +1,10 @@
 //! The record of a run: what was written, what each node showed and when, and what was done to it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
+use crate::backend::Fates;
 use crate::data::{Ack, Held, Millis, Type, View, canonical};
 
 /// How often a node has had its store wiped, replaced or damaged, and how often it has lost power.
@@ -31,6 +33,19 @@ pub struct Written {
     pub ack: Ack,
     /// It was loaded, or made by an upstream program, so its place in the order is unknown.
     pub foreign: bool,
+    /// It is the part of a drop that concerns this key.
+    pub drops: bool,
+}
+
+/// A drop or a purge that was not refused.
+pub struct Reclaim {
+    pub of: Type,
+    /// From when it was asked for, to its answer.
+    pub serials: Range<u64>,
+    /// For a drop: the nodes that may have answered it.
+    pub reach: Vec<usize>,
+    /// For a purge that succeeded: the keys of which its node held markers.
+    pub markers: Vec<String>,
 }
 
 impl Written {
@@ -109,7 +124,10 @@ pub struct History {
     pub damaged: Vec<(usize, String, u64)>,
     /// When two Lua nodes were last neighbours. They keep each other's entries from ageing.
     pub lua_nodes_met: Option<Millis>,
-    serial: u64,
+    pub reclaims: Vec<Reclaim>,
+    pub fates: Fates,
+    /// Of the last write or sighting.
+    pub serial: u64,
 }
 
 impl History {
@@ -124,11 +142,14 @@ impl History {
             tampered: vec![false; nodes],
             damaged: Vec::new(),
             lua_nodes_met: None,
+            reclaims: Vec::new(),
+            fates: Fates::default(),
             serial: 0,
         }
     }
 
-    /// Records a write. Its `serial` and `saw` are filled in here. A program that `tells` says when
+    /// Records a write. Its `serial` and, but for a drop, `saw` are filled in here.
+    /// A program that `tells` says when
     /// it has removed nothing.
     pub fn wrote(&mut self, of: &Type, key: &str, mut write: Written, tells: bool) {
         self.serial += 1;
@@ -136,7 +157,9 @@ impl History {
         let history = self.types.entry(of.clone()).or_default();
         let track = history.keys.entry(key.into()).or_default();
         let shown = history.shown.entry(write.node).or_default().insert(key.into(), None);
-        write.saw = shown.flatten().flatten().map(|held| canonical(&held.value).into());
+        if !write.drops {
+            write.saw = shown.flatten().flatten().map(|held| canonical(&held.value).into());
+        }
         write.ack = match write.ack {
             // Its word does not excuse it from removing a key that it has just shown.
             Ack::Absent if write.saw.is_some() => Ack::Done,

@@ -4,9 +4,11 @@ mod actions;
 mod afflictions;
 pub mod checks;
 mod expectations;
+mod fates;
 pub mod history;
 mod order;
 mod programs;
+mod reclaims;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,7 @@ use crate::backend::{Backend, Conditions, Files};
 use crate::check::{Check, Violation};
 use crate::data::{Ack, Millis, Type};
 use crate::scenario::step::{Names, Step};
-use crate::scenario::{Program, Scenario};
+use crate::scenario::{Node, Program, Scenario};
 use crate::text::counted;
 pub use actions::ROOMY_KIB;
 use afflictions::Ailments;
@@ -142,6 +144,13 @@ impl<'a> Runner<'a> {
         } else if failure.is_none() {
             failure = self.observe(&self.running(), None).err();
         }
+        if !self.history.reclaims.is_empty() && failure.is_none() {
+            let mut nodes = self.running();
+            nodes.retain(|node| {
+                self.is_under_test[*node] && self.scenario.nodes[*node].is_current()
+            });
+            failure = self.backend.fates(&nodes, &mut self.history.fates).err();
+        }
         let end = self.backend.now();
         if self.lua_nodes_meet() {
             self.history.lua_nodes_met = Some(end);
@@ -214,23 +223,28 @@ impl<'a> Runner<'a> {
     }
 
     /// The groups of the nodes that are `wanted`, which can reach each other through such nodes.
-    fn parts_among(&self, wanted: impl Fn(Program) -> bool) -> Vec<Vec<usize>> {
+    /// With `at_best`, a link counts whatever it loses.
+    fn parts_if(&self, wanted: impl Fn(&Node) -> bool, at_best: bool) -> Vec<Vec<usize>> {
         let works = |link: usize| {
             let ends = &self.links[link];
-            ends.iter().all(|end| !end.cut && !end.unplugged && end.loss < 100)
-                && ends.iter().any(|end| end.multicast_loss < 100)
+            ends.iter().all(|end| !end.cut && !end.unplugged && (at_best || end.loss < 100))
+                && (at_best || ends.iter().any(|end| end.multicast_loss < 100))
         };
-        let counts = |node: usize| self.answers(node) && wanted(self.scenario.nodes[node].program);
+        let counts = |node: usize| self.answers(node) && wanted(&self.scenario.nodes[node]);
         self.scenario.topology.parts(counts, works)
     }
 
     /// The groups of nodes that can reach each other.
     fn parts(&self) -> Vec<Vec<usize>> {
-        self.parts_among(|_| true)
+        self.parts_if(|_| true, false)
     }
 
     fn reach(&self) -> Parts {
-        Parts { all: self.parts(), native: self.parts_among(|program| program == Program::Native) }
+        Parts {
+            all: self.parts(),
+            native: self.parts_if(|node| node.program == Program::Native, false),
+            current: self.parts_if(Node::is_current, false),
+        }
     }
 
     /// Whether two Lua nodes can exchange packets.
@@ -264,6 +278,9 @@ impl<'a> Runner<'a> {
     /// `exact` says that nothing has changed unseen since the last look.
     fn look(&mut self, nodes: Vec<usize>, only: Option<&Type>, exact: bool) -> Result<()> {
         self.catch_up();
+        if self.backend.sees_every_change() {
+            self.backend.fates(&[], &mut self.history.fates)?;
+        }
         let wanted = |of: &&Type| exact || only.is_none_or(|only| only == *of);
         let types: Vec<Type> = self.history.types.keys().filter(wanted).cloned().collect();
         let began = self.backend.now();

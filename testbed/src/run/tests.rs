@@ -33,6 +33,7 @@ impl Story {
 
     fn tries(mut self, node: usize, value: Option<&str>, ack: Ack) -> Self {
         let write = Written {
+            drops: false,
             serial: 0,
             node,
             life: self.history.lives[node],
@@ -72,7 +73,8 @@ impl Story {
     }
 
     fn broken(self) -> Vec<Check> {
-        let parts = Parts { all: vec![vec![A, B]], native: vec![vec![A, B]] };
+        let parts =
+            Parts { all: vec![vec![A, B]], native: vec![vec![A, B]], current: vec![vec![A, B]] };
         let (history, scenario) = (&self.history, &self.scenario);
         let found =
             violations(history, scenario, &parts, self.now).into_iter().map(|found| found.0);

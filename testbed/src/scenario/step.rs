@@ -47,6 +47,22 @@ pub enum Step {
         on: Names,
         r#type: String,
         key: String,
+        count: Option<usize>,
+        outcome: Option<Allowed>,
+    },
+    Drop {
+        on: Names,
+        r#type: String,
+        outcome: Option<Allowed>,
+    },
+    Purge {
+        on: Names,
+        r#type: String,
+        outcome: Option<Allowed>,
+    },
+    Forget {
+        on: Names,
+        node: String,
         outcome: Option<Allowed>,
     },
     Confirm {
@@ -54,6 +70,9 @@ pub enum Step {
         r#type: String,
         /// The seconds of `--wait`.
         wait: u32,
+        /// Whether it is `--wait-all`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        all: bool,
         outcome: Option<Allowed>,
     },
     Load {
@@ -279,7 +298,7 @@ pub enum Ability {
     Store,
     /// Having an [`Affliction`](crate::backend::Affliction).
     Affliction,
-    /// `--wait`, which upstream's programs lack.
+    /// `--wait` and the commands for the whole mesh, which upstream's programs lack.
     Confirm,
     /// Running another binary.
     Upgrade,
@@ -305,6 +324,9 @@ impl Step {
             | Self::CutWhileWriting(Stream { on, .. })
             | Self::ExpectValue(Expected { on, .. })
             | Self::Remove { on, .. }
+            | Self::Drop { on, .. }
+            | Self::Purge { on, .. }
+            | Self::Forget { on, .. }
             | Self::Confirm { on, .. }
             | Self::Load { on, .. }
             | Self::SlowFlash { on, .. }
@@ -359,6 +381,8 @@ impl Step {
             | Self::CutWhileWriting(Stream { r#type, .. })
             | Self::ExpectValue(Expected { r#type, .. })
             | Self::Remove { r#type, .. }
+            | Self::Drop { r#type, .. }
+            | Self::Purge { r#type, .. }
             | Self::Confirm { r#type, .. }
             | Self::ExpectGone { r#type, .. }
             | Self::ExpectEntries { r#type, .. } => Some(r#type),
@@ -410,7 +434,9 @@ impl Step {
             Self::Upgrade { .. } => Some(Ability::Upgrade),
             Self::ExpectRoutes { .. } => Some(Ability::Routes),
             Self::Unplug(_) => Some(Ability::Unplug),
-            Self::Confirm { .. } => Some(Ability::Confirm),
+            Self::Confirm { .. } | Self::Drop { .. } | Self::Purge { .. } | Self::Forget { .. } => {
+                Some(Ability::Confirm)
+            }
             Self::SlowFlash { .. }
             | Self::Hooks { .. }
             | Self::Firewall { .. }

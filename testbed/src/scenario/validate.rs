@@ -162,6 +162,14 @@ impl Scenario {
             Step::Damage(damage) => {
                 ensure!(damage.flip.is_some() || damage.cut.is_some(), "give 'flip' or 'cut'");
             }
+            Step::Remove { key, count: Some(count), .. } => {
+                ensure!((1..=1 << 20).contains(count), "'count' is 1 to 1048576");
+                ensure!(key.contains("{n}"), "with a 'count', put {{n}} in the key");
+            }
+            Step::Purge { r#type, .. } => {
+                ensure!(!self.type_of(r#type).expiring, "use a multiwriter type");
+            }
+            Step::Forget { node, .. } => drop(self.topology.node(node)?),
             Step::Confirm { wait, .. } => ensure!((1..=3600).contains(wait), "'wait' is 1 to 3600"),
             Step::Hooks { failing, .. } => ensure!(*failing <= 100, "'failing' goes up to 100"),
             Step::Mtu { bytes, .. } => {

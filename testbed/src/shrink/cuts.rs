@@ -27,6 +27,7 @@ fn without_node(file: &File, name: &str) -> File {
         }
     }
     file.step.retain(|step| !matches!(step.get_ref(), Step::Clone { from, .. } if from == name));
+    file.step.retain(|step| !matches!(step.get_ref(), Step::Forget { node, .. } if node == name));
     file.step.retain(|step| !names(step.get_ref().nodes()) && !names(step.get_ref().links()));
     file
 }

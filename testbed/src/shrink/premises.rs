@@ -23,6 +23,7 @@ fn supplies(step: &Step, expectation: Option<&Step>) -> bool {
     let wanted = expectation.and_then(Step::type_name);
     match step {
         Step::Write(_) | Step::Remove { .. } => wanted.is_none() || wanted == step.type_name(),
+        Step::Drop { .. } | Step::Purge { .. } | Step::Forget { .. } => true,
         Step::Load { .. } | Step::Install { .. } | Step::Run { .. } | Step::Meter(_) => true,
         Step::Configure { .. } | Step::Upgrade { .. } => true,
         _ => false,

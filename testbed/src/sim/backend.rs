@@ -15,7 +15,8 @@ use shared_state::store::{Fs, replace};
 use super::network::Segment;
 use super::router::{Router, type_id};
 use super::{Event, Sim};
-use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line, Output};
+use crate::backend::{Adjustment, Affliction, Backend, Conditions, Fates, Files, Glimpse, Line};
+use crate::backend::{Order, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
@@ -166,8 +167,35 @@ impl Backend for Sim {
     }
 
     fn confirm(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>> {
-        self.start_confirmation(node, of, seconds);
+        self.start_confirmation(node, of, seconds, false);
         Ok(self.answer())
+    }
+
+    fn confirm_all(&mut self, node: usize, of: &Type, seconds: u32) -> Result<Option<Ack>> {
+        self.start_confirmation(node, of, seconds, true);
+        Ok(self.answer())
+    }
+
+    fn order(&mut self, node: usize, order: &Order) -> Result<Option<Ack>> {
+        self.start_order(node, order);
+        Ok(self.answer())
+    }
+
+    fn markers(&mut self, node: usize, of: &Type) -> Result<Vec<String>> {
+        let (id, state) = (type_id(of)?, self.state(node));
+        let slots =
+            state.and_then(|state| state.table(&id)).into_iter().flat_map(|table| table.slots());
+        Ok(slots
+            .filter(|(_, s)| s.entry.content.value().is_none())
+            .map(|s| s.0.to_string())
+            .collect())
+    }
+
+    fn fates(&mut self, _: &[usize], fates: &mut Fates) -> Result<()> {
+        let Fates { reclaimed, lost } = std::mem::take(&mut self.fates);
+        fates.reclaimed.extend(reclaimed);
+        fates.lost.extend(lost);
+        Ok(())
     }
 
     fn answer(&mut self) -> Option<Ack> {

@@ -8,8 +8,9 @@ use shared_state::state::TypeId;
 
 use super::conduct::Holdings;
 use super::disks::Disks;
-use super::router::type_id;
-use super::{Event, Sim};
+use super::router::{Router, type_id};
+use super::{Event, Sim, fates};
+use crate::backend::Order;
 use crate::check::Check;
 use crate::data::{Ack, Batch, Millis, Type};
 use crate::text::duration;
@@ -35,6 +36,8 @@ impl Command {
 struct Confirmation {
     id: TypeId,
     seconds: u32,
+    /// Whether it is `--wait-all`.
+    all: bool,
     /// Once the write has been answered: the wait, and when it has to end by the node's clock.
     wait: Option<(Wait, Millis)>,
     held: Holdings,
@@ -47,6 +50,8 @@ fn dialect(of: &Type) -> Dialect {
 fn ack(response: Response) -> Ack {
     match response.status {
         Status::Warning(text) if text.contains("nothing was removed") => Ack::Absent,
+        Status::Warning(text) if text.contains("nothing was changed") => Ack::Absent,
+        Status::Failed(error) if error.message.starts_with("it is done") => Ack::Unknown,
         Status::Failed(error) => Ack::Refused(error.message),
         _ => Ack::Done,
     }
@@ -84,19 +89,46 @@ impl Sim {
         self.ask(node, Request::new(Op::Sync, dialect(of), &of.name));
     }
 
-    pub(super) fn start_confirmation(&mut self, node: usize, of: &Type, seconds: u32) {
+    /// Runs a command to its end.
+    pub fn response(&mut self, node: usize, request: Request) -> Option<Response> {
+        let id = self.ask(node, request)?;
+        while !self.replies.contains_key(&(node, id)) {
+            self.run_for(1);
+        }
+        self.replies.remove(&(node, id))
+    }
+
+    pub(super) fn start_order(&mut self, node: usize, order: &Order) {
+        let about = |of: &Type| Request::new(Op::Confirm, dialect(of), &of.name);
+        let request = match order {
+            _ if self.routers[node].board.older => {
+                return self.answer = Some(Ack::Refused("it has no such command".into()));
+            }
+            Order::Drop(of) => about(of).with("drop"),
+            Order::Purge(of) => about(of).with("purge"),
+            Order::Forget(name) => {
+                Request::new(Op::Confirm, Dialect::Multiwriter, "").with(&format!("forget={name}"))
+            }
+        };
+        self.start_command(node, request);
+    }
+
+    pub(super) fn start_confirmation(&mut self, node: usize, of: &Type, seconds: u32, all: bool) {
         let router = &self.routers[node];
         let (Some(state), Ok(id)) = (router.state(), type_id(of)) else {
             self.answer = Some(Ack::Unknown);
             return;
         };
+        if all && router.board.older {
+            return self.answer = Some(Ack::Refused("it has no such flag".into()));
+        }
         let until = router.clock.read(self.now) + Millis::from(seconds) * 1000;
         let held = Holdings::of(state, &id, until);
         // Neither changes anything, and the second is answered with a warning.
         let input = if self.random.random() { "[]" } else { r#"["\u0000"]"# };
         let request =
             Request { body: input.into(), ..Request::new(Op::Remove, dialect(of), &of.name) };
-        let confirmation = Some(Confirmation { id, seconds, wait: None, held });
+        let confirmation = Some(Confirmation { id, seconds, all, wait: None, held });
         self.command = Some(Command { node, asked: None, confirmation });
         let asked = self.ask(node, request);
         self.command.iter_mut().for_each(|command| command.asked = asked);
@@ -122,15 +154,20 @@ impl Sim {
             }
             command.asked = None;
             let (response, now) = (response.flatten(), router.instant(self.now));
-            let Some(Confirmation { id, seconds, wait, .. }) = &mut command.confirmation else {
+            let Some(Confirmation { id, seconds, all, wait, .. }) = &mut command.confirmation
+            else {
                 (self.command, self.answer) = (None, response.map(ack));
                 return;
             };
             match (&mut *wait, response) {
                 (Some((wait, _)), Some(response)) => wait.answered(response, now),
                 (None, Some(written)) => {
-                    let began =
-                        Wait::new(Dialect::of(id.kind()), id.name(), written, *seconds, now);
+                    let began = match all {
+                        true => Wait::for_all(id, &[], written, *seconds, now),
+                        false => {
+                            Wait::new(Dialect::of(id.kind()), id.name(), written, *seconds, now)
+                        }
+                    };
                     *wait = Some((began, now.millis() + Millis::from(*seconds) * 1000));
                 }
                 (_, None) => {}
@@ -155,16 +192,22 @@ impl Sim {
 
     /// Checks that a `--wait` has kept to its time, and that a neighbour has what it confirms.
     fn end_confirmation(&mut self, ack: Ack, late: Millis) {
-        let Some(Command { node, confirmation: Some(Confirmation { id, held, .. }), .. }) =
+        let Some(Command { node, confirmation: Some(Confirmation { id, held, all, .. }), .. }) =
             self.command.take()
         else {
             return;
         };
         let (name, at) = (&self.routers[node].board.hostname, duration(self.now));
+        let mut others = self.routers.iter().filter(|other| other.name != self.routers[node].name);
         let fault = match ack {
             _ if late > ROUNDING => Some(format!("waited {} too long", duration(late))),
             Ack::Refused(_) => None,
-            _ if self.is_stored_elsewhere(node, &id, &held) => None,
+            _ if all => {
+                let mut listed = others.filter(|other| self.is_listed(node, other));
+                let lacking = listed.find(|other| !self.has_stored(other, node, &id, &held));
+                lacking.map(|other| format!("confirmed {id}, which {} has not stored", other.name))
+            }
+            _ if others.any(|other| self.has_stored(other, node, &id, &held)) => None,
             _ => Some(format!("confirmed {id}, which no other node has stored")),
         };
         self.misconduct
@@ -172,21 +215,22 @@ impl Sim {
         self.answer = Some(ack);
     }
 
-    /// Whether another node would find the entries if it were started now, with only what it has
+    /// Whether a node's list has another, under a name that is that one's alone.
+    fn is_listed(&self, node: usize, other: &Router) -> bool {
+        let name = &other.board.hostname;
+        self.routers.iter().filter(|router| router.board.hostname == *name).count() == 1
+            && self.state(node).is_some_and(|state| fates::lists(state, name))
+    }
+
+    /// Whether a router would find a node's entries if it were started now, with only what it has
     /// synced to flash.
-    fn is_stored_elsewhere(&self, node: usize, id: &TypeId, held: &Holdings) -> bool {
-        let others = self.routers.iter().enumerate().filter(|(other, _)| *other != node);
-        others.filter(|(_, router)| router.daemon.is_some()).any(|(_, router)| {
-            let disks = Disks { flash: router.disks.flash.copy(), ram: router.disks.ram.copy() };
-            disks.flash.power_cut(None);
-            let log = router.board.log.take();
-            let stored = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
-            router.board.log.replace(log);
-            let own = self.routers[node].state();
-            stored
-                .ok()
-                .zip(own)
-                .is_some_and(|(stored, own)| held.are_in(&stored.node.state, own, id))
-        })
+    fn has_stored(&self, router: &Router, node: usize, id: &TypeId, held: &Holdings) -> bool {
+        let disks = Disks { flash: router.disks.flash.copy(), ram: router.disks.ram.copy() };
+        disks.flash.power_cut(None);
+        let log = router.board.log.take();
+        let stored = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
+        router.board.log.replace(log);
+        let both = stored.ok().zip(self.state(node)).filter(|_| router.daemon.is_some());
+        both.is_some_and(|(stored, own)| held.are_in(&stored.node.state, own, id))
     }
 }

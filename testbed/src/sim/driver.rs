@@ -91,6 +91,9 @@ impl Sim {
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;
         daemon.conduct.look(state);
+        if self.watched {
+            super::fates::gather(state, &mut daemon.gathered, &mut self.fates);
+        }
         for (check, text) in daemon.conduct.found.drain(..) {
             let (name, at) = (&router.board.hostname, crate::text::duration(self.now));
             self.misconduct.push((check, format!("at {at}, {name} {text}")));
@@ -124,6 +127,7 @@ impl Sim {
                 }
                 None => inputs.push_back(Input::Closed(id, Some(super::network::refusal()))),
             },
+            Action::OpenBus(id) => inputs.push_back(Input::Closed(id, None)),
             Action::Send(id, bytes) => {
                 if let Some(socket) = daemon.sockets.get(&id).copied() {
                     self.note_sent(node, &bytes);

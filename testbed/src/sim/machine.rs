@@ -17,6 +17,7 @@ use crate::data::Millis;
 #[derive(Default)]
 pub struct Board {
     pub hostname: String,
+    pub older: bool,
     pub registry: Vec<Registration>,
     pub config: RefCell<Config>,
     /// The simulation's time, and the wall clock at its start in seconds.
@@ -90,6 +91,10 @@ impl Machine for Simulated {
 
     fn complaints(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    fn is_older(&self) -> bool {
+        self.0.older
     }
 
     fn log(&self, line: &str) {

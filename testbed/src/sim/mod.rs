@@ -6,6 +6,7 @@ mod commands;
 mod conduct;
 mod disks;
 mod driver;
+mod fates;
 mod machine;
 mod model;
 mod network;
@@ -25,7 +26,7 @@ use shared_state::control::Response;
 use shared_state::engine::{Finished, Id, Input};
 use shared_state::state::{State, Value};
 
-use crate::backend::Glimpse;
+use crate::backend::{Fates, Glimpse};
 use crate::check::Violation;
 use crate::data::{Ack, Flows, Millis};
 use crate::scenario::step::Ability;
@@ -76,6 +77,7 @@ pub struct Sim {
     misconduct: Vec<Violation>,
     /// What the runner has missed.
     glimpses: Vec<Glimpse>,
+    fates: Fates,
     /// The nodes that show something new since the runner last asked.
     changed: BTreeSet<usize>,
     /// Of everything that nodes sent, with its time.
@@ -123,6 +125,7 @@ impl Sim {
             answer: None,
             misconduct: Vec::new(),
             glimpses: Vec::new(),
+            fates: Fates::default(),
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,
@@ -151,6 +154,10 @@ impl Sim {
 
     pub fn flash_written(&self, node: usize) -> u64 {
         self.routers[node].disks.flash.written()
+    }
+
+    pub fn flash_used(&self, node: usize) -> u64 {
+        self.routers[node].disks.flash.used()
     }
 
     /// Two runs that did the same have the same trace.

@@ -71,6 +71,8 @@ pub struct Daemon {
     pub conduct: Conduct,
     /// The bytes of its state when its values were last shared.
     pub shared_at: usize,
+    /// See [`gather`](super::fates::gather).
+    pub gathered: [u64; 2],
 }
 
 pub struct Router {
@@ -108,6 +110,7 @@ impl Router {
     pub fn new(node: &Node, scenario: &Scenario) -> Result<Self> {
         let board = Board {
             hostname: node.hostname.clone(),
+            older: node.older,
             registry: registry(scenario)?,
             config: Config::parse(&node.config)?.into(),
             epoch: (56 * YEAR).into(),
@@ -165,6 +168,7 @@ impl Router {
             frozen: None,
             conduct: Conduct::new(self.hooks.map(|_| self.clock.read(now))),
             shared_at: 0,
+            gathered: [0; 2],
         }))
     }
 

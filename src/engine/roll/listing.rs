@@ -1,0 +1,126 @@
+//! `nodes`: the listed nodes, with what they and their neighbours have answered.
+
+use super::responder::lasting_digest;
+use crate::binary::Reader;
+use crate::engine::Context;
+use crate::error::{OneLine, Result};
+use crate::json;
+use crate::service::columns::{Cell, Columns};
+use crate::service::roster::is_older;
+use crate::state::{Selection, Sorted, State};
+use crate::time::{Duration, Instant};
+
+/// The most states of this node that another's is compared with.
+const MAX_DIGESTS: usize = 4096;
+/// An older node counts as reachable if a neighbour has heard it this lately. Lua's sync every 5 minutes.
+const RECENT: Duration = Duration::from_mins(11);
+
+struct Report {
+    version: String,
+    digest: u64,
+    keeps: Selection,
+    is_troubled: bool,
+    problems: Vec<String>,
+    at: Instant,
+}
+
+pub struct Listing {
+    as_json: bool,
+    /// Those that this node has had during the call. A change may be on its way.
+    digests: Vec<u64>,
+    reports: Sorted<Report>,
+    /// What neighbours say: when they last heard a node, and whether it is in step, if it answers them.
+    hearsay: Sorted<(Instant, Option<bool>)>,
+}
+
+impl Listing {
+    pub fn new(as_json: bool) -> Self {
+        Self {
+            as_json,
+            digests: Vec::new(),
+            reports: Sorted::default(),
+            hearsay: Sorted::default(),
+        }
+    }
+
+    pub fn follow(&mut self, state: &State) {
+        let digest = lasting_digest(state, &Selection::default());
+        if self.digests.last() != Some(&digest) && self.digests.len() < MAX_DIGESTS {
+            self.digests.push(digest);
+        }
+    }
+
+    /// Takes what can be read of a node's report.
+    pub fn add(&mut self, name: &str, report: Reader<'_>, now: Instant) {
+        let _ = self.read(name, report, now);
+    }
+
+    fn read(&mut self, name: &str, mut input: Reader<'_>, now: Instant) -> Result<()> {
+        let (version, digest) = (input.text()?.into(), input.word()?);
+        let (keeps, [is_troubled, count]) = (Selection::read(input.bytes()?), input.array()?);
+        let problems = (0..count).map(|_| input.text().map(String::from)).collect::<Result<_>>()?;
+        let report =
+            Report { version, digest, keeps, is_troubled: is_troubled != 0, problems, at: now };
+        self.reports.insert(name.into(), report);
+        while !input.is_empty() {
+            let (name, seconds, standing) = (input.text()?, input.number()?, input.byte()?);
+            let heard = now - Duration::from_secs(seconds.min(u32::MAX.into()) as u32);
+            if self.hearsay.get(name).is_none_or(|known| known.0 < heard) {
+                self.hearsay.insert(name.into(), (heard, (standing > 0).then_some(standing > 1)));
+            }
+        }
+        Ok(())
+    }
+
+    /// `heard` is what earlier calls have found, and takes what this one has.
+    pub fn render(&self, heard: &mut Sorted<Instant>, cx: &Context) -> String {
+        let (state, mut nodes) = (&cx.service.node.state, cx.service.listed());
+        for (name, report) in self.reports.iter() {
+            nodes.insert(name.clone(), report.version.clone());
+        }
+        let (mut rows, mut lines, earlier) = (Vec::new(), String::new(), std::mem::take(heard));
+        for (name, version) in nodes.iter() {
+            let (report, hearsay) = (self.reports.get(name), self.hearsay.get(name));
+            let last = report.map(|report| report.at).or(hearsay.map(|said| said.0));
+            let last = last.max(earlier.get(name).copied());
+            last.inspect(|last| _ = heard.insert(name.clone(), *last));
+            let (reachable, in_step) = match (report, hearsay) {
+                (Some(report), _) => {
+                    let agrees = self.digests.contains(&report.digest)
+                        || lasting_digest(state, &report.keeps) == report.digest;
+                    (Cell::Flag(true), Cell::Flag(agrees && !report.is_troubled))
+                }
+                (None, Some((at, Some(in_step)))) if is_older(version) && cx.now - *at < RECENT => {
+                    (Cell::Flag(true), Cell::Flag(*in_step))
+                }
+                // Nobody can ask an older node that is nobody's neighbour.
+                (None, None) if is_older(version) && !state.lists(name) => {
+                    (Cell::Absent, Cell::Absent)
+                }
+                (None, _) => (Cell::Flag(false), Cell::Flag(false)),
+            };
+            let problems = report.map_or(&[][..], |report| &report.problems);
+            for problem in problems {
+                lines += &format!("\nProblem on {}: {}", OneLine(name), OneLine(problem));
+            }
+            let problems = match self.as_json {
+                true => Cell::Json(json::array(
+                    &problems.iter().map(|p| json::quote(p)).collect::<Vec<_>>(),
+                )),
+                false => Cell::Number(problems.len() as u64),
+            };
+            let last = Cell::since(last.map(Instant::millis), cx.now);
+            rows.push(vec![
+                Cell::text(name),
+                Cell::text(version),
+                reachable,
+                in_step,
+                last,
+                problems,
+            ]);
+        }
+        let names = &["name", "version", "reachable", "in_step", "last_heard", "problems"];
+        let table = Columns { names, rows };
+        if self.as_json { table.json() } else { table.plain("") + &lines }
+    }
+}

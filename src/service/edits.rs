@@ -1,0 +1,113 @@
+//! What a write's flags make of its input: `--if-changes`, `--merge`, `--all` and `--author`.
+
+use super::Service;
+use crate::control::{Dialect, Op, Request};
+use crate::error::{Error, Result, excerpt, exit};
+use crate::json::{Members, Object};
+use crate::state::{Insistence, Key, Kind, Slot, Sorted, Table, TypeId, Value};
+
+/// Keys with their values, or with none to remove them.
+pub(super) type Values = Vec<(Key, Option<Value>)>;
+
+/// Applies a JSON merge patch (RFC 7386). What it leaves alone keeps its place and its spelling.
+fn patched(target: &str, patch: &str) -> Result<String> {
+    if !patch.starts_with('{') {
+        return Ok(patch.into());
+    }
+    let old = Members::parse(if target.starts_with('{') { target } else { "" })?.0;
+    let (parts, mut by_name, mut object) =
+        (Members::parse(patch)?.0, Sorted::default(), Object::default());
+    parts.iter().for_each(|(name, part)| _ = by_name.insert(name.as_str().into(), (*part, false)));
+    let new = parts.iter().map(|(name, _)| (name, None));
+    for (name, value) in old.iter().map(|(name, value)| (name, Some(*value))).chain(new) {
+        match (by_name.get(name).copied(), value) {
+            (None, Some(value)) => _ = object.raw(name, &value),
+            (Some((part, false)), _) if part != "null" => {
+                object.raw(name, &patched(value.unwrap_or_default(), part)?);
+                by_name.insert(name.as_str().into(), (part, true));
+            }
+            _ => {}
+        }
+    }
+    Ok(object.end())
+}
+
+/// Whether a value is an entry as `get` prints it.
+fn is_entry(value: &Value) -> bool {
+    let text = value.text();
+    let shapes: [&[&str]; 2] =
+        [&["lastModified", "changes", "fortune", "author", "data"], &["bleachTTL", "author"]];
+    text.contains("\"author\":")
+        && Members::parse(text).is_ok_and(|members| {
+            shapes.iter().any(|names| names.iter().all(|name| members.get(name).is_some()))
+        })
+}
+
+impl Request {
+    pub(super) fn insistence(&self) -> Insistence {
+        match self.op {
+            Op::Remove => Insistence::OnConflict,
+            _ if self.has("if-changes") => Insistence::Counted,
+            _ if self.has("force") => Insistence::Always,
+            _ if self.is_set() => Insistence::OnConflict,
+            _ => Insistence::Never,
+        }
+    }
+}
+
+impl Service {
+    /// The keys that `--all` or `--author` removes, if one of them is given.
+    pub(super) fn swept_keys(&self, request: &Request, id: &TypeId) -> Option<Values> {
+        let author = request.flag("author");
+        let is_meant = |(_, slot): &(&Key, &Slot)| {
+            slot.entry.content.value().is_some() && author.is_none_or(|a| *a == *slot.entry.author)
+        };
+        let slots = self.node.state.table(id).into_iter().flat_map(Table::shown).filter(is_meant);
+        (request.has("all") || author.is_some())
+            .then(|| slots.map(|(key, _)| (key.clone(), None)).collect())
+    }
+
+    /// The slot of a key that has a value.
+    fn present(&self, id: &TypeId, key: &str) -> Result<Option<&Slot>> {
+        let slot = self.node.state.slot(id, key);
+        if slot.is_none() && self.is_partial(id) {
+            return Err(Error::input(format!("only a part of {id} is loaded: see 'status'")));
+        }
+        Ok(slot.filter(|slot| slot.entry.content.value().is_some()))
+    }
+
+    /// Checks the conditions of a write, and makes patches into values.
+    pub(super) fn edit(&self, request: &Request, id: &TypeId, values: &mut Values) -> Result<()> {
+        if let Some(wanted) = request.flag("if-changes") {
+            let (Ok(wanted), [(key, _)], Kind::Multiwriter) =
+                (wanted.parse::<u64>(), &values[..], id.kind())
+            else {
+                let text = "--if-changes takes a whole number, and one key of a multiwriter type";
+                return Err(Error::input(text));
+            };
+            let changes = self.present(id, key)?.map_or(0, |slot| slot.entry.changes);
+            if changes != wanted {
+                let key = excerpt(key);
+                let text =
+                    format!("nothing was changed: {key} has {changes} changes, not {wanted}");
+                return Err(Error::new(exit::CHANGED, text));
+            }
+        }
+        for (key, value) in values.iter_mut().filter(|_| request.has("merge")) {
+            let held = self.present(id, key)?.and_then(|slot| slot.entry.content.value());
+            let [held, patch] = [held, value.as_ref()].map(|value| value.map_or("", Value::text));
+            let merged = patched(held, patch).and_then(|text| Value::parse(&text));
+            *value = Some(merged.map_err(|error| error.about(&format!("key {}", excerpt(key))))?);
+        }
+        // `values` says that a program sends bare values, and C++'s commands print no others.
+        let is_piped =
+            !request.values && request.dialect != Dialect::Async && !request.has("force");
+        let wraps = |(_, value): &(Key, Option<Value>)| value.as_ref().is_some_and(is_entry);
+        if is_piped && !values.is_empty() && values.iter().all(wraps) {
+            return Err(Error::input(
+                "that is the output of 'get', authors and all: use 'get --values', or add --force",
+            ));
+        }
+        Ok(())
+    }
+}

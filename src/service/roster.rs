@@ -1,0 +1,150 @@
+//! The list of nodes. Each node enters itself once it has met another, and its neighbours that cannot.
+
+use std::net::IpAddr;
+
+use super::Service;
+use crate::json;
+use crate::state::{Builtin, Key, Kind, Sorted, Table, TypeId};
+use crate::time::{Duration, Instant};
+use crate::upstream::{TRANSPORTS, neighbours::Protocol};
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The versions of the nodes that answer no roll call: native, Lua, C++, and one of those two.
+const OLDER: [&str; 4] = ["0.1.1 or older", "Lua", "C++", "upstream"];
+/// Only a contact this fresh lists a neighbour, so that one which is gone can be forgotten.
+const FRESH: Duration = Duration::from_secs(1);
+/// Namesakes with different versions must not correct each other for ever.
+const CORRECTIONS: Duration = Duration::from_mins(10);
+
+pub(crate) fn is_older(version: &str) -> bool {
+    OLDER.contains(&version)
+}
+
+/// A node that this one exchanges state with.
+pub(crate) struct Neighbour {
+    pub name: String,
+    /// Unless it lists itself.
+    pub version: Option<&'static str>,
+    pub heard: Instant,
+    /// None if it does not answer.
+    pub in_step: Option<bool>,
+    ip: Option<IpAddr>,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    /// Of all that the last review went by.
+    stamp: u64,
+    /// What this node is listed as.
+    name: Option<Key>,
+    corrects_from: Instant,
+}
+
+impl Service {
+    /// The hostname behind a link-local address, if LibreMesh's `bat-hosts` has its MAC address.
+    pub(super) fn name_at(&self, ip: IpAddr) -> Option<&str> {
+        let IpAddr::V6(ip) = ip else { return None };
+        let [0xfe, .., a, b, c, 0xff, 0xfe, d, e, f] = ip.octets() else { return None };
+        let mac = [a ^ 2, b, c, d, e, f].map(|byte| hex::encode([byte])).join(":");
+        let hosts = TypeId::new(Kind::Expiring, "bat-hosts").ok()?;
+        Some(&self.node.state.slot(&hosts, &mac)?.entry.author)
+    }
+
+    /// The older ones first, and those that have gone last.
+    pub(crate) fn neighbours(&self) -> Vec<Neighbour> {
+        let mut all = Vec::new();
+        for host in self.neighbours.hosts.iter().filter(|_| TRANSPORTS) {
+            let ip = host.address.ip();
+            for (protocol, contact) in Protocol::ALL.iter().zip(&host.contacts) {
+                all.extend(contact.heard.map(|heard| Neighbour {
+                    name: self.name_at(ip).map_or_else(|| ip.to_string(), String::from),
+                    version: Some(protocol.as_str()),
+                    heard: Instant::from_millis(heard),
+                    in_step: contact.error.is_none().then_some(true),
+                    ip: Some(ip),
+                }));
+            }
+        }
+        for peer in self.node.engine.peers().iter().filter(|peer| !peer.name.is_empty()) {
+            let neighbour = Neighbour {
+                name: peer.name.clone(),
+                version: peer.older.then_some(OLDER[0]),
+                heard: Instant::from_millis(peer.heard.unwrap_or_default()),
+                in_step: (!peer.is_failing()).then_some(!peer.stays_different()),
+                ip: peer.addresses.first().map(|address| address.ip()),
+            };
+            all.insert(if peer.older { 0 } else { all.len() }, neighbour);
+        }
+        for (name, heard) in self.node.engine.departed.clone() {
+            all.push(Neighbour { name, version: None, heard, in_step: None, ip: None });
+        }
+        all
+    }
+
+    /// Lists a node, or without a `version` takes it off. Returns whether that was a change.
+    fn list(&mut self, name: &str, version: Option<&str>, now: Instant) -> bool {
+        let (state, text) = (&mut self.node.state, version.map(json::quote));
+        let held = state.builtin(Builtin::Nodes).get(name).and_then(|s| s.entry.content.value());
+        let corrects = held.is_some() && text.is_some();
+        if held.map(|value| value.text()) == text.as_deref()
+            || (corrects && now < self.roster.corrects_from)
+        {
+            return false;
+        }
+        if corrects {
+            self.roster.corrects_from = now + CORRECTIONS;
+        }
+        state.post(Builtin::Nodes, name, text.as_deref(), now.millis()).is_ok()
+    }
+
+    /// Brings the list in line with what this node knows. Returns whether it has changed.
+    pub(crate) fn review_roster(&mut self, now: Instant) -> bool {
+        let (listed, name) = (self.node.state.builtin(Builtin::Nodes), &self.node.state.hostname);
+        let contacts =
+            self.neighbours.hosts.iter().filter(|_| TRANSPORTS).flat_map(|h| &h.contacts);
+        let heard = contacts.filter_map(|contact| contact.heard).max().unwrap_or_default();
+        let stamp = listed.digest() ^ self.node.engine.counters.sessions ^ (heard as u64) << 20;
+        let is_renamed = self.roster.name.as_ref().is_some_and(|old| old != name);
+        if std::mem::replace(&mut self.roster.stamp, stamp) == stamp && !is_renamed {
+            return false;
+        }
+        let (neighbours, name) = (self.neighbours(), name.clone());
+        if neighbours.is_empty() && listed.bytes() == 0 {
+            return false;
+        }
+        let old = self.roster.name.replace(name.clone()).filter(|_| is_renamed);
+        let mut changed = old.is_some_and(|old| self.list(&old, None, now));
+        changed |= self.list(&name, Some(VERSION), now);
+        for other in neighbours.iter().filter(|other| now - other.heard <= FRESH) {
+            // It was listed by its address while it ran an upstream program, or had no name.
+            let address = other.ip.map(|ip| ip.to_string()).filter(|ip| *ip != other.name);
+            changed |= address.is_some_and(|address| self.list(&address, None, now));
+            if other.version.is_some() && *other.name != *name {
+                changed |= self.list(&other.name, other.version, now);
+            }
+        }
+        changed
+    }
+
+    /// Every node with its version. An older one that is nobody's neighbour shows for as long as its
+    /// expiring entries live.
+    pub(crate) fn listed(&self) -> Sorted<String> {
+        let (state, mut all) = (&self.node.state, Sorted::default());
+        let roster = state.builtin(Builtin::Nodes);
+        let expiring = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
+        for (_, slot) in expiring.flat_map(Table::slots).filter(|(_, slot)| slot.is_live()) {
+            let entry = &slot.entry;
+            let is_new = entry.firsthand && entry.has_lineage();
+            if !is_new && !state.lists(&entry.author) && !all.contains(&entry.author) {
+                all.insert(entry.author.clone(), OLDER[if entry.firsthand { 0 } else { 3 }].into());
+            }
+        }
+        for (name, slot) in roster.slots() {
+            if let Some(version) = slot.entry.content.value() {
+                all.insert(name.clone(), json::string(version.text()).unwrap_or_default());
+            }
+        }
+        all.insert(state.hostname.clone(), VERSION.into());
+        all
+    }
+}

@@ -1,0 +1,79 @@
+//! The types that nodes keep for themselves. They travel and are stored like any other, so release
+//! 0.1.1 relays them, but no command, hook or limit of the user's sees them.
+
+use super::{Cause, Content, Entry, Kind, Life, Millis, Slot, State, Table, TypeId, Value};
+use crate::error::Result;
+
+/// How long a question or an answer lives.
+const CALL_TTL: Millis = 30_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Builtin {
+    /// The writes that have lost, until they are settled.
+    Conflicts,
+    /// For each type, what has been dropped or purged.
+    Gone,
+    /// Each node that the mesh has known, with its version.
+    Nodes,
+    /// The questions and answers of roll calls.
+    Calls,
+}
+
+impl Builtin {
+    pub const ALL: [Self; 4] = [Self::Conflicts, Self::Gone, Self::Nodes, Self::Calls];
+
+    pub fn name(self) -> &'static str {
+        ["_ss-conflicts", "_ss-gone", "_ss-nodes", "_ss-calls"][self as usize]
+    }
+
+    pub fn kind(self) -> Kind {
+        if self == Self::Calls { Kind::Expiring } else { Kind::Multiwriter }
+    }
+
+    pub fn of(id: &TypeId) -> Option<Self> {
+        let name = Some(id.name()).filter(|name| name.starts_with('_'))?;
+        Self::ALL.into_iter().find(|known| known.name() == name && known.kind() == id.kind())
+    }
+}
+
+/// Bytes as a JSON value.
+pub(crate) fn pack(bytes: &[u8]) -> String {
+    format!("\"{}\"", hex::encode(bytes))
+}
+
+/// What [`pack`] was given.
+pub(crate) fn unpack(slot: &Slot) -> Option<Vec<u8>> {
+    hex::decode(slot.entry.content.value()?.text().trim_matches('"')).ok()
+}
+
+impl State {
+    pub(crate) fn builtin(&self, which: Builtin) -> &Table {
+        &self.builtin[which as usize]
+    }
+
+    /// Whether a node has an entry of its own in the list of nodes.
+    pub(crate) fn lists(&self, name: &str) -> bool {
+        self.builtin(Builtin::Nodes).get(name).is_some()
+    }
+
+    /// Writes a key, or a marker even where there is no key. It reaches flash as a peer's entry does.
+    pub(crate) fn post(
+        &mut self,
+        to: Builtin,
+        key: &str,
+        json: Option<&str>,
+        now: Millis,
+    ) -> Result<()> {
+        let (id, key) = (self.builtin(to).id().clone(), super::key(key)?);
+        let content = Content::from(json.map(Value::parse).transpose()?);
+        let life = (to == Builtin::Calls).then(|| Life::new(now, now + CALL_TTL));
+        let author = self.hostname.clone();
+        let entry = Entry { author, firsthand: true, life, ..Entry::relayed("", content) };
+        let (held, fortune) = (self.slot(&id, &key).cloned(), self.draw());
+        let slot = self.above_with(held.as_ref(), entry, fortune, self.generation(&id));
+        let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
+        self.check_room(&id, growth, true)?;
+        self.replace(&id, &key, slot, Cause::Rewrite, now);
+        Ok(())
+    }
+}

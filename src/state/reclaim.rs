@@ -1,0 +1,231 @@
+//! Taking away what a drop or a purge has ended, and listing whatever of it nobody had seen.
+
+use std::sync::Arc;
+
+use super::builtin::{Builtin, pack, unpack};
+use super::lineage::{Lineage, MAX_GENERATION};
+use super::{Cause, Change, Entry, Gone, Key, Keys, Kind, Millis, Slot, State, Table, TypeId};
+use crate::binary::Reader;
+use crate::error::{Error, Result};
+
+/// Why an older program's entry is turned down.
+pub(crate) const GONE: &str = "it counts as dropped or purged: upgrade the node that has it";
+/// How long, and for how many roll calls, a node remembers that a drop or a purge is coming.
+const NOTICE: Millis = 2 * 60 * 1000;
+const MAX_NOTICES: usize = 64;
+/// A node that sees more keys change before the drop arrives counts as absent.
+const MAX_CHANGED: usize = 4096;
+/// The most values, and the most of its own markers, that one sweep lists as conflicts.
+const MAX_LISTED: [usize; 2] = [256, 32];
+
+/// What this node has told the one that asked.
+pub(crate) enum Consent {
+    None,
+    /// To this purge.
+    Purge(Arc<Gone>),
+    /// To a drop that names this witness, of all but the keys that have changed since.
+    Drop([u8; 4], Keys),
+}
+
+struct Notice {
+    id: TypeId,
+    /// What its writes have from now on, so that they are spared.
+    generation: u64,
+    consent: Consent,
+    until: Millis,
+}
+
+#[derive(Default)]
+pub(super) struct Reclaimed {
+    /// In order, each with its [`Gone::top`].
+    records: Vec<(TypeId, Arc<Gone>, u64)>,
+    notices: Vec<Notice>,
+    swept: Vec<(TypeId, usize)>,
+}
+
+impl Reclaimed {
+    fn position(&self, id: &TypeId) -> std::result::Result<usize, usize> {
+        self.records.binary_search_by(|record| record.0.cmp(id))
+    }
+
+    pub fn note_change(&mut self, id: &TypeId, key: &Key) {
+        for notice in self.notices.iter_mut().filter(|notice| notice.id == *id) {
+            if let Consent::Drop(_, changed) = &mut notice.consent
+                && changed.add(key)
+                && changed.len() > MAX_CHANGED
+            {
+                notice.consent = Consent::None;
+            }
+        }
+    }
+
+    pub fn expire(&mut self, now: Millis) {
+        self.notices.retain(|notice| now < notice.until);
+    }
+}
+
+impl Table {
+    /// Stands for all that it holds, in [`Gone::witnesses`].
+    pub(crate) fn witness(&self) -> [u8; 4] {
+        (self.digest() as u32).to_be_bytes()
+    }
+}
+
+impl Entry {
+    pub(crate) fn has_lineage(&self) -> bool {
+        Lineage::of(self).is_known()
+    }
+
+    /// Whether its lineage names every run whose write it has replaced.
+    pub(crate) fn has_whole_lineage(&self) -> bool {
+        Lineage::of(self).is_whole()
+    }
+}
+
+impl State {
+    pub(crate) fn gone(&self, id: &TypeId) -> Option<&Arc<Gone>> {
+        self.reclaimed.position(id).ok().map(|index| &self.reclaimed.records[index].1)
+    }
+
+    pub(crate) fn is_gone(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
+        self.gone(id).is_some_and(|gone| gone.has(key, entry))
+    }
+
+    /// Of a new write.
+    pub(super) fn generation(&self, id: &TypeId) -> u64 {
+        let Reclaimed { records, notices, .. } = &self.reclaimed;
+        let top = self.reclaimed.position(id).map_or(0, |index| records[index].2);
+        notices.iter().filter(|notice| notice.id == *id).fold(top, |top, n| top.max(n.generation))
+    }
+
+    /// The first that no write has, as far as this node knows.
+    pub(crate) fn next_generation(&self, id: &TypeId) -> Result<u64> {
+        let held = self.table(id).into_iter().flat_map(Table::slots);
+        let held = held.map(|(_, slot)| Lineage::of(&slot.entry).generation);
+        let next = held.fold(self.generation(id), u64::max) + 1;
+        let spent = || Error::input(format!("{id} has been dropped too often: use another name"));
+        Some(next).filter(|next| *next <= MAX_GENERATION).ok_or_else(spent)
+    }
+
+    /// Notes that a drop or a purge is coming.
+    pub(crate) fn expect(&mut self, id: &TypeId, generation: u64, consent: Consent, now: Millis) {
+        let (notices, generation) = (&mut self.reclaimed.notices, generation.min(MAX_GENERATION));
+        if notices.len() >= MAX_NOTICES {
+            notices.remove(0);
+        }
+        notices.push(Notice { id: id.clone(), generation, consent, until: now + NOTICE });
+    }
+
+    /// Ends those writes, here and on every node.
+    pub(crate) fn end(&mut self, id: &TypeId, gone: &Gone, now: Millis) -> Result<()> {
+        let all = gone.join(self.gone(id).map_or(gone, |known| known));
+        self.post(Builtin::Gone, &id.path(), Some(&pack(&all.encode())), now)
+    }
+
+    /// The types that have been swept since the last call, each with the number of values that went
+    /// although they may never have been seen elsewhere.
+    pub(crate) fn take_swept(&mut self) -> Vec<(TypeId, usize)> {
+        std::mem::take(&mut self.reclaimed.swept)
+    }
+
+    /// Adds the record under a key to what is known. Returns its type if that was news, and what
+    /// the key has to hold if it lacks something.
+    fn read_record(&mut self, key: &str) -> Option<(Option<TypeId>, Option<Arc<Gone>>)> {
+        let id = TypeId::from_path(key).filter(|id| id.is_reclaimable() && !self.is_older)?;
+        let stored = match unpack(self.builtin(Builtin::Gone).get(key)?) {
+            Some(bytes) => Gone::decode(&mut Reader(&bytes)).ok()?,
+            None => Gone::default(),
+        };
+        let index = self.reclaimed.position(&id).unwrap_or_else(|index| {
+            self.reclaimed.records.insert(index, (id.clone(), Arc::default(), 0));
+            index
+        });
+        let (_, known, top) = &mut self.reclaimed.records[index];
+        let all = known.join(&stored);
+        let is_news = all != **known;
+        if is_news {
+            (*top, *known) = (all.top(), Arc::new(all));
+        }
+        Some((is_news.then_some(id), (**known != stored).then(|| known.clone())))
+    }
+
+    /// Reads the records that have just been loaded.
+    pub(crate) fn read_records(&mut self) {
+        let keys = self.builtin(Builtin::Gone).slots().map(|(key, _)| key.clone());
+        keys.collect::<Vec<_>>().iter().for_each(|key| drop(self.read_record(key)));
+    }
+
+    /// Acts on a record that has changed. Of two rivals one key keeps one, so both are written again.
+    pub(super) fn follow_record(&mut self, key: &str, now: Millis) {
+        let Some((news, lacking)) = self.read_record(key) else { return };
+        news.inspect(|id| self.sweep(id, now));
+        // Without room, other nodes still have each part.
+        let _ = lacking.map(|all| self.post(Builtin::Gone, key, Some(&pack(&all.encode())), now));
+    }
+
+    /// Whether a slot that is gone was known to whoever ended it, or has no say.
+    fn is_accounted_for(&self, table: &Table, gone: &Gone, key: &str, slot: &Slot) -> bool {
+        let names = |witness: &[u8; 4]| gone.witnesses.chunks(4).any(|named| named == witness);
+        let consents = self.reclaimed.notices.iter().filter(|notice| notice.id == *table.id());
+        let is_idle = slot.entry.content.value().is_none() && (gone.is_total() || !slot.is_own());
+        is_idle
+            || names(&table.witness())
+            || consents.map(|notice| &notice.consent).any(|consent| match consent {
+                Consent::None => false,
+                Consent::Purge(plan) => {
+                    slot.entry.content.value().is_none() && plan.has(key, &slot.entry)
+                }
+                Consent::Drop(witness, changed) => names(witness) && !changed.contains(key),
+            })
+    }
+
+    /// Takes away the slots that are gone.
+    pub(crate) fn sweep(&mut self, id: &TypeId, now: Millis) {
+        let (mut keys, mut unseen) = (Vec::new(), Vec::new());
+        if let Some((table, gone)) = self.table(id).zip(self.gone(id)) {
+            let is_listed = id.kind() == Kind::Multiwriter && !id.is_builtin();
+            for (key, slot) in table.slots().filter(|(key, slot)| gone.has(key, &slot.entry)) {
+                keys.push(key.clone());
+                if is_listed && !self.is_accounted_for(table, gone, key, slot) {
+                    unseen.push(key.clone());
+                }
+            }
+        }
+        let lost = self.list_unseen(id, &unseen, now);
+        for key in keys {
+            let earlier = self.set(id, &key, None).map(|slot| slot.entry);
+            if let Some(entry) = earlier.filter(|entry| entry.content.value().is_some()) {
+                self.table_mut(id).changed = Some(now);
+                let (id, replaced) = (id.clone(), Some(Box::new(entry)));
+                self.changes.push(Change {
+                    id,
+                    key,
+                    cause: Cause::Upkeep,
+                    visible: true,
+                    replaced,
+                });
+            }
+        }
+        self.tables.retain(|table| table.bytes() > 0);
+        self.reclaimed.swept.push((id.clone(), lost));
+    }
+
+    /// Lists the first of them, this node's own before the others. Returns the number of values.
+    fn list_unseen(&mut self, id: &TypeId, keys: &[Key], now: Millis) -> usize {
+        let mut counts = [0, 0];
+        for own in [true, false] {
+            for key in keys {
+                let Some(slot) = self.slot(id, key).filter(|s| s.is_own() == own) else { continue };
+                let entry = slot.entry.clone();
+                let sort = usize::from(entry.content.value().is_none());
+                counts[sort] += 1;
+                if counts[sort] <= MAX_LISTED[sort] {
+                    self.list_conflict(id, key, &entry, None, now);
+                } else if sort == 0 && entry.firsthand {
+                    self.list_overflow(id, now);
+                }
+            }
+        }
+        counts[0]
+    }
+}

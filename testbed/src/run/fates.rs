@@ -1,0 +1,122 @@
+//! Which writes to a key a drop or a purge may have ended, and which have to be listed as conflicts.
+
+use super::history::{History, Track, Written};
+use super::order::Order;
+use crate::data::{Ack, Type};
+use crate::scenario::step::Step;
+use crate::scenario::{Program, Scenario};
+
+/// How many runs a lineage names. Past that, it cannot always tell a rival.
+const RUNS: usize = 8;
+
+pub struct Fates<'a> {
+    pub scenario: &'a Scenario,
+    pub history: &'a History,
+    pub of: &'a Type,
+    pub key: &'a str,
+    pub track: &'a Track,
+}
+
+impl Fates<'_> {
+    pub fn is_reclaimed(&self) -> bool {
+        self.history.fates.reclaimed.contains(self.of)
+    }
+
+    /// Whether a node has listed it as a conflict, or has said that it could not list all.
+    fn is_listed(&self, write: &Written) -> bool {
+        self.history.fates.lost.iter().filter(|lost| lost.name == self.of.name).any(|lost| {
+            !self.of.expiring
+                && lost
+                    .key
+                    .as_ref()
+                    .is_none_or(|key| key == self.key && write.shows_as(lost.value.as_deref()))
+        })
+    }
+
+    fn has_shown(&self, node: usize, write: &Written, before: u64) -> bool {
+        let mut sightings = self.track.sightings.get(&node).into_iter().flatten();
+        sightings.any(|seen| seen.serial <= before && write.shows_as(seen.value.as_deref()))
+    }
+
+    /// Whether it may be gone: it is listed, its node runs an older program, or it was within reach
+    /// of a drop. An expiring write that a drop ends is never listed.
+    fn is_void(&self, write: &Written) -> bool {
+        let mut drops =
+            self.history.reclaims.iter().filter(|it| it.of == *self.of && !it.reach.is_empty());
+        let is_later = |drop: &Written| {
+            (drop.drops && drop.ack == Ack::Done && drop.serial < write.serial)
+                && (drop.node, drop.life.flash) == (write.node, write.life.flash)
+        };
+        let is_spared = drops.clone().count() == 1 && self.track.writes.iter().any(is_later);
+        self.is_listed(write)
+            || !self.scenario.nodes[write.node].is_current()
+            || drops.any(|drop| match self.of.expiring {
+                true => !is_spared,
+                false => {
+                    drop.reach.iter().any(|node| self.has_shown(*node, write, drop.serials.end))
+                }
+            })
+    }
+
+    /// Whether it is a drop, or a removal whose marker was purged. What it saw is then gone for good.
+    fn is_final(&self, write: &Written) -> bool {
+        let removals = |before: u64| {
+            let made = self.track.writes.iter().filter(|other| other.was_made());
+            made.filter(|other| other.value.is_none() && other.serial <= before).count()
+        };
+        let mut purges = self.history.reclaims.iter().filter(|purge| purge.of == *self.of);
+        write.value.is_none()
+            && (write.drops
+                || purges.any(|purge| {
+                    purge.markers.iter().any(|key| key == self.key)
+                        && write.serial <= purge.serials.start
+                        && removals(purge.serials.end) == 1
+                }))
+    }
+
+    /// For each write, whether it need not stand: it is void, or one that replaced it is.
+    pub fn lifted(&self, order: &Order<'_>) -> Vec<bool> {
+        let writes = &self.track.writes;
+        let is_void =
+            |write| self.is_reclaimed() && Written::was_made(write) && self.is_void(write);
+        let void: Vec<bool> = writes.iter().map(is_void).collect();
+        let is_lifted = |index: usize| {
+            let mut ends = (index..writes.len()).filter(|end| void[*end]);
+            ends.any(|end| end == index || order.follows(end, index))
+                && !self.is_final(&writes[index])
+        };
+        (0..writes.len()).map(is_lifted).collect()
+    }
+
+    /// Whether a write that is not shown at the end has lost to a rival, and is not listed.
+    pub fn is_unlisted_loser(&self, write: &Written) -> bool {
+        let made = || self.track.writes.iter().filter(|other| other.was_made());
+        let may_have_seen = |other: &Written| {
+            // Nothing shows of a removal, or of what comes while a write waits for the flash.
+            let is_hidden =
+                other.ended - other.started > 1 || (write.value.is_none() && other.saw.is_none());
+            other.serial > write.serial
+                && (other.node == write.node
+                    || is_hidden
+                    || self.has_shown(other.node, write, other.serial))
+        };
+        let mut runs: Vec<_> = made().map(|write| (write.node, write.life.boot)).collect();
+        runs.sort_unstable();
+        runs.dedup();
+        let steps = self.scenario.file.step.iter().map(|step| step.get_ref());
+        let restarts = steps.filter(|step| matches!(step, Step::Restart(_))).count();
+        let meta = format!("{}.meta", self.of.name);
+        let has_lineages =
+            self.scenario.nodes.iter().all(|node| node.program == Program::Native && !node.older)
+                && made().all(|write| !write.foreign)
+                && self.history.damaged.iter().all(|(_, file, _)| *file != meta)
+                && runs.len() + restarts <= RUNS;
+        has_lineages
+            && !self.of.expiring
+            // A marker that is gone has not lost to what is kept later.
+            && !(write.value.is_none() && self.is_reclaimed())
+            && write.saw != write.value
+            && !made().any(may_have_seen)
+            && !self.is_listed(write)
+    }
+}

@@ -1,0 +1,157 @@
+//! `nodes`, `nodes forget` and `--wait-all`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Node, Running, wait_for, wait_until};
+use crate::{entries, line, wire};
+
+impl Node {
+    pub fn nodes(&self) -> Vec<Value> {
+        serde_json::from_value(self.run(&["nodes", "--json"]).json()).unwrap()
+    }
+
+    /// Waits until `nodes` shows just these names, each with whether it is in step.
+    #[track_caller]
+    pub fn wait_for_nodes(&self, wanted: &[(&str, bool)]) -> Vec<Value> {
+        wait_for(&format!("{} lists {wanted:?}", self.name), || {
+            let rows = self.nodes();
+            let shown =
+                rows.iter().map(|row| (row["name"].as_str().unwrap(), row["in_step"] == true));
+            shown.eq(wanted.iter().copied()).then_some(rows)
+        })
+    }
+}
+
+pub const ALL: [(&str, bool); 3] = [("alice", true), ("bob", true), ("carol", true)];
+
+#[test]
+fn a_node_two_hops_away_is_listed_with_its_version_and_its_problems() {
+    let nodes @ [alice, _, carol] = &line(["", "", ""]);
+    carol.write("etc/shared-state/hooks/t/idle", "");
+    let _daemons = nodes.each_ref().map(Node::start);
+    let mut row = alice.wait_for_nodes(&ALL).remove(2);
+    assert!(row["problems"].take().to_string().contains("idle is not executable"));
+    assert!(row["last_heard"].take().is_u64());
+    let version = env!("CARGO_PKG_VERSION");
+    let expected = json!({"name": "carol", "version": version, "reachable": true, "in_step": true,
+                          "last_heard": null, "problems": null});
+    assert_eq!(row, expected);
+    wait_until("the table names it", || {
+        alice.run(&["nodes"]).ok().contains("\nProblem on carol: ")
+    });
+}
+
+#[test]
+fn a_node_that_is_off_stays_listed_over_a_reboot_until_it_is_forgotten() {
+    let nodes @ [alice, bob, carol] = &line(["", "", ""]);
+    let [alices, _bobs, carols] = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    drop(carols);
+    alices.stop();
+    let _alices = alice.start();
+    let row = alice.wait_for_nodes(&[ALL[0], ALL[1], ("carol", false)]).remove(2);
+    assert_eq!(row["reachable"], false);
+    assert!(row["last_heard"].is_u64(), "bob has heard her: {row}");
+    alice.run(&["nodes", "forget", "carol", "dave"]).fails(22, "no node is listed as 'dave'");
+    alice.run(&["nodes", "forget", "alice"]).fails(22, "cannot forget itself");
+    alice.run(&["nodes", "forget", "carol"]).ok();
+    bob.wait_for_nodes(&ALL[..2]);
+    let _carols = carol.start();
+    alice.wait_for_nodes(&ALL);
+}
+
+#[test]
+fn a_node_that_lacks_entries_is_reachable_and_not_in_step() {
+    let nodes @ [alice, ..] = &line(["", "", "list quota t=1"]);
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    alice.insert(&entries(20, "x", 100));
+    let row = alice.wait_for_nodes(&[ALL[0], ALL[1], ("carol", false)]).remove(2);
+    assert_eq!(row["reachable"], true);
+    let late = alice.run(&["multiwriter", "set", "t", "k", &"x".repeat(1000), "--wait-all=1"]);
+    late.fails(110, "carol; see 'shared-state nodes'");
+}
+
+#[test]
+fn a_renamed_node_is_listed_once() {
+    let [alice, bob, mut carol] = line(["", "", ""]);
+    let mut daemons = [&alice, &bob, &carol].map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    carol.name = "dave".into();
+    carol.configure(&bob.as_peer());
+    daemons[2].reload();
+    alice.wait_for_nodes(&[ALL[0], ALL[1], ("dave", true)]);
+}
+
+#[test]
+fn an_older_neighbour_is_listed_and_stands_in_the_way_of_a_drop_and_a_purge() {
+    let nodes @ [alice, _, carol] = &line(["", "", ""]);
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.insert(r#"{"a":1,"b":2}"#);
+    alice.remove("a");
+    wire::say(carol, &wire::greeting(7, 1));
+    let row = wait_for("it is listed", || {
+        alice.nodes().into_iter().find(|row| row["name"] == "scripted")
+    });
+    assert_eq!(row["version"], "0.1.1 or older");
+    for command in ["drop", "purge"] {
+        alice.run(&["multiwriter", command, "t"]).fails(77, "older programs run on scripted");
+    }
+    assert_eq!(alice.values(), r#"{"b":2}"#);
+}
+
+#[test]
+fn waiting_for_all_ends_once_each_has_the_write_on_flash() {
+    let nodes @ [alice, ..] = &line(["", "", ""]);
+    let daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    let backup = r#"{"format":"shared-state-export","version":1,
+                     "types":{"t":{"k":{"changes":0,"fortune":1,"author":"a","data":1}}}}"#;
+    alice.feed(&["import", "--wait-all"], backup).ok();
+    alice.feed(&["multiwriter", "insert", "t", "--wait-all"], entries(100, "x", 1)).ok();
+    alice.run(&["multiwriter", "remove", "t", "0000", "--wait-all"]).ok();
+    alice.run(&["set", "e", "k", "1", "--wait-all"]).ok();
+    drop(daemons);
+    for node in nodes {
+        assert_eq!(node.keys().len(), 100);
+        assert_eq!(node.run(&["get", "e", "k", "--values"]).ok(), "1");
+    }
+}
+
+#[test]
+fn waiting_for_all_names_a_node_that_is_off_and_outlasts_its_absence() {
+    let nodes @ [alice, _, carol] = &line(["", "", ""]);
+    let [_alices, _bobs, carols] = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    drop(carols);
+    alice.run(&["multiwriter", "set", "t", "k", "1", "--wait-all=1"]).fails(110, "carol;");
+    alice.run(&["multiwriter", "remove", "t", "k", "--wait-all", "5"]).fails(234, "ambiguous");
+    alice.run(&["multiwriter", "remove", "t", "k", "--wait-all=soon"]).fails(22, "--wait-all is");
+    assert_eq!(alice.values(), r#"{"k":1}"#);
+    let arguments = ["multiwriter", "set", "t", "k", "2", "--wait-all=60"];
+    let mut waiting = Running::start(alice.command("shared-state").args(arguments), "");
+    alice.wait_for_values(r#"{"k":2}"#);
+    let carols = carol.start();
+    waiting.finish().ok();
+    drop(carols);
+    assert_eq!(carol.values(), r#"{"k":2}"#);
+}
+
+#[test]
+fn a_node_that_has_met_no_other_waits_for_none_and_stores_no_list() {
+    let node = Node::new("alice");
+    node.run(&["nodes"]).fails(111, "needs the daemon");
+    node.run(&["multiwriter", "set", "t", "k", "1", "--wait-all"]).ok();
+    let daemon = node.start();
+    node.wait_for_nodes(&ALL[..1]);
+    daemon.stop();
+    assert!(node.files().iter().all(|file| !file.contains("_ss-")), "{:?}", node.files());
+}
+
+#[test]
+fn the_built_in_types_are_no_types_for_commands() {
+    let node = Node::new("alice");
+    for command in ["get", "insert", "reqsync", "drop"] {
+        node.feed(&["multiwriter", command, "_ss-nodes"], "{}").fails(22, "is built in");
+    }
+}
