@@ -282,6 +282,11 @@ pub fn array(elements: &[String]) -> String {
     format!("[{}]", elements.join(","))
 }
 
+/// An array of strings.
+pub(crate) fn strings(texts: &[String]) -> String {
+    array(&texts.iter().map(|text| quote(text)).collect::<Vec<_>>())
+}
+
 /// Splits JSON that passed [`check`] into punctuation, strings and other scalars, without space.
 pub fn tokens(text: &str) -> impl Iterator<Item = &str> {
     let mut rest = text;

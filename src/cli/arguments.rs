@@ -3,11 +3,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{Arg, FromArgMatches, Subcommand};
+use clap::{Arg, ArgAction, ArgMatches};
 
-use super::commands::{Async, Command, Common, Multiwriter, Web};
-use super::flags::{self, Flags};
-use crate::control::{Dialect, OPERATOR};
+use super::commands::{self, COMMANDS, Command, Form, Parameter, Verb};
+use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
 
 /// The words after `shared-state` that lead to another dialect.
@@ -16,32 +15,86 @@ const GROUPS: [(&str, Dialect); 2] =
 
 /// What a command line asks for.
 pub enum Line {
-    Run {
-        dialect: Dialect,
-        command: Command,
-        flags: Flags,
-        root: Option<String>,
-    },
+    Run(Given),
     /// The help or the version.
     Print(String),
 }
 
-/// Completes a command of a dialect that is `typed_as` so.
-fn complete(command: clap::Command, dialect: Dialect, typed_as: &str) -> clap::Command {
-    let arguments = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    let example = format!("Example:\n  {typed_as} {} {arguments}", command.get_name());
-    let mut command = command.after_help(example.trim_ascii_end().to_owned());
-    if OPERATOR {
-        let typed_as = format!("{typed_as} {}", command.get_name());
-        command = flags::add(command).mut_subcommands(|inner| complete(inner, dialect, &typed_as));
+/// A command with its arguments.
+pub struct Given {
+    pub dialect: Dialect,
+    pub verb: Verb,
+    /// Each value with its parameter's name. That of a switch is empty.
+    values: Vec<(&'static str, String)>,
+}
+
+impl Given {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.iter().find(|value| value.0 == name).map(|value| &*value.1)
     }
-    // Multiwriter entries have no TTL. No word of a command line can hold a NUL.
-    command.mut_args(|argument| {
-        match dialect == Dialect::Multiwriter && argument.get_id() == "ttl" {
-            true => argument.long("\0").hide(true),
-            false => argument,
+
+    /// That of a required parameter.
+    pub fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// Those of some parameters, in the order of the command's.
+    pub fn all(&self, names: &[&str]) -> Vec<String> {
+        self.values
+            .iter()
+            .filter(|value| names.contains(&value.0))
+            .map(|value| value.1.clone())
+            .collect()
+    }
+}
+
+fn argument(&Parameter { name, form, help }: &Parameter) -> Arg {
+    let argument = Arg::new(name).help(help).action(ArgAction::Set);
+    match form {
+        Form::Switch => argument.long(name).num_args(0).default_missing_value(""),
+        Form::Valued(value) => argument.long(name).value_name(value),
+        Form::Patience => {
+            let argument = argument.long(name).value_name("SECONDS").num_args(0..=1);
+            argument.require_equals(true).default_missing_value("30")
         }
-    })
+        Form::List | Form::Names => {
+            argument.action(ArgAction::Append).num_args(1..).required(form == Form::Names)
+        }
+        _ => argument
+            .required(matches!(form, Form::Required | Form::Number))
+            .allow_negative_numbers(matches!(form, Form::Number | Form::Value)),
+    }
+}
+
+/// Multiwriter entries have no TTL.
+fn parameters(command: &Command, dialect: Dialect) -> impl Iterator<Item = &'static Parameter> {
+    command.parameters.iter().filter(move |it| it.name != "ttl" || dialect != Dialect::Multiwriter)
+}
+
+/// Adds those of the commands that a dialect has, to what is `typed_as` so.
+fn with(
+    mut parent: clap::Command,
+    commands: &[Command],
+    dialect: Dialect,
+    typed_as: &str,
+) -> clap::Command {
+    for command in
+        commands.iter().filter(|it| dialect == Dialect::Lua || it.also.contains(&dialect))
+    {
+        let typed_as = format!("{typed_as} {}", command.name);
+        let example =
+            format!("Example:\n  {typed_as} {}", command.example).trim_ascii_end().to_owned();
+        let mut child = clap::Command::new(command.name).about(command.about).after_help(example);
+        for parameter in parameters(command, dialect) {
+            child = child.arg(argument(parameter));
+        }
+        parent = parent.subcommand(with(child, commands::below(command.verb), dialect, &typed_as));
+    }
+    parent
 }
 
 fn group(name: &'static str, dialect: Dialect, typed_as: &str, is_named: bool) -> clap::Command {
@@ -55,25 +108,8 @@ fn group(name: &'static str, dialect: Dialect, typed_as: &str, is_named: bool) -
             Dialect::Async => "Registered expiring types, as bare values",
         },
     );
-    let group = match dialect {
-        // One that is not named can only be listed. Spelling all out would slow every start.
-        _ if !is_named => group,
-        Dialect::Lua => Command::augment_subcommands(group),
-        Dialect::Multiwriter => Web::augment_subcommands(Multiwriter::augment_subcommands(
-            Common::augment_subcommands(group),
-        )),
-        Dialect::Async => Async::augment_subcommands(Common::augment_subcommands(group)),
-    };
-    #[cfg(feature = "mesh-commands")]
-    let group = match dialect {
-        Dialect::Multiwriter if is_named => super::mesh::Multiwriter::augment_subcommands(
-            super::mesh::Common::augment_subcommands(group),
-        ),
-        Dialect::Async if is_named => super::mesh::Common::augment_subcommands(group),
-        _ => group,
-    };
-    let group = group.mut_subcommands(|command| complete(command, dialect, typed_as));
-    group
+    // One that is not named can only be listed. Spelling all out would slow every start.
+    with(group, if is_named { COMMANDS } else { &[] }, dialect, typed_as)
         .subcommand_required(true)
         .about(about)
         .after_help(format!("Example:\n  {typed_as} get notes"))
@@ -115,16 +151,25 @@ pub fn read(mut words: Vec<OsString>) -> Result<Line> {
     parse(dialect, words).or_else(|error| usage(&error).map(Line::Print))
 }
 
-fn parse(mut dialect: Dialect, words: Vec<OsString>) -> clap::error::Result<Line> {
-    let mut matches = grammar(dialect, &words).try_get_matches_from(words)?;
-    let root = matches.remove_one("root");
-    if let Some((_, inner)) =
-        GROUPS.iter().find(|(name, _)| matches.subcommand_name() == Some(name))
-    {
-        (dialect, matches) = (*inner, matches.remove_subcommand().unwrap_or_default().1);
+fn parse(dialect: Dialect, words: Vec<OsString>) -> clap::error::Result<Line> {
+    let matches = grammar(dialect, &words).try_get_matches_from(words)?;
+    let mut given = Given { dialect, verb: Verb::Get, values: Vec::new() };
+    let take = |given: &mut Given, matches: &ArgMatches, name| {
+        for value in matches.get_raw(name).into_iter().flatten() {
+            given.values.push((name, value.to_string_lossy().into()));
+        }
+    };
+    take(&mut given, &matches, "root");
+    let (mut matches, mut commands) = (&matches, COMMANDS);
+    while let Some((name, inner)) = matches.subcommand() {
+        matches = inner;
+        GROUPS.iter().find(|group| group.0 == name).inspect(|group| given.dialect = group.1);
+        if let Some(command) = commands.iter().find(|command| command.name == name) {
+            (given.verb, commands) = (command.verb, commands::below(command.verb));
+            parameters(command, given.dialect).for_each(|it| take(&mut given, matches, it.name));
+        }
     }
-    let flags = Flags::read(&matches);
-    Ok(Line::Run { dialect, flags, root, command: Command::from_arg_matches_mut(&mut matches)? })
+    Ok(Line::Run(given))
 }
 
 /// Help as output, and a mistake as one line.

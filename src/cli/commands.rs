@@ -1,241 +1,466 @@
-//! The commands, with their help. Each `after_help` holds the arguments of an example.
-//! clap would print a doc comment on a type, so those have plain comments.
+//! The commands and their arguments, with their help. They are data: clap's derived code would add
+//! several KB to the binary for every few of them.
 
-use clap::{Args, Subcommand};
+use crate::control::Dialect;
 
-use crate::control::OPERATOR;
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Type {
-    /// The type's name
-    #[arg(value_name = "TYPE")]
-    pub name: String,
-}
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Entries {
-    #[command(flatten)]
-    pub of: Type,
-    /// Only this key
-    pub key: Option<String>,
-}
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Format {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Wait {
-    /// Return once a neighbour has stored the write; 30 s unless given
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "30")]
-    pub wait: Option<String>,
-}
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Terms {
-    /// Seconds that the entries live
-    #[arg(long, value_name = "SECONDS")]
-    pub ttl: Option<String>,
-    #[command(flatten)]
-    pub wait: Wait,
-}
-
-// Those of all three dialects.
-#[derive(Subcommand)]
-pub enum Common {
-    /// Print a type, or one entry, as JSON
-    #[command(after_help = "notes greeting --values")]
-    Get {
-        #[command(flatten)]
-        entries: Entries,
-        /// Print bare values, without authors and counters
-        #[arg(long)]
-        values: bool,
-    },
-    /// Write one key
-    #[command(after_help = "notes greeting hello")]
-    Set {
-        #[command(flatten)]
-        of: Type,
-        /// The key
-        key: String,
-        /// JSON, or else text, which becomes a string
-        #[arg(allow_negative_numbers = true)]
-        value: Option<String>,
-        /// Take VALUE as text even if it is JSON
-        #[arg(long)]
-        string: bool,
-        #[command(flatten)]
-        terms: Terms,
-    },
-    /// Write the keys of a JSON object on standard input
-    #[command(after_help = "notes < notes.json")]
-    Insert {
-        #[command(flatten)]
-        of: Type,
-        #[command(flatten)]
-        terms: Terms,
-    },
-    /// Remove keys: those named, or a JSON array on standard input
-    #[command(after_help = "notes greeting")]
-    Remove {
-        #[command(flatten)]
-        of: Type,
-        /// The keys
-        keys: Vec<String>,
-        #[command(flatten)]
-        wait: Wait,
-    },
-    /// Exchange a type now, with the neighbours or with named peers
-    #[command(after_help = "notes fe80::1%br-lan")]
-    Sync {
-        #[command(flatten)]
-        of: Type,
-        /// Addresses, or URLs of Lua peers; - reads a JSON array of them
-        peers: Vec<String>,
-    },
-    /// Print a line of JSON for each change
-    #[command(after_help = "notes")]
-    Watch {
-        /// The type's name; all types if it is left out
-        #[arg(value_name = "TYPE", required = !OPERATOR)]
-        name: Option<String>,
-    },
-    /// Show recently replaced values, and which lost to a rival write
-    #[command(after_help = "notes greeting")]
-    History {
-        #[command(flatten)]
-        entries: Entries,
-        #[command(flatten)]
-        format: Format,
-    },
-}
-
-// Those of `shared-state` alone.
-#[derive(Subcommand)]
-pub enum Main {
-    /// Expire what is due; old crontabs call this
-    #[command(after_help = "notes")]
-    Bleach(Type),
-    /// Run the daemon in the foreground
-    #[command(after_help = "--root /tmp/node")]
+/// Which command was given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    not(all(feature = "mesh-commands", feature = "upstream-peers")),
+    expect(dead_code, reason = "the table lacks some")
+)]
+pub enum Verb {
+    Get,
+    Set,
+    Insert,
+    Remove,
+    Sync,
+    Watch,
+    History,
+    Drop,
+    Bleach,
     Daemon,
-    /// Show the types and any problems; exits 1 if there are problems
-    #[command(after_help = "--json")]
-    Status {
-        #[command(flatten)]
-        format: Format,
-        /// Print counters for the node exporter
-        #[arg(long)]
-        prometheus: bool,
-    },
-    /// Show the peers, and whether each is in step
-    Peers(Format),
-    /// List the neighbours' addresses
+    Status,
+    Peers,
+    Nodes,
+    Forget,
     Neighbours,
-    /// Print the config, the peers and the state, without keys
-    #[command(after_help = "> report.json")]
     Report,
-    /// Print a new community key
     Keygen,
-    /// Bring every TYPE.json on flash up to date
-    Compact {
-        /// Leave out the copies in /var that lime-report does not need
-        #[arg(long)]
-        lean: bool,
-    },
-    /// Answer rpcd for a ubus object
-    #[command(after_help = "shared-state list")]
-    Rpcd {
-        /// shared-state or shared-state-async
-        object: String,
-        /// list or call
-        action: String,
-        /// The method to call
-        method: Option<String>,
-    },
-}
-
-// Those that `shared-state` shares with `shared-state-multiwriter`.
-#[derive(Subcommand)]
-pub enum Multiwriter {
-    /// Merge a Lua peer's state from standard input, and print the result
-    #[command(after_help = "notes < state.json")]
-    Reqsync(Type),
-    /// Print a backup of multiwriter types
-    #[command(after_help = "> backup.json")]
-    Export {
-        /// Only these types
-        types: Vec<String>,
-    },
-    /// Merge a backup; by itself, it moves no key backwards
-    #[command(after_help = "backup.json")]
-    Import {
-        /// The backup, in place of standard input
-        file: Option<String>,
-    },
-}
-
-// Those that it shares with `shared-state-async`.
-#[derive(Subcommand)]
-pub enum Async {
-    /// Print a registered type with authors and TTLs
-    #[command(after_help = "bat-hosts")]
-    Dump(Type),
-    /// Register an expiring type until the next boot
-    #[command(after_help = "notes community 30 2400")]
-    Register {
-        #[command(flatten)]
-        of: Type,
-        /// Kept for upstream's sake; usually 'community'
-        scope: String,
-        /// Seconds between exchanges with C++ peers
-        #[arg(allow_negative_numbers = true)]
-        interval: String,
-        /// Seconds that an entry lives, before the interval is added
-        #[arg(id = "lifetime", value_name = "TTL", allow_negative_numbers = true)]
-        ttl: String,
-    },
-    /// List the neighbours, as URLs
+    Compact,
+    Rpcd,
+    Reqsync,
+    Export,
+    Import,
+    Purge,
+    Conflicts,
+    Dump,
+    Register,
     Discover,
-    /// Run the daemon in the foreground
-    Peer,
-    /// Run every publisher, and then the hooks
     PublishAll,
-}
-
-// The one that a build without upstream's transports lacks.
-#[derive(Subcommand)]
-pub enum Web {
-    /// Answer a Lua peer under uhttpd
-    #[cfg(feature = "upstream-peers")]
-    #[command(after_help = "< state.json")]
     Cgi,
 }
 
-// A command of any dialect.
-#[derive(Subcommand)]
-pub enum Command {
-    #[command(flatten)]
-    Common(Common),
-    #[command(flatten)]
-    Main(Main),
-    #[command(flatten)]
-    Multiwriter(Multiwriter),
-    #[command(flatten)]
-    Async(Async),
-    #[cfg(feature = "mesh-commands")]
-    #[command(flatten)]
-    Mesh(super::mesh::Command),
-    #[command(flatten)]
-    Web(Web),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Required,
+    /// A required one that may begin with a minus.
+    Number,
+    Optional,
+    /// An optional one that may.
+    Value,
+    /// Any number of them, or at least one.
+    List,
+    Names,
+    Switch,
+    /// `--NAME VALUE`.
+    Valued(&'static str),
+    /// `--NAME[=SECONDS]`.
+    Patience,
 }
+
+pub struct Parameter {
+    /// In capitals, if it goes by its position.
+    pub name: &'static str,
+    pub form: Form,
+    pub help: &'static str,
+}
+
+pub struct Command {
+    pub verb: Verb,
+    pub name: &'static str,
+    /// The dialects that have it, beside `shared-state`'s own.
+    pub also: &'static [Dialect],
+    pub about: &'static str,
+    /// The arguments of an example.
+    pub example: &'static str,
+    pub parameters: &'static [Parameter],
+}
+
+const fn parameter(name: &'static str, form: Form, help: &'static str) -> Parameter {
+    Parameter { name, form, help }
+}
+
+const BOTH: &[Dialect] = &[Dialect::Multiwriter, Dialect::Async];
+const TYPE: Parameter = parameter("TYPE", Form::Required, "The type's name");
+const KEY: Parameter = parameter("KEY", Form::Optional, "Only this key");
+const JSON: Parameter = parameter("json", Form::Switch, "Print JSON");
+const TTL: Parameter = parameter("ttl", Form::Valued("SECONDS"), "Seconds that the entries live");
+const WAIT: Parameter = parameter(
+    "wait",
+    Form::Patience,
+    "Return once a neighbour has stored the write; 30 s unless given",
+);
+#[cfg(feature = "mesh-commands")]
+const WAIT_ALL: Parameter = parameter(
+    "wait-all",
+    Form::Patience,
+    "Return once every listed node has stored it; 30 s unless given",
+);
+#[cfg(feature = "mesh-commands")]
+const IF_CHANGES: Parameter =
+    parameter("if-changes", Form::Valued("N"), "Only if the key's changes is still N; 0 if absent");
+#[cfg(feature = "mesh-commands")]
+const MERGE: Parameter = parameter("merge", Form::Switch, "Apply each value as a JSON merge patch");
+#[cfg(feature = "mesh-commands")]
+const FORCE: Parameter =
+    parameter("force", Form::Switch, "Write even the present value, or the output of 'get'");
+
+/// Those that belong to a command, by that one's verb.
+pub fn below(verb: Verb) -> &'static [Command] {
+    const FORGET: Command = Command {
+        verb: Verb::Forget,
+        name: "forget",
+        also: &[],
+        about: "Stop listing nodes that are gone for good",
+        example: "old-tower",
+        parameters: &[parameter("NAMES", Form::Names, "Their names")],
+    };
+    if cfg!(feature = "mesh-commands") && verb == Verb::Nodes { &[FORGET] } else { &[] }
+}
+
+pub const COMMANDS: &[Command] = &[
+    Command {
+        verb: Verb::Get,
+        name: "get",
+        also: BOTH,
+        about: "Print a type, or one entry, as JSON",
+        example: "notes greeting --values",
+        parameters: &[
+            TYPE,
+            KEY,
+            parameter("values", Form::Switch, "Print bare values, without authors and counters"),
+            #[cfg(feature = "mesh-commands")]
+            parameter(
+                "raw",
+                Form::Switch,
+                "Print one key's value alone, and a string without its quotes",
+            ),
+        ],
+    },
+    Command {
+        verb: Verb::Set,
+        name: "set",
+        also: BOTH,
+        about: "Write one key",
+        example: "notes greeting hello",
+        parameters: &[
+            TYPE,
+            parameter("KEY", Form::Required, "The key"),
+            parameter("VALUE", Form::Value, "JSON, or else text, which becomes a string"),
+            parameter("string", Form::Switch, "Take VALUE as text even if it is JSON"),
+            #[cfg(feature = "mesh-commands")]
+            parameter("stdin", Form::Switch, "Read VALUE from standard input"),
+            TTL,
+            #[cfg(feature = "mesh-commands")]
+            IF_CHANGES,
+            #[cfg(feature = "mesh-commands")]
+            MERGE,
+            #[cfg(feature = "mesh-commands")]
+            FORCE,
+            WAIT,
+            #[cfg(feature = "mesh-commands")]
+            WAIT_ALL,
+        ],
+    },
+    Command {
+        verb: Verb::Insert,
+        name: "insert",
+        also: BOTH,
+        about: "Write the keys of a JSON object on standard input",
+        example: "notes < notes.json",
+        parameters: &[
+            TYPE,
+            TTL,
+            #[cfg(feature = "mesh-commands")]
+            MERGE,
+            #[cfg(feature = "mesh-commands")]
+            FORCE,
+            WAIT,
+            #[cfg(feature = "mesh-commands")]
+            WAIT_ALL,
+        ],
+    },
+    Command {
+        verb: Verb::Remove,
+        name: "remove",
+        also: BOTH,
+        about: "Remove keys: those named, or a JSON array on standard input",
+        example: "notes greeting",
+        parameters: &[
+            TYPE,
+            parameter("KEYS", Form::List, "The keys"),
+            #[cfg(feature = "mesh-commands")]
+            parameter("all", Form::Switch, "Remove every key"),
+            #[cfg(feature = "mesh-commands")]
+            parameter("author", Form::Valued("NAME"), "Remove every key whose author that is"),
+            #[cfg(feature = "mesh-commands")]
+            IF_CHANGES,
+            WAIT,
+            #[cfg(feature = "mesh-commands")]
+            WAIT_ALL,
+        ],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Drop,
+        name: "drop",
+        also: BOTH,
+        about: "Remove a whole type from every node, and free its space",
+        example: "junk",
+        parameters: &[TYPE, WAIT_ALL],
+    },
+    Command {
+        verb: Verb::Sync,
+        name: "sync",
+        also: BOTH,
+        about: "Exchange a type now, with the neighbours or with named peers",
+        example: "notes fe80::1%br-lan",
+        parameters: &[
+            TYPE,
+            parameter(
+                "PEERS",
+                Form::List,
+                "Addresses, or URLs of Lua peers; - reads a JSON array of them",
+            ),
+        ],
+    },
+    Command {
+        verb: Verb::Watch,
+        name: "watch",
+        also: BOTH,
+        about: "Print a line of JSON for each change",
+        example: "notes",
+        parameters: &[
+            #[cfg(not(feature = "mesh-commands"))]
+            TYPE,
+            #[cfg(feature = "mesh-commands")]
+            parameter("TYPE", Form::Optional, "The type's name; without it, all types"),
+            #[cfg(feature = "mesh-commands")]
+            parameter("snapshot", Form::Switch, "Begin with a line for each present key"),
+        ],
+    },
+    Command {
+        verb: Verb::History,
+        name: "history",
+        also: BOTH,
+        about: "Show recently replaced values, and which lost to a rival write",
+        example: "notes greeting",
+        parameters: &[TYPE, KEY, JSON],
+    },
+    Command {
+        verb: Verb::Bleach,
+        name: "bleach",
+        also: &[],
+        about: "Expire what is due; old crontabs call this",
+        example: "notes",
+        parameters: &[TYPE],
+    },
+    Command {
+        verb: Verb::Daemon,
+        name: "daemon",
+        also: &[],
+        about: "Run the daemon in the foreground",
+        example: "--root /tmp/node",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::Status,
+        name: "status",
+        also: &[],
+        about: "Show the types and any problems; exits 1 if there are problems",
+        example: "--json",
+        parameters: &[
+            JSON,
+            parameter("prometheus", Form::Switch, "Print counters for the node exporter"),
+        ],
+    },
+    Command {
+        verb: Verb::Peers,
+        name: "peers",
+        also: &[],
+        about: "Show the peers, and whether each is in step",
+        example: "",
+        parameters: &[JSON],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Nodes,
+        name: "nodes",
+        also: &[],
+        about: "Ask every node of the mesh whether it is in step",
+        example: "--json",
+        parameters: &[JSON],
+    },
+    Command {
+        verb: Verb::Neighbours,
+        name: "neighbours",
+        also: &[],
+        about: "List the neighbours' addresses",
+        example: "",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::Report,
+        name: "report",
+        also: &[],
+        about: "Print the config, the peers and the state, without keys",
+        example: "> report.json",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::Keygen,
+        name: "keygen",
+        also: &[],
+        about: "Print a new community key",
+        example: "",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::Compact,
+        name: "compact",
+        also: &[],
+        about: "Bring every TYPE.json on flash up to date",
+        example: "",
+        parameters: &[parameter(
+            "lean",
+            Form::Switch,
+            "Leave out the copies in /var that lime-report does not need",
+        )],
+    },
+    Command {
+        verb: Verb::Rpcd,
+        name: "rpcd",
+        also: &[],
+        about: "Answer rpcd for a ubus object",
+        example: "shared-state list",
+        parameters: &[
+            parameter("OBJECT", Form::Required, "shared-state or shared-state-async"),
+            parameter("ACTION", Form::Required, "list or call"),
+            parameter("METHOD", Form::Optional, "The method to call"),
+        ],
+    },
+    Command {
+        verb: Verb::Reqsync,
+        name: "reqsync",
+        also: &[Dialect::Multiwriter],
+        about: "Merge a Lua peer's state from standard input, and print the result",
+        example: "notes < state.json",
+        parameters: &[TYPE],
+    },
+    Command {
+        verb: Verb::Export,
+        name: "export",
+        also: &[Dialect::Multiwriter],
+        about: "Print a backup of multiwriter types",
+        example: "> backup.json",
+        parameters: &[parameter("TYPES", Form::List, "Only these types")],
+    },
+    Command {
+        verb: Verb::Import,
+        name: "import",
+        also: &[Dialect::Multiwriter],
+        about: "Merge a backup; by itself, it moves no key backwards",
+        example: "backup.json",
+        parameters: &[
+            parameter("FILE", Form::Optional, "The backup, in place of standard input"),
+            #[cfg(feature = "mesh-commands")]
+            parameter(
+                "overwrite",
+                Form::Switch,
+                "Put back every entry that differs, as a new write",
+            ),
+            #[cfg(feature = "mesh-commands")]
+            parameter(
+                "prune",
+                Form::Switch,
+                "Remove from the backup's types the keys that it lacks",
+            ),
+            #[cfg(feature = "mesh-commands")]
+            parameter("dry-run", Form::Switch, "Print what would change, and change nothing"),
+            #[cfg(feature = "mesh-commands")]
+            WAIT_ALL,
+        ],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Purge,
+        name: "purge",
+        also: &[Dialect::Multiwriter],
+        about: "Free the space of a multiwriter type's removed keys, on every node",
+        example: "notes",
+        parameters: &[TYPE, WAIT_ALL],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Conflicts,
+        name: "conflicts",
+        also: &[Dialect::Multiwriter],
+        about: "List the multiwriter writes that have lost, and are not settled",
+        example: "notes",
+        parameters: &[
+            parameter("TYPE", Form::Optional, "Only this type"),
+            KEY,
+            JSON,
+            parameter("clear", Form::Switch, "Settle them, and leave the keys as they are"),
+        ],
+    },
+    Command {
+        verb: Verb::Dump,
+        name: "dump",
+        also: &[Dialect::Async],
+        about: "Print a registered type with authors and TTLs",
+        example: "bat-hosts",
+        parameters: &[TYPE],
+    },
+    Command {
+        verb: Verb::Register,
+        name: "register",
+        also: &[Dialect::Async],
+        about: "Register an expiring type until the next boot",
+        example: "notes community 30 2400",
+        parameters: &[
+            TYPE,
+            parameter("SCOPE", Form::Required, "Kept for upstream's sake; usually 'community'"),
+            parameter("INTERVAL", Form::Number, "Seconds between exchanges with C++ peers"),
+            parameter(
+                "TTL",
+                Form::Number,
+                "Seconds that an entry lives, before the interval is added",
+            ),
+        ],
+    },
+    Command {
+        verb: Verb::Discover,
+        name: "discover",
+        also: &[Dialect::Async],
+        about: "List the neighbours, as URLs",
+        example: "",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::Daemon,
+        name: "peer",
+        also: &[Dialect::Async],
+        about: "Run the daemon in the foreground",
+        example: "",
+        parameters: &[],
+    },
+    Command {
+        verb: Verb::PublishAll,
+        name: "publish-all",
+        also: &[Dialect::Async],
+        about: "Run every publisher, and then the hooks",
+        example: "",
+        parameters: &[],
+    },
+    #[cfg(feature = "upstream-peers")]
+    Command {
+        verb: Verb::Cgi,
+        name: "cgi",
+        also: &[Dialect::Multiwriter],
+        about: "Answer a Lua peer under uhttpd",
+        example: "< state.json",
+        parameters: &[],
+    },
+];

@@ -5,13 +5,13 @@ mod caller;
 #[cfg(feature = "upstream-peers")]
 mod cgi;
 mod commands;
-mod flags;
 #[cfg(feature = "mesh-commands")]
 mod mesh;
 mod publishers;
 mod rpcd;
 mod run;
 mod waiting;
+mod writes;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
@@ -23,21 +23,22 @@ use crate::paths::Root;
 use crate::system;
 use arguments::Line;
 use caller::Caller;
-use commands::Command;
+use commands::Verb;
 
 /// Runs the program, and returns its exit code.
 pub fn main() -> u8 {
-    let (dialect, command, flags, root) = match arguments::read(std::env::args_os().collect()) {
-        Ok(Line::Run { dialect, command, flags, root }) => (dialect, command, flags, root),
+    let given = match arguments::read(std::env::args_os().collect()) {
+        Ok(Line::Run(given)) => given,
         Ok(Line::Print(text)) => return finish(Ok(text).into()),
         Err(error) => return finish(error.into()),
     };
-    let root = root.map(OsString::from).or_else(|| std::env::var_os("SHARED_STATE_ROOT"));
+    let root =
+        given.get("root").map(OsString::from).or_else(|| std::env::var_os("SHARED_STATE_ROOT"));
     // Hooks inherit the root, and may change their folder.
     let root =
         root.and_then(|root| std::path::absolute(root).ok()).unwrap_or_else(|| PathBuf::from("/"));
-    let (caller, is_web) = (Caller::new(Root(root)), matches!(command, Command::Web(_)));
-    let code = finish(run::run(&caller, dialect, command, &flags).unwrap_or_else(Response::from));
+    let (caller, is_web) = (Caller::new(Root(root)), given.verb == Verb::Cgi);
+    let code = finish(run::run(&caller, &given).unwrap_or_else(Response::from));
     if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
         // Whoever reads the output need not wait for hooks.
         let _ = nix::unistd::dup2_stdout(null);

@@ -57,8 +57,7 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         // lime-app takes any other code for a broken router. `status` names a publisher that failed.
         return publishers::publish_all(caller, dialect, true).map(|_| String::new());
     }
-    #[cfg(feature = "mesh-commands")]
-    if matches!(op, Op::Status | Op::Peers) {
+    if OPERATOR && matches!(op, Op::Status | Op::Peers) {
         return look(caller, op, method, &message);
     }
     let name = message.string("data_type").map_err(|error| error.about("the message"))?;
@@ -90,13 +89,13 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
     Ok(String::from_utf8_lossy(output.trim_ascii_end()).into())
 }
 
-#[cfg(feature = "mesh-commands")]
 fn look(caller: &Caller, op: Op, method: &str, message: &Members<'_>) -> Result<String> {
     let name = message.get("data_type").map(json::string).transpose()?;
+    let request = Request { json: true, ..Request::new(op, Dialect::Multiwriter, "") };
     let response = caller.call(match method {
-        "nodes" => super::mesh::nodes(true),
-        "conflicts" => super::mesh::conflicts(&name.unwrap_or_default(), true),
-        _ => Request { json: true, ..Request::new(op, Dialect::Lua, "") },
+        "nodes" => request.with(method),
+        "conflicts" => Request { name: name.unwrap_or_default(), ..request.with(method) },
+        _ => request,
     });
     // `status` fails if there are problems, which it then lists.
     let output = if response.output.is_empty() { response.into_result()? } else { response.output };

@@ -1,7 +1,7 @@
 //! Driving `--wait` and `--wait-all`.
 
+use super::arguments::Given;
 use super::caller::Caller;
-use super::flags::Flags;
 use crate::config::registry;
 use crate::control::{Op, Request, Response};
 use crate::engine::{Next, Wait};
@@ -23,8 +23,10 @@ pub fn drive(caller: &Caller, mut wait: Wait) -> Response {
     }
 }
 
-pub fn seconds_for_all(flags: &Flags) -> Result<Option<u32>> {
-    flags.get("wait-all").map(|text| registry::seconds("--wait-all", text)).transpose()
+impl Given {
+    pub(super) fn seconds(&self, flag: &str) -> Result<Option<u32>> {
+        self.get(flag).map(|text| registry::seconds(&format!("--{flag}"), text)).transpose()
+    }
 }
 
 /// The types that a request writes, each with its keys if they are few. The daemon names what is wrong

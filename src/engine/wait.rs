@@ -59,7 +59,7 @@ impl Wait {
         now: Instant,
     ) -> Self {
         let wait = Self::new(Dialect::of(id.kind()), id.name(), written, seconds, now);
-        let body = json::array(&keys.iter().map(|key| json::quote(key)).collect::<Vec<_>>()).into();
+        let body = json::strings(keys).into();
         Self { request: Request { body, ..wait.request.with("all") }, ..wait }
     }
 

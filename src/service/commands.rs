@@ -34,7 +34,7 @@ impl Service {
             }
             Op::Export => self.export(&request.arguments),
             Op::Status if request.has("conflicts") => request.named().map(|name| {
-                let rows = self.conflicts(name, request.flag("key"));
+                let rows = self.conflicts(name, request.flag("of"));
                 if request.json { rows.json() } else { rows.plain("No conflicts.") }
             }),
             Op::Status => return self.status(request.json, now),

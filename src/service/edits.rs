@@ -1,7 +1,7 @@
 //! What a write's flags make of its input: `--if-changes`, `--merge`, `--all` and `--author`.
 
 use super::Service;
-use crate::control::{Dialect, Op, Request};
+use crate::control::{Dialect, OPERATOR, Op, Request};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json::{Members, Object};
 use crate::state::{Insistence, Key, Kind, Slot, Sorted, Table, TypeId, Value};
@@ -100,8 +100,11 @@ impl Service {
             *value = Some(merged.map_err(|error| error.about(&format!("key {}", excerpt(key))))?);
         }
         // `values` says that a program sends bare values, and C++'s commands print no others.
-        let is_piped =
-            !request.values && request.dialect != Dialect::Async && !request.has("force");
+        // The mini package has no `--force` to overrule it with.
+        let is_piped = OPERATOR
+            && !request.values
+            && request.dialect != Dialect::Async
+            && !request.has("force");
         let wraps = |(_, value): &(Key, Option<Value>)| value.as_ref().is_some_and(is_entry);
         if is_piped && !values.is_empty() && values.iter().all(wraps) {
             return Err(Error::input(

@@ -281,7 +281,6 @@ impl Service {
     fn status_json(&mut self, problems: &[String], now: Instant) -> String {
         let (in_step, near) = self.agreement();
         let free = self.node.store.flash_free().unwrap_or(0);
-        let problems: Vec<String> = problems.iter().map(|problem| json::quote(problem)).collect();
         let mut counters = Object::default();
         self.counters().iter().for_each(|(name, count)| _ = counters.raw(name, count));
         let mut status = Object::default();
@@ -299,7 +298,7 @@ impl Service {
             .raw("flash_free", &free)
             .raw("types", &self.types(now).json())
             .raw("counters", &counters.end())
-            .raw("problems", &json::array(&problems));
+            .raw("problems", &json::strings(problems));
         if OPERATOR {
             status.raw("conflicts", &self.conflicts(None, None).rows.len());
         }

@@ -104,9 +104,7 @@ impl Listing {
                 lines += &format!("\nProblem on {}: {}", OneLine(name), OneLine(problem));
             }
             let problems = match self.as_json {
-                true => Cell::Json(json::array(
-                    &problems.iter().map(|p| json::quote(p)).collect::<Vec<_>>(),
-                )),
+                true => Cell::Json(json::strings(problems)),
                 false => Cell::Number(problems.len() as u64),
             };
             let last = Cell::since(last.map(Instant::millis), cx.now);

@@ -50,7 +50,7 @@ fn forget(request: &Request, cx: &mut Context) -> Result<Response> {
     let listed = cx.service.listed();
     let state = &mut cx.service.node.state;
     state.check_writable(None)?;
-    for name in request.flags("forget") {
+    for name in request.flags("of") {
         if *name == *state.hostname {
             return Err(Error::input("a node cannot forget itself: do it on another"));
         }
@@ -58,7 +58,7 @@ fn forget(request: &Request, cx: &mut Context) -> Result<Response> {
             return Err(Error::input(format!("no node is listed as {}", excerpt(name))));
         }
     }
-    for name in request.flags("forget") {
+    for name in request.flags("of") {
         state.post(Builtin::Nodes, name, None, cx.now.millis())?;
     }
     Ok(Response::default())
@@ -67,7 +67,7 @@ fn forget(request: &Request, cx: &mut Context) -> Result<Response> {
 fn clear(request: &Request, cx: &mut Context) -> Result<Response> {
     let state = &mut cx.service.node.state;
     state.check_writable(None)?;
-    let rows = state.conflicts(request.named()?, request.flag("key"));
+    let rows = state.conflicts(request.named()?, request.flag("of"));
     state.settle(&rows, cx.now.millis());
     Ok(Response::default())
 }

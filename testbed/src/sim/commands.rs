@@ -106,9 +106,9 @@ impl Sim {
             }
             Order::Drop(of) => about(of).with("drop"),
             Order::Purge(of) => about(of).with("purge"),
-            Order::Forget(name) => {
-                Request::new(Op::Confirm, Dialect::Multiwriter, "").with(&format!("forget={name}"))
-            }
+            Order::Forget(name) => Request::new(Op::Confirm, Dialect::Multiwriter, "")
+                .with("forget")
+                .with(&format!("of={name}")),
         };
         self.start_command(node, request);
     }
