@@ -134,8 +134,8 @@ impl Service {
         let expiring = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
         for (_, slot) in expiring.flat_map(Table::slots).filter(|(_, slot)| slot.is_live()) {
             let entry = &slot.entry;
-            let is_new = entry.firsthand && entry.has_lineage();
-            if !is_new && !state.lists(&entry.author) && !all.contains(&entry.author) {
+            let is_known = state.lists(&entry.author) || all.contains(&entry.author);
+            if !(is_known || (entry.firsthand && entry.has_lineage())) {
                 all.insert(entry.author.clone(), OLDER[if entry.firsthand { 0 } else { 3 }].into());
             }
         }

@@ -379,7 +379,7 @@ local PARTS = {
 	end,
 	greeting = function(part)
 		part:begin("Greeting")
-		part:flags({ "serves one command", "pushes", "takes a lane" })
+		part:flags({ "serves one command", "pushes", "takes a lane", "knows built-in types" })
 		part:take(8, "node")
 		part:take(2, "port")
 		table.insert(part.summary, part:text("hostname"))

@@ -2,6 +2,8 @@
 
 mod clients;
 mod network;
+#[cfg(all(feature = "mesh-commands", feature = "upstream-peers"))]
+mod roll;
 mod stop;
 mod syncs;
 

@@ -1,6 +1,7 @@
 //! What the tests of the state share.
 
 mod expiring;
+mod gone;
 mod laws;
 mod limits;
 mod order;
