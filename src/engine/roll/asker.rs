@@ -66,7 +66,7 @@ pub struct Asker {
 }
 
 /// The first of them, for a message.
-pub fn names<'a>(all: &mut dyn Iterator<Item = &'a Key>) -> String {
+pub fn names(all: &mut dyn Iterator<Item = &Key>) -> String {
     let text = all.take(MAX_NAMED).map(|name| &**name).collect::<Vec<_>>().join(", ");
     match all.count() {
         0 => text,

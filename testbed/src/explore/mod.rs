@@ -13,7 +13,7 @@ use std::{fs, panic, thread};
 use anyhow::{Context, Result};
 
 use crate::check::Check;
-use crate::run::Runner;
+use crate::run::{Orders, Runner};
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
 use crate::threads::{join, lock};
@@ -43,6 +43,10 @@ type Failure = (Option<Check>, String);
 
 /// Runs a scenario, and returns its trace or its failure. The outer error is an invalid scenario.
 fn simulate(file: &File) -> Result<Result<u64, Failure>> {
+    simulate_counting(file, &Mutex::default())
+}
+
+fn simulate_counting(file: &File, orders: &Mutex<Orders>) -> Result<Result<u64, Failure>> {
     let scenario = Scenario::from_file(file.clone(), "generated")?;
     let mut sim = Sim::new(&scenario)?;
     let record = panic::catch_unwind(panic::AssertUnwindSafe(|| {
@@ -52,6 +56,7 @@ fn simulate(file: &File) -> Result<Result<u64, Failure>> {
         runner.finish(played)
     }));
     let Ok(record) = record else { return Ok(Err((None, "it panicked".into()))) };
+    lock(orders).add(record.history.orders);
     let check = record.violations.first().map(|violation| violation.0);
     Ok(record.problem().map_or(Ok(sim.trace()), |problem| Err((check, problem))))
 }
@@ -75,6 +80,7 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
 pub fn explore(options: &Options) -> Result<bool> {
     let (began, end) = (Instant::now(), options.from.saturating_add(options.seeds));
     let (next, failures) = (AtomicU64::new(options.from), Mutex::new(BTreeMap::new()));
+    let orders = Mutex::default();
     let work = || -> Result<()> {
         loop {
             let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -82,7 +88,7 @@ pub fn explore(options: &Options) -> Result<bool> {
             if !(options.from..end).contains(&seed) || (failed && !options.keep_going) {
                 return Ok(());
             }
-            let outcome = simulate(&generate::scenario(seed));
+            let outcome = simulate_counting(&generate::scenario(seed), &orders);
             if let Err(failure) = outcome.with_context(|| format!("seed {seed} is invalid"))? {
                 say!("seed {seed}: {}", failure.1);
                 lock(&failures).insert(seed, failure);
@@ -101,6 +107,8 @@ pub fn explore(options: &Options) -> Result<bool> {
     if let Some((seed, failure)) = failures.first_key_value() {
         report(*seed, failure, options)?;
     }
+    let Orders { drops, purges, forgets, apart } = *lock(&orders);
+    say!("made {drops} drops and {purges} purges, {apart} in a split mesh; forgot {forgets} nodes");
     let verdict = if failures.is_empty() { "ok" } else { "FAILED" };
     let (from, seconds) = (options.from, began.elapsed().as_secs());
     say!("test explore seeds {from}..{end} in {seconds} s ... {verdict}");
@@ -128,6 +136,19 @@ mod tests {
             let read: File = toml::from_str(&file.render().unwrap()).unwrap();
             assert_eq!(simulate(&read).unwrap(), simulate(&file).unwrap());
         }
+    }
+
+    #[test]
+    fn drops_purges_and_forgetting_are_carried_out_and_not_only_asked_for() {
+        let orders = Mutex::default();
+        for seed in 0..200 {
+            simulate_counting(&generate::scenario(seed), &orders).unwrap().unwrap();
+        }
+        let Orders { drops, purges, forgets, apart } = *lock(&orders);
+        assert!(
+            drops.min(purges).min(forgets).min(apart) >= 5,
+            "{drops} {purges} {forgets} {apart}"
+        );
     }
 
     #[test]

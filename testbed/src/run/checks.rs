@@ -300,7 +300,10 @@ impl Judge<'_> {
                 if value.is_some() && was_ended && shown.iter().any(|shown| shown.0 == only) {
                     self.report(Check::Resurrected, node, value, at, "after it had gone");
                 }
-                shown.push((only, at));
+                let is_swept = |earlier| self.fates.is_swept_early(&self.order, earlier);
+                if !(vanishes && previous.is_some_and(is_swept)) {
+                    shown.push((only, at));
+                }
             }
             if vanishes || value.is_some() {
                 shown.retain(|(floor, _)| !causes.iter().any(|c| self.order.unseats(*c, *floor)));

@@ -1,6 +1,6 @@
 //! Which writes to a key a drop or a purge may have ended, and which have to be listed as conflicts.
 
-use super::history::{History, Track, Written};
+use super::history::{History, Sighting, Track, Written};
 use super::order::Order;
 use crate::data::{Ack, Type};
 use crate::scenario::step::Step;
@@ -88,6 +88,17 @@ impl Fates<'_> {
         (0..writes.len()).map(is_lifted).collect()
     }
 
+    /// Whether a purge can have taken a value from a node that had yet to get its successor. That the
+    /// node then shows nothing does not prove that it has had the key's removal.
+    pub fn is_swept_early(&self, order: &Order<'_>, seen: &Sighting) -> bool {
+        let writes = &self.track.writes;
+        let is_replaced = |earlier: usize| {
+            (0..writes.len()).any(|it| writes[it].value.is_some() && order.follows(it, earlier))
+        };
+        let mut sources = order.sources(seen.value.as_deref(), seen.serial).into_iter();
+        self.is_reclaimed() && sources.any(|it| self.is_listed(&writes[it]) && is_replaced(it))
+    }
+
     /// Whether a write that is not shown at the end has lost to a rival, and is not listed.
     pub fn is_unlisted_loser(&self, write: &Written) -> bool {
         let made = || self.track.writes.iter().filter(|other| other.was_made());
@@ -111,10 +122,11 @@ impl Fates<'_> {
                 && made().all(|write| !write.foreign)
                 && self.history.damaged.iter().all(|(_, file, _)| *file != meta)
                 && runs.len() + restarts <= RUNS;
+        // A marker that is gone has not lost to what is kept later.
+        let can_lose = write.value.is_some() || !self.is_reclaimed();
         has_lineages
             && !self.of.expiring
-            // A marker that is gone has not lost to what is kept later.
-            && !(write.value.is_none() && self.is_reclaimed())
+            && can_lose
             && write.saw != write.value
             && !made().any(may_have_seen)
             && !self.is_listed(write)

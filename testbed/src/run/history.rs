@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::Orders;
 use crate::backend::Fates;
 use crate::data::{Ack, Held, Millis, Type, View, canonical};
 
@@ -125,6 +126,7 @@ pub struct History {
     /// When two Lua nodes were last neighbours. They keep each other's entries from ageing.
     pub lua_nodes_met: Option<Millis>,
     pub reclaims: Vec<Reclaim>,
+    pub orders: Orders,
     pub fates: Fates,
     /// Of the last write or sighting.
     pub serial: u64,
@@ -143,6 +145,7 @@ impl History {
             damaged: Vec::new(),
             lua_nodes_met: None,
             reclaims: Vec::new(),
+            orders: Orders::default(),
             fates: Fates::default(),
             serial: 0,
         }

@@ -28,6 +28,7 @@ pub use actions::ROOMY_KIB;
 use afflictions::Ailments;
 use checks::Parts;
 use history::{Event, History, Tone};
+pub use reclaims::Orders;
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.
 const TIMEOUT: u32 = 120;

@@ -15,6 +15,34 @@ use crate::scenario::step::{Allowed, Names, Step};
 /// Keys with their values.
 type Shown = Vec<(String, Option<Rc<str>>)>;
 
+/// How many orders have been carried out. A search in which all are refused would prove nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Orders {
+    pub drops: u64,
+    pub purges: u64,
+    pub forgets: u64,
+    /// The drops and purges among them that were made while the mesh was split.
+    pub apart: u64,
+}
+
+impl Orders {
+    fn count(&mut self, order: &Order, is_split: bool) {
+        match order {
+            Order::Drop(_) => self.drops += 1,
+            Order::Purge(_) => self.purges += 1,
+            Order::Forget(_) => return self.forgets += 1,
+        }
+        self.apart += u64::from(is_split);
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.drops += more.drops;
+        self.purges += more.purges;
+        self.forgets += more.forgets;
+        self.apart += more.apart;
+    }
+}
+
 impl Runner<'_> {
     pub(super) fn on_mesh(&mut self, step: &Step) -> Option<Done> {
         let scenario = self.scenario;
@@ -57,6 +85,9 @@ impl Runner<'_> {
                     reach: reach.filter(|_| matches!(order, Order::Drop(_))).unwrap_or_default(),
                     markers: if ack == Ack::Done { markers } else { Vec::new() },
                 });
+            }
+            if ack == Ack::Done {
+                self.history.orders.count(order, self.parts().len() > 1);
             }
             changed.push(node);
             self.observe(&changed, None)?;
