@@ -4,6 +4,7 @@ use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::waiting;
+use crate::complaints;
 use crate::control::{Dialect, Op, Response};
 use crate::error::Result;
 use crate::state::Builtin;
@@ -24,5 +25,10 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
     }
     let records = request.id().map(|id| (Builtin::Gone.into(), vec![id.path()]));
     let seconds = given.seconds("wait-all")?;
-    Ok(waiting::for_all(caller, records.ok().as_slice(), caller.call(request), seconds))
+    let freed = request.id().ok().filter(|_| matches!(given.verb, Verb::Drop | Verb::Purge));
+    let response = caller.call(request);
+    if let (Some(id), None) = (freed, response.error()) {
+        complaints::file(&caller.root, &id.to_string(), None);
+    }
+    Ok(waiting::for_all(caller, records.ok().as_slice(), response, seconds))
 }

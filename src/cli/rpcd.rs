@@ -3,7 +3,7 @@
 
 use super::caller::Caller;
 use super::publishers;
-use crate::control::{Dialect, OPERATOR, Op, Request};
+use crate::control::{Dialect, OPERATOR, Op, Request, Status};
 use crate::error::{Error, Result, exit};
 use crate::json::{self, Members, Object};
 
@@ -85,7 +85,11 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
             }
         }
     }
-    let output = caller.call(request).into_result()?;
+    let response = caller.call(request);
+    if let (Status::Warning(text), true) = (&response.status, OPERATOR && op == Op::Remove) {
+        return Ok(Object::default().text("warning", text).end());
+    }
+    let output = response.into_result()?;
     Ok(String::from_utf8_lossy(output.trim_ascii_end()).into())
 }
 

@@ -52,6 +52,9 @@ fn body(caller: &Caller, given: &Given, sweeps: bool) -> Result<Vec<u8>> {
             } else {
                 given.text("VALUE").into()
             };
+            if OPERATOR && given.has("merge") {
+                json::check(&text).map_err(|error| error.about("the patch"))?;
+            }
             Ok(json::Object::default()
                 .raw(given.text("KEY"), &value(&text, given.has("string"))?)
                 .end()

@@ -88,6 +88,9 @@ impl Wait {
 
     /// Takes the response to [`Next::Ask`].
     pub fn answered(&mut self, response: Response, now: Instant) {
+        if let (Status::Warning(text), Status::Done) = (&response.status, &self.written.status) {
+            self.written.status = Status::Warning(text.clone());
+        }
         self.ask_at = response.into_result().err().map(|error| {
             // An earlier answer says more than a last try that was cut short.
             if self.cause.is_empty() || now < self.deadline || self.request.has("all") {

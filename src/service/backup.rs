@@ -45,7 +45,7 @@ impl Import {
         }
         text += "; this node had the others or later ones";
         if *behind > 0 {
-            text += &format!("; --overwrite would put {behind} back");
+            text += &format!(", or has dropped them; --overwrite would put {behind} back");
         }
         text
     }

@@ -78,7 +78,8 @@ impl Columns {
         let mut lines = vec![heading.collect::<Vec<_>>()];
         lines.extend(self.rows.iter().map(|cells| cells.iter().map(Cell::plain).collect()));
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-        let widths: Vec<usize> = (0..self.names.len()).filter_map(width).collect();
+        // The last column is not padded: one of its cells can be a whole value.
+        let widths: Vec<usize> = (0..self.names.len() - 1).filter_map(width).chain([0]).collect();
         let mut text = String::new();
         for line in &lines {
             for (cell, width) in line.iter().zip(&widths) {

@@ -1,7 +1,7 @@
 //! What a write's flags make of its input: `--if-changes`, `--merge`, `--all` and `--author`.
 
 use super::Service;
-use crate::control::{Dialect, OPERATOR, Op, Request};
+use crate::control::{OPERATOR, Op, Request};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json::{Members, Object};
 use crate::state::{Insistence, Key, Kind, Slot, Sorted, Table, TypeId, Value};
@@ -32,15 +32,17 @@ fn patched(target: &str, patch: &str) -> Result<String> {
     Ok(object.end())
 }
 
-/// Whether a value is an entry as `get` prints it.
-fn is_entry(value: &Value) -> bool {
-    let text = value.text();
+/// Whether `has` holds for all the members of an entry as `get` prints it.
+fn has_entrys_members(has: &dyn Fn(&str) -> bool) -> bool {
     let shapes: [&[&str]; 2] =
         [&["lastModified", "changes", "fortune", "author", "data"], &["bleachTTL", "author"]];
-    text.contains("\"author\":")
-        && Members::parse(text).is_ok_and(|members| {
-            shapes.iter().any(|names| names.iter().all(|name| members.get(name).is_some()))
-        })
+    shapes.iter().any(|names| names.iter().all(|name| has(name)))
+}
+
+fn is_entry(value: &Value) -> bool {
+    value.text().contains("\"author\":")
+        && Members::parse(value.text())
+            .is_ok_and(|members| has_entrys_members(&|name| members.get(name).is_some()))
 }
 
 impl Request {
@@ -99,14 +101,12 @@ impl Service {
             let merged = patched(held, patch).and_then(|text| Value::parse(&text));
             *value = Some(merged.map_err(|error| error.about(&format!("key {}", excerpt(key))))?);
         }
-        // `values` says that a program sends bare values, and C++'s commands print no others.
-        // The mini package has no `--force` to overrule it with.
-        let is_piped = OPERATOR
-            && !request.values
-            && request.dialect != Dialect::Async
-            && !request.has("force");
+        // `values` says that a program sends bare values. The mini package has no `--force`.
+        let is_piped = OPERATOR && !request.values && !request.has("force");
         let wraps = |(_, value): &(Key, Option<Value>)| value.as_ref().is_some_and(is_entry);
-        if is_piped && !values.is_empty() && values.iter().all(wraps) {
+        let has_key =
+            |name: &str| values.iter().any(|(key, value)| **key == *name && value.is_some());
+        if is_piped && (values.iter().any(wraps) || has_entrys_members(&has_key)) {
             return Err(Error::input(
                 "that is the output of 'get', authors and all: use 'get --values', or add --force",
             ));

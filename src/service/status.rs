@@ -9,7 +9,7 @@ use crate::json::{self, Object};
 use crate::node::Node;
 use crate::paths;
 use crate::state::shape::Shape;
-use crate::state::{Kind, Sorted, Table};
+use crate::state::{Builtin, Kind, RECORDS_FULL, Sorted, Table};
 use crate::store::RESERVE;
 use crate::sync::Peer;
 use crate::time::Instant;
@@ -199,6 +199,9 @@ impl Service {
                 .policy
                 .quota(table.id())
                 .inspect(|quota| warn(table.bytes(), *quota, "a quota", table));
+        }
+        if state.builtin(Builtin::Gone).bytes() > state.limits.builtin() / 5 * 4 {
+            problems.push(RECORDS_FULL.into());
         }
         if state.conflicts(None, None).iter().any(|row| row.ends_with('/')) {
             let text = "more writes have lost than could be listed; see 'shared-state conflicts'";

@@ -56,6 +56,11 @@ impl State {
         self.builtin(Builtin::Nodes).get(name).is_some()
     }
 
+    /// Whether it has never known of another node, as when it is new or has been reflashed.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.builtin(Builtin::Nodes).slots().all(|(name, _)| *name == self.hostname)
+    }
+
     /// Writes a key, or a marker even where there is no key. It reaches flash as a peer's entry does.
     pub(crate) fn post(
         &mut self,

@@ -2,6 +2,7 @@
 //! it, and the list spreads like any type.
 
 use super::builtin::Builtin;
+use super::limits::ENTRY_OVERHEAD;
 use super::{Content, Entry, Key, Kind, Millis, Span, State, TypeId};
 use crate::binary::hash;
 use crate::json::Object;
@@ -28,7 +29,8 @@ impl State {
             return;
         }
         // The other half is for what other nodes list meanwhile.
-        let room = (self.limits.builtin() / 2).saturating_sub(list.bytes());
+        let settled = list.markers() * ENTRY_OVERHEAD;
+        let room = (self.limits.builtin() / 2).saturating_sub(list.bytes() - settled);
         let removes = matches!(loser.content, Content::Removed);
         for value in [loser.content.value(), None] {
             let mut row = Object::default();

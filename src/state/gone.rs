@@ -34,6 +34,19 @@ impl Gone {
         Self { generation, witnesses, edges: Vec::new() }
     }
 
+    /// Those writes, and no others.
+    pub(super) fn just(dots: Vec<Dot>) -> Self {
+        let dots = sorted(dots);
+        let turns = dots.iter().flat_map(|(run, place)| [(*run, *place), (*run, place + 1)]);
+        Self::default().traced(turns.collect(), &|dot| dots.binary_search(&dot).is_ok())
+    }
+
+    /// The writes that a marker stands in place of, and that are not in the set.
+    pub(super) fn leaves_of(&self, marker: &Entry) -> Vec<Dot> {
+        let is_left = |dot: &Dot| dot.0 <= u32::MAX.into() && !self.has_dot(*dot);
+        Lineage::of(marker).last_dots().filter(is_left).collect()
+    }
+
     /// Makes it the set for which `is_gone` holds. That may only change at `turns`.
     fn traced(mut self, turns: Vec<Dot>, is_gone: &dyn Fn(Dot) -> bool) -> Self {
         for dot in sorted(turns) {

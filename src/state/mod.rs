@@ -34,7 +34,7 @@ pub(crate) use gone::Gone;
 pub use limits::Limits;
 pub use merge::Outcome;
 pub use name::{Key, Kind, TypeId, key};
-pub(crate) use reclaim::{Consent, GONE};
+pub(crate) use reclaim::{Consent, GONE, RECORDS_FULL};
 pub(crate) use republish::Republisher;
 pub(crate) use room::{Policy, Selection};
 pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};

@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 
 /// Why an older program's entry is turned down.
 pub(crate) const GONE: &str = "it counts as dropped or purged: upgrade the node that has it";
+pub(crate) const RECORDS_FULL: &str =
+    "the records of dropped and purged types are filling their room; raise option max_state_kib";
 /// How long, and for how many roll calls, a node remembers that a drop or a purge is coming.
 const NOTICE: Millis = 2 * 60 * 1000;
 const MAX_NOTICES: usize = 64;
@@ -87,7 +89,9 @@ impl State {
         self.reclaimed.position(id).ok().map(|index| &self.reclaimed.records[index].1)
     }
 
-    pub(crate) fn is_gone(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
+    /// Whether a drop or a purge has ended the entry.
+    #[doc(hidden)]
+    pub fn is_gone(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
         self.gone(id).is_some_and(|gone| gone.has(key, entry))
     }
 
@@ -120,6 +124,7 @@ impl State {
     pub(crate) fn end(&mut self, id: &TypeId, gone: &Gone, now: Millis) -> Result<()> {
         let all = gone.join(self.gone(id).map_or(gone, |known| known));
         self.post(Builtin::Gone, &id.path(), Some(&pack(&all.encode())), now)
+            .map_err(|_| Error::input(RECORDS_FULL))
     }
 
     /// The types that have been swept since the last call, each with the number of values that went
@@ -181,13 +186,15 @@ impl State {
 
     /// Takes away the slots that are gone.
     pub(crate) fn sweep(&mut self, id: &TypeId, now: Millis) {
-        let (mut keys, mut unseen) = (Vec::new(), Vec::new());
+        let (mut keys, mut unseen, mut losers) = (Vec::new(), Vec::new(), Vec::new());
         if let Some((table, gone)) = self.table(id).zip(self.gone(id)) {
             let is_listed = id.kind() == Kind::Multiwriter && !id.is_builtin();
             for (key, slot) in table.slots().filter(|(key, slot)| gone.has(key, &slot.entry)) {
                 keys.push(key.clone());
                 if is_listed && !self.is_accounted_for(table, gone, key, slot) {
                     unseen.push(key.clone());
+                } else if is_listed && slot.entry.content.value().is_none() {
+                    losers.extend(gone.leaves_of(&slot.entry));
                 }
             }
         }
@@ -208,6 +215,10 @@ impl State {
         }
         self.tables.retain(|table| table.bytes() > 0);
         self.reclaimed.swept.push((id.clone(), lost));
+        // Only some copies of a marker name a rival that lost. Without room, it can come back.
+        if !losers.is_empty() {
+            let _ = self.end(id, &Gone::just(losers), now);
+        }
     }
 
     /// Lists the first of them, this node's own before the others. Returns the number of values.
@@ -221,7 +232,7 @@ impl State {
                 counts[sort] += 1;
                 if counts[sort] <= MAX_LISTED[sort] {
                     self.list_conflict(id, key, &entry, None, now);
-                } else if sort == 0 && entry.firsthand {
+                } else {
                     self.list_overflow(id, now);
                 }
             }

@@ -133,7 +133,8 @@ impl State {
     /// Checks that a type may grow by `bytes`, through a `local` write or through a peer's.
     pub fn check_room(&self, id: &TypeId, bytes: usize, local: bool) -> Result<()> {
         let (table, limit) = (self.table(id), self.limits.types);
-        if table.is_none() && !self.is_favoured(id) {
+        let is_emptied = |table: &Table| local && table.written_here && table.values() == 0;
+        if table.is_none_or(is_emptied) && !self.is_favoured(id) && !id.is_builtin() {
             let emptied = self.tables.iter().filter(|table| table.values() == 0).count();
             // Types that only peers write do not use up the room for this node's own.
             let held = if local { self.own_types() } else { self.tables.len() - emptied };
@@ -151,7 +152,7 @@ impl State {
             return Err(self.lack_of_room());
         };
         Err(Error::input(format!(
-            "the quota of {} KiB for {} is reached: remove entries or raise list quota",
+            "the quota of {} KiB for {} is reached: remove and purge entries, or raise list quota",
             quota / 1024,
             id.name()
         )))

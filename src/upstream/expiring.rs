@@ -36,6 +36,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
     if left <= 0 {
         return Ok(false);
     }
+    state.check_shared(id)?;
     let deadline = now + left;
     let held = state.slot(id, &key).filter(|slot| !slot.is_leftover()).cloned();
     if let Some(held) = &held {

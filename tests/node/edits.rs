@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{Node, Output, wait_for, wait_until};
-use crate::{pair, with_and_without_daemon};
+use crate::{entries, pair, with_and_without_daemon};
 
 impl Node {
     #[track_caller]
@@ -75,6 +75,7 @@ fn a_merge_patch_changes_what_it_names_and_spells_the_rest_as_it_was() {
         let half = |name: &str| json!({name: "x".repeat(140_000)}).to_string();
         let merge =
             |name| node.feed(&["multiwriter", "set", "t", "k", "--stdin", "--merge"], half(name));
+        node.set_with("a:2", &["--merge"]).fails(22, "the patch");
         merge("b").ok();
         merge("c").fails(22, "past the limit of 256 KiB");
     });
@@ -218,5 +219,26 @@ fn the_output_of_get_is_not_inserted_unnoticed() {
         piped("--force").ok();
         node.sh("shared-state get e --values | shared-state multiwriter insert t").ok();
     }
+    for line in ["get e | sed 's/^{/{\"new\":1,/'", "get e k", "multiwriter get t k"] {
+        node.sh(&format!("shared-state {line} | shared-state insert e")).fails(22, "--force");
+    }
     node.insert(r#"{"k":{"author":"Neruda","data":"1924"}}"#);
+}
+
+#[test]
+fn settled_conflicts_leave_room_for_new_ones_while_a_node_is_off() {
+    let nodes @ [alice, bob, _] = &crate::line(["option max_state_kib 4096"; 3]);
+    let [_alices, bobs, carols] = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&crate::nodes::ALL);
+    drop(carols);
+    bobs.stop();
+    for round in 0..5 {
+        alice.insert(&entries(300, "a", round + 1));
+        bob.insert(&entries(300, "b", round + 1));
+        let bobs = bob.start();
+        wait_until("all are listed", || alice.conflicts().len() == 300);
+        alice.run(&["conflicts", "--clear"]).ok();
+        wait_until("both agree", || alice.values() == bob.values() && bob.conflicts().is_empty());
+        bobs.stop();
+    }
 }

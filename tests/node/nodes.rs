@@ -138,11 +138,13 @@ fn waiting_for_all_names_a_node_that_is_off_and_outlasts_its_absence() {
 }
 
 #[test]
-fn a_node_that_has_met_no_other_waits_for_none_and_stores_no_list() {
+fn a_node_that_has_met_no_other_confirms_nothing_and_stores_no_list() {
     let node = Node::new("alice");
     node.run(&["nodes"]).fails(111, "needs the daemon");
-    node.run(&["multiwriter", "set", "t", "k", "1", "--wait-all"]).ok();
+    let set = || node.run(&["multiwriter", "set", "t", "k", "1", "--wait-all=1"]);
+    set().fails(110, "yet to meet");
     let daemon = node.start();
+    set().fails(110, "yet to meet");
     node.wait_for_nodes(&ALL[..1]);
     daemon.stop();
     assert!(node.files().iter().all(|file| !file.contains("_ss-")), "{:?}", node.files());
@@ -154,4 +156,21 @@ fn the_built_in_types_are_no_types_for_commands() {
     for command in ["get", "insert", "reqsync", "drop"] {
         node.feed(&["multiwriter", command, "_ss-nodes"], "{}").fails(22, "is built in");
     }
+}
+
+#[test]
+fn waiting_for_all_tells_of_a_rival_that_has_won() {
+    let (alice, bob) = crate::pair("", "");
+    let (alices, bobs) = (alice.start(), bob.start());
+    alice.wait_for_nodes(&ALL[..2]);
+    alices.stop();
+    bobs.stop();
+    ["1", "2", "3"].iter().for_each(|value| bob.set("k", value));
+    let _alices = alice.start();
+    let arguments = ["multiwriter", "set", "t", "k", "mine", "--wait-all=100"];
+    let mut waiting = Running::start(alice.command("shared-state").args(arguments), "");
+    alice.wait_for_values(r#"{"k":"mine"}"#);
+    let _bobs = bob.start();
+    let output = waiting.finish();
+    assert!(output.ok().is_empty() && output.stderr.contains("a write to 'k' has lost"));
 }

@@ -96,6 +96,8 @@ fn ubus_removes_and_shows_the_node_and_the_mesh() {
         json!({"data": {}, "error": 0})
     );
     bob.wait_for_values(r#"{"k":3}"#);
+    let absent = call("remove", json!({"data_type": "t", "keys": ["j"]}));
+    assert!(absent["data"]["warning"].to_string().contains("nothing was removed"));
 }
 
 #[test]

@@ -85,6 +85,8 @@ fn emptied_types_do_not_use_up_the_limit_of_types() {
     }
     alice.set("k", "1");
     bob.wait_for_values(r#"{"k":1}"#);
+    alice.run(&["multiwriter", "set", "a", "k", "2"]).ok();
+    alice.run(&["multiwriter", "set", "b", "k", "2"]).fails(22, "the limit of 2 types");
 }
 
 #[test]

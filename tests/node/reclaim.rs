@@ -39,7 +39,7 @@ fn a_dropped_type_leaves_no_file_and_its_name_can_be_used_again() {
         node.insert(&entries(50, "x", 100));
         node.remove("0000");
         node.run(&["set", "t", "k", "1"]).ok();
-        assert_eq!(node.run(&["multiwriter", "drop", "t"]).stderr, "");
+        assert!(node.run(&["multiwriter", "drop", "t"]).stderr.contains("any mesh that this node"));
         assert_eq!((node.slots(), node.has_files()), (0, false));
         assert!(node.run(&["multiwriter", "drop", "t"]).stderr.contains("nothing was changed"));
         node.set("0000", "1");
@@ -223,4 +223,66 @@ fn a_snapshot_that_has_lost_its_lineages_is_kept_and_reported() {
     let _daemon = node.start();
     node.wait_for_problem("t.json.damaged-");
     assert!(node.sh(&format!("cat {FLASH}/t.json.damaged-*")).ok().contains("precious"));
+}
+
+#[test]
+fn a_router_that_is_alone_purges_nothing_that_would_end_a_meshs_writes() {
+    let node = Node::new("alice");
+    (0..9).for_each(|run| node.set("k", &run.to_string()));
+    node.remove("k");
+    node.run(&["purge", "t"]).fails(77, "once this node has met its mesh");
+    assert_eq!(node.slots(), 1);
+}
+
+#[test]
+fn a_rival_that_lost_before_the_removal_does_not_come_back_from_a_backup() {
+    let (alice, bob) = pair("", "");
+    ["1", "2"].iter().for_each(|value| alice.set("k", value));
+    bob.set("k", "3");
+    bob.back_up();
+    let (_alices, bobs) = (alice.start(), bob.start());
+    alice.wait_for_nodes(&ALL[..2]);
+    alice.run(&["multiwriter", "remove", "t", "k", "--wait-all"]).ok();
+    alice.run(&["purge", "t", "--wait-all"]).ok();
+    bob.run(&["multiwriter", "set", "t", "after", "1", "--wait-all"]).ok();
+    alice.wait_for_nodes(&ALL[..2]);
+    drop(bobs);
+    bob.restore();
+    let _bobs = bob.start();
+    bob.wait_for_values(r#"{"after":1}"#);
+    assert_eq!(alice.values(), r#"{"after":1}"#);
+}
+
+#[test]
+fn a_node_says_so_when_it_loses_more_of_luas_entries_than_it_can_list() {
+    let (alice, bob) = pair("", "");
+    alice.set("k", "1");
+    alice.run(&["multiwriter", "drop", "t"]).ok();
+    let entry = |n| format!(r#""{n}":{{"changes":1,"fortune":7,"author":"bob","data":1}}"#);
+    let all = (0..600).map(entry).collect::<Vec<_>>().join(",");
+    bob.write(&format!("{FLASH}/t.json"), format!("{{{all}}}"));
+    let _daemons = (alice.start(), bob.start());
+    alice.wait_for_problem("more writes have lost than could be listed");
+}
+
+#[test]
+fn markers_that_take_a_quotas_room_go_at_once() {
+    let node = Node::new("alice");
+    node.configure("list quota 't=16'");
+    let _daemon = node.start();
+    for round in 0..3 {
+        node.insert(&entries(55, "x", 1).replace("\"00", &format!("\"{round}0")));
+        node.run(&["multiwriter", "remove", "t", "--all"]).ok();
+        wait_until("they are gone", || node.slots() == 0);
+    }
+}
+
+#[test]
+fn a_node_can_drop_a_type_that_it_has_no_room_for() {
+    let (alice, bob) = pair("list quota 't=0'", "");
+    bob.insert(&entries(5, "x", 1));
+    let _daemons = (alice.start(), bob.start());
+    alice.wait_for_problem("lacks entries of multiwriter type t");
+    alice.run(&["multiwriter", "drop", "t", "--wait-all"]).ok();
+    assert_eq!(bob.slots(), 0);
 }

@@ -8,7 +8,7 @@ use super::{purges, responder};
 use crate::control::{OPERATOR, Response};
 use crate::engine::flash::{Queue, Waiter};
 use crate::engine::{Context, Id};
-use crate::error::{Error, Result, exit};
+use crate::error::{Error, Result, excerpt, exit};
 use crate::service::roster::is_older;
 use crate::state::builtin::{pack, unpack};
 use crate::state::{Builtin, Gone, Key, Keys, Sorted, Span, State, Table, TypeId};
@@ -123,6 +123,9 @@ impl Call {
                 self.missing.add(name);
             }
         }
+        if matches!(self.purpose, Purpose::Confirm(..)) && cx.service.node.state.is_alone() {
+            self.missing.add(&"the nodes that this one has yet to meet".into());
+        }
     }
 
     fn gather(&mut self, cx: &Context) {
@@ -199,7 +202,10 @@ impl Call {
         let (now, is_complete) = (cx.now.millis(), self.missing.is_empty());
         let missing = || names(&mut self.missing.iter().map(|(name, ())| name));
         let response = match self.purpose {
-            Purpose::Purge(id, plan, count, _) if is_complete => {
+            // A settled conflict that comes back does less harm than a list that its markers fill.
+            Purpose::Purge(id, plan, count, _)
+                if is_complete || (id.is_builtin() && count >= purges::MANY) =>
+            {
                 cx.service.node.state.end(&id, &plan, now)?;
                 Ok(format!("purged {count} markers")).into()
             }
@@ -215,7 +221,14 @@ impl Call {
                 ));
             }
             Purpose::List(listing) => return Ok((Ok(listing.render(heard, cx)).into(), None)),
-            Purpose::Confirm(..) if is_complete => return Ok((Response::default(), None)),
+            Purpose::Confirm(id, keys, _) if is_complete => {
+                let state = &cx.service.node.state;
+                let contested = keys.iter().find(|key| !state.conflicts_on(&id, key).is_empty());
+                let warning = contested.map(|key| {
+                    format!("a write to {} has lost: see 'shared-state conflicts'", excerpt(key))
+                });
+                return Ok((Response::default().warn(warning), None));
+            }
             Purpose::Confirm(..) => {
                 let text = format!("it is lacking on {}; see 'shared-state nodes'", missing());
                 return Err(Error::new(exit::TIMED_OUT, text));
@@ -227,8 +240,13 @@ impl Call {
                 let conflicts = state.conflicts_of(&id);
                 state.end(&id, &Gone::before(generation, witnesses), now)?;
                 state.settle(&conflicts, now);
-                let late = || format!("{} did not answer, and will drop it when back", missing());
-                Response::default().warn((!is_complete).then(late))
+                Response::default().warn(match state.is_alone() {
+                    true => Some("any mesh that this node joins will drop it too".into()),
+                    false if is_complete => None,
+                    false => {
+                        Some(format!("{} did not answer, and will drop it when back", missing()))
+                    }
+                })
             }
         };
         Ok((response, Some(Builtin::Gone)))

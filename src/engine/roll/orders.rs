@@ -74,7 +74,8 @@ fn clear(request: &Request, cx: &mut Context) -> Result<Response> {
 
 fn drop_type(id: TypeId, cx: &Context) -> Result<Option<Purpose>> {
     let state = &cx.service.node.state;
-    if state.table(&id).is_none() && !cx.service.is_partial(&id) {
+    let is_turned_down = cx.service.is_partial(&id) || cx.service.node.engine.lacks_room_for(&id);
+    if state.table(&id).is_none() && !is_turned_down {
         return Ok(None);
     }
     purges::refuse_beside_older("dropped", cx)?;
@@ -95,6 +96,12 @@ fn purge(id: TypeId, cx: &Context) -> Result<Option<Purpose>> {
     }
     purges::refuse_beside_older("purged", cx)?;
     let plan = match purges::plan(state, &id, 0, None).filter(|plan| plan.1 == markers) {
+        // It would end every write of the mesh that this node is yet to join.
+        None if state.is_alone() => {
+            let text = "nothing was purged: some markers can only go once this node has met its \
+                        mesh; without one, export, drop, and import --overwrite";
+            return Err(Error::new(exit::FORBIDDEN, text));
+        }
         None => purges::plan(state, &id, state.next_generation(&id)?, None),
         precise => precise,
     };

@@ -6,15 +6,15 @@ use super::asker::{Asker, Purpose, names};
 use crate::engine::Context;
 use crate::error::{Error, Result, exit};
 use crate::service::roster::is_older;
-use crate::state::limits::MAX_VALUE;
+use crate::state::limits::{ENTRY_OVERHEAD, MAX_VALUE};
 use crate::state::{Builtin, Gone, Key, Kind, Slot, State, Table, TypeId};
 use crate::time::{Duration, Instant};
 
 /// The most bytes of a type's record. As text, two of them have to fit into one value.
 const MAX_RECORD: usize = MAX_VALUE / 4 - 1024;
 /// A purge costs a roll call and a compaction on every node. So markers go soon only if there are so
-/// many more, and a quarter of the type, or if so many types have nothing else.
-const MANY: usize = 128;
+/// many more, and a quarter of the type, if they take its room, or if so many types have nothing else.
+pub const MANY: usize = 128;
 const MANY_EMPTIED: usize = 64;
 const SOON: Duration = Duration::from_secs(1);
 /// The wait after a try that left markers doubles from the first to the second. That is also how long
@@ -97,7 +97,10 @@ impl Schedule {
             if table.markers() < due.markers {
                 (due.markers, due.tries, due.at) = (0, 0, now + DAY);
             }
+            let is_crowding =
+                state.room_for(table.id(), true) < table.markers() * ENTRY_OVERHEAD / 4;
             let is_ripe = table.markers() >= due.markers + MANY.max(table.len() / 4)
+                || (is_crowding && table.markers() > due.markers + due.markers / 4)
                 || (due.tries == 0 && emptied >= MANY_EMPTIED && is_emptied(&table));
             if is_ripe || (has_new_list && due.tries > 0) {
                 due.at = due.at.min(now + if table.has_own_markers() { SOON } else { RETRY });
@@ -121,6 +124,9 @@ impl Schedule {
             (due.at, due.tries) = (cx.now + RETRY.doubled(due.tries, DAY), due.tries + 1);
             if state.check_writable(None).is_ok()
                 && state.policy.keeps.has(id)
+                // Half of the room for records is kept for commands.
+                && (state.gone(id).is_some()
+                    || state.builtin(Builtin::Gone).bytes() < state.limits.builtin() / 2)
                 && !cx.service.listed().iter().any(|(_, version)| is_older(version))
                 && let Some((plan, count)) = plan(state, id, 0, None)
             {

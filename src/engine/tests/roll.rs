@@ -18,8 +18,9 @@ fn an_upstream_neighbour_goes_by_the_name_that_bat_hosts_has_for_it() {
     cx.service.neighbours.sight(address, cx.now);
     cx.service.neighbours.hosts[0].contacts[0].heard = Some(1);
     let own = cx.service.node.state.hostname.clone();
-    cx.service.node.state.hostname = "tower".into();
+    cx.service.config.options.hostname = Some("tower".into());
     insert(cx, Dialect::Lua, "bat-hosts", r#"{"02:22:13:b5:6b:97":"tower_wlan0"}"#);
+    cx.service.config.options.hostname = None;
     cx.service.catch_up(cx.now);
     assert!(cx.service.review_roster(cx.now));
     let listed = cx.service.listed();

@@ -283,7 +283,11 @@ impl Judge<'_> {
                 own.filter(beats).filter(|own| !self.was_unseated(*own, seen.serial))
             {
                 self.behind(floor, node, value, at, true);
-            } else if let Some(floor) = shown.iter().map(|shown| shown.0).rfind(beats) {
+            } else if let Some(floor) = shown.iter().map(|shown| shown.0).rfind(|floor| {
+                let is_early =
+                    |cause: &usize| self.fates.is_across_drop(&self.order, *floor, *cause);
+                beats(floor) && !(value.is_some() && causes.iter().any(is_early))
+            }) {
                 self.behind(floor, node, value, at, false);
             } else if let [only] = causes[..]
                 && (value.is_some() || vanishes)
@@ -300,8 +304,9 @@ impl Judge<'_> {
                 if value.is_some() && was_ended && shown.iter().any(|shown| shown.0 == only) {
                     self.report(Check::Resurrected, node, value, at, "after it had gone");
                 }
-                let is_swept = |earlier| self.fates.is_swept_early(&self.order, earlier);
-                if !(vanishes && previous.is_some_and(is_swept)) {
+                let is_swept = |earlier| self.fates.is_swept(&self.order, earlier);
+                let is_the_drop = self.order.writes[only].drops && self.history.reclaims.len() == 1;
+                if is_the_drop || !(vanishes && previous.is_some_and(is_swept)) {
                     shown.push((only, at));
                 }
             }

@@ -48,7 +48,12 @@ impl Fates<'_> {
                 && (drop.node, drop.life.flash) == (write.node, write.life.flash)
         };
         let is_spared = drops.clone().count() == 1 && self.track.writes.iter().any(is_later);
+        // Only its writer lists a removal that a purge has ended on forgotten nodes.
+        let is_orphan = write.value.is_none()
+            && write.life.flash != self.history.lives[write.node].flash
+            && self.history.orders.forgets > 0;
         self.is_listed(write)
+            || is_orphan
             || !self.scenario.nodes[write.node].is_current()
             || drops.any(|drop| match self.of.expiring {
                 true => !is_spared,
@@ -88,15 +93,18 @@ impl Fates<'_> {
         (0..writes.len()).map(is_lifted).collect()
     }
 
-    /// Whether a purge can have taken a value from a node that had yet to get its successor. That the
-    /// node then shows nothing does not prove that it has had the key's removal.
-    pub fn is_swept_early(&self, order: &Order<'_>, seen: &Sighting) -> bool {
-        let writes = &self.track.writes;
-        let is_replaced = |earlier: usize| {
-            (0..writes.len()).any(|it| writes[it].value.is_some() && order.follows(it, earlier))
-        };
+    /// Whether a value has been listed as a conflict. Its node may have shown nothing next because of a
+    /// drop or a purge, which does not prove that it has had the key's removal.
+    pub fn is_swept(&self, order: &Order<'_>, seen: &Sighting) -> bool {
         let mut sources = order.sources(seen.value.as_deref(), seen.serial).into_iter();
-        self.is_reclaimed() && sources.any(|it| self.is_listed(&writes[it]) && is_replaced(it))
+        self.is_reclaimed() && sources.any(|it| self.is_listed(&self.track.writes[it]))
+    }
+
+    /// Whether a drop lies between two writes. A node that has the later may yet have to hear of it.
+    pub fn is_across_drop(&self, order: &Order<'_>, later: usize, earlier: usize) -> bool {
+        let writes = &self.track.writes;
+        (earlier..later)
+            .any(|it| writes[it].drops && order.follows(later, it) && order.follows(it, earlier))
     }
 
     /// Whether a write that is not shown at the end has lost to a rival, and is not listed.

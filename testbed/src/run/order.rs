@@ -87,14 +87,14 @@ impl<'a> Order<'a> {
         line.any(|write| made().any(|other| rivals(write, other)))
     }
 
-    /// Whether `rival` is an expiring write that others are repeated above: an older one, or one by
+    /// Whether `rival` is a write that others are repeated above: an older expiring one, or one by
     /// a namesake. Where it has displaced `write`, the repeat of an earlier write can displace it in turn.
     pub fn unseats(&self, rival: usize, write: usize) -> bool {
         let node = self.writes[rival].node;
         let hostname = &self.nodes[node].hostname;
         let has_namesake = self.nodes.iter().filter(|n| n.hostname == *hostname).count() > 1;
         let ordered = rival == write || self.follows(rival, write) || self.follows(write, rival);
-        self.expiring && !ordered && (rival < write || has_namesake)
+        !ordered && ((self.expiring && rival < write) || has_namesake)
     }
 
     /// The writes before `serial` that can have put `value` there.

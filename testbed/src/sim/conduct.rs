@@ -150,14 +150,16 @@ impl Holdings {
         Self(lasting.map(|(key, slot)| (key.clone(), slot.entry.clone())).collect())
     }
 
-    /// Whether `other` has each, or something that beats it. A key that has ended on the node
+    /// Whether `other` has each, or what beats or drops it. A key that has ended on the node
     /// `own` meanwhile need not be there, nor one that has begun again after a drop or a purge.
     pub fn are_in(&self, other: &State, own: &State, id: &TypeId) -> bool {
         self.0.iter().all(|(key, entry)| {
             let ended = own.slot(id, key).is_none_or(|slot| {
                 slot.standing != Visibility::Live || slot.entry.rank() < entry.rank()
             });
-            ended || other.slot(id, key).is_some_and(|slot| slot.entry.rank() >= entry.rank())
+            ended
+                || other.is_gone(id, key, entry)
+                || other.slot(id, key).is_some_and(|slot| slot.entry.rank() >= entry.rank())
         })
     }
 }
