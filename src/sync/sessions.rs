@@ -311,7 +311,16 @@ impl Protocol {
         let Some(position) = self.position(id) else { return };
         let session = &self.sessions[position];
         // It is the dialler that hangs up. If the other side does, it has stopped.
-        let orderly = !session.is_dialled() && session.is_settled();
+        let mut orderly = !session.is_dialled() && session.is_settled();
+        // Or it has made room. Dialling again would push out the next, and a lane tells which it is.
+        let is_idle = session.is_settled() && session.one_shot().is_none();
+        let peer = session.node.and_then(|node| self.peers.index(node));
+        if let Some(index) = peer.filter(|_| is_idle && !orderly)
+            && let (super::Peer { was_open: true, .. }, Some(lane)) = self.peers.with_lane(index)
+        {
+            lane.ping();
+            orderly = true;
+        }
         let error = error.unwrap_or_else(|| Error::protocol("it closed the connection"));
         self.end(id, (!orderly).then_some(error), now);
     }
