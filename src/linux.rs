@@ -85,7 +85,7 @@ impl Machine for Linux {
 
     fn config_stamp(&self) -> u64 {
         let mut stamp = 0;
-        for path in [paths::CONFIG, paths::REGISTRY] {
+        for path in [paths::CONFIG, paths::REGISTRY, paths::IDENTITY] {
             let Ok(file) = fs::metadata(self.root.join(path)) else { continue };
             for part in [file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64] {
                 stamp = hash_with(stamp, part, &[]);
@@ -100,6 +100,10 @@ impl Machine for Linux {
 
     fn registry(&self) -> Result<Vec<Registration>> {
         config::load_registry(&self.root)
+    }
+
+    fn identity(&self) -> Vec<u8> {
+        system::read(self.root.join(paths::IDENTITY)).into()
     }
 
     fn lua_uses(&self, name: &str) -> bool {

@@ -17,12 +17,16 @@ pub trait Machine: Interfaces {
     fn memory(&self) -> u64;
     /// The most descriptors that it can have open.
     fn descriptors(&self) -> usize;
-    /// A number that changes with the config and with the registry.
+    /// A number that changes with the config, the registry and the identity.
     fn config_stamp(&self) -> u64;
     /// The config, as its file is now.
     fn config(&self) -> Result<Config>;
     /// The types that `register` added.
     fn registry(&self) -> Result<Vec<Registration>>;
+    /// The file of the node's private key, which is empty if there is none.
+    fn identity(&self) -> Vec<u8> {
+        Vec::new()
+    }
     /// Whether Lua's commands have used an expiring type since the boot.
     fn lua_uses(&self, name: &str) -> bool;
     /// Makes [`Machine::lua_uses`] true, if there is room.

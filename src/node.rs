@@ -42,14 +42,14 @@ impl Node {
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
-        (limits, is_older): (Limits, bool),
+        (limits, admins, is_older): (Limits, Vec<String>, bool),
         random: &mut StdRng,
         now: Instant,
     ) -> Result<Self> {
         let mut seeds = [[0; 32]; 2];
         random.fill_bytes(seeds.as_flattened_mut());
         let mut state = State::new("", seeds[0]);
-        (state.limits, state.is_older) = (limits, is_older);
+        (state.limits, state.policy.admins, state.is_older) = (limits, admins, is_older);
         let store = Store::load(fs, root, boot, &mut state, now)?;
         state.expire(now.millis());
         let engine = Protocol::start(seeds[1], now);
@@ -66,6 +66,9 @@ impl Node {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
+        if !write.values.is_empty() {
+            self.state.check_signer(&id)?;
+        }
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();
         let unloaded = self.store.unloaded(&id, &touches)?;
         let republisher = self.republisher.as_mut().filter(|_| id.kind() == Kind::Expiring);
@@ -143,7 +146,7 @@ impl Node {
                 if !slot.is_own() && held.is_some_and(|held| held.rank() >= slot.entry.rank()) {
                     continue;
                 }
-                is_overtaken |= self.state.is_gone(&id, &key, &slot.entry);
+                is_overtaken |= self.state.excludes(&id, &key, &slot.entry);
                 self.state.replace(&id, &key, slot, Cause::Local, now.millis());
                 taken += 1;
                 // If it no longer fits, the peer that sent it still has it.
@@ -165,6 +168,7 @@ impl Node {
 
     /// Tells the store and the protocol of the state's latest changes.
     pub(crate) fn propagate(&mut self, now: Instant) {
+        self.state.catch_up_with_policy(now.millis());
         for (id, unseen) in self.state.take_swept() {
             self.republisher.iter_mut().for_each(|republisher| republisher.forget(&id));
             self.store.swept(&id, unseen, &self.state, now);

@@ -39,6 +39,11 @@ pub enum Verb {
     Discover,
     PublishAll,
     Cgi,
+    Identity,
+    Admin,
+    AdminKeygen,
+    AdminShow,
+    Amend,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,8 +121,80 @@ pub fn below(verb: Verb) -> &'static [Command] {
         example: "old-tower",
         parameters: &[parameter("NAMES", Form::Names, "Their names")],
     };
-    if cfg!(feature = "mesh-commands") && verb == Verb::Nodes { &[FORGET] } else { &[] }
+    match verb {
+        Verb::Nodes if cfg!(feature = "mesh-commands") => &[FORGET],
+        #[cfg(feature = "mesh-commands")]
+        Verb::Admin => ADMIN,
+        _ => &[],
+    }
 }
+
+#[cfg(feature = "mesh-commands")]
+const ADMIN: &[Command] = {
+    const KEY: Parameter = parameter(
+        "key",
+        Form::Valued("FILE"),
+        "The administrator's private key; - reads standard input",
+    );
+    const NODE: &str = "What 'shared-state identity' prints on the node";
+    &[
+        Command {
+            verb: Verb::AdminKeygen,
+            name: "keygen",
+            also: &[],
+            about: "Write an administrator's private key, and print the public one",
+            example: "admin.key",
+            parameters: &[parameter("FILE", Form::Required, "A new file")],
+        },
+        Command {
+            verb: Verb::Amend,
+            name: "allow",
+            also: &[],
+            about: "Protect a type, and let nodes write it",
+            example: "vouchers NODE_KEY --key admin.key",
+            parameters: &[
+                TYPE,
+                parameter("NODE_KEY", Form::Names, NODE),
+                parameter(
+                    "own-key",
+                    Form::Valued("NAME"),
+                    "Only the key that is the node's hostname",
+                ),
+                KEY,
+                WAIT_ALL,
+            ],
+        },
+        Command {
+            verb: Verb::Amend,
+            name: "revoke",
+            also: &[],
+            about: "Withdraw a node for good; what this node holds of its writes stays",
+            example: "NODE_KEY --key admin.key",
+            parameters: &[
+                parameter("NODE_KEY", Form::Required, NODE),
+                parameter("discard", Form::Switch, "Keep none of its writes"),
+                KEY,
+                WAIT_ALL,
+            ],
+        },
+        Command {
+            verb: Verb::Amend,
+            name: "sign",
+            also: &[],
+            about: "Sign the whole policy, so that another administrator's key can go",
+            example: "--key admin.key",
+            parameters: &[KEY, WAIT_ALL],
+        },
+        Command {
+            verb: Verb::AdminShow,
+            name: "show",
+            also: &[],
+            about: "Print the policy",
+            example: "--json",
+            parameters: &[JSON],
+        },
+    ]
+};
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -314,6 +391,24 @@ pub const COMMANDS: &[Command] = &[
         also: &[],
         about: "Print a new community key",
         example: "",
+        parameters: &[],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Identity,
+        name: "identity",
+        also: &[],
+        about: "Print this node's public key, which is made at first use",
+        example: "",
+        parameters: &[],
+    },
+    #[cfg(feature = "mesh-commands")]
+    Command {
+        verb: Verb::Admin,
+        name: "admin",
+        also: &[],
+        about: "Say which nodes may write which types",
+        example: "show",
         parameters: &[],
     },
     Command {

@@ -1,5 +1,7 @@
 //! The command line: from arguments and input to a request, and from its response to output.
 
+#[cfg(feature = "mesh-commands")]
+mod admin;
 mod arguments;
 mod caller;
 #[cfg(feature = "upstream-peers")]

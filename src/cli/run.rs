@@ -100,6 +100,10 @@ fn run_otherwise(caller: &Caller, given: &Given) -> Result<Response> {
         Verb::Drop | Verb::Purge | Verb::Conflicts | Verb::Nodes | Verb::Forget => {
             super::mesh::run(caller, given)
         }
+        #[cfg(feature = "mesh-commands")]
+        Verb::Identity | Verb::Admin | Verb::AdminShow | Verb::AdminKeygen | Verb::Amend => {
+            super::admin::run(caller, given)
+        }
         _ => writes::run(caller, given),
     }
 }

@@ -22,7 +22,7 @@ use uci::{Section, fault};
 /// The largest config or registry file.
 pub const MAX_FILE: usize = 256 * 1024;
 /// What the `options` section may hold.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "address",
     "port",
     "hostname",
@@ -39,6 +39,7 @@ const NAMES: [&str; 16] = [
     "quota",
     "keep",
     "read_only",
+    "admin_key",
 ];
 
 /// What peers that run upstream's programs may do.

@@ -28,6 +28,12 @@ pub(super) fn read(section: &Section, policy: &mut Policy) -> Result<()> {
         }
         policy.keeps.0.extend(Selection::mark(name));
     }
+    for (line, key) in section.words("admin_key") {
+        if key.len() != 64 || !key.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(fault(line, "list admin_key is wrong: use what 'admin keygen' printed"));
+        }
+        policy.admins.push(key.to_ascii_lowercase());
+    }
     if let Some(setting) = section.get("read_only") {
         let wrong = || fault(setting.line, "option read_only is wrong: use 1 or 0");
         policy.read_only = boolean(&setting.value).ok_or_else(wrong)?;

@@ -104,7 +104,7 @@ fn every_option_is_read() {
          list candidates http://a/b\n option key {KEY}\n option accept_key {KEY}\n\
          option accept_keyless 1\n option upstream_peers read\n option hook_timeout 5\n\
          option max_types 3\n option max_state_kib 4096\n list quota t=2\n list keep t\n\
-         option read_only 1"
+         option read_only 1\n list admin_key {KEY}"
     ));
     let (config, key) = (config.unwrap(), CommunityKey::parse(KEY).ok());
     let expected = Options {
@@ -121,7 +121,10 @@ fn every_option_is_read() {
     };
     assert!(config.options == expected && config.complaint.is_none());
     let (quotas, keeps) = (vec![("t".into(), 2048)], Selection(Selection::mark("t").into()));
-    assert!(config.policy().unwrap() == Policy { quotas, keeps, read_only: true });
+    assert!(
+        config.policy().unwrap()
+            == Policy { quotas, keeps, read_only: true, admins: vec![KEY.into()] }
+    );
     assert!(NAMES.iter().all(|name| config.sections[0].get(name).is_some()));
 }
 

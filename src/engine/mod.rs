@@ -56,6 +56,9 @@ use watchers::Watchers;
 /// How long a stop waits for commands under way, and for programs to end.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
 
+/// A router takes tens of milliseconds for one. With two, the rest of a write's entries follow its first.
+const SIGNATURES_PER_INPUT: u8 = 2;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
@@ -124,7 +127,12 @@ impl Engine {
             return Vec::new();
         }
         self.cx.now = now;
-        self.cx.service.node.state.expire(now.millis());
+        let state = &mut self.cx.service.node.state;
+        state.expire(now.millis());
+        state.trust.gate.budget = self.cx.service.serving.then_some(SIGNATURES_PER_INPUT);
+        if matches!(input, Input::Tick) && state.trust.gate.has_work() {
+            state.check_waiting(now.millis());
+        }
         self.take(input);
         self.advance();
         std::mem::take(&mut self.cx.actions)
@@ -135,7 +143,7 @@ impl Engine {
         let node = &self.cx.service.node;
         let deadlines = [
             // Peers are served before the journal in RAM.
-            node.store.has_unsaved().then_some(self.cx.now),
+            (node.store.has_unsaved() || node.state.trust.gate.has_work()).then_some(self.cx.now),
             self.clients.next_deadline(),
             self.syncs.next_deadline(),
             self.roll.next_deadline(),

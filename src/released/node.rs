@@ -20,7 +20,7 @@ impl Node {
         now: Millis,
     ) -> Result<Self> {
         let limits = Limits { bytes: usize::MAX, ..Limits::default() };
-        let mut node = Self::load(fs, root, boot, (limits, false), random, at(now))?;
+        let mut node = Self::load(fs, root, boot, (limits, Vec::new(), false), random, at(now))?;
         node.state.limits = Limits::default();
         Ok(node)
     }

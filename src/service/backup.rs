@@ -45,7 +45,8 @@ impl Import {
         }
         text += "; this node had the others or later ones";
         if *behind > 0 {
-            text += &format!(", or has dropped them; --overwrite would put {behind} back");
+            text +=
+                &format!(", or has dropped or protected them; --overwrite would put {behind} back");
         }
         text
     }
@@ -187,7 +188,9 @@ impl Service {
     /// what it has written since a reflash.
     fn improves(&self, id: &TypeId, key: &str, slot: &Slot) -> bool {
         let state = &self.node.state;
-        !state.is_gone(id, key, &slot.entry)
+        // An export has no signatures.
+        (state.policy.admins.is_empty() || !state.is_protected(id))
+            && !state.is_gone(id, key, &slot.entry)
             && state.slot(id, key).is_none_or(|held| {
                 let own = held.is_own() && slot.entry.author == state.hostname;
                 !own && slot.entry.rank() > held.entry.rank()

@@ -37,6 +37,11 @@ impl Service {
                 let rows = self.conflicts(name, request.flag("of"));
                 if request.json { rows.json() } else { rows.plain("No conflicts.") }
             }),
+            Op::Status if request.has("admin") => {
+                let rows = self.policy(now);
+                let none = "This node has no list admin_key, and protects nothing.";
+                Ok(if request.json { rows.json() } else { rows.plain(none) })
+            }
             Op::Status => return self.status(request.json, now),
             Op::Metrics => Ok(self.metrics(now)),
             Op::Report => Ok(self.report(now)),

@@ -1,6 +1,7 @@
 //! A node with its config, log and history: what answers commands. The engine keeps one for its
 //! lifetime, and a command without a daemon opens one for itself.
 
+mod admin;
 mod backup;
 pub(crate) mod columns;
 mod commands;
@@ -17,7 +18,7 @@ use rand::rngs::StdRng;
 
 use crate::config::Config;
 use crate::config::registry::{self, Registration};
-use crate::control::{Dialect, Request};
+use crate::control::{Dialect, OPERATOR, Request};
 use crate::error::{Error, Result, exit};
 use crate::hooks::folders;
 use crate::hooks::schedule::{Call, Reason};
@@ -25,7 +26,7 @@ use crate::machine::Machine;
 use crate::node::Node;
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::{Cause, Change, Kind, TypeId};
+use crate::state::{Cause, Change, Identity, Kind, TypeId};
 use crate::store::Fs;
 use crate::time::Instant;
 use crate::upstream::Tally;
@@ -84,7 +85,9 @@ impl Service {
         now: Instant,
     ) -> Result<Self> {
         let memory = machine.memory();
-        let nature = (config.options.limits.within(memory), machine.is_older());
+        let policy = config.policy()?;
+        let nature =
+            (config.options.limits.within(memory), policy.admins.clone(), machine.is_older());
         let node = Node::load(fs, root, boot, nature, random, now)?;
         let mut service = Self {
             root: root.clone(),
@@ -104,8 +107,11 @@ impl Service {
             roster: Default::default(),
         };
         let state = &mut service.node.state;
-        (state.policy, state.lists_conflicts) = (service.config.policy()?, !state.is_older);
+        (state.policy, state.lists_conflicts) = (policy, !state.is_older);
         service.catch_up(now);
+        if OPERATOR {
+            service.node.state.resume_policy(now.millis());
+        }
         Ok(service)
     }
 
@@ -141,6 +147,9 @@ impl Service {
             }
             Ok(config)
         });
+        if OPERATOR {
+            self.node.state.trust.identity = Identity::parse(&self.machine.identity()).ok();
+        }
         let added = self.machine.registry();
         let fault = match &loaded {
             Ok(config) => config.complaint.as_ref().or(added.as_ref().err()).map(Error::to_string),
@@ -163,6 +172,7 @@ impl Service {
             let differs = config.options != self.config.options || policy != state.policy;
             self.awaits_reload = !options && differs;
             if options {
+                state.trust.is_stale = true;
                 if std::mem::replace(&mut state.policy, policy).keeps != state.policy.keeps {
                     self.node.engine.greet_again(now);
                 }
@@ -303,6 +313,9 @@ impl Service {
             let text =
                 format!("another node writes under the hostname {name}; rename one of the two");
             self.tell(Notice::Incident { topic: "namesake".into(), text }, now);
+        }
+        if OPERATOR && let Some(text) = self.node.state.trust.gate.news.take() {
+            self.tell(Notice::Incident { topic: "refused".into(), text }, now);
         }
         self.take_notices(now);
         changes

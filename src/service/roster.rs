@@ -3,14 +3,18 @@
 use std::net::IpAddr;
 
 use super::Service;
+use crate::binary::hash;
+use crate::control::OPERATOR;
 use crate::json;
-use crate::state::{Builtin, Key, Kind, Sorted, Table, TypeId};
+use crate::state::{Builtin, Key, Kind, Slot, Sorted, Table, TypeId};
 use crate::time::{Duration, Instant};
 use crate::upstream::{TRANSPORTS, neighbours::Protocol};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The versions of the nodes that answer no roll call: native, Lua, C++, and one of those two.
 const OLDER: [&str; 4] = ["0.1.1 or older", "Lua", "C++", "upstream"];
+/// What stands between the version and the public key, of a node that has one.
+const KEY: char = '#';
 /// Only a contact this fresh lists a neighbour, so that one which is gone can be forgotten.
 const FRESH: Duration = Duration::from_secs(1);
 /// Namesakes with different versions must not correct each other for ever.
@@ -104,6 +108,9 @@ impl Service {
             self.neighbours.hosts.iter().filter(|_| TRANSPORTS).flat_map(|h| &h.contacts);
         let heard = contacts.filter_map(|contact| contact.heard).max().unwrap_or_default();
         let stamp = listed.digest() ^ self.node.engine.counters.sessions ^ (heard as u64) << 20;
+        let own = self.node.state.trust.identity.as_ref().filter(|_| OPERATOR);
+        let version = own.map_or(VERSION.into(), |own| format!("{VERSION}{KEY}{}", own.public));
+        let stamp = stamp ^ own.map_or(0, |own| hash(own.public.as_bytes()));
         let is_renamed = self.roster.name.as_ref().is_some_and(|old| old != name);
         if std::mem::replace(&mut self.roster.stamp, stamp) == stamp && !is_renamed {
             return false;
@@ -114,7 +121,7 @@ impl Service {
         }
         let old = self.roster.name.replace(name.clone()).filter(|_| is_renamed);
         let mut changed = old.is_some_and(|old| self.list(&old, None, now));
-        changed |= self.list(&name, Some(VERSION), now);
+        changed |= self.list(&name, Some(&version), now);
         for other in neighbours.iter().filter(|other| now - other.heard <= FRESH) {
             // It was listed by its address while it ran an upstream program, or had no name.
             let address = other.ip.map(|ip| ip.to_string()).filter(|ip| *ip != other.name);
@@ -124,6 +131,26 @@ impl Service {
             }
         }
         changed
+    }
+
+    /// The nodes that list themselves with that public key. Nothing vouches for it.
+    pub(super) fn named_with(&self, key: &str) -> Vec<&str> {
+        let (listed, end) =
+            (self.node.state.builtin(Builtin::Nodes).slots(), format!("{KEY}{key}\""));
+        let has_it =
+            |slot: &Slot| slot.entry.content.value().is_some_and(|it| it.text().ends_with(&end));
+        listed.filter(|(_, slot)| has_it(slot)).map(|(name, _)| &**name).collect()
+    }
+
+    /// The problem of another node with this one's identity.
+    pub(super) fn twin(&self) -> Option<String> {
+        let state = &self.node.state;
+        let names = self.named_with(&state.trust.identity.as_ref().filter(|_| OPERATOR)?.public);
+        let twin = names.into_iter().find(|name| **name != *state.hostname)?;
+        Some(format!(
+            "{twin} has this node's identity; delete /etc/shared-state/identity on one or, if that is \
+             this node's old name, use 'nodes forget'"
+        ))
     }
 
     /// Every node with its version. An older one that is nobody's neighbour shows for as long as its
@@ -141,7 +168,9 @@ impl Service {
         }
         for (name, slot) in roster.slots() {
             if let Some(version) = slot.entry.content.value() {
-                all.insert(name.clone(), json::string(version.text()).unwrap_or_default());
+                let mut version = json::string(version.text()).unwrap_or_default();
+                version.truncate(version.find(KEY).unwrap_or(version.len()));
+                all.insert(name.clone(), version);
             }
         }
         all.insert(state.hostname.clone(), VERSION.into());

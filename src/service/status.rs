@@ -220,6 +220,7 @@ impl Service {
         let mut problems = self.problems.current(&|hook| self.machine.is_executable(hook), now);
         self.problems_of_peers(&mut problems);
         self.problems_of_room(&mut problems);
+        problems.extend(self.twin());
         problems.append(&mut self.machine.complaints());
         let idle = self.machine.idle_plugins().into_iter();
         for path in idle.filter(|path| !self.problems.disabled.contains(path)).take(MAX_NAMED) {
@@ -351,7 +352,7 @@ impl Service {
         response
     }
 
-    pub(super) fn counters(&self) -> [(&'static str, u64); 7] {
+    pub(super) fn counters(&self) -> [(&'static str, u64); 8] {
         let counters = self.node.engine.counters;
         [
             ("beacons_sent", counters.beacons),
@@ -361,6 +362,7 @@ impl Service {
             ("sent_bytes", counters.bytes_sent),
             ("entries_taken", counters.taken),
             ("entries_rejected", counters.rejected),
+            ("entries_refused", self.node.state.trust.gate.refusals),
         ]
     }
 

@@ -69,6 +69,11 @@ impl Service {
                 let job = self.node.store.durable.close(&self.node.state, Tidy::Forced, now);
                 Ok((Pending::Compact(request.json), job))
             }
+            _ if request.has("admin") => {
+                let (batches, warning) = self.amend(&request, now)?;
+                let (commit, job) = self.node.begin(batches);
+                Ok((Pending::Write(commit, Request { body: Vec::new(), ..request }, warning), job))
+            }
             _ => self.begin_write(request, now),
         }
     }

@@ -9,6 +9,8 @@ const CALL_TTL: Millis = 30_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Builtin {
+    /// The administrators' statements. It comes first, since it says which other entries count.
+    Policy,
     /// The writes that have lost, until they are settled.
     Conflicts,
     /// For each type, what has been dropped or purged.
@@ -17,17 +19,27 @@ pub(crate) enum Builtin {
     Nodes,
     /// The questions and answers of roll calls.
     Calls,
+    /// What another signer has replaced in protected types, of each kind. These two stay on their node.
+    Displaced,
+    DisplacedExpiring,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 4] = [Self::Conflicts, Self::Gone, Self::Nodes, Self::Calls];
+    pub const ALL: [Self; 7] = {
+        use Builtin::*;
+        [Policy, Conflicts, Gone, Nodes, Calls, Displaced, DisplacedExpiring]
+    };
 
     pub fn name(self) -> &'static str {
-        ["_ss-conflicts", "_ss-gone", "_ss-nodes", "_ss-calls"][self as usize]
+        let names = ["_ss-policy", "_ss-conflicts", "_ss-gone", "_ss-nodes", "_ss-calls"];
+        names.get(self as usize).unwrap_or(&"_ss-displaced")
     }
 
     pub fn kind(self) -> Kind {
-        if self == Self::Calls { Kind::Expiring } else { Kind::Multiwriter }
+        match self {
+            Self::Calls | Self::DisplacedExpiring => Kind::Expiring,
+            _ => Kind::Multiwriter,
+        }
     }
 
     pub fn of(id: &TypeId) -> Option<Self> {
@@ -69,13 +81,29 @@ impl State {
         json: Option<&str>,
         now: Millis,
     ) -> Result<()> {
+        let life = (to == Builtin::Calls).then(|| Life::new(now, now + CALL_TTL));
+        self.post_for(to, key, json, life, now)
+    }
+
+    pub(super) fn post_for(
+        &mut self,
+        to: Builtin,
+        key: &str,
+        json: Option<&str>,
+        life: Option<Life>,
+        now: Millis,
+    ) -> Result<()> {
         let (id, key) = (self.builtin(to).id().clone(), super::key(key)?);
         let content = Content::from(json.map(Value::parse).transpose()?);
-        let life = (to == Builtin::Calls).then(|| Life::new(now, now + CALL_TTL));
         let author = self.hostname.clone();
         let entry = Entry { author, firsthand: true, life, ..Entry::relayed("", content) };
         let (held, fortune) = (self.slot(&id, &key).cloned(), self.draw());
         let slot = self.above_with(held.as_ref(), entry, fortune, self.generation(&id));
+        let mut write = [(key, slot)];
+        if self.guard(&id).is_some_and(|guard| guard.protects(&write[0].0)) {
+            self.sign(&id, &mut write)?;
+        }
+        let [(key, slot)] = write;
         let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
         self.check_room(&id, growth, true)?;
         self.replace(&id, &key, slot, Cause::Rewrite, now);

@@ -3,7 +3,7 @@
 
 use super::builtin::Builtin;
 use super::limits::ENTRY_OVERHEAD;
-use super::{Content, Entry, Key, Kind, Millis, Span, State, TypeId};
+use super::{Content, Entry, Key, Kind, Millis, State, TypeId};
 use crate::binary::hash;
 use crate::json::Object;
 
@@ -63,8 +63,7 @@ impl State {
             return Vec::new();
         }
         let start = name.map(|name| prefix(name, key)).unwrap_or_default();
-        let span = Span { start: start.as_str().into(), end: None };
-        let rows = list.live(&span).take_while(|(key, _)| key.starts_with(&start));
+        let rows = list.starting_with(start);
         rows.filter(|(_, slot)| slot.entry.content.value().is_some())
             .map(|row| row.0.clone())
             .collect()

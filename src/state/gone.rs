@@ -6,8 +6,10 @@
 use std::collections::BinaryHeap;
 
 use super::lineage::{BARE_PLACES, Dot, GENERATION_SHIFT, Lineage, MAX_GENERATION};
+use super::trust::Guard;
 use super::{Entry, Key, Slot, Table};
 use crate::binary::{Put, Reader};
+use crate::control::OPERATOR;
 use crate::error::{Error, Result};
 
 /// The most runs whose markers one purge names. They would not fit into a value anyway.
@@ -21,6 +23,8 @@ pub(crate) struct Gone {
     pub witnesses: Vec<u8>,
     /// The starts and the ends, in order, of the stretches of dots for which the opposite holds.
     edges: Vec<Dot>,
+    /// In a node's own set for a protected type: what else does not count. It is not sent.
+    pub(super) guard: Option<Guard>,
 }
 
 /// The standard library's sorts would add several KB to the binary.
@@ -31,7 +35,7 @@ fn sorted(dots: Vec<Dot>) -> Vec<Dot> {
 impl Gone {
     /// All writes before a generation.
     pub fn before(generation: u64, witnesses: Vec<u8>) -> Self {
-        Self { generation, witnesses, edges: Vec::new() }
+        Self { generation, witnesses, edges: Vec::new(), guard: None }
     }
 
     /// Those writes, and no others.
@@ -67,6 +71,12 @@ impl Gone {
 
     pub fn has(&self, key: &str, entry: &Entry) -> bool {
         self.has_dot(Lineage::of(entry).dot(key, entry))
+    }
+
+    /// Whether the entry is in it, or does not count by the policy.
+    pub fn excludes(&self, key: &str, entry: &Entry) -> bool {
+        self.has(key, entry)
+            || (OPERATOR && self.guard.as_ref().is_some_and(|it| it.judge(key, entry).is_err()))
     }
 
     /// Whether it spares no write before its generation.

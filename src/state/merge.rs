@@ -3,7 +3,9 @@
 use std::cmp::Ordering;
 
 use super::lineage::{self, Version};
+use super::trust::Seal;
 use super::{Cause, Content, Entry, Key, Kind, Life, Millis, Slot, State, TypeId};
+use crate::control::OPERATOR;
 use crate::error::Result;
 
 /// The most that transit can have taken from the age of this node's own entry of an earlier boot.
@@ -84,10 +86,16 @@ impl State {
         &mut self,
         id: &TypeId,
         key: &Key,
-        entry: Entry,
+        mut entry: Entry,
         from: (Cause, &str),
         now: Millis,
     ) -> Result<Outcome> {
+        if OPERATOR
+            && !self.policy.admins.is_empty()
+            && let Some(outcome) = self.hold_back(id, key, &mut entry, from.0, now)
+        {
+            return Ok(outcome);
+        }
         if self.is_gone(id, key, &entry) {
             return Ok(Outcome::Known);
         }
@@ -137,7 +145,11 @@ impl State {
             return Ok(if hidden && !expired { Outcome::Beaten } else { Outcome::Known });
         }
         let (ours, theirs) = (Version::of(&held.entry), Version::of(&entry));
+        // A signed entry stays as it is. Only its writer can repeat it, with a new signature.
+        let is_guarded = self.guard(id).is_some_and(|guard| guard.protects(key));
+        let is_fixed = is_guarded || Seal::of(&entry).or(Seal::of(&held.entry)).is_some();
         let ours_stands = order == Ordering::Greater
+            && (!is_fixed || (is_guarded && held.is_own() && !id.is_builtin()))
             && (ours.supersedes(&theirs) || (held.is_own() && self.defends(&ours, &theirs, now)));
         // Once the repeat counts as having seen it, no other node would list it as a conflict.
         let is_unread = matches!(entry.content, Content::Withheld(_))
@@ -146,10 +158,15 @@ impl State {
             return Ok(Outcome::Wanted);
         }
         if ours_stands && let Some(entry) = repeated(&ours, &theirs) {
-            self.replace(id, key, Slot { entry, ..held }, Cause::Rewrite, now);
-            return Ok(Outcome::Beaten);
+            let mut write = [(key.clone(), Slot { entry, ..held.clone() })];
+            if !is_guarded || self.sign(id, &mut write).is_ok() {
+                let [(_, slot)] = write;
+                self.replace(id, key, slot, Cause::Rewrite, now);
+                return Ok(Outcome::Beaten);
+            }
         }
         let theirs_stands = match order {
+            _ if is_fixed => false,
             Ordering::Less => theirs.supersedes(&ours),
             // Its author has it, and not this other write of its own. If that one comes back from
             // a backup, it has to find that it was replaced.
@@ -178,8 +195,11 @@ impl State {
             }
             return Ok(if expired && hidden { Outcome::Known } else { Outcome::Beaten });
         }
-        let mut slot = Slot::new(heir(&theirs, &ours, held.is_own()));
-        if theirs.lineage.is_same_write(&ours.lineage) {
+        // A clone under another name holds the write as its own, and does not speak for its writer.
+        let is_its_writer = held.is_own() && held.entry.author == self.hostname;
+        let mut slot =
+            Slot::new(if is_fixed { entry.clone() } else { heir(&theirs, &ours, is_its_writer) });
+        if !is_fixed && theirs.lineage.is_same_write(&ours.lineage) {
             slot.claim = held.claim;
             // A repeat is the same write, and lives no longer.
             if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
@@ -187,7 +207,9 @@ impl State {
             }
         }
         let (ended, run) = (slot.entry.expired(now) && !expired, self.run);
+        // A neighbour that lists itself under this name has been reported already.
         self.namesake |= entry.firsthand
+            && !id.is_builtin()
             && entry.author == self.hostname
             && !theirs.lineage.is_of_run(run)
             && theirs.lineage.follows_run(run);
@@ -235,10 +257,7 @@ impl State {
     ) -> Result<Outcome> {
         let held = self.slot(id, key);
         if let Some(held) = held {
-            let same = held.entry.content.hash() == slot.entry.content.hash();
-            if same && matches!(slot.entry.content, Content::Withheld(_)) {
-                slot.entry.content = held.entry.content.clone();
-            }
+            slot.entry.fill_from(&held.entry);
             slot.succeed(held);
         }
         if slot.entry.expired(now) {

@@ -20,6 +20,7 @@ mod sorted;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod trust;
 mod value;
 mod write;
 
@@ -40,6 +41,8 @@ pub(crate) use room::{Policy, Selection};
 pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
 pub(crate) use sorted::{Keys, Sorted};
 pub use table::{Span, Table};
+#[doc(hidden)]
+pub use trust::Identity;
 pub(crate) use value::Lens;
 pub use value::Value;
 pub(crate) use write::Insistence;
@@ -98,6 +101,7 @@ pub struct State {
     /// By [`Builtin`]. They count in `digest`, and not in `bytes`.
     builtin: Vec<Table>,
     reclaimed: reclaim::Reclaimed,
+    pub(crate) trust: trust::Trust,
     digest: u64,
     bytes: usize,
     changes: Vec<Change>,
@@ -157,6 +161,7 @@ impl State {
             lists_conflicts: false,
             builtin: Builtin::ALL.into_iter().map(|which| Table::new(which.into())).collect(),
             reclaimed: reclaim::Reclaimed::default(),
+            trust: trust::Trust::default(),
             promised: 0,
             refused: None,
             tables: Vec::new(),
@@ -248,6 +253,9 @@ impl State {
             shown.then(|| (slot.entry.content.hash(), slot.entry.author.clone()))
         };
         let after = face(&slot);
+        if cause != Cause::Local && !id.is_builtin() && self.guard(id).is_some() {
+            self.note_displacing(id, key, &slot.entry, now);
+        }
         let earlier = self.set(id, key, Some(slot));
         let visible = earlier.as_ref().and_then(face) != after;
         if visible {
@@ -257,8 +265,10 @@ impl State {
         let replaced =
             earlier.filter(|slot| visible && !slot.is_hidden()).map(|slot| Box::new(slot.entry));
         self.changes.push(Change { id: id.clone(), key: key.clone(), cause, visible, replaced });
-        if Builtin::of(id) == Some(Builtin::Gone) {
-            self.follow_record(key, now);
+        match Builtin::of(id) {
+            Some(Builtin::Gone) => self.follow_record(key, now),
+            Some(Builtin::Policy) => self.trust.is_stale = true,
+            _ => {}
         }
     }
 

@@ -63,6 +63,11 @@ impl TypeId {
         Builtin::of(self).is_some()
     }
 
+    /// Whether it never leaves its node.
+    pub(crate) fn is_private(&self) -> bool {
+        self.name() == Builtin::Displaced.name()
+    }
+
     /// Refuses one that is no type for users.
     pub(crate) fn for_users(self) -> Result<Self> {
         match self.is_builtin() {
@@ -81,8 +86,10 @@ impl TypeId {
         format!("{}/{}", self.kind.as_str(), self.name)
     }
 
+    /// More may follow, after another slash.
     pub(crate) fn from_path(path: &str) -> Option<Self> {
-        let (kind, name) = path.split_once('/')?;
+        let mut parts = path.split('/');
+        let (kind, name) = parts.next().zip(parts.next())?;
         let kinds = [Kind::Multiwriter, Kind::Expiring];
         Self::new(kinds.into_iter().find(|known| known.as_str() == kind)?, name).ok()
     }

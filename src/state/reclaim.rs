@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::builtin::{Builtin, pack, unpack};
 use super::lineage::{Lineage, MAX_GENERATION};
+use super::trust::{self, Guard, Seal};
 use super::{Cause, Change, Entry, Gone, Key, Keys, Kind, Millis, Slot, State, Table, TypeId};
 use crate::binary::Reader;
-use crate::error::{Error, Result};
+use crate::control::OPERATOR;
+use crate::error::{Error, Result, exit};
 
 /// Why an older program's entry is turned down.
 pub(crate) const GONE: &str = "it counts as dropped or purged: upgrade the node that has it";
@@ -66,6 +68,11 @@ impl Reclaimed {
     }
 }
 
+/// The set that a record holds.
+fn stored(record: &Slot) -> Option<Gone> {
+    unpack(record).map_or(Some(Gone::default()), |bytes| Gone::decode(&mut Reader(&bytes)).ok())
+}
+
 impl Table {
     /// Stands for all that it holds, in [`Gone::witnesses`].
     pub(crate) fn witness(&self) -> [u8; 4] {
@@ -95,6 +102,11 @@ impl State {
         self.gone(id).is_some_and(|gone| gone.has(key, entry))
     }
 
+    /// The same, or whether it does not count by the policy.
+    pub(crate) fn excludes(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
+        self.gone(id).is_some_and(|gone| gone.excludes(key, entry))
+    }
+
     /// Of a new write.
     pub(super) fn generation(&self, id: &TypeId) -> u64 {
         let Reclaimed { records, notices, .. } = &self.reclaimed;
@@ -113,7 +125,10 @@ impl State {
 
     /// Notes that a drop or a purge is coming.
     pub(crate) fn expect(&mut self, id: &TypeId, generation: u64, consent: Consent, now: Millis) {
-        let (notices, generation) = (&mut self.reclaimed.notices, generation.min(MAX_GENERATION));
+        // Anyone can ask, and must not use up a protected type's generations.
+        let most = self.guard(id).and_then(|_| self.next_generation(id).ok());
+        let (notices, generation) =
+            (&mut self.reclaimed.notices, generation.min(most.unwrap_or(MAX_GENERATION)));
         if notices.len() >= MAX_NOTICES {
             notices.remove(0);
         }
@@ -122,9 +137,17 @@ impl State {
 
     /// Ends those writes, here and on every node.
     pub(crate) fn end(&mut self, id: &TypeId, gone: &Gone, now: Millis) -> Result<()> {
-        let all = gone.join(self.gone(id).map_or(gone, |known| known));
-        self.post(Builtin::Gone, &id.path(), Some(&pack(&all.encode())), now)
-            .map_err(|_| Error::input(RECORDS_FULL))
+        let (key, all) = match self.trust.identity.as_ref().filter(|_| self.guard(id).is_some()) {
+            // It stands by itself, since a revocation may take it back.
+            Some(own) => (format!("{}/{}", id.path(), &own.public[..16]), None),
+            None => (id.path(), Some(gone.join(self.gone(id).map_or(gone, |known| known)))),
+        };
+        let key = if all.is_none() { format!("{key}.{}", self.draw()) } else { key };
+        let record = pack(&all.as_ref().unwrap_or(gone).encode());
+        self.post(Builtin::Gone, &key, Some(&record), now).map_err(|error| match error.code {
+            exit::FORBIDDEN => error,
+            _ => Error::input(RECORDS_FULL),
+        })
     }
 
     /// The types that have been swept since the last call, each with the number of values that went
@@ -133,36 +156,81 @@ impl State {
         std::mem::take(&mut self.reclaimed.swept)
     }
 
-    /// Adds the record under a key to what is known. Returns its type if that was news, and what
-    /// the key has to hold if it lacks something.
-    fn read_record(&mut self, key: &str) -> Option<(Option<TypeId>, Option<Arc<Gone>>)> {
-        let id = TypeId::from_path(key).filter(|id| id.is_reclaimable() && !self.is_older)?;
-        let stored = match unpack(self.builtin(Builtin::Gone).get(key)?) {
-            Some(bytes) => Gone::decode(&mut Reader(&bytes)).ok()?,
-            None => Gone::default(),
-        };
-        let index = self.reclaimed.position(&id).unwrap_or_else(|index| {
+    /// The keys of a type's records: one that all share, or one for each signed drop and purge.
+    pub(crate) fn records_of(&self, id: &TypeId) -> Vec<(&Key, &Slot)> {
+        let all = self.builtin(Builtin::Gone).starting_with(id.path());
+        all.filter(|(key, _)| TypeId::from_path(key).as_ref() == Some(id)).collect()
+    }
+
+    /// Makes that a type's set, and returns whether it had another.
+    fn set_gone(&mut self, id: &TypeId, gone: Gone) -> bool {
+        let index = self.reclaimed.position(id).unwrap_or_else(|index| {
             self.reclaimed.records.insert(index, (id.clone(), Arc::default(), 0));
             index
         });
         let (_, known, top) = &mut self.reclaimed.records[index];
-        let all = known.join(&stored);
-        let is_news = all != **known;
+        let is_news = gone != **known;
         if is_news {
-            (*top, *known) = (all.top(), Arc::new(all));
+            (*top, *known) = (gone.top(), Arc::new(gone));
         }
-        Some((is_news.then_some(id), (**known != stored).then(|| known.clone())))
+        is_news
     }
 
-    /// Reads the records that have just been loaded.
+    pub(super) fn guarded(&self) -> Vec<TypeId> {
+        let records = self.reclaimed.records.iter().filter(|record| record.1.guard.is_some());
+        records.map(|record| record.0.clone()).collect()
+    }
+
+    /// The same with a guard. What is gone then follows from the records that count.
+    pub(super) fn set_guard(&mut self, id: &TypeId, guard: Option<Guard>) -> bool {
+        let mut gone = match (&guard, self.gone(id)) {
+            (None, None) => return false,
+            (None, Some(known)) => Gone::clone(known),
+            (Some(_), _) => Gone::default(),
+        };
+        let judge =
+            self.guard(&Builtin::Gone.into()).filter(|_| guard.is_some() && !id.is_builtin());
+        for (key, slot) in self.records_of(id) {
+            let is_checked = Seal::of(&slot.entry).is_some_and(|seal| seal.is_checked);
+            let verdict = judge.and_then(|judge| judge.judge(key, &slot.entry).ok());
+            if verdict.is_some_and(|signer| signer.is_none() || is_checked) {
+                gone = gone.join(&stored(slot).unwrap_or_default());
+            }
+        }
+        gone.guard = guard;
+        self.set_gone(id, gone)
+    }
+
+    /// Adds the record under a key to what is known. Returns its type if that was news, and what
+    /// the key has to hold if it lacks something.
+    fn read_record(&mut self, key: &str) -> Option<(Option<TypeId>, Option<Arc<Gone>>)> {
+        let id = TypeId::from_path(key).filter(|id| id.is_reclaimable() && !self.is_older)?;
+        let slot = self.builtin(Builtin::Gone).get(key)?;
+        if self.guard(&id).is_some() {
+            self.trust.dropper = trust::successor(&Builtin::Gone.into(), key, &slot.entry);
+            self.trust.is_stale = true;
+            return None;
+        }
+        let stored = stored(slot)?;
+        let all = self.gone(&id).map_or(&stored, |known| known).join(&stored);
+        let is_lacking = all != stored && !self.is_protected(&id) && key == id.path();
+        let is_news = self.set_gone(&id, all);
+        let lacking = self.gone(&id).filter(|_| is_lacking).cloned();
+        Some((is_news.then_some(id), lacking))
+    }
+
+    /// Reads the records and the policy that have just been loaded.
     pub(crate) fn read_records(&mut self) {
         let keys = self.builtin(Builtin::Gone).slots().map(|(key, _)| key.clone());
         keys.collect::<Vec<_>>().iter().for_each(|key| drop(self.read_record(key)));
+        if OPERATOR {
+            self.read_policy();
+        }
     }
 
     /// Acts on a record that has changed. Of two rivals one key keeps one, so both are written again.
     pub(super) fn follow_record(&mut self, key: &str, now: Millis) {
-        let Some((news, lacking)) = self.read_record(key) else { return };
+        let Some((news, lacking)) = self.read_record(key) else { return self.follow_policy(now) };
         news.inspect(|id| self.sweep(id, now));
         // Without room, other nodes still have each part.
         let _ = lacking.map(|all| self.post(Builtin::Gone, key, Some(&pack(&all.encode())), now));
@@ -173,6 +241,9 @@ impl State {
         let names = |witness: &[u8; 4]| gone.witnesses.chunks(4).any(|named| named == witness);
         let consents = self.reclaimed.notices.iter().filter(|notice| notice.id == *table.id());
         let is_idle = slot.entry.content.value().is_none() && (gone.is_total() || !slot.is_own());
+        if OPERATOR && !gone.has(key, &slot.entry) {
+            return slot.entry.content.value().is_none() && !slot.is_own();
+        }
         is_idle
             || names(&table.witness())
             || consents.map(|notice| &notice.consent).any(|consent| match consent {
@@ -189,7 +260,7 @@ impl State {
         let (mut keys, mut unseen, mut losers) = (Vec::new(), Vec::new(), Vec::new());
         if let Some((table, gone)) = self.table(id).zip(self.gone(id)) {
             let is_listed = id.kind() == Kind::Multiwriter && !id.is_builtin();
-            for (key, slot) in table.slots().filter(|(key, slot)| gone.has(key, &slot.entry)) {
+            for (key, slot) in table.slots().filter(|(key, slot)| gone.excludes(key, &slot.entry)) {
                 keys.push(key.clone());
                 if is_listed && !self.is_accounted_for(table, gone, key, slot) {
                     unseen.push(key.clone());
@@ -199,6 +270,9 @@ impl State {
             }
         }
         let lost = self.list_unseen(id, &unseen, now);
+        if !id.is_builtin() && self.guard(id).is_some() {
+            self.keep_dropped(id, &keys, now);
+        }
         for key in keys {
             let earlier = self.set(id, &key, None).map(|slot| slot.entry);
             if let Some(entry) = earlier.filter(|entry| entry.content.value().is_some()) {
@@ -216,7 +290,7 @@ impl State {
         self.tables.retain(|table| table.bytes() > 0);
         self.reclaimed.swept.push((id.clone(), lost));
         // Only some copies of a marker name a rival that lost. Without room, it can come back.
-        if !losers.is_empty() {
+        if !losers.is_empty() && !self.is_protected(id) {
             let _ = self.end(id, &Gone::just(losers), now);
         }
     }

@@ -6,8 +6,10 @@
 use std::rc::Rc;
 
 use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA};
+use super::trust::{Seal, seal};
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Value};
 use crate::binary::{Put, Reader};
+use crate::control::OPERATOR;
 use crate::error::{Error, Result, excerpt};
 
 /// The longest age or lifetime that is read, so that sums of a few cannot overflow.
@@ -16,6 +18,8 @@ const MAX_SPAN: u64 = 1 << 48;
 const FIRSTHAND: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_HASH: u8 = 4;
+/// Its signature has been checked. Release 0.1.1 and `mini` drop this, and so cannot be made to store it.
+const CHECKED: u8 = 8;
 
 /// The tag of a JSON object of the members that a Lua peer's entry had beyond the known ones.
 const LUA_MEMBERS: u64 = 1;
@@ -30,7 +34,10 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     };
     let mut body = Vec::with_capacity(64 + key.len() + value.map_or(0, |v| v.text().len()));
     body.text(key);
-    body.push(form | if entry.firsthand { FIRSTHAND } else { 0 });
+    let is_checked = OPERATOR && Seal::of(entry).is_some_and(|it| it.is_checked);
+    body.push(
+        form | if is_checked { CHECKED } else { 0 } | if entry.firsthand { FIRSTHAND } else { 0 },
+    );
     body.text(&entry.author);
     match entry.life {
         None => body.number(entry.modified),
@@ -58,12 +65,18 @@ pub struct Decoder {
     now: Millis,
     /// The previous record's, so that a run by one author shares the name.
     author: Rc<str>,
+    /// Whether [`CHECKED`] is believed.
+    is_own: bool,
 }
 
 impl Decoder {
     /// For records whose ages count back from `now`.
     pub fn new(kind: Kind, now: Millis) -> Self {
-        Self { kind, now, author: Rc::default() }
+        Self { kind, now, author: Rc::default(), is_own: false }
+    }
+
+    pub(crate) fn of_own_files(kind: Kind, now: Millis) -> Self {
+        Self { is_own: true, ..Self::new(kind, now) }
     }
 
     /// Reads one record, without its length.
@@ -89,7 +102,7 @@ impl Decoder {
                 (0, Some(Life { born, deadline: born + ttl, horizon: born + ttl + beyond }))
             }
         };
-        let entry = Entry {
+        let mut entry = Entry {
             author: self.author.clone(),
             firsthand: flags & FIRSTHAND != 0,
             modified,
@@ -105,6 +118,9 @@ impl Decoder {
             extra: (!input.is_empty()).then(|| input.0.into()),
         };
         check(&entry)?;
+        if OPERATOR {
+            seal::mark(&mut entry, self.is_own && flags & CHECKED != 0);
+        }
         Ok(entry)
     }
 }

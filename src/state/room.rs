@@ -28,7 +28,10 @@ impl Selection {
     }
 
     pub fn has(&self, id: &TypeId) -> bool {
-        self.is_all() || id.is_builtin() || self.0.chunks(4).any(|m| m == Self::mark(id.name()))
+        match id.is_builtin() {
+            true => !id.is_private(),
+            false => self.is_all() || self.0.chunks(4).any(|m| m == Self::mark(id.name())),
+        }
     }
 }
 
@@ -39,6 +42,8 @@ pub(crate) struct Policy {
     pub quotas: Vec<(String, usize)>,
     pub keeps: Selection,
     pub read_only: bool,
+    /// The administrators' public keys, in hexadecimal. Without any, nothing is protected here.
+    pub admins: Vec<String>,
 }
 
 impl Policy {

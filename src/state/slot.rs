@@ -1,6 +1,7 @@
 //! What a node holds under one key: the winning entry, and what it knows beside it.
 
 use super::limits::ENTRY_OVERHEAD;
+use super::trust::Seal;
 use super::{Content, Entry, Millis, lineage};
 use crate::upstream::echoes::{self, Echoes};
 
@@ -86,7 +87,9 @@ impl Slot {
         echoes::remember(self, &self.clone());
         self.standing = Visibility::Hidden;
         let lineage = lineage::field(&self.entry);
-        self.entry.extra = (!lineage.is_empty()).then(|| lineage.into());
+        if Seal::of(&self.entry).is_none() {
+            self.entry.extra = (!lineage.is_empty()).then(|| lineage.into());
+        }
         if let Content::Value(value) = &self.entry.content {
             self.entry.content = Content::Withheld(value.hash());
         }

@@ -77,6 +77,11 @@ impl Table {
             .filter(|(_, slot)| slot.is_live())
     }
 
+    /// The slots whose keys begin so.
+    pub(crate) fn starting_with(&self, start: String) -> impl Iterator<Item = (&Key, &Slot)> {
+        self.slots.from(&start).take_while(move |(key, _)| key.starts_with(&start))
+    }
+
     /// The number of slots.
     pub(crate) fn len(&self) -> usize {
         self.slots.len()
@@ -104,6 +109,7 @@ impl Table {
     pub(super) fn share(&self) -> u64 {
         match self.digest {
             0 => 0,
+            _ if self.id.is_private() => 0,
             digest => hash_with(digest, self.id.kind() as u64, self.id.name().as_bytes()),
         }
     }

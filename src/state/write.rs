@@ -49,7 +49,7 @@ impl State {
         let Write { id, values, ttl, wall } = write;
         let mut seen = Keys::default();
         let mut slots = Vec::with_capacity(values.len());
-        let (mut added, mut freed, mut inserts) = (0, 0, false);
+        let (mut freed, mut inserts) = (0, false);
         // The entries of an expiring write differ in little but their keys, and so compress well.
         let shared = (id.kind() == Kind::Expiring).then(|| self.draw());
         let generation = self.generation(&id);
@@ -97,13 +97,17 @@ impl State {
             };
             let fortune = shared.unwrap_or_else(|| self.draw());
             let slot = self.above_with(held, entry, fortune, generation);
-            (added, freed) = (added + slot.weight(&key), freed + weight);
+            freed += weight;
             slots.push((key, slot));
         }
+        slots.reverse();
+        if !id.is_builtin() && self.guard(&id).is_some() {
+            self.sign(&id, &mut slots)?;
+        }
         if inserts {
+            let added: usize = slots.iter().map(|(key, slot)| slot.weight(key)).sum();
             self.check_room(&id, added.saturating_sub(freed), true)?;
         }
-        slots.reverse();
         Ok(slots)
     }
 

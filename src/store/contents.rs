@@ -83,12 +83,12 @@ impl Part {
     }
 
     fn is_gone(&self, key: &str, entry: &Entry) -> bool {
-        self.gone.as_ref().is_some_and(|gone| gone.has(key, entry))
+        self.gone.as_ref().is_some_and(|gone| gone.excludes(key, entry))
     }
 
     fn drop_gone(&mut self) {
         let Some(gone) = self.gone.clone() else { return };
-        self.has_gone |= !self.drop_where(&|key, slot| gone.has(key, &slot.entry)).is_empty();
+        self.has_gone |= !self.drop_where(&|key, slot| gone.excludes(key, &slot.entry)).is_empty();
         self.outranked.retain(|(key, _)| self.slots.contains(key));
     }
 
@@ -99,7 +99,9 @@ impl Part {
             (is_ours != self.has_meta || !self.damage.is_empty()) && self.is_gone(&key, &entry);
         self.set(key, Slot::new(entry), File::Snapshot, offset);
         match is_lost {
-            true => Err(Error::input("without its lineage, it counts as dropped or purged")),
+            true => {
+                Err(Error::input("without its lineage, it counts as dropped, purged or unsigned"))
+            }
             false => Ok(()),
         }
     }

@@ -94,12 +94,17 @@ impl Durable {
             {
                 let mut files = Files::new(&self.folder, stem);
                 files.survey(fs);
-                // What is gone has to be known before all else.
-                let order = if stem == Builtin::Gone.name() { 0 } else { files.bytes() + 1 };
+                // What counts, and then what is gone, have to be known before all else.
+                let order = match Builtin::of(&id) {
+                    Some(Builtin::Policy) => 0,
+                    Some(Builtin::Gone) => 1,
+                    _ => files.bytes() + 2,
+                };
                 let place = found.partition_point(|other| (other.0, &other.1) < (order, &id));
                 found.insert(place, (order, id, files));
             }
         }
+        state.read_records();
         for (order, id, mut files) in found {
             let index = self.index(&id);
             files.gone = state.gone(&id).cloned();
@@ -107,7 +112,7 @@ impl Durable {
                 flash.types.push(files);
             }
             self.load(fs, index, None, state, notices, now);
-            if order == 0 {
+            if order < 2 {
                 state.read_records();
             }
         }
@@ -281,9 +286,9 @@ impl Durable {
         self.taken.push(taken);
     }
 
-    /// Adds the conflicts and what is gone. They explain why other entries are missing, and so go first.
+    /// Adds the built-in types that explain why other entries are missing, and so go first.
     fn add_causes(&mut self, state: &State) {
-        for cause in [Builtin::Conflicts, Builtin::Gone] {
+        for cause in [Builtin::Policy, Builtin::Conflicts, Builtin::Displaced, Builtin::Gone] {
             let is_it = |backlog: &Backlog| Builtin::of(&backlog.id) == Some(cause);
             self.types.iter().position(is_it).inspect(|it| self.add_saving(state, *it, usize::MAX));
         }

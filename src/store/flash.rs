@@ -63,7 +63,8 @@ impl FlashJob {
         let mut knows_gone = true;
         for step in &mut self.steps {
             let files = &mut self.flash.types[step.files];
-            let stores_gone = step.precedes && files.name == Builtin::Gone.name();
+            let stores_gone = step.precedes
+                && [Builtin::Policy, Builtin::Gone].iter().any(|it| files.name == it.name());
             let ready = files.forget(fs, knows_gone);
             step.result = match &mut step.task {
                 _ if ready.is_err() => Some(ready),

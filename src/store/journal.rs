@@ -196,7 +196,7 @@ impl Scan {
         };
         (self.first, self.last) = (self.first.or(Some(at)), Some(at));
         let (mut decoder, mut offset) =
-            (record::Decoder::new(id.kind(), at.now), start + length as u64);
+            (record::Decoder::of_own_files(id.kind(), at.now), start + length as u64);
         while offset < end {
             match decode_slot(record_at(file, offset, end)?, &mut decoder, true) {
                 Ok((key, slot, length)) => {
@@ -217,7 +217,7 @@ pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::
     let zeros = file.end_of_data()?;
     let landed = if shortened { file.length } else { zeros.next_multiple_of(SECTOR) };
     let (mut scan, mut offset) = (Scan::default(), 0);
-    let mut decoder = record::Decoder::new(Kind::Multiwriter, 0);
+    let mut decoder = record::Decoder::of_own_files(Kind::Multiwriter, 0);
     while offset < zeros && offset + 8 <= landed {
         let header = file.at(offset, HEADER)?;
         let Some(&[a, b, c, d, ref guard @ ..]) = header.first_chunk::<8>() else { break };

@@ -151,8 +151,8 @@ impl Store {
         }
         if unseen > 0 {
             self.notices.push(Notice::Event(format!(
-                "{id} was dropped or purged without this node, and {unseen} of its values are \
-                 gone; see 'shared-state multiwriter conflicts'"
+                "{unseen} values of {id} are gone by the policy, or by a drop or a purge without this \
+                 node; see 'shared-state multiwriter conflicts'"
             )));
         }
     }

@@ -126,7 +126,7 @@ impl Volatile {
     pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State, now: Millis) -> io::Result<()> {
         let mut found = State::new("", [0; 32]);
         let mut take = |id: &TypeId, key: Key, slot: Slot| {
-            let is_gone = id.is_builtin() || state.is_gone(id, &key, &slot.entry);
+            let is_gone = id.is_builtin() || state.excludes(id, &key, &slot.entry);
             if state.slot(id, &key).is_none() && slot.entry.life.is_some() && !is_gone {
                 let fits = found.bytes() + slot.weight(&key)
                     <= state

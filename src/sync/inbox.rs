@@ -6,6 +6,7 @@ use super::patch;
 use super::shortage::{self, Shortages};
 use super::tree::Advert;
 use crate::binary::{Reader, hash, hash_with};
+use crate::control::OPERATOR;
 use crate::error::{Error, Result};
 use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
 use crate::state::{Builtin, Value, limits::MAX_VALUE, record};
@@ -52,6 +53,8 @@ pub struct Context<'a> {
     pub shortages: &'a Shortages,
     /// The peer's [`super::Peer::futile`].
     pub futile: &'a [u64],
+    /// Whether the session is for a command, on either side.
+    pub serves_command: bool,
 }
 
 pub struct Inbox<'a> {
@@ -249,8 +252,11 @@ impl Inbox<'_> {
         if self.peer.older {
             return Err(Error::input(state::GONE));
         }
-        self.outbox.queue(&Builtin::Gone.into(), &id.path().into(), Form::Eager);
-        self.outbox.overflowed = true;
+        for (key, _) in self.state.records_of(id) {
+            self.outbox.queue(&Builtin::Gone.into(), key, Form::Eager);
+        }
+        // The peer may refuse the record, and would be asked again without end. A command ends.
+        self.outbox.overflowed |= self.context.serves_command || !self.state.is_protected(id);
         Ok(())
     }
 
@@ -259,7 +265,7 @@ impl Inbox<'_> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
         let (mut keys, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
-            self.state.refused = None;
+            (self.state.refused, self.state.trust.gate.held_back) = (None, None);
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
             let merged = decoder.decode(record).and_then(|(key, mut entry)| {
                 if let Some(patch) = patch {
@@ -280,7 +286,14 @@ impl Inbox<'_> {
                         self.report.taken += 1;
                         self.outbox.unqueue(id, &key);
                     }
-                    Outcome::Known => self.outbox.unqueue(id, &key),
+                    Outcome::Known => match self.state.trust.gate.held_back.filter(|_| OPERATOR) {
+                        None => self.outbox.unqueue(id, &key),
+                        // A command has to learn of a refusal, and to wait for a check.
+                        Some(Some(cause)) if self.context.serves_command => {
+                            return Err(Error::input(cause));
+                        }
+                        Some(_) => self.outbox.overflowed |= self.context.serves_command,
+                    },
                     Outcome::Wanted => wanted.push(key),
                     Outcome::Beaten => {
                         let own = self.state.slot(id, &key).map(|slot| slot.entry.content.hash());

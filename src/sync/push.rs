@@ -169,7 +169,8 @@ impl Protocol {
         let Some(bytes) = lane.receive(datagram, now) else { return false };
         let Ok(frame) = Frame::decode(&bytes) else { return false };
         let sender = Hello { node: *node, name: name.clone(), ..Hello::default() };
-        let context = Context { asked: &[], shortages: &self.shortages, futile: &[] };
+        let context =
+            Context { asked: &[], shortages: &self.shortages, futile: &[], serves_command: false };
         let (outbox, mut report) = (&mut lane.outbox, Report::default());
         let mut inbox =
             Inbox { state, outbox, report: &mut report, peer: &sender, context, now: now.millis() };

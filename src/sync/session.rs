@@ -170,6 +170,8 @@ impl Session {
             self.gaps.unfinished |= frame.postpones;
             report.near |= frame.near;
             let (outbox, peer, now) = (&mut self.outbox, &*hello, now.millis());
+            let serves_command = context.serves_command || peer.one_shot;
+            let context = Context { serves_command, ..context };
             let read = Inbox { state, outbox, report, peer, context, now }.read(&frame.messages);
             // What the two do not exchange counts as the same on both sides.
             let unshared = state.digest().wrapping_sub(state.digest_with(&hello.keeps));

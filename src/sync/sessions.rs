@@ -115,7 +115,8 @@ impl Protocol {
         let secrets = (&self.settings.credentials[..], &mut self.random);
         let peer = session.node.and_then(|node| self.peers.index(node));
         let futile = peer.map_or(&[][..], |index| &self.peers.0[index].futile);
-        let context = Context { asked: &asked, shortages: &self.shortages, futile };
+        let serves_command = session.one_shot().is_some();
+        let context = Context { asked: &asked, shortages: &self.shortages, futile, serves_command };
         let mut result = session.receive(bytes, state, secrets, context, &mut report, now);
         if !greeted && let Some(hello) = session.hello().cloned() {
             result = result.and(self.greeted(position, hello, state, now));

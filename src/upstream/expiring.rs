@@ -71,6 +71,10 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
             return Ok(false);
         }
     }
+    if state.guard(id).is_some() {
+        state.trust.gate.refuse(id, &key, &entry, "it is not signed");
+        return Ok(false);
+    }
     entry.life = Some(Life::new(now - (lifetime - left).max(0), deadline));
     let slot = state.imported_above(id, held.as_ref(), entry);
     let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));

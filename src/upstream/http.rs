@@ -186,24 +186,13 @@ pub fn is_gzip(query: &str) -> bool {
 
 /// Reads a body that may have at most `limit` bytes, before and after unpacking.
 pub fn read_body(input: &mut dyn Read, gzip: bool, limit: usize) -> Result<Vec<u8>> {
-    let mut input = input.take(limit as u64 + 1);
-    let mut unpacked;
-    let reader: &mut dyn Read = if gzip {
-        unpacked = flate2::read::GzDecoder::new(input);
-        &mut unpacked
-    } else {
-        &mut input
-    };
-    let body = read_limited(reader, limit);
-    body.map_err(|error| Error::protocol(format!("cannot read the body: {error}")))?
-        .ok_or_else(|| too_long(limit))
+    let body = read_limited(input, limit)
+        .map_err(|error| Error::protocol(format!("cannot read the body: {error}")))?
+        .ok_or_else(|| too_long(limit))?;
+    if gzip { super::gzip::unpack(&body, limit) } else { Ok(body) }
 }
 
 /// A body in gzip's format.
 pub fn compress(body: &[u8]) -> Vec<u8> {
-    let mut packed = Vec::new();
-    // Reading from memory cannot fail.
-    let _ =
-        flate2::read::GzEncoder::new(body, flate2::Compression::default()).read_to_end(&mut packed);
-    packed
+    super::gzip::pack(body)
 }

@@ -10,6 +10,8 @@ pub(crate) mod echoes;
 mod expiring;
 mod fingerprint;
 #[cfg(feature = "upstream-peers")]
+mod gzip;
+#[cfg(feature = "upstream-peers")]
 pub mod http;
 pub mod lua;
 pub mod neighbours;

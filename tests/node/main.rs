@@ -28,6 +28,8 @@ mod openwrt;
 mod operators;
 mod outcomes;
 mod peers;
+#[cfg(feature = "mesh-commands")]
+mod protected;
 mod publishers;
 #[cfg(feature = "mesh-commands")]
 mod quotas;

@@ -10,7 +10,7 @@ use crate::{FLASH, entries, line, pair, with_and_without_daemon};
 
 impl Node {
     /// The number of keys of `t` that the node holds, markers included.
-    fn slots(&self) -> usize {
+    pub fn slots(&self) -> usize {
         self.run(&["export"]).json()["types"]["t"].as_object().map_or(0, |all| all.len())
     }
 

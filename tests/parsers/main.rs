@@ -5,9 +5,13 @@
 
 #[cfg(feature = "upstream-peers")]
 mod cpp;
+#[cfg(feature = "upstream-peers")]
+mod gzip;
 mod journal;
 mod native;
 mod rig;
+#[cfg(feature = "mesh-commands")]
+mod signed;
 mod uci;
 
 use rand::rngs::StdRng;
@@ -86,4 +90,16 @@ fn stored_files_open_to_a_sound_node_whatever_their_bytes() {
 #[test]
 fn a_config_reads_back_as_it_is_printed_or_names_a_line() {
     survives_mutations(uci::check, &uci::samples(), 20_000);
+}
+
+#[cfg(feature = "mesh-commands")]
+#[test]
+fn a_protected_type_takes_only_what_was_signed_whatever_the_bytes() {
+    survives_mutations(signed::check, &signed::samples(), 4000);
+}
+
+#[cfg(feature = "upstream-peers")]
+#[test]
+fn a_packed_body_stays_within_its_limit_whatever_its_bytes() {
+    survives_mutations(gzip::check, &gzip::samples(), 4000);
 }

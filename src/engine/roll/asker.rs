@@ -89,6 +89,16 @@ impl Purpose {
                     let entry = &state.slot(id, key).filter(|slot| slot.is_live())?.entry;
                     Some((key.clone(), entry.changes, entry.fortune.into()))
                 };
+                // A protected type has a record for each drop.
+                let keys = match Builtin::of(id) {
+                    Some(Builtin::Gone) => {
+                        let ids = keys.iter().filter_map(|path| TypeId::from_path(path));
+                        &ids.flat_map(|id| state.records_of(&id))
+                            .map(|it| it.0.to_string())
+                            .collect()
+                    }
+                    _ => keys,
+                };
                 Question::Holds {
                     id: id.clone(),
                     digest: state.table(id).map_or(0, Table::digest),

@@ -33,6 +33,7 @@ pub fn start(asker: &mut Asker, client: Id, request: Request, cx: &mut Context) 
     } else {
         let id = cx.service.allowed(&request)?;
         cx.service.node.state.check_writable(Some(&id))?;
+        cx.service.node.state.check_signer(&id)?;
         let purpose = if request.has("purge") { purge(id, cx) } else { drop_type(id, cx) }?;
         let Some(purpose) = purpose else {
             let text = "nothing was changed: this node has no such type, or no marker in it";
@@ -95,7 +96,9 @@ fn purge(id: TypeId, cx: &Context) -> Result<Option<Purpose>> {
         return Ok(None);
     }
     purges::refuse_beside_older("purged", cx)?;
-    let plan = match purges::plan(state, &id, 0, None).filter(|plan| plan.1 == markers) {
+    // A thief's lineage can name other nodes' writes that are yet to be made.
+    let precise = purges::plan(state, &id, 0, None).filter(|_| !state.is_protected(&id));
+    let plan = match precise.filter(|plan| plan.1 == markers) {
         // It would end every write of the mesh that this node is yet to join.
         None if state.is_alone() => {
             let text = "nothing was purged: some markers can only go once this node has met its \

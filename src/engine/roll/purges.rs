@@ -124,6 +124,7 @@ impl Schedule {
             (due.at, due.tries) = (cx.now + RETRY.doubled(due.tries, DAY), due.tries + 1);
             if state.check_writable(None).is_ok()
                 && state.policy.keeps.has(id)
+                && !state.is_protected(id)
                 // Half of the room for records is kept for commands.
                 && (state.gone(id).is_some()
                     || state.builtin(Builtin::Gone).bytes() < state.limits.builtin() / 2)

@@ -62,7 +62,7 @@ pub fn toll(state: &State, id: &TypeId, plan: &Gone) -> (u64, bool, bool) {
 
 /// Identifies what this node knows to be gone of a type.
 pub fn record(state: &State, id: &TypeId) -> u64 {
-    state.builtin(Builtin::Gone).get(&id.path()).map_or(0, |slot| slot.entry.content.hash())
+    state.records_of(id).iter().fold(0, |sum, (_, slot)| sum ^ slot.entry.content.hash())
 }
 
 /// Of the multiwriter types that this node shares with one that keeps `theirs`.

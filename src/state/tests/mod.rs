@@ -5,6 +5,8 @@ mod gone;
 mod laws;
 mod limits;
 mod order;
+#[cfg(feature = "mesh-commands")]
+mod trust;
 mod values;
 
 use super::*;

@@ -1,0 +1,165 @@
+//! Entries of protected types that another signer has replaced, removed or dropped. If that one is
+//! revoked, they come back. They never leave the node.
+
+use super::seal::{self, Seal};
+use crate::binary::Reader;
+use crate::state::builtin::{pack, unpack};
+use crate::state::{
+    Builtin, Cause, Entry, Key, Kind, Life, Millis, RECORD_GRACE, REWRITES, Slot, State, TypeId,
+    record,
+};
+
+/// The most entries that are kept of one drop.
+const MAX_DROPPED: usize = 512;
+
+/// The signer and the leaf of what has taken an entry's place. Zeros once that is dealt with.
+pub(crate) type Successor = [u8; 24];
+
+pub(in crate::state) fn successor(id: &TypeId, key: &str, entry: &Entry) -> Successor {
+    let mut by = Successor::default();
+    if let Some(seal) = Seal::of(entry) {
+        by[..8].copy_from_slice(seal.signer);
+        by[8..].copy_from_slice(&seal::leaf(&id.path(), key, entry));
+    }
+    by
+}
+
+pub(super) struct Displaced {
+    by: Successor,
+    pub key: Key,
+    pub slot: Slot,
+}
+
+fn shelf(id: &TypeId) -> Builtin {
+    if id.kind() == Kind::Expiring { Builtin::DisplacedExpiring } else { Builtin::Displaced }
+}
+
+impl State {
+    /// Keeps what a key holds, if `entry` is another signer's.
+    pub(in crate::state) fn note_displacing(
+        &mut self,
+        id: &TypeId,
+        key: &str,
+        entry: &Entry,
+        now: Millis,
+    ) {
+        let signer = |entry| Seal::of(entry).map(|seal| *seal.signer);
+        let held = self
+            .slot(id, key)
+            .filter(|held| !held.is_leftover() && signer(&held.entry) != signer(entry));
+        if let Some(held) = held.cloned() {
+            self.keep_displaced(id, key, &held, &successor(id, key, entry), now);
+        }
+    }
+
+    /// Keeps the first of the entries that another's drop or purge is about to take, its own first.
+    pub(in crate::state) fn keep_dropped(&mut self, id: &TypeId, keys: &[Key], now: Millis) {
+        let (by, mut count) = (self.trust.dropper, 0);
+        let own = self.trust.identity.as_ref().map_or("", |own| &own.public);
+        if own.starts_with(&hex::encode(&by[..8])) {
+            return;
+        }
+        for is_own in [true, false] {
+            for key in keys {
+                let slot = self.slot(id, key).filter(|slot| {
+                    !slot.is_leftover()
+                        && slot.is_own() == is_own
+                        && self.is_gone(id, key, &slot.entry)
+                });
+                if let (Some(slot), ..MAX_DROPPED) = (slot.cloned(), count) {
+                    self.keep_displaced(id, key, &slot, &by, now);
+                    count += 1;
+                }
+            }
+        }
+    }
+
+    /// Keeps two for each key: the last of this node's own, and the last of another's.
+    fn keep_displaced(&mut self, id: &TypeId, key: &str, slot: &Slot, by: &Successor, now: Millis) {
+        let label = seal::hash(b'd', [&id.path(), "/", key].concat().as_bytes());
+        let mut bytes = [&[slot.is_own().into()], &label[..7]].concat();
+        let (table, own_place) = (self.builtin(shelf(id)), hex::encode(&bytes));
+        let begins = |held: &Slot, start: &str| {
+            held.entry.content.value().is_some_and(|value| value.text()[1..].starts_with(start))
+        };
+        let mut place = table.slots().find(|(_, held)| begins(held, &own_place));
+        if place.is_none() && slot.entry.life.is_none() && table.bytes() > self.limits.builtin() / 4
+        {
+            // Any one makes way, but this node's own only for its own.
+            let others = table
+                .slots()
+                .skip(usize::from(u16::from_be_bytes([label[8], label[9]])) % table.len());
+            place =
+                others.chain(table.slots()).find(|(_, held)| slot.is_own() || begins(held, "00"));
+            if place.is_none() {
+                return;
+            }
+        }
+        let place = place.map_or(own_place, |(place, _)| place.to_string());
+        bytes.extend(by);
+        id.encode(&mut bytes);
+        // Once it has expired, it still stands against what it has replaced.
+        let life = slot.entry.life.map(|life| Life::new(life.born, life.horizon + RECORD_GRACE));
+        record::encode(&mut bytes, key, &slot.entry, true, life.map_or(0, |life| life.born));
+        // One that is too large is still on the nodes that its successor has not reached.
+        let _ = self.post_for(shelf(id), &place, Some(&pack(&bytes)), life, now);
+    }
+
+    pub(super) fn displaced(&self, id: &TypeId) -> Vec<Displaced> {
+        let read = |held: &Slot| {
+            let bytes = unpack(held)?;
+            let mut input = Reader(&bytes);
+            let (label, by) = (input.array::<8>().ok()?, input.array().ok()?);
+            TypeId::decode(&mut input).ok().filter(|of| of == id)?;
+            let born = held.entry.life.map_or(0, |life| life.born);
+            let mut decoder = record::Decoder::of_own_files(id.kind(), born);
+            let (key, entry) = decoder.decode(input.bytes().ok()?).ok()?;
+            Some(Displaced {
+                by,
+                key,
+                slot: Slot { claim: (label[0] == 1).then_some(REWRITES), ..Slot::new(entry) },
+            })
+        };
+        self.builtin(shelf(id)).slots().filter_map(|(_, held)| read(held)).collect()
+    }
+
+    /// Brings back what wins again. What cannot, although its successor no longer counts, is a conflict.
+    pub(super) fn restore_displaced(&mut self, id: &TypeId, now: Millis) {
+        let Some(gone) = self.gone(id).cloned() else { return };
+        let Some(guard) = &gone.guard else { return };
+        for Displaced { by, key, slot } in self.displaced(id) {
+            let (entry, (signer, leaf)) = (&slot.entry, by.split_at(8));
+            if guard.judge(&key, entry).is_err() {
+                continue;
+            }
+            if self.slot(id, &key).is_none_or(|held| held.entry.rank() < entry.rank()) {
+                if !entry.expired(now) {
+                    // Without room it stays here.
+                    let _ = self.merge(id, &key, entry.clone(), Cause::Rewrite, now);
+                    let back = self.slot(id, &key).filter(|held| held.entry.rank() == entry.rank());
+                    if let Some(back) = back.cloned() {
+                        self.restore(id, &key, Slot { claim: slot.claim, ..back });
+                    }
+                } else if !gone.has(&key, entry) {
+                    let mut record = Slot::new(entry.clone());
+                    record.hide(now);
+                    self.replace(id, &key, record, Cause::Expiry, now);
+                }
+            }
+            if id.kind() == Kind::Multiwriter
+                && guard.strikes(signer, &|| leaf.try_into().unwrap_or_default())
+            {
+                // An entry of that signer's that was kept has replaced it for good. One that is back shows
+                // as no conflict, unless a write that was made over the thief's is still to come.
+                let is_settled = self.slot(id, &key).is_some_and(|Slot { entry: held, .. }| {
+                    (held.content.hash() == entry.content.hash() && !slot.is_own())
+                        || Seal::of(held).is_some_and(|seal| seal.signer == signer)
+                });
+                if !is_settled {
+                    self.list_conflict(id, &key, entry, None, now);
+                }
+                self.keep_displaced(id, &key, &slot, &Successor::default(), now);
+            }
+        }
+    }
+}

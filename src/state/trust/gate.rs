@@ -1,0 +1,233 @@
+//! Letting entries into a protected type: checking signatures a few at a time, and counting refusals.
+
+use std::collections::VecDeque;
+
+use super::guard::{FORGED, fingerprint};
+use super::seal::{self, Claim, Seal};
+use crate::binary::hash_with;
+use crate::control::OPERATOR;
+use crate::error::excerpt;
+use crate::state::{Builtin, Cause, Content, Entry, Key, Millis, Outcome, Slot, State, TypeId};
+
+/// How many good signatures are remembered. The entries of one write mostly come together.
+const MAX_GOOD: usize = 64;
+/// How many refusals are, so that none is checked or counted again.
+const MAX_REFUSED: usize = 4096;
+
+struct Waiting {
+    id: TypeId,
+    key: Key,
+    slot: Slot,
+    /// [`Cause::Upkeep`] for one that is held already.
+    cause: Cause,
+}
+
+#[derive(Default)]
+pub(crate) struct Gate {
+    /// How many signatures may still be checked or made before others get a turn, unless any may.
+    pub budget: Option<u8>,
+    waiting: VecDeque<Waiting>,
+    waiting_bytes: usize,
+    is_draining: bool,
+    good: VecDeque<(String, Claim)>,
+    /// In order.
+    refused: Vec<u64>,
+    pub refusals: u64,
+    /// What to say of the latest, to be taken by the owner.
+    pub news: Option<String>,
+    /// Why the last entry was not let in, though it may have won: it waits, or else was refused.
+    pub held_back: Option<Option<&'static str>>,
+    /// Set while one statement after the other is taken. They are acted on together.
+    pub(super) expects_policy: bool,
+}
+
+impl Gate {
+    pub fn has_work(&self) -> bool {
+        OPERATOR && !self.waiting.is_empty()
+    }
+
+    pub(super) fn spend(&mut self) {
+        self.budget = self.budget.map(|left| left.saturating_sub(1));
+    }
+
+    fn wait(&mut self, id: &TypeId, key: &Key, entry: &Entry, cause: Cause) {
+        let slot = Slot::new(entry.clone());
+        self.waiting_bytes += slot.weight(key);
+        self.waiting.push_back(Waiting { id: id.clone(), key: key.clone(), slot, cause });
+    }
+
+    fn place(
+        &self,
+        id: &TypeId,
+        key: &str,
+        entry: &Entry,
+        cause: &str,
+    ) -> (u64, Result<usize, usize>) {
+        let mark = hash_with(fingerprint(key, entry), cause.len() as u64, id.path().as_bytes());
+        (mark, self.refused.binary_search(&mark))
+    }
+
+    fn is_signed_by(&mut self, signer: &str, id: &TypeId, key: &str, entry: &Entry) -> bool {
+        let Some(seal) = Seal::of(entry) else { return false };
+        let claim = (signer.to_owned(), seal.claim(seal::leaf(&id.path(), key, entry)));
+        if self.good.contains(&claim) {
+            return true;
+        }
+        if self.place(id, key, entry, "").1.is_ok() {
+            return false;
+        }
+        self.spend();
+        let is_good = claim.1.is_by(signer);
+        if is_good {
+            self.good.truncate(MAX_GOOD - 1);
+            self.good.push_front(claim);
+        } else {
+            self.remember(id, key, entry, "");
+        }
+        is_good
+    }
+
+    /// Returns whether that was news.
+    fn remember(&mut self, id: &TypeId, key: &str, entry: &Entry, cause: &str) -> bool {
+        if self.refused.len() == MAX_REFUSED {
+            self.refused.clear();
+        }
+        let (mark, place) = self.place(id, key, entry, cause);
+        place.map_err(|index| self.refused.insert(index, mark)).is_err()
+    }
+
+    pub fn refuse(&mut self, id: &TypeId, key: &str, entry: &Entry, cause: &'static str) {
+        self.held_back = Some(Some(cause));
+        if self.remember(id, key, entry, cause) {
+            self.refusals += 1;
+            self.news = Some(format!(
+                "{} entries were refused, the last one {} of {id} by {}: {cause}; see \
+                 'shared-state admin show'",
+                self.refusals,
+                excerpt(key),
+                excerpt(&entry.author)
+            ));
+        }
+    }
+}
+
+impl State {
+    /// Returns what becomes of an entry, unless it may be merged. It then has its value.
+    pub(in crate::state) fn hold_back(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        entry: &mut Entry,
+        cause: Cause,
+        now: Millis,
+    ) -> Option<Outcome> {
+        let is_unchecked = Seal::of(entry).is_some_and(|seal| !seal.is_checked);
+        let gate = &self.trust.gate;
+        // What has come before it may be the statement that it needs.
+        let is_behind = is_unchecked
+            && !gate.is_draining
+            && gate.waiting.iter().rev().any(|waiting| waiting.cause == cause);
+        if Builtin::of(id) != Some(Builtin::Policy) {
+            self.follow_policy(now);
+        }
+        let (gone, held) =
+            (self.gone(id).cloned(), self.slot(id, key).filter(|s| !s.is_leftover()));
+        let verdict = match gone.as_ref().and_then(|gone| gone.guard.as_ref()) {
+            Some(guard) if guard.protects(key) => {
+                let expired = entry.expired(now);
+                // Nothing vouches for an entry that loses, and so it has no say. An age is never signed.
+                match held.map(|held| (entry.rank().cmp(&held.entry.rank()), held.is_hidden())) {
+                    Some((order, hidden)) if order.is_lt() && !(expired && hidden) => {
+                        return Some(Outcome::Beaten);
+                    }
+                    Some((order, _)) if order.is_le() => return Some(Outcome::Known),
+                    _ if expired && (held.is_none() || !is_unchecked) => {
+                        return Some(Outcome::Known);
+                    }
+                    _ => {}
+                }
+                held.inspect(|held| entry.fill_from(&held.entry));
+                let verdict = guard.judge(key, entry);
+                let is_withheld = matches!(entry.content, Content::Withheld(_)) && !expired;
+                if is_withheld && (verdict.is_ok() || !is_unchecked || is_behind) {
+                    return Some(Outcome::Wanted);
+                }
+                verdict
+            }
+            _ if is_behind && entry.content.value().is_some() => Ok(None),
+            _ => return None,
+        };
+        let (gate, room) = (&mut self.trust.gate, self.limits.builtin());
+        let needs_check = is_unchecked && matches!(verdict, Ok(Some(_)));
+        let refusal = match verdict {
+            _ if is_behind || (needs_check && gate.budget == Some(0)) => {
+                // Past that, it comes again with a later comparison.
+                if gate.waiting_bytes < room {
+                    gate.wait(id, key, entry, cause);
+                }
+                gate.held_back = Some(None);
+                return Some(Outcome::Known);
+            }
+            Ok(Some(signer)) if needs_check && !gate.is_signed_by(signer, id, key, entry) => FORGED,
+            Ok(_) => {
+                needs_check.then(|| seal::mark(entry, true));
+                return None;
+            }
+            Err(cause) => cause,
+        };
+        gate.refuse(id, key, entry, refusal);
+        Some(Outcome::Known)
+    }
+
+    /// Has the entries checked that came before the node had a reason to.
+    pub(super) fn audit(&mut self, id: &TypeId) {
+        let mut gate = std::mem::take(&mut self.trust.gate);
+        for (key, slot) in self.table(id).into_iter().flat_map(|table| table.slots()) {
+            if self.unchecked_signer(id, key, slot).is_some() {
+                gate.wait(id, key, &slot.entry, Cause::Upkeep);
+            }
+        }
+        self.trust.gate = gate;
+    }
+
+    fn unchecked_signer(&self, id: &TypeId, key: &str, slot: &Slot) -> Option<String> {
+        Seal::of(&slot.entry).filter(|seal| !seal.is_checked && !slot.is_leftover())?;
+        Some(self.guard(id)?.judge(key, &slot.entry).ok()??.into())
+    }
+
+    fn check_held(&mut self, id: &TypeId, key: &Key, now: Millis) -> Option<()> {
+        let mut slot = self.slot(id, key)?.clone();
+        let signer = self.unchecked_signer(id, key, &slot)?;
+        if self.trust.gate.is_signed_by(&signer, id, key, &slot.entry) {
+            seal::mark(&mut slot.entry, true);
+            self.replace(id, key, slot, Cause::Rewrite, now);
+        } else {
+            self.trust.gate.refuse(id, key, &slot.entry, FORGED);
+            self.trust.forged.push(fingerprint(key, &slot.entry));
+            self.trust.is_stale = true;
+        }
+        Some(())
+    }
+
+    /// Checks what waits, as far as the budget goes.
+    pub(crate) fn check_waiting(&mut self, now: Millis) {
+        let policy = self.builtin(Builtin::Policy).digest();
+        self.trust.gate.is_draining = true;
+        while self.trust.gate.budget != Some(0)
+            && let Some(Waiting { id, key, slot, cause }) = self.trust.gate.waiting.pop_front()
+        {
+            self.trust.gate.waiting_bytes -= slot.weight(&key);
+            self.trust.gate.expects_policy = false;
+            match cause {
+                Cause::Upkeep => drop(self.check_held(&id, &key, now)),
+                // If it has no room, its sender still has it.
+                _ => drop(self.merge(&id, &key, slot.entry, cause, now)),
+            }
+        }
+        let has_grown = policy != self.builtin(Builtin::Policy).digest();
+        let gate = &mut self.trust.gate;
+        let next = gate.waiting.front().and_then(|next| Builtin::of(&next.id));
+        (gate.is_draining, gate.expects_policy) =
+            (false, has_grown && next == Some(Builtin::Policy));
+    }
+}
