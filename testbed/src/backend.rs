@@ -10,6 +10,8 @@ use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
+use crate::keys;
+use crate::scenario::step::Untruth;
 
 /// What happens to the packets that one node sends on one link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,6 +85,10 @@ pub enum Order {
     Purge(Type),
     /// A hostname.
     Forget(String),
+    /// By one of the [administrators](crate::keys): a type's name, and the nodes' keys.
+    Allow(u8, String, Vec<String>),
+    /// The same: a node's key, and whether to discard its writes.
+    Revoke(u8, String, bool),
 }
 
 /// A row of `conflicts`. One without a key says that there are more.
@@ -110,6 +116,12 @@ pub struct Fates {
 
 fn dialect(of: &Type) -> &'static str {
     if of.expiring { "shared-state" } else { "shared-state multiwriter" }
+}
+
+/// The key goes by a pipe, as it would over ssh.
+fn as_admin(admin: u8, command: &str) -> String {
+    let (file, command) = (keys::admin_file(admin), command.replacen(' ', " --key - ", 1));
+    format!("echo {} | shared-state admin {command}", file.trim())
 }
 
 pub trait Backend {
@@ -181,11 +193,30 @@ pub trait Backend {
         let script = match order {
             Order::Drop(of) => format!("{} drop -- {}", dialect(of), of.name),
             Order::Purge(of) => format!("shared-state purge -- {}", of.name),
+            Order::Allow(admin, name, keys) => {
+                as_admin(*admin, &format!("allow -- {name} {}", keys.join(" ")))
+            }
+            Order::Revoke(admin, key, discard) => as_admin(
+                *admin,
+                &format!("revoke {} {key}", if *discard { "--discard" } else { "" }),
+            ),
             Order::Forget(name) => {
                 format!("shared-state nodes forget -- '{}'", name.replace('\'', r"'\''"))
             }
         };
         Ok(Some(self.shell(node, &script)?.ack()))
+    }
+
+    /// A node's public key.
+    fn identity(&mut self, node: usize) -> Result<String> {
+        let output = self.shell(node, "shared-state identity")?;
+        anyhow::ensure!(output.code == Some(0), "it has no identity: {}", output.stderr);
+        Ok(output.stdout.trim().into())
+    }
+
+    /// Makes a stolen node offer a batch's first key so. Returns whether it could.
+    fn lie(&mut self, _node: usize, _: &Batch, how: Untruth) -> Result<bool> {
+        bail!("this backend's nodes cannot be made to tell a lie that is {how:?}")
     }
 
     /// The keys of which a node holds a marker.

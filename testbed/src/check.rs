@@ -16,6 +16,7 @@ pub enum Check {
     Dials,
     PlugIns,
     Conflicts,
+    Trusted,
 }
 
 impl Check {
@@ -43,6 +44,7 @@ impl Check {
             Self::Confirmed => "what is confirmed is stored on a neighbour",
             Self::Dials => "a peer that refuses is left in peace",
             Self::Conflicts => "a write that loses to a rival is listed",
+            Self::Trusted => "only what an allowed node has signed counts",
             Self::PlugIns => "no hook or publisher is failing",
         }
     }

@@ -20,6 +20,7 @@ mod check;
 mod data;
 mod explore;
 mod import;
+mod keys;
 mod launch;
 mod netns;
 mod qemu;

@@ -1,5 +1,7 @@
 //! Random scenarios: few nodes and few keys, so that writes and faults collide.
 
+use std::ops::RangeInclusive;
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -26,7 +28,7 @@ pub(super) struct Generator {
     pub programs: Vec<Program>,
     /// The one upstream program of a mixed mesh.
     upstream: Option<Program>,
-    links: Vec<Vec<String>>,
+    pub links: Vec<Vec<String>>,
     pub on: Vec<bool>,
     pub frozen: Vec<bool>,
     backed_up: Vec<bool>,
@@ -38,12 +40,71 @@ pub(super) struct Generator {
     /// The keys and the TTL of the list that many nodes publish, or no keys.
     list: (usize, u32),
     /// Whether types are dropped and purged, and whether some node is of an earlier release.
-    reclaims: bool,
+    pub reclaims: bool,
     pub has_older: bool,
     pub steps: Vec<Step>,
 }
 
 impl Generator {
+    fn new(mut random: StdRng, programs: &[Program], upstream: Option<Program>) -> Self {
+        let mut maker = Self {
+            names: Vec::new(),
+            programs: Vec::new(),
+            upstream,
+            links: Vec::new(),
+            on: Vec::new(),
+            frozen: Vec::new(),
+            backed_up: Vec::new(),
+            strains: Vec::new(),
+            stormy: random.random_ratio(3, 4),
+            list: (0, 0),
+            reclaims: false,
+            has_older: false,
+            steps: Vec::new(),
+            random,
+        };
+        programs.iter().zip(1..).for_each(|(it, number)| maker.join(&format!("n{number}"), *it));
+        maker
+    }
+
+    pub(super) fn of_natives(seed: u64, count: RangeInclusive<usize>) -> Self {
+        let mut random = StdRng::seed_from_u64(seed);
+        let programs = vec![Program::Native; random.random_range(count)];
+        Self::new(random, &programs, None)
+    }
+
+    pub(super) fn join(&mut self, name: &str, program: Program) {
+        self.names.push(name.into());
+        self.programs.push(program);
+        self.on.push(true);
+        self.frozen.push(false);
+        self.backed_up.push(false);
+        self.strains.push(0);
+    }
+
+    /// Gives a file the steps, and the patience that they need.
+    pub(super) fn finish(self, mut file: File, seed: u64) -> File {
+        // An entry stops ageing while it waits for a retransmission or for a frozen daemon, until its
+        // session's deadline.
+        let freezes = self.steps.iter().filter(|step| matches!(step, Step::Freeze(_))).count();
+        let hops = if self.stormy { self.names.len() } else { freezes.min(self.names.len()) };
+        let transit = (30 * hops.min(7) as u32).max(1);
+        // Upstream's TTLs are rounded up at each hop, and raised to beat an echo.
+        let rounding = self.programs.iter().map(|program| match program {
+            Program::Native => 0,
+            Program::Cpp => CPP_ROUNDING,
+            Program::Lua => 2 * BLEACH_SECONDS,
+        });
+        file.slack = Some(transit + rounding.sum::<u32>());
+        // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
+        // for each hop.
+        file.timeout = Some(if self.upstream == Some(Program::Lua) { 2400 } else { 900 });
+        (file.seed, file.routing) = (Some(seed), Some(Routing::None));
+        file.expiring.insert(EXPIRING.into(), 1200);
+        file.step = self.steps.into_iter().map(unplaced).collect();
+        file
+    }
+
     pub(super) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.random_range(0..choices.len())]
     }
@@ -57,7 +118,7 @@ impl Generator {
     }
 
     /// A random tree with some more links, and now and then a link that three nodes share.
-    fn wire(&mut self) {
+    pub(super) fn wire(&mut self) {
         let (count, line) = (self.names.len(), self.one_in(3));
         for node in 1..count {
             let other = if line { node - 1 } else { self.random.random_range(0..node) };
@@ -255,7 +316,7 @@ impl Generator {
         native.map(|(name, _)| name.clone()).collect()
     }
 
-    fn step(&mut self) {
+    pub(super) fn step(&mut self) {
         let node = self.random.random_range(0..self.names.len());
         let native = self.programs[node] == Program::Native;
         let step = match self.random.random_range(0..12) {
@@ -289,8 +350,8 @@ impl Generator {
         self.steps.push(step);
     }
 
-    /// Ends every fault, and expects agreement and then quiet.
-    fn calm(&mut self) {
+    /// Ends every fault of power and links.
+    pub(super) fn repair(&mut self) {
         let all = Names::default;
         let natives = Names::Many(self.natives());
         self.steps.extend([Step::PowerOn(all()), Step::Thaw(natives.clone())]);
@@ -299,6 +360,12 @@ impl Generator {
             let clear = Step::Loss { link: all(), percent: 0, from: None, multicast_only: false };
             self.steps.extend([Step::Heal(all()), Step::Plug(all()), clear]);
         }
+    }
+
+    /// Ends every fault, and expects agreement and then quiet.
+    fn calm(&mut self) {
+        let all = Names::default;
+        self.repair();
         self.steps.push(Step::ExpectAgreement { within: None });
         if self.strains.iter().any(|strains| *strains > 0) {
             // Given room, every node has to save what it held in RAM only.
@@ -351,22 +418,8 @@ pub fn scenario(seed: u64) -> File {
     };
     let program =
         |node| upstream.filter(|_| node > 0 && random.random_bool(0.5)).unwrap_or_default();
-    let mut maker = Generator {
-        names: (1..=count).map(|number| format!("n{number}")).collect(),
-        programs: (0..count).map(program).collect(),
-        upstream,
-        links: Vec::new(),
-        on: vec![true; count],
-        frozen: vec![false; count],
-        backed_up: vec![false; count],
-        strains: vec![0; count],
-        stormy: random.random_ratio(3, 4),
-        list: (0, 0),
-        reclaims: false,
-        has_older: false,
-        steps: Vec::new(),
-        random,
-    };
+    let programs: Vec<Program> = (0..count).map(program).collect();
+    let mut maker = Generator::new(random, &programs, upstream);
     if !cloud && maker.one_in(4) {
         maker.list = (maker.pick(&[2, 2, 3, 3, 3, 3, 3, 110]), maker.pick(&[20, 300, 900]));
     }
@@ -397,23 +450,5 @@ pub fn scenario(seed: u64) -> File {
     file.config = keyed.then(|| format!("option key '{KEY}'"));
     (0..maker.random.random_range(5..60)).for_each(|_| maker.step());
     maker.calm();
-    // An entry stops ageing while it waits for a retransmission or for a frozen daemon, until its
-    // session's deadline.
-    let freezes = maker.steps.iter().filter(|step| matches!(step, Step::Freeze(_))).count();
-    let hops = if maker.stormy { count } else { freezes.min(count) };
-    let transit = (30 * hops.min(7) as u32).max(1);
-    // Upstream's TTLs are rounded up at each hop, and raised to beat an echo.
-    let rounding = maker.programs.iter().map(|program| match program {
-        Program::Native => 0,
-        Program::Cpp => CPP_ROUNDING,
-        Program::Lua => 2 * BLEACH_SECONDS,
-    });
-    file.slack = Some(transit + rounding.sum::<u32>());
-    // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
-    // for each hop.
-    file.timeout = Some(if upstream == Some(Program::Lua) { 2400 } else { 900 });
-    (file.seed, file.routing) = (Some(seed), Some(Routing::None));
-    file.expiring.insert(EXPIRING.into(), 1200);
-    file.step = maker.steps.into_iter().map(unplaced).collect();
-    file
+    maker.finish(file, seed)
 }

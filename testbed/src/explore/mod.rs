@@ -2,6 +2,7 @@
 
 mod generate;
 mod reclaims;
+mod theft;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 
 use crate::check::Check;
 use crate::run::{Orders, Runner};
+use crate::scenario::step::Step;
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;
 use crate::threads::{join, lock};
@@ -33,9 +35,18 @@ pub struct Options {
     /// List every seed that fails, instead of stopping at the first
     #[arg(long)]
     keep_going: bool,
+    /// Protect the types, and have a stolen router lie
+    #[arg(long)]
+    liar: bool,
     /// Where the shrunk scenario goes
     #[arg(long, value_name = "DIR", default_value = "runs/explore")]
     output: PathBuf,
+}
+
+impl Options {
+    fn scenario(&self, seed: u64) -> File {
+        if self.liar { theft::scenario(seed) } else { generate::scenario(seed) }
+    }
 }
 
 /// What went wrong: the check, or none for a step or a panic, and the details.
@@ -65,12 +76,27 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
     // Without its repairs, a mesh fails to agree for no fault of its own.
     let alike = |text: &str| text.contains("expected") == problem.contains("expected");
     let fails = |file: &File| matches!(simulate(file), Ok(Err(f)) if f.0 == *check && alike(&f.1));
-    let mut small = shrink::cuts::shrink(generate::scenario(seed), fails);
-    small.about = simulate(&small)?.err().map(|(_, problem)| problem);
+    // Without those, a thief's entries would rightly count.
+    let premises = |file: &File| {
+        let steps = file.step.iter().map(|step| step.get_ref());
+        steps
+            .filter(|it| matches!(it, Step::Allow { .. } | Step::Steal(_) | Step::Wait(15.0)))
+            .count()
+    };
+    let whole = options.scenario(seed);
+    let wanted = premises(&whole);
+    let fails = |file: &File| premises(file) == wanted && fails(file);
     let path = options.output.join(format!("seed-{seed}.toml"));
-    fs::create_dir_all(&options.output)
-        .and_then(|()| fs::write(&path, small.render().map_err(std::io::Error::other)?))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    let save = |file: &File| {
+        fs::create_dir_all(&options.output)
+            .and_then(|()| fs::write(&path, file.render().map_err(std::io::Error::other)?))
+            .with_context(|| format!("cannot write {}", path.display()))
+    };
+    // Shrinking a cloud can take longer than anyone waits.
+    save(&whole)?;
+    let mut small = shrink::cuts::shrink(whole, fails);
+    small.about = simulate(&small)?.err().map(|(_, problem)| problem);
+    save(&small)?;
     let (steps, path) = (small.step.len(), path.display());
     say!("shrunk to {steps} steps: {} run {path} --backend sim", launch::own_name());
     Ok(())
@@ -88,7 +114,7 @@ pub fn explore(options: &Options) -> Result<bool> {
             if !(options.from..end).contains(&seed) || (failed && !options.keep_going) {
                 return Ok(());
             }
-            let outcome = simulate_counting(&generate::scenario(seed), &orders);
+            let outcome = simulate_counting(&options.scenario(seed), &orders);
             if let Err(failure) = outcome.with_context(|| format!("seed {seed} is invalid"))? {
                 say!("seed {seed}: {}", failure.1);
                 lock(&failures).insert(seed, failure);
@@ -107,7 +133,10 @@ pub fn explore(options: &Options) -> Result<bool> {
     if let Some((seed, failure)) = failures.first_key_value() {
         report(*seed, failure, options)?;
     }
-    let Orders { drops, purges, forgets, apart } = *lock(&orders);
+    let Orders { drops, purges, forgets, apart, lies, revocations } = *lock(&orders);
+    if options.liar {
+        say!("told {lies} lies, and made {revocations} revocations");
+    }
     say!("made {drops} drops and {purges} purges, {apart} in a split mesh; forgot {forgets} nodes");
     let verdict = if failures.is_empty() { "ok" } else { "FAILED" };
     let (from, seconds) = (options.from, began.elapsed().as_secs());
@@ -118,7 +147,6 @@ pub fn explore(options: &Options) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scenario::step::Step;
 
     #[test]
     fn one_seed_gives_the_same_trace_twice_and_another_seed_does_not() {
@@ -144,7 +172,7 @@ mod tests {
         for seed in 0..200 {
             simulate_counting(&generate::scenario(seed), &orders).unwrap().unwrap();
         }
-        let Orders { drops, purges, forgets, apart } = *lock(&orders);
+        let Orders { drops, purges, forgets, apart, .. } = *lock(&orders);
         assert!(
             drops.min(purges).min(forgets).min(apart) >= 5,
             "{drops} {purges} {forgets} {apart}"

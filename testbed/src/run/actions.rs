@@ -28,7 +28,8 @@ impl Runner<'_> {
         let began = self.backend.now();
         let done = self.on_data(step).or_else(|| self.on_links(step));
         let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step));
-        let done = done.or_else(|| self.on_programs(step)).or_else(|| self.on_mesh(step))?;
+        let done = done.or_else(|| self.on_programs(step)).or_else(|| self.on_mesh(step));
+        let done = done.or_else(|| self.on_trust(step))?;
         Some(done.map(|(tone, text)| {
             if tone != Tone::Narration {
                 self.stirred = began;
@@ -143,7 +144,14 @@ impl Runner<'_> {
         }
     }
 
-    fn record(&mut self, node: usize, batch: &Batch, ack: &Ack, started: Millis, loaded: bool) {
+    pub(super) fn record(
+        &mut self,
+        node: usize,
+        batch: &Batch,
+        ack: &Ack,
+        started: Millis,
+        loaded: bool,
+    ) {
         for (key, value) in &batch.values {
             let program = self.scenario.nodes[node].program;
             let damages = self.scenario.runs(Program::Lua);

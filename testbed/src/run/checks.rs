@@ -118,11 +118,14 @@ pub fn violations(
                 let node = &scenario.nodes[*node];
                 if is_reclaimed { node.is_current() } else { node.program == Program::Native }
             };
-            for (node, sightings) in track.sightings.iter().filter(|(node, _)| native(node)) {
+            // Until a revocation has reached it, a node shows what its thief likes.
+            let is_followed = |node| native(node) && !history.trust.is_contested(&of.name);
+            for (node, sightings) in track.sightings.iter().filter(|(node, _)| is_followed(node)) {
                 judge.follow(*node, sightings, &history.lapses[*node]);
             }
             for part in parts.of(of, track, scenario, history) {
-                if let Some(witness) = part.iter().copied().find(native) {
+                let has_heard = history.trust.revocations.iter().all(|it| part.contains(&it.on));
+                if has_heard && let Some(witness) = part.iter().copied().find(native) {
                     judge.conclude(part, witness, &history.lives, end);
                 }
             }
@@ -329,6 +332,9 @@ impl Judge<'_> {
         let value = self.track.current(witness, lives[witness]).and_then(|s| s.value.as_deref());
         let causes = self.order.explanations(value, u64::MAX, end);
         if value.is_some() && causes.is_empty() {
+            if self.history.trust.is_contested(&self.of.name) && !self.may_be_altered(u64::MAX) {
+                self.report(Check::Trusted, witness, value, end, "which no write that counts made");
+            }
             return;
         }
         // A marker that is gone no longer stands against what it never saw.

@@ -85,9 +85,12 @@ impl Fates<'_> {
         let is_void =
             |write| self.is_reclaimed() && Written::was_made(write) && self.is_void(write);
         let void: Vec<bool> = writes.iter().map(is_void).collect();
+        let has_older = self.scenario.nodes.iter().any(|node| node.older);
         let is_lifted = |index: usize| {
-            let mut ends = (index..writes.len()).filter(|end| void[*end]);
-            ends.any(|end| end == index || order.follows(end, index))
+            let mut ends = (0..writes.len()).filter(|end| void[*end]);
+            // A rival that an older node has relayed can have replaced it unlisted.
+            let is_rival = |end| has_older && !order.follows(index, end);
+            ends.any(|end| end == index || order.follows(end, index) || is_rival(end))
                 && !self.is_final(&writes[index])
         };
         (0..writes.len()).map(is_lifted).collect()
@@ -110,6 +113,20 @@ impl Fates<'_> {
     /// Whether a write that is not shown at the end has lost to a rival, and is not listed.
     pub fn is_unlisted_loser(&self, write: &Written) -> bool {
         let made = || self.track.writes.iter().filter(|other| other.was_made());
+        // A write over a thief's counts as having seen what that claims. Only a node on which the thief's
+        // had replaced this one knows better.
+        let struck = || {
+            let all = self.track.writes.iter().filter(|it| !it.was_made());
+            all.filter(|it| self.history.trust.revocations.iter().any(|by| by.revoked == it.node))
+        };
+        let own = self.track.sightings.get(&write.node).map_or(&[][..], Vec::as_slice);
+        let was_displaced = own.windows(2).any(|pair| {
+            pair[0].value == write.value
+                && pair[0].life == pair[1].life
+                && struck().any(|it| it.value.is_some() && it.value == pair[1].value)
+        });
+        let is_over_a_lie =
+            |other: &Written| !was_displaced && struck().any(|it| it.serial < other.serial);
         let may_have_seen = |other: &Written| {
             // Nothing shows of a removal, or of what comes while a write waits for the flash.
             let is_hidden =
@@ -117,6 +134,7 @@ impl Fates<'_> {
             other.serial > write.serial
                 && (other.node == write.node
                     || is_hidden
+                    || is_over_a_lie(other)
                     || self.has_shown(other.node, write, other.serial))
         };
         let mut runs: Vec<_> = made().map(|write| (write.node, write.life.boot)).collect();
@@ -136,6 +154,8 @@ impl Fates<'_> {
             && !self.of.expiring
             && can_lose
             && write.saw != write.value
+            // To lose to the same value is no conflict.
+            && !made().any(|other| other.node != write.node && other.value == write.value)
             && !made().any(may_have_seen)
             && !self.is_listed(write)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::Orders;
+use super::verdicts::Trust;
 use crate::backend::Fates;
 use crate::data::{Ack, Held, Millis, Type, View, canonical};
 
@@ -41,6 +42,7 @@ pub struct Written {
 /// A drop or a purge that was not refused.
 pub struct Reclaim {
     pub of: Type,
+    pub node: usize,
     /// From when it was asked for, to its answer.
     pub serials: Range<u64>,
     /// For a drop: the nodes that may have answered it.
@@ -115,8 +117,6 @@ pub struct History {
     /// For each node, each time that it was allowed to forget what its peers had told it: from
     /// which moment on.
     pub lapses: Vec<Vec<Millis>>,
-    /// Each node whose store was copied, with the node that got it.
-    pub cloned: Vec<(usize, usize)>,
     /// For each node, when its daemon was last restarted, and whether its store was ever copied over or
     /// damaged.
     pub stopped: Vec<Option<Millis>>,
@@ -127,6 +127,7 @@ pub struct History {
     pub lua_nodes_met: Option<Millis>,
     pub reclaims: Vec<Reclaim>,
     pub orders: Orders,
+    pub trust: Trust,
     pub fates: Fates,
     /// Of the last write or sighting.
     pub serial: u64,
@@ -139,13 +140,13 @@ impl History {
             events: Vec::new(),
             lives: vec![Life::default(); nodes],
             lapses: vec![Vec::new(); nodes],
-            cloned: Vec::new(),
             stopped: vec![None; nodes],
             tampered: vec![false; nodes],
             damaged: Vec::new(),
             lua_nodes_met: None,
             reclaims: Vec::new(),
             orders: Orders::default(),
+            trust: Trust::default(),
             fates: Fates::default(),
             serial: 0,
         }

@@ -12,7 +12,9 @@ mod reclaims;
 mod stores;
 #[cfg(test)]
 mod tests;
+mod trust;
 pub mod values;
+mod verdicts;
 
 use anyhow::{Context, Result, anyhow};
 use rand::SeedableRng;
@@ -73,6 +75,8 @@ pub struct Runner<'a> {
     metered: Vec<u64>,
     /// When the last step began that gave the mesh something to do.
     stirred: Millis,
+    /// The public keys that have been asked for.
+    identities: std::collections::BTreeMap<usize, String>,
     random: StdRng,
     listener: &'a mut dyn FnMut(&Event),
 }
@@ -98,6 +102,7 @@ impl<'a> Runner<'a> {
             metered: vec![0; links.len()],
             links: links.map(|link| vec![Conditions::default(); link.nodes.len()]).collect(),
             stirred: 0,
+            identities: Default::default(),
             random: StdRng::seed_from_u64(scenario.file.seed.unwrap_or_default()),
             listener,
         }
@@ -145,7 +150,7 @@ impl<'a> Runner<'a> {
         } else if failure.is_none() {
             failure = self.observe(&self.running(), None).err();
         }
-        if !self.history.reclaims.is_empty() && failure.is_none() {
+        if !self.history.fates.reclaimed.is_empty() && failure.is_none() {
             let mut nodes = self.running();
             nodes.retain(|node| {
                 self.is_under_test[*node] && self.scenario.nodes[*node].is_current()
@@ -156,6 +161,10 @@ impl<'a> Runner<'a> {
         if self.lua_nodes_meet() {
             self.history.lua_nodes_met = Some(end);
         }
+        if !self.history.trust.protected.is_empty() && !unchecked.contains(&Check::Trusted) {
+            checked.push(Check::Trusted);
+        }
+        violations.extend(verdicts::apply(&mut self.history, self.scenario));
         violations.extend(checks::violations(&self.history, self.scenario, &parts, end));
         if let Some(found) = self.backend.misconduct() {
             checked
@@ -231,7 +240,11 @@ impl<'a> Runner<'a> {
             ends.iter().all(|end| !end.cut && !end.unplugged && (at_best || end.loss < 100))
                 && (at_best || ends.iter().any(|end| end.multicast_loss < 100))
         };
-        let counts = |node: usize| self.answers(node) && wanted(&self.scenario.nodes[node]);
+        // A thief passes on what he likes, and at best everything.
+        let is_honest = |node| at_best || !self.history.trust.stolen.contains(&node);
+        let counts = |node: usize| {
+            self.answers(node) && is_honest(node) && wanted(&self.scenario.nodes[node])
+        };
         self.scenario.topology.parts(counts, works)
     }
 

@@ -161,10 +161,9 @@ impl<'a> Order<'a> {
             let stranger = self.nodes[other.node].hostname != *hostname;
             !other.foreign && (other.node == last.node || (self.expiring && older && stranger))
         };
-        // A clone under the same name takes the node's earlier writes for its own.
-        let twin =
-            |(_, to): &(usize, usize)| *to != last.node && self.nodes[*to].hostname == *hostname;
-        let alone = self.expiring || !self.history.cloned.iter().any(twin);
+        // A namesake, such as a clone, takes the node's earlier writes for its own.
+        let alone =
+            self.expiring || self.nodes.iter().filter(|it| it.hostname == *hostname).count() == 1;
         let stands = last.ack == Ack::Done
             && alone
             && !self.is_lost_on_lua(last)

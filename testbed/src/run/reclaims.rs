@@ -23,6 +23,8 @@ pub struct Orders {
     pub forgets: u64,
     /// The drops and purges among them that were made while the mesh was split.
     pub apart: u64,
+    pub lies: u64,
+    pub revocations: u64,
 }
 
 impl Orders {
@@ -31,6 +33,7 @@ impl Orders {
             Order::Drop(_) => self.drops += 1,
             Order::Purge(_) => self.purges += 1,
             Order::Forget(_) => return self.forgets += 1,
+            Order::Allow(..) | Order::Revoke(..) => return,
         }
         self.apart += u64::from(is_split);
     }
@@ -40,6 +43,8 @@ impl Orders {
         self.purges += more.purges;
         self.forgets += more.forgets;
         self.apart += more.apart;
+        self.lies += more.lies;
+        self.revocations += more.revocations;
     }
 }
 
@@ -81,6 +86,7 @@ impl Runner<'_> {
                 self.history.fates.reclaimed.insert(of.clone());
                 self.history.reclaims.push(Reclaim {
                     of: of.clone(),
+                    node,
                     serials: serial..self.history.serial,
                     reach: reach.filter(|_| matches!(order, Order::Drop(_))).unwrap_or_default(),
                     markers: if ack == Ack::Done { markers } else { Vec::new() },

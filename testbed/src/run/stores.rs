@@ -33,7 +33,6 @@ impl Runner<'_> {
         self.power_off(on)?;
         for node in self.scenario.topology.nodes(on)? {
             self.replace_store(node, &files)?;
-            self.history.cloned.push((source, node));
         }
         Ok(())
     }

@@ -317,13 +317,22 @@ impl Scenario {
         self.nodes.iter().any(|node| node.program == program)
     }
 
+    pub fn protects(&self) -> bool {
+        self.file.step.iter().any(|step| matches!(step.get_ref(), Step::Allow { .. }))
+    }
+
     pub fn routing(&self) -> Routing {
         self.file.routing.unwrap_or_default()
     }
 
     /// A node's config file. Both texts begin inside an `options` section.
     pub fn config(&self, own: &str) -> String {
-        let parts = [self.file.config.as_deref(), Some(own).filter(|own| !own.is_empty())];
+        let admins = self.protects().then(|| crate::keys::config(&crate::keys::ADMINS));
+        let parts = [
+            admins.as_deref(),
+            self.file.config.as_deref(),
+            Some(own).filter(|own| !own.is_empty()),
+        ];
         let section = "config shared-state 'options'\n";
         let sections: String = parts.iter().flatten().map(|p| format!("{section}{p}\n")).collect();
         if sections.is_empty() { section.into() } else { sections }

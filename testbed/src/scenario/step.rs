@@ -65,6 +65,21 @@ pub enum Step {
         node: String,
         outcome: Option<Allowed>,
     },
+    Allow {
+        on: Names,
+        r#type: String,
+        nodes: Names,
+        outcome: Option<Allowed>,
+    },
+    Revoke {
+        on: Names,
+        node: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        discard: bool,
+        outcome: Option<Allowed>,
+    },
+    Steal(Names),
+    Lie(Lie),
     Confirm {
         on: Names,
         r#type: String,
@@ -232,6 +247,30 @@ pub struct Write {
     pub outcome: Option<Allowed>,
 }
 
+/// What a stolen router offers under a key. Without `json`, that is a removal.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lie {
+    pub on: Names,
+    pub r#type: String,
+    pub key: String,
+    pub json: Option<String>,
+    pub how: Untruth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Untruth {
+    Backdated,
+    Inflated,
+    Impostor,
+    Unsigned,
+    Altered,
+    Replayed,
+    UnsignedDrop,
+    Policy,
+}
+
 /// Damage to one file of a node's multiwriter store.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -327,6 +366,10 @@ impl Step {
             | Self::Drop { on, .. }
             | Self::Purge { on, .. }
             | Self::Forget { on, .. }
+            | Self::Allow { on, .. }
+            | Self::Revoke { on, .. }
+            | Self::Steal(on)
+            | Self::Lie(Lie { on, .. })
             | Self::Confirm { on, .. }
             | Self::Load { on, .. }
             | Self::SlowFlash { on, .. }
@@ -383,6 +426,8 @@ impl Step {
             | Self::Remove { r#type, .. }
             | Self::Drop { r#type, .. }
             | Self::Purge { r#type, .. }
+            | Self::Allow { r#type, .. }
+            | Self::Lie(Lie { r#type, .. })
             | Self::Confirm { r#type, .. }
             | Self::ExpectGone { r#type, .. }
             | Self::ExpectEntries { r#type, .. } => Some(r#type),
@@ -437,7 +482,9 @@ impl Step {
             Self::Confirm { .. } | Self::Drop { .. } | Self::Purge { .. } | Self::Forget { .. } => {
                 Some(Ability::Confirm)
             }
-            Self::SlowFlash { .. }
+            Self::Allow { .. } | Self::Revoke { .. } | Self::Steal(_) => Some(Ability::Confirm),
+            Self::Lie(_)
+            | Self::SlowFlash { .. }
             | Self::Hooks { .. }
             | Self::Firewall { .. }
             | Self::Freeze(_)

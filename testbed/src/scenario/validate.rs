@@ -170,6 +170,14 @@ impl Scenario {
                 ensure!(!self.type_of(r#type).expiring, "use a multiwriter type");
             }
             Step::Forget { node, .. } => drop(self.topology.node(node)?),
+            Step::Allow { nodes, .. } => drop(self.topology.nodes(nodes)?),
+            Step::Revoke { .. } | Step::Steal(_) | Step::Lie(_) if !self.protects() => {
+                bail!("it needs an 'allow' step")
+            }
+            Step::Revoke { node, .. } => drop(self.topology.node(node)?),
+            Step::Lie(lie) => {
+                lie.json.as_deref().map(serde_json::from_str::<serde_json::Value>).transpose()?;
+            }
             Step::Confirm { wait, .. } => ensure!((1..=3600).contains(wait), "'wait' is 1 to 3600"),
             Step::Hooks { failing, .. } => ensure!(*failing <= 100, "'failing' goes up to 100"),
             Step::Mtu { bytes, .. } => {

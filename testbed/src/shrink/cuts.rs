@@ -27,6 +27,11 @@ fn without_node(file: &File, name: &str) -> File {
         }
     }
     file.step.retain(|step| !matches!(step.get_ref(), Step::Clone { from, .. } if from == name));
+    for step in &mut file.step {
+        if let Step::Allow { nodes: Names::Many(nodes), .. } = step.get_mut() {
+            nodes.retain(|node| node != name);
+        }
+    }
     file.step.retain(|step| !matches!(step.get_ref(), Step::Forget { node, .. } if node == name));
     file.step.retain(|step| !names(step.get_ref().nodes()) && !names(step.get_ref().links()));
     file

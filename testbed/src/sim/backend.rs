@@ -9,6 +9,7 @@ use shared_state::config::Config;
 use shared_state::control::{Dialect, Op, Request};
 use shared_state::engine::Input;
 use shared_state::paths::PERSISTENT;
+use shared_state::state::Identity;
 use shared_state::store::memory::Fault;
 use shared_state::store::{Fs, replace};
 
@@ -20,6 +21,7 @@ use crate::backend::{Order, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Millis, Type, View};
+use crate::scenario::step::Untruth;
 
 /// A stream's power goes within this many operations on flash: a few compactions' worth.
 const LONGEST_STREAM: f64 = 120.0;
@@ -179,6 +181,14 @@ impl Backend for Sim {
     fn order(&mut self, node: usize, order: &Order) -> Result<Option<Ack>> {
         self.start_order(node, order);
         Ok(self.answer())
+    }
+
+    fn identity(&mut self, node: usize) -> Result<String> {
+        Ok(Identity::parse(&self.routers[node].board.identity)?.public)
+    }
+
+    fn lie(&mut self, node: usize, batch: &Batch, how: Untruth) -> Result<bool> {
+        self.tell_lie(node, batch, how)
     }
 
     fn markers(&mut self, node: usize, of: &Type) -> Result<Vec<String>> {

@@ -47,6 +47,11 @@ fn dialect(of: &Type) -> Dialect {
     if of.expiring { Dialect::Lua } else { Dialect::Multiwriter }
 }
 
+fn amendment(admin: u8) -> Request {
+    let body = crate::keys::admin_file(admin).into();
+    Request { body, ..Request::new(Op::Insert, Dialect::Multiwriter, "").with("admin") }
+}
+
 fn ack(response: Response) -> Ack {
     match response.status {
         Status::Warning(text) if text.contains("nothing was removed") => Ack::Absent,
@@ -106,6 +111,14 @@ impl Sim {
             }
             Order::Drop(of) => about(of).with("drop"),
             Order::Purge(of) => about(of).with("purge"),
+            Order::Allow(admin, name, keys) => {
+                let request = amendment(*admin).with(&format!("allow={name}"));
+                keys.iter().fold(request, |request, key| request.with(&format!("of={key}")))
+            }
+            Order::Revoke(admin, key, false) => amendment(*admin).with(&format!("of={key}")),
+            Order::Revoke(admin, key, true) => {
+                amendment(*admin).with(&format!("of={key}")).with("discard")
+            }
             Order::Forget(name) => Request::new(Op::Confirm, Dialect::Multiwriter, "")
                 .with("forget")
                 .with(&format!("of={name}")),
@@ -202,8 +215,15 @@ impl Sim {
         let fault = match ack {
             _ if late > ROUNDING => Some(format!("waited {} too long", duration(late))),
             Ack::Refused(_) => None,
+            // A thief confirms what he likes.
+            _ if !all
+                && self.neighbours(node).iter().any(|(_, to)| self.routers[*to].is_stolen()) =>
+            {
+                None
+            }
             _ if all => {
-                let mut listed = others.filter(|other| self.is_listed(node, other));
+                let mut listed =
+                    others.filter(|other| self.is_listed(node, other) && !other.is_stolen());
                 let lacking = listed.find(|other| !self.has_stored(other, node, &id, &held));
                 lacking.map(|other| format!("confirmed {id}, which {} has not stored", other.name))
             }

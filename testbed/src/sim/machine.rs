@@ -18,6 +18,8 @@ use crate::data::Millis;
 pub struct Board {
     pub hostname: String,
     pub older: bool,
+    /// It outlasts a reflash, as one that is put back from a backup does.
+    pub identity: Vec<u8>,
     pub registry: Vec<Registration>,
     pub config: RefCell<Config>,
     /// The simulation's time, and the wall clock at its start in seconds.
@@ -67,6 +69,10 @@ impl Machine for Simulated {
 
     fn registry(&self) -> Result<Vec<Registration>> {
         Ok(self.0.registry.clone())
+    }
+
+    fn identity(&self) -> Vec<u8> {
+        self.0.identity.clone()
     }
 
     fn lua_uses(&self, name: &str) -> bool {

@@ -7,6 +7,7 @@ mod conduct;
 mod disks;
 mod driver;
 mod fates;
+mod lies;
 mod machine;
 mod model;
 mod network;

@@ -23,6 +23,7 @@ use super::machine::{Board, Simulated};
 use super::model::Model;
 use super::network::Socket;
 use crate::data::{CPP_ROUND, Held, Millis, Type, View};
+use crate::keys;
 use crate::scenario::{Node, Program, Scenario};
 
 const YEAR: i64 = 31_556_952;
@@ -111,6 +112,11 @@ impl Router {
         let board = Board {
             hostname: node.hostname.clone(),
             older: node.older,
+            identity: if scenario.protects() {
+                keys::node_file(&node.name).into()
+            } else {
+                Vec::new()
+            },
             registry: registry(scenario)?,
             config: Config::parse(&node.config)?.into(),
             epoch: (56 * YEAR).into(),
@@ -180,6 +186,12 @@ impl Router {
 
     pub fn set_year(&mut self, year: u16, now: Millis) {
         self.board.epoch.set((i64::from(year) - 1970) * YEAR - now / 1000);
+    }
+
+    pub fn is_stolen(&self) -> bool {
+        let (config, thiefs) = (self.board.config.borrow(), keys::config(&[keys::THIEF]));
+        let mut settings = config.sections.iter().flat_map(|section| &section.settings);
+        settings.any(|setting| setting.name == "admin_key" && thiefs.contains(&setting.value))
     }
 
     pub fn state(&self) -> Option<&State> {
