@@ -170,7 +170,9 @@ impl Node {
     pub(crate) fn propagate(&mut self, now: Instant) {
         self.state.catch_up_with_policy(now.millis());
         for (id, unseen) in self.state.take_swept() {
-            self.republisher.iter_mut().for_each(|republisher| republisher.forget(&id));
+            self.republisher
+                .iter_mut()
+                .for_each(|republisher| republisher.forget(&id, &self.state));
             self.store.swept(&id, unseen, &self.state, now);
         }
         self.publish_due(now);

@@ -81,7 +81,11 @@ impl Service {
                 add(&Statement { own_key: own_key.unwrap_or_default().into(), ..grant })?;
             }
             if !state.says(Verb::Protect, name, "") {
-                add(&self.keeping(name, "", &mut batches)?)?;
+                let protection = self.keeping(name, "", &mut batches)?;
+                warning = Some(protection.kept()).filter(|kept| *kept > 0).map(|kept| {
+                    format!("{name} was open on this node: its {kept} entries are kept, and count on all")
+                });
+                add(&protection)?;
             }
         } else if let [node] = &nodes[..] {
             if !state.trust.statements.iter().any(|it| it.node == *node && it.verb == Verb::Allow) {
@@ -108,13 +112,13 @@ impl Service {
         self.node.propagate(now);
         let (statements, mut rows) = (&self.node.state.trust.statements, Vec::new());
         for (index, statement) in statements.iter().enumerate() {
-            let Statement { verb, name, node, own_key, listed } = &**statement;
+            let Statement { verb, name, node, own_key, .. } = &**statement;
             let is_admin = name == Builtin::Policy.name();
             // Two administrators can say the same.
             if (is_admin && *verb == Verb::Protect) || statements[..index].contains(statement) {
                 continue;
             }
-            let kept = Cell::Number(listed.len() as u64 / 32);
+            let kept = Cell::Number(statement.kept() as u64);
             rows.push(vec![
                 Cell::text(if is_admin { "admin" } else { verb.as_str() }),
                 Cell::text(if is_admin { "" } else { name }),

@@ -115,7 +115,9 @@ impl Lineage {
             let (run, author) = (input.array()?, input.array()?);
             let (run, author) = (u32::from_be_bytes(run), u16::from_be_bytes(author));
             let depth = input.number()?;
-            marks.push(Mark { run, author, depth: depth >> 1, root: depth & 1 != 0 });
+            // Larger ones could make the field too long for its length's one byte.
+            let (depth, root) = ((depth >> 1).min(MAX_DEPTH), depth & 1 != 0);
+            marks.push(Mark { run, author, depth, root });
         }
         let (lost_root, has_gap) = (flags & 1 != 0, flags & 2 != 0);
         Ok(Self { marks, forgotten, traces, lost_root, has_gap, repeats, generation })

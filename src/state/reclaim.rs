@@ -17,6 +17,8 @@ pub(crate) const RECORDS_FULL: &str =
 /// How long, and for how many roll calls, a node remembers that a drop or a purge is coming.
 const NOTICE: Millis = 2 * 60 * 1000;
 const MAX_NOTICES: usize = 64;
+/// How far roll calls can take a protected type's generation past its signed records.
+const MAX_UNSIGNED_LEAD: u64 = 16;
 /// A node that sees more keys change before the drop arrives counts as absent.
 const MAX_CHANGED: usize = 4096;
 /// The most values, and the most of its own markers, that one sweep lists as conflicts.
@@ -126,9 +128,9 @@ impl State {
     /// Notes that a drop or a purge is coming.
     pub(crate) fn expect(&mut self, id: &TypeId, generation: u64, consent: Consent, now: Millis) {
         // Anyone can ask, and must not use up a protected type's generations.
-        let most = self.guard(id).and_then(|_| self.next_generation(id).ok());
-        let (notices, generation) =
-            (&mut self.reclaimed.notices, generation.min(most.unwrap_or(MAX_GENERATION)));
+        let most = self.guard(id).and(self.gone(id)).map(|gone| gone.top() + MAX_UNSIGNED_LEAD);
+        let generation = generation.min(MAX_GENERATION).min(most.unwrap_or(generation));
+        let notices = &mut self.reclaimed.notices;
         if notices.len() >= MAX_NOTICES {
             notices.remove(0);
         }

@@ -6,6 +6,7 @@ use super::Keys;
 use super::merge::is_earlier;
 use super::{Millis, Slot, State, TypeId, Value, Write, earliest};
 use crate::binary::hash_with;
+use crate::control::OPERATOR;
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
 /// has moved is one, and no router gains a hundred at once.
@@ -20,6 +21,8 @@ struct Deferred {
     /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
     lead: Millis,
     due: Millis,
+    /// That of the type's last drop by then.
+    generation: u64,
 }
 
 #[derive(Default)]
@@ -38,6 +41,11 @@ pub struct Split {
 
 fn mark(key: &str, value: &Option<Value>) -> u32 {
     hash_with(value.as_ref().map_or(0, Value::hash), 0, key.as_bytes()) as u32
+}
+
+/// In a build that does not enforce the policy, only a drop sweeps an expiring type.
+fn last_drop(state: &State, id: &TypeId) -> u64 {
+    state.gone(id).filter(|_| OPERATOR).map_or(0, |gone| gone.generation)
 }
 
 fn shows(slot: &Slot, value: &Option<Value>) -> bool {
@@ -93,7 +101,8 @@ impl Republisher {
         }
         let step = write.ttl / 16;
         let lead = step + (hash_with(state.run.into(), 0, &[]) % (step as u64 + 1)) as Millis;
-        self.deferred.push(Deferred { write, born: now, lead, due: now });
+        let generation = last_drop(state, &write.id);
+        self.deferred.push(Deferred { write, born: now, lead, due: now, generation });
     }
 
     /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
@@ -107,9 +116,11 @@ impl Republisher {
         }
     }
 
-    /// Gives up the deferred writes to a type that has been dropped.
-    pub fn forget(&mut self, id: &TypeId) {
-        self.deferred.retain(|deferred| deferred.write.id != *id);
+    /// Gives up the deferred writes to a type that has been swept, if that was for a drop.
+    pub fn forget(&mut self, id: &TypeId, state: &State) {
+        self.deferred.retain(|deferred| {
+            deferred.write.id != *id || (OPERATOR && last_drop(state, id) <= deferred.generation)
+        });
     }
 
     pub fn next_due(&self) -> Option<Millis> {
@@ -119,7 +130,7 @@ impl Republisher {
     /// A write that cannot wait any longer, and when it was asked for.
     pub fn take_due(&mut self, state: &State, now: Millis) -> Option<(Write, Millis)> {
         let index = self.deferred.iter().position(|deferred| deferred.due <= now)?;
-        let Deferred { write, born, lead, due } = &mut self.deferred[index];
+        let Deferred { write, born, lead, due, .. } = &mut self.deferred[index];
         let (mut urgent, mut next) = (Vec::new(), None);
         for (key, value) in std::mem::take(&mut write.values) {
             let slot = state.slot(&write.id, &key);

@@ -127,7 +127,8 @@ fn protecting_keeps_the_data_of_both_kinds_and_only_allowed_nodes_write_on() {
     bob.insert(r#"{"old":1,"gone":1}"#);
     bob.run(&["set", "t", "old", "1", "--wait-all"]).ok();
     bob.run(&["multiwriter", "remove", "t", "gone", "--wait-all"]).ok();
-    admin.on(alice, &["allow", "t", &alice.identity(), "--wait-all"]).ok();
+    let first = admin.on(alice, &["allow", "t", &alice.identity(), "--wait-all"]);
+    assert!(first.ok().is_empty() && first.stderr.contains("its 3 entries are kept"));
     bob.try_set("k").fails(77, "run 'shared-state identity'");
     let remedy = format!("shared-state admin allow t {} --key FILE", bob.identity());
     for command in
@@ -313,4 +314,65 @@ fn an_administrators_key_is_replaced_without_losing_the_policy() {
     assert_eq!(node.values(), r#"{"signed":1,"unsigned":1}"#);
     node.try_set("k").fails(77, "revoked");
     old.on(&node, &["sign"]).fails(77, "lacks list admin_key");
+}
+
+/// Alice takes what bob has written, and then what a thief's script does to it. She revokes him alone.
+fn after_theft(written: &str, script: &str) -> Node {
+    let admin = Admin::new();
+    let nodes = admin.line();
+    let [alice, bob, thief] = &nodes;
+    let daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    admin.on(alice, &["allow", "t", &bob.identity(), &thief.identity(), "--wait-all"]).ok();
+    bob.feed(&["multiwriter", "insert", "t", "--wait-all"], written).ok();
+    thief.sh(script).ok();
+    drop(daemons);
+    admin.on(alice, &["revoke", &thief.identity(), "--discard"]).ok();
+    let [alice, ..] = nodes;
+    alice
+}
+
+#[test]
+fn a_value_that_was_overwritten_and_then_dropped_comes_back_without_its_writer() {
+    let script = "shared-state multiwriter set t k 2 --wait-all && \
+                  shared-state multiwriter drop t --wait-all";
+    assert_eq!(after_theft(r#"{"k":1}"#, script).values(), r#"{"k":1}"#);
+}
+
+#[test]
+fn a_revoked_drop_of_more_than_was_kept_says_so() {
+    let alice = after_theft(&entries(600, "k", 1), "shared-state multiwriter drop t --wait-all");
+    assert_eq!(alice.slots(), 512);
+    assert!(alice.conflicts().iter().any(|row| row["event"] == "unlisted"));
+}
+
+#[test]
+fn an_entry_that_nothing_could_replace_is_listed_as_a_conflict_instead_of_kept() {
+    let (admin, node) = (Admin::new(), Node::new("alice"));
+    node.configure(&admin.option);
+    let frozen =
+        r#"{"k":{"changes":4000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
+    node.feed(&["multiwriter", "reqsync", "t"], frozen).ok();
+    admin.on(&node, &["allow", "t", &node.identity()]).ok();
+    assert_eq!(node.conflicts()[0]["value"], 2);
+    node.try_set("k").ok();
+    assert_eq!(node.values(), r#"{"k":1}"#);
+}
+
+#[test]
+fn a_list_that_was_published_alike_outlasts_the_revocation_of_its_first_publisher() {
+    let admin = Admin::new();
+    let (alice, bob) = pair(&admin.option, &admin.option);
+    let _daemons = (alice.start(), bob.start());
+    alice.wait_for_nodes(&ALL[..2]);
+    admin.on(&alice, &["allow", "t", &alice.identity(), &bob.identity(), "--wait-all"]).ok();
+    let authors = || {
+        let all = alice.run(&["get", "t"]).ok();
+        ["alice", "bob"].map(|author| all.matches(author).count())
+    };
+    bob.feed(&["insert", "t", "--wait-all"], entries(200, "k", 1)).ok();
+    alice.feed(&["insert", "t"], entries(200, "k", 1)).ok();
+    assert_eq!(authors(), [0, 200]);
+    admin.on(&alice, &["revoke", &bob.identity(), "--discard"]).ok();
+    wait_until("alice's insert is made", || authors() == [200, 0]);
 }

@@ -1,9 +1,11 @@
-//! What signatures cost a node.
+//! What signatures cost a node, and what a thief cannot make of that.
 
-use crate::binary::Reader;
-use crate::state::trust::{Statement, Verb};
+use crate::binary::{Put, Reader};
+use crate::state::builtin::pack;
+use crate::state::lineage::{self, Lineage};
+use crate::state::trust::{Statement, Verb, seal};
 use crate::state::{
-    Builtin, Cause, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
+    Builtin, Cause, Consent, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
 };
 
 fn identity(number: u8) -> Identity {
@@ -61,6 +63,14 @@ fn singles(count: usize) -> Vec<(Key, Entry)> {
     (0..count).flat_map(|key| signed(&id(), [key.to_string()].into_iter(), 2)).collect()
 }
 
+/// Alters the signature of a write of one entry.
+fn spoil(entry: &mut Entry) {
+    let mut extra = entry.extra.as_deref().unwrap().to_vec();
+    let in_signature = extra.len() - 40;
+    extra[in_signature] ^= 1;
+    entry.extra = Some(extra.into());
+}
+
 fn count(state: &State) -> usize {
     state.table(&id()).map_or(0, |table| table.values())
 }
@@ -98,10 +108,7 @@ fn a_peer_with_many_signatures_holds_up_no_other() {
 #[test]
 fn a_wrong_signature_is_checked_once_and_goes_from_a_node_that_had_taken_it_unchecked() {
     let (mut state, mut entries) = (relay(), singles(2));
-    let mut extra = entries[0].1.extra.as_deref().unwrap().to_vec();
-    let in_signature = extra.len() - 40;
-    extra[in_signature] ^= 1;
-    entries[0].1.extra = Some(extra.into());
+    spoil(&mut entries[0].1);
     receive(&mut state, &id(), &entries, (1, 0));
     assert_eq!(count(&state), 2);
     enforce(&mut state);
@@ -131,4 +138,81 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
     assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 7));
     receive(&mut state, &id(), &[(key, entry)], (1, 99));
     assert_eq!(count(&state), 1);
+}
+
+#[test]
+fn a_peer_that_fills_the_queue_keeps_no_other_waiting_or_out() {
+    let (mut state, mut junk) = (relay(), singles(400));
+    enforce(&mut state);
+    let padding = Value::parse(&format!("\"{}\"", "x".repeat(state.limits.builtin() / 100))).ok();
+    junk.iter_mut().for_each(|(_, entry)| entry.content = padding.clone().into());
+    receive(&mut state, &id(), &[singles(1), junk].concat(), (1, 0));
+    let honest = signed(&id(), ["a", "b", "c"].map(String::from).into_iter(), 2);
+    receive(&mut state, &id(), &honest, (2, 0));
+    state.trust.gate.budget = Some(3);
+    state.check_waiting(0);
+    assert_eq!(count(&state), 4);
+    assert!((50..100).contains(&state.trust.gate.refusals), "{}", state.trust.gate.refusals);
+}
+
+#[test]
+fn many_forgeries_that_were_taken_unchecked_go_in_one_sweep() {
+    let (mut state, mut entries) = (relay(), singles(100));
+    entries.iter_mut().skip(1).for_each(|(_, entry)| spoil(entry));
+    receive(&mut state, &id(), &entries, (1, 0));
+    let mut turns = 0;
+    state.enforce(vec![identity(1).public], 0);
+    while state.trust.gate.has_work() {
+        state.trust.gate.budget = Some(2);
+        state.check_waiting(0);
+        state.catch_up_with_policy(0);
+        turns += 1;
+    }
+    let sweeps = state.take_swept().iter().filter(|(swept, _)| *swept == id()).count();
+    assert_eq!((count(&state), turns, sweeps), (1, 51, 2));
+}
+
+#[test]
+fn what_a_peer_has_put_among_the_displaced_of_an_older_release_does_not_come_back() {
+    for is_own in [false, true] {
+        let (mut state, (key, mut entry)) = (relay(), singles(1).remove(0));
+        seal::mark(&mut entry, true);
+        let mut bytes = vec![0; 32];
+        id().encode(&mut bytes);
+        record::encode(&mut bytes, &key, &entry, true, 0);
+        let shelved = Entry::relayed("thief", Value::parse(&pack(&bytes)).ok().into());
+        let slot = Slot { claim: is_own.then_some(0), ..Slot::new(shelved) };
+        state.restore(&Builtin::Displaced.into(), &"0".into(), slot);
+        enforce(&mut state);
+        assert_eq!(count(&state), usize::from(is_own));
+    }
+}
+
+#[test]
+fn no_lineage_from_a_peer_outgrows_its_field() {
+    let (_, entry) = singles(1).remove(0);
+    let with_runs = |first: u8| {
+        let mut extra = vec![lineage::field(&entry)[0], 0, 4, 0];
+        extra.number(1 << 52);
+        extra.extend([0; 16]);
+        extra.number(1 << 52);
+        for run in first..first + 4 {
+            extra.extend([run; 6]);
+            extra.number(1 << 52);
+        }
+        extra[1] = extra.len() as u8 - 2;
+        Lineage::of(&Entry { extra: Some(extra.into()), ..entry.clone() })
+    };
+    let (mut joined, mut heir) = (with_runs(1), entry.clone());
+    joined.absorb(&with_runs(5), true);
+    assert!(joined.is_known() && joined.attach(&mut heir));
+    assert!(Lineage::of(&heir) == joined && lineage::field(&heir).len() > 100);
+}
+
+#[test]
+fn roll_calls_do_not_use_up_a_protected_types_generations() {
+    let mut state = relay();
+    enforce(&mut state);
+    (0..1000).for_each(|_| state.expect(&id(), u64::MAX, Consent::None, 0));
+    assert_eq!(state.next_generation(&id()).unwrap(), 17);
 }

@@ -52,7 +52,7 @@ impl State {
         }
     }
 
-    /// Keeps the first of the entries that another's drop or purge is about to take, its own first.
+    /// Keeps the first of the entries that another signer's drop or purge is about to take, its own first.
     pub(in crate::state) fn keep_dropped(&mut self, id: &TypeId, keys: &[Key], now: Millis) {
         let (by, mut count) = (self.trust.dropper, 0);
         let own = self.trust.identity.as_ref().map_or("", |own| &own.public);
@@ -64,6 +64,7 @@ impl State {
                 let slot = self.slot(id, key).filter(|slot| {
                     !slot.is_leftover()
                         && slot.is_own() == is_own
+                        && Seal::of(&slot.entry).is_none_or(|seal| seal.signer[..] != by[..8])
                         && self.is_gone(id, key, &slot.entry)
                 });
                 if let (Some(slot), ..MAX_DROPPED) = (slot.cloned(), count) {
@@ -120,13 +121,17 @@ impl State {
                 slot: Slot { claim: (label[0] == 1).then_some(REWRITES), ..Slot::new(entry) },
             })
         };
-        self.builtin(shelf(id)).slots().filter_map(|(_, held)| read(held)).collect()
+        // Release 0.1.1 takes this type from any peer, with whatever that says of signatures.
+        let own = self.builtin(shelf(id)).slots().filter(|(_, held)| held.is_own());
+        own.filter_map(|(_, held)| read(held)).collect()
     }
 
     /// Brings back what wins again. What cannot, although its successor no longer counts, is a conflict.
     pub(super) fn restore_displaced(&mut self, id: &TypeId, now: Millis) {
         let Some(gone) = self.gone(id).cloned() else { return };
         let Some(guard) = &gone.guard else { return };
+        let (is_full, mut struck) =
+            (self.builtin(shelf(id)).bytes() > self.limits.builtin() / 5, 0);
         for Displaced { by, key, slot } in self.displaced(id) {
             let (entry, (signer, leaf)) = (&slot.entry, by.split_at(8));
             if guard.judge(&key, entry).is_err() {
@@ -159,7 +164,12 @@ impl State {
                     self.list_conflict(id, &key, entry, None, now);
                 }
                 self.keep_displaced(id, &key, &slot, &Successor::default(), now);
+                struck += 1;
             }
+        }
+        // There may have been more than it kept.
+        if struck >= if is_full { 1 } else { MAX_DROPPED } {
+            self.list_overflow(id, now);
         }
     }
 }

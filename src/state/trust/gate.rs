@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::guard::{FORGED, fingerprint};
+use super::queue::{Queue, Waiting};
 use super::seal::{self, Claim, Seal};
 use crate::binary::hash_with;
 use crate::control::OPERATOR;
@@ -14,20 +15,13 @@ const MAX_GOOD: usize = 64;
 /// How many refusals are, so that none is checked or counted again.
 const MAX_REFUSED: usize = 4096;
 
-struct Waiting {
-    id: TypeId,
-    key: Key,
-    slot: Slot,
-    /// [`Cause::Upkeep`] for one that is held already.
-    cause: Cause,
-}
-
 #[derive(Default)]
 pub(crate) struct Gate {
     /// How many signatures may still be checked or made before others get a turn, unless any may.
     pub budget: Option<u8>,
-    waiting: VecDeque<Waiting>,
-    waiting_bytes: usize,
+    waiting: Queue,
+    /// Whether a held entry has failed its check since the types were last swept of such.
+    has_forgeries: bool,
     is_draining: bool,
     good: VecDeque<(String, Claim)>,
     /// In order.
@@ -50,10 +44,9 @@ impl Gate {
         self.budget = self.budget.map(|left| left.saturating_sub(1));
     }
 
-    fn wait(&mut self, id: &TypeId, key: &Key, entry: &Entry, cause: Cause) {
+    fn wait(&mut self, id: &TypeId, key: &Key, entry: &Entry, cause: Cause, room: usize) {
         let slot = Slot::new(entry.clone());
-        self.waiting_bytes += slot.weight(key);
-        self.waiting.push_back(Waiting { id: id.clone(), key: key.clone(), slot, cause });
+        self.waiting.push(Waiting { id: id.clone(), key: key.clone(), slot }, cause, room);
     }
 
     fn place(
@@ -124,9 +117,7 @@ impl State {
         let is_unchecked = Seal::of(entry).is_some_and(|seal| !seal.is_checked);
         let gate = &self.trust.gate;
         // What has come before it may be the statement that it needs.
-        let is_behind = is_unchecked
-            && !gate.is_draining
-            && gate.waiting.iter().rev().any(|waiting| waiting.cause == cause);
+        let is_behind = is_unchecked && !gate.is_draining && gate.waiting.has(cause);
         if Builtin::of(id) != Some(Builtin::Policy) {
             self.follow_policy(now);
         }
@@ -161,10 +152,7 @@ impl State {
         let needs_check = is_unchecked && matches!(verdict, Ok(Some(_)));
         let refusal = match verdict {
             _ if is_behind || (needs_check && gate.budget == Some(0)) => {
-                // Past that, it comes again with a later comparison.
-                if gate.waiting_bytes < room {
-                    gate.wait(id, key, entry, cause);
-                }
+                gate.wait(id, key, entry, cause, room);
                 gate.held_back = Some(None);
                 return Some(Outcome::Known);
             }
@@ -182,9 +170,10 @@ impl State {
     /// Has the entries checked that came before the node had a reason to.
     pub(super) fn audit(&mut self, id: &TypeId) {
         let mut gate = std::mem::take(&mut self.trust.gate);
+        gate.waiting.forget_held(id);
         for (key, slot) in self.table(id).into_iter().flat_map(|table| table.slots()) {
             if self.unchecked_signer(id, key, slot).is_some() {
-                gate.wait(id, key, &slot.entry, Cause::Upkeep);
+                gate.wait(id, key, &slot.entry, Cause::Upkeep, usize::MAX);
             }
         }
         self.trust.gate = gate;
@@ -204,7 +193,7 @@ impl State {
         } else {
             self.trust.gate.refuse(id, key, &slot.entry, FORGED);
             self.trust.forged.push(fingerprint(key, &slot.entry));
-            self.trust.is_stale = true;
+            self.trust.gate.has_forgeries = true;
         }
         Some(())
     }
@@ -214,9 +203,8 @@ impl State {
         let policy = self.builtin(Builtin::Policy).digest();
         self.trust.gate.is_draining = true;
         while self.trust.gate.budget != Some(0)
-            && let Some(Waiting { id, key, slot, cause }) = self.trust.gate.waiting.pop_front()
+            && let Some((Waiting { id, key, slot }, cause)) = self.trust.gate.waiting.pop()
         {
-            self.trust.gate.waiting_bytes -= slot.weight(&key);
             self.trust.gate.expects_policy = false;
             match cause {
                 Cause::Upkeep => drop(self.check_held(&id, &key, now)),
@@ -226,8 +214,12 @@ impl State {
         }
         let has_grown = policy != self.builtin(Builtin::Policy).digest();
         let gate = &mut self.trust.gate;
-        let next = gate.waiting.front().and_then(|next| Builtin::of(&next.id));
+        let next = gate.waiting.next().and_then(|next| Builtin::of(&next.id));
         (gate.is_draining, gate.expects_policy) =
             (false, has_grown && next == Some(Builtin::Policy));
+        // They go together, since each sweep reads and rewrites whole types.
+        if !gate.waiting.has(Cause::Upkeep) {
+            self.trust.is_stale |= std::mem::take(&mut gate.has_forgeries);
+        }
     }
 }

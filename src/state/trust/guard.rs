@@ -11,7 +11,7 @@ use crate::state::{Builtin, Entry};
 
 /// How high a counter may be, and how much higher after each revocation. A thief takes it to the limit,
 /// and others still have to write above that.
-const COUNTER_STEP: u64 = 1 << 30;
+pub(super) const COUNTER_STEP: u64 = 1 << 30;
 
 pub(super) const FORGED: &str = "its signature is wrong";
 
@@ -64,6 +64,11 @@ impl Statement {
         let verb = verbs.into_iter().find(|known| Some(known.as_str()) == verb)?;
         let listed = entry.content.value()?.text().trim_matches('"');
         Some(Self::new(verb, name?, node?, own_key?, listed))
+    }
+
+    /// How many entries it lists.
+    pub fn kept(&self) -> usize {
+        self.listed.len() / (2 * size_of::<Hash>())
     }
 
     fn lists(&self, leaf: &Hash) -> bool {

@@ -4,6 +4,7 @@
 mod displaced;
 mod gate;
 mod guard;
+mod queue;
 pub(super) mod seal;
 
 use std::sync::Arc;
@@ -202,7 +203,10 @@ impl State {
                     "" => Seal::of(&slot.entry)
                         .is_some_and(|it| node.starts_with(&hex::encode(it.signer))),
                     _ => {
-                        slot.is_live() && (!id.is_builtin() || key.split('/').nth(1) == Some(name))
+                        // Nothing could be written above such a counter.
+                        slot.is_live()
+                            && slot.entry.changes < guard::COUNTER_STEP - 1
+                            && (!id.is_builtin() || key.split('/').nth(1) == Some(name))
                     }
                 };
                 if is_meant {
