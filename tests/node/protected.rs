@@ -351,7 +351,7 @@ fn an_entry_that_nothing_could_replace_is_listed_as_a_conflict_instead_of_kept()
     let (admin, node) = (Admin::new(), Node::new("alice"));
     node.configure(&admin.option);
     let frozen =
-        r#"{"k":{"changes":4000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
+        r#"{"k":{"changes":2000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
     node.feed(&["multiwriter", "reqsync", "t"], frozen).ok();
     admin.on(&node, &["allow", "t", &node.identity()]).ok();
     assert_eq!(node.conflicts()[0]["value"], 2);

@@ -65,6 +65,8 @@ fn state_that(state: &mut State, key: &str, listed: &str) {
 pub fn check(mut input: &[u8]) -> bool {
     let disk = Memory::default();
     let mut node = rig::open(&disk, "listener", START);
+    // The rule below spares none of what the type held before.
+    rig::fill(&mut node, r#"{"a":"unsigned","gone":1}"#, START);
     let (state, admins, mut is_amended) = (&mut node.state, vec![identity(1).public], false);
     state.enforce(admins.clone(), START);
     state_that(state, &format!("allow/t/{}/0/", identity(2).public), "");
