@@ -143,6 +143,7 @@ impl Protocol {
             self.far_pause.1 = 0;
             return self.agree(index);
         }
+        let has_moved = moved > Some(0);
         // This session's summary may have gone unanswered, in favour of the other's.
         let moved = moved.filter(|_| !self.compares_elsewhere(self.peers.0[index].node, None, now));
         let (peer, lane) = self.peers.with_lane(index);
@@ -154,7 +155,8 @@ impl Protocol {
             peer.doubt.confirm();
             return peer.compare_by(now);
         }
-        if peer.was_open && !refusal && moved != Some(0) {
+        // An exchange beside the comparison does not end the pause of a peer that stays different.
+        if peer.was_open && !refusal && (has_moved || (moved.is_none() && peer.fruitless == 0)) {
             peer.fruitless = 0;
             return peer.doubt_by(lane.as_deref(), now);
         }
