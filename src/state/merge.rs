@@ -119,7 +119,7 @@ impl State {
         Ok(outcome)
     }
 
-    fn keep_higher(
+    pub(super) fn keep_higher(
         &mut self,
         id: &TypeId,
         key: &Key,

@@ -148,7 +148,12 @@ impl State {
                 } else if !gone.has(&key, entry) {
                     let mut record = Slot::new(entry.clone());
                     record.hide(now);
-                    self.replace(id, &key, record, Cause::Expiry, now);
+                    if self.slot(id, &key).is_some_and(|held| held.is_own() && held.is_live()) {
+                        // After a drop, a later write can have the lower rank. A record needs no room.
+                        let _ = self.keep_higher(id, &key, record.entry, (Cause::Expiry, ""), now);
+                    } else {
+                        self.replace(id, &key, record, Cause::Expiry, now);
+                    }
                 }
             }
             if id.kind() == Kind::Multiwriter
