@@ -286,9 +286,13 @@ impl Durable {
         self.taken.push(taken);
     }
 
-    /// Adds the built-in types that explain why other entries are missing, and so go first.
-    fn add_causes(&mut self, state: &State) {
-        for cause in [Builtin::Policy, Builtin::Conflicts, Builtin::Displaced, Builtin::Gone] {
+    /// Adds the built-in types that go first, as far as the one that is `next`. What a rule or a record
+    /// ends is not loaded again, so it has to be listed before those are stored.
+    fn add_causes(&mut self, state: &State, next: Option<Builtin>) {
+        for cause in [Builtin::Conflicts, Builtin::Displaced, Builtin::Policy, Builtin::Gone] {
+            if Some(cause) == next {
+                break;
+            }
             let is_it = |backlog: &Backlog| Builtin::of(&backlog.id) == Some(cause);
             self.types.iter().position(is_it).inspect(|it| self.add_saving(state, *it, usize::MAX));
         }
@@ -315,7 +319,7 @@ impl Durable {
     /// The job that makes a command's write durable, if it needs one.
     pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
         if self.types.iter().any(|backlog| backlog.gone.is_some()) {
-            self.add_causes(state);
+            self.add_causes(state, None);
         }
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.table(id).is_none() {
@@ -383,10 +387,7 @@ impl Durable {
     /// The job that saves what came from peers.
     pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
         let index = self.types.iter().position(|backlog| backlog.id == *id)?;
-        // Saving a built-in type must not count as a mere first step.
-        if !id.is_builtin() || self.types[index].gone.is_some() {
-            self.add_causes(state);
-        }
+        self.add_causes(state, Builtin::of(id));
         self.add_saving(state, index, usize::MAX);
         self.job(state)
     }
@@ -394,7 +395,7 @@ impl Durable {
     /// The job of saving and compacting that is due.
     pub(crate) fn upkeep(&mut self, state: &State, now: Instant) -> Option<FlashJob> {
         self.next_due().filter(|due| *due <= now)?;
-        self.add_causes(state);
+        self.add_causes(state, None);
         for index in 0..self.types.len() {
             let compacts = self.types[index].compact_at.take_if(|at| *at <= now).is_some();
             if compacts || self.types[index].save_at.is_some_and(|at| at <= now) {
@@ -409,7 +410,7 @@ impl Durable {
 
     /// The job that saves everything.
     pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
-        self.add_causes(state);
+        self.add_causes(state, None);
         for index in 0..self.types.len() {
             self.add_saving(state, index, usize::MAX);
             let due = self.types[index].compact_at.is_some_and(|at| at <= now);
