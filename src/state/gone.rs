@@ -102,6 +102,10 @@ impl Gone {
             .traced(turns, &|dot| self.has_dot(dot) || other.has_dot(dot))
     }
 
+    pub fn includes(&self, other: &Self) -> bool {
+        other.generation <= self.generation && self.join(other).edges == self.edges
+    }
+
     /// What ends the markers that `goes` picks, and spares all else that the table holds.
     ///
     /// With a `generation`, that is every write before it. With 0, it is only what the runs in the

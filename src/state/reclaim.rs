@@ -75,6 +75,26 @@ fn stored(record: &Slot) -> Option<Gone> {
     unpack(record).map_or(Some(Gone::default()), |bytes| Gone::decode(&mut Reader(&bytes)).ok())
 }
 
+/// Whether a slot that is gone was known to whoever ended it, or has no say.
+fn is_accounted_for(
+    (table, key, slot): (&Table, &str, &Slot),
+    gone: &Gone,
+    consents: &[&Consent],
+) -> bool {
+    let names = |witness: &[u8; 4]| gone.witnesses.chunks(4).any(|named| named == witness);
+    let is_marker = slot.entry.content.value().is_none();
+    if OPERATOR && !gone.has(key, &slot.entry) {
+        return is_marker && !slot.is_own();
+    }
+    (is_marker && (gone.is_total() || !slot.is_own()))
+        || names(&table.witness())
+        || consents.iter().any(|consent| match consent {
+            Consent::None => false,
+            Consent::Purge(plan) => is_marker && plan.has(key, &slot.entry),
+            Consent::Drop(witness, changed) => names(witness) && !changed.contains(key),
+        })
+}
+
 impl Table {
     /// Stands for all that it holds, in [`Gone::witnesses`].
     pub(crate) fn witness(&self) -> [u8; 4] {
@@ -238,33 +258,21 @@ impl State {
         let _ = lacking.map(|all| self.post(Builtin::Gone, key, Some(&pack(&all.encode())), now));
     }
 
-    /// Whether a slot that is gone was known to whoever ended it, or has no say.
-    fn is_accounted_for(&self, table: &Table, gone: &Gone, key: &str, slot: &Slot) -> bool {
-        let names = |witness: &[u8; 4]| gone.witnesses.chunks(4).any(|named| named == witness);
-        let consents = self.reclaimed.notices.iter().filter(|notice| notice.id == *table.id());
-        let is_idle = slot.entry.content.value().is_none() && (gone.is_total() || !slot.is_own());
-        if OPERATOR && !gone.has(key, &slot.entry) {
-            return slot.entry.content.value().is_none() && !slot.is_own();
-        }
-        is_idle
-            || names(&table.witness())
-            || consents.map(|notice| &notice.consent).any(|consent| match consent {
-                Consent::None => false,
-                Consent::Purge(plan) => {
-                    slot.entry.content.value().is_none() && plan.has(key, &slot.entry)
-                }
-                Consent::Drop(witness, changed) => names(witness) && !changed.contains(key),
-            })
-    }
-
     /// Takes away the slots that are gone.
     pub(crate) fn sweep(&mut self, id: &TypeId, now: Millis) {
         let (mut keys, mut unseen, mut losers) = (Vec::new(), Vec::new(), Vec::new());
         if let Some((table, gone)) = self.table(id).zip(self.gone(id)) {
             let is_listed = id.kind() == Kind::Multiwriter && !id.is_builtin();
+            let mut consents = Vec::new();
+            for notice in self.reclaimed.notices.iter().filter(|notice| notice.id == *id) {
+                // Another purge can end the same marker, and spare the value that it has removed.
+                if !matches!(&notice.consent, Consent::Purge(plan) if !gone.includes(plan)) {
+                    consents.push(&notice.consent);
+                }
+            }
             for (key, slot) in table.slots().filter(|(key, slot)| gone.excludes(key, &slot.entry)) {
                 keys.push(key.clone());
-                if is_listed && !self.is_accounted_for(table, gone, key, slot) {
+                if is_listed && !is_accounted_for((table, key, slot), gone, &consents) {
                     unseen.push(key.clone());
                 } else if is_listed && slot.entry.content.value().is_none() {
                     losers.extend(gone.leaves_of(&slot.entry));

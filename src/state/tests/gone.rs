@@ -59,6 +59,9 @@ fn joining_gives_the_union_in_one_spelling_whatever_the_order() {
         let union = a.join(&b).join(&c);
         assert_eq!(union, c.join(&a).join(&b.join(&a)), "seed {seed}");
         assert_eq!(Gone::decode(&mut Reader(&union.encode())).unwrap(), union);
+        assert!([&a, &b, &c].iter().all(|plan| union.includes(plan)), "seed {seed}");
+        let ends_more = all.iter().any(|(key, entry)| b.has(key, entry) && !a.has(key, entry));
+        assert!(!(ends_more && a.includes(&b)), "seed {seed}");
         for (key, entry) in &all {
             let is_in_one = [&a, &b, &c].iter().any(|plan| plan.has(key, entry));
             assert_eq!(union.has(key, entry), is_in_one, "seed {seed}");
