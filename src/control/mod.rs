@@ -166,8 +166,7 @@ impl Request {
         head.number(self.ttl.into());
         head.number(self.arguments.len() as u64);
         self.arguments.iter().for_each(|argument| head.text(argument));
-        head.splice(..0, ((head.len() + self.body.len()) as u32).to_be_bytes());
-        head
+        [&((head.len() + self.body.len()) as u32).to_be_bytes(), &head[..]].concat()
     }
 
     /// Reads a request, with its length in front.
