@@ -121,8 +121,13 @@ impl State {
         if Builtin::of(id) != Some(Builtin::Policy) {
             self.follow_policy(now);
         }
-        let (gone, held) =
-            (self.gone(id).cloned(), self.slot(id, key).filter(|s| !s.is_leftover()));
+        let (gone, held) = (self.gone(id).cloned(), self.slot(id, key));
+        // Without its value, nobody can find an unsigned entry in a rule's list, and write above it.
+        let is_spent = is_unchecked
+            && !id.is_builtin()
+            && self.guard(id).is_some()
+            && held.is_some_and(|held| held.is_hidden() && Seal::of(&held.entry).is_none());
+        let held = held.filter(|held| !held.is_leftover() && !is_spent);
         let verdict = match gone.as_ref().and_then(|gone| gone.guard.as_ref()) {
             Some(guard) if guard.protects(key) => {
                 let expired = entry.expired(now);
@@ -159,6 +164,7 @@ impl State {
             Ok(Some(signer)) if needs_check && !gate.is_signed_by(signer, id, key, entry) => FORGED,
             Ok(_) => {
                 needs_check.then(|| seal::mark(entry, true));
+                is_spent.then(|| self.set(id, key, None));
                 return None;
             }
             Err(cause) => cause,
