@@ -503,7 +503,7 @@ impl Backlog {
         if self.unsaved.is_empty() {
             notices.push(Notice::Solved(format!("flash {}", files.name)));
         }
-        if self.stuck && files.is_compact() {
+        if self.stuck && files.is_compact() && self.gone.is_none() {
             (self.stuck, self.compact_at) = (false, None);
             notices.push(Notice::Solved(format!("snapshot {}", files.name)));
         }

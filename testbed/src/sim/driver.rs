@@ -20,6 +20,8 @@ const ECHO_BYTES: usize = 62;
 const MAX_ECHOED: usize = 64;
 /// An engine that wants more ticks than this in one moment would keep a real daemon spinning.
 const MAX_TICKS: u32 = 20;
+/// The same for all inputs, such as jobs that each cause the next.
+const MAX_TURNS: usize = 100_000;
 /// In a large mesh, values of so many bytes are shared each time that a state has grown by so many.
 const WORTH_SHARING: usize = 100;
 const SHARING_STEP: usize = 3 << 20;
@@ -61,7 +63,9 @@ impl Sim {
         let Some(daemon) = &mut router.daemon else { return };
         daemon.conduct.check_pace(now.millis());
         let (mut next, mut inputs, mut ticks) = (Some(input), Inputs::new(), 0);
-        while let Some(daemon) = &mut self.routers[node].daemon {
+        for turn in 0.. {
+            assert!(turn < MAX_TURNS, "a node never comes to rest");
+            let Some(daemon) = &mut self.routers[node].daemon else { break };
             let input = match next.take().or_else(|| inputs.pop_front()) {
                 _ if daemon.engine.has_stopped() => break,
                 Some(input) => input,
