@@ -125,7 +125,8 @@ impl State {
     }
 
     /// The same, or whether it does not count by the policy.
-    pub(crate) fn excludes(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
+    #[doc(hidden)]
+    pub fn excludes(&self, id: &TypeId, key: &str, entry: &Entry) -> bool {
         self.gone(id).is_some_and(|gone| gone.excludes(key, entry))
     }
 

@@ -80,7 +80,9 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
     let premises = |file: &File| {
         let steps = file.step.iter().map(|step| step.get_ref());
         steps
-            .filter(|it| matches!(it, Step::Allow { .. } | Step::Steal(_) | Step::Wait(15.0)))
+            .filter(|it| {
+                matches!(it, Step::Allow { .. } | Step::Steal(_) | Step::Wait(15.0 | 700.0))
+            })
             .count()
     };
     let whole = options.scenario(seed);

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::ROOMY_KIB;
 use super::history::{History, Life, Sighting, Track, Written};
 use crate::check::{Check, Violation};
 use crate::data::{Ack, Millis};
 use crate::scenario::Scenario;
+use crate::scenario::step::Step;
 use crate::text::{duration, excerpt};
 
 /// A policy has reached the flash of every node within reach after so long.
@@ -42,10 +44,31 @@ impl Trust {
         self.protected.contains_key(name)
             && !(self.stolen.is_empty() && self.revocations.is_empty())
     }
+
+    /// Whether a thief's value has taken the place of a write on its own node.
+    fn has_overwritten(&self, track: &Track, write: &Written) -> bool {
+        let is_stolen = |value: &str| {
+            let mut writes = track.writes.iter().filter(|it| self.stolen.contains(&it.node));
+            writes.any(|it| it.serial > write.serial && it.shows_as(Some(value)))
+                || self.forged.iter().any(|(forged, _)| forged == value)
+        };
+        let mut later = sightings(track, write.node).filter(|seen| seen.serial > write.serial);
+        let next = later.find(|seen| seen.value != write.value);
+        next.and_then(|seen| seen.value.as_deref()).is_some_and(is_stolen)
+    }
 }
 
 fn sightings(track: &Track, node: usize) -> impl DoubleEndedIterator<Item = &Sighting> {
     track.sightings.get(&node).into_iter().flatten()
+}
+
+fn runs_out_of_flash(scenario: &Scenario, node: usize) -> bool {
+    scenario.file.step.iter().any(|step| match step.get_ref() {
+        Step::Flash { on, free_kib: ..ROOMY_KIB } => {
+            scenario.topology.nodes(on).is_ok_and(|nodes| nodes.contains(&node))
+        }
+        _ => false,
+    })
 }
 
 impl Revocation {
@@ -69,7 +92,7 @@ impl Revocation {
 /// Rewrites the history so that it has only the writes that count, for the other checks. Returns where a
 /// node has shown one that it must have refused.
 pub fn apply(history: &mut History, scenario: &Scenario) -> Vec<Violation> {
-    let History { trust, types, reclaims, stopped, .. } = history;
+    let History { trust, types, reclaims, stopped, lives, .. } = history;
     let mut found = Vec::new();
     for (of, all) in types.iter_mut() {
         let Some(protection) = trust.protected.get(&of.name) else { continue };
@@ -124,11 +147,27 @@ pub fn apply(history: &mut History, scenario: &Scenario) -> Vec<Violation> {
                     (write.node, write.life, write.foreign) = (on, life, true);
                     write.ack = if is_kept { Ack::Done } else { Ack::Unknown };
                 } else if trust.is_contested(&of.name) {
-                    // A node without the policy signs nothing, and follows any drop. Only a running
-                    // daemon keeps the expiring entries that were displaced.
+                    // A node without the policy signs nothing, and follows any drop and any write of
+                    // a thief's. Only a running daemon keeps the expiring entries that were displaced.
                     let has_policy = protection.told.contains(&(write.node, write.life.flash));
                     let has_stopped = stopped[write.node].is_some_and(|at| at >= write.started);
-                    if (!has_policy && (of.expiring || write.value.is_none()))
+                    let is_overwritten = || trust.has_overwritten(track, write);
+                    // A full flash stores a removal or a drop, but not what that has displaced.
+                    let is_ended = || {
+                        let is_later =
+                            |node, serial| trust.stolen.contains(node) && serial > write.serial;
+                        track
+                            .writes
+                            .iter()
+                            .any(|it| it.value.is_none() && is_later(&it.node, it.serial))
+                            || reclaims
+                                .iter()
+                                .any(|it| it.of == *of && is_later(&it.node, it.serials.end + 1))
+                    };
+                    let has_rebooted = has_stopped || lives[write.node] != write.life;
+                    if (has_rebooted && runs_out_of_flash(scenario, write.node) && is_ended())
+                        || (!has_policy
+                            && (of.expiring || write.value.is_none() || is_overwritten()))
                         || (of.expiring && has_stopped)
                     {
                         write.ack = Ack::Unknown;

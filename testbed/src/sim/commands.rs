@@ -41,6 +41,8 @@ struct Confirmation {
     /// Once the write has been answered: the wait, and when it has to end by the node's clock.
     wait: Option<(Wait, Millis)>,
     held: Holdings,
+    /// The digest of each router's policy, when it began.
+    policies: Vec<Option<u64>>,
 }
 
 fn dialect(of: &Type) -> Dialect {
@@ -141,7 +143,8 @@ impl Sim {
         let input = if self.random.random() { "[]" } else { r#"["\u0000"]"# };
         let request =
             Request { body: input.into(), ..Request::new(Op::Remove, dialect(of), &of.name) };
-        let confirmation = Some(Confirmation { id, seconds, all, wait: None, held });
+        let policies = self.routers.iter().map(|it| it.state().map(fates::policy)).collect();
+        let confirmation = Some(Confirmation { id, seconds, all, wait: None, held, policies });
         self.command = Some(Command { node, asked: None, confirmation });
         let asked = self.ask(node, request);
         self.command.iter_mut().for_each(|command| command.asked = asked);
@@ -205,11 +208,10 @@ impl Sim {
 
     /// Checks that a `--wait` has kept to its time, and that a neighbour has what it confirms.
     fn end_confirmation(&mut self, ack: Ack, late: Millis) {
-        let Some(Command { node, confirmation: Some(Confirmation { id, held, all, .. }), .. }) =
-            self.command.take()
-        else {
+        let Some(Command { node, confirmation: Some(asked), .. }) = self.command.take() else {
             return;
         };
+        let (id, all) = (&asked.id, asked.all);
         let (name, at) = (&self.routers[node].board.hostname, duration(self.now));
         let mut others = self.routers.iter().filter(|other| other.name != self.routers[node].name);
         let fault = match ack {
@@ -224,10 +226,10 @@ impl Sim {
             _ if all => {
                 let mut listed =
                     others.filter(|other| self.is_listed(node, other) && !other.is_stolen());
-                let lacking = listed.find(|other| !self.has_stored(other, node, &id, &held));
+                let lacking = listed.find(|other| !self.has_stored(other, node, &asked));
                 lacking.map(|other| format!("confirmed {id}, which {} has not stored", other.name))
             }
-            _ if others.any(|other| self.has_stored(other, node, &id, &held)) => None,
+            _ if others.any(|other| self.has_stored(other, node, &asked)) => None,
             _ => Some(format!("confirmed {id}, which no other node has stored")),
         };
         self.misconduct
@@ -244,13 +246,18 @@ impl Sim {
 
     /// Whether a router would find a node's entries if it were started now, with only what it has
     /// synced to flash.
-    fn has_stored(&self, router: &Router, node: usize, id: &TypeId, held: &Holdings) -> bool {
+    fn has_stored(&self, router: &Router, node: usize, asked: &Confirmation) -> bool {
+        let mut before = self.routers.iter().zip(&asked.policies);
+        let new_rules = before
+            .any(|(it, policy)| it.name == router.name && it.state().map(fates::policy) != *policy);
         let disks = Disks { flash: router.disks.flash.copy(), ram: router.disks.ram.copy() };
         disks.flash.power_cut(None);
         let log = router.board.log.take();
         let stored = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
         router.board.log.replace(log);
         let both = stored.ok().zip(self.state(node)).filter(|_| router.daemon.is_some());
-        both.is_some_and(|(stored, own)| held.are_in(&stored.node.state, own, id))
+        both.is_some_and(|(stored, own)| {
+            asked.held.are_in(&stored.node.state, own, &asked.id, new_rules)
+        })
     }
 }

@@ -152,13 +152,15 @@ impl Holdings {
 
     /// Whether `other` has each, or what beats or drops it. A key that has ended on the node
     /// `own` meanwhile need not be there, nor one that has begun again after a drop or a purge.
-    pub fn are_in(&self, other: &State, own: &State, id: &TypeId) -> bool {
+    /// A rule ends an entry as a drop does, but only if `other` has had `new_rules` during the wait.
+    pub fn are_in(&self, other: &State, own: &State, id: &TypeId, new_rules: bool) -> bool {
         self.0.iter().all(|(key, entry)| {
             let ended = own.slot(id, key).is_none_or(|slot| {
                 slot.standing != Visibility::Live || slot.entry.rank() < entry.rank()
             });
             ended
                 || other.is_gone(id, key, entry)
+                || (new_rules && other.excludes(id, key, entry))
                 || other.slot(id, key).is_some_and(|slot| slot.entry.rank() >= entry.rank())
         })
     }

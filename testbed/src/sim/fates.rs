@@ -20,6 +20,10 @@ pub fn lists(state: &State, hostname: &str) -> bool {
     rows(state, "_ss-nodes").any(|(name, _)| name == hostname)
 }
 
+pub fn policy(state: &State) -> u64 {
+    builtin(state, "_ss-policy").map_or(0, Table::digest)
+}
+
 /// Adds what a node holds, unless that has the digests which were `seen` last.
 pub fn gather(state: &State, seen: &mut [u64; 2], fates: &mut Fates) {
     let digests =
