@@ -2,6 +2,7 @@
 
 use super::checks::{Parts, disagreement, violations};
 use super::history::{History, Written};
+use crate::backend::Lost;
 use crate::check::Check;
 use crate::data::{Ack, Held, Millis, Type};
 use crate::scenario::topology::{Members, Plan};
@@ -64,6 +65,12 @@ impl Story {
         self.shows(A, value).shows(B, value)
     }
 
+    fn lists(mut self, value: &str) -> Self {
+        let (name, key) = (self.of.name.clone(), Some("k".into()));
+        self.history.fates.lost.extend([Lost { name, key, value: Some(value.into()) }]);
+        self
+    }
+
     fn reboots(mut self, node: usize, wiped: bool) -> Self {
         self.history.lost_power(node, self.now - 2000);
         if wiped {
@@ -86,9 +93,16 @@ impl Story {
 #[test]
 fn either_rival_may_win_but_one_must() {
     let rivals = || Story::new(false).writes(A, Some("1")).writes(B, Some("2"));
-    assert_eq!(rivals().all_show(Some("1")).broken(), []);
-    assert_eq!(rivals().all_show(Some("2")).broken(), []);
-    assert_eq!(rivals().broken(), [Check::Agreement]);
+    assert_eq!(rivals().all_show(Some("1")).lists("2").broken(), []);
+    assert_eq!(rivals().all_show(Some("2")).lists("1").broken(), []);
+    assert_eq!(rivals().lists("1").lists("2").broken(), [Check::Agreement]);
+}
+
+#[test]
+fn the_rival_that_loses_is_listed() {
+    let won = || Story::new(false).writes(A, Some("1")).writes(B, Some("2")).all_show(Some("1"));
+    assert_eq!(won().broken(), [Check::Conflicts]);
+    assert_eq!(won().lists("1").broken(), [Check::Conflicts]);
 }
 
 #[test]
@@ -172,7 +186,7 @@ fn a_restored_node_may_show_its_old_value_and_its_peer_may_not() {
 #[test]
 fn a_removal_counts_unless_its_node_lacked_the_key_and_said_so() {
     let unseen = |ack| Story::new(false).writes(A, Some("1")).tries(B, None, ack).all_show(None);
-    assert_eq!(unseen(Ack::Done).broken(), []);
+    assert_eq!(unseen(Ack::Done).lists("1").broken(), []);
     assert_eq!(unseen(Ack::Absent).broken(), [Check::Lost]);
     let seen = Story::new(false).writes(A, Some("1")).shows(B, Some("1"));
     assert_eq!(seen.tries(B, None, Ack::Absent).all_show(Some("1")).broken(), [Check::Resurrected]);
