@@ -218,7 +218,7 @@ impl State {
     }
 
     /// Whether this node's own write has to be repeated above `winner`.
-    fn defends(&self, own: &Version<'_>, winner: &Version<'_>, now: Millis) -> bool {
+    pub(super) fn defends(&self, own: &Version<'_>, winner: &Version<'_>, now: Millis) -> bool {
         let same_author = winner.entry.author == own.entry.author;
         if own.lineage.is_same_write(&winner.lineage) {
             return false;

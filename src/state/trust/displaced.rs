@@ -4,6 +4,7 @@
 use super::seal::{self, Seal};
 use crate::binary::Reader;
 use crate::state::builtin::{pack, unpack};
+use crate::state::lineage::Version;
 use crate::state::{
     Builtin, Cause, Entry, Key, Kind, Life, Millis, RECORD_GRACE, REWRITES, Slot, State, TypeId,
     record,
@@ -156,9 +157,21 @@ impl State {
                     }
                 }
             }
-            if id.kind() == Kind::Multiwriter
-                && guard.strikes(signer, &|| leaf.try_into().unwrap_or_default())
-            {
+            let is_struck = guard.strikes(signer, &|| leaf.try_into().unwrap_or_default());
+            if id.kind() == Kind::Expiring {
+                let held = self.slot(id, &key).filter(|held| !held.is_own()).cloned();
+                // An earlier write has won while this one was away, or while the counter was at its limit.
+                if let Some(Slot { entry: held, .. }) = held
+                    && slot.is_own()
+                    && !entry.expired(now)
+                    && held.rank() > entry.rank()
+                    && (is_struck || by == successor(id, &key, &held))
+                    && self.defends(&Version::of(entry), &Version::of(&held), now)
+                {
+                    self.replace(id, &key, slot, Cause::Rewrite, now);
+                    let _ = self.keep_higher(id, &key, held, (Cause::Rewrite, ""), now);
+                }
+            } else if is_struck {
                 // An entry of that signer's that was kept has replaced it for good. One that is back shows
                 // as no conflict, unless a write that was made over the thief's is still to come.
                 let is_settled = self.slot(id, &key).is_some_and(|Slot { entry: held, .. }| {
