@@ -320,7 +320,7 @@ impl Runner<'_> {
                 self.adjust(on, Adjustment::Flash(*free_kib), &text)
             }
             Step::Configure { on, config } => {
-                let config = self.scenario.config(config);
+                let config = self.scenario.config(config, true);
                 self.adjust(on, Adjustment::Config(&config), "changed the config")
             }
             _ => return None,

@@ -87,6 +87,8 @@ pub struct NodeTable {
     pub lanes: Option<bool>,
     /// There, true also has it know nothing of roll calls, drops, purges and conflicts.
     pub older: Option<bool>,
+    /// False leaves the administrators out of its config.
+    pub admins: Option<bool>,
 }
 
 /// A scenario as it is written.
@@ -192,6 +194,8 @@ pub struct Node {
     pub off: bool,
     pub lanes: bool,
     pub older: bool,
+    /// Whether its config names the administrators, in a scenario that has any.
+    pub admins: bool,
     /// It shares no mesh with the upstream nodes of its scenario, and needs nothing of their tree.
     pub apart: bool,
 }
@@ -249,11 +253,12 @@ impl Scenario {
         let any_guest = scenario.file.nodes.values().any(|table| table.guest == Some(true));
         for name in &scenario.topology.names {
             let table = scenario.file.nodes.get(name.as_str()).cloned().unwrap_or_default();
-            let program = table.program.unwrap_or_default();
+            let (program, admins) =
+                (table.program.unwrap_or_default(), table.admins != Some(false));
             scenario.nodes.push(Node {
                 name: name.clone(),
                 hostname: table.hostname.unwrap_or_else(|| name.clone()),
-                config: scenario.config(table.config.as_deref().unwrap_or_default()),
+                config: scenario.config(table.config.as_deref().unwrap_or_default(), admins),
                 program,
                 guest: table.guest.unwrap_or(!any_guest && program == Program::Native),
                 binary: table.binary.map(|name| std::path::absolute(locate(&name))).transpose()?,
@@ -261,6 +266,7 @@ impl Scenario {
                 off: table.off.unwrap_or_default(),
                 lanes: table.lanes.unwrap_or(table.older != Some(true)),
                 older: table.older.unwrap_or_default(),
+                admins,
                 apart: false,
             });
         }
@@ -326,8 +332,8 @@ impl Scenario {
     }
 
     /// A node's config file. Both texts begin inside an `options` section.
-    pub fn config(&self, own: &str) -> String {
-        let admins = self.protects().then(|| crate::keys::config(&crate::keys::ADMINS));
+    pub fn config(&self, own: &str, admins: bool) -> String {
+        let admins = (admins && self.protects()).then(|| crate::keys::config(&crate::keys::ADMINS));
         let parts = [
             admins.as_deref(),
             self.file.config.as_deref(),

@@ -32,7 +32,7 @@ fn check_json(json: Option<String>) -> Result<()> {
 impl Scenario {
     pub(super) fn validate(&self) -> Result<()> {
         let whole = || self.path.display().to_string();
-        check_config(&self.config("")).with_context(whole)?;
+        check_config(&self.config("", true)).with_context(whole)?;
         let fits = |kib: u32| (512..=4096).contains(&kib) && kib.is_multiple_of(64);
         let fits = self.file.flash_kib.is_none_or(fits);
         ensure!(fits, "{}: 'flash_kib' is a multiple of 64, from 512 to 4096", whole());
@@ -189,7 +189,7 @@ impl Scenario {
             Step::Drift { ppm, .. } => {
                 ensure!((-500..=500).contains(ppm), "'ppm' is -500 to 500");
             }
-            Step::Configure { config, .. } => check_config(&self.config(config))?,
+            Step::Configure { config, .. } => check_config(&self.config(config, true))?,
             Step::Install { from, to, .. } => {
                 drop(bundle::read(&self.locate(from), to.as_deref())?)
             }
