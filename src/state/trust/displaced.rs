@@ -172,16 +172,17 @@ impl State {
                     let _ = self.keep_higher(id, &key, held, (Cause::Rewrite, ""), now);
                 }
             } else if is_struck {
-                // An entry of that signer's that was kept has replaced it for good. One that is back shows
-                // as no conflict, unless a write that was made over the thief's is still to come.
-                let is_settled = self.slot(id, &key).is_some_and(|Slot { entry: held, .. }| {
-                    (held.content.hash() == entry.content.hash() && !slot.is_own())
-                        || Seal::of(held).is_some_and(|seal| seal.signer == signer)
-                });
-                if !is_settled {
+                // An entry of that signer's that was kept has replaced it, unless another revocation
+                // strikes that too.
+                let held = self.slot(id, &key).map(|held| &held.entry);
+                let heir = held.map(|held| successor(id, &key, held));
+                let heir = heir.filter(|heir| heir.starts_with(signer));
+                // One that is back shows as no conflict, unless a write over the thief's is still to come.
+                let is_back = held.is_some_and(|held| held.content.hash() == entry.content.hash());
+                if heir.is_none() && (slot.is_own() || !is_back) {
                     self.list_conflict(id, &key, entry, None, now);
                 }
-                self.keep_displaced(id, &key, &slot, &Successor::default(), now);
+                self.keep_displaced(id, &key, &slot, &heir.unwrap_or_default(), now);
                 struck += 1;
             }
         }
