@@ -79,6 +79,16 @@ impl Fates<'_> {
                 }))
     }
 
+    /// Whether a write that a revocation has kept, or one of its kind before it, was made over an
+    /// earlier one. Those have no place in the [`Order`].
+    fn is_kept_over(&self, later: usize, earlier: usize) -> bool {
+        let writes = &self.track.writes;
+        let is_over = |it: &Written| it.saw.is_some() && it.saw == writes[earlier].value;
+        self.history.trust.is_contested(&self.of.name)
+            && writes[later].foreign
+            && (earlier + 1..=later).any(|it| writes[it].foreign && is_over(&writes[it]))
+    }
+
     /// For each write, whether it need not stand: it is void, or one that replaced it is.
     pub fn lifted(&self, order: &Order<'_>) -> Vec<bool> {
         let writes = &self.track.writes;
@@ -90,7 +100,8 @@ impl Fates<'_> {
             let mut ends = (0..writes.len()).filter(|end| void[*end]);
             // A rival that an older node has relayed can have replaced it unlisted.
             let is_rival = |end| has_older && !order.follows(index, end);
-            ends.any(|end| end == index || order.follows(end, index) || is_rival(end))
+            let is_over = |end| order.follows(end, index) || self.is_kept_over(end, index);
+            ends.any(|end| end == index || is_over(end) || is_rival(end))
                 && !self.is_final(&writes[index])
         };
         (0..writes.len()).map(is_lifted).collect()
@@ -127,6 +138,12 @@ impl Fates<'_> {
         });
         let is_over_a_lie =
             |other: &Written| !was_displaced && struck().any(|it| it.serial < other.serial);
+        // So does a node's repeat above one that he has made in its name.
+        let is_claimed = !was_displaced
+            && struck().any(|it| {
+                self.history.trust.impostures.contains(&it.started)
+                    && self.has_shown(it.node, write, it.serial)
+            });
         let may_have_seen = |other: &Written| {
             // Nothing shows of a removal, or of what comes while a write waits for the flash.
             let is_hidden =
@@ -157,6 +174,7 @@ impl Fates<'_> {
             // To lose to the same value is no conflict.
             && !made().any(|other| other.node != write.node && other.value == write.value)
             && !made().any(may_have_seen)
+            && !is_claimed
             && !self.is_listed(write)
     }
 }

@@ -126,6 +126,8 @@ impl Runner<'_> {
                 self.history.orders.lies += 1;
                 if matches!(how, Untruth::Backdated | Untruth::Inflated | Untruth::Impostor) {
                     self.record(node, &batch, &Ack::Done, started, true);
+                    let is_imposture = *how == Untruth::Impostor;
+                    self.history.trust.impostures.extend(is_imposture.then_some(started));
                 } else if let Some(json) = json {
                     self.history.trust.forged.push((crate::data::canonical(json), started));
                 }

@@ -36,6 +36,8 @@ pub struct Trust {
     pub revocations: Vec<Revocation>,
     /// The values that came without a good signature, and when.
     pub forged: Vec<(String, Millis)>,
+    /// When a thief has signed a write under another node's name.
+    pub impostures: Vec<Millis>,
 }
 
 impl Trust {
@@ -45,16 +47,16 @@ impl Trust {
             && !(self.stolen.is_empty() && self.revocations.is_empty())
     }
 
-    /// Whether a thief's value has taken the place of a write on its own node.
+    /// Whether a thief's value or removal has taken the place of a write on its own node.
     fn has_overwritten(&self, track: &Track, write: &Written) -> bool {
-        let is_stolen = |value: &str| {
+        let is_stolen = |seen: &Sighting| {
+            let value = seen.value.as_deref();
             let mut writes = track.writes.iter().filter(|it| self.stolen.contains(&it.node));
-            writes.any(|it| it.serial > write.serial && it.shows_as(Some(value)))
-                || self.forged.iter().any(|(forged, _)| forged == value)
+            writes.any(|it| it.serial > write.serial && it.shows_as(value))
+                || self.forged.iter().any(|(forged, _)| Some(&**forged) == value)
         };
         let mut later = sightings(track, write.node).filter(|seen| seen.serial > write.serial);
-        let next = later.find(|seen| seen.value != write.value);
-        next.and_then(|seen| seen.value.as_deref()).is_some_and(is_stolen)
+        later.find(|seen| seen.value != write.value).is_some_and(is_stolen)
     }
 }
 
@@ -110,7 +112,8 @@ pub fn apply(history: &mut History, scenario: &Scenario) -> Vec<Violation> {
                 found.push((Check::Trusted, text));
             };
             for (node, flash) in &protection.told {
-                let enforces = scenario.nodes[*node].is_current() && !trust.stolen.contains(node);
+                let it = &scenario.nodes[*node];
+                let enforces = it.is_current() && it.admins && !trust.stolen.contains(node);
                 for seen in
                     sightings(track, *node).filter(|seen| enforces && seen.life.flash == *flash)
                 {
@@ -151,18 +154,20 @@ pub fn apply(history: &mut History, scenario: &Scenario) -> Vec<Violation> {
                     // a thief's. Only a running daemon keeps the expiring entries that were displaced.
                     let has_policy = protection.told.contains(&(write.node, write.life.flash));
                     let has_stopped = stopped[write.node].is_some_and(|at| at >= write.started);
-                    let is_overwritten = || trust.has_overwritten(track, write);
+                    let is_later =
+                        |node, serial| trust.stolen.contains(&node) && serial > write.serial;
+                    let sweeps = || {
+                        let all = reclaims.iter().filter(|it| it.of == *of);
+                        all.filter(|it| is_later(it.node, it.serials.end + 1))
+                    };
+                    let is_overwritten = || {
+                        trust.has_overwritten(track, write)
+                            || sweeps().any(|drop| drop.reach.contains(&write.node))
+                    };
                     // A full flash stores a removal or a drop, but not what that has displaced.
                     let is_ended = || {
-                        let is_later =
-                            |node, serial| trust.stolen.contains(node) && serial > write.serial;
-                        track
-                            .writes
-                            .iter()
-                            .any(|it| it.value.is_none() && is_later(&it.node, it.serial))
-                            || reclaims
-                                .iter()
-                                .any(|it| it.of == *of && is_later(&it.node, it.serials.end + 1))
+                        let mut removals = track.writes.iter().filter(|it| it.value.is_none());
+                        removals.any(|it| is_later(it.node, it.serial)) || sweeps().next().is_some()
                     };
                     let has_rebooted = has_stopped || lives[write.node] != write.life;
                     if (has_rebooted && runs_out_of_flash(scenario, write.node) && is_ended())
