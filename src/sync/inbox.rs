@@ -31,8 +31,9 @@ pub struct Report {
     pub save: Option<TypeId>,
     /// The peer says whether it saved.
     pub saved: Option<bool>,
-    /// Entries that changed the state.
+    /// Entries that changed the state, and those of them that are of users' types.
     pub taken: u64,
+    pub taken_for_users: u64,
     /// Entries and types that were unreadable or past a limit, and the cause of the first.
     pub rejected: u64,
     pub cause: Option<Error>,
@@ -284,6 +285,7 @@ impl Inbox<'_> {
                 match self.state.merge_from(id, &key, entry, sender, self.now)? {
                     Outcome::Taken => {
                         self.report.taken += 1;
+                        self.report.taken_for_users += u64::from(!id.is_builtin());
                         self.outbox.unqueue(id, &key);
                     }
                     Outcome::Known => match self.state.trust.gate.held_back.filter(|_| OPERATOR) {

@@ -127,7 +127,7 @@ pub struct Counters {
     pub bytes_received: u64,
     /// Bytes of sessions and lanes sent.
     pub bytes_sent: u64,
-    /// Entries taken from peers.
+    /// Entries of users' types taken from peers.
     pub taken: u64,
     /// Entries from peers that were unreadable or past a limit.
     pub rejected: u64,

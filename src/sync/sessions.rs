@@ -242,7 +242,7 @@ impl Protocol {
     /// Counts what a frame brought, and reports what was turned down.
     pub(super) fn account(&mut self, report: &mut Report, sender: &Hello, now: Instant) {
         let Hello { name, node, .. } = sender;
-        self.counters.taken += report.taken;
+        self.counters.taken += report.taken_for_users;
         self.counters.rejected += report.rejected;
         for (id, needed) in report.short.drain(..) {
             self.shortages.note(Shortage { id, needed, node: *node, at: now });

@@ -25,6 +25,15 @@ impl Node {
 pub const ALL: [(&str, bool); 3] = [("alice", true), ("bob", true), ("carol", true)];
 
 #[test]
+fn the_list_of_nodes_is_not_counted_among_the_entries_taken() {
+    let nodes @ [alice, ..] = &line(["", "", ""]);
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    let text = alice.run(&["status", "--prometheus"]).ok();
+    assert!(text.lines().any(|line| line == "shared_state_entries_taken_total 0"), "{text}");
+}
+
+#[test]
 fn a_node_two_hops_away_is_listed_with_its_version_and_its_problems() {
     let nodes @ [alice, _, carol] = &line(["", "", ""]);
     carol.write("etc/shared-state/hooks/t/idle", "");
