@@ -15,9 +15,10 @@ use crate::time::{Duration, Instant};
 use crate::upstream::{TRANSPORTS, url};
 
 /// The waits between echoes after the interfaces change. Upstream's nodes also call by themselves.
+/// An echo goes out with the next survey, so the second wait ends well between two of those.
 const PAUSES: [Duration; 4] = [
     Duration::from_secs(1),
-    Duration::from_secs(15),
+    Duration::from_secs(10),
     Duration::from_mins(5),
     Duration::from_mins(10),
 ];

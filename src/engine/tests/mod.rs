@@ -4,6 +4,8 @@ mod clients;
 mod network;
 #[cfg(all(feature = "mesh-commands", feature = "upstream-peers"))]
 mod roll;
+#[cfg(feature = "upstream-peers")]
+mod scan;
 mod stop;
 mod syncs;
 
