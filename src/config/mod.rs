@@ -196,7 +196,7 @@ impl Config {
         config.policy()?;
         if let (Some(line), None) = (stray_key, &config.options.credentials[0]) {
             let cause = "this key would be ignored, and leave the node open: write it as \
-                         'option key', in the options section";
+                         'option key' or 'list admin_key', in the options section";
             return Err(fault(line, cause));
         }
         Ok(config)

@@ -154,9 +154,12 @@ fn a_key_that_is_misspelt_or_in_another_section_is_complained_of_and_never_shown
     for (lines, start) in [
         (format!("option Key {KEY}"), "line 2: this option is unknown"),
         (format!("config other\n option key '{KEY} '"), "line 3: this option is ignored here"),
+        (format!("list admin_keys {KEY}"), "line 2: this option is unknown"),
+        (format!("config other\n list admin_key {KEY}"), "line 3: this option is ignored here"),
     ] {
         let alone = with_options(&lines).err().unwrap().message;
         assert!(alone.contains("leave the node open") && !alone.contains(KEY), "{alone}");
+        assert!(alone.contains("'option key' or 'list admin_key'"), "{alone}");
         let keyed = format!("{lines}\n option shown 1\nconfig shared-state\n option key {KEY}");
         let config = with_options(&keyed).unwrap();
         let printed = config.without_keys();
