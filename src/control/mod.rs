@@ -22,6 +22,11 @@ use crate::state::{Kind, TypeId};
 /// The daemon's first byte: the version of this protocol.
 pub const GREETING: u8 = 1;
 
+/// Puts the length of a message in front of its head, which `rest` more bytes will follow.
+fn with_length(head: &[u8], rest: usize) -> Vec<u8> {
+    [&((head.len() + rest) as u32).to_be_bytes(), head].concat()
+}
+
 /// Which of upstream's three commands is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -166,7 +171,7 @@ impl Request {
         head.number(self.ttl.into());
         head.number(self.arguments.len() as u64);
         self.arguments.iter().for_each(|argument| head.text(argument));
-        [&((head.len() + self.body.len()) as u32).to_be_bytes(), &head[..]].concat()
+        with_length(&head, self.body.len())
     }
 
     /// Reads a request, with its length in front.

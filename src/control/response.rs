@@ -58,7 +58,7 @@ impl Status {
         let mut head = vec![u8::from(!matches!(self, Self::Done)), code];
         head.text(text);
         head.number(output as u64);
-        [&(head.len() as u32).to_be_bytes(), &head[..]].concat()
+        super::with_length(&head, 0)
     }
 }
 
