@@ -133,56 +133,24 @@ impl State {
         let Some(guard) = &gone.guard else { return };
         let (is_full, mut struck) =
             (self.builtin(shelf(id)).bytes() > self.limits.builtin() / 5, 0);
-        for Displaced { by, key, slot } in self.displaced(id) {
-            let (entry, (signer, leaf)) = (&slot.entry, by.split_at(8));
-            if guard.judge(&key, entry).is_err() {
+        for displaced in self.displaced(id) {
+            let Displaced { by, key, slot } = &displaced;
+            if guard.judge(key, &slot.entry).is_err() {
                 continue;
             }
-            if self.slot(id, &key).is_none_or(|held| held.entry.rank() < entry.rank()) {
-                if !entry.expired(now) {
-                    // Without room it stays here.
-                    let _ = self.merge(id, &key, entry.clone(), Cause::Rewrite, now);
-                    let back = self.slot(id, &key).filter(|held| held.entry.rank() == entry.rank());
-                    if let Some(back) = back.cloned() {
-                        self.restore(id, &key, Slot { claim: slot.claim, ..back });
-                    }
-                } else if !gone.has(&key, entry) {
-                    let mut record = Slot::new(entry.clone());
-                    record.hide(now);
-                    if self.slot(id, &key).is_some_and(|held| held.is_own() && held.is_live()) {
-                        // After a drop, a later write can have the lower rank. A record needs no room.
-                        let _ = self.keep_higher(id, &key, record.entry, (Cause::Expiry, ""), now);
-                    } else {
-                        self.replace(id, &key, record, Cause::Expiry, now);
-                    }
+            if self.slot(id, key).is_none_or(|held| held.entry.rank() < slot.entry.rank()) {
+                if !slot.entry.expired(now) {
+                    self.bring_back(id, &displaced, now);
+                } else if !gone.has(key, &slot.entry) {
+                    self.bring_back_expired(id, &displaced, now);
                 }
             }
+            let (signer, leaf) = by.split_at(8);
             let is_struck = guard.strikes(signer, &|| leaf.try_into().unwrap_or_default());
             if id.kind() == Kind::Expiring {
-                let held = self.slot(id, &key).filter(|held| !held.is_own()).cloned();
-                // An earlier write has won while this one was away, or while the counter was at its limit.
-                if let Some(Slot { entry: held, .. }) = held
-                    && slot.is_own()
-                    && !entry.expired(now)
-                    && held.rank() > entry.rank()
-                    && (is_struck || by == successor(id, &key, &held))
-                    && self.defends(&Version::of(entry), &Version::of(&held), now)
-                {
-                    self.replace(id, &key, slot, Cause::Rewrite, now);
-                    let _ = self.keep_higher(id, &key, held, (Cause::Rewrite, ""), now);
-                }
+                self.repeat_displaced(id, displaced, is_struck, now);
             } else if is_struck {
-                // An entry of that signer's that was kept has replaced it, unless another revocation
-                // strikes that too.
-                let held = self.slot(id, &key).map(|held| &held.entry);
-                let heir = held.map(|held| successor(id, &key, held));
-                let heir = heir.filter(|heir| heir.starts_with(signer));
-                // One that is back shows as no conflict, unless a write over the thief's is still to come.
-                let is_back = held.is_some_and(|held| held.content.hash() == entry.content.hash());
-                if heir.is_none() && (slot.is_own() || !is_back) {
-                    self.list_conflict(id, &key, entry, None, now);
-                }
-                self.keep_displaced(id, &key, &slot, &heir.unwrap_or_default(), now);
+                self.list_displaced(id, &displaced, now);
                 struck += 1;
             }
         }
@@ -190,5 +158,69 @@ impl State {
         if struck >= if is_full { 1 } else { MAX_DROPPED } {
             self.list_overflow(id, now);
         }
+    }
+
+    /// Merges an entry again, with its claim. Without room it stays displaced.
+    fn bring_back(&mut self, id: &TypeId, Displaced { key, slot, .. }: &Displaced, now: Millis) {
+        let _ = self.merge(id, key, slot.entry.clone(), Cause::Rewrite, now);
+        let back = self.slot(id, key).filter(|held| held.entry.rank() == slot.entry.rank());
+        if let Some(back) = back.cloned() {
+            self.restore(id, key, Slot { claim: slot.claim, ..back });
+        }
+    }
+
+    /// Puts back the record of an entry that has expired meanwhile.
+    fn bring_back_expired(&mut self, id: &TypeId, displaced: &Displaced, now: Millis) {
+        let (key, mut record) = (&displaced.key, Slot::new(displaced.slot.entry.clone()));
+        record.hide(now);
+        if self.slot(id, key).is_some_and(|held| held.is_own() && held.is_live()) {
+            // After a drop, a later write can have the lower rank. A record needs no room.
+            let _ = self.keep_higher(id, key, record.entry, (Cause::Expiry, ""), now);
+        } else {
+            self.replace(id, key, record, Cause::Expiry, now);
+        }
+    }
+
+    /// Repeats this node's expiring write above an earlier one, which has won while this one was away, or
+    /// while the counter was at its limit.
+    fn repeat_displaced(
+        &mut self,
+        id: &TypeId,
+        displaced: Displaced,
+        is_struck: bool,
+        now: Millis,
+    ) {
+        let Displaced { by, key, slot } = displaced;
+        let held = self.slot(id, &key).filter(|held| !held.is_own()).cloned();
+        if let Some(Slot { entry: held, .. }) = held
+            && slot.is_own()
+            && !slot.entry.expired(now)
+            && held.rank() > slot.entry.rank()
+            && (is_struck || by == successor(id, &key, &held))
+            && self.defends(&Version::of(&slot.entry), &Version::of(&held), now)
+        {
+            self.replace(id, &key, slot, Cause::Rewrite, now);
+            let _ = self.keep_higher(id, &key, held, (Cause::Rewrite, ""), now);
+        }
+    }
+
+    /// Lists a multiwriter entry whose successor no longer counts as a conflict.
+    fn list_displaced(
+        &mut self,
+        id: &TypeId,
+        Displaced { by, key, slot }: &Displaced,
+        now: Millis,
+    ) {
+        // An entry of that signer's that was kept has replaced it, unless another revocation strikes
+        // that too.
+        let held = self.slot(id, key).map(|held| &held.entry);
+        let heir = held.map(|held| successor(id, key, held));
+        let heir = heir.filter(|heir| heir.starts_with(&by[..8]));
+        // One that is back shows as no conflict, unless a write over the thief's is still to come.
+        let is_back = held.is_some_and(|held| held.content.hash() == slot.entry.content.hash());
+        if heir.is_none() && (slot.is_own() || !is_back) {
+            self.list_conflict(id, key, &slot.entry, None, now);
+        }
+        self.keep_displaced(id, key, slot, &heir.unwrap_or_default(), now);
     }
 }
