@@ -1,106 +1,17 @@
-//! The commands and their arguments, with their help. They are data: clap's derived code would add
-//! several KB to the binary for every few of them.
+//! The commands at the top, in the order of `--help`.
 
+#[cfg(feature = "mesh-commands")]
+use super::WAIT_ALL;
+use super::{Command, Form, JSON, Parameter, TYPE, Verb, parameter};
 use crate::control::Dialect;
 
-/// Which command was given.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(
-    not(all(feature = "mesh-commands", feature = "upstream-peers")),
-    expect(dead_code, reason = "the table lacks some")
-)]
-pub enum Verb {
-    Get,
-    Set,
-    Insert,
-    Remove,
-    Sync,
-    Watch,
-    History,
-    Drop,
-    Bleach,
-    Daemon,
-    Status,
-    Peers,
-    Nodes,
-    Forget,
-    Neighbours,
-    Report,
-    Keygen,
-    Compact,
-    Rpcd,
-    Reqsync,
-    Export,
-    Import,
-    Purge,
-    Conflicts,
-    Dump,
-    Register,
-    Discover,
-    PublishAll,
-    Cgi,
-    Identity,
-    Admin,
-    AdminKeygen,
-    AdminShow,
-    Amend,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    Required,
-    /// A required one that may begin with a minus.
-    Number,
-    Optional,
-    /// An optional one that may.
-    Value,
-    /// Any number of them, or at least one.
-    List,
-    Names,
-    Switch,
-    /// `--NAME VALUE`.
-    Valued(&'static str),
-    /// `--NAME[=SECONDS]`.
-    Patience,
-}
-
-pub struct Parameter {
-    /// In capitals, if it goes by its position.
-    pub name: &'static str,
-    pub form: Form,
-    pub help: &'static str,
-}
-
-pub struct Command {
-    pub verb: Verb,
-    pub name: &'static str,
-    /// The dialects that have it, beside `shared-state`'s own.
-    pub also: &'static [Dialect],
-    pub about: &'static str,
-    /// The arguments of an example.
-    pub example: &'static str,
-    pub parameters: &'static [Parameter],
-}
-
-const fn parameter(name: &'static str, form: Form, help: &'static str) -> Parameter {
-    Parameter { name, form, help }
-}
-
 const BOTH: &[Dialect] = &[Dialect::Multiwriter, Dialect::Async];
-const TYPE: Parameter = parameter("TYPE", Form::Required, "The type's name");
 const KEY: Parameter = parameter("KEY", Form::Optional, "Only this key");
-const JSON: Parameter = parameter("json", Form::Switch, "Print JSON");
 const TTL: Parameter = parameter("ttl", Form::Valued("SECONDS"), "Seconds that the entries live");
 const WAIT: Parameter = parameter(
     "wait",
     Form::Patience,
     "Return once a neighbour has stored the write; 30 s unless given",
-);
-#[cfg(feature = "mesh-commands")]
-const WAIT_ALL: Parameter = parameter(
-    "wait-all",
-    Form::Patience,
-    "Return once every listed node has stored it; 30 s unless given",
 );
 #[cfg(feature = "mesh-commands")]
 const IF_CHANGES: Parameter =
@@ -110,91 +21,6 @@ const MERGE: Parameter = parameter("merge", Form::Switch, "Apply each value as a
 #[cfg(feature = "mesh-commands")]
 const FORCE: Parameter =
     parameter("force", Form::Switch, "Write even the present value, or the output of 'get'");
-
-/// Those that belong to a command, by that one's verb.
-pub fn below(verb: Verb) -> &'static [Command] {
-    const FORGET: Command = Command {
-        verb: Verb::Forget,
-        name: "forget",
-        also: &[],
-        about: "Stop listing nodes that are gone for good",
-        example: "old-tower",
-        parameters: &[parameter("NAMES", Form::Names, "Their names")],
-    };
-    match verb {
-        Verb::Nodes if cfg!(feature = "mesh-commands") => &[FORGET],
-        #[cfg(feature = "mesh-commands")]
-        Verb::Admin => ADMIN,
-        _ => &[],
-    }
-}
-
-#[cfg(feature = "mesh-commands")]
-const ADMIN: &[Command] = {
-    const KEY: Parameter = parameter(
-        "key",
-        Form::Valued("FILE"),
-        "The administrator's private key; - reads standard input",
-    );
-    const NODE: &str = "What 'shared-state identity' prints on the node";
-    &[
-        Command {
-            verb: Verb::AdminKeygen,
-            name: "keygen",
-            also: &[],
-            about: "Write an administrator's private key, and print the public one",
-            example: "admin.key",
-            parameters: &[parameter("FILE", Form::Required, "A new file")],
-        },
-        Command {
-            verb: Verb::Amend,
-            name: "allow",
-            also: &[],
-            about: "Protect a type, and let nodes write it",
-            example: "vouchers NODE_KEY --key admin.key",
-            parameters: &[
-                TYPE,
-                parameter("NODE_KEY", Form::Names, NODE),
-                parameter(
-                    "own-key",
-                    Form::Valued("NAME"),
-                    "Only the key that is the node's hostname",
-                ),
-                KEY,
-                WAIT_ALL,
-            ],
-        },
-        Command {
-            verb: Verb::Amend,
-            name: "revoke",
-            also: &[],
-            about: "Withdraw a node for good; what this node holds of its writes stays",
-            example: "NODE_KEY --key admin.key",
-            parameters: &[
-                parameter("NODE_KEY", Form::Required, NODE),
-                parameter("discard", Form::Switch, "Keep none of its writes"),
-                KEY,
-                WAIT_ALL,
-            ],
-        },
-        Command {
-            verb: Verb::Amend,
-            name: "sign",
-            also: &[],
-            about: "Sign the whole policy, so that another administrator's key can go",
-            example: "--key admin.key",
-            parameters: &[KEY, WAIT_ALL],
-        },
-        Command {
-            verb: Verb::AdminShow,
-            name: "show",
-            also: &[],
-            about: "Print the policy",
-            example: "--json",
-            parameters: &[JSON],
-        },
-    ]
-};
 
 pub const COMMANDS: &[Command] = &[
     Command {
