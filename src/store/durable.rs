@@ -1,32 +1,26 @@
-//! The multiwriter types: what of them is not on flash yet or not in RAM, and when that changes.
-//! Writing is left to [`FlashJob`]s, of which one is out at a time.
+//! The multiwriter types together: the order in which they load, and the [`FlashJob`]s that save them,
+//! of which one is out at a time.
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use super::backlog::Backlog;
 use super::files::{File, Files};
 use super::flash::{Flash, FlashJob, Origin, Step, Task};
 use super::fs::{Fs, or_absent};
 use super::journal::{Moment, Transaction};
-use super::{Tidy, damaged, report};
+use super::{Tidy, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Builtin, Cause, Change, Content, Gone, Key, Kind, Slot, State, TypeId};
-use crate::state::{Keys, Sorted};
-use crate::time::{Duration, Instant, earliest};
+use crate::state::Sorted;
+use crate::state::{Builtin, Cause, Change, Gone, Key, Kind, Slot, State, TypeId};
+use crate::time::{Instant, earliest};
 
-/// How long a type has to be quiet before its snapshot is brought up to date.
-pub(super) const QUIET: Duration = Duration::from_mins(60);
-/// How long after a failure the flash is tried again.
-pub(super) const RETRY: Duration = Duration::from_secs(30);
 /// The fewest bytes of a type that a job reads at once, so that the largest entry fits.
 const LEAST_BUDGET: usize = 256 * 1024;
 /// About the most bytes of peers' entries in a job of routine saving. The job holds a copy of
 /// them, while a command may hold one of the whole state.
 const PIECE: usize = 256 * 1024;
-/// The fewest for finding a command's keys on flash, where each pass reads the whole type.
-const LOOKUP_BUDGET: usize = 1 << 20;
 
 /// What a command writes to one type.
 pub(crate) struct Batch {
@@ -34,29 +28,6 @@ pub(crate) struct Batch {
     pub slots: Vec<(Key, Slot)>,
     /// All its keys, also those that it leaves as they are.
     pub touches: Vec<Key>,
-}
-
-/// How one type's files and its table differ.
-struct Backlog {
-    id: TypeId,
-    /// Keys whose slot is newer in RAM.
-    unsaved: Keys,
-    /// Those of them that had a value, which a marker would free.
-    overwritten: Keys,
-    /// The first key that did not fit into RAM.
-    unloaded: Option<Key>,
-    save_at: Option<Instant>,
-    /// Whether the job that is out has left some of them to the next.
-    continues: bool,
-    compact_at: Option<Instant>,
-    /// Set while the last compaction has failed, so that each write does not try again.
-    stuck: bool,
-    /// On flash, when the last job came back.
-    bytes: u64,
-    /// The damaged files that have been reported and not yet set aside.
-    damaged: Vec<File>,
-    /// What has gone from the table, until the files leave it out too.
-    gone: Option<Arc<Gone>>,
 }
 
 pub(crate) struct Durable {
@@ -108,75 +79,15 @@ impl Durable {
         for (order, id, mut files) in found {
             let index = self.index(&id);
             files.gone = state.gone(&id).cloned();
+            self.types[index].load(fs, &mut files, None, state, notices, now);
             if let Some(flash) = &mut self.flash {
                 flash.types.push(files);
             }
-            self.load(fs, index, None, state, notices, now);
             if order < 2 {
                 state.read_records();
             }
         }
         Ok(())
-    }
-
-    /// Loads a type as far as there is room: at the start, or later `from` a key on.
-    fn load(
-        &mut self,
-        fs: &mut dyn Fs,
-        index: usize,
-        from: Option<Key>,
-        state: &mut State,
-        notices: &mut Vec<Notice>,
-        now: Instant,
-    ) {
-        let (Some(flash), backlog) = (&mut self.flash, &mut self.types[index]) else { return };
-        let (files, starts) = (&mut flash.types[index], from.is_none());
-        let [room, room_for_peers] = [true, false].map(|own| state.room_to_load(&backlog.id, own));
-        match files.read(fs, from.unwrap_or_default(), room) {
-            Ok(mut part) => {
-                if part.next.is_some() {
-                    // What is left over is for this node's own writes.
-                    part.trim(room_for_peers);
-                }
-                if part.bytes > room {
-                    part.next = part.slots.pop_last().map(|(key, _)| key);
-                }
-                notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
-                (files.journal.length, backlog.unloaded) = (part.journal, part.next);
-                for (key, slot) in part.slots.drain() {
-                    let held = state.slot(&backlog.id, &key);
-                    if starts {
-                        state.restore(&backlog.id, &key, slot);
-                    } else if held.is_none_or(|held| held.entry.rank() < slot.entry.rank()) {
-                        state.replace(&backlog.id, &key, slot, Cause::Upkeep, now.millis());
-                    }
-                }
-            }
-            Err(error) => notices.push(Notice::Problem {
-                topic: format!("unreadable {}", files.name),
-                text: format!(
-                    "the files {} cannot be read ({error}); check the flash, and restart",
-                    self.folder.join(format!("{}.*", files.name)).display()
-                ),
-            }),
-        }
-        (backlog.bytes, backlog.damaged) = (files.bytes(), files.damaged.clone());
-        let is_urgent = files.moving || files.has_gone || !files.damaged.is_empty();
-        let wait = if is_urgent { Duration::ZERO } else { QUIET };
-        backlog.compact_at = (!files.is_compact()).then_some(now + wait);
-        let topic = format!("unloaded {}", files.name);
-        notices.push(match backlog.unloaded {
-            None => Notice::Solved(topic),
-            Some(_) => Notice::Problem {
-                topic,
-                text: format!(
-                    "only a part of {} fits the state limit of {} KiB, and the rest stays on \
-                     flash; remove entries, or raise option max_state_kib",
-                    backlog.id,
-                    state.limits.bytes / 1024
-                ),
-            },
-        });
     }
 
     pub(super) fn load_more(
@@ -186,13 +97,14 @@ impl Durable {
         notices: &mut Vec<Notice>,
         now: Instant,
     ) {
-        for index in 0..self.types.len() {
+        let Some(flash) = &mut self.flash else { return };
+        for (backlog, files) in self.types.iter_mut().zip(&mut flash.types) {
             // Each try reads the whole type, so it waits for room that is worth that.
             if state.room(false) > state.limits.bytes / 16
-                && self.types[index].gone.is_none()
-                && let Some(from) = self.types[index].unloaded.clone()
+                && backlog.gone.is_none()
+                && let from @ Some(_) = backlog.unloaded.clone()
             {
-                self.load(fs, index, Some(from), state, notices, now);
+                backlog.load(fs, files, from, state, notices, now);
             }
         }
     }
@@ -208,40 +120,17 @@ impl Durable {
         id: &TypeId,
         keys: &[Key],
     ) -> io::Result<Sorted<Slot>> {
-        let mut found = Sorted::default();
         let index = self.types.iter().position(|backlog| backlog.id == *id);
         let index = index.filter(|index| self.types[*index].unloaded.is_some());
-        let (Some(index), Some(flash)) = (index, &mut self.flash) else { return Ok(found) };
-        let (files, mut from) = (&mut flash.types[index], self.types[index].unloaded.clone());
-        while let Some(first) = from.and_then(|from| keys.iter().filter(|k| **k >= from).min()) {
-            let mut part = files.read(fs, first.clone(), files.budget.max(LOOKUP_BUDGET))?;
-            for key in keys {
-                let Some(mut slot) = part.slots.remove(key) else { continue };
-                if let Content::Value(value) = &slot.entry.content {
-                    slot.entry.content = Content::Withheld(value.hash());
-                }
-                found.insert(key.clone(), slot);
-            }
-            from = part.next;
-        }
-        Ok(found)
+        let (Some(index), Some(flash)) = (index, &mut self.flash) else {
+            return Ok(Sorted::default());
+        };
+        self.types[index].look_up(fs, &mut flash.types[index], keys)
     }
 
     fn index(&mut self, id: &TypeId) -> usize {
         self.types.iter().position(|backlog| backlog.id == *id).unwrap_or_else(|| {
-            self.types.push(Backlog {
-                id: id.clone(),
-                unsaved: Keys::default(),
-                overwritten: Keys::default(),
-                unloaded: None,
-                save_at: None,
-                continues: false,
-                compact_at: None,
-                stuck: false,
-                bytes: 0,
-                damaged: Vec::new(),
-                gone: None,
-            });
+            self.types.push(Backlog::new(id));
             self.types.len() - 1
         })
     }
@@ -256,12 +145,7 @@ impl Durable {
             return;
         }
         let index = self.index(&change.id);
-        let backlog = &mut self.types[index];
-        backlog.unsaved.add(&change.key);
-        if change.replaced.as_ref().is_some_and(|old| old.content.value().is_some()) {
-            backlog.overwritten.add(&change.key);
-        }
-        backlog.save_at = earliest(backlog.save_at, Some(deadline));
+        self.types[index].note(change, deadline);
     }
 
     pub(super) fn swept(&mut self, id: &TypeId, state: &State, now: Instant) {
@@ -432,29 +316,14 @@ impl Durable {
             let (backlog, files) = (&mut self.types[step.files], &flash.types[step.files]);
             let (name, remedy) = (&files.name, "free some flash");
             stored += if step.commits { step.stored } else { 0 };
-            if !matches!(step.result, Some(Ok(()))) && !taken.is_empty() {
-                taken.iter().for_each(|key| _ = backlog.unsaved.add(key));
-                backlog.save_at = earliest(backlog.save_at, Some(now + RETRY));
-            } else if backlog.unsaved.is_empty() {
-                backlog.overwritten = Keys::default();
-            }
-            if let (Task::Append(_, Origin::Peer), Some(Ok(())), true) =
-                (&step.task, &step.result, backlog.continues)
-            {
-                backlog.save_at = Some(now);
-            }
+            backlog.settle(&step, &taken, files, now);
             let Some(result) = step.result else { continue };
             if let Task::Compact(tidy) = step.task {
-                backlog.stuck = result.is_err();
-                backlog.compact_at = backlog.stuck.then_some(now + RETRY);
                 let (topic, what) =
                     (format!("snapshot {name}"), format!("{name}.json is out of date"));
                 let compacted = report(notices, topic, &what, remedy, &result);
                 outcome = outcome.and(if tidy == Tidy::Forced { compacted } else { Ok(()) });
                 continue;
-            }
-            if result.is_ok() && !backlog.stuck {
-                backlog.compact_at = Some(if files.is_overdue() { now } else { now + QUIET });
             }
             outcome = outcome.and(if step.commits {
                 let doing = format!("cannot write {}", files.path(File::Journal).display());
@@ -487,30 +356,5 @@ impl Durable {
                 flash.types.remove(index);
             }
         }
-    }
-}
-
-impl Backlog {
-    /// Ends the problems that a job has solved, on purpose or in making room.
-    fn review(&mut self, files: &Files, notices: &mut Vec<Notice>, now: Instant) {
-        self.gone.take_if(|gone| files.gone.as_ref().is_some_and(|left| Arc::ptr_eq(left, gone)));
-        if (self.gone.is_some() || files.has_gone) && !self.stuck {
-            self.compact_at = Some(now);
-        }
-        if self.unloaded.take_if(|_| files.bytes() == 0).is_some() {
-            notices.push(Notice::Solved(format!("unloaded {}", files.name)));
-        }
-        if self.unsaved.is_empty() {
-            notices.push(Notice::Solved(format!("flash {}", files.name)));
-        }
-        if self.stuck && files.is_compact() && self.gone.is_none() {
-            (self.stuck, self.compact_at) = (false, None);
-            notices.push(Notice::Solved(format!("snapshot {}", files.name)));
-        }
-        for file in self.damaged.iter().filter(|file| !files.damaged.contains(file)) {
-            // From here on `status` points to the copy.
-            notices.push(Notice::Solved(format!("damaged {}", files.path(*file).display())));
-        }
-        (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
     }
 }

@@ -47,7 +47,7 @@ pub struct Sizes {
 pub struct Files {
     pub name: String,
     /// The path of the files, without an extension.
-    stem: PathBuf,
+    pub stem: PathBuf,
     pub journal: Journal,
     /// The bytes of the files that are not appended to.
     pub compacted: u64,

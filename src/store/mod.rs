@@ -1,5 +1,6 @@
 //! Keeps a node's state in files: multiwriter types durably, expiring types across a restart.
 
+mod backlog;
 mod contents;
 mod durable;
 mod files;

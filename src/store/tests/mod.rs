@@ -19,8 +19,8 @@ const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
 const META: &str = "/etc/shared-state/persistent-data/t.meta";
 const JOURNAL: &str = "/etc/shared-state/persistent-data/t.journal";
 const TTL: Millis = 600_000;
-const QUIET: Millis = durable::QUIET.millis();
-const RETRY: Millis = durable::RETRY.millis();
+const QUIET: Millis = backlog::QUIET.millis();
+const RETRY: Millis = backlog::RETRY.millis();
 const BATCH: Millis = super::BATCH.millis();
 
 fn durable() -> TypeId {
