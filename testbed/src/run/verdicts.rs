@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::ROOMY_KIB;
-use super::history::{History, Life, Sighting, Track, Written};
+use super::history::{History, Life, Reclaim, Sighting, Track, Written};
 use crate::check::{Check, Violation};
-use crate::data::{Ack, Millis};
+use crate::data::{Ack, Millis, Type};
 use crate::scenario::Scenario;
 use crate::scenario::step::Step;
 use crate::text::{duration, excerpt};
@@ -91,96 +91,146 @@ impl Revocation {
     }
 }
 
+/// One key of a protected type, with all that has happened around it.
+struct Case<'a> {
+    history: &'a History,
+    scenario: &'a Scenario,
+    of: &'a Type,
+    protection: &'a Protection,
+    key: &'a str,
+    track: &'a Track,
+}
+
+impl Case<'_> {
+    fn violation(&self, node: usize, seen: &Sighting, why: &str) -> Violation {
+        let (of, key, name) = (self.of, excerpt(self.key), &self.scenario.nodes[node].name);
+        let (value, at) =
+            (excerpt(seen.value.as_deref().unwrap_or_default()), duration(seen.first));
+        (Check::Trusted, format!("{of} {key}: {name} shows {value} at {at}, {why}"))
+    }
+
+    /// Finds forged values on the nodes that had the policy.
+    fn find_forgeries(&self, found: &mut Vec<Violation>) {
+        let trust = &self.history.trust;
+        let is_forged = |seen: &&Sighting| {
+            trust.forged.iter().any(|(value, at)| {
+                Some(&**value) == seen.value.as_deref() && *at > self.protection.at + SPREAD
+            })
+        };
+        for (node, flash) in &self.protection.told {
+            let it = &self.scenario.nodes[*node];
+            if it.is_current() && it.admins && !trust.stolen.contains(node) {
+                let since = sightings(self.track, *node).filter(|seen| seen.life.flash == *flash);
+                let report = |seen| self.violation(*node, seen, "which has no good signature");
+                found.extend(since.filter(is_forged).map(report));
+            }
+        }
+    }
+
+    /// The revocations of a write's signer. What a type held when it was protected has no signer.
+    fn revocations(&self, write: &Written) -> Vec<&Revocation> {
+        let signer = Some(write.node).filter(|_| write.started >= self.protection.at);
+        self.history.trust.revocations.iter().filter(|it| Some(it.revoked) == signer).collect()
+    }
+
+    /// Finds a struck write on the nodes that have revoked its writer.
+    fn find_struck(&self, write: &Written, found: &mut Vec<Violation>) {
+        for revocation in self.revocations(write) {
+            if write.value.is_some() && revocation.strikes(self.track, write) {
+                let shows_it_later = |seen: &&Sighting| {
+                    seen.serial > revocation.serials.end
+                        && seen.life.flash == revocation.life.flash
+                        && seen.value == write.value
+                };
+                let why = "although it has revoked its writer";
+                let report = |seen| self.violation(revocation.on, seen, why);
+                found.extend(
+                    sightings(self.track, revocation.on).filter(shows_it_later).map(report),
+                );
+            }
+        }
+    }
+
+    /// A write as the other checks are to take it.
+    fn judge(&self, write: &mut Written) {
+        let revocations = self.revocations(write);
+        if revocations.iter().any(|it| it.strikes(self.track, write)) {
+            write.ack = Ack::Refused("it is revoked".into());
+        } else if let Some(last) = revocations.last() {
+            let is_kept = revocations.iter().all(|it| it.keeps(self.track, write));
+            // It is now up to the node that has kept it.
+            (write.node, write.life, write.foreign) = (last.on, last.life, true);
+            write.ack = if is_kept { Ack::Done } else { Ack::Unknown };
+        } else if self.history.trust.is_contested(&self.of.name)
+            && (self.is_lost_on_a_full_flash(write)
+                || self.is_lost_without_the_policy(write)
+                || self.is_lost_with_its_daemon(write))
+        {
+            write.ack = Ack::Unknown;
+        }
+    }
+
+    /// A full flash stores a thief's removal or drop, but not what that has displaced.
+    fn is_lost_on_a_full_flash(&self, write: &Written) -> bool {
+        let is_thiefs_removal = |it: &Written| {
+            it.value.is_none()
+                && it.serial > write.serial
+                && self.history.trust.stolen.contains(&it.node)
+        };
+        (self.has_stopped_since(write) || self.history.lives[write.node] != write.life)
+            && runs_out_of_flash(self.scenario, write.node)
+            && (self.track.writes.iter().any(is_thiefs_removal)
+                || self.thiefs_sweeps_after(write).next().is_some())
+    }
+
+    /// A node without the policy signs nothing, and follows any drop and any write of a thief's.
+    fn is_lost_without_the_policy(&self, write: &Written) -> bool {
+        !self.protection.told.contains(&(write.node, write.life.flash))
+            && (self.of.expiring
+                || write.value.is_none()
+                || self.history.trust.has_overwritten(self.track, write)
+                || self.thiefs_sweeps_after(write).any(|drop| drop.reach.contains(&write.node)))
+    }
+
+    /// Only a running daemon keeps the expiring entries that were displaced.
+    fn is_lost_with_its_daemon(&self, write: &Written) -> bool {
+        self.of.expiring && self.has_stopped_since(write)
+    }
+
+    fn has_stopped_since(&self, write: &Written) -> bool {
+        self.history.stopped[write.node].is_some_and(|at| at >= write.started)
+    }
+
+    fn thiefs_sweeps_after(&self, write: &Written) -> impl Iterator<Item = &Reclaim> {
+        self.history.reclaims.iter().filter(move |it| {
+            it.of == *self.of
+                && it.serials.end >= write.serial
+                && self.history.trust.stolen.contains(&it.node)
+        })
+    }
+}
+
 /// Rewrites the history so that it has only the writes that count, for the other checks. Returns where a
 /// node has shown one that it must have refused.
 pub fn apply(history: &mut History, scenario: &Scenario) -> Vec<Violation> {
-    let History { trust, types, reclaims, stopped, lives, .. } = history;
-    let mut found = Vec::new();
-    for (of, all) in types.iter_mut() {
-        let Some(protection) = trust.protected.get(&of.name) else { continue };
-        for (key, track) in &mut all.keys {
-            let mut report = |node: usize, seen: &Sighting, why: &str| {
-                let (name, value) = (
-                    &scenario.nodes[node].name,
-                    excerpt(seen.value.as_deref().unwrap_or_default()),
-                );
-                let text = format!(
-                    "{of} {}: {name} shows {value} at {}, {why}",
-                    excerpt(key),
-                    duration(seen.first)
-                );
-                found.push((Check::Trusted, text));
-            };
-            for (node, flash) in &protection.told {
-                let it = &scenario.nodes[*node];
-                let enforces = it.is_current() && it.admins && !trust.stolen.contains(node);
-                for seen in
-                    sightings(track, *node).filter(|seen| enforces && seen.life.flash == *flash)
-                {
-                    let is_it = |(value, at): &(String, Millis)| {
-                        Some(&**value) == seen.value.as_deref() && *at > protection.at + SPREAD
-                    };
-                    if trust.forged.iter().any(is_it) {
-                        report(*node, seen, "which has no good signature");
-                    }
-                }
-            }
+    let (mut found, mut judged) = (Vec::new(), Vec::new());
+    for (of, all) in &history.types {
+        let Some(protection) = history.trust.protected.get(&of.name) else { continue };
+        for (key, track) in &all.keys {
+            let case = Case { history, scenario, of, protection, key, track };
+            case.find_forgeries(&mut found);
             let mut writes = track.writes.clone();
             for write in writes.iter_mut().filter(|write| write.was_made()) {
-                // What a type held when it was protected is nobody's by a signature.
-                let signer = Some(write.node).filter(|_| write.started >= protection.at);
-                let theirs = || trust.revocations.iter().filter(|it| Some(it.revoked) == signer);
-                for revocation in
-                    theirs().filter(|it| it.strikes(track, write) && write.value.is_some())
-                {
-                    let later = sightings(track, revocation.on).filter(|seen| {
-                        seen.serial > revocation.serials.end
-                            && seen.life.flash == revocation.life.flash
-                    });
-                    for seen in later.filter(|seen| seen.value == write.value) {
-                        report(revocation.on, seen, "although it has revoked its writer");
-                    }
-                }
-                if theirs().any(|it| it.strikes(track, write)) {
-                    write.ack = Ack::Refused("it is revoked".into());
-                } else if let Some(last) = theirs().next_back() {
-                    let (is_kept, on, life) =
-                        (theirs().all(|it| it.keeps(track, write)), last.on, last.life);
-                    // It is now up to the node that has kept it.
-                    (write.node, write.life, write.foreign) = (on, life, true);
-                    write.ack = if is_kept { Ack::Done } else { Ack::Unknown };
-                } else if trust.is_contested(&of.name) {
-                    // A node without the policy signs nothing, and follows any drop and any write of
-                    // a thief's. Only a running daemon keeps the expiring entries that were displaced.
-                    let has_policy = protection.told.contains(&(write.node, write.life.flash));
-                    let has_stopped = stopped[write.node].is_some_and(|at| at >= write.started);
-                    let is_later =
-                        |node, serial| trust.stolen.contains(&node) && serial > write.serial;
-                    let sweeps = || {
-                        let all = reclaims.iter().filter(|it| it.of == *of);
-                        all.filter(|it| is_later(it.node, it.serials.end + 1))
-                    };
-                    let is_overwritten = || {
-                        trust.has_overwritten(track, write)
-                            || sweeps().any(|drop| drop.reach.contains(&write.node))
-                    };
-                    // A full flash stores a removal or a drop, but not what that has displaced.
-                    let is_ended = || {
-                        let mut removals = track.writes.iter().filter(|it| it.value.is_none());
-                        removals.any(|it| is_later(it.node, it.serial)) || sweeps().next().is_some()
-                    };
-                    let has_rebooted = has_stopped || lives[write.node] != write.life;
-                    if (has_rebooted && runs_out_of_flash(scenario, write.node) && is_ended())
-                        || (!has_policy
-                            && (of.expiring || write.value.is_none() || is_overwritten()))
-                        || (of.expiring && has_stopped)
-                    {
-                        write.ack = Ack::Unknown;
-                    }
-                }
+                case.find_struck(write, &mut found);
+                case.judge(write);
             }
-            track.writes = writes;
+            judged.push(writes);
         }
+    }
+    let History { trust, types, reclaims, .. } = history;
+    let protected = types.iter_mut().filter(|(of, _)| trust.protected.contains_key(&of.name));
+    for (track, writes) in protected.flat_map(|(_, all)| all.keys.values_mut()).zip(judged) {
+        track.writes = writes;
     }
     reclaims.retain(|reclaim| {
         let is_struck = |it: &Revocation| {
