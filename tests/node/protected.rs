@@ -316,7 +316,7 @@ fn an_administrators_key_is_replaced_without_losing_the_policy() {
     old.on(&node, &["sign"]).fails(77, "lacks list admin_key");
 }
 
-/// Alice takes what bob has written, and then what a thief's script does to it. She revokes him alone.
+/// Alice takes what bob has written, and then a thief's script that ends in a drop. She revokes him alone.
 fn after_theft(written: &str, script: &str) -> Node {
     let admin = Admin::new();
     let nodes = admin.line();
@@ -326,6 +326,8 @@ fn after_theft(written: &str, script: &str) -> Node {
     admin.on(alice, &["allow", "t", &bob.identity(), &thief.identity(), "--wait-all"]).ok();
     bob.feed(&["multiwriter", "insert", "t", "--wait-all"], written).ok();
     thief.sh(script).ok();
+    // Until then, all that was dropped would come back from those.
+    wait_until("alice has deleted the type's files", || !alice.has_files());
     drop(daemons);
     admin.on(alice, &["revoke", &thief.identity(), "--discard"]).ok();
     let [alice, ..] = nodes;

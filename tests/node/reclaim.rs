@@ -14,7 +14,7 @@ impl Node {
         self.run(&["export"]).json()["types"]["t"].as_object().map_or(0, |all| all.len())
     }
 
-    fn has_files(&self) -> bool {
+    pub fn has_files(&self) -> bool {
         self.files().iter().any(|file| file.starts_with(&format!("{FLASH}/t.")))
     }
 
