@@ -247,7 +247,9 @@ impl Call {
                 purges::refuse_beside_older("dropped", cx)?;
                 let state = &mut cx.service.node.state;
                 witnesses.extend(state.table(&id).map(Table::witness).into_iter().flatten());
-                let conflicts = state.conflicts_of(&id);
+                // A revocation can take a protected type's drop back, and they would be lost.
+                let conflicts =
+                    if state.is_protected(&id) { Vec::new() } else { state.conflicts_of(&id) };
                 state.end(&id, &Gone::before(generation, witnesses), now)?;
                 state.settle(&conflicts, now);
                 Response::default().warn(match state.is_alone() {
