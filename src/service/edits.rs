@@ -45,6 +45,22 @@ fn is_entry(value: &Value) -> bool {
             .is_ok_and(|members| has_entrys_members(&|name| members.get(name).is_some()))
 }
 
+/// Refuses values that are the output of `get`. The mini package has no `--force`, and so only warns.
+pub(super) fn check_unwrapped(request: &Request, values: &Values) -> Result<Option<String>> {
+    const ADVICE: &str = "that is the output of 'get', authors and all: use 'get --values'";
+    let wraps = |(_, value): &(Key, Option<Value>)| value.as_ref().is_some_and(is_entry);
+    let has_key = |name: &str| values.iter().any(|(key, value)| **key == *name && value.is_some());
+    // `values` says that a program sends bare values.
+    let is_meant = request.values || request.has("force");
+    if is_meant || !(values.iter().any(wraps) || has_entrys_members(&has_key)) {
+        Ok(None)
+    } else if OPERATOR {
+        Err(Error::input(format!("{ADVICE}, or add --force")))
+    } else {
+        Ok(Some(ADVICE.into()))
+    }
+}
+
 impl Request {
     pub(super) fn insistence(&self) -> Insistence {
         match self.op {
@@ -100,16 +116,6 @@ impl Service {
             let [held, patch] = [held, value.as_ref()].map(|value| value.map_or("", Value::text));
             let merged = patched(held, patch).and_then(|text| Value::parse(&text));
             *value = Some(merged.map_err(|error| error.about(&format!("key {}", excerpt(key))))?);
-        }
-        // `values` says that a program sends bare values. The mini package has no `--force`.
-        let is_piped = OPERATOR && !request.values && !request.has("force");
-        let wraps = |(_, value): &(Key, Option<Value>)| value.as_ref().is_some_and(is_entry);
-        let has_key =
-            |name: &str| values.iter().any(|(key, value)| **key == *name && value.is_some());
-        if is_piped && (values.iter().any(wraps) || has_entrys_members(&has_key)) {
-            return Err(Error::input(
-                "that is the output of 'get', authors and all: use 'get --values', or add --force",
-            ));
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The commands that wait for flash. Each has two halves, so that the engine can serve others
 //! while a job does the waiting.
 
-use super::Service;
 use super::backup::Import;
+use super::{Service, edits};
 use crate::config::registry;
 use crate::control::{Dialect, Op, Request, Response};
 use crate::error::{Error, Result, excerpt};
@@ -106,6 +106,7 @@ impl Service {
         }?;
         drop(body);
         self.edit(&request, &id, &mut values)?;
+        let wrapped = edits::check_unwrapped(&request, &values)?;
         let ttl = match request.ttl {
             0 => registry::find(&self.registrations, &id)
                 .map_or(upstream::LUA_LIFETIME, |known| known.lifetime()),
@@ -124,7 +125,7 @@ impl Service {
                 Some(format!("nothing was removed: {} has no such key on this node", batch.id))
             }
             Op::Remove => absent(&batch),
-            _ => None,
+            _ => wrapped,
         };
         let (commit, job) = self.node.begin(vec![batch]);
         Ok((Pending::Write(commit, request, warning), job))
