@@ -267,7 +267,7 @@ impl Service {
             .list(&folder)
             .unwrap_or_default()
             .iter()
-            .filter(|n| n.contains(".damaged-"))
+            .filter(|n| n.contains(".damaged-") && !n.ends_with(".tmp"))
         {
             let path = folder.join(name);
             problems.push(format!(

@@ -25,6 +25,13 @@ fn a_snapshot_that_is_cut_short_keeps_its_whole_entries_and_the_file() {
 }
 
 #[test]
+fn a_copy_that_is_unfinished_is_not_said_to_be_set_aside() {
+    let node = damaged(Node::new("alice"), "head -c 9 t.json >t.json.damaged-00000000.tmp");
+    let _daemon = node.start();
+    node.wait_until_healthy();
+}
+
+#[test]
 fn a_meta_file_that_is_cut_short_keeps_its_removal_markers_and_is_named() {
     let node = damaged(Node::new("alice"), "truncate -s -1 t.meta");
     node.wait_for_problem("t.meta");

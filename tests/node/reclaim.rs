@@ -221,7 +221,7 @@ fn a_snapshot_that_has_lost_its_lineages_is_kept_and_reported() {
     node.set("new", "\"precious\"");
     fs::remove_file(node.path(format!("{FLASH}/t.meta"))).unwrap();
     let _daemon = node.start();
-    node.wait_for_problem("t.json.damaged-");
+    node.wait_for_problem("was set aside; delete it");
     assert!(node.sh(&format!("cat {FLASH}/t.json.damaged-*")).ok().contains("precious"));
 }
 
