@@ -133,6 +133,7 @@ fn a_full_state_with_unfinished_frames_and_idle_connections_all_at_once_fits() {
     for command in ["multiwriter get filler", "export", "report", "compact", "set local k 1"] {
         rig.node.sh(&format!("shared-state {command} >/dev/null")).ok();
     }
+    rig.node.sh("shared-state compact & shared-state report >/dev/null && wait $!").ok();
     rig.assert_serves();
 }
 

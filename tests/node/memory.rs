@@ -9,8 +9,9 @@ use shared_state::control::{Dialect, Op};
 use crate::support::{Node, Running, wait_until};
 use crate::{entries, pair, wire};
 
-/// musl, which routers have, always gives a large block back. glibc has to be told to.
-pub const AS_MUSL: &str = "export MALLOC_MMAP_THRESHOLD_=131072";
+/// musl, which routers have, always gives a large block back, and has one heap for all threads. glibc
+/// has to be told to.
+pub const AS_MUSL: &str = "export MALLOC_MMAP_THRESHOLD_=131072 MALLOC_ARENA_MAX=1";
 
 #[test]
 fn a_daemon_with_less_memory_than_its_state_serves_what_fits_and_loses_nothing() {
