@@ -206,7 +206,7 @@ mod tests {
     #[test]
     fn routine_echoes_are_rare_in_a_crowd_and_the_first_ones_are_not() {
         let pause = |echoes, peers| pause(echoes, peers).millis();
-        assert_eq!([pause(1, 32), pause(3, 0), pause(3, 7)], [15_000, 600_000, 600_000]);
+        assert_eq!([pause(1, 32), pause(3, 0), pause(3, 7)], [10_000, 600_000, 600_000]);
         assert_eq!([pause(3, 8), pause(3, 32)], [4 * 600_000, 64 * 600_000]);
     }
 }
