@@ -12,8 +12,7 @@ use super::journal::{Moment, Transaction};
 use super::{Tidy, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::Sorted;
-use crate::state::{Builtin, Cause, Change, Gone, Key, Kind, Slot, State, TypeId};
+use crate::state::{Builtin, Cause, Change, Gone, Key, Kind, Slot, Sorted, State, TypeId};
 use crate::time::{Instant, earliest};
 
 /// The fewest bytes of a type that a job reads at once, so that the largest entry fits.

@@ -9,10 +9,6 @@ use crate::nodes::ALL;
 use crate::support::{self, Node, Output, wait_until};
 use crate::{FLASH, REGISTERED, entries, line, pair, wire};
 
-/// An entry whose counter is past the limit of a protected type.
-const FROZEN: &str =
-    r#"{"k":{"changes":2000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
-
 /// An administrator, with a laptop of their own.
 struct Admin {
     laptop: Node,
@@ -352,12 +348,20 @@ fn a_revoked_drop_of_more_than_was_kept_says_so() {
     assert!(alice.conflicts().iter().any(|row| row["event"] == "unlisted"));
 }
 
-#[test]
-fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
+/// A node that has protected `t` while its key `k` had a counter past the limit.
+fn protected_over_a_frozen_entry() -> Node {
     let (admin, node) = (Admin::new(), Node::new("alice"));
     node.configure(&admin.option);
-    node.feed(&["multiwriter", "reqsync", "t"], FROZEN).ok();
+    let frozen =
+        r#"{"k":{"changes":2000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
+    node.feed(&["multiwriter", "reqsync", "t"], frozen).ok();
     admin.on(&node, &["allow", "t", &node.identity()]).ok();
+    node
+}
+
+#[test]
+fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
+    let node = protected_over_a_frozen_entry();
     node.try_set("other").ok();
     node.run(&["multiwriter", "drop", "t"]).ok();
     assert_eq!((node.slots(), &node.conflicts()[0]["value"]), (0, &json!(2)));
@@ -365,10 +369,7 @@ fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
 
 #[test]
 fn an_entry_that_nothing_could_replace_is_listed_as_a_conflict_instead_of_kept() {
-    let (admin, node) = (Admin::new(), Node::new("alice"));
-    node.configure(&admin.option);
-    node.feed(&["multiwriter", "reqsync", "t"], FROZEN).ok();
-    admin.on(&node, &["allow", "t", &node.identity()]).ok();
+    let node = protected_over_a_frozen_entry();
     assert_eq!(node.conflicts()[0]["value"], 2);
     node.try_set("k").ok();
     assert_eq!(node.values(), r#"{"k":1}"#);
