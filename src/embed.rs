@@ -36,8 +36,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::control::{Client, Dialect, Op, Request, Response};
 use crate::daemon::{self, Mailbox, Workers};
-use crate::error::exit;
-pub use crate::error::{Error, Result};
+pub use crate::error::{Error, Result, exit};
 use crate::json::{self, Members, Object};
 use crate::paths::Root;
 pub use crate::state::Kind;
@@ -117,7 +116,8 @@ impl Map {
         let mut client = Client::connect(&self.root)?.ok_or_else(stopped)?;
         let (arguments, body) = (keys.iter().map(|key| key.to_string()).collect(), input.into());
         let request = Request::new(op, self.dialect, &self.name);
-        let response = client.ask(&Request { values: true, arguments, body, ..request })?;
+        let response =
+            client.ask(&Request { values: true, insists: true, arguments, body, ..request })?;
         Ok((client, response))
     }
 

@@ -13,7 +13,7 @@ pub mod exit {
     pub const PROTOCOL: u8 = 71;
     /// The key has changed since `--if-changes` was worked out.
     pub const CHANGED: u8 = 75;
-    /// The config does not allow it, or an older node is in the way.
+    /// The config does not allow it, or an upstream node is in the way.
     pub const FORBIDDEN: u8 = 77;
     /// The config file cannot be used.
     pub const CONFIG: u8 = 78;

@@ -1,36 +1,48 @@
 //! Keeps named maps from keys to JSON values the same on every router of a mesh.
 //!
-//! **To run a node inside your own program, use [`embed`].** [`cli`] is the `shared-state` program.
-//! The other modules are its layers. What they have made public stays so, but is no help in getting
-//! started: `docs/architecture.md` explains them.
+//! To run a node inside your own program, use [`embed`]. Nothing else here is for other programs.
 
-pub mod binary;
-pub mod cli;
+mod binary;
+mod cli;
 mod complaints;
-pub mod config;
-pub mod control;
-pub mod daemon;
+mod config;
+mod control;
+mod daemon;
 pub mod embed;
-#[doc(hidden)]
-pub mod engine;
-pub mod error;
+mod engine;
+mod error;
 mod hooks;
 mod input;
-pub mod json;
+mod json;
 mod linux;
 mod machine;
-pub mod node;
-pub mod notice;
-pub mod paths;
+mod node;
+mod notice;
+mod paths;
 mod presence;
 mod program;
-mod released;
 mod route;
-pub mod service;
+mod service;
 mod spawn;
-pub mod state;
-pub mod store;
-pub mod sync;
+mod state;
+mod store;
+mod sync;
 mod system;
 mod time;
-pub mod upstream;
+mod upstream;
+
+#[doc(hidden)]
+pub use cli::main;
+
+/// The layers, for the project's own testbed and fuzzers. They change without notice.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    macro_rules! expose {
+        ($($layer:ident),*) => { $(pub mod $layer { pub use crate::$layer::*; })* };
+    }
+    expose!(
+        binary, config, control, engine, error, json, node, notice, paths, service, state, store,
+        sync, upstream
+    );
+}

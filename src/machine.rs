@@ -39,11 +39,6 @@ pub trait Machine: Interfaces {
     fn discovery_helper(&self) -> Option<PathBuf>;
     /// What has lately gone wrong for commands that scripts ran.
     fn complaints(&self) -> Vec<String>;
-    /// Whether the node stands for release 0.1.1 in the simulator: it relays the built-in types, and
-    /// acts on none.
-    fn is_older(&self) -> bool {
-        false
-    }
     /// Takes a line for the log.
     fn log(&self, line: &str);
 }

@@ -1,5 +1,5 @@
 //! The `shared-state` program, under all its names.
 
 fn main() -> std::process::ExitCode {
-    shared_state::cli::main().into()
+    shared_state::main().into()
 }

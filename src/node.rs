@@ -7,9 +7,9 @@ use crate::error::Result;
 use crate::notice::Notice;
 use crate::paths::Root;
 use crate::state::{
-    Cause, Change, Insistence, Key, Kind, Limits, Republisher, State, TypeId, Write,
+    Builtin, Cause, Change, Key, Kind, Limits, Republisher, State, TypeId, Write, live_weight,
 };
-use crate::store::{Batch, FlashJob, Fs, Store, Tidy};
+use crate::store::{Batch, FlashJob, Fs, RESERVE, Store, Tidy};
 use crate::sync::{Effect, Protocol};
 use crate::time::{Instant, earliest};
 
@@ -29,10 +29,8 @@ pub struct Node {
 /// A write that the state takes once it is on flash. Peers are served in between.
 pub(crate) struct Commit {
     pub batches: Vec<Batch>,
-    /// The digest of what each slot's key held when the write began.
-    bases: Vec<u64>,
-    /// The conflicts that its keys had then.
-    settles: Vec<Key>,
+    /// The rows of the list of conflicts that it settles.
+    pub settles: Vec<Key>,
 }
 
 impl Node {
@@ -42,14 +40,14 @@ impl Node {
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
-        (limits, admins, is_older): (Limits, Vec<String>, bool),
+        (limits, admins): (Limits, Vec<String>),
         random: &mut StdRng,
         now: Instant,
     ) -> Result<Self> {
         let mut seeds = [[0; 32]; 2];
         random.fill_bytes(seeds.as_flattened_mut());
         let mut state = State::new("", seeds[0]);
-        (state.limits, state.policy.admins, state.is_older) = (limits, admins, is_older);
+        (state.limits, state.policy.admins) = (limits, admins);
         let store = Store::load(fs, root, boot, &mut state, now)?;
         state.expire(now.millis());
         let engine = Protocol::start(seeds[1], now);
@@ -57,12 +55,7 @@ impl Node {
     }
 
     /// The slots that a write would set.
-    pub(crate) fn prepare(
-        &mut self,
-        mut write: Write,
-        insists: Insistence,
-        now: Instant,
-    ) -> Result<Batch> {
+    pub(crate) fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
@@ -70,10 +63,14 @@ impl Node {
             self.state.check_signer(&id)?;
         }
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();
-        let unloaded = self.store.unloaded(&id, &touches)?;
+        write.unloaded = self.store.unloaded(&id, &touches)?;
+        self.state.is_flash_full = id.kind() == Kind::Multiwriter
+            && self.store.flash_free().is_some_and(|free| free < RESERVE);
         let republisher = self.republisher.as_mut().filter(|_| id.kind() == Kind::Expiring);
         let split = republisher.as_ref().map(|r| r.split(&mut write, &self.state, now.millis()));
-        let slots = self.state.prepare_over(write, &unloaded, insists, now.millis())?;
+        let slots = self.state.prepare(write, now.millis());
+        self.state.is_flash_full = false;
+        let slots = slots?;
         if let Some((republisher, split)) = republisher.zip(split) {
             republisher.record(split, &self.state, now.millis());
         }
@@ -95,22 +92,20 @@ impl Node {
                 self.store.notices.push(Notice::Incident { topic: format!("dropped {id}"), text });
                 Vec::new()
             });
-            for (key, slot) in slots {
-                self.state.replace(&id, &key, slot, Cause::Local, now.millis());
-            }
+            self.state.apply(&id, slots, Cause::Local, now.millis());
         }
     }
 
     /// Begins a write to types of one kind. Its job has to run before [`Node::complete`].
     pub(crate) fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
-        let (mut bases, mut settles, mut growth) = (Vec::new(), Vec::new(), 0);
+        let (mut settles, mut growth) = (Vec::new(), 0);
         for Batch { id, slots, .. } in &batches {
             for (key, slot) in slots {
-                let held = self.state.slot(id, key);
-                bases.push(held.map_or(0, |held| held.entry.digest(key)));
-                growth += slot.weight(key).saturating_sub(held.map_or(0, |held| held.weight(key)));
-                if slot.is_own() {
-                    settles.append(&mut self.state.conflicts_on(id, key));
+                growth += slot
+                    .weight(key)
+                    .saturating_sub(live_weight(key, &self.state.writes_of(id, key)));
+                if slot.own && !slot.entry.conditional {
+                    settles.append(&mut self.state.rows_on(id, key));
                 }
             }
         }
@@ -119,10 +114,10 @@ impl Node {
         if job.is_some() {
             self.state.promised = growth;
         }
-        (Commit { batches, bases, settles }, job)
+        (Commit { batches, settles }, job)
     }
 
-    /// Gives the state what has reached flash, and returns the number of those slots.
+    /// Gives the state what has reached flash, and returns the number of those writes, less the endings.
     pub(crate) fn complete(
         &mut self,
         commit: Commit,
@@ -131,34 +126,22 @@ impl Node {
     ) -> (usize, Result<()>) {
         let durable = job.is_some();
         let (stored, outcome) = self.store.finish(job, now);
-        let mut bases =
-            commit.bases.into_iter().take(if outcome.is_ok() { usize::MAX } else { stored });
-        let mut taken = 0;
+        let (mut left, mut taken) = (if outcome.is_ok() { usize::MAX } else { stored }, 0);
         if durable {
             self.state.promised = 0;
         }
-        for Batch { id, slots, .. } in commit.batches {
-            let mut is_overtaken = false;
-            for ((key, slot), base) in slots.into_iter().zip(&mut bases) {
-                let held = self.state.slot(&id, &key).map(|held| &held.entry);
-                let meanwhile = held.filter(|held| held.digest(&key) != base).cloned();
-                // What is imported is no write of this node's, and may have come twice.
-                if !slot.is_own() && held.is_some_and(|held| held.rank() >= slot.entry.rank()) {
-                    continue;
-                }
-                is_overtaken |= self.state.excludes(&id, &key, &slot.entry);
-                self.state.replace(&id, &key, slot, Cause::Local, now.millis());
-                taken += 1;
-                // If it no longer fits, the peer that sent it still has it.
-                let _ = meanwhile
-                    .map(|rival| self.state.merge(&id, &key, rival, Cause::Peer(0), now.millis()));
-            }
-            if is_overtaken {
-                self.state.sweep(&id, now.millis());
-            }
+        for Batch { id, mut slots, .. } in commit.batches {
+            slots.truncate(left);
+            left -= slots.len();
+            taken += slots.iter().filter(|(_, slot)| slot.entry.ends().is_none()).count();
+            self.state.apply(&id, slots, Cause::Local, now.millis());
         }
         if outcome.is_ok() {
-            self.state.settle(&commit.settles, now.millis());
+            self.state.end(
+                &Builtin::Conflicts.into(),
+                self.state.row_names(&commit.settles),
+                now.millis(),
+            );
         }
         if durable {
             self.store.load_more(&mut self.state, now);
@@ -169,20 +152,18 @@ impl Node {
     /// Tells the store and the protocol of the state's latest changes.
     pub(crate) fn propagate(&mut self, now: Instant) {
         self.state.catch_up_with_policy(now.millis());
-        for (id, unseen) in self.state.take_swept() {
-            self.republisher
-                .iter_mut()
-                .for_each(|republisher| republisher.forget(&id, &self.state));
-            self.store.swept(&id, unseen, &self.state, now);
-        }
         self.publish_due(now);
+        self.state.tidy(now.millis());
         let mut changes = self.state.take_changes();
         for change in &changes {
             self.republisher
                 .iter_mut()
                 .for_each(|r| r.review(Some(&change.id), false, now.millis()));
-            self.store.track(change, now);
+            self.store.track(change, &self.state, now);
             self.engine.on_change(change, &self.state, now);
+        }
+        for swept in self.state.take_swept() {
+            self.store.swept(&swept, now);
         }
         changes.retain(|change| !change.id.is_builtin());
         self.changes.append(&mut changes);

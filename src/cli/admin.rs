@@ -91,5 +91,9 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
         }
     }
     let (policy, seconds) = ([(Builtin::Policy.into(), Vec::new())], given.seconds("wait-all")?);
-    Ok(waiting::for_all(caller, &policy, caller.call(request), seconds))
+    let response = caller.call(request);
+    Ok(match seconds {
+        Some(seconds) => waiting::for_all(caller, &policy, response, seconds, system::now()),
+        None => response,
+    })
 }

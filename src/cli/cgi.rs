@@ -33,6 +33,7 @@ fn merge(caller: &Caller, dialect: Dialect) -> Result<Vec<u8>> {
     let path = variable("PATH_INFO");
     let mut request = Request::new(Op::Reqsync, dialect, path.strip_prefix('/').unwrap_or(&path));
     request.id()?;
+    request.arguments.push(variable("REMOTE_ADDR"));
     let (gzip, limit) =
         (http::is_gzip(&variable("QUERY_STRING")), caller.input_limit().min(http::MAX_BODY));
     // A chunked request, which is what Lua peers send, has no length.

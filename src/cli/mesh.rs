@@ -6,14 +6,15 @@ use super::commands::Verb;
 use super::waiting;
 use crate::complaints;
 use crate::control::{Dialect, Op, Response};
+use crate::engine::Wait;
 use crate::error::Result;
-use crate::state::Builtin;
+use crate::system;
 
 pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
     let (op, flag) = match given.verb {
         Verb::Drop => (Op::Confirm, "drop"),
-        Verb::Purge => (Op::Confirm, "purge"),
-        Verb::Conflicts if given.has("clear") => (Op::Confirm, "clear"),
+        Verb::Purge => (Op::Remove, "purge"),
+        Verb::Conflicts if given.has("clear") => (Op::Remove, "clear"),
         Verb::Conflicts => (Op::Status, "conflicts"),
         Verb::Forget => (Op::Confirm, "forget"),
         _ => (Op::Peers, "nodes"),
@@ -23,12 +24,17 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
     for subject in given.all(&["KEY", "NAMES"]) {
         request = request.with(&format!("of={subject}"));
     }
-    let records = request.id().map(|id| (Builtin::Gone.into(), vec![id.path()]));
+
     let seconds = given.seconds("wait-all")?;
     let freed = request.id().ok().filter(|_| matches!(given.verb, Verb::Drop | Verb::Purge));
     let response = caller.call(request);
-    if let (Some(id), None) = (freed, response.error()) {
+    if let (Some(id), None) = (&freed, response.error()) {
         complaints::file(&caller.root, &id.to_string(), None);
     }
-    Ok(waiting::for_all(caller, records.ok().as_slice(), response, seconds))
+    Ok(match freed.zip(seconds) {
+        Some((id, seconds)) => {
+            waiting::drive(caller, Wait::for_endings(&id, response, seconds, system::now()))
+        }
+        None => response,
+    })
 }

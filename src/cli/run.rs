@@ -14,8 +14,18 @@ use crate::linux::IN_HELPER;
 use crate::{daemon, json, system};
 
 /// The flags that go to the daemon as they are typed.
-const PASSED_ON: [&str; 9] =
-    ["if-changes", "merge", "force", "all", "author", "overwrite", "prune", "dry-run", "snapshot"];
+const PASSED_ON: [&str; 10] = [
+    "if-changes",
+    "if-version",
+    "merge",
+    "force",
+    "all",
+    "author",
+    "overwrite",
+    "prune",
+    "dry-run",
+    "snapshot",
+];
 
 impl Given {
     /// The request, with its flags. A type's name is checked before any input is read.
@@ -26,6 +36,13 @@ impl Given {
         }
         // `compact` prints nothing, so that field is free for its flag.
         (request.json, request.values) = (self.has("json") || self.has("lean"), self.has("values"));
+        request.versions = self.has("with-version");
+        if request.versions
+            && (request.values || self.has("raw") || dialect != Dialect::Multiwriter)
+        {
+            let text = "--with-version needs a multiwriter type, and neither --values nor --raw; see --help";
+            return Err(Error::new(exit::USAGE, text));
+        }
         for name in PASSED_ON.into_iter().filter(|name| OPERATOR && self.has(name)) {
             request = request.with(&format!("{name}={}", self.text(name)));
         }

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::json::{self, Members};
 use crate::state::{Kind, TypeId};
 use crate::system;
+use crate::time::Instant;
 
 /// The most keys that nodes are asked about one by one. For more, they have to agree on the whole type.
 const MAX_KEYS: usize = 64;
@@ -49,14 +50,14 @@ pub fn written_by(request: &Request) -> Vec<(TypeId, Vec<String>)> {
     request.id().map(|id| (id, keys)).into_iter().collect()
 }
 
-/// Waits so many `seconds` in all, if any, for a write that got `response`.
+/// Waits for a write that got `response`, until so many `seconds` after it `began`.
 pub fn for_all(
     caller: &Caller,
     written: &[(TypeId, Vec<String>)],
     response: Response,
-    seconds: Option<u32>,
+    seconds: u32,
+    began: Instant,
 ) -> Response {
-    let (Some(seconds), began) = (seconds, system::now()) else { return response };
     let wait = |response, (id, keys): &(TypeId, Vec<String>)| {
         drive(caller, Wait::for_all(id, keys, response, seconds, began))
     };

@@ -6,7 +6,7 @@ use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::waiting;
-use crate::control::{Dialect, OPERATOR, Op, Request, Response};
+use crate::control::{Dialect, OPERATOR, Op, Request, Response, Status};
 use crate::engine::Wait;
 use crate::error::{Error, Result, exit};
 use crate::{complaints, input, json, system};
@@ -29,8 +29,10 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
         return Err(Error::new(exit::USAGE, format!("{what}; see --help")));
     }
     let id = request.id().ok().filter(|_| op == Op::Insert);
-    let request =
-        if is_set && dialect == Dialect::Multiwriter { request.marked() } else { request };
+    // What is waited for has to be a write, or a peer may have replaced the value unseen.
+    let waits = (dialect == Dialect::Multiwriter || op == Op::Remove)
+        && (given.has("wait") || given.has("wait-all"));
+    let request = Request { insists: is_set || waits, ..request };
     let response = write(caller, request, given, sweeps).unwrap_or_else(Response::from);
     if let Some(id) = id {
         // A write that only `--wait` gave up on has been made, and `--if-changes` is meant to fail.
@@ -74,15 +76,28 @@ fn write(caller: &Caller, mut request: Request, given: &Given, sweeps: bool) -> 
     let for_all = given.seconds("wait-all")?.filter(|_| OPERATOR && !given.has("dry-run"));
     request.body = body(caller, given, sweeps)?;
     let written = for_all.map(|_| waiting::written_by(&request));
-    let mut response = caller.call(request);
-    if let Some(seconds) = wait {
-        let wait = Wait::new(dialect, given.text("TYPE"), response, seconds, system::now());
-        response = waiting::drive(caller, wait);
-    }
-    Ok(match written.filter(|_| OPERATOR) {
-        Some(written) => waiting::for_all(caller, &written, response, for_all),
-        None => response,
-    })
+    let began = system::now();
+    let confirm = |mut response| {
+        if let Some(seconds) = wait {
+            response = waiting::drive(
+                caller,
+                Wait::new(dialect, given.text("TYPE"), response, seconds, began),
+            );
+        }
+        match written.as_ref().zip(for_all).filter(|_| OPERATOR) {
+            Some((written, seconds)) => waiting::for_all(caller, written, response, seconds, began),
+            None => response,
+        }
+    };
+    let again = (request.op == Op::Remove).then(|| Request { body: Vec::new(), ..request.clone() });
+    let mut first = caller.call(request);
+    let lacked =
+        again.as_ref().map(|_| std::mem::take(&mut first.output)).filter(|keys| !keys.is_empty());
+    let first = confirm(first);
+    // A key that this node lacked may have come with the confirmation, and would stay everywhere.
+    let (Some(again), Some(body), None) = (again, lacked, first.error()) else { return Ok(first) };
+    let second = confirm(Response { output: Vec::new(), ..caller.call(Request { body, ..again }) });
+    Ok(if matches!(second.status, Status::Warning(_)) { first } else { second })
 }
 
 /// Standard input as a value, less the line break that `echo` and editors add.

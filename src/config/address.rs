@@ -3,10 +3,8 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use crate::error::{Error, Result, excerpt, exit};
-pub use crate::released::address::*;
 
 /// The names of a machine's interfaces.
-#[doc(hidden)]
 pub trait Interfaces {
     /// The index of the interface with that name.
     fn index(&self, name: &str) -> Option<u32>;
@@ -34,7 +32,6 @@ pub fn parse(text: &str, default_port: u16) -> Result<SocketAddr> {
 }
 
 /// [`parse`], with the interfaces of another machine.
-#[doc(hidden)]
 pub fn parse_on(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> Result<SocketAddr> {
     let bad = |cause: &str| {
         Error::new(exit::BAD_ADDRESS, format!("bad peer address {}: {cause}", excerpt(text)))

@@ -1,5 +1,4 @@
-//! What a request says beyond its fields. Those are released, and so is the list of [`Op`]s, so what
-//! has come since goes among the arguments, spelt as on the command line.
+//! What a request says beyond its fields. It goes among the arguments, spelt as on the command line.
 
 use super::{Op, Request};
 
@@ -12,7 +11,6 @@ pub(super) const FLAGGED: u8 = 0x80;
 
 impl Request {
     /// Adds `--NAME` or `--NAME=VALUE`.
-    #[doc(hidden)]
     pub fn with(mut self, flag: &str) -> Self {
         self.arguments.push(format!("--{flag}"));
         self

@@ -10,10 +10,7 @@ mod response;
 
 pub use client::{Client, PATIENCE, at_socket};
 pub(crate) use flags::OPERATOR;
-#[doc(hidden)]
 pub use response::{Response, Status};
-
-pub use crate::released::control::*;
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, exit};
@@ -114,6 +111,10 @@ pub struct Request {
     pub json: bool,
     /// `--values`.
     pub values: bool,
+    /// Whether a value that its key shows already is written, as by `set` and with `--wait`.
+    pub insists: bool,
+    /// `--with-version`.
+    pub versions: bool,
     /// `--ttl` in seconds, or the milliseconds that [`Op::Confirm`] may take, or 0.
     pub ttl: u32,
     /// The input.
@@ -124,7 +125,18 @@ impl Request {
     /// A request without arguments.
     pub fn new(op: Op, dialect: Dialect, name: &str) -> Self {
         let (name, arguments, body) = (name.into(), Vec::new(), Vec::new());
-        Self { op, dialect, name, arguments, json: false, values: false, ttl: 0, body }
+        Self {
+            op,
+            dialect,
+            name,
+            arguments,
+            json: false,
+            values: false,
+            insists: false,
+            versions: false,
+            ttl: 0,
+            body,
+        }
     }
 
     /// Has a `get` leave out the removed keys of an expiring type. Its output is JSON anyway, so
@@ -133,15 +145,10 @@ impl Request {
         Self { json: true, ..self }
     }
 
-    /// Marks an insert as the command `set`, or as made through the ubus object that any visitor may
-    /// call. The first counts only for a multiwriter type, the second only for a registered one, and
-    /// an insert prints nothing, so both have the same flag.
+    /// Marks an insert as made through the ubus object that any visitor may call. An insert prints
+    /// nothing, so that flag is free.
     pub(crate) fn marked(self) -> Self {
         Self { json: true, ..self }
-    }
-
-    pub(crate) fn is_set(&self) -> bool {
-        self.json && self.dialect == Dialect::Multiwriter
     }
 
     pub(crate) fn is_public(&self) -> bool {
@@ -166,7 +173,12 @@ impl Request {
     /// What goes before the input.
     pub(crate) fn head(&self) -> Vec<u8> {
         let op = self.op as u8 | if self.has_flags() { flags::FLAGGED } else { 0 };
-        let mut head = vec![op, self.dialect as u8, self.json.into(), self.values.into()];
+        let mut head = vec![
+            op,
+            self.dialect as u8,
+            self.json.into(),
+            u8::from(self.values) | u8::from(self.insists) << 1 | u8::from(self.versions) << 2,
+        ];
         head.text(&self.name);
         head.number(self.ttl.into());
         head.number(self.arguments.len() as u64);
@@ -184,7 +196,8 @@ impl Request {
         let (op, dialect) = Op::ALL.get(op).zip(dialects.get(dialect)).ok_or_else(unknown)?;
         let mut request = Self::new(*op, *dialect, input.text()?);
         (request.json, request.values, request.ttl) =
-            (json != 0, values != 0, input.number()? as u32);
+            (json != 0, values & 1 != 0, input.number()? as u32);
+        (request.insists, request.versions) = (values & 2 != 0, values & 4 != 0);
         for _ in 0..input.number()? {
             request.arguments.push(input.text()?.into());
         }

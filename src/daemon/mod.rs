@@ -17,7 +17,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result, exit};
 use crate::paths::{self, Root};
 use crate::presence::Presence;
-pub use crate::released::daemon::*;
+
 use crate::service::{LOCK, Service};
 use crate::time::Duration;
 use crate::{linux, system};

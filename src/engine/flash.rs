@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::{Context, Id, Job};
 use crate::control::{Request, Response};
 use crate::error::Result;
-use crate::service::Pending;
+use crate::service::{Holding, Pending};
 use crate::state::{Kind, TypeId};
 use crate::store::FlashJob;
 
@@ -16,12 +16,14 @@ pub enum Waiter {
     Peer(Id, TypeId),
     /// A roll call, for the same, with a ticket.
     Roll(Id, TypeId),
+    /// A command whose roll call has found what to drop, with what to say beside success.
+    Drop(Id, TypeId, Holding, Option<String>),
 }
 
 /// Who is told when the job is back.
 enum Purpose {
     /// With the warning that goes with its answer.
-    Command(Id, Pending, Option<String>),
+    Command(Id, Box<Pending>, Option<String>),
     Peer(Id),
     Roll(Id),
     Upkeep,
@@ -42,8 +44,10 @@ impl Queue {
 
     /// A peer has one place, however often it asks.
     pub fn push(&mut self, waiter: Waiter) {
-        let id =
-            |(Waiter::Command(id, _) | Waiter::Peer(id, _) | Waiter::Roll(id, _)): &Waiter| *id;
+        let id = |(Waiter::Command(id, _)
+                  | Waiter::Peer(id, _)
+                  | Waiter::Roll(id, _)
+                  | Waiter::Drop(id, ..)): &Waiter| *id;
         if !self.waiting.iter().any(|known| id(known) == id(&waiter)) {
             self.waiting.push_back(waiter);
         }
@@ -83,9 +87,18 @@ impl Queue {
                 cx.service.catch_up(cx.now);
                 let warning = cx.service.kind_warning(&request);
                 match cx.service.begin(request, cx.now) {
-                    Ok((pending, job)) => (Purpose::Command(id, pending, warning), job),
+                    Ok((pending, job)) => (Purpose::Command(id, pending.into(), warning), job),
                     Err(error) => {
                         cx.answer(id, Response::from(error).warn(warning));
+                        return true;
+                    }
+                }
+            }
+            Some(Waiter::Drop(id, of, others, warning)) => {
+                match cx.service.begin_drop(of, others, warning, cx.now) {
+                    Ok((pending, job)) => (Purpose::Command(id, pending.into(), None), job),
+                    Err(error) => {
+                        cx.answer(id, error.into());
                         return true;
                     }
                 }
@@ -112,7 +125,7 @@ impl Queue {
         let node = &mut cx.service.node;
         match purpose {
             Purpose::Command(id, pending, warning) => {
-                let response = cx.service.complete(pending, job, cx.now);
+                let response = cx.service.complete(*pending, job, cx.now);
                 cx.answer(id, response.warn(warning));
             }
             Purpose::Peer(session) => {

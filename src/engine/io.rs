@@ -67,6 +67,7 @@ pub enum Action {
     /// The same, and the kernel is to drop what it has not delivered.
     Reset(Id),
     /// The answer to an [`Input::Command`].
+    #[allow(dead_code, reason = "only the simulator has several such commands to tell apart")]
     Reply(Id, Response),
     /// Start work that may block, and report it as [`Input::Finished`].
     Run(Job),

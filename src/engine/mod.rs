@@ -3,8 +3,6 @@
 //! It has no socket, thread or clock. It reaches files through the store's trait and the machine
 //! through [`Machine`], and whatever would make it wait comes out as a [`Job`]. This file only
 //! passes things between the parts, each of which owns its state.
-//!
-//! **Unstable.** It is public for the testbed alone, and changes without notice.
 
 mod bus;
 mod clients;
@@ -187,6 +185,7 @@ impl Engine {
     }
 
     /// The same, to tamper with.
+    #[cfg(any(test, feature = "internals"))]
     pub fn service_mut(&mut self) -> &mut Service {
         &mut self.cx.service
     }

@@ -63,6 +63,13 @@ impl Wait {
         Self { request: Request { body, ..wait.request.with("all") }, ..wait }
     }
 
+    /// The same, until every listed node has stored this node's endings of the type, as after a drop.
+    #[cfg(feature = "mesh-commands")]
+    pub fn for_endings(id: &TypeId, written: Response, seconds: u32, now: Instant) -> Self {
+        let wait = Self::for_all(id, &[], written, seconds, now);
+        Self { request: wait.request.with("endings"), ..wait }
+    }
+
     /// What to do now.
     pub fn next(&mut self, now: Instant) -> Next {
         match self.ask_at {

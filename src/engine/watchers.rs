@@ -149,7 +149,7 @@ fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> S
 /// A line for each key that has a value, and one that says that those were all.
 fn snapshot(scope: &Scope, cx: &Context) -> String {
     let mut text = String::new();
-    for table in cx.service.node.state.tables().iter().filter(|table| scope.has(table.id())) {
+    for table in cx.service.node.state.tables().filter(|table| scope.has(table.id())) {
         for (key, slot) in table.shown().filter(|(_, slot)| slot.entry.content.value().is_some()) {
             text += &line(scope.is_all().then_some(table.id()), key, "set", Some(&slot.entry));
         }

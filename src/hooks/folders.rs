@@ -48,7 +48,7 @@ pub fn lua_folder_serves(
     written_here: bool,
 ) -> bool {
     let id = &call.id;
-    let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.table(&id).is_some());
+    let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.holds(&id));
     let mark = mark(root, id.name());
     let expiring = match fs.len(&mark).is_ok() {
         true if written_here && !holds(Kind::Expiring) => fs.remove(&mark).is_err(),

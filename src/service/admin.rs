@@ -1,5 +1,7 @@
 //! `admin`: adding statements to the policy, and showing it.
 
+use std::sync::Arc;
+
 use super::Service;
 use super::columns::{Cell, Columns};
 use super::edits::Values;
@@ -7,7 +9,7 @@ use crate::control::Request;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::state::limits::MAX_AUTHOR;
 use crate::state::trust::{Statement, Verb, public_key};
-use crate::state::{Builtin, Identity, Insistence, Kind, TypeId, Value, Write};
+use crate::state::{Builtin, Identity, Kind, TypeId, Value, Write};
 use crate::store::Batch;
 use crate::time::Instant;
 
@@ -18,10 +20,10 @@ fn node_key(text: &str) -> Result<String> {
 }
 
 impl Service {
-    /// A statement that keeps what this node holds. That has to be all, and on its flash.
-    fn keeping(&self, name: &str, node: &str, batches: &mut Vec<Batch>) -> Result<Statement> {
+    /// The statements that keep what this node holds. That has to be all, and on its flash.
+    fn keeping(&self, name: &str, node: &str, batches: &mut Vec<Batch>) -> Result<Vec<Statement>> {
         let state = &self.node.state;
-        let (statement, held) = state.listing(name, node)?;
+        let (statements, held) = state.listing(name, node);
         for (id, touches) in held {
             let lacks = self.is_partial(&id)
                 || self.node.engine.lacks_room_for(&id)
@@ -33,7 +35,7 @@ impl Service {
                 batches.push(Batch { id, slots: Vec::new(), touches });
             }
         }
-        Ok(statement)
+        Ok(statements)
     }
 
     /// What `allow`, `revoke` or `sign` writes, and what to say beside success.
@@ -78,47 +80,60 @@ impl Service {
                         excerpt(node)
                     )));
                 }
-                add(&Statement { own_key: own_key.unwrap_or_default().into(), ..grant })?;
+                add(&Statement { scope: own_key.unwrap_or_default().into(), ..grant })?;
             }
             if !state.says(Verb::Protect, name, "") {
                 let protection = self.keeping(name, "", &mut batches)?;
-                warning = Some(protection.kept()).filter(|kept| *kept > 0).map(|kept| {
+                warning = Some(protection.iter().map(Statement::kept).sum::<usize>()).filter(|kept| *kept > 0).map(|kept| {
                     format!("{name} was open on this node: its {kept} entries are kept, and count on all")
                 });
-                add(&protection)?;
+                protection.iter().try_for_each(&mut add)?;
             }
         } else if let [node] = &nodes[..] {
             if !state.trust.statements.iter().any(|it| it.node == *node && it.verb == Verb::Allow) {
                 warning = Some("it is revoked, but no type had allowed that key: check it".into());
             }
-            add(&match request.has("discard") {
-                true => Statement::new(Verb::Revoke, "", node, "", ""),
-                false => self.keeping("", node, &mut batches)?,
-            })?;
+            match request.has("discard") {
+                true => add(&Statement::new(Verb::Revoke, "", node, "", ""))?,
+                false => self.keeping("", node, &mut batches)?.iter().try_for_each(add)?,
+            }
         } else {
             let mut signed =
                 state.trust.statements.iter().filter(|it| it.name != Builtin::Policy.name());
             signed.try_for_each(|statement| add(statement))?;
         }
-        let write =
-            Write { id: Builtin::Policy.into(), values, ttl: 0, wall: self.machine.wall_clock() };
-        let mut batch = self.node.prepare(write, Insistence::Never, now)?;
-        admin.sign(&batch.id.path(), &mut batch.slots);
-        batches.push(batch);
+        let (wall, signer) = (self.machine.wall_clock(), Some(admin.into()));
+        let write = Write { wall, signer, ..Write::new(Builtin::Policy.into(), values) };
+        batches.push(self.node.prepare(write, now)?);
         Ok((batches, warning))
     }
 
     pub(super) fn policy(&mut self, now: Instant) -> Columns {
         self.node.propagate(now);
         let (statements, mut rows) = (&self.node.state.trust.statements, Vec::new());
-        for (index, statement) in statements.iter().enumerate() {
-            let Statement { verb, name, node, own_key, .. } = &**statement;
-            let is_admin = name == Builtin::Policy.name();
-            // Two administrators can say the same.
-            if (is_admin && *verb == Verb::Protect) || statements[..index].contains(statement) {
+        // Two administrators can say the same.
+        let is_first = |(index, statement): &(usize, &Arc<Statement>)| {
+            !statements[..*index].contains(statement)
+        };
+        let distinct =
+            || statements.iter().enumerate().filter(is_first).map(|(_, statement)| &**statement);
+        for statement in distinct() {
+            let Statement { verb, name, node, scope, .. } = statement;
+            let (is_admin, is_list) = (name == Builtin::Policy.name(), *verb != Verb::Allow);
+            let (page, pages) = scope.split_once('/').filter(|_| is_list).unwrap_or(("0", ""));
+            if (is_admin && is_list) || page != "0" {
                 continue;
             }
-            let kept = Cell::Number(statement.kept() as u64);
+            let is_page = |it: &&Statement| {
+                (it.verb, &it.name, &it.node) == (*verb, name, node)
+                    && it.scope.rsplit('/').next() == Some(pages)
+            };
+            let kept = if pages.is_empty() {
+                statement.kept()
+            } else {
+                distinct().filter(is_page).map(Statement::kept).sum()
+            };
+            let (kept, own_key) = (Cell::Number(kept as u64), if is_list { "" } else { scope });
             rows.push(vec![
                 Cell::text(if is_admin { "admin" } else { verb.as_str() }),
                 Cell::text(if is_admin { "" } else { name }),

@@ -2,14 +2,20 @@
 
 use super::Service;
 use super::edits::Values;
+use crate::binary::{Put, Reader, hash};
 use crate::control::Request;
 use crate::error::{Error, Result, excerpt};
 use crate::json::{self, Members, Object};
-use crate::state::{self, Insistence, Key, Keys, Kind, Slot, Table, TypeId, Write, shape};
+use crate::state::merge::{self, Fate};
+use crate::state::{
+    self, Key, Keys, Kind, Slot, Slots, Table, TypeId, Write, live_weight, record, shape,
+};
 use crate::store::Batch;
 use crate::time::Instant;
 
 const FORMAT: &str = "shared-state-export";
+/// Version 1 had only `types`, and no names.
+const VERSION: i64 = 2;
 
 /// What an import would do.
 #[derive(Default)]
@@ -27,7 +33,7 @@ impl Import {
     pub fn preview(&self) -> String {
         let mut text = String::new();
         for Batch { id, slots, .. } in &self.batches {
-            for (key, slot) in slots {
+            for (key, slot) in slots.iter().filter(|(_, slot)| slot.entry.ends().is_none()) {
                 let verb = if slot.entry.content.value().is_some() { "set" } else { "remove" };
                 text += &format!("{verb} {} {}\n", id.name(), json::quote(key));
             }
@@ -69,15 +75,38 @@ impl Service {
             }
         }
         let mut file = Object::with_capacity(self.node.state.bytes());
-        file.text("format", FORMAT).raw("version", &1).open("types");
-        for table in self.node.state.tables() {
-            if is_named(table.id()) && table.id().kind() == Kind::Multiwriter {
-                file.open(table.id().name());
-                for (key, slot) in table.slots() {
-                    file.raw(key, &shape::lua_entry(&slot.entry, None));
-                }
-                file.close();
-            }
+        file.text("format", FORMAT).raw("version", &VERSION);
+        let state = &self.node.state;
+        let is_exported =
+            |id: &TypeId| is_named(id) && id.kind() == Kind::Multiwriter && !id.is_builtin();
+        let tables = || state.all_tables().filter(|table| is_exported(table.id()));
+        file.open("types");
+        for table in tables().filter(|table| !table.is_empty()) {
+            file.open(table.id().name());
+            table.slots().for_each(|(key, slot)| {
+                _ = file.raw(key, &shape::lua_entry(key, &slot.entry, None))
+            });
+            file.close();
+        }
+        file.close().open("rivals");
+        for table in tables().filter(|table| table.rivals().next().is_some()) {
+            let rival = |(key, slot): (&Key, &Slot)| {
+                Object::default().raw(key, &shape::lua_entry(key, &slot.entry, None)).end()
+            };
+            file.raw(
+                table.id().name(),
+                &json::array(&table.rivals().map(rival).collect::<Vec<_>>()),
+            );
+        }
+        file.close().open("endings");
+        for table in tables().filter(|table| !table.endings().is_empty()) {
+            let mut records = Vec::new();
+            table
+                .endings()
+                .iter()
+                .for_each(|it| record::encode(&mut records, "", &it.entry, true, 0));
+            records.word(hash(&records));
+            file.text(table.id().name(), &hex::encode(records));
         }
         Ok(file.close().end())
     }
@@ -94,16 +123,36 @@ impl Service {
         let text = json::decode(&request.body)?;
         json::check_width(text, 4, self.node.state.limits.entries())?;
         let file = Members::parse(text)?;
-        if file.string("format").ok().as_deref() != Some(FORMAT) || file.integer("version") != Ok(1)
+        if file.string("format").ok().as_deref() != Some(FORMAT)
+            || !matches!(file.integer("version"), Ok(1 | VERSION))
         {
-            return Err(Error::input("that is not the output of 'shared-state export', version 1"));
+            return Err(Error::input(
+                "that is not the output of 'shared-state export', version 1 or 2",
+            ));
+        }
+        let section = |name| Members::parse(file.get(name).unwrap_or_default());
+        let (mut types, rivals, endings) =
+            (Members::parse(file.require("types")?)?, section("rivals")?, section("endings")?);
+        if !request.has("overwrite") {
+            // What was dropped has only endings. It is no type that --prune empties.
+            let dropped: Vec<_> = endings
+                .0
+                .iter()
+                .filter(|it| types.get(&it.0).is_none())
+                .map(|it| (it.0.clone(), ""))
+                .collect();
+            types.0.extend(dropped);
         }
         let mut import = Import::default();
-        for (name, entries) in Members::parse(file.require("types")?)?.0 {
+        for (name, entries) in types.0 {
             let id = TypeId::new(Kind::Multiwriter, &name)?;
-            // Release 0.1.1 exports these like any other.
-            if !id.is_builtin() {
-                self.read_type(id, entries, request, &mut import, now)?;
+            // The first release exported the built-in types that it relayed.
+            if id.clone().for_users().is_ok()
+                && (!entries.is_empty() || self.takes_as_they_are(&id))
+            {
+                let parts =
+                    Parts { entries, rivals: rivals.get(&name), endings: endings.get(&name) };
+                self.read_type(id, &parts, request, &mut import, now)?;
             }
         }
         self.check_fit(&import.batches)?;
@@ -113,7 +162,7 @@ impl Service {
     fn read_type(
         &mut self,
         id: TypeId,
-        entries: &str,
+        parts: &Parts<'_>,
         request: &Request,
         import: &mut Import,
         now: Instant,
@@ -123,11 +172,28 @@ impl Service {
         if self.is_partial(&id) {
             return Err(Error::input(format!("only a part of {id} is loaded: see 'status'")));
         }
-        let (mut slots, mut values, mut named) = (Vec::new(), Values::new(), Keys::default());
-        for (key, text) in Members::parse(entries).map_err(|error| error.about(name))?.0 {
-            let about = |error: Error| error.about(&format!("{name}, key {}", excerpt(&key)));
-            let slot = Slot::new(shape::read_multiwriter(text, true).map_err(about)?);
-            let (key, content) = (state::key(&key)?, &slot.entry.content);
+        let (mut slots, mut values, mut named) = (Slots::new(), Values::new(), Keys::default());
+        let read = |key: &str, text| {
+            let entry = shape::read_multiwriter(key, text, true);
+            let entry =
+                entry.map_err(|error| error.about(&format!("{name}, key {}", excerpt(key))))?;
+            Ok::<_, Error>((state::key(key)?, Slot::new(entry)))
+        };
+        let merges = !request.has("overwrite") && self.takes_as_they_are(&id);
+        if merges {
+            let endings =
+                parts.endings.map(read_endings).transpose().map_err(|error| error.about(name))?;
+            let mut held = state.sieve(&id).endings.to_vec();
+            slots.extend(
+                endings
+                    .into_iter()
+                    .flatten()
+                    .filter(|(_, ending)| merge::merge_ending(&mut held, ending.clone())),
+            );
+        }
+        for (key, text) in Members::parse(parts.entries).map_err(|error| error.about(name))?.0 {
+            let (key, slot) = read(&key, text)?;
+            let content = &slot.entry.content;
             let differs =
                 state.slot(&id, &key).map_or(0, |s| s.entry.content.hash()) != content.hash();
             import.total += 1;
@@ -136,21 +202,32 @@ impl Service {
             }
             if request.has("overwrite") {
                 values.extend(differs.then(|| (key, content.value().cloned())));
-            } else if self.improves(&id, &key, &slot) {
+            } else if merges && self.is_news(&id, &key, &slot) {
                 slots.push((key, slot));
             } else {
                 import.behind += usize::from(differs);
             }
         }
-        let held = state.table(&id).filter(|_| request.has("prune")).into_iter();
+        for rival in json::elements(parts.rivals.filter(|_| merges).unwrap_or_default())? {
+            for (key, text) in Members::parse(rival)?.0 {
+                import.total += 1;
+                slots.extend(
+                    Some(read(&key, text)?).filter(|(key, slot)| self.is_news(&id, key, slot)),
+                );
+            }
+        }
+        let held = state
+            .table(&id)
+            .filter(|_| request.has("prune") && !parts.entries.is_empty())
+            .into_iter();
         for (key, slot) in held.flat_map(Table::slots) {
             if slot.entry.content.value().is_some() && !named.contains(key) {
                 import.pruned += 1;
                 values.push((key.clone(), None));
             }
         }
-        let write = Write { id, values, ttl: 0, wall: self.machine.wall_clock() };
-        let mut batch = self.node.prepare(write, Insistence::Never, now)?;
+        let write = Write { wall: self.machine.wall_clock(), ..Write::new(id, values) };
+        let mut batch = self.node.prepare(write, now)?;
         batch.slots.append(&mut slots);
         import.batches.push(batch);
         Ok(())
@@ -161,22 +238,25 @@ impl Service {
         let state = &self.node.state;
         let (limits, mut large, mut small, mut new) = (state.limits, 0, 0, 0);
         for Batch { id, slots, .. } in batches {
-            let held = |key: &Key| state.slot(id, key).map_or(0, |held| held.weight(key));
+            let held = |key: &Key| live_weight(key, &state.writes_of(id, key));
             let sums = |(a, b), (key, slot): &(Key, Slot)| (a + slot.weight(key), b + held(key));
-            let (added, freed): (usize, usize) = slots.iter().fold((0, 0), sums);
+            let keyed = slots.iter().filter(|(_, slot)| slot.entry.ends().is_none());
+            let (added, freed): (usize, usize) = keyed.fold((0, 0), sums);
             let (growth, table) = (added.saturating_sub(freed), state.table(id));
             let is_small = growth + table.map_or(0, Table::bytes) <= limits.small();
             *if is_small { &mut small } else { &mut large } += growth;
             new += usize::from(
-                table.is_none() && slots.iter().any(|s| s.1.entry.content.value().is_some()),
+                !state.holds(id) && slots.iter().any(|s| s.1.entry.content.value().is_some()),
             );
-            state.check_room(id, if is_small { growth } else { large }, true)?;
+            if added > 0 {
+                state.check_room(id, if is_small { growth } else { large }, true)?;
+            }
         }
         // A node holds up to that many types of its own, beside as many of its peers'.
         if new > 0 && state.own_types() + new > 2 * limits.types {
             return Err(Error::input(format!("that passes the limit of {} types", limits.types)));
         }
-        let has_large = large > 0 || state.tables().iter().any(|t| t.bytes() > limits.small());
+        let has_large = large > 0 || state.tables().any(|t| t.bytes() > limits.small());
         let spared = if has_large { small.min(limits.overdraft()) } else { 0 };
         if large + small - spared > state.room(true) {
             return Err(state.lack_of_room());
@@ -184,16 +264,42 @@ impl Service {
         Ok(())
     }
 
-    /// Whether an imported slot moves its key forward. An old entry of this node's does not beat
-    /// what it has written since a reflash.
-    fn improves(&self, id: &TypeId, key: &str, slot: &Slot) -> bool {
+    /// Whether an export's writes can go into a type unchanged. They have no signatures.
+    fn takes_as_they_are(&self, id: &TypeId) -> bool {
         let state = &self.node.state;
-        // An export has no signatures.
-        (state.policy.admins.is_empty() || !state.is_protected(id))
-            && !state.is_gone(id, key, &slot.entry)
-            && state.slot(id, key).is_none_or(|held| {
-                let own = held.is_own() && slot.entry.author == state.hostname;
-                !own && slot.entry.rank() > held.entry.rank()
-            })
+        state.policy.keeps.has(id) && (state.policy.admins.is_empty() || !state.is_protected(id))
     }
+
+    /// Whether this node would hold an imported write, and does not yet.
+    fn is_news(&self, id: &TypeId, key: &str, slot: &Slot) -> bool {
+        let (state, entry) = (&self.node.state, &slot.entry);
+        let makes_needless = |held: &Slot| match held.entry.name == entry.name {
+            true => !entry.improves_on(&held.entry),
+            false => merge::is_outdated(entry, &held.entry),
+        };
+        state.sieve(id).fate(key, entry) == Fate::Live
+            && !state.writes_of(id, key).iter().any(makes_needless)
+    }
+}
+
+/// What an export has of one type. Without `entries`, the type was dropped.
+struct Parts<'a> {
+    entries: &'a str,
+    rivals: Option<&'a str>,
+    endings: Option<&'a str>,
+}
+
+/// They have a checksum, since a damaged one could end any write.
+fn read_endings(text: &str) -> Result<Slots> {
+    let bytes = hex::decode(json::string(text)?).unwrap_or_default();
+    let intact = bytes
+        .split_last_chunk()
+        .filter(|(records, check)| hash(records) == u64::from_be_bytes(**check));
+    let mut input = Reader(intact.ok_or_else(|| Error::input("its endings are damaged"))?.0);
+    let (mut decoder, mut endings) = (record::Decoder::new(Kind::Multiwriter, 0), Slots::new());
+    while !input.is_empty() {
+        let (key, entry) = decoder.decode(input.bytes()?)?;
+        endings.extend(entry.ends().is_some().then(|| (key, Slot::new(entry))));
+    }
+    Ok(endings)
 }

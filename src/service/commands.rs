@@ -1,5 +1,7 @@
 //! The commands that need no network.
 
+use std::net::IpAddr;
+
 use super::Service;
 use crate::config::registry::{self, Registration};
 use crate::config::{self, Access};
@@ -74,8 +76,8 @@ impl Service {
             Dialect::Async => return None,
         };
         let state = &self.node.state;
-        let other = state.table(&TypeId::new(other, &request.name).ok()?)?.id();
-        let absent = state.table(&request.id().ok()?).is_none();
+        let other = TypeId::new(other, &request.name).ok().filter(|other| state.holds(other))?;
+        let absent = !state.holds(&request.id().ok()?);
         absent.then(|| format!("to reach the {other}, {advice}"))
     }
 
@@ -84,6 +86,7 @@ impl Service {
         let shape = match request.op {
             Op::Dump => Shape::Dump,
             _ if request.values || request.dialect == Dialect::Async => Shape::Values,
+            _ if request.versions => Shape::Versioned,
             _ => Shape::Lua,
         };
         let Some(key) = request.arguments.first() else {
@@ -99,6 +102,9 @@ impl Service {
     fn reqsync(&mut self, request: &Request, now: Instant) -> Result<Response> {
         let id = request.id()?.for_users()?;
         let (mut warning, mut stale) = (None, Vec::new());
+        let address =
+            request.arguments.first().and_then(|it| it.split('%').next()?.parse::<IpAddr>().ok());
+        let peer = address.map(|address| address.to_canonical());
         match self.config.options.upstream {
             Access::Off => {
                 return Err(Error::new(
@@ -108,16 +114,23 @@ impl Service {
             }
             Access::Read => {}
             Access::Write => {
-                let mut tally =
-                    upstream::lua::merge(&mut self.node.state, &id, &request.body, now.millis())?;
+                let from = (peer, &mut self.neighbours.holdings);
+                let mut tally = upstream::lua::merge(
+                    &mut self.node.state,
+                    &id,
+                    &request.body,
+                    from,
+                    now.millis(),
+                )?;
                 stale = std::mem::take(&mut tally.stale);
                 warning = self.note_skipped(&id, "a Lua peer", tally, now);
             }
         }
         // Only types that exist are marked, or anyone could fill the folder of marks.
-        if self.node.state.table(&id).is_some() {
+        if self.node.state.holds(&id) {
             self.resolve(request)?;
         }
+        self.neighbours.holdings.note_answer(peer, &self.node.state, &id);
         let state = upstream::lua::offer(&self.node.state, &id, &stale, now.millis());
         Ok(Response::from(Ok(state)).warn(warning))
     }

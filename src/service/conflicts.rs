@@ -3,20 +3,23 @@
 use super::Service;
 use super::columns::{Cell, Columns};
 use crate::json::Members;
-use crate::state::{Builtin, Kind, TypeId, Value};
+use crate::state::{Builtin, Conflict, Kind, Table, TypeId, Value};
 
 impl Service {
-    /// A row, unless its key has come to show what the loser wrote.
-    fn conflict(&self, name: &str) -> Option<Vec<Cell>> {
+    /// A row of the built-in list, unless its key has a live write that says the same.
+    fn stored_row(&self, name: &str) -> Option<Vec<Cell>> {
         let state = &self.node.state;
         let row = state.builtin(Builtin::Conflicts).get(name)?.entry.content.value()?;
         let (row, id) = (Members::parse(row.text()).ok()?, name.split('/').next()?);
         let (id, key) = (TypeId::new(Kind::Multiwriter, id).ok()?, row.string("key").ok());
-        let shown = key.as_ref().and_then(|key| state.slot(&id, key)?.entry.content.value());
-        let is_moot = match row.get("value").map(Value::parse) {
-            Some(lost) => lost.ok().map(|lost| lost.hash()) == shown.map(Value::hash),
-            None => shown.is_none() && row.get("event") == Some("\"removed\""),
+        let lost = match row.get("value") {
+            Some(value) => Value::parse(value).ok().map(|value| value.hash()),
+            None => (row.get("event") == Some("\"removed\"")).then_some(0),
         };
+        let mut writes = key.map(|key| state.writes_of(&id, &key)).unwrap_or_default();
+        writes.retain(|write| write.is_live());
+        let is_moot = writes.iter().any(|it| Some(it.entry.content.hash()) == lost)
+            || (writes.is_empty() && lost == Some(0));
         let text = |name| row.string(name).map_or(Cell::Absent, Cell::Text);
         let json = |name| row.get(name).map_or(Cell::Absent, |text| Cell::Json(text.into()));
         (!is_moot).then(|| {
@@ -28,10 +31,25 @@ impl Service {
 
     /// Those of all types, of one, or of one of its keys.
     pub(super) fn conflicts(&self, name: Option<&str>, key: Option<&str>) -> Columns {
-        let names = self.node.state.conflicts(name, key);
-        Columns {
-            names: &["type", "key", "event", "author", "lost_to", "value"],
-            rows: names.iter().filter_map(|name| self.conflict(name)).collect(),
+        let state = &self.node.state;
+        let mut rows: Vec<_> =
+            state.rows(name, key).iter().filter_map(|row| self.stored_row(row)).collect();
+        for table in
+            state.tables().filter(|table| name.is_none_or(|name| name == table.id().name()))
+        {
+            rows.extend(table.conflicts(key).map(|conflict| cells(table, &conflict)));
         }
+        Columns { names: &["type", "key", "event", "author", "lost_to", "value"], rows }
     }
+}
+
+fn cells(table: &Table, Conflict { key, loser, winner }: &Conflict<'_>) -> Vec<Cell> {
+    vec![
+        Cell::text(table.id().name()),
+        Cell::Text(key.to_string()),
+        Cell::text(if loser.is_marker() { "removed" } else { "set" }),
+        Cell::Text(loser.author.to_string()),
+        Cell::Text(winner.author.to_string()),
+        loser.content.value().map_or(Cell::Absent, |value| Cell::Json(value.text().into())),
+    ]
 }

@@ -1,4 +1,4 @@
-//! What a write's flags make of its input: `--if-changes`, `--merge`, `--all` and `--author`.
+//! What a write's flags make of its input: `--if-changes`, `--if-version`, `--merge`, `--all` and `--author`.
 
 use super::Service;
 use crate::control::{OPERATOR, Op, Request};
@@ -64,10 +64,9 @@ pub(super) fn check_unwrapped(request: &Request, values: &Values) -> Result<Opti
 impl Request {
     pub(super) fn insistence(&self) -> Insistence {
         match self.op {
+            _ if self.has("if-changes") || self.has("if-version") => Insistence::Conditional,
             Op::Remove => Insistence::OnConflict,
-            _ if self.has("if-changes") => Insistence::Counted,
-            _ if self.has("force") => Insistence::Always,
-            _ if self.is_set() => Insistence::OnConflict,
+            _ if self.has("force") || self.insists => Insistence::Always,
             _ => Insistence::Never,
         }
     }
@@ -94,22 +93,48 @@ impl Service {
         Ok(slot.filter(|slot| slot.entry.content.value().is_some()))
     }
 
+    /// Checks `--if-changes` and `--if-version`.
+    fn check_conditions(&self, request: &Request, id: &TypeId, values: &Values) -> Result<()> {
+        let (count, version) = (request.flag("if-changes"), request.flag("if-version"));
+        if count.or(version).is_none() {
+            return Ok(());
+        }
+        let (Ok(count), [(key, _)], Kind::Multiwriter) =
+            (count.map(str::parse::<u64>).transpose(), &values[..], id.kind())
+        else {
+            let flag = if count.is_some() {
+                "--if-changes takes a whole number, and"
+            } else {
+                "--if-version takes"
+            };
+            return Err(Error::input(format!("{flag} one key of a multiwriter type")));
+        };
+        let shown = self.present(id, key)?.map(|slot| &slot.entry);
+        let mut rivals =
+            self.node.state.table(id).into_iter().flat_map(|table| table.rivals_of(key));
+        let cause = match (shown, count) {
+            _ if version.is_some_and(|it| shown.is_none_or(|shown| shown.version(key) != it)) => {
+                "no longer has that version".into()
+            }
+            (None, Some(count @ 1..)) => format!("has 0 changes, not {count}"),
+            (Some(_), Some(0)) => "is not absent".into(),
+            (Some(shown), Some(count)) if shown.changes != count => {
+                format!("has {} changes, not {count}", shown.changes)
+            }
+            (Some(_), Some(count)) if rivals.any(|rival| rival.entry.changes == count) => {
+                format!(
+                    "has rival writes with {count} changes: use --if-version, or settle the conflict"
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(exit::CHANGED, format!("nothing was changed: {} {cause}", excerpt(key))))
+    }
+
     /// Checks the conditions of a write, and makes patches into values.
     pub(super) fn edit(&self, request: &Request, id: &TypeId, values: &mut Values) -> Result<()> {
-        if let Some(wanted) = request.flag("if-changes") {
-            let (Ok(wanted), [(key, _)], Kind::Multiwriter) =
-                (wanted.parse::<u64>(), &values[..], id.kind())
-            else {
-                let text = "--if-changes takes a whole number, and one key of a multiwriter type";
-                return Err(Error::input(text));
-            };
-            let changes = self.present(id, key)?.map_or(0, |slot| slot.entry.changes);
-            if changes != wanted {
-                let key = excerpt(key);
-                let text =
-                    format!("nothing was changed: {key} has {changes} changes, not {wanted}");
-                return Err(Error::new(exit::CHANGED, text));
-            }
+        if OPERATOR {
+            self.check_conditions(request, id, values)?;
         }
         for (key, value) in values.iter_mut().filter(|_| request.has("merge")) {
             let held = self.present(id, key)?.and_then(|slot| slot.entry.content.value());

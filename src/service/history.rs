@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::columns::{Cell, Columns};
-use crate::state::{Cause, Change, Key, State, TypeId, Value};
+use crate::state::{Change, Key, State, TypeId, Value};
 use crate::time::Instant;
 
 /// What is kept: enough to look into a recent conflict, and to hold the largest value.
@@ -42,7 +42,7 @@ impl History {
             author: old.author.clone(),
             successor: new.map(|new| new.author.clone()),
             event: if event == "set" { "replaced" } else { event },
-            rival: change.cause != Cause::Local && new.is_some_and(|new| new.rivals(old)),
+            rival: change.is_rival,
         });
         while self.records.len() > MAX_RECORDS || self.bytes > MAX_BYTES {
             // Writes that lost a race are the ones to look for, so routine changes go first.

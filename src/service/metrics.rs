@@ -49,7 +49,7 @@ impl Service {
             single("conflicts", self.conflicts(None, None).rows.len() as u64);
         }
         let mut by_type = |name, figure: &dyn Fn(&Table) -> u64| {
-            let tables = self.node.state.tables().iter();
+            let tables = self.node.state.tables();
             family(&mut text, name, &mut tables.map(|table| (of_type(table), figure(table))));
         };
         by_type("entries", &|table| table.values() as u64);

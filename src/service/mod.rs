@@ -7,6 +7,7 @@ pub(crate) mod columns;
 mod commands;
 mod conflicts;
 mod edits;
+mod endings;
 mod history;
 mod metrics;
 mod problems;
@@ -32,7 +33,8 @@ use crate::time::Instant;
 use crate::upstream::Tally;
 use crate::upstream::bridge::{self, Local};
 use crate::upstream::neighbours::Neighbours;
-pub use problems::Problems;
+pub(crate) use endings::Holding;
+use problems::Problems;
 pub(crate) use writes::Pending;
 
 /// The name of the lock that whoever has the store open holds.
@@ -50,12 +52,11 @@ pub struct Service {
     pub registrations: Vec<Registration>,
     /// Whether a daemon runs this service.
     pub serving: bool,
-    /// The types whose hooks have to run, to be drained by the owner.
-    pub owed_hooks: Vec<TypeId>,
+
     /// The hosts that may run upstream's programs.
     pub neighbours: Neighbours,
     pub(crate) machine: Box<dyn Machine>,
-    /// Why the hooks of `owed_hooks` have to run, and whether for a multiwriter write made here.
+    /// The hooks that have to run, and whether for a multiwriter write made here.
     calls: Vec<(Call, bool)>,
     /// The bytes that this process can have.
     memory: u64,
@@ -74,7 +75,6 @@ pub(crate) fn needs_daemon() -> Error {
 
 impl Service {
     /// Opens the node below `root`. `boot` identifies this boot.
-    #[doc(hidden)]
     pub fn start(
         machine: Box<dyn Machine>,
         fs: Box<dyn Fs>,
@@ -86,8 +86,7 @@ impl Service {
     ) -> Result<Self> {
         let memory = machine.memory();
         let policy = config.policy()?;
-        let nature =
-            (config.options.limits.within(memory), policy.admins.clone(), machine.is_older());
+        let nature = (config.options.limits.within(memory), policy.admins.clone());
         let node = Node::load(fs, root, boot, nature, random, now)?;
         let mut service = Self {
             root: root.clone(),
@@ -95,7 +94,7 @@ impl Service {
             config,
             registrations: Vec::new(),
             serving: false,
-            owed_hooks: Vec::new(),
+
             neighbours: Default::default(),
             machine,
             calls: Vec::new(),
@@ -106,8 +105,7 @@ impl Service {
             history: Default::default(),
             roster: Default::default(),
         };
-        let state = &mut service.node.state;
-        (state.policy, state.lists_conflicts) = (policy, !state.is_older);
+        service.node.state.policy = policy;
         service.catch_up(now);
         if OPERATOR {
             service.node.state.resume_policy(now.millis());
@@ -148,7 +146,8 @@ impl Service {
             Ok(config)
         });
         if OPERATOR {
-            self.node.state.trust.identity = Identity::parse(&self.machine.identity()).ok();
+            self.node.state.trust.identity =
+                Identity::parse(&self.machine.identity()).ok().map(Into::into);
         }
         let added = self.machine.registry();
         let fault = match &loaded {
@@ -266,15 +265,12 @@ impl Service {
 
     /// Owes a run of hooks to every type that has entries.
     pub(crate) fn owe_all_hooks_for(&mut self, reason: Reason) {
-        let tables = self.node.state.tables().iter().filter(|table| table.shown().next().is_some());
+        let tables = self.node.state.tables().filter(|table| table.shown().next().is_some());
         let calls: Vec<Call> = tables.map(|table| Call::new(table.id(), reason, None)).collect();
         calls.into_iter().for_each(|call| self.owe_hooks(call, false));
     }
 
     fn owe_hooks(&mut self, call: Call, written_here: bool) {
-        if !self.owed_hooks.contains(&call.id) {
-            self.owed_hooks.push(call.id.clone());
-        }
         match self.calls.iter_mut().find(|(known, _)| known.id == call.id) {
             Some((known, here)) => {
                 known.fold(call);
@@ -284,9 +280,8 @@ impl Service {
         }
     }
 
-    /// Drains [`Service::owed_hooks`], with the reasons.
+    /// Takes the runs of hooks that are owed.
     pub(crate) fn take_hook_calls(&mut self) -> Vec<Call> {
-        self.owed_hooks.clear();
         let fs = &mut *self.node.store.fs;
         let place = |(mut call, here): (Call, bool)| {
             call.owns_lua_folder =
@@ -316,6 +311,12 @@ impl Service {
         }
         if OPERATOR && let Some(text) = self.node.state.trust.gate.news.take() {
             self.tell(Notice::Incident { topic: "refused".into(), text }, now);
+        }
+        if OPERATOR && let count @ 1.. = std::mem::take(&mut self.node.state.trust.voided) {
+            let text = format!(
+                "{count} writes no longer count by the policy; see 'shared-state conflicts'"
+            );
+            self.tell(Notice::Event(text), now);
         }
         self.take_notices(now);
         changes

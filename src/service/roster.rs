@@ -11,8 +11,8 @@ use crate::time::{Duration, Instant};
 use crate::upstream::{TRANSPORTS, neighbours::Protocol};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The versions of the nodes that answer no roll call: native, Lua, C++, and one of those two.
-const OLDER: [&str; 4] = ["0.1.1 or older", "Lua", "C++", "upstream"];
+/// The versions of the nodes that answer no roll call: Lua, C++, and one of those two.
+const UPSTREAM: [&str; 3] = ["Lua", "C++", "upstream"];
 /// What stands between the version and the public key, of a node that has one.
 const KEY: char = '#';
 /// Only a contact this fresh lists a neighbour, so that one which is gone can be forgotten.
@@ -20,8 +20,8 @@ const FRESH: Duration = Duration::from_secs(1);
 /// Namesakes with different versions must not correct each other for ever.
 const CORRECTIONS: Duration = Duration::from_mins(10);
 
-pub(crate) fn is_older(version: &str) -> bool {
-    OLDER.contains(&version)
+pub(crate) fn is_upstream(version: &str) -> bool {
+    UPSTREAM.contains(&version)
 }
 
 /// A node that this one exchanges state with.
@@ -54,7 +54,7 @@ impl Service {
         Some(&self.node.state.slot(&hosts, &mac)?.entry.author)
     }
 
-    /// The older ones first, and those that have gone last.
+    /// The upstream ones first, and those that have gone last.
     pub(crate) fn neighbours(&self) -> Vec<Neighbour> {
         let mut all = Vec::new();
         for host in self.neighbours.hosts.iter().filter(|_| TRANSPORTS) {
@@ -72,12 +72,12 @@ impl Service {
         for peer in self.node.engine.peers().iter().filter(|peer| !peer.name.is_empty()) {
             let neighbour = Neighbour {
                 name: peer.name.clone(),
-                version: peer.older.then_some(OLDER[0]),
+                version: None,
                 heard: Instant::from_millis(peer.heard.unwrap_or_default()),
                 in_step: (!peer.is_failing()).then_some(!peer.stays_different()),
                 ip: peer.addresses.first().map(|address| address.ip()),
             };
-            all.insert(if peer.older { 0 } else { all.len() }, neighbour);
+            all.push(neighbour);
         }
         for (name, heard) in self.node.engine.departed.clone() {
             all.push(Neighbour { name, version: None, heard, in_step: None, ip: None });
@@ -153,17 +153,17 @@ impl Service {
         ))
     }
 
-    /// Every node with its version. An older one that is nobody's neighbour shows for as long as its
+    /// Every node with its version. An upstream one that is nobody's neighbour shows for as long as its
     /// expiring entries live.
     pub(crate) fn listed(&self) -> Sorted<String> {
         let (state, mut all) = (&self.node.state, Sorted::default());
         let roster = state.builtin(Builtin::Nodes);
-        let expiring = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
+        let expiring = state.tables().filter(|table| table.id().kind() == Kind::Expiring);
         for (_, slot) in expiring.flat_map(Table::slots).filter(|(_, slot)| slot.is_live()) {
             let entry = &slot.entry;
             let is_known = state.lists(&entry.author) || all.contains(&entry.author);
-            if !(is_known || (entry.firsthand && entry.has_lineage())) {
-                all.insert(entry.author.clone(), OLDER[if entry.firsthand { 0 } else { 3 }].into());
+            if !is_known && !entry.firsthand {
+                all.insert(entry.author.clone(), UPSTREAM[2].into());
             }
         }
         for (name, slot) in roster.slots() {

@@ -9,7 +9,7 @@ use crate::json::{self, Object};
 use crate::node::Node;
 use crate::paths;
 use crate::state::shape::Shape;
-use crate::state::{Builtin, Kind, RECORDS_FULL, Sorted, Table};
+use crate::state::{Kind, Sorted, Table};
 use crate::store::RESERVE;
 use crate::sync::Peer;
 use crate::time::Instant;
@@ -46,7 +46,7 @@ impl Service {
                 "last_change",
                 "digest",
             ],
-            rows: self.node.state.tables().iter().map(row).collect(),
+            rows: self.node.state.tables().map(row).collect(),
         }
     }
 
@@ -192,20 +192,13 @@ impl Service {
                 table.bytes() / 1024
             ));
         };
-        let largest = state.tables().iter().max_by_key(|table| table.bytes());
+        let largest = state.tables().max_by_key(|table| table.bytes());
         largest.inspect(|table| warn(state.bytes(), state.limits.bytes, "the state limit", table));
         for table in state.tables() {
             state
                 .policy
                 .quota(table.id())
                 .inspect(|quota| warn(table.bytes(), *quota, "a quota", table));
-        }
-        if state.builtin(Builtin::Gone).bytes() > state.limits.builtin() / 5 * 4 {
-            problems.push(RECORDS_FULL.into());
-        }
-        if state.conflicts(None, None).iter().any(|row| row.ends_with('/')) {
-            let text = "more writes have lost than could be listed; see 'shared-state conflicts'";
-            problems.push(text.into());
         }
     }
 
@@ -279,7 +272,7 @@ impl Service {
     }
 
     pub(super) fn flash_used(&self) -> u64 {
-        self.node.state.tables().iter().map(|table| self.node.store.flash_bytes(table.id())).sum()
+        self.node.state.tables().map(|table| self.node.store.flash_bytes(table.id())).sum()
     }
 
     fn status_json(&mut self, problems: &[String], now: Instant) -> String {
@@ -377,7 +370,7 @@ impl Service {
             .raw("peers", &self.peers(now).json());
         for (kind, shape) in [(Kind::Multiwriter, Shape::Lua), (Kind::Expiring, Shape::Dump)] {
             file.open(kind.as_str());
-            for table in self.node.state.tables().iter().filter(|t| t.id().kind() == kind) {
+            for table in self.node.state.tables().filter(|t| t.id().kind() == kind) {
                 shape.append(file.member(table.id().name()), Some(table), now.millis());
             }
             file.close();

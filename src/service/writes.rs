@@ -9,16 +9,18 @@ use crate::error::{Error, Result, excerpt};
 use crate::node::Commit;
 use crate::state::Keys;
 use crate::state::limits::ENTRY_OVERHEAD;
-use crate::state::{Kind, Slot, Table, Write, shape};
+use crate::state::{Kind, Slot, State, Table, Write, shape};
 use crate::store::{Batch, FlashJob, Tidy};
 use crate::time::{Duration, Instant};
 use crate::{json, upstream};
 
 /// A command between its halves.
 pub(crate) enum Pending {
-    /// With its request, less the input, and what to say beside success.
-    Write(Commit, Request, Option<String>),
+    /// With its request, less the input, and its response if it succeeds.
+    Write(Commit, Request, Response),
     Import(Commit, Import),
+    /// A drop, a purge or the settling of conflicts, with its response if it succeeds.
+    Ending(Commit, Response),
     /// One that changes nothing, with its output.
     Preview(String),
     /// With whether `/var` is to stay as lean as a running daemon keeps it.
@@ -35,14 +37,21 @@ impl Request {
     }
 }
 
-/// What to tell of the keys that a removal did not find.
-fn absent(Batch { id, slots, touches }: &Batch) -> Option<String> {
-    let mut removed = Keys::default();
-    slots.iter().for_each(|(key, _)| _ = removed.add(key));
-    let first = excerpt(touches.iter().find(|key| !removed.contains(key))?);
-    let outcome =
-        if slots.is_empty() { "nothing was removed" } else { "not every key was removed" };
-    Some(format!("{outcome}: {id} has no key {first} on this node, though a peer may"))
+/// The keys that a removal did not find.
+fn absent(Batch { id, slots, touches }: &Batch, state: &State) -> Vec<String> {
+    let mut marked = Keys::default();
+    slots
+        .iter()
+        .filter(|(_, slot)| slot.entry.is_marker())
+        .for_each(|(key, _)| _ = marked.add(key));
+    // A large removal leaves fewer markers than it takes values.
+    let has_value =
+        |key: &str| state.slot(id, key).is_some_and(|slot| slot.entry.content.value().is_some());
+    touches
+        .iter()
+        .filter(|key| !has_value(key) && !marked.contains(key))
+        .map(|key| key.to_string())
+        .collect()
 }
 
 impl Service {
@@ -69,10 +78,19 @@ impl Service {
                 let job = self.node.store.durable.close(&self.node.state, Tidy::Forced, now);
                 Ok((Pending::Compact(request.json), job))
             }
+            _ if request.has("purge") => self.begin_purge(&request, now),
+            _ if request.has("clear") => self.begin_clear(&request, now),
             _ if request.has("admin") => {
                 let (batches, warning) = self.amend(&request, now)?;
                 let (commit, job) = self.node.begin(batches);
-                Ok((Pending::Write(commit, Request { body: Vec::new(), ..request }, warning), job))
+                Ok((
+                    Pending::Write(
+                        commit,
+                        Request { body: Vec::new(), ..request },
+                        Response::default().warn(warning),
+                    ),
+                    job,
+                ))
             }
             _ => self.begin_write(request, now),
         }
@@ -94,7 +112,7 @@ impl Service {
         json::check_width(text, 1, state.limits.entries())?;
         let is_sweep = swept.is_some();
         let mut values = if request.op == Op::Insert {
-            let held = state.table(&id).map_or(0, Table::bytes);
+            let held = state.table(&id).map_or(0, Table::bytes) + state.reclaimable(&id);
             if text.len() > state.room_for(&id, true) + held + state.limits.bytes / 16 {
                 // What cannot fit is refused before it is in memory twice.
                 let size: usize = json::tokens(json::check(text)?).map(str::len).sum();
@@ -112,23 +130,41 @@ impl Service {
                 .map_or(upstream::LUA_LIFETIME, |known| known.lifetime()),
             seconds => Duration::from_secs(seconds).millis(),
         };
-        let write = Write { id, values, ttl, wall: self.machine.wall_clock() };
+        let (wall, insists) = (self.machine.wall_clock(), request.insistence());
+        let write = Write { ttl, wall, insists, ..Write::new(id, values) };
         if request.is_public() {
             self.check_public(&write)?;
         }
-        let batch = self.node.prepare(write, request.insistence(), now)?;
-        let warning = match request.op {
+        let batch = self.node.prepare(write, now)?;
+        let absent =
+            if request.op == Op::Remove { absent(&batch, &self.node.state) } else { Vec::new() };
+        let warning = match absent.first() {
             _ if is_sweep && self.is_partial(&batch.id) => {
                 Some("only a part of the type was loaded: run it again, or use 'drop'".into())
             }
             _ if is_sweep && batch.slots.is_empty() => {
                 Some(format!("nothing was removed: {} has no such key on this node", batch.id))
             }
-            Op::Remove => absent(&batch),
-            _ => wrapped,
+            Some(first) => {
+                let outcome = if batch.slots.is_empty() {
+                    "nothing was removed"
+                } else {
+                    "not every key was removed"
+                };
+                Some(format!(
+                    "{outcome}: {} has no key {} on this node, though a peer may",
+                    batch.id,
+                    excerpt(first)
+                ))
+            }
+            None => wrapped,
         };
+        // A command that waits removes them again, once this node has all that its peers have.
+        let asks_again = request.op == Op::Remove && request.insists && warning.is_some();
+        let output = if asks_again { json::strings(&absent).into() } else { Vec::new() };
+        let response = Response { output, ..Response::default() }.warn(warning);
         let (commit, job) = self.node.begin(vec![batch]);
-        Ok((Pending::Write(commit, request, warning), job))
+        Ok((Pending::Write(commit, request, response), job))
     }
 
     /// Keeps visitors from filling the mesh: through one node they get a 32nd of the limit in each type,
@@ -142,7 +178,7 @@ impl Service {
             let held = state.slot(id, key);
             let freed = |held: Option<&Slot>| held.map_or(0, |held| held.weight(key));
             growth += weight.saturating_sub(freed(held));
-            own += weight.saturating_sub(freed(held.filter(|held| held.is_own())));
+            own += weight.saturating_sub(freed(held.filter(|held| held.own)));
         }
         let limit = state.limits.bytes;
         if growth > 0 && (own > limit / 32 || state.bytes() + growth > limit / 4 * 3) {
@@ -165,14 +201,14 @@ impl Service {
             _ => error.about(&format!("only {count} entries were {verb}")),
         };
         match pending {
-            Pending::Write(commit, request, warning) => {
+            Pending::Write(commit, request, response) => {
                 let (count, outcome) = self.node.complete(commit, job, now);
                 if outcome.is_ok() && request.dialect.kind() == Kind::Expiring {
                     // It marks the type as one that Lua's commands use.
                     let _ = self.resolve(&request);
                 }
                 match outcome {
-                    Ok(()) => Response::default().warn(warning),
+                    Ok(()) => response,
                     Err(error) => partly("removed", count, error).into(),
                 }
             }
@@ -181,6 +217,10 @@ impl Service {
                 let outcome = outcome.map_err(|error| partly("imported", count, error));
                 outcome.map(|()| import.summary(count)).into()
             }
+            Pending::Ending(commit, response) => match self.node.complete(commit, job, now).1 {
+                Ok(()) => response,
+                Err(error) => error.into(),
+            },
             Pending::Preview(text) => Ok(text).into(),
             Pending::Compact(lean) => {
                 let (store, state) = (&mut self.node.store, &mut self.node.state);

@@ -1,7 +1,7 @@
-//! The types that nodes keep for themselves. They travel and are stored like any other, so release
-//! 0.1.1 relays them, but no command, hook or limit of the user's sees them.
+//! The types that nodes keep for themselves. They travel and are stored like any other, but no command,
+//! hook or limit of the user's sees them.
 
-use super::{Cause, Content, Entry, Kind, Life, Millis, Slot, State, Table, TypeId, Value};
+use super::{Insistence, Kind, Millis, Slot, State, Table, TypeId, Value, Write};
 use crate::error::Result;
 
 /// How long a question or an answer lives.
@@ -11,35 +11,23 @@ const CALL_TTL: Millis = 30_000;
 pub(crate) enum Builtin {
     /// The administrators' statements. It comes first, since it says which other entries count.
     Policy,
-    /// The writes that have lost, until they are settled.
+    /// The writes that have lost, and are no longer in their types.
     Conflicts,
-    /// For each type, what has been dropped or purged.
-    Gone,
     /// Each node that the mesh has known, with its version.
     Nodes,
     /// The questions and answers of roll calls.
     Calls,
-    /// What another signer has replaced in protected types, of each kind. These two stay on their node.
-    Displaced,
-    DisplacedExpiring,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 7] = {
-        use Builtin::*;
-        [Policy, Conflicts, Gone, Nodes, Calls, Displaced, DisplacedExpiring]
-    };
+    pub const ALL: [Self; 4] = [Self::Policy, Self::Conflicts, Self::Nodes, Self::Calls];
 
     pub fn name(self) -> &'static str {
-        let names = ["_ss-policy", "_ss-conflicts", "_ss-gone", "_ss-nodes", "_ss-calls"];
-        names.get(self as usize).unwrap_or(&"_ss-displaced")
+        ["_ss-policy", "_ss-conflicts", "_ss-nodes", "_ss-calls"][self as usize]
     }
 
     pub fn kind(self) -> Kind {
-        match self {
-            Self::Calls | Self::DisplacedExpiring => Kind::Expiring,
-            _ => Kind::Multiwriter,
-        }
+        if self == Self::Calls { Kind::Expiring } else { Kind::Multiwriter }
     }
 
     pub fn of(id: &TypeId) -> Option<Self> {
@@ -81,32 +69,8 @@ impl State {
         json: Option<&str>,
         now: Millis,
     ) -> Result<()> {
-        let life = (to == Builtin::Calls).then(|| Life::new(now, now + CALL_TTL));
-        self.post_for(to, key, json, life, now)
-    }
-
-    pub(super) fn post_for(
-        &mut self,
-        to: Builtin,
-        key: &str,
-        json: Option<&str>,
-        life: Option<Life>,
-        now: Millis,
-    ) -> Result<()> {
-        let (id, key) = (self.builtin(to).id().clone(), super::key(key)?);
-        let content = Content::from(json.map(Value::parse).transpose()?);
-        let author = self.hostname.clone();
-        let entry = Entry { author, firsthand: true, life, ..Entry::relayed("", content) };
-        let (held, fortune) = (self.slot(&id, &key).cloned(), self.draw());
-        let slot = self.above_with(held.as_ref(), entry, fortune, self.generation(&id));
-        let mut write = [(key, slot)];
-        if self.guard(&id).is_some_and(|guard| guard.protects(&write[0].0)) {
-            self.sign(&id, &mut write)?;
-        }
-        let [(key, slot)] = write;
-        let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
-        self.check_room(&id, growth, true)?;
-        self.replace(&id, &key, slot, Cause::Rewrite, now);
-        Ok(())
+        let values = vec![(super::key(key)?, json.map(Value::parse).transpose()?)];
+        let write = Write::new(to.into(), values);
+        self.write_unasked(Write { ttl: CALL_TTL, insists: Insistence::Always, ..write }, now)
     }
 }

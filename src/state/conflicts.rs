@@ -1,89 +1,97 @@
-//! The writes that have lost, to a rival or to a drop or a purge. Whichever node sees one lose lists
-//! it, and the list spreads like any type.
+//! The writes that have lost. Those that lost to a rival stay in their type, and the list is a view
+//! of them. A built-in type has a *row* for each of the others: those that the policy has voided,
+//! and those that a store of format 1 had listed.
 
 use super::builtin::Builtin;
-use super::limits::ENTRY_OVERHEAD;
-use super::{Content, Entry, Key, Kind, Millis, State, TypeId};
+use super::merge::is_conflict;
+use super::{Cause, Content, Entry, Key, Kind, Millis, Name, Slot, State, Table, TypeId, Value};
 use crate::binary::hash;
 use crate::json::Object;
 
-/// What the keys of a type's conflicts begin with, or those of one of its keys.
+/// What the keys of a type's rows begin with, or those of one of its keys.
 fn prefix(name: &str, key: Option<&str>) -> String {
     let key = key.map(|key| hex::encode(hash(key.as_bytes()).to_be_bytes()));
     format!("{name}/{}", key.unwrap_or_default())
 }
 
+/// A write that has lost to a rival.
+pub struct Conflict<'a> {
+    /// Its key.
+    pub key: &'a Key,
+    /// The write.
+    pub loser: &'a Entry,
+    /// The write that the key shows.
+    pub winner: &'a Entry,
+}
+
+impl Table {
+    /// The conflicts of all keys, or of one.
+    pub fn conflicts<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = Conflict<'a>> {
+        let rivals = self.rivals().filter(move |(key, _)| only.is_none_or(|only| *only == ***key));
+        rivals.filter_map(|(key, Slot { entry: loser, .. })| {
+            let winner = &self.get(key)?.entry;
+            is_conflict(loser, winner).then_some(Conflict { key, loser, winner })
+        })
+    }
+}
+
 impl State {
-    /// `winner` is the author of the rival, if there was one.
-    pub(super) fn list_conflict(
-        &mut self,
-        id: &TypeId,
-        key: &str,
-        loser: &Entry,
-        winner: Option<&str>,
-        now: Millis,
-    ) {
-        let name = prefix(id.name(), Some(key)) + &hex::encode(loser.fortune.to_be_bytes());
-        let list = self.builtin(Builtin::Conflicts);
-        if list.get(&name).is_some() || !self.lists_conflicts {
-            return;
-        }
+    /// Adds a row for a value that the policy has voided. Its name follows from its content, so all
+    /// nodes that held the value add the same one.
+    pub(super) fn list_voided(&mut self, id: &TypeId, key: &str, loser: &Entry, now: Millis) {
+        let row_key = prefix(id.name(), Some(key)) + &hex::encode(loser.fortune.to_be_bytes());
         // The other half is for what other nodes list meanwhile.
-        let settled = list.markers() * ENTRY_OVERHEAD;
-        let room = (self.limits.builtin() / 2).saturating_sub(list.bytes() - settled);
-        let removes = matches!(loser.content, Content::Removed);
+        let room =
+            (self.limits.builtin() / 2).saturating_sub(self.builtin(Builtin::Conflicts).bytes());
         for value in [loser.content.value(), None] {
             let mut row = Object::default();
-            row.text("key", key).text("event", if removes { "removed" } else { "set" });
+            row.text("key", key).text("event", if loser.is_marker() { "removed" } else { "set" });
             row.text("author", &loser.author).raw("lastModified", &loser.modified);
-            winner.inspect(|winner| _ = row.text("lost_to", winner));
-            value.inspect(|value| _ = row.raw("value", &value.text()));
-            let row = row.end();
-            if row.len() < room && self.post(Builtin::Conflicts, &name, Some(&row), now).is_ok() {
+            if let Some(value) = value {
+                row.raw("value", &value.text());
+            }
+            if let Some(row) = Value::parse(&row.end()).ok().filter(|row| row.text().len() < room) {
+                let mut entry = Entry::relayed("", Content::Value(row));
+                entry.derive_name(&row_key);
+                // It fits, so nothing can fail.
+                let _ = self.merge(
+                    &Builtin::Conflicts.into(),
+                    &row_key.into(),
+                    entry,
+                    Cause::Rewrite,
+                    now,
+                );
                 return;
             }
-        }
-        self.list_overflow(id, now);
-    }
-
-    /// Says that the list of a type is incomplete.
-    pub(super) fn list_overflow(&mut self, id: &TypeId, now: Millis) {
-        let name = prefix(id.name(), None);
-        let held = self.builtin(Builtin::Conflicts).get(&name);
-        if self.lists_conflicts && held.is_none_or(|held| held.entry.content.value().is_none()) {
-            // If even that does not fit, other nodes have filled the list, and said so.
-            let _ = self.post(Builtin::Conflicts, &name, Some(r#"{"event":"unlisted"}"#), now);
         }
     }
 
     /// The rows of all types, of one, or of one of its keys.
-    pub(crate) fn conflicts(&self, name: Option<&str>, key: Option<&str>) -> Vec<Key> {
+    pub(crate) fn rows(&self, name: Option<&str>, key: Option<&str>) -> Vec<Key> {
         let list = self.builtin(Builtin::Conflicts);
         if list.values() == 0 {
             return Vec::new();
         }
-        let start = name.map(|name| prefix(name, key)).unwrap_or_default();
-        let rows = list.starting_with(start);
-        rows.filter(|(_, slot)| slot.entry.content.value().is_some())
-            .map(|row| row.0.clone())
-            .collect()
+        let rows = list.starting_with(name.map(|name| prefix(name, key)).unwrap_or_default());
+        rows.filter(|(_, slot)| !slot.entry.is_marker()).map(|row| row.0.clone()).collect()
     }
 
-    pub(crate) fn conflicts_of(&self, id: &TypeId) -> Vec<Key> {
-        if id.kind() == Kind::Expiring { Vec::new() } else { self.conflicts(Some(id.name()), None) }
-    }
-
-    pub(crate) fn conflicts_on(&self, id: &TypeId, key: &str) -> Vec<Key> {
-        if id.kind() == Kind::Expiring {
-            Vec::new()
-        } else {
-            self.conflicts(Some(id.name()), Some(key))
+    pub(crate) fn rows_on(&self, id: &TypeId, key: &str) -> Vec<Key> {
+        match id.kind() {
+            Kind::Multiwriter => self.rows(Some(id.name()), Some(key)),
+            Kind::Expiring => Vec::new(),
         }
     }
 
-    /// Takes rows off the list.
-    pub(crate) fn settle(&mut self, rows: &[Key], now: Millis) {
-        // A marker needs no room.
-        rows.iter().for_each(|row| _ = self.post(Builtin::Conflicts, row, None, now));
+    /// What has to end, so as to take rows off the list.
+    pub(crate) fn row_names(&self, rows: &[Key]) -> Vec<Name> {
+        let list = self.builtin(Builtin::Conflicts).writes();
+        rows.iter().flat_map(|row| list.of(row)).map(|slot| slot.entry.name).collect()
+    }
+
+    /// Whether a write to the key has lost, and is not settled.
+    pub(crate) fn is_contested(&self, id: &TypeId, key: &str) -> bool {
+        !self.rows_on(id, key).is_empty()
+            || self.table(id).is_some_and(|table| table.conflicts(Some(key)).next().is_some())
     }
 }

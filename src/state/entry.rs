@@ -1,33 +1,43 @@
-//! One version of one key, and the order between versions.
+//! One write.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::limits::MAX_CHANGES;
-use super::{Kind, Millis, Value};
-use crate::binary::hash_with;
+use super::{Kind, Millis, Name, Names, Value};
+use crate::binary::{hash, hash_with};
 
 /// The fortunes that this program draws. Lua's stop at 100,000, and its integers at 2^31.
 pub const FORTUNES: Range<u32> = 100_001..1 << 31;
 
-/// What a write put under its key.
+/// What a write says.
 #[derive(Clone, Debug)]
 pub enum Content {
-    /// A removal.
+    /// Its key was removed. Such a write is a *marker*.
     Removed,
-    /// A value.
+    /// Its key has this value.
     Value(Value),
     /// A value of which only the hash is at hand: in an offer, or in a hidden record.
     Withheld(u64),
+    /// The writes with these names have ended. Such a write is an *ending*, and has no key. It
+    /// comes with the hash of the names.
+    Ends(Rc<Names>, u64),
 }
 
 impl Content {
+    /// What an ending of these names says.
+    pub fn ending(names: Names) -> Self {
+        let mut bytes = Vec::new();
+        names.encode(&mut bytes);
+        Self::Ends(names.into(), hash(&bytes))
+    }
+
     /// Identifies the content, whether or not the value is at hand.
     pub fn hash(&self) -> u64 {
         match self {
             Self::Removed => 0,
             Self::Value(value) => value.hash(),
-            Self::Withheld(hash) => *hash,
+            Self::Withheld(hash) | Self::Ends(_, hash) => *hash,
         }
     }
 
@@ -64,20 +74,29 @@ impl Life {
     }
 }
 
-/// One write to one key.
+/// One write.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Raised by one with each write to the key.
+    /// What endings call it by.
+    pub name: Name,
+    /// One more than that of any write to the key that its writer held. An ending has one more
+    /// than any other ending.
     pub changes: u64,
-    /// Drawn for each write; decides between rivals.
+    /// Drawn for each value, to decide between rivals. A multiwriter marker competes with nothing,
+    /// and has its place in the order of removals here.
     pub fortune: u32,
     /// The writer's hostname.
     pub author: Rc<str>,
     /// Written by this program and never relayed by upstream's, which damage values.
     pub firsthand: bool,
-    /// The value, or its absence.
+    /// Made with `--if-changes` or `--if-version`. It counts as lost even to a rival with the same
+    /// value, as one of two increments is.
+    pub conditional: bool,
+    /// Its value is the one before in another spelling, so that cannot stand in for it.
+    pub respelt: bool,
+    /// What it says.
     pub content: Content,
-    /// The [`Entry::stamp`] of the version that the writer saw. It only labels history.
+    /// A field of format 1. It decides nothing, but signatures of that format cover it.
     pub parent: u16,
     /// The writer's wall clock, in seconds. It is shown and decides nothing.
     pub modified: u64,
@@ -91,10 +110,13 @@ impl Entry {
     /// A first write that came through an upstream program, to be completed by the caller.
     pub fn relayed(author: &str, content: Content) -> Self {
         Self {
+            name: Name::derived(0),
             changes: 0,
-            fortune: 0,
+            fortune: FORTUNES.start,
             author: author.into(),
             firsthand: false,
+            conditional: false,
+            respelt: false,
             content,
             parent: 0,
             modified: 0,
@@ -103,25 +125,52 @@ impl Entry {
         }
     }
 
-    /// The entry's place in the total order. The higher rank wins.
-    pub fn rank(&self) -> (u64, u32, &str, bool, u64) {
-        (self.changes, self.fortune, &self.author, self.firsthand, self.content.hash())
+    /// Gives a write that came without a name the one that every node derives for it. The value
+    /// stays out, since Lua damages that, and counts through the fortune.
+    pub fn derive_name(&mut self, key: &str) {
+        let version = hash_with(self.changes, self.fortune.into(), self.author.as_bytes());
+        self.name = Name::derived(hash_with(version, self.modified, key.as_bytes()));
+    }
+
+    /// The entry's place among its rivals. The highest is shown.
+    pub fn rank(&self) -> (u64, u32, &str, bool, u64, Name) {
+        (self.changes, self.fortune, &self.author, self.firsthand, self.content.hash(), self.name)
+    }
+
+    /// Whether this copy of a write is better than the `other`: it is intact, or has been raised.
+    pub fn improves_on(&self, other: &Self) -> bool {
+        (self.firsthand, self.rank()) > (other.firsthand, other.rank())
     }
 
     /// A hash of the key and the rank. Digests are sums of these.
     pub fn digest(&self, key: &str) -> u64 {
-        let fortune = u64::from(self.fortune) << 1 | u64::from(self.firsthand);
-        let version = hash_with(self.changes, fortune, self.author.as_bytes());
-        hash_with(version, self.content.hash(), key.as_bytes())
+        let fortune = u64::from(self.fortune) << 33 | u64::from(self.firsthand) << 32;
+        let version =
+            hash_with(self.changes, fortune | u64::from(self.name.number), self.author.as_bytes());
+        hash_with(version ^ self.name.run, self.content.hash(), key.as_bytes())
     }
 
-    /// A short mark of this version, for the next write's [`Entry::parent`].
-    pub fn stamp(&self) -> u16 {
-        self.fortune as u16
-    }
-
-    pub(crate) fn kind(&self) -> Kind {
+    /// The kind of its type.
+    pub fn kind(&self) -> Kind {
         if self.life.is_some() { Kind::Expiring } else { Kind::Multiwriter }
+    }
+
+    /// Whether it says that its key was removed.
+    pub fn is_marker(&self) -> bool {
+        matches!(self.content, Content::Removed)
+    }
+
+    /// Whether it came without its value.
+    pub fn is_withheld(&self) -> bool {
+        matches!(self.content, Content::Withheld(_))
+    }
+
+    /// What it ends, if it is an ending.
+    pub fn ends(&self) -> Option<&Names> {
+        match &self.content {
+            Content::Ends(names, _) => Some(names),
+            _ => None,
+        }
     }
 
     /// Ranks it next above `earlier`. A counter at its limit stays there, and the fortune rises.
@@ -130,14 +179,7 @@ impl Entry {
             self.fortune =
                 self.fortune.max(earlier.fortune.saturating_add(1)).min(FORTUNES.end - 1);
         }
-        (self.changes, self.parent) = (earlier.changes.min(MAX_CHANGES - 1) + 1, earlier.stamp());
-    }
-
-    /// Whether this entry was provably written without seeing `earlier`, which it outranks.
-    pub fn rivals(&self, earlier: &Self) -> bool {
-        let follows = self.changes == earlier.changes + 1;
-        self.changes == earlier.changes
-            || (follows && self.firsthand && self.parent != earlier.stamp())
+        self.changes = earlier.changes.min(MAX_CHANGES - 1) + 1;
     }
 
     /// Whether the entry's lifetime is over.

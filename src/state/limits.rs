@@ -20,6 +20,8 @@ pub const MAX_TTL: u32 = 10 * 365 * 24 * 3600;
 pub const ENTRY_OVERHEAD: usize = if usize::BITS == 32 { 192 } else { 256 };
 /// What a daemon needs beside its entries: its stacks and its buffers.
 const BASE_MEMORY: u64 = 3 << 20;
+/// The most markers of one type.
+const MAX_MARKERS: usize = 4096;
 /// However low the limit, a list may be this long: it can be a part of one value.
 const LEAST_ENTRIES: usize = 1024;
 
@@ -49,6 +51,11 @@ impl Limits {
     pub(crate) fn within(self, memory: u64) -> Self {
         let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024 * 1024).max(MAX_VALUE as u64);
         Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
+    }
+
+    /// How many markers a type keeps. They never take more than about an eighth of the limit.
+    pub fn markers(&self) -> usize {
+        (self.bytes / 2048).clamp(16, MAX_MARKERS)
     }
 
     /// Up to so many bytes, a type is small.

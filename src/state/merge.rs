@@ -1,276 +1,143 @@
-//! Merging an entry from elsewhere.
+//! The merge of a multiwriter type, as pure functions. "Merging" in `docs/architecture.md` says the
+//! same in words.
+//!
+//! A type is its endings and, for each key, its live writes. Merging is the union of both, less
+//! the writes that an ending names. Nothing ends in any other way, but for writes without a history:
+//! see [`goes_by_counter`].
 
-use std::cmp::Ordering;
+use super::seen::{self, Seen};
+use super::trust::{Guard, Seal};
+use super::{Entry, Kind, Names, Slot, Visibility};
 
-use super::lineage::{self, Version};
-use super::trust::Seal;
-use super::{Cause, Content, Entry, Key, Kind, Life, Millis, Slot, State, TypeId};
-use crate::control::OPERATOR;
-use crate::error::Result;
-
-/// The most that transit can have taken from the age of this node's own entry of an earlier boot.
-const TRANSIT: Millis = 60 * 1000;
-/// Two clocks differ by up to one part in so many, and each hop rounds an age to a millisecond.
-const DRIFT: Millis = 1000;
-const ROUNDING: Millis = 2;
-
-/// What became of an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// It is now the key's entry.
-    Taken,
-    /// It changes nothing, and its sender needs no answer.
-    Known,
-    /// This node holds something that beats it, which its sender lacks.
-    Beaten,
-    /// It would win, but came without its value.
-    Wanted,
+/// What becomes of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// It is shown, or is a rival of the write that is.
+    Live,
+    /// It has ended on another signer's word, and is kept in case that signer is revoked.
+    Displaced,
+    /// It has ended.
+    Gone,
 }
 
-/// Whether another node's write, `born` then by its age, certainly came before this node's `own`.
-pub(super) fn is_earlier(born: Millis, own: Millis, now: Millis) -> bool {
-    born + (now - own) / DRIFT + ROUNDING < own
+/// All that decides which writes of a type have ended.
+#[derive(Clone, Copy, Default)]
+pub struct Sieve<'a> {
+    /// The type's endings.
+    pub endings: &'a [Slot],
+    /// Its policy, if it is protected and this node enforces that.
+    pub guard: Option<&'a Guard>,
 }
 
-/// The same write, ranked above `other`. Every node makes the same of the two.
-fn repeated(write: &Version<'_>, other: &Version<'_>) -> Option<Entry> {
-    let (mut entry, mut lineage) = (write.entry.clone(), write.lineage.clone());
-    entry.follow(other.entry);
-    if let (Some(own), Some(other)) = (&mut entry.life, other.entry.life) {
-        own.horizon = own.horizon.max(other.horizon);
-    }
-    lineage.absorb(&other.lineage, true);
-    // At the very top of the order nothing moves, and the lineage alone decides.
-    let counted = entry.rank() == write.entry.rank() || lineage.repeat();
-    (counted && lineage.attach(&mut entry)).then_some(entry)
-}
-
-/// `winner`, knowing what the entry that it displaces knew. A later write over it then counts as
-/// having seen all that this node has shown.
-fn heir(winner: &Version<'_>, loser: &Version<'_>, loser_is_own: bool) -> Entry {
-    let (mut entry, mut lineage) = (winner.entry.clone(), winner.lineage.clone());
-    let replaced = winner.saw(loser) || winner.lineage.is_same_write(&loser.lineage);
-    // The loser's writer may yet repeat it: above an older expiring entry, or above its own.
-    let is_final = match entry.kind() {
-        Kind::Expiring => Some(replaced),
-        Kind::Multiwriter if replaced || loser_is_own => Some(true),
-        Kind::Multiwriter => (entry.author != loser.entry.author).then_some(true),
+/// Adds an ending to a type's, and takes out those that it has absorbed. Returns whether it is news.
+pub fn merge_ending(endings: &mut Vec<Slot>, new: Slot) -> bool {
+    let makes_needless = |held: &Slot| match held.entry.name == new.entry.name {
+        true => held.entry.improves_on(&new.entry),
+        false => absorbs(&held.entry, &new.entry),
     };
-    if let Some(is_final) = is_final
-        && !lineage::field(loser.entry).is_empty()
-        && !loser.saw(winner)
-    {
-        lineage.absorb(&loser.lineage, is_final);
-        if lineage != winner.lineage {
-            lineage.attach(&mut entry);
-        }
+    if endings.iter().any(makes_needless) {
+        return false;
     }
-    entry
+    endings.retain(|held| held.entry.name != new.entry.name && !absorbs(&new.entry, &held.entry));
+    endings.push(new);
+    true
 }
 
-impl State {
-    /// Keeps the higher of `entry` and what the key holds. It fails only when a limit is reached.
-    pub fn merge(
-        &mut self,
-        id: &TypeId,
-        key: &Key,
-        entry: Entry,
-        cause: Cause,
-        now: Millis,
-    ) -> Result<Outcome> {
-        self.merge_from(id, key, entry, (cause, ""), now)
-    }
+/// Whether an ending stands in place of an `earlier` one. Each signer keeps its own, so that a
+/// revocation can void them and no others.
+fn absorbs(ending: &Entry, earlier: &Entry) -> bool {
+    ending.changes > earlier.changes
+        && ending.ends().is_some_and(|names| names.contains(earlier.name))
+        && Seal::signer_of(ending) == Seal::signer_of(earlier)
+}
 
-    /// [`State::merge`], with the hostname of the entry's sender.
-    pub(crate) fn merge_from(
-        &mut self,
-        id: &TypeId,
-        key: &Key,
-        mut entry: Entry,
-        from: (Cause, &str),
-        now: Millis,
-    ) -> Result<Outcome> {
-        if OPERATOR
-            && !self.policy.admins.is_empty()
-            && let Some(outcome) = self.hold_back(id, key, &mut entry, from.0, now)
-        {
-            return Ok(outcome);
-        }
-        if self.is_gone(id, key, &entry) {
-            return Ok(Outcome::Known);
-        }
-        let differs = |held: &&Slot| held.entry.content.hash() != entry.content.hash();
-        let can_conflict = id.kind() == Kind::Multiwriter && !id.is_builtin();
-        let held = can_conflict.then(|| self.slot(id, key).filter(differs)).flatten();
-        let pair = held.map(|held| [held.entry.clone(), entry.clone()]);
-        let outcome = self.keep_higher(id, key, entry, from, now)?;
-        if let Some((mut pair, kept)) = pair.zip(self.slot(id, key)) {
-            if kept.entry.content.hash() != pair[0].content.hash() {
-                pair.swap(0, 1);
-            }
-            let [winner, loser] = &pair;
-            // Whoever has the value lists it.
-            if !matches!(loser.content, Content::Withheld(_))
-                && Version::of(winner).is_rival_of(&Version::of(loser))
-            {
-                self.list_conflict(id, key, loser, Some(&winner.author), now);
-            }
-        }
-        Ok(outcome)
+/// Adds a write to those of its key. Of two copies of one write, the better one stays.
+pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Sieve<'_>) -> Vec<Slot> {
+    match writes.iter_mut().find(|held| held.entry.name == new.entry.name) {
+        Some(held) if held.entry.improves_on(&new.entry) => {}
+        Some(held) => *held = Slot { own: held.own || new.own, ..new },
+        None => writes.push(new),
     }
+    sift(key, writes, sieve)
+}
 
-    pub(super) fn keep_higher(
-        &mut self,
-        id: &TypeId,
-        key: &Key,
-        entry: Entry,
-        (cause, sender): (Cause, &str),
-        now: Millis,
-    ) -> Result<Outcome> {
-        let expired = entry.expired(now);
-        let held = self.slot(id, key).filter(|slot| !slot.is_leftover());
-        let Some(mut held) = held.cloned() else {
-            return match expired {
-                true => Ok(Outcome::Known),
-                false => self.take(id, key, Slot::new(entry), cause, now),
-            };
+/// Takes out the writes of a key that have ended, and puts the one to show first: the highest value
+/// or, if there is none, a marker. So a removal never hides an edit that it did not see.
+pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
+    let fates: Vec<Fate> =
+        writes.iter().map(|it| sieve.fate_among(key, &it.entry, &writes)).collect();
+    let mut kept: Vec<Slot> = Vec::with_capacity(writes.len());
+    for (mut write, fate) in writes.into_iter().zip(fates) {
+        write.standing = match fate {
+            Fate::Live => Visibility::Live,
+            Fate::Displaced => Visibility::Displaced,
+            Fate::Gone => continue,
         };
-        let (hidden, order) = (held.is_hidden(), entry.rank().cmp(&held.entry.rank()));
-        if order == Ordering::Equal {
-            if expired && !hidden {
-                held.hide(now);
-                self.replace(id, key, held, Cause::Expiry, now);
-                return Ok(Outcome::Taken);
-            }
-            return Ok(if hidden && !expired { Outcome::Beaten } else { Outcome::Known });
-        }
-        let (ours, theirs) = (Version::of(&held.entry), Version::of(&entry));
-        // A signed entry stays as it is. Only its writer can repeat it, with a new signature.
-        let is_guarded = self.guard(id).is_some_and(|guard| guard.protects(key));
-        let is_fixed = is_guarded || Seal::of(&entry).or(Seal::of(&held.entry)).is_some();
-        let ours_stands = order == Ordering::Greater
-            && (!is_fixed || (is_guarded && held.is_own() && !id.is_builtin()))
-            && (ours.supersedes(&theirs) || (held.is_own() && self.defends(&ours, &theirs, now)));
-        // Once the repeat counts as having seen it, no other node would list it as a conflict.
-        let is_unread = matches!(entry.content, Content::Withheld(_))
-            && entry.content.hash() != held.entry.content.hash();
-        if ours_stands && is_unread && entry.life.is_none() && !ours.saw(&theirs) {
-            return Ok(Outcome::Wanted);
-        }
-        if ours_stands && let Some(entry) = repeated(&ours, &theirs) {
-            let mut write = [(key.clone(), Slot { entry, ..held.clone() })];
-            if !is_guarded || self.sign(id, &mut write).is_ok() {
-                let [(_, slot)] = write;
-                self.replace(id, key, slot, Cause::Rewrite, now);
-                return Ok(Outcome::Beaten);
-            }
-        }
-        let theirs_stands = match order {
-            _ if is_fixed => false,
-            Ordering::Less => theirs.supersedes(&ours),
-            // Its author has it, and not this other write of its own. If that one comes back from
-            // a backup, it has to find that it was replaced.
-            _ => {
-                let authors = [&*ours.entry.author, &*theirs.entry.author];
-                id.kind() == Kind::Multiwriter
-                    && authors == [sender; 2]
-                    && theirs.lineage.is_known()
-                    && ours.lineage.is_known()
-                    && theirs.lineage.missed(&ours.lineage)
-            }
+        let place = kept.partition_point(|other| precedence(other) > precedence(&write));
+        kept.insert(place, write);
+    }
+    kept
+}
+
+fn precedence(write: &Slot) -> impl Ord {
+    (write.is_live(), !write.entry.is_marker(), write.entry.rank())
+}
+
+/// Whether a live write that is not `shown` is a conflict. It is none if it says the same.
+pub fn is_conflict(rival: &Entry, shown: &Entry) -> bool {
+    rival.content.hash() != shown.content.hash() || (rival.conditional && !rival.is_marker())
+}
+
+/// Whether a write gives way to any with a higher counter, as in Lua. Endings do not cross Lua, and
+/// format 1 had none, so nothing else tells who has seen it.
+fn goes_by_counter(write: &Entry) -> bool {
+    write.name.is_derived() || !write.firsthand
+}
+
+/// Whether `write` gives way to `other` for that reason.
+pub fn is_outdated(write: &Entry, other: &Entry) -> bool {
+    goes_by_counter(write) && other.changes > write.changes
+}
+
+impl Sieve<'_> {
+    /// What the endings make of a write.
+    pub fn fate(&self, key: &str, write: &Entry) -> Fate {
+        let (name, unsigned) = match write.kind() {
+            // One that was signed afterwards also ends by the name that it had before.
+            Kind::Multiwriter => (write.name, Seen::of(write).writes.pop()),
+            Kind::Expiring => (seen::under_key(write.name, key), None),
         };
-        if theirs_stands && let Some(mut again) = repeated(&theirs, &ours) {
-            if order == Ordering::Greater {
-                again.follow(&entry);
-            }
-            let taken = self.take(id, key, Slot::new(again), Cause::Rewrite, now)?;
-            return Ok(if taken == Outcome::Taken { Outcome::Beaten } else { taken });
-        }
-        if order == Ordering::Less {
-            if let (Some(own), Some(other)) = (held.entry.life, entry.life)
-                && own.horizon < other.horizon
-            {
-                held.entry.life = Some(Life { horizon: other.horizon, ..own });
-                self.restore(id, key, held);
-            }
-            return Ok(if expired && hidden { Outcome::Known } else { Outcome::Beaten });
-        }
-        // A clone under another name holds the write as its own, and does not speak for its writer.
-        let is_its_writer = held.is_own() && held.entry.author == self.hostname;
-        let mut slot =
-            Slot::new(if is_fixed { entry.clone() } else { heir(&theirs, &ours, is_its_writer) });
-        if !is_fixed && theirs.lineage.is_same_write(&ours.lineage) {
-            slot.claim = held.claim;
-            // A repeat is the same write, and lives no longer.
-            if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
-                (life.born, life.deadline) = (own.born, own.deadline.min(life.deadline));
-            }
-        }
-        let (ended, run) = (slot.entry.expired(now) && !expired, self.run);
-        // A neighbour that lists itself under this name has been reported already.
-        self.namesake |= entry.firsthand
-            && !id.is_builtin()
-            && entry.author == self.hostname
-            && !theirs.lineage.is_of_run(run)
-            && theirs.lineage.follows_run(run);
-        let taken = self.take(id, key, slot, cause, now)?;
-        Ok(if ended { Outcome::Beaten } else { taken })
+        let has_it =
+            |names: &Names| names.contains(name) || unsigned.is_some_and(|it| names.contains(it));
+        let names_it = |ending: &&Entry| {
+            ending.ends().is_some_and(has_it)
+                && self.guard.is_none_or(|guard| guard.may_end(ending, key))
+        };
+        let endings = self.endings.iter().map(|ending| &ending.entry).filter(names_it);
+        endings.map(|ending| self.ended_by(write, ending)).fold(Fate::Live, Fate::max)
     }
 
-    /// Whether this node's own write has to be repeated above `winner`.
-    pub(super) fn defends(&self, own: &Version<'_>, winner: &Version<'_>, now: Millis) -> bool {
-        let same_author = winner.entry.author == own.entry.author;
-        if own.lineage.is_same_write(&winner.lineage) {
-            return false;
-        }
-        if let (Some(life), Some(other)) = (own.entry.life, winner.entry.life) {
-            if same_author && winner.entry.firsthand != own.entry.firsthand {
-                // One of the two came round through an upstream peer. The author's own copy stands.
-                return own.entry.firsthand;
-            }
-            let older = is_earlier(other.born, life.born, now);
-            let namesake = winner.entry.author == self.hostname;
-            return !winner.saw(own) && (older || (namesake && other.born < life.born + TRANSIT));
-        }
-        let is_copy = winner.entry.fortune == own.entry.fortune;
-        if !same_author || own.entry.author != self.hostname || is_copy || winner.saw(own) {
-            return false;
-        }
-        // A write of this run is in no backup. Any other may be, and has to be shown to be unseen.
-        let unseen = match winner.is_as_written() {
-            true => winner.lineage.missed(&own.lineage),
-            false => {
-                winner.entry.changes == own.entry.changes
-                    || own.lineage.is_unrelated_to(winner.entry.fortune)
-            }
+    /// The same, with the counters of the key's other writes.
+    fn fate_among(&self, key: &str, write: &Entry, all: &[Slot]) -> Fate {
+        let others = || all.iter().map(|other| &other.entry);
+        let outdating = others().filter(|other| is_outdated(write, other));
+        let fate =
+            outdating.map(|it| self.ended_by(write, it)).fold(self.fate(key, write), Fate::max);
+        // A write that holds a displaced one down by its counter has to stay as long as that does.
+        let holds_down = |other: &Entry| {
+            is_outdated(other, write)
+                && self.ended_by(other, write) == Fate::Displaced
+                && self.fate(key, other) == Fate::Live
         };
-        own.lineage.is_of_run(self.run) || (own.lineage.is_known() && unseen)
+        if fate == Fate::Gone && others().any(holds_down) { Fate::Displaced } else { fate }
     }
 
-    fn take(
-        &mut self,
-        id: &TypeId,
-        key: &Key,
-        mut slot: Slot,
-        cause: Cause,
-        now: Millis,
-    ) -> Result<Outcome> {
-        let held = self.slot(id, key);
-        if let Some(held) = held {
-            slot.entry.fill_from(&held.entry);
-            slot.succeed(held);
+    fn ended_by(&self, write: &Entry, cause: &Entry) -> Fate {
+        let signer = Seal::signer_of(cause);
+        let can_be_voided = self.guard.is_some() && signer.is_some();
+        match can_be_voided && signer != Seal::signer_of(write) && !write.is_marker() {
+            true => Fate::Displaced,
+            false => Fate::Gone,
         }
-        if slot.entry.expired(now) {
-            slot.hide(now);
-        } else if matches!(slot.entry.content, Content::Withheld(_)) {
-            return Ok(Outcome::Wanted);
-        }
-        let growth = slot.weight(key).saturating_sub(held.map_or(0, |held| held.weight(key)));
-        if let Err(error) = self.check_room(id, growth, false) {
-            self.refused = Some(growth);
-            return Err(error);
-        }
-        self.replace(id, key, slot, cause, now);
-        Ok(Outcome::Taken)
     }
 }

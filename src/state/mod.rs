@@ -1,54 +1,63 @@
 //! Entries, their order, types and digests. There is no I/O here: time arrives as arguments, and
 //! randomness as a seed.
 
+mod arrival;
 pub(crate) mod builtin;
 mod conflicts;
+mod endings;
 mod entry;
-mod gone;
+mod expiring;
 pub mod limits;
-mod lineage;
-mod merge;
-mod name;
+pub(crate) mod lineage;
+pub mod merge;
+mod names;
 mod pool;
-mod reclaim;
 pub mod record;
 mod republish;
 mod room;
+mod runs;
+pub(crate) mod seen;
 pub mod shape;
 mod slot;
 mod sorted;
+mod sweep;
 mod table;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trust;
+pub mod trust;
+mod type_id;
 mod value;
+mod version;
 mod write;
+mod writes_by_key;
 
 use std::rc::Rc;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+pub use arrival::Outcome;
+pub(crate) use arrival::live_weight;
 pub(crate) use builtin::Builtin;
+pub use conflicts::Conflict;
 pub use entry::{Content, Entry, FORTUNES, Life};
-pub(crate) use gone::Gone;
 pub use limits::Limits;
-pub use merge::Outcome;
-pub use name::{Key, Kind, TypeId, key};
-pub(crate) use reclaim::{Consent, GONE, RECORDS_FULL};
+pub use names::{Name, Names};
 pub(crate) use republish::Republisher;
 pub(crate) use room::{Policy, Selection};
-pub use slot::{RECORD_GRACE, REWRITES, Slot, Visibility};
+pub use slot::{Slot, Visibility};
 pub(crate) use sorted::{Keys, Sorted};
+pub(crate) use sweep::Swept;
 pub use table::{Span, Table};
-#[doc(hidden)]
 pub use trust::Identity;
+pub use type_id::{Key, Kind, TypeId, key};
+pub(crate) use type_id::{RETIRED_DISPLACED, RETIRED_GONE};
 pub(crate) use value::Lens;
 pub use value::Value;
-pub(crate) use write::Insistence;
-pub use write::Write;
+pub use write::{Insistence, Slots, Write};
+pub use writes_by_key::WritesByKey;
 
-pub use crate::released::state::*;
+use merge::Sieve;
 
 /// Milliseconds on the node's monotonic clock. An entry can be older than the boot, so it is signed.
 pub type Millis = i64;
@@ -66,7 +75,7 @@ pub fn earliest(first: Option<Millis>, second: Option<Millis>) -> Option<Millis>
 pub enum Cause {
     /// A write on this node.
     Local,
-    /// This node repeated a write above an entry that must not win.
+    /// This node made or raised a write by itself, with no command waiting for it.
     Rewrite,
     /// An entry from the native peer with this id.
     Peer(u64),
@@ -86,12 +95,16 @@ pub struct Change {
     pub id: TypeId,
     /// The key.
     pub key: Key,
+    /// The write that is news, if the key can have several or is that of the endings.
+    pub name: Option<Name>,
     /// Why it changed.
     pub cause: Cause,
     /// Whether users see another value or author than before. A refresh is not visible.
     pub visible: bool,
     /// The entry that users saw before, if the change is visible.
     pub replaced: Option<Box<Entry>>,
+    /// Whether that has lost to a rival.
+    pub is_rival: bool,
 }
 
 /// Every type that a node holds.
@@ -100,26 +113,23 @@ pub struct State {
     tables: Vec<Table>,
     /// By [`Builtin`]. They count in `digest`, and not in `bytes`.
     builtin: Vec<Table>,
-    reclaimed: reclaim::Reclaimed,
+    swept: Vec<Swept>,
+    /// The writes that this node is about to end.
+    owed: Vec<(TypeId, Vec<Name>)>,
     pub(crate) trust: trust::Trust,
     digest: u64,
     bytes: usize,
     changes: Vec<Change>,
     pool: pool::Pool,
     random: StdRng,
-    /// This run's name in lineages, and the number of its writes.
+    /// Tells this process from the others of its node, in roll calls.
     pub(crate) run: u32,
-    writes: u64,
-    /// Of its last multiwriter write.
-    depth: u64,
+    runs: runs::Runs,
     pub(crate) policy: Policy,
     /// The names that have hooks on this node. They are favoured like the registered types.
     pub(crate) hooked: Vec<String>,
-    /// See [`Machine::is_older`](crate::machine::Machine::is_older).
-    pub(crate) is_older: bool,
-    /// Only a whole node does. A program that merges tables by itself would never see the list, and
-    /// its digests would differ.
-    pub(crate) lists_conflicts: bool,
+    /// Whether a write has to take as little flash as it can.
+    pub(crate) is_flash_full: bool,
     /// The bytes kept free for a write that is on its way to flash.
     pub(crate) promised: usize,
     /// The bytes that the last entry which was refused at a limit would have needed.
@@ -135,6 +145,12 @@ pub struct State {
 }
 
 impl Change {
+    /// One that users do not see, such as an ending's, whose key is empty.
+    fn unseen(id: &TypeId, key: &str, name: Name, cause: Cause) -> Self {
+        let (id, key, name) = (id.clone(), key.into(), Some(name));
+        Self { id, key, name, cause, visible: false, replaced: None, is_rival: false }
+    }
+
     /// What users are told has happened, and the entry that the key has now.
     pub(crate) fn event<'a>(&self, state: &'a State) -> (&'static str, Option<&'a Entry>) {
         let slot = state.slot(&self.id, &self.key).filter(|slot| !slot.is_hidden());
@@ -153,14 +169,13 @@ impl State {
         let mut random = StdRng::from_seed(seed);
         Self {
             run: random.next_u32(),
-            writes: 0,
-            depth: 0,
+            runs: runs::Runs::default(),
             policy: Policy::default(),
             hooked: Vec::new(),
-            is_older: false,
-            lists_conflicts: false,
+            is_flash_full: false,
             builtin: Builtin::ALL.into_iter().map(|which| Table::new(which.into())).collect(),
-            reclaimed: reclaim::Reclaimed::default(),
+            swept: Vec::new(),
+            owed: Vec::new(),
             trust: trust::Trust::default(),
             promised: 0,
             refused: None,
@@ -177,14 +192,19 @@ impl State {
         }
     }
 
-    /// Every type, in order.
-    pub fn tables(&self) -> &[Table] {
-        &self.tables
+    /// Every type that users see, in order.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> + Clone {
+        self.tables.iter().filter(|table| !table.is_empty())
     }
 
-    /// The same, after the built-in ones that have entries.
-    pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
-        self.builtin.iter().filter(|table| table.bytes() > 0).chain(&self.tables)
+    /// Whether users see the type.
+    pub fn holds(&self, id: &TypeId) -> bool {
+        self.table(id).is_some_and(|table| !table.is_empty())
+    }
+
+    /// Every type that has any write, the built-in ones first.
+    pub fn all_tables(&self) -> impl Iterator<Item = &Table> {
+        self.builtin.iter().chain(&self.tables).filter(|table| !table.is_vacant())
     }
 
     fn table_mut(&mut self, id: &TypeId) -> &mut Table {
@@ -208,7 +228,17 @@ impl State {
         own.or_else(|| Some(self.builtin(Builtin::of(id)?)))
     }
 
-    /// One key's slot, whoever sees it.
+    /// What decides which writes of a type have ended.
+    pub fn sieve(&self, id: &TypeId) -> Sieve<'_> {
+        Sieve { endings: self.table(id).map_or(&[], Table::endings), guard: self.guard(id) }
+    }
+
+    /// A copy of a key's writes, the shown one first.
+    pub fn writes_of(&self, id: &TypeId, key: &str) -> Vec<Slot> {
+        self.table(id).map(|table| table.writes().of(key).cloned().collect()).unwrap_or_default()
+    }
+
+    /// One key's first slot, whoever sees it.
     pub fn slot(&self, id: &TypeId, key: &str) -> Option<&Slot> {
         self.table(id)?.get(key)
     }
@@ -228,81 +258,136 @@ impl State {
         std::mem::take(&mut self.changes)
     }
 
-    /// Sets a slot as it is, without limits and without announcing a change.
-    pub fn restore(&mut self, id: &TypeId, key: &Key, slot: Slot) {
-        self.set(id, key, Some(slot));
-    }
-
-    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, mut slot: Option<Slot>) -> Option<Slot> {
-        slot.iter_mut().for_each(|slot| self.pool.share(&mut slot.entry, self.bytes));
+    /// Changes a table, and keeps the totals of the state right.
+    fn edit(&mut self, id: &TypeId, change: &mut dyn FnMut(&mut Table)) {
         let table = self.table_mut(id);
         let (share, bytes) = (table.share(), table.bytes());
-        let earlier = table.set(key, slot);
+        change(table);
         let (new_share, new_bytes) = (table.share(), table.bytes());
         self.digest = self.digest.wrapping_sub(share).wrapping_add(new_share);
         if !id.is_builtin() {
             self.bytes = self.bytes + new_bytes - bytes;
         }
+    }
+
+    /// Sets a key's writes as they are, without limits and without announcing a change. Returns
+    /// those that it had.
+    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, mut writes: Vec<Slot>) -> Vec<Slot> {
+        writes.iter_mut().for_each(|slot| self.pool.share(&mut slot.entry, self.bytes));
+        self.edit(id, &mut |table| writes = table.set(key, std::mem::take(&mut writes)));
+        writes
+    }
+
+    /// Sets a type's endings in the same way.
+    pub(crate) fn set_endings(&mut self, id: &TypeId, mut endings: Vec<Slot>) {
+        self.edit(id, &mut |table| table.set_endings(std::mem::take(&mut endings)));
+    }
+
+    /// Sets a key's writes and announces the change, in which the write `name` is news.
+    fn put(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        writes: Vec<Slot>,
+        name: Option<Name>,
+        cause: Cause,
+        now: Millis,
+    ) -> Vec<Slot> {
+        let is_shown = |slot: &&Slot| !slot.is_hidden() && !slot.is_displaced();
+        let earlier = self.set(id, key, writes);
+        let old = earlier.first().filter(is_shown).map(|slot| &slot.entry);
+        let new = self.slot(id, key).filter(is_shown).map(|slot| &slot.entry);
+        let (visible, is_rival) = match (old, new) {
+            (Some(old), Some(new)) => (looks_different(old, new), self.has_lost(id, key, old, new)),
+            // A multiwriter marker shows as nothing.
+            (Some(only), None) if cause == Cause::Upkeep => (!only.is_marker(), false),
+            (old, new) => (old.is_some() || new.is_some(), false),
+        };
+        let replaced = old.filter(|_| visible).cloned().map(Box::new);
+        if visible {
+            self.table_mut(id).changed = Some(now);
+        }
+        let (id, key) = (id.clone(), key.clone());
+        self.trust.is_stale |= Builtin::of(&id) == Some(Builtin::Policy);
+        self.changes.push(Change { id, key, name, cause, visible, replaced, is_rival });
         earlier
     }
 
-    /// Sets a slot and announces the change.
+    /// Whether `old`, which a key showed before `new`, has lost to it as a rival.
+    fn has_lost(&self, id: &TypeId, key: &str, old: &Entry, new: &Entry) -> bool {
+        match id.kind() {
+            Kind::Expiring => old.name != new.name && !new.saw(old),
+            Kind::Multiwriter => {
+                let mut rivals = self.table(id).into_iter().flat_map(|table| table.rivals_of(key));
+                rivals.any(|rival| rival.entry.name == old.name) && merge::is_conflict(old, new)
+            }
+        }
+    }
+
+    /// The writes of an expiring key, with `slot` in place of its entry.
+    fn with_entry(&self, id: &TypeId, key: &str, slot: Slot) -> Vec<Slot> {
+        let displaced = self.table(id).map_or(&[][..], |table| table.writes().others_of(key));
+        [slot].into_iter().chain(displaced.iter().cloned()).collect()
+    }
+
+    /// Sets an expiring key's entry as it is, without limits and without announcing a change.
+    pub fn restore(&mut self, id: &TypeId, key: &Key, slot: Slot) {
+        self.set(id, key, self.with_entry(id, key, slot));
+    }
+
+    /// Sets an expiring key's entry and announces the change.
     pub fn replace(&mut self, id: &TypeId, key: &Key, slot: Slot, cause: Cause, now: Millis) {
-        let face = |slot: &Slot| {
-            let shown = !slot.is_hidden();
-            shown.then(|| (slot.entry.content.hash(), slot.entry.author.clone()))
-        };
-        let after = face(&slot);
-        if cause != Cause::Local && !id.is_builtin() && self.guard(id).is_some() {
-            self.note_displacing(id, key, &slot.entry, now);
-        }
-        let earlier = self.set(id, key, Some(slot));
-        let visible = earlier.as_ref().and_then(face) != after;
-        if visible {
-            self.table_mut(id).changed = Some(now);
-            self.reclaimed.note_change(id, key);
-        }
-        let replaced =
-            earlier.filter(|slot| visible && !slot.is_hidden()).map(|slot| Box::new(slot.entry));
-        self.changes.push(Change { id: id.clone(), key: key.clone(), cause, visible, replaced });
-        match Builtin::of(id) {
-            Some(Builtin::Gone) => self.follow_record(key, now),
-            Some(Builtin::Policy) => self.trust.is_stale = true,
-            _ => {}
-        }
+        self.put(id, key, self.with_entry(id, key, slot), None, cause, now);
     }
 
     /// When [`State::expire`] next has work.
     pub fn next_expiry(&self) -> Option<Millis> {
-        self.all_tables().filter_map(|table| table.due).min()
+        let due = |table: &Table| earliest(table.due, table.unswept.as_ref().map(|it| it.until));
+        self.all_tables().filter_map(due).min()
     }
 
     /// Hides the entries whose time has run out, and forgets old hidden records.
     pub fn expire(&mut self, now: Millis) {
-        self.reclaimed.expire(now);
-        let is_due = |table: &&Table| table.due.is_some_and(|due| due <= now);
-        while let Some(table) = { self.all_tables().find(is_due) } {
-            let id = table.id().clone();
-            let due: Vec<(Key, Slot)> = table
-                .slots()
-                .filter(|(_, slot)| slot.due().is_some_and(|due| due <= now))
-                .map(|(key, slot)| (key.clone(), slot.clone()))
-                .collect();
-            for (key, mut slot) in due {
-                let was_leftover = slot.is_leftover();
-                if !slot.is_hidden() {
-                    slot.hide(now);
-                    self.replace(&id, &key, slot.clone(), Cause::Expiry, now);
-                }
-                // A leftover was never offered, so it has nothing to answer for.
-                if was_leftover || slot.due().is_some_and(|due| due <= now) {
-                    self.set(&id, &key, None);
-                }
-            }
-            let table = self.table_mut(&id);
-            let next = table.slots().filter_map(|(_, slot)| slot.due()).min();
-            table.due = next.map(|due| due.max(now + EXPIRY_STEP));
+        let has_waited = |table: &&Table| table.unswept.as_ref().is_some_and(|it| it.until <= now);
+        while let Some(id) = { self.all_tables().find(has_waited).map(|table| table.id().clone()) }
+        {
+            self.sweep(&id, now);
         }
-        self.tables.retain(|table| table.bytes() > 0);
+        let is_due = |table: &&Table| table.due.is_some_and(|due| due <= now);
+        while let Some(id) = { self.all_tables().find(is_due).map(|table| table.id().clone()) } {
+            self.expire_type(&id, now);
+        }
+        self.tables.retain(|table| !table.is_vacant());
     }
+
+    fn expire_type(&mut self, id: &TypeId, now: Millis) {
+        let is_due = |slot: &Slot| slot.due().is_some_and(|due| due <= now);
+        let all = self.table(id).into_iter().flat_map(|table| table.writes().iter());
+        let keys: Vec<Key> = all.filter(|it| is_due(it.1)).map(|it| it.0.clone()).collect();
+        for key in keys {
+            let shown =
+                self.slot(id, &key).filter(|slot| is_due(slot) && !slot.is_hidden()).cloned();
+            // A leftover was never offered, so it has nothing to answer for.
+            let was_leftover = shown.as_ref().is_some_and(Slot::is_leftover);
+            if let Some(mut slot) = shown {
+                slot.hide(now);
+                self.replace(id, &key, slot, Cause::Expiry, now);
+            }
+            let mut writes = self.writes_of(id, &key);
+            writes.retain(|slot| !(is_due(slot) || (was_leftover && slot.is_hidden())));
+            self.set(id, &key, writes);
+        }
+        self.expire_endings(id, now);
+        let table = self.table_mut(id);
+        let all = table.writes().iter().map(|it| it.1).chain(table.endings());
+        table.due = all.filter_map(Slot::due).min().map(|due| due.max(now + EXPIRY_STEP));
+    }
+}
+
+/// Whether users see another value or author in `new` than in `old`.
+fn looks_different(old: &Entry, new: &Entry) -> bool {
+    let texts = [old, new].map(|entry| entry.content.value().map(Value::text));
+    old.content.hash() != new.content.hash()
+        || old.author != new.author
+        || (new.respelt && texts[0] != texts[1])
 }

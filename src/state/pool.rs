@@ -1,4 +1,4 @@
-//! One copy of what many entries have in common: their author, their lineage, a short value.
+//! One copy of what many entries have in common: their author, what they had seen, a short value.
 
 use std::rc::Rc;
 

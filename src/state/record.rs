@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA};
 use super::trust::{Seal, seal};
-use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Value};
+use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Name, Names, Value};
 use crate::binary::{Put, Reader};
 use crate::control::OPERATOR;
 use crate::error::{Error, Result, excerpt};
@@ -18,8 +18,13 @@ const MAX_SPAN: u64 = 1 << 48;
 const FIRSTHAND: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_HASH: u8 = 4;
-/// Its signature has been checked. Release 0.1.1 and `mini` drop this, and so cannot be made to store it.
+/// Its signature has been checked. `mini` drops this, and so cannot be made to store it.
 const CHECKED: u8 = 8;
+const ENDS: u8 = 16;
+const CONDITIONAL: u8 = 32;
+const RESPELT: u8 = 64;
+/// Without a name it is a record of format 1, to the byte, and its signature still holds.
+const NAMED: u8 = 128;
 
 /// The tag of a JSON object of the members that a Lua peer's entry had beyond the known ones.
 const LUA_MEMBERS: u64 = 1;
@@ -29,15 +34,25 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     let value = entry.content.value().filter(|_| with_value);
     let form = match (&entry.content, value) {
         (Content::Removed, _) => 0,
+        (Content::Ends(..), _) => ENDS,
         (_, Some(_)) => HAS_VALUE,
         (_, None) => HAS_HASH,
     };
     let mut body = Vec::with_capacity(64 + key.len() + value.map_or(0, |v| v.text().len()));
     body.text(key);
     let is_checked = OPERATOR && Seal::of(entry).is_some_and(|it| it.is_checked);
-    body.push(
-        form | if is_checked { CHECKED } else { 0 } | if entry.firsthand { FIRSTHAND } else { 0 },
-    );
+    let is_named = !entry.name.is_derived();
+    let flags = [
+        (is_checked, CHECKED),
+        (entry.firsthand, FIRSTHAND),
+        (entry.conditional, CONDITIONAL),
+        (entry.respelt, RESPELT),
+        (is_named, NAMED),
+    ];
+    body.push(flags.iter().filter(|flag| flag.0).fold(form, |all, flag| all | flag.1));
+    if is_named {
+        entry.name.encode(&mut body);
+    }
     body.text(&entry.author);
     match entry.life {
         None => body.number(entry.modified),
@@ -49,11 +64,14 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     }
     body.number(entry.changes);
     body.extend_from_slice(&entry.fortune.to_be_bytes());
-    body.extend_from_slice(&entry.parent.to_be_bytes());
-    match value {
-        Some(value) => body.text(value.text()),
-        None if form == HAS_HASH => body.word(entry.content.hash()),
-        None => {}
+    if !is_named {
+        body.extend_from_slice(&entry.parent.to_be_bytes());
+    }
+    match (value, &entry.content) {
+        (Some(value), _) => body.text(value.text()),
+        (_, Content::Ends(names, _)) => names.encode(&mut body),
+        (_, Content::Removed) => {}
+        (_, content) => body.word(content.hash()),
     }
     body.extend_from_slice(entry.extra.as_deref().unwrap_or_default());
     out.bytes(&body);
@@ -83,12 +101,18 @@ impl Decoder {
     pub fn decode(&mut self, record: &[u8]) -> Result<(Key, Entry)> {
         let mut input = Reader(record);
         let key = super::key(input.text()?)?;
-        let entry = self.entry(input).map_err(|error| error.about(&excerpt(&key)))?;
+        let entry = self.entry(&key, input).map_err(|error| error.about(&excerpt(&key)))?;
         Ok((key, entry))
     }
 
-    fn entry(&mut self, mut input: Reader<'_>) -> Result<Entry> {
+    fn entry(&mut self, key: &str, mut input: Reader<'_>) -> Result<Entry> {
         let flags = input.byte()?;
+        let name = (flags & NAMED != 0).then(|| Name::decode(&mut input)).transpose()?;
+        if name.is_some_and(Name::is_derived)
+            || (flags & ENDS != 0 && (name.is_none() || !key.is_empty()))
+        {
+            return Err(Error::input("its name does not suit it"));
+        }
         let author = input.text()?;
         if *self.author != *author {
             self.author = author.into();
@@ -104,13 +128,17 @@ impl Decoder {
         };
         let mut entry = Entry {
             author: self.author.clone(),
+            name: name.unwrap_or_default(),
             firsthand: flags & FIRSTHAND != 0,
+            conditional: flags & CONDITIONAL != 0,
+            respelt: flags & RESPELT != 0,
             modified,
             life,
             changes: input.number()?,
             fortune: u32::from_be_bytes(input.array()?),
-            parent: u16::from_be_bytes(input.array()?),
-            content: match flags & (HAS_VALUE | HAS_HASH) {
+            parent: if name.is_some() { 0 } else { u16::from_be_bytes(input.array()?) },
+            content: match flags & (HAS_VALUE | HAS_HASH | ENDS) {
+                ENDS.. => Content::ending(Names::decode(&mut input)?),
                 0 => Content::Removed,
                 HAS_HASH => Content::Withheld(input.word()?),
                 _ => Content::Value(Value::parse(input.text()?)?),
@@ -118,6 +146,9 @@ impl Decoder {
             extra: (!input.is_empty()).then(|| input.0.into()),
         };
         check(&entry)?;
+        if name.is_none() {
+            entry.derive_name(key);
+        }
         if OPERATOR {
             seal::mark(&mut entry, self.is_own && flags & CHECKED != 0);
         }

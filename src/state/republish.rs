@@ -3,10 +3,9 @@
 //! off, and is made only if no later one has come by the time that it matters.
 
 use super::Keys;
-use super::merge::is_earlier;
+use super::expiring::is_earlier;
 use super::{Millis, Slot, State, TypeId, Value, Write, earliest};
 use crate::binary::hash_with;
-use crate::control::OPERATOR;
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
 /// has moved is one, and no router gains a hundred at once.
@@ -21,8 +20,6 @@ struct Deferred {
     /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
     lead: Millis,
     due: Millis,
-    /// That of the type's last drop by then.
-    generation: u64,
 }
 
 #[derive(Default)]
@@ -43,11 +40,6 @@ fn mark(key: &str, value: &Option<Value>) -> u32 {
     hash_with(value.as_ref().map_or(0, Value::hash), 0, key.as_bytes()) as u32
 }
 
-/// In a build that does not enforce the policy, only a drop sweeps an expiring type.
-fn last_drop(state: &State, id: &TypeId) -> u64 {
-    state.gone(id).filter(|_| OPERATOR).map_or(0, |gone| gone.generation)
-}
-
 fn shows(slot: &Slot, value: &Option<Value>) -> bool {
     slot.is_live() && value.as_ref().is_some_and(|value| value.hash() == slot.entry.content.hash())
 }
@@ -66,7 +58,7 @@ impl Republisher {
                     life.deadline - life.born == *ttl && life.deadline - now >= *ttl / 2
                 };
                 shows(slot, value)
-                    && !slot.is_own()
+                    && !slot.own
                     && slot.entry.author != state.hostname
                     && slot.entry.life.is_some_and(lasts)
             }));
@@ -89,7 +81,7 @@ impl Republisher {
                 if is_shared { &mut taken } else { &mut *values }.push(pair);
             }
         }
-        Split { write: Write { id: id.clone(), values: taken, ttl: *ttl, wall: 0 }, marks, keys }
+        Split { write: Write { ttl: *ttl, ..Write::new(id.clone(), taken) }, marks, keys }
     }
 
     pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Millis) {
@@ -101,8 +93,8 @@ impl Republisher {
         }
         let step = write.ttl / 16;
         let lead = step + (hash_with(state.run.into(), 0, &[]) % (step as u64 + 1)) as Millis;
-        let generation = last_drop(state, &write.id);
-        self.deferred.push(Deferred { write, born: now, lead, due: now, generation });
+
+        self.deferred.push(Deferred { write, born: now, lead, due: now });
     }
 
     /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
@@ -114,13 +106,6 @@ impl Republisher {
                 deferred.lead += if at_once { deferred.write.ttl } else { 0 };
             }
         }
-    }
-
-    /// Gives up the deferred writes to a type that has been swept, if that was for a drop.
-    pub fn forget(&mut self, id: &TypeId, state: &State) {
-        self.deferred.retain(|deferred| {
-            deferred.write.id != *id || (OPERATOR && last_drop(state, id) <= deferred.generation)
-        });
     }
 
     pub fn next_due(&self) -> Option<Millis> {
@@ -146,7 +131,7 @@ impl Republisher {
             next = earliest(next, wait);
             if wait.is_some() { &mut write.values } else { &mut urgent }.push((key, value));
         }
-        let made = (Write { id: write.id.clone(), values: urgent, ttl: write.ttl, wall: 0 }, *born);
+        let made = (Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) }, *born);
         match next {
             Some(next) => *due = next,
             None => drop(self.deferred.remove(index)),

@@ -1,11 +1,9 @@
 //! Which types a node takes, and how far each may grow.
 
+use super::sweep::MAX_EMPTIED;
 use super::{State, Table, TypeId};
 use crate::binary::hash;
 use crate::error::{Error, Result, exit};
-
-/// So many types without a value do not count against the limit. A summary has to fit a frame.
-const MAX_EMPTIED: usize = 512;
 
 /// The types that a node keeps, as four bytes of a hash for each name. Without any, it keeps all.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -28,10 +26,7 @@ impl Selection {
     }
 
     pub fn has(&self, id: &TypeId) -> bool {
-        match id.is_builtin() {
-            true => !id.is_private(),
-            false => self.is_all() || self.0.chunks(4).any(|m| m == Self::mark(id.name())),
-        }
+        id.is_builtin() || self.is_all() || self.0.chunks(4).any(|m| m == Self::mark(id.name()))
     }
 }
 
@@ -139,7 +134,10 @@ impl State {
     pub fn check_room(&self, id: &TypeId, bytes: usize, local: bool) -> Result<()> {
         let (table, limit) = (self.table(id), self.limits.types);
         let is_emptied = |table: &Table| local && table.written_here && table.values() == 0;
-        if table.is_none_or(is_emptied) && !self.is_favoured(id) && !id.is_builtin() {
+        if table.is_none_or(|table| table.is_empty() || is_emptied(table))
+            && !self.is_favoured(id)
+            && !id.is_builtin()
+        {
             let emptied = self.tables.iter().filter(|table| table.values() == 0).count();
             // Types that only peers write do not use up the room for this node's own.
             let held = if local { self.own_types() } else { self.tables.len() - emptied };
@@ -157,10 +155,19 @@ impl State {
             return Err(self.lack_of_room());
         };
         Err(Error::input(format!(
-            "the quota of {} KiB for {} is reached: remove and purge entries, or raise list quota",
+            "the quota of {} KiB for {} is reached: remove entries, or raise list quota",
             quota / 1024,
             id.name()
         )))
+    }
+
+    /// Endings may go past the limit, since they are what gives room back.
+    pub(super) fn check_room_for_ending(&self, bytes: usize) -> Result<()> {
+        let builtin: usize = self.builtin.iter().map(Table::bytes).sum();
+        let most = self.limits.bytes
+            + self.limits.overdraft()
+            + self.builtin.len() * self.limits.builtin();
+        if self.bytes + builtin + bytes > most { Err(self.lack_of_room()) } else { Ok(()) }
     }
 
     pub(crate) fn lack_of_room(&self) -> Error {

@@ -10,7 +10,10 @@ pub const BLEACH_UNIT: Millis = 120_000;
 /// The most members that are read of a wide integer, which has two.
 const MAX_WIDE_MEMBERS: usize = 1024;
 /// The members of an entry in Lua's shapes that have a meaning here.
-const KNOWN: [&str; 6] = ["lastModified", "changes", "fortune", "author", "data", "bleachTTL"];
+const KNOWN: [&str; 7] =
+    ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION];
+/// The member that carries a write's name through Lua, which passes on what it does not know.
+const VERSION: &str = "ssVersion";
 
 /// A way to print a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +21,8 @@ pub enum Shape {
     /// `{key: {bleachTTL, author, data}}` or `{key: {lastModified, changes, fortune, author,
     /// data}}`, by the type's kind. Only the first shows removed keys, without `data`.
     Lua,
+    /// [`Shape::Lua`], with the `version` of each write.
+    Versioned,
     /// `{key: value}`.
     Values,
     /// `[{key, value: {mAuthor, mTtl, mData}}]`.
@@ -81,7 +86,7 @@ impl Shape {
         }
         *text += match self {
             _ if joint == ',' => end,
-            Self::Lua => "[]",
+            Self::Lua | Self::Versioned => "[]",
             // The C++ program dumps an empty type as an object too.
             _ => "{}",
         };
@@ -98,8 +103,12 @@ impl Shape {
         let entry = &slot.entry;
         let left = entry.life.map(|life| life.deadline - now);
         match (self, entry.content.value()) {
-            (Self::Lua, value) if value.is_some() || left.is_some() => {
-                *text = lua_entry_after(std::mem::take(text), entry, left);
+            (Self::Lua | Self::Versioned, value) if value.is_some() || left.is_some() => {
+                let mut object = lua_members(std::mem::take(text), entry, left);
+                if self == Self::Versioned {
+                    object.text("version", &entry.version(key));
+                }
+                *text = object.end();
             }
             (Self::Values, Some(value)) => *text += value.text(),
             (Self::Dump, Some(value)) => {
@@ -111,12 +120,17 @@ impl Shape {
     }
 }
 
-/// An entry as Lua holds it: an expiring one with `left` to live, or else a multiwriter one.
-pub fn lua_entry(entry: &Entry, left: Option<Millis>) -> String {
-    lua_entry_after(String::new(), entry, left)
+/// An entry as Lua holds it: an expiring one with `left` to live, or else a multiwriter one, which has
+/// its name unless every node can derive that.
+pub fn lua_entry(key: &str, entry: &Entry, left: Option<Millis>) -> String {
+    let mut object = lua_members(String::new(), entry, left);
+    if left.is_none() && !entry.name.is_derived() {
+        object.text(VERSION, &entry.version(key));
+    }
+    object.end()
 }
 
-fn lua_entry_after(text: String, entry: &Entry, left: Option<Millis>) -> String {
+fn lua_members(text: String, entry: &Entry, left: Option<Millis>) -> Object {
     let mut object = Object::after(text);
     match left {
         Some(left) => object.raw("bleachTTL", &((left + BLEACH_UNIT - 1) / BLEACH_UNIT).max(1)),
@@ -137,7 +151,7 @@ fn lua_entry_after(text: String, entry: &Entry, left: Option<Millis>) -> String 
             object.raw(&name, &value);
         }
     }
-    object.end()
+    object
 }
 
 /// An entry as the C++ program holds it.
@@ -179,8 +193,7 @@ fn read_common(fields: &Members<'_>, author: &str) -> Result<Entry> {
     }
     let unknown = Some(unknown.end()).filter(|object| object != "{}");
     let extra = unknown.as_deref().map(record::with_lua_members);
-    let mut entry = Entry { extra, ..Entry::relayed(author, content) };
-    entry.fortune = super::FORTUNES.start;
+    let entry = Entry { extra, ..Entry::relayed(author, content) };
     record::check(&entry)?;
     Ok(entry)
 }
@@ -195,7 +208,7 @@ pub fn read_expiring(text: &str) -> Result<(Entry, Millis)> {
 
 /// Reads a multiwriter entry in Lua's shape. Lua stores entries without a `fortune` or an
 /// `author`, so only a `strict` reading needs them.
-pub fn read_multiwriter(text: &str, strict: bool) -> Result<Entry> {
+pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
     let fields = read_fields(text)?;
     let absent = |name| !strict && fields.get(name).is_none();
     let author = if absent("author") { String::new() } else { fields.string("author")? };
@@ -206,6 +219,7 @@ pub fn read_multiwriter(text: &str, strict: bool) -> Result<Entry> {
         .map_err(|_| Error::input("its write counter is negative"))?;
     entry.modified = fields.integer("lastModified").map_or(0, |time| time.clamp(0, 1 << 53) as u64);
     entry.settle_fortune();
+    entry.name_by(key, fields.string(VERSION).ok().as_deref());
     record::check(&entry)?;
     Ok(entry)
 }

@@ -1,14 +1,12 @@
-//! What a node holds under one key: the winning entry, and what it knows beside it.
+//! A write as a node holds it, with what only this node knows of it.
 
 use super::limits::ENTRY_OVERHEAD;
 use super::trust::Seal;
-use super::{Content, Entry, Millis, lineage};
+use super::{Content, Entry, Millis, Names, seen};
 use crate::upstream::echoes::{self, Echoes};
 
 /// How long a hidden record outlasts the latest deadline that it stands against.
-pub const RECORD_GRACE: Millis = 10 * 60 * 1000;
-/// The [`Slot::claim`] of a new write.
-pub const REWRITES: u8 = 8;
+const RECORD_GRACE: Millis = 10 * 60 * 1000;
 
 /// Who gets to see a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,17 +17,21 @@ pub enum Visibility {
     Hidden,
     /// Users only: it is from an earlier boot, so its age is unknown.
     Leftover,
+    /// Nobody: another signer has ended it, and it returns if that one is revoked.
+    Displaced,
 }
 
-/// A key's winning entry.
+/// A write that a node holds.
 #[derive(Clone, Debug)]
 pub struct Slot {
-    /// The entry.
+    /// The write.
     pub entry: Entry,
     /// Who sees it.
     pub standing: Visibility,
-    /// Set while the entry is this node's own write. Only release 0.1.1 reads the number.
-    pub claim: Option<u8>,
+    /// Whether this store made it.
+    pub own: bool,
+    /// The C++ peer that it came from, as the bridge knows that, or else 0.
+    pub source: u32,
     /// What the bridge to upstream peers remembers of the key. Absent until there is something to remember.
     pub echoes: Option<Box<Echoes>>,
 }
@@ -37,10 +39,11 @@ pub struct Slot {
 impl Slot {
     /// A live slot that this node did not write.
     pub fn new(entry: Entry) -> Self {
-        Self { entry, standing: Visibility::Live, claim: None, echoes: None }
+        Self { entry, standing: Visibility::Live, own: false, source: 0, echoes: None }
     }
 
-    pub(crate) fn is_live(&self) -> bool {
+    /// Whether users and peers see it.
+    pub fn is_live(&self) -> bool {
         self.standing == Visibility::Live
     }
 
@@ -52,26 +55,25 @@ impl Slot {
         self.standing == Visibility::Leftover
     }
 
-    /// Whether the entry is this node's own write.
-    pub(crate) fn is_own(&self) -> bool {
-        self.claim.is_some()
+    pub(crate) fn is_displaced(&self) -> bool {
+        self.standing == Visibility::Displaced
     }
 
-    /// The bytes that count against the state limit. The overhead covers the lineage, and a
-    /// marker's author, so that neither a repeat nor a removal ever needs room.
+    /// The bytes that count against the state limit. The overhead covers what a write had seen, and
+    /// a marker's author, so that neither a repeat nor a removal ever needs room.
     pub fn weight(&self, key: &str) -> usize {
         let entry = &self.entry;
-        let extra = entry.extra.as_ref().map_or(0, |e| e.len() - lineage::field(entry).len());
+        let extra = entry.extra.as_ref().map_or(0, |it| it.len() - seen::field(entry).len());
         let value =
             entry.content.value().map_or(0, |value| entry.author.len() + value.text().len());
-        ENTRY_OVERHEAD + key.len() + value + extra
+        ENTRY_OVERHEAD + key.len() + value + entry.ends().map_or(0, Names::bytes) + extra
     }
 
     /// When the slot expires or, if it has, when it is forgotten.
     pub fn due(&self) -> Option<Millis> {
         self.entry.life.map(|life| match self.standing {
-            Visibility::Hidden => life.horizon.max(self.offered_deadline()) + RECORD_GRACE,
-            _ => life.deadline,
+            Visibility::Live | Visibility::Leftover => life.deadline,
+            _ => life.horizon.max(self.offered_deadline()) + RECORD_GRACE,
         })
     }
 
@@ -86,9 +88,9 @@ impl Slot {
     pub(super) fn hide(&mut self, now: Millis) {
         echoes::remember(self, &self.clone());
         self.standing = Visibility::Hidden;
-        let lineage = lineage::field(&self.entry);
+        let seen = seen::field(&self.entry);
         if Seal::of(&self.entry).is_none() {
-            self.entry.extra = (!lineage.is_empty()).then(|| lineage.into());
+            self.entry.extra = (!seen.is_empty()).then(|| seen.into());
         }
         if let Content::Value(value) = &self.entry.content {
             self.entry.content = Content::Withheld(value.hash());

@@ -60,9 +60,8 @@ impl<V> Sorted<V> {
         Iter { runs: &self.runs, place: 0 }
     }
 
-    pub fn pop_last(&mut self) -> Option<(Key, V)> {
-        let key = self.runs.last()?.last()?.0.clone();
-        self.remove(&key).map(|value| (key, value))
+    pub fn last_key(&self) -> Option<&Key> {
+        Some(&self.runs.last()?.last()?.0)
     }
 
     /// Frees each run as it goes.

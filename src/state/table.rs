@@ -1,6 +1,6 @@
-//! The slots of one type, with running totals.
+//! The writes of one type, with running totals.
 
-use super::{Key, Millis, Slot, Sorted, TypeId};
+use super::{Key, Kind, Millis, Name, Names, Slot, TypeId, WritesByKey};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -12,18 +12,41 @@ pub struct Span {
     pub end: Option<Key>,
 }
 
-/// One type's slots.
+/// The sums over a table's writes.
+#[derive(Clone, Debug, Default)]
+struct Totals {
+    digest: u64,
+    /// What counts against the state limit, and the parts of it that are this node's own writes
+    /// and multiwriter markers.
+    bytes: usize,
+    own_bytes: usize,
+    marker_bytes: usize,
+    markers: usize,
+    /// The bytes of displaced writes, which have a limit of their own: others', and this node's.
+    displaced: [usize; 2],
+}
+
+/// The names that endings have brought, and whose writes may still be in the table.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Unswept {
+    pub names: Names,
+    /// How many of them have not been come across. Mostly the write that replaces one arrives with
+    /// its ending, and the table need not be searched.
+    pub left: u64,
+    /// When it is searched at the latest.
+    pub until: Millis,
+}
+
+/// One type's writes.
 #[derive(Clone, Debug)]
 pub struct Table {
     id: TypeId,
-    slots: Sorted<Slot>,
-    digest: u64,
-    bytes: usize,
-    /// Those of `bytes` that are this node's own writes.
-    own_bytes: usize,
-    /// How many slots have a value, and how many of the others are this node's own writes.
+    writes: WritesByKey,
+    endings: Vec<Slot>,
+    totals: Totals,
+    /// How many keys show a value.
     values: usize,
-    own_markers: usize,
+    pub(super) unswept: Option<Box<Unswept>>,
     /// No slot is due before this.
     pub(super) due: Option<Millis>,
     /// Whether this node has written to the type.
@@ -32,17 +55,40 @@ pub struct Table {
     pub changed: Option<Millis>,
 }
 
+impl Totals {
+    /// Adds a slot, or with a `sign` of -1 takes it off.
+    fn count(&mut self, key: &str, slot: &Slot, sign: isize) {
+        let add = |total: &mut usize, amount: usize| {
+            *total = total.wrapping_add_signed(sign * amount as isize);
+        };
+        let weight = slot.weight(key);
+        if slot.is_displaced() {
+            return add(&mut self.displaced[usize::from(slot.own)], weight);
+        }
+        add(&mut self.bytes, weight);
+        if slot.own {
+            add(&mut self.own_bytes, weight);
+        }
+        if slot.entry.is_marker() && slot.entry.kind() == Kind::Multiwriter {
+            add(&mut self.markers, 1);
+            add(&mut self.marker_bytes, weight);
+        }
+        if slot.is_live() {
+            self.digest =
+                self.digest.wrapping_add(slot.entry.digest(key).wrapping_mul(sign as u64));
+        }
+    }
+}
+
 impl Table {
     pub(super) fn new(id: TypeId) -> Self {
-        let (slots, own_bytes) = (Sorted::default(), 0);
         Self {
             id,
-            slots,
-            digest: 0,
-            bytes: 0,
-            own_bytes,
+            writes: WritesByKey::default(),
+            endings: Vec::new(),
+            totals: Totals::default(),
             values: 0,
-            own_markers: 0,
+            unswept: None,
             due: None,
             written_here: false,
             changed: None,
@@ -54,37 +100,72 @@ impl Table {
         &self.id
     }
 
-    /// The slot of a key, whoever sees it.
+    /// The first slot of a key, whoever sees it.
     pub fn get(&self, key: &str) -> Option<&Slot> {
-        self.slots.get(key)
+        self.writes.shown(key)
     }
 
-    /// Every slot, in key order.
+    /// The first slot of every key, in key order.
     pub fn slots(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots.iter()
+        self.writes.first.iter()
     }
 
-    /// The slots that users see, removals included.
+    /// Those of them that users see, removals included.
     pub fn shown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
         self.slots().filter(|(_, slot)| !slot.is_hidden())
     }
 
-    /// The slots of a span that peers are offered.
+    /// Those of them in a span that peers are offered.
     pub fn live<'a>(&'a self, span: &'a Span) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
-        self.slots
-            .from(&span.start)
-            .take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
+        let from = self.writes.first.from(&span.start);
+        from.take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
             .filter(|(_, slot)| slot.is_live())
     }
 
-    /// The slots whose keys begin so.
+    /// Those of them whose keys begin so.
     pub(crate) fn starting_with(&self, start: String) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots.from(&start).take_while(move |(key, _)| key.starts_with(&start))
+        self.writes.first.from(&start).take_while(move |(key, _)| key.starts_with(&start))
     }
 
-    /// The number of slots.
+    /// Every write that has a key.
+    pub fn writes(&self) -> &WritesByKey {
+        &self.writes
+    }
+
+    /// The live writes of a key beside the one that it shows.
+    pub fn rivals_of<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Slot> + use<'a> {
+        self.writes.others_of(key).iter().filter(|slot| slot.is_live())
+    }
+
+    /// The same for all keys.
+    pub fn rivals(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+        self.writes.unshown().filter(|(_, slot)| slot.is_live())
+    }
+
+    /// The endings.
+    pub fn endings(&self) -> &[Slot] {
+        &self.endings
+    }
+
+    /// The write with that name, under a key or, if that is empty, also among the endings.
+    pub fn find(&self, key: &str, name: Name) -> Option<&Slot> {
+        let endings = if key.is_empty() { &self.endings[..] } else { &[] };
+        endings.iter().chain(self.writes.of(key)).find(|slot| slot.entry.name == name)
+    }
+
+    /// The number of keys that have a slot.
     pub(crate) fn len(&self) -> usize {
-        self.slots.len()
+        self.writes.first.len()
+    }
+
+    /// Whether no key has a slot, as after a drop. Users do not see such a type.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether it holds nothing at all.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.writes.is_empty() && self.endings.is_empty()
     }
 
     /// The number of keys that have a value.
@@ -92,24 +173,33 @@ impl Table {
         self.values
     }
 
-    pub(crate) fn markers(&self) -> usize {
-        self.len() - self.values
+    /// The number of a multiwriter type's markers.
+    pub fn markers(&self) -> usize {
+        self.totals.markers
     }
 
-    pub(crate) fn has_own_markers(&self) -> bool {
-        self.own_markers > 0
+    pub(crate) fn marker_bytes(&self) -> usize {
+        self.totals.marker_bytes
     }
 
-    /// The sum of the live entries' digests: 0 for none.
+    pub(super) fn displaced_bytes(&self, own: bool) -> usize {
+        self.totals.displaced[usize::from(own)]
+    }
+
+    /// Whether it may still show writes that have ended, since their successors may be on their way.
+    pub fn is_unswept(&self) -> bool {
+        self.unswept.is_some()
+    }
+
+    /// The sum of the live writes' digests, endings included: 0 for none.
     pub fn digest(&self) -> u64 {
-        self.digest
+        self.totals.digest
     }
 
     /// The type's share of the digest of all state.
     pub(super) fn share(&self) -> u64 {
-        match self.digest {
+        match self.digest() {
             0 => 0,
-            _ if self.id.is_private() => 0,
             digest => hash_with(digest, self.id.kind() as u64, self.id.name().as_bytes()),
         }
     }
@@ -121,45 +211,54 @@ impl Table {
 
     /// The bytes that count against the state limit.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.totals.bytes
     }
 
     pub(crate) fn own_bytes(&self) -> usize {
-        self.own_bytes
+        self.totals.own_bytes
     }
 
-    /// Adds a slot to the totals, or with a `sign` of -1 takes it off.
-    fn count(&mut self, key: &str, slot: &Slot, sign: isize) {
-        let add = |total: &mut usize, amount: usize| {
-            *total = total.wrapping_add_signed(sign * amount as isize);
-        };
-        let (weight, has_value) = (slot.weight(key), slot.entry.content.value().is_some());
-        add(&mut self.bytes, weight);
-        add(&mut self.values, has_value.into());
-        if slot.is_own() {
-            add(&mut self.own_bytes, weight);
-            add(&mut self.own_markers, (!has_value).into());
-        }
-        if slot.is_live() {
-            let digest = slot.entry.digest(key).wrapping_mul(sign as u64);
-            self.digest = self.digest.wrapping_add(digest);
+    fn shows_value(&self, key: &str) -> usize {
+        self.get(key).is_some_and(|slot| slot.entry.content.value().is_some()).into()
+    }
+
+    /// Counts the slots that come in place of others.
+    fn exchange(&mut self, key: &str, old: &[Slot], new: &[Slot]) {
+        old.iter().for_each(|slot| self.totals.count(key, slot, -1));
+        for slot in new {
+            self.totals.count(key, slot, 1);
+            self.due = super::earliest(self.due, slot.due());
         }
     }
 
-    /// Sets or clears a key's slot, and returns the one before.
-    pub(super) fn set(&mut self, key: &Key, slot: Option<Slot>) -> Option<Slot> {
-        let earlier = match slot {
-            Some(slot) => {
-                self.count(key, &slot, 1);
-                self.due = super::earliest(self.due, slot.due());
-                self.written_here |= slot.is_own() && slot.entry.firsthand;
-                // Many types have a key for each node, which is its name.
-                let shared = if slot.entry.author == *key { &slot.entry.author } else { key };
-                self.slots.insert(shared.clone(), slot)
-            }
-            None => self.slots.remove(key),
-        };
-        earlier.as_ref().inspect(|earlier| self.count(key, earlier, -1));
+    /// Sets the writes of a key, the one to show first, and returns those that it had.
+    pub(super) fn set(&mut self, key: &Key, writes: Vec<Slot>) -> Vec<Slot> {
+        self.exchange(key, &[], &writes);
+        self.written_here |= writes.iter().any(|slot| slot.own && slot.entry.firsthand);
+        self.values -= self.shows_value(key);
+        let earlier = self.writes.set(key, writes);
+        self.values += self.shows_value(key);
+        self.exchange(key, &earlier, &[]);
+        self.come_across(key, &earlier);
         earlier
+    }
+
+    pub(super) fn set_endings(&mut self, endings: Vec<Slot>) {
+        let earlier = std::mem::take(&mut self.endings);
+        self.exchange("", &earlier, &endings);
+        self.endings = endings;
+        self.come_across("", &earlier);
+    }
+
+    /// Takes those of the `earlier` writes that are no longer live off what is left to sweep.
+    fn come_across(&mut self, key: &str, earlier: &[Slot]) {
+        let Some(mut unswept) = self.unswept.take() else { return };
+        let has_gone = |old: &&Slot| {
+            old.is_live()
+                && unswept.names.contains(old.entry.name)
+                && !self.find(key, old.entry.name).is_some_and(Slot::is_live)
+        };
+        unswept.left = unswept.left.saturating_sub(earlier.iter().filter(has_gone).count() as u64);
+        self.unswept = Some(unswept).filter(|unswept| unswept.left > 0);
     }
 }

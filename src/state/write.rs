@@ -1,172 +1,272 @@
 //! Writes made on this node.
 
+use std::rc::Rc;
+
 use rand::RngExt;
 
-use super::lineage::Lineage;
-use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, REWRITES};
-use super::{Keys, Sorted};
-use super::{Slot, State, TypeId, Value};
+use super::arrival::live_weight;
+use super::limits::MAX_CHANGES;
+use super::seen::{self, Seen};
+use super::trust::Identity;
+use super::{Cause, Content, Entry, FORTUNES, Key, Keys, Kind, Life, Millis, Name, Names};
+use super::{Slot, State, TypeId, Value, WritesByKey, merge};
 use crate::error::Result;
 
-/// An insert or a removal, which happens whole or not at all.
+/// When writing what a multiwriter key shows already is a write all the same.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Insistence {
+    /// Never, as for a publisher's insert.
+    #[default]
+    Never,
+    /// If it settles a row of the list of conflicts.
+    OnConflict,
+    /// Always.
+    Always,
+    /// Always, and it leaves the key's conflicts alone.
+    Conditional,
+}
+
+/// An insert, a removal or a drop, which happens whole or not at all.
 pub struct Write {
     /// The type.
     pub id: TypeId,
     /// Each key with its value, or with none to remove it. Of a repeated key the last counts.
     pub values: Vec<(Key, Option<Value>)>,
-    /// How long the entries live, if the type is expiring.
+    /// The writes that it ends beside those of its keys.
+    pub ends: Names,
+    /// How long the entries and the endings live, if the type is expiring.
     pub ttl: Millis,
     /// The wall clock, in seconds, for `lastModified`.
     pub wall: u64,
+    /// Whether a value that the key shows already is written.
+    pub insists: Insistence,
+    /// Who signs it, if not the node itself.
+    pub signer: Option<Rc<Identity>>,
+    /// The writes to its keys that are on flash, and did not fit into RAM.
+    pub unloaded: WritesByKey,
 }
 
-/// When writing what a key shows already is a write all the same.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Insistence {
-    Never,
-    /// If it settles a conflict.
-    OnConflict,
-    Always,
-    /// Always, and its `changes` is never the 0 that stands for an absent key.
-    Counted,
+impl Write {
+    /// A write of these values, with no lifetime and no other option.
+    pub fn new(id: TypeId, values: Vec<(Key, Option<Value>)>) -> Self {
+        let (ends, insists, unloaded) = Default::default();
+        Self { id, values, ends, ttl: 0, wall: 0, insists, signer: None, unloaded }
+    }
+
+    /// One that only ends the writes with these names.
+    pub fn ending(id: TypeId, ends: Names) -> Self {
+        Self { ends, ..Self::new(id, Vec::new()) }
+    }
+}
+
+/// The slots of one write. Its endings come first.
+pub type Slots = Vec<(Key, Slot)>;
+
+/// What a drop has to name, so as to end an entry. Of an expiring one, that includes what it replaced.
+pub(super) fn names_to_end<'a>(writes: &mut dyn Iterator<Item = (&'a Key, &'a Slot)>) -> Names {
+    let (mut exact, mut and_earlier) = (Vec::new(), Vec::new());
+    for (key, Slot { entry, .. }) in writes {
+        if entry.kind() == Kind::Multiwriter {
+            exact.push(entry.name);
+        } else {
+            let names = Seen::of(entry).writes.into_iter().chain([entry.name]);
+            and_earlier.extend(names.map(|name| seen::under_key(name, key)));
+        }
+    }
+    if exact.is_empty() { Names::up_to(and_earlier) } else { exact.into() }
 }
 
 impl State {
-    /// The slots that a write would set. Nothing changes until each goes to [`State::replace`], so
-    /// the store can fail in between.
-    pub fn prepare(&mut self, write: Write, now: Millis) -> Result<Vec<(Key, Slot)>> {
-        self.prepare_over(write, &Sorted::default(), Insistence::Never, now)
-    }
-
-    /// [`State::prepare`], where flash has `unloaded` slots that did not fit into RAM.
-    pub(crate) fn prepare_over(
-        &mut self,
-        write: Write,
-        unloaded: &Sorted<Slot>,
-        insists: Insistence,
-        now: Millis,
-    ) -> Result<Vec<(Key, Slot)>> {
-        let Write { id, values, ttl, wall } = write;
-        let mut seen = Keys::default();
-        let mut slots = Vec::with_capacity(values.len());
-        let (mut freed, mut inserts) = (0, false);
-        // The entries of an expiring write differ in little but their keys, and so compress well.
-        let shared = (id.kind() == Kind::Expiring).then(|| self.draw());
-        let generation = self.generation(&id);
-        for (key, value) in values.into_iter().rev() {
-            if !seen.add(&key) {
-                continue;
-            }
-            let held = self.slot(&id, &key).cloned();
-            let weight = held.as_ref().map_or(0, |held| held.weight(&key));
-            let stored = unloaded.get(&key).filter(|stored| {
-                held.as_ref().is_none_or(|held| held.entry.rank() < stored.entry.rank())
-            });
-            let held = stored.or(held.as_ref());
-            let content = Content::from(value);
-            let unchanged = match (held, content.value()) {
-                (None, value) => value.is_none(),
-                (Some(held), None) => held.is_hidden() || held.entry.content.hash() == 0,
-                // An entry under this node's name that its store did not make is from before a
-                // reflash. The value has to stand against the later ones of that time.
-                (Some(held), Some(value)) => {
-                    id.kind() == Kind::Multiwriter
-                        && held.entry.content.value().map(Value::hash) == Some(value.hash())
-                        && (held.is_own()
-                            || !held.entry.firsthand
-                            || held.entry.author != self.hostname)
-                }
-            };
-            let counts = || match insists {
-                Insistence::Never => false,
-                Insistence::OnConflict => !self.conflicts_on(&id, &key).is_empty(),
-                Insistence::Always | Insistence::Counted => true,
-            };
-            if unchanged && !counts() {
-                continue;
-            }
-            inserts |= content.value().is_some();
-            let life = (id.kind() == Kind::Expiring).then(|| Life::new(now, now + ttl));
-            let entry = Entry {
-                author: self.hostname.clone(),
-                firsthand: true,
-                modified: if life.is_none() { wall } else { 0 },
-                life,
-                changes: (insists == Insistence::Counted).into(),
-                ..Entry::relayed("", content)
-            };
-            let fortune = shared.unwrap_or_else(|| self.draw());
-            let slot = self.above_with(held, entry, fortune, generation);
-            freed += weight;
-            slots.push((key, slot));
-        }
-        slots.reverse();
-        if !id.is_builtin() && self.guard(&id).is_some() {
-            self.sign(&id, &mut slots)?;
-        }
-        if inserts {
-            let added: usize = slots.iter().map(|(key, slot)| slot.weight(key)).sum();
-            self.check_room(&id, added.saturating_sub(freed), true)?;
+    /// The slots that a write would add. Nothing changes until they go to [`State::apply`], so the
+    /// store can fail in between.
+    pub fn prepare(&mut self, mut write: Write, now: Millis) -> Result<Slots> {
+        let id = write.id.clone();
+        let own = self.trust.identity.clone().filter(|_| self.guard(&id).is_some());
+        let identity = write.signer.take().or(own);
+        let signer = identity.as_ref().map(|identity| identity.signer());
+        let (mut slots, freed) = match id.kind() {
+            Kind::Multiwriter => self.prepare_lasting(&mut write, signer.as_ref()),
+            Kind::Expiring => self.prepare_expiring(&mut write, signer.as_ref(), now),
+        };
+        let life = (id.kind() == Kind::Expiring).then(|| Life::new(now, now + write.ttl));
+        let endings = self.endings_of(&id, write.ends, life, signer.as_ref());
+        let count = endings.len();
+        slots.splice(..0, endings.into_iter().map(|ending| (Key::default(), ending)));
+        self.sign(&id, identity.as_deref(), &mut slots)?;
+        if slots.iter().any(|(_, slot)| slot.entry.content.value().is_some()) {
+            let added: usize = slots[count..].iter().map(|(key, slot)| slot.weight(key)).sum();
+            self.claim_room(&id, added.saturating_sub(freed), true, now)?;
         }
         Ok(slots)
     }
 
-    /// Makes `entry` this node's next write to a key that holds `held`.
-    pub fn above(&mut self, held: Option<&Slot>, entry: Entry) -> Result<Slot> {
-        let fortune = self.draw();
-        Ok(self.above_with(held, entry, fortune, 0))
-    }
-
-    /// Counts one write for all of an upstream peer's entries, so that they can share a lineage.
-    pub(crate) fn begin_import(&mut self) {
-        self.writes += 1;
-    }
-
-    /// [`State::above`], for one of those.
-    pub(crate) fn imported_above(
-        &mut self,
-        id: &TypeId,
-        held: Option<&Slot>,
-        entry: Entry,
-    ) -> Slot {
-        let fortune = self.random.random_range(FORTUNES);
-        self.above_with(held, entry, fortune, self.generation(id))
-    }
-
-    /// Counts a write, and returns its fortune.
-    pub(crate) fn draw(&mut self) -> u32 {
-        self.writes += 1;
-        self.random.random_range(FORTUNES)
-    }
-
-    pub(super) fn above_with(
-        &mut self,
-        held: Option<&Slot>,
-        mut entry: Entry,
-        fortune: u32,
-        generation: u64,
-    ) -> Slot {
-        let earlier = held.map(|held| &held.entry);
-        let last = if entry.life.is_some() { &mut self.writes } else { &mut self.depth };
-        let mut lineage = Lineage::after(earlier, &entry, self.run, last);
-        lineage.generation = lineage.generation.max(generation);
-        lineage.attach(&mut entry);
-        entry.fortune = fortune;
-        if entry.life.is_none() {
-            entry.fortune = lineage.brand(entry.fortune);
+    /// Takes the slots of [`State::prepare`].
+    pub fn apply(&mut self, id: &TypeId, slots: Slots, cause: Cause, now: Millis) {
+        let (mut ends, mut removes, mut is_overtaken) = (false, false, false);
+        for (key, slot) in slots {
+            ends |= slot.entry.ends().is_some();
+            removes |= slot.entry.is_marker();
+            // A rule may have come while it was on its way to flash.
+            is_overtaken |= self.guard(id).is_some_and(|it| it.judge(&key, &slot.entry).is_err());
+            self.adopt(id, &key, slot, cause, now);
         }
-        earlier.inspect(|earlier| entry.follow(earlier));
-        let mut slot = Slot { claim: Some(REWRITES), ..Slot::new(entry) };
-        if let Some(held) = held {
-            slot.succeed(held);
-            if held.is_live()
-                && held.entry.content.value().is_some()
-                && held.entry.content.hash() == slot.entry.content.hash()
+        if is_overtaken {
+            self.enforce_on(id, now);
+        }
+        if ends {
+            self.sweep(id, now);
+        }
+        if removes {
+            self.trim_markers(id, self.limits.markers(), now);
+        }
+    }
+
+    /// Makes a write that no command waits for. It reaches flash as a peer's does.
+    pub(crate) fn write_unasked(&mut self, write: Write, now: Millis) -> Result<()> {
+        let id = write.id.clone();
+        let slots = self.prepare(write, now)?;
+        self.apply(&id, slots, Cause::Rewrite, now);
+        Ok(())
+    }
+
+    /// Returns the slots, and the bytes of those that they replace. Their names join `write.ends`.
+    fn prepare_lasting(&mut self, write: &mut Write, signer: Option<&[u8; 8]>) -> (Slots, usize) {
+        let (id, conditional) = (&write.id, write.insists == Insistence::Conditional);
+        let order = u64::from(FORTUNES.start) + self.next_ending_count(id, signer);
+        let (mut slots, mut ended, mut freed) = (Slots::new(), Vec::new(), 0);
+        let mut markers_left = self.limits.markers();
+        for (key, value) in last_of_each_key(std::mem::take(&mut write.values)) {
+            let loaded = self.writes_of(id, &key);
+            let add =
+                |held, slot: &Slot| merge::merge_write(&key, held, slot.clone(), self.sieve(id));
+            let mut held = write.unloaded.of(&key).fold(loaded.clone(), add);
+            held.retain(Slot::is_live);
+            let (content, shown) = (Content::from(value), held.first().cloned());
+            let counts = match write.insists {
+                Insistence::Never => false,
+                Insistence::OnConflict => !self.rows_on(id, &key).is_empty(),
+                Insistence::Always | Insistence::Conditional => true,
+            };
+            if !counts && self.shows_already(shown.as_ref(), &content) {
+                continue;
+            }
+            let changes = held.iter().map(|it| it.entry.changes).fold(0, u64::max);
+            if let Some(shown) = shown.as_ref().filter(|_| conditional) {
+                held.retain(|it| {
+                    it.entry.name == shown.entry.name
+                        || !merge::is_conflict(&it.entry, &shown.entry)
+                });
+            }
+            freed += live_weight(&key, &held).min(live_weight(&key, &loaded));
+            ended.extend(held.iter().map(|it| it.entry.name));
+            let fortune = match content {
+                Content::Removed if markers_left == 0 => continue,
+                Content::Removed => {
+                    markers_left -= 1;
+                    order.min(u64::from(FORTUNES.end - 1)) as u32
+                }
+                _ => self.random.random_range(FORTUNES),
+            };
+            let entry = Entry {
+                name: self.next_name(id, signer),
+                changes: MAX_CHANGES.min(changes + 1),
+                fortune,
+                conditional,
+                modified: write.wall,
+                ..self.own_entry(content, shown.as_ref())
+            };
+            slots.push((key, Slot { own: true, ..Slot::new(entry) }));
+        }
+        write.ends.add(&ended.into());
+        (slots, freed)
+    }
+
+    fn shows_already(&self, shown: Option<&Slot>, content: &Content) -> bool {
+        let Some(Slot { entry, own, .. }) = shown else { return content.value().is_none() };
+        // A value under this node's name that its store did not make is from before a reflash. The
+        // new write has to stand against the later ones of that time.
+        let is_of_lost_store = !own && entry.firsthand && entry.author == self.hostname;
+        entry.content.hash() == content.hash() && (entry.is_marker() || !is_of_lost_store)
+    }
+
+    fn prepare_expiring(
+        &mut self,
+        write: &mut Write,
+        signer: Option<&[u8; 8]>,
+        now: Millis,
+    ) -> (Slots, usize) {
+        // The entries of one insert differ in little but their keys, and so compress well.
+        let (id, fortune) = (&write.id, self.draw());
+        let (name, life) = (self.next_name(id, signer), Some(Life::new(now, now + write.ttl)));
+        let (mut slots, mut freed) = (Slots::new(), 0);
+        for (key, value) in last_of_each_key(std::mem::take(&mut write.values)) {
+            let held = self.slot(id, &key);
+            if value.is_none() && held.is_none_or(|held| held.is_hidden() || held.entry.is_marker())
+            {
+                continue;
+            }
+            let mut entry = Entry { name, fortune, life, ..self.own_entry(value.into(), held) };
+            if let Some(held) = held.filter(|_| entry.respelt && write.insists == Insistence::Never)
             {
                 // Peers take a refresh without its value, so all keep the same spelling of it.
-                slot.entry.content = held.entry.content.clone();
+                (entry.content, entry.respelt) = (held.entry.content.clone(), false);
             }
+            freed += held.map_or(0, |held| held.weight(&key));
+            slots.push((key, above(held, entry)));
         }
-        slot
+        (slots, freed)
     }
+
+    fn own_entry(&self, content: Content, held: Option<&Slot>) -> Entry {
+        let values = content.value().zip(held.and_then(|held| held.entry.content.value()));
+        let respelt =
+            values.is_some_and(|(new, old)| new.hash() == old.hash() && new.text() != old.text());
+        Entry {
+            author: self.hostname.clone(),
+            firsthand: true,
+            respelt,
+            ..Entry::relayed("", content)
+        }
+    }
+
+    /// Makes an upstream peer's expiring `entry`, which has no version, a write of this node's with
+    /// that name.
+    pub(crate) fn imported_above(&mut self, held: Option<&Slot>, entry: Entry, name: Name) -> Slot {
+        above(held, Entry { name, fortune: self.draw(), ..entry })
+    }
+
+    /// A name for a write to the type that no other has had.
+    pub(crate) fn next_name(&mut self, id: &TypeId, signer: Option<&[u8; 8]>) -> Name {
+        let table = self.builtin.iter().chain(&self.tables).find(|table| table.id() == id);
+        let ended =
+            table.map_or(&[][..], super::Table::endings).iter().filter_map(|it| it.entry.ends());
+        let has_ended = |name| ended.clone().any(|names| names.contains(name));
+        self.runs.next(id, signer, &mut self.random, &has_ended)
+    }
+
+    /// A random fortune.
+    pub(crate) fn draw(&mut self) -> u32 {
+        self.random.random_range(FORTUNES)
+    }
+}
+
+fn last_of_each_key(mut values: Vec<(Key, Option<Value>)>) -> Vec<(Key, Option<Value>)> {
+    let mut seen = Keys::default();
+    values.reverse();
+    values.retain(|(key, _)| seen.add(key));
+    values.reverse();
+    values
+}
+
+/// Makes `entry` this node's next write to an expiring key that has `held`.
+pub fn above(held: Option<&Slot>, mut entry: Entry) -> Slot {
+    if let Some(held) = held {
+        entry.follow(&held.entry);
+        Seen::after(&held.entry, entry.name.run).attach(&mut entry);
+    }
+    let mut slot = Slot { own: true, ..Slot::new(entry) };
+    if let Some(held) = held {
+        slot.succeed(held);
+    }
+    slot
 }

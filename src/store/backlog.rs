@@ -1,14 +1,16 @@
 //! One multiwriter type: what of it is not on flash yet or not in RAM, and when that is to change.
 
 use std::io;
-use std::sync::Arc;
 
 use super::damaged;
 use super::files::{File, Files};
 use super::flash::{Origin, Step, Task};
 use super::fs::Fs;
+use super::journal::Transaction;
 use crate::notice::Notice;
-use crate::state::{Cause, Change, Content, Gone, Key, Keys, Slot, Sorted, State, TypeId};
+use crate::state::{
+    Cause, Change, Content, Key, Keys, Name, Names, State, Table, TypeId, WritesByKey,
+};
 use crate::time::{Duration, Instant, earliest};
 
 /// How long a type has to be quiet before its snapshot is brought up to date.
@@ -21,12 +23,15 @@ const LOOKUP_BUDGET: usize = 1 << 20;
 /// How one type's files and its table differ.
 pub(super) struct Backlog {
     pub id: TypeId,
-    /// Keys whose slot is newer in RAM.
+    /// Keys whose writes are newer in RAM. The empty one also stands for the endings.
     pub unsaved: Keys,
-    /// Those of them that had a value, which a marker would free.
-    pub overwritten: Keys,
-    /// The first key that did not fit into RAM.
+    /// The endings that are on flash.
+    stored_endings: Vec<Name>,
+    /// Whether a peer has removed a value, so that saving its ending would free flash.
+    pub frees: bool,
+    /// The first key that did not fit into RAM, and the names of the writes from there on.
     pub unloaded: Option<Key>,
+    pub unloaded_names: Names,
     pub save_at: Option<Instant>,
     /// Whether the job that is out has left some of them to the next.
     pub continues: bool,
@@ -37,8 +42,17 @@ pub(super) struct Backlog {
     pub bytes: u64,
     /// The damaged files that have been reported and not yet set aside.
     damaged: Vec<File>,
-    /// What has gone from the table, until the files leave it out too.
-    pub gone: Option<Arc<Gone>>,
+    /// The writes that have gone from the table, until the files leave them out too.
+    pub let_go: Names,
+}
+
+/// What a step has taken on.
+#[derive(Default)]
+pub(super) struct Taken {
+    pub keys: Vec<Key>,
+    pub endings: Vec<Name>,
+    /// Which of its records are a command's slots.
+    pub own: std::ops::Range<usize>,
 }
 
 impl Backlog {
@@ -46,15 +60,17 @@ impl Backlog {
         Self {
             id: id.clone(),
             unsaved: Keys::default(),
-            overwritten: Keys::default(),
+            stored_endings: Vec::new(),
+            frees: false,
             unloaded: None,
+            unloaded_names: Names::default(),
             save_at: None,
             continues: false,
             compact_at: None,
             stuck: false,
             bytes: 0,
             damaged: Vec::new(),
-            gone: None,
+            let_go: Names::default(),
         }
     }
 
@@ -77,18 +93,27 @@ impl Backlog {
                     part.trim(room_for_peers);
                 }
                 if part.bytes > room {
-                    part.next = part.slots.pop_last().map(|(key, _)| key);
+                    part.give_up_last();
                 }
                 notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
                 (files.journal.length, self.unloaded) = (part.journal, part.next);
-                for (key, slot) in part.slots.drain() {
-                    let held = state.slot(&self.id, &key);
-                    if starts {
-                        state.restore(&self.id, &key, slot);
-                    } else if held.is_none_or(|held| held.entry.rank() < slot.entry.rank()) {
-                        state.replace(&self.id, &key, slot, Cause::Upkeep, now.millis());
-                    }
+                if starts {
+                    self.stored_endings =
+                        part.endings.iter().map(|ending| ending.entry.name).collect();
+                    state.set_endings(&self.id, part.endings);
                 }
+                if starts || self.unloaded.is_none() {
+                    self.unloaded_names = part.beyond.into();
+                }
+                part.writes.drain(&mut |key, writes| {
+                    if starts {
+                        state.set(&self.id, &key, writes);
+                        return;
+                    }
+                    for slot in writes.into_iter().filter(|slot| !slot.is_displaced()) {
+                        state.adopt(&self.id, &key, slot, Cause::Upkeep, now.millis());
+                    }
+                });
             }
             Err(error) => notices.push(Notice::Problem {
                 topic: format!("unreadable {}", files.name),
@@ -99,8 +124,7 @@ impl Backlog {
             }),
         }
         (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
-        let is_urgent = files.moving || files.has_gone || !files.damaged.is_empty();
-        let wait = if is_urgent { Duration::ZERO } else { QUIET };
+        let wait = if files.needs_rewriting() { Duration::ZERO } else { QUIET };
         self.compact_at = (!files.is_compact()).then_some(now + wait);
         let topic = format!("unloaded {}", files.name);
         notices.push(match self.unloaded {
@@ -123,16 +147,20 @@ impl Backlog {
         fs: &mut dyn Fs,
         files: &mut Files,
         keys: &[Key],
-    ) -> io::Result<Sorted<Slot>> {
-        let (mut found, mut from) = (Sorted::default(), self.unloaded.clone());
+    ) -> io::Result<WritesByKey> {
+        let (mut found, mut from) = (WritesByKey::default(), self.unloaded.clone());
         while let Some(first) = from.and_then(|from| keys.iter().filter(|k| **k >= from).min()) {
             let mut part = files.read(fs, first.clone(), files.budget.max(LOOKUP_BUDGET))?;
             for key in keys {
-                let Some(mut slot) = part.slots.remove(key) else { continue };
-                if let Content::Value(value) = &slot.entry.content {
-                    slot.entry.content = Content::Withheld(value.hash());
+                let mut writes = part.writes.set(key, Vec::new());
+                for entry in writes.iter_mut().map(|slot| &mut slot.entry) {
+                    if let Content::Value(value) = &entry.content {
+                        entry.content = Content::Withheld(value.hash());
+                    }
                 }
-                found.insert(key.clone(), slot);
+                if !writes.is_empty() {
+                    found.set(key, writes);
+                }
             }
             from = part.next;
         }
@@ -140,21 +168,46 @@ impl Backlog {
     }
 
     /// Notes a change that is to be on flash by `deadline`.
-    pub fn note(&mut self, change: &Change, deadline: Instant) {
-        self.unsaved.add(&change.key);
-        if change.replaced.as_ref().is_some_and(|old| old.content.value().is_some()) {
-            self.overwritten.add(&change.key);
+    pub fn note(&mut self, change: &Change, state: &State, deadline: Instant) {
+        let had_value = change.replaced.as_ref().is_some_and(|old| !old.is_marker());
+        self.frees |=
+            had_value && state.slot(&self.id, &change.key).is_none_or(|it| it.entry.is_marker());
+        if let Some(name) = change.name.filter(|name| self.let_go.contains(*name)) {
+            self.let_go = self.let_go.without(&vec![name].into());
         }
-        self.save_at = earliest(self.save_at, Some(deadline));
+        if change.cause != Cause::Upkeep {
+            self.unsaved.add(&change.key);
+            self.save_at = earliest(self.save_at, Some(deadline));
+        }
     }
 
-    /// Sets the next saving and compacting by how a step has ended. It had `taken` these unsaved keys.
-    pub fn settle(&mut self, step: &Step, taken: &[Key], files: &Files, now: Instant) {
-        if !matches!(step.result, Some(Ok(()))) && !taken.is_empty() {
-            taken.iter().for_each(|key| _ = self.unsaved.add(key));
+    /// Adds the endings that flash lacks, and returns their names. They go before any write, which
+    /// would otherwise stand beside what it has replaced.
+    pub fn push_endings(&mut self, table: Option<&Table>, to: &mut Transaction) -> Vec<Name> {
+        let held = table.map_or(&[][..], Table::endings);
+        self.stored_endings.retain(|name| held.iter().any(|ending| ending.entry.name == *name));
+        let unsaved =
+            held.iter().filter(|ending| !self.stored_endings.contains(&ending.entry.name));
+        unsaved
+            .inspect(|ending| to.push("", ending, true))
+            .map(|ending| ending.entry.name)
+            .collect()
+    }
+
+    /// Has the next saving store an ending again, such as one whose signature has been checked since.
+    pub fn renew_ending(&mut self, name: Name) {
+        self.stored_endings.retain(|stored| *stored != name);
+    }
+
+    /// Sets the next saving and compacting by how a step has ended.
+    pub fn settle(&mut self, step: &Step, mut taken: Taken, files: &Files, now: Instant) {
+        if matches!(step.result, Some(Ok(()))) {
+            self.stored_endings.append(&mut taken.endings);
+            self.frees &=
+                !(step.is_fallback || (self.unsaved.is_empty() && !taken.keys.is_empty()));
+        } else if !taken.keys.is_empty() {
+            taken.keys.iter().for_each(|key| _ = self.unsaved.add(key));
             self.save_at = earliest(self.save_at, Some(now + RETRY));
-        } else if self.unsaved.is_empty() {
-            self.overwritten = Keys::default();
         }
         if let (Task::Append(_, Origin::Peer), Some(Ok(())), true) =
             (&step.task, &step.result, self.continues)
@@ -164,16 +217,19 @@ impl Backlog {
         let Some(result) = &step.result else { return };
         if let Task::Compact(_) = step.task {
             self.stuck = result.is_err();
+            if !self.stuck {
+                self.let_go = self.let_go.without(&files.filter.let_go);
+            }
             self.compact_at = self.stuck.then_some(now + RETRY);
         } else if result.is_ok() && !self.stuck {
-            self.compact_at = Some(if files.is_overdue() { now } else { now + QUIET });
+            let is_due = files.is_overdue() || self.compact_at.is_some_and(|at| at <= now);
+            self.compact_at = Some(if is_due { now } else { now + QUIET });
         }
     }
 
     /// Ends the problems that a job has solved, on purpose or in making room.
     pub fn review(&mut self, files: &Files, notices: &mut Vec<Notice>, now: Instant) {
-        self.gone.take_if(|gone| files.gone.as_ref().is_some_and(|left| Arc::ptr_eq(left, gone)));
-        if (self.gone.is_some() || files.has_gone) && !self.stuck {
+        if files.is_stale && !self.stuck {
             self.compact_at = Some(now);
         }
         if self.unloaded.take_if(|_| files.bytes() == 0).is_some() {
@@ -182,7 +238,7 @@ impl Backlog {
         if self.unsaved.is_empty() {
             notices.push(Notice::Solved(format!("flash {}", files.name)));
         }
-        if self.stuck && files.is_compact() && self.gone.is_none() {
+        if self.stuck && files.is_compact() {
             (self.stuck, self.compact_at) = (false, None);
             notices.push(Notice::Solved(format!("snapshot {}", files.name)));
         }

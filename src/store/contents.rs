@@ -4,241 +4,325 @@ use std::io;
 use std::sync::Arc;
 
 use super::files::{File, Files};
+use super::format1::Gone;
 use super::fs::Fs;
+use super::journal::{self, Reach};
+use super::snapshot;
 use super::window::Window;
-use super::{journal, snapshot};
 use crate::error::{Error, Result, excerpt};
-use crate::state::Sorted;
-use crate::state::limits::MAX_CHANGES;
-use crate::state::{self, Content, Entry, Gone, Key, Kind, Slot, Visibility, shape};
+use crate::state::merge::{self, Sieve};
+use crate::state::trust::Guard;
+use crate::state::{
+    self, Key, Kind, Name, Names, Slot, Visibility, WritesByKey, live_weight, shape,
+};
 
-/// The keys of a type from some key on, as many as fit a budget of memory.
+/// What reading leaves out, beside the writes that the files' own endings name.
+#[derive(Clone, Default)]
+pub struct Filter {
+    /// The type's policy.
+    pub guard: Option<Arc<Guard>>,
+    /// The writes that the state has let go of.
+    pub let_go: Names,
+    /// The drops and purges of format 1, for the writes that are still in that format.
+    pub old_gone: Arc<Vec<Gone>>,
+}
+
+/// Where a write was found.
+pub struct Place {
+    pub key: Key,
+    pub name: Name,
+    pub file: File,
+    pub offset: u64,
+}
+
+/// The endings of a type, and its keys from some key on, as many as fit a budget of memory.
 #[derive(Default)]
 pub struct Part {
-    pub slots: Sorted<Slot>,
+    pub endings: Vec<Slot>,
+    pub writes: WritesByKey,
     /// The first key that did not fit.
     pub next: Option<Key>,
-    /// Where slots were found, in the order of reading. Of one key's, the last is its slot's.
-    pub places: Vec<(Key, File, u64)>,
+    /// In the order of reading. Of one write's, the last counts.
+    pub places: Vec<Place>,
+    /// The names of the writes from `next` on, and of some that have ended.
+    pub beyond: Vec<Name>,
     pub damage: Vec<(File, Error)>,
     /// The bytes that count of the file that is appended to.
     pub journal: u64,
-    /// The weight of `slots`.
+    /// The weight of `writes`, less the displaced ones.
     pub bytes: usize,
-    /// Whether the files hold entries that are gone.
-    pub has_gone: bool,
-    gone: Option<Arc<Gone>>,
-    /// Whether there is a meta file.
-    has_meta: bool,
+    /// Whether the files hold writes that the [`Filter`] leaves out, and whether some are of format 1.
+    pub is_stale: bool,
+    pub is_old: bool,
+    /// The values that only the meta file has.
+    pub only_in_meta: Names,
+    in_snapshot: Vec<Name>,
+    filter: Filter,
     from: Key,
     budget: usize,
-    /// The slots that the meta file lists, and that the other files have another version of.
-    outranked: Vec<(Key, u64)>,
+    /// Whether the meta file lists anything, and whether in format 2.
+    is_listed: bool,
+    has_new_meta: bool,
+    /// What the meta file lists, and the snapshot lacks.
+    missing: Vec<(Key, Slot)>,
+}
+
+/// In the meta file, a write whose value is in the snapshot.
+fn is_stub(slot: &Slot) -> bool {
+    slot.entry.is_withheld()
 }
 
 impl Part {
     /// Reads the keys from `from` on. It takes one key whatever the budget.
     pub fn read(fs: &mut dyn Fs, files: &Files, from: Key, budget: usize) -> io::Result<Self> {
-        let mut part = Self { from, budget, gone: files.gone.clone(), ..Self::default() };
-        let mut listed = false;
+        let mut part = Self { from, budget, filter: files.filter.clone(), ..Self::default() };
+        // What has ended must not use up the budget, so the latest endings are read first.
+        for file in [File::Journal, File::Spill] {
+            let (path, shortened) = (files.path(file), files.moving && file != File::Spill);
+            let mut each = |_: Option<&_>, _, slot, _| _ = part.take_ending(slot);
+            journal::scan(&mut Window::open(fs, &path)?, shortened, Reach::Endings, &mut each)?;
+        }
         for file in File::ALL {
             let (path, exists) = (files.path(file), fs.len(&files.path(file)).is_ok());
             let mut window = Window::open(fs, &path)?;
             // A move cuts the older files short, from their ends.
             let shortened = files.moving && file != File::Spill;
-            let damage = if file == File::Snapshot {
-                let mut each = |key: &str, text: &str, offset, broken| {
-                    part.take_text(state::key(key)?, text, offset, broken, listed)
-                };
-                let damage = snapshot::scan(&mut window, &mut each)?;
-                let damage = part.drop_strays().or(damage);
-                // Only now, or their copies in the snapshot would pass for other entries.
-                part.drop_gone();
-                damage
-            } else {
-                let whole = file == File::Meta;
-                part.has_meta |= whole && exists;
-                let scan =
-                    journal::scan(&mut window, whole || shortened, &mut |_, key, slot, at| {
-                        listed |= whole;
-                        if slot.entry.kind() == Kind::Multiwriter {
-                            part.take(key, Slot { standing: Visibility::Live, ..slot }, file, at);
-                        }
-                    })?;
-                if file == files.appended() {
-                    part.journal = scan.length;
+            let damage = match file {
+                File::Snapshot => part.read_snapshot(&mut window)?,
+                File::Meta => part.read_meta(&mut window, exists)?,
+                File::Journal | File::Spill => {
+                    let scan = part.read_records(&mut window, file, shortened)?;
+                    if file == files.appended() {
+                        part.journal = scan.length;
+                    }
+                    scan.damage
                 }
-                let ends = scan.last.is_some_and(|last| last.boot != journal::MORE);
-                let cut = whole && exists && (!ends || scan.length < window.length);
-                scan.damage.or(cut.then(|| Error::input("it is cut short")))
             };
             part.damage.extend(damage.filter(|_| !shortened).map(|damage| (file, damage)));
         }
-        part.find_missing();
+        if !files.moving {
+            part.report_missing();
+        }
         Ok(part)
     }
 
-    fn wants(&self, key: &Key) -> bool {
-        *key >= self.from && self.next.as_ref().is_none_or(|next| key < next)
+    fn read_meta(&mut self, window: &mut Window<'_>, exists: bool) -> io::Result<Option<Error>> {
+        let scan = self.read_records(window, File::Meta, true)?;
+        let has_value = |(_, slot): &(&Key, &Slot)| slot.entry.content.value().is_some();
+        let values = self.writes.iter().filter(has_value).map(|(_, slot)| slot.entry.name);
+        self.only_in_meta = values.collect::<Vec<_>>().into();
+        let ends = scan.last.is_some_and(|last| last.boot != journal::MORE);
+        let is_cut = exists && (!ends || scan.length < window.length);
+        Ok(scan.damage.or(is_cut.then(|| Error::input("it is cut short"))))
     }
 
-    fn is_gone(&self, key: &str, entry: &Entry) -> bool {
-        self.gone.as_ref().is_some_and(|gone| gone.excludes(key, entry))
-    }
-
-    fn drop_gone(&mut self) {
-        let Some(gone) = self.gone.clone() else { return };
-        self.has_gone |= !self.drop_where(&|key, slot| gone.excludes(key, &slot.entry)).is_empty();
-        self.outranked.retain(|(key, _)| self.slots.contains(key));
-    }
-
-    /// Takes an entry of the snapshot that the meta file does not list. If that is why it counts as
-    /// gone, the snapshot has to be kept.
-    fn take_unlisted(&mut self, key: Key, entry: Entry, offset: u64, is_ours: bool) -> Result<()> {
-        let is_lost =
-            (is_ours != self.has_meta || !self.damage.is_empty()) && self.is_gone(&key, &entry);
-        self.set(key, Slot::new(entry), File::Snapshot, offset);
-        match is_lost {
-            true => {
-                Err(Error::input("without its lineage, it counts as dropped, purged or unsigned"))
+    fn read_records(
+        &mut self,
+        window: &mut Window<'_>,
+        file: File,
+        is_cut: bool,
+    ) -> io::Result<journal::Scan> {
+        let scan = journal::scan(window, is_cut, Reach::All, &mut |head, key, slot, offset| {
+            let is_old = head.map_or(slot.entry.name.is_derived(), |head| head.is_old);
+            let slot = Slot { standing: Visibility::Live, ..slot };
+            if file == File::Meta {
+                (self.is_listed, self.has_new_meta) = (true, self.has_new_meta || !is_old);
             }
-            false => Ok(()),
-        }
+            let name = slot.entry.name;
+            if slot.entry.ends().is_some() {
+                if self.take_ending(slot) {
+                    self.places.push(Place { key, name, file, offset });
+                }
+            } else if slot.entry.kind() == Kind::Expiring || !self.wants(&key, name) {
+            } else if !is_stub(&slot) {
+                self.take(key, slot, is_old, (file, offset));
+            } else if file == File::Meta {
+                let writes = self.writes.of(&key).cloned().chain([slot]).collect();
+                self.set(&key, writes);
+            }
+        })?;
+        self.is_old |= scan.has_old;
+        Ok(scan)
     }
 
-    fn set(&mut self, key: Key, slot: Slot, file: File, offset: u64) {
-        self.bytes += slot.weight(&key);
-        self.bytes -= self.slots.insert(key.clone(), slot).map_or(0, |old| old.weight(&key));
+    fn read_snapshot(&mut self, window: &mut Window<'_>) -> io::Result<Option<Error>> {
+        let mut each = |key: &str, text: &str, offset, broken| {
+            self.take_text(state::key(key)?, text, offset, broken)
+        };
+        let damage = snapshot::scan(window, &mut each)?;
+        self.missing = self.take_out(&|slot| is_stub(slot));
+        self.only_in_meta =
+            self.only_in_meta.without(&std::mem::take(&mut self.in_snapshot).into());
+        Ok(self.drop_strays().or(damage))
+    }
+
+    fn wants(&mut self, key: &Key, name: Name) -> bool {
+        let is_beyond = self.next.as_ref().is_some_and(|next| key >= next);
+        if is_beyond && self.from.is_empty() {
+            self.beyond.push(name);
+        }
+        *key >= self.from && !is_beyond
+    }
+
+    fn counts(&self, key: &str, slot: &Slot) -> bool {
+        self.filter.guard.as_ref().is_none_or(|guard| guard.judge(key, &slot.entry).is_ok())
+    }
+
+    fn take_ending(&mut self, slot: Slot) -> bool {
+        if slot.entry.ends().is_none() || slot.entry.kind() == Kind::Expiring {
+            return false;
+        }
+        let counts = self.counts("", &slot) && !self.filter.let_go.contains(slot.entry.name);
+        self.is_stale |= !counts;
+        counts && merge::merge_ending(&mut self.endings, slot)
+    }
+
+    fn take(&mut self, key: Key, mut slot: Slot, is_old: bool, (file, offset): (File, u64)) {
+        let (name, counts) = (slot.entry.name, self.counts(&key, &slot));
+        let was_dropped =
+            is_old && self.filter.old_gone.iter().any(|gone| gone.has(&key, &slot.entry));
+        self.is_old |= was_dropped;
+        if was_dropped || self.filter.let_go.contains(name) || !(counts || slot.own) {
+            self.is_stale = true;
+            return;
+        }
+        let mut writes: Vec<Slot> = self.writes.of(&key).cloned().collect();
+        if is_old {
+            // Format 1 kept only a key's highest write, and has listed the others already.
+            let is_other = |held: &Slot| held.entry.name != name && held.entry.name.is_derived();
+            if writes.iter().any(|held| is_other(held) && held.entry.rank() > slot.entry.rank()) {
+                return;
+            }
+            writes.retain(|held| self.has_new_meta || !is_other(held));
+        }
+        // The state has yet to sign or to list an own write that the policy has voided.
+        let (mut voided, mut writes): (Vec<_>, Vec<_>) =
+            writes.into_iter().partition(|held| held.is_displaced() && !self.counts(&key, held));
+        if counts {
+            let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
+            writes = merge::merge_write(&key, writes, slot, sieve);
+        } else {
+            slot.standing = Visibility::Displaced;
+            voided.retain(|held| held.entry.name != name);
+            voided.push(slot);
+        }
+        writes.append(&mut voided);
         // Only a type that fits whole is ever moved.
         if self.next.is_none() && self.from.is_empty() {
-            self.places.push((key, file, offset));
+            self.places.push(Place { key: key.clone(), name, file, offset });
         }
+        self.set(&key, writes);
+    }
+
+    fn set(&mut self, key: &Key, writes: Vec<Slot>) {
+        self.bytes += live_weight(key, &writes);
+        self.bytes -= live_weight(key, &self.writes.set(key, writes));
         self.trim(self.budget);
     }
 
     /// Gives up the last keys until the rest fit `budget`, or one is left.
     pub fn trim(&mut self, budget: usize) {
-        while self.bytes > budget && self.slots.len() > 1 {
-            let Some((key, slot)) = self.slots.pop_last() else { return };
-            self.bytes -= slot.weight(&key);
-            (self.next, self.places) = (Some(key), Vec::new());
+        while self.bytes > budget && self.writes.keys() > 1 {
+            self.give_up_last();
         }
     }
 
-    /// Takes a slot of the meta file or of a journal.
-    fn take(&mut self, key: Key, slot: Slot, file: File, offset: u64) {
-        let yields = |held: &Slot| {
-            // Counters at their limit cannot rise, and there the files' order is that of the writes.
-            held.entry.rank() <= slot.entry.rank() || slot.entry.changes == MAX_CHANGES
-        };
-        if (file != File::Meta && is_withheld(&slot)) || !self.wants(&key) {
-            return;
-        }
-        if file != File::Meta && self.is_gone(&key, &slot.entry) {
-            self.has_gone = true;
-            return;
-        }
-        match self.slots.get(&key).filter(|held| !yields(held)) {
-            // A peer may have filled the place of a value that the snapshot has lost.
-            Some(held) if is_withheld(held) => {
-                self.outranked.push((key.clone(), held.entry.changes))
-            }
-            Some(_) => return,
-            None => {}
-        }
-        self.set(key, slot, file, offset);
+    pub fn give_up_last(&mut self) {
+        let Some(last) = self.writes.last_key().cloned() else { return };
+        let writes = self.writes.set(&last, Vec::new());
+        self.bytes -= live_weight(&last, &writes);
+        self.beyond.extend(writes.iter().filter(|_| self.from.is_empty()).map(|it| it.entry.name));
+        (self.next, self.places) = (Some(last), Vec::new());
     }
 
     /// Takes an entry of the snapshot. It has no checksum, so the meta file has to vouch for it.
-    fn take_text(
-        &mut self,
-        key: Key,
-        text: &str,
-        offset: u64,
-        broken: bool,
-        listed: bool,
-    ) -> Result<()> {
-        let known = self.slots.get(&key);
+    fn take_text(&mut self, key: Key, text: &str, offset: u64, broken: bool) -> Result<()> {
+        let mut writes: Vec<Slot> = self.writes.of(&key).cloned().collect();
         // After damage, what looks like an entry may be part of a value.
-        if !self.wants(&key) || (broken && listed && known.is_none()) {
+        if broken && self.is_listed && writes.is_empty() {
             return Ok(());
         }
-        let found = shape::read_multiwriter(text, broken)?;
+        let (found, place) =
+            (shape::read_multiwriter(&key, text, broken)?, (File::Snapshot, offset));
+        if !self.wants(&key, found.name) {
+            return Ok(());
+        }
+        if let Some(held) =
+            writes.iter().find(|held| held.entry.name == found.name && !is_stub(held))
+        {
+            self.in_snapshot
+                .extend((held.entry.content.hash() == found.content.hash()).then_some(found.name));
+            return Ok(());
+        }
         // Lua may have rewritten the file, with its members in another order and its values altered.
         let is_ours = text.starts_with("{\"lastModified\":")
             && text.split(',').nth(1).is_some_and(|member| member.starts_with("\"changes\":"));
-        let Some(mut slot) = known.cloned() else {
-            return self.take_unlisted(key, found, offset, is_ours);
-        };
-        let (entry, mut outcome) = (&mut slot.entry, Ok(()));
-        let same_value = found.content.hash() == entry.content.hash();
-        let same_write = found.fortune == entry.fortune
-            || (same_value && (found.changes, &found.author) == (entry.changes, &entry.author));
-        let altered = || Err(Error::input("it is not what was written"));
-        if same_value && (same_write || found.rank() < entry.rank()) {
-            entry.content = found.content;
-            // A compaction that was interrupted leaves a snapshot with lower counters.
-            if is_ours && found.changes >= entry.changes && same_write {
-                let fields = |e: &Entry| (e.changes, e.fortune, e.modified, e.author.clone());
-                let read = Entry { content: Content::Removed, ..found };
-                outcome = if fields(&read) == fields(entry) { Ok(()) } else { altered() };
+        let altered = Err(Error::input("it is not what was written"));
+        if let Some(index) = writes.iter().position(is_stub) {
+            let listed = &writes[index].entry;
+            let (is_same, has_its_value) =
+                (found.name == listed.name, found.content.hash() == listed.content.hash());
+            // A compaction that was interrupted leaves a snapshot with earlier writes.
+            let has_damaged_members =
+                is_ours && found.name.is_derived() && found.changes >= listed.changes;
+            if has_its_value
+                && (is_same
+                    || (found.name.is_derived() && found.changes <= listed.changes)
+                    || has_damaged_members)
+            {
+                let mut slot = writes.remove(index);
+                slot.entry.content = found.content;
+                self.set(&key, writes);
+                self.take(key, slot, !self.has_new_meta, place);
+                return if has_damaged_members && !is_same { altered } else { Ok(()) };
+            } else if is_same && is_ours {
+                return altered;
+            } else if is_same {
+                writes.remove(index);
+                self.set(&key, writes);
             }
-        } else if same_write && is_ours {
-            return altered();
-        } else if found.rank() > entry.rank() || matches!(entry.content, Content::Withheld(_)) {
-            self.outranked.push((key.clone(), entry.changes));
-            return self.take_unlisted(key, found, offset, is_ours);
-        } else {
-            return Ok(());
         }
-        self.set(key, slot, File::Snapshot, offset);
-        outcome
+        let is_old = found.name.is_derived();
+        self.take(key, Slot::new(found), is_old, place);
+        Ok(())
     }
 
-    /// Drops the slots that `test` picks, and returns their keys.
-    fn drop_where(&mut self, test: &dyn Fn(&Key, &Slot) -> bool) -> Vec<Key> {
-        let picked = self.slots.iter().filter(|(key, slot)| test(key, slot));
-        let keys: Vec<Key> = picked.map(|(key, _)| key.clone()).collect();
-        for key in &keys {
-            self.bytes -= self.slots.remove(key).map_or(0, |slot| slot.weight(key));
+    /// Takes out the writes that `test` picks.
+    fn take_out(&mut self, test: &dyn Fn(&Slot) -> bool) -> Vec<(Key, Slot)> {
+        let picked = self.writes.iter().filter(|(_, slot)| test(slot));
+        let picked: Vec<_> = picked.map(|(key, slot)| (key.clone(), slot.clone())).collect();
+        for (key, _) in &picked {
+            let rest = self.writes.of(key).filter(|slot| !test(slot)).cloned().collect();
+            self.set(key, rest);
         }
-        keys
+        picked
     }
 
     /// An entry that the snapshot lacks, and has under another key, has had its key damaged.
     fn drop_strays(&mut self) -> Option<Error> {
         let version =
             |Slot { entry, .. }: &Slot| (entry.changes, entry.fortune, entry.content.hash());
-        let lost: Vec<_> = self
-            .slots
-            .iter()
-            .map(|(_, slot)| slot)
-            .filter(|s| is_withheld(s))
-            .take(64)
-            .map(version)
-            .collect();
-        let strays = self.drop_where(&|_, slot| {
-            !slot.entry.firsthand && !is_withheld(slot) && lost.contains(&version(slot))
-        });
-        strays.first().map(|key| Error::input(format!("{} was never written", excerpt(key))))
+        let lost: Vec<_> = self.missing.iter().take(64).map(|(_, slot)| version(slot)).collect();
+        let strays = self.take_out(&|slot| !slot.entry.firsthand && lost.contains(&version(slot)));
+        strays.first().map(|(key, _)| Error::input(format!("{} was never written", excerpt(key))))
     }
 
-    /// Drops and reports the slots whose value no file has.
-    fn find_missing(&mut self) {
-        let mut missing = self.drop_where(&|_, slot| is_withheld(slot));
-        for (key, changes) in std::mem::take(&mut self.outranked) {
-            if self.slots.get(&key).is_some_and(|slot| slot.entry.changes < changes) {
-                missing.push(key);
-            }
-        }
-        if let Some(first) = missing.first() {
-            let text = format!("it lacks {} entries, such as {}", missing.len(), excerpt(first));
+    /// Reports the writes whose value no file has, unless they have ended or Lua has replaced them.
+    fn report_missing(&mut self) {
+        let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
+        let is_lost = |(key, Slot { entry, .. }): &&(Key, Slot)| {
+            self.next.as_ref().is_none_or(|next| key < next)
+                && sieve.fate(key, entry) == merge::Fate::Live
+                && !self
+                    .writes
+                    .of(key)
+                    .any(|it| it.entry.name == entry.name || it.entry.changes > entry.changes)
+        };
+        let mut lost = self.missing.iter().filter(is_lost);
+        if let Some((first, _)) = lost.next() {
+            let text = format!("it lacks {} entries, such as {}", 1 + lost.count(), excerpt(first));
             self.damage.retain(|(file, _)| *file != File::Snapshot);
             self.damage.push((File::Snapshot, Error::input(text)));
         }
     }
-}
-
-fn is_withheld(slot: &Slot) -> bool {
-    matches!(slot.entry.content, Content::Withheld(_))
 }

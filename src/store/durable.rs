@@ -4,15 +4,19 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Taken};
+use super::contents::Part;
 use super::files::{File, Files};
 use super::flash::{Flash, FlashJob, Origin, Step, Task};
 use super::fs::{Fs, or_absent};
 use super::journal::{Moment, Transaction};
-use super::{Tidy, report};
+use super::{Tidy, format1, report};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Builtin, Cause, Change, Gone, Key, Kind, Slot, Sorted, State, TypeId};
+use crate::state::RETIRED_DISPLACED;
+use crate::state::{
+    Builtin, Cause, Change, Key, Keys, Kind, Names, Slot, Slots, State, Swept, TypeId, WritesByKey,
+};
 use crate::time::{Instant, earliest};
 
 /// The fewest bytes of a type that a job reads at once, so that the largest entry fits.
@@ -24,9 +28,21 @@ const PIECE: usize = 256 * 1024;
 /// What a command writes to one type.
 pub(crate) struct Batch {
     pub id: TypeId,
-    pub slots: Vec<(Key, Slot)>,
+    pub slots: Slots,
     /// All its keys, also those that it leaves as they are.
     pub touches: Vec<Key>,
+}
+
+/// The writes of a key that may not be on flash. A displaced one got there while it was live, unless a
+/// migration has found it.
+fn unsaved_writes<'a>(
+    state: &'a State,
+    id: &TypeId,
+    key: &'a Key,
+) -> impl Iterator<Item = (&'a Key, &'a Slot)> + use<'a> {
+    let all = state.table(id).into_iter().flat_map(move |table| table.writes().of(key));
+    all.filter(|slot| !slot.is_displaced() || slot.entry.name.is_derived())
+        .map(move |slot| (key, slot))
 }
 
 pub(crate) struct Durable {
@@ -34,9 +50,9 @@ pub(crate) struct Durable {
     /// Absent while a job is out. Its types have the indices of `types`.
     flash: Option<Flash>,
     types: Vec<Backlog>,
-    /// The steps of the next job, and for each step the unsaved keys that it has taken on.
+    /// The steps of the next job, and what each has taken on.
     steps: Vec<Step>,
-    taken: Vec<Vec<Key>>,
+    taken: Vec<Taken>,
 }
 
 impl Durable {
@@ -64,26 +80,46 @@ impl Durable {
             {
                 let mut files = Files::new(&self.folder, stem);
                 files.survey(fs);
-                // What counts, and then what is gone, have to be known before all else.
-                let order = match Builtin::of(&id) {
-                    Some(Builtin::Policy) => 0,
-                    Some(Builtin::Gone) => 1,
-                    _ => files.bytes() + 2,
-                };
+                files.is_old = true;
+                // What counts has to be known before all else.
+                let order =
+                    if Builtin::of(&id) == Some(Builtin::Policy) { 0 } else { files.bytes() + 1 };
                 let place = found.partition_point(|other| (other.0, &other.1) < (order, &id));
                 found.insert(place, (order, id, files));
             }
         }
-        state.read_records();
+        let mut retired = [WritesByKey::default(), WritesByKey::default()];
+        for (_, id, files) in found.extract_if(.., |(_, id, _)| id.is_retired()) {
+            let part = Part::read(fs, &files, Key::default(), state.limits.builtin())
+                .map_err(unreadable)?;
+
+            retired[usize::from(id.name() == RETIRED_DISPLACED)] = part.writes;
+            self.flash
+                .iter_mut()
+                .for_each(|flash| flash.retired.push(Files::new(&flash.folder, id.name())));
+        }
+        let [gone, displaced] = retired;
+        state.read_policy();
         for (order, id, mut files) in found {
             let index = self.index(&id);
-            files.gone = state.gone(&id).cloned();
+            files.filter.guard = state.shared_guard(&id).cloned();
+            files.filter.old_gone = format1::gone_of(&gone, &id, state);
             self.types[index].load(fs, &mut files, None, state, notices, now);
             if let Some(flash) = &mut self.flash {
                 flash.types.push(files);
             }
-            if order < 2 {
-                state.read_records();
+            if order == 0 {
+                state.read_policy();
+            }
+        }
+        for (id, key, slot) in displaced.iter().filter_map(|(_, packed)| format1::displaced(packed))
+        {
+            let is_held_down =
+                state.slot(&id, &key).is_some_and(|it| it.entry.changes > slot.entry.changes);
+            if is_held_down
+                && state.guard(&id).is_some_and(|guard| guard.judge(&key, &slot.entry).is_ok())
+            {
+                state.adopt(&id, &key, slot, Cause::Rewrite, now.millis());
             }
         }
         Ok(())
@@ -100,7 +136,6 @@ impl Durable {
         for (backlog, files) in self.types.iter_mut().zip(&mut flash.types) {
             // Each try reads the whole type, so it waits for room that is worth that.
             if state.room(false) > state.limits.bytes / 16
-                && backlog.gone.is_none()
                 && let from @ Some(_) = backlog.unloaded.clone()
             {
                 backlog.load(fs, files, from, state, notices, now);
@@ -113,16 +148,23 @@ impl Durable {
         self.types.iter().filter(|backlog| backlog.unloaded.is_some()).map(|backlog| &backlog.id)
     }
 
+    /// The names of a type's writes that did not fit into RAM.
+    pub(crate) fn unloaded_names(&self, id: &TypeId) -> Names {
+        let backlog =
+            self.types.iter().find(|backlog| backlog.id == *id && backlog.unloaded.is_some());
+        backlog.map(|backlog| backlog.unloaded_names.clone()).unwrap_or_default()
+    }
+
     pub(super) fn unloaded(
         &mut self,
         fs: &mut dyn Fs,
         id: &TypeId,
         keys: &[Key],
-    ) -> io::Result<Sorted<Slot>> {
+    ) -> io::Result<WritesByKey> {
         let index = self.types.iter().position(|backlog| backlog.id == *id);
         let index = index.filter(|index| self.types[*index].unloaded.is_some());
         let (Some(index), Some(flash)) = (index, &mut self.flash) else {
-            return Ok(Sorted::default());
+            return Ok(WritesByKey::default());
         };
         self.types[index].look_up(fs, &mut flash.types[index], keys)
     }
@@ -139,18 +181,25 @@ impl Durable {
     }
 
     /// Notes a change that is to be on flash by `deadline`.
-    pub(super) fn note(&mut self, change: &Change, deadline: Instant) {
-        if matches!(change.cause, Cause::Local | Cause::Upkeep) {
+    pub(super) fn note(&mut self, change: &Change, state: &State, deadline: Instant) {
+        if change.cause == Cause::Local {
             return;
         }
         let index = self.index(&change.id);
-        self.types[index].note(change, deadline);
+        if let Some(name) =
+            change.name.filter(|_| change.key.is_empty() && state.guard(&change.id).is_some())
+        {
+            self.types[index].renew_ending(name);
+        }
+        self.types[index].note(change, state, deadline);
     }
 
-    pub(super) fn swept(&mut self, id: &TypeId, state: &State, now: Instant) {
-        for backlog in self.types.iter_mut().filter(|backlog| backlog.id == *id) {
-            backlog.gone = state.gone(id).cloned();
-            (backlog.compact_at, backlog.stuck) = (Some(now), false);
+    pub(super) fn swept(&mut self, swept: &Swept, now: Instant) {
+        for backlog in self.types.iter_mut().filter(|backlog| backlog.id == swept.id) {
+            backlog.let_go.add(&swept.let_go);
+            if swept.is_large {
+                (backlog.compact_at, backlog.stuck) = (Some(now), false);
+            }
         }
     }
 
@@ -164,15 +213,25 @@ impl Durable {
         due.min().filter(|_| self.flash.is_some())
     }
 
-    fn add(&mut self, files: usize, task: Task, commits: bool, taken: Vec<Key>) {
-        self.steps.push(Step { files, task, commits, precedes: false, result: None, stored: 0 });
+    fn add(&mut self, files: usize, task: Task, taken: Taken) -> &mut Step {
+        let (commits, precedes, is_fallback, last) = (false, false, false, self.steps.len());
+        self.steps.push(Step {
+            files,
+            task,
+            commits,
+            precedes,
+            is_fallback,
+            result: None,
+            stored: 0,
+        });
         self.taken.push(taken);
+        &mut self.steps[last]
     }
 
-    /// Adds the built-in types that go first, as far as the one that is `next`. What a rule or a record
-    /// ends is not loaded again, so it has to be listed before those are stored.
+    /// Adds the built-in types that go first, as far as the one that is `next`. What a rule
+    /// voids is not loaded again, so it has to be listed before that is stored.
     fn add_causes(&mut self, state: &State, next: Option<Builtin>) {
-        for cause in [Builtin::Conflicts, Builtin::Displaced, Builtin::Policy, Builtin::Gone] {
+        for cause in [Builtin::Conflicts, Builtin::Policy] {
             if Some(cause) == next {
                 break;
             }
@@ -191,80 +250,91 @@ impl Durable {
         let new = self.types[flash.types.len()..].iter();
         flash.types.extend(new.map(|backlog| Files::new(&self.folder, backlog.id.name())));
         let budget = (state.limits.bytes / 4).max(LEAST_BUDGET);
-        for (files, Backlog { id, gone, .. }) in flash.types.iter_mut().zip(&self.types) {
-            let leaves_nothing = |gone: &Gone| gone.is_total() && state.table(id).is_none();
-            files.next_gone = gone.as_ref().map(|gone| (gone.clone(), leaves_nothing(gone)));
+        for (files, Backlog { id, let_go, .. }) in flash.types.iter_mut().zip(&self.types) {
+            let guard = state.shared_guard(id).cloned();
+            if files.filter.let_go != *let_go || files.filter.guard != guard {
+                (files.filter.let_go, files.filter.guard, files.measured) =
+                    (let_go.clone(), guard, None);
+            }
             files.budget = budget;
         }
-        Some(FlashJob { flash, steps: std::mem::take(&mut self.steps) })
+        for step in self.steps.iter().filter(|step| matches!(step.task, Task::Compact(_))) {
+            flash.types[step.files].is_stale |= !self.types[step.files].let_go.is_empty();
+        }
+        let may_retire = self.types.iter().all(|backlog| backlog.unsaved.is_empty());
+        Some(FlashJob { flash, steps: std::mem::take(&mut self.steps), may_retire })
     }
 
     /// The job that makes a command's write durable, if it needs one.
     pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
-        if self.types.iter().any(|backlog| backlog.gone.is_some()) {
-            self.add_causes(state, None);
-        }
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.table(id).is_none() {
                 continue;
             }
-            let (index, mut transaction) =
-                (self.index(id), Transaction::new(id, Moment::default()));
-            let unsaved = &mut self.types[index].unsaved;
-            let (mut taken, mut inserts) = (Vec::new(), false);
-            let mut push = |key: &Key, slot: &Slot| {
+            let (index, table) = (self.index(id), state.table(id));
+            let (unsaved, mut written) = (&mut self.types[index].unsaved, Keys::default());
+            slots
+                .iter()
+                .filter(|(_, slot)| slot.entry.ends().is_none())
+                .for_each(|(key, _)| _ = written.add(key));
+            let has_endings = unsaved.contains("");
+            // Writing the value that a key has is no write, but promises that it is on flash.
+            let is_promised = |key: &&Key| !written.contains(key) && unsaved.remove(key).is_some();
+            let keys: Vec<Key> = touches.iter().filter(is_promised).cloned().collect();
+            if has_endings {
+                // A peer's endings go into this write, and should have the writes that came with them.
+                let first = self.steps.len();
+                self.add_saving(state, index, PIECE);
+                self.steps[first..].iter_mut().for_each(|step| step.precedes = true);
+            }
+            let mut transaction = Transaction::new(id, Moment::default());
+            let mut endings = self.types[index].push_endings(table, &mut transaction);
+            let held = keys.iter().flat_map(|key| unsaved_writes(state, id, key));
+            let (before, mut inserts) = (transaction.records(), false);
+            for (key, slot) in slots.iter().map(|(key, slot)| (key, slot)).chain(held) {
                 transaction.push(key, slot, true);
                 inserts |= slot.entry.content.value().is_some();
-            };
-            for (key, slot) in slots {
-                push(key, slot);
-                taken.extend(unsaved.remove(key).map(|()| key.clone()));
-            }
-            // Writing the value that a key has sets no slot, but promises that it is on flash.
-            for key in touches.iter().filter(|key| unsaved.remove(key).is_some()) {
-                state.slot(id, key).inspect(|slot| push(key, slot));
-                taken.push(key.clone());
+                endings.extend(slot.entry.ends().map(|_| slot.entry.name));
             }
             if !transaction.is_empty() {
                 let origin = if inserts { Origin::Local } else { Origin::Removal };
-                self.add(index, Task::Append(transaction, origin), true, taken);
+                let taken = Taken { keys, endings, own: before..before + slots.len() };
+                self.add(index, Task::Append(transaction, origin), taken).commits = true;
             }
         }
         self.job(state)
     }
 
-    /// Adds a type's unsaved markers, and its other unsaved entries until they take `room`.
+    /// Adds a type's unsaved endings, and its other unsaved writes until they take `room`.
     fn add_saving(&mut self, state: &State, index: usize, mut room: usize) {
         let backlog = &mut self.types[index];
-        let (id, overwritten) = (backlog.id.clone(), std::mem::take(&mut backlog.overwritten));
-        let unsaved = std::mem::take(&mut backlog.unsaved);
+        let (id, unsaved) = (backlog.id.clone(), std::mem::take(&mut backlog.unsaved));
         (backlog.save_at, backlog.continues) = (None, false);
-        for origin in [Origin::Removal, Origin::Peer] {
-            let (mut transaction, mut taken) =
-                (Transaction::new(&id, Moment::default()), Vec::new());
-            for (key, slot) in
-                unsaved.iter().filter_map(|(key, ())| Some((key, state.slot(&id, key)?)))
-            {
-                let frees = (slot.entry.content.value().is_none() && overwritten.contains(key))
-                    || Builtin::of(&id) == Some(Builtin::Gone);
-                if frees != (origin == Origin::Removal) {
-                    continue;
-                }
-                if !frees && room == 0 {
-                    self.types[index].unsaved.add(key);
-                    self.types[index].continues = true;
-                } else {
-                    room = room.saturating_sub(if frees { 0 } else { slot.weight(key) });
-                    transaction.push(key, slot, true);
-                    taken.push(key.clone());
-                }
+        let mut transaction = Transaction::new(&id, Moment::default());
+        let endings = backlog.push_endings(state.table(&id), &mut transaction);
+        let removal = (backlog.frees && !endings.is_empty()).then(|| transaction.clone());
+        let mut keys = Vec::new();
+        for (key, ()) in unsaved.iter() {
+            if room == 0 {
+                backlog.unsaved.add(key);
+                backlog.continues = true;
+                continue;
             }
-            if !taken.is_empty() {
-                self.add(index, Task::Append(transaction, origin), false, taken);
+            for (key, slot) in unsaved_writes(state, &id, key) {
+                room = room.saturating_sub(slot.weight(key));
+                transaction.push(key, slot, true);
             }
+            keys.push(key.clone());
         }
-        // Should they stay unsaved, their earlier values are still on flash.
-        self.types[index].overwritten = overwritten;
+        if !transaction.is_empty() {
+            let taken = Taken { keys, endings: endings.clone(), ..Taken::default() };
+            self.add(index, Task::Append(transaction, Origin::Peer), taken);
+        }
+        // Where the flash is too full for all of it, the endings alone make room.
+        if let Some(removal) = removal {
+            let taken = Taken { endings, ..Taken::default() };
+            self.add(index, Task::Append(removal, Origin::Removal), taken).is_fallback = true;
+        }
     }
 
     /// The job that saves what came from peers.
@@ -285,7 +355,7 @@ impl Durable {
                 self.add_saving(state, index, PIECE);
             }
             if compacts {
-                self.add(index, Task::Compact(Tidy::All), false, Vec::new());
+                self.add(index, Task::Compact(Tidy::All), Taken::default());
             }
         }
         self.job(state)
@@ -298,7 +368,7 @@ impl Durable {
             self.add_saving(state, index, usize::MAX);
             let due = self.types[index].compact_at.is_some_and(|at| at <= now);
             let tidy = if due && tidy == Tidy::Small { Tidy::All } else { tidy };
-            self.add(index, Task::Compact(tidy), false, Vec::new());
+            self.add(index, Task::Compact(tidy), Taken::default());
         }
         self.job(state)
     }
@@ -306,17 +376,20 @@ impl Durable {
     /// Takes a job back, and returns how many slots it stored and the first failure that matters.
     pub(super) fn finish(
         &mut self,
-        FlashJob { flash, steps }: FlashJob,
+        FlashJob { flash, steps, .. }: FlashJob,
         notices: &mut Vec<Notice>,
         now: Instant,
     ) -> (usize, Result<()>) {
         let (mut stored, mut outcome) = (0, Ok(()));
         for (step, taken) in steps.into_iter().zip(std::mem::take(&mut self.taken)) {
             let (backlog, files) = (&mut self.types[step.files], &flash.types[step.files]);
-            let (name, remedy) = (&files.name, "free some flash");
-            stored += if step.commits { step.stored } else { 0 };
-            backlog.settle(&step, &taken, files, now);
-            let Some(result) = step.result else { continue };
+            stored += step.stored.clamp(taken.own.start, taken.own.end) - taken.own.start;
+            backlog.settle(&step, taken, files, now);
+            let Some(result) = step.result.filter(|_| !step.is_fallback) else { continue };
+            let is_full =
+                result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::StorageFull);
+            let (name, remedy) =
+                (&files.name, if is_full { "free some flash" } else { "check the flash" });
             if let Task::Compact(tidy) = step.task {
                 let (topic, what) =
                     (format!("snapshot {name}"), format!("{name}.json is out of date"));

@@ -3,14 +3,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::contents::Part;
+use super::contents::{Filter, Part, Place};
 use super::fs::{Fs, or_absent, set_aside, temporary};
 use super::journal::{self, Journal, Moment, Transaction};
 use super::window::PIECE;
 use crate::json;
-use crate::state::{Gone, Key, Slot, shape};
+use crate::state::{Key, Slot, shape};
 
 /// A journal this short is not worth a compaction: flash is written in pages of about this size.
 pub const PAGE: u64 = 4096;
@@ -18,7 +17,7 @@ pub const PAGE: u64 = 4096;
 /// The files, in the order of reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum File {
-    /// What Lua's format cannot hold, and a hash of each value.
+    /// What Lua's format cannot hold, and a hash of each value that it does.
     Meta,
     /// The live entries, in Lua's format.
     Snapshot,
@@ -61,13 +60,11 @@ pub struct Files {
     pub measured: Option<(Sizes, u64)>,
     /// The memory that a rewrite may take.
     pub budget: usize,
-    /// What reading leaves out. It is on flash itself, or a power cut could bring back what the
-    /// markers stood against.
-    pub gone: Option<Arc<Gone>>,
-    /// What is to take its place, and whether that leaves nothing.
-    pub next_gone: Option<(Arc<Gone>, bool)>,
-    /// Whether the files may hold some of it.
-    pub has_gone: bool,
+    pub filter: Filter,
+    /// Whether the files hold writes that the filter leaves out.
+    pub is_stale: bool,
+    /// Whether they may hold some of format 1.
+    pub is_old: bool,
 }
 
 /// Takes the next piece of a file.
@@ -86,9 +83,9 @@ impl Files {
             largest: 0,
             measured: None,
             budget: 0,
-            gone: None,
-            next_gone: None,
-            has_gone: false,
+            filter: Filter::default(),
+            is_stale: false,
+            is_old: false,
         }
     }
 
@@ -112,7 +109,7 @@ impl Files {
         let length = lengths[self.appended() as usize].unwrap_or(0);
         self.journal = Journal::new(self.path(self.appended()), length);
         self.compacted = lengths.iter().flatten().sum::<u64>() - length;
-        (self.measured, self.has_gone) = (None, false);
+        (self.measured, self.is_stale, self.is_old) = (None, false, false);
     }
 
     pub fn bytes(&self) -> u64 {
@@ -122,7 +119,12 @@ impl Files {
     /// Whether a compaction should not wait for a quiet hour.
     pub fn is_overdue(&self) -> bool {
         let floor = if self.compacted == 0 { 0 } else { self.compacted.max(PAGE) };
-        self.journal.length > floor || self.moving || self.has_gone || !self.damaged.is_empty()
+        self.journal.length > floor || self.needs_rewriting()
+    }
+
+    /// Whether there is more to a compaction than emptying the journal.
+    pub fn needs_rewriting(&self) -> bool {
+        self.moving || self.is_stale || self.is_old || !self.damaged.is_empty()
     }
 
     pub fn is_compact(&self) -> bool {
@@ -131,14 +133,16 @@ impl Files {
 
     /// Reads a part, and notes its damage.
     pub fn read(&mut self, fs: &mut dyn Fs, from: Key, budget: usize) -> io::Result<Part> {
+        let is_first = from.is_empty();
         let part = Part::read(fs, self, from, budget)?;
         for (file, _) in &part.damage {
             if !self.damaged.contains(file) {
                 self.damaged.push(*file);
             }
         }
-        self.has_gone |= part.has_gone;
-        let weights = part.slots.iter().map(|(key, slot)| slot.weight(key) as u64);
+        self.is_stale |= part.is_stale;
+        self.is_old = part.is_old || (self.is_old && !is_first);
+        let weights = part.writes.iter().map(|(key, slot)| slot.weight(key) as u64);
         self.largest = weights.fold(self.largest, u64::max);
         Ok(part)
     }
@@ -150,17 +154,25 @@ impl Files {
         let (more, last) = (fresh(journal::MORE), fresh(0));
         let (mut snapshot, mut meta, mut joint) = (String::new(), more.clone(), '{');
         let (mut later, mut values) = (None, 0);
+        first.endings.iter().for_each(|ending| meta.push("", ending, true));
         loop {
             let part: &Part = later.as_ref().unwrap_or(first);
-            for (key, slot) in part.slots.iter() {
-                meta.push(key, slot, false);
-                if let Some(value) = slot.entry.content.value() {
+            let is_in_part =
+                |(key, _): &(&Key, &Slot)| part.next.as_ref().is_none_or(|next| *key < next);
+            for (key, slot) in part.writes.iter().filter(is_in_part) {
+                let is_shown =
+                    part.writes.shown(key).is_some_and(|shown| std::ptr::eq(shown, slot));
+                // The meta file is replaced first, and must not let go of a value that the old snapshot lacks.
+                let is_stub = is_shown && !part.only_in_meta.contains(slot.entry.name);
+                meta.push(key, slot, !is_stub);
+                if let Some(value) = slot.entry.content.value().filter(|_| is_shown) {
                     snapshot.push(std::mem::replace(&mut joint, ','));
                     json::append_quoted(&mut snapshot, key);
                     snapshot.push(':');
-                    snapshot += &shape::lua_entry(&slot.entry, None);
+                    snapshot += &shape::lua_entry(key, &slot.entry, None);
                     let length = value.text().len() as i64;
-                    values += length + 1 + i64::from(length > 127) * 2 - 8;
+                    values +=
+                        if is_stub { length + 1 + i64::from(length > 127) * 2 - 8 } else { 0 };
                 }
                 if snapshot.len() + meta.len() >= PIECE {
                     out(fs, File::Snapshot, std::mem::take(&mut snapshot).as_bytes())?;
@@ -201,24 +213,14 @@ impl Files {
         Ok(())
     }
 
-    /// Begins to leave out what has gone, if that `is_stored`. Until then nothing may be written: a
-    /// new entry can rank below one that is gone.
-    pub fn forget(&mut self, fs: &mut dyn Fs, is_stored: bool) -> io::Result<()> {
-        let Some((gone, is_all)) = self.next_gone.take_if(|_| is_stored) else {
-            return if self.next_gone.is_some() { Err(nearly_full()) } else { Ok(()) };
-        };
-        (self.gone, self.has_gone, self.measured) = (Some(gone), true, None);
-        if is_all { self.erase(fs) } else { Ok(()) }
-    }
-
-    /// Deletes the files. The meta file goes last, since the snapshot's lineages are in it.
+    /// Deletes the files. The meta file goes last, since the endings are in it.
     pub fn erase(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
         let erased =
             [File::Snapshot, File::Journal, File::Spill, File::Meta].iter().try_for_each(|file| {
                 or_absent(fs.remove(&self.path(*file)).and_then(|()| fs.sync(self.folder())))
             });
         self.survey(fs);
-        self.has_gone = erased.is_err();
+        (self.is_stale, self.is_old) = (erased.is_err(), erased.is_err());
         self.damaged.clear();
         erased
     }
@@ -238,7 +240,7 @@ impl Files {
             // Reading again has found the damage again.
             self.damaged.clear();
             drafts.iter().try_for_each(|draft| fs.sync(draft))?;
-            // Markers go first: the new snapshot without them would let removed keys come back.
+            // Endings go first: the new snapshot without them would let removed keys come back.
             for (draft, path) in drafts.iter().zip(&paths) {
                 fs.rename(draft, path)?;
                 fs.sync(self.folder())?;
@@ -252,7 +254,12 @@ impl Files {
                 fs.sync(self.folder())?;
                 fs.remove(&self.path(File::Spill))?;
             }
-            Ok(())
+            if first.writes.is_empty() && first.next.is_none() {
+                // Lua has no use for the file of a type that was dropped.
+                fs.remove(&paths[1])?;
+            }
+            // No file of format 1 may outlast the records that filter it.
+            if self.is_old { fs.sync(self.folder()) } else { Ok(()) }
         };
         if let Err(error) = steps(fs) {
             // The first error is the one to report; a leftover goes at the next attempt.
@@ -267,7 +274,7 @@ impl Files {
     /// last first, and cuts them off their old files as it goes. There is then no snapshot until
     /// a compaction fits.
     pub fn squeeze(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
-        let Part { mut slots, places, next: None, .. } =
+        let Part { mut writes, mut endings, places, next: None, .. } =
             self.read(fs, Key::default(), self.budget.saturating_mul(4))?
         else {
             return Err(nearly_full());
@@ -276,8 +283,14 @@ impl Files {
         let snapshot = self.path(File::Snapshot);
         let whole = or_absent(fs.len(&snapshot))?;
         let (mut live, mut needed, mut largest) = (Vec::<(Key, Slot, File, u64)>::new(), whole, 0);
-        for (key, file, offset) in places.into_iter().rev() {
-            if let Some(slot) = slots.remove(&key) {
+        for Place { key, name, file, offset } in places.into_iter().rev() {
+            let mut held = writes.set(&key, Vec::new());
+            let take = |from: &mut Vec<Slot>| {
+                Some(from.remove(from.iter().position(|it| it.entry.name == name)?))
+            };
+            let slot = take(&mut held).or_else(|| take(&mut endings));
+            writes.set(&key, held);
+            if let Some(slot) = slot {
                 // The journal goes first, and leaves its room to the others.
                 let freed = if file == File::Journal { 0 } else { self.journal.length as usize };
                 largest = largest.max(slot.weight(&key).saturating_sub(freed));

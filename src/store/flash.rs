@@ -9,7 +9,6 @@ use super::files::{Files, PAGE, Sizes, nearly_full, on_flash};
 use super::fs::{Fs, or_absent};
 use super::journal::Transaction;
 use crate::binary::hash_with;
-use crate::state::Builtin;
 
 /// The end of the file system that peers' data never takes.
 pub const RESERVE: u64 = 64 * 1024;
@@ -27,7 +26,7 @@ pub enum Origin {
     Peer,
     /// All but the ballast.
     Local,
-    /// All. They are markers of keys that had a value, from this node or from a peer.
+    /// All. They are endings and markers that free values, from this node or from a peer.
     Removal,
 }
 
@@ -45,6 +44,8 @@ pub struct Step {
     pub commits: bool,
     /// Whether it only has to come first, and has no say in how the job went.
     pub precedes: bool,
+    /// Whether it is only done if the step before has failed.
+    pub is_fallback: bool,
     /// None if there was nothing to do.
     pub result: Option<io::Result<()>>,
     /// How many of the transaction's records are on flash.
@@ -55,30 +56,30 @@ pub struct Step {
 pub struct FlashJob {
     pub(super) flash: Flash,
     pub(super) steps: Vec<Step>,
+    /// Whether its steps save all that the node has only in RAM.
+    pub(super) may_retire: bool,
 }
 
 impl FlashJob {
     /// Does the work. It blocks.
     pub fn run(&mut self, fs: &mut dyn Fs) {
-        let mut knows_gone = true;
+        let mut failed = false;
         for step in &mut self.steps {
-            let files = &mut self.flash.types[step.files];
-            let stores_gone = step.precedes
-                && [Builtin::Policy, Builtin::Gone].iter().any(|it| files.name == it.name());
-            let ready = files.forget(fs, knows_gone);
             step.result = match &mut step.task {
-                _ if ready.is_err() => Some(ready),
+                _ if step.is_fallback && !failed => None,
                 Task::Append(transaction, origin) => {
                     let transaction = std::mem::take(transaction);
                     Some(self.flash.store(fs, step.files, transaction, *origin, &mut step.stored))
                 }
                 Task::Compact(tidy) => self.flash.tidy(fs, step.files, *tidy),
             };
-            let failed = matches!(step.result, Some(Err(_)));
-            knows_gone &= !(stores_gone && failed);
+            failed = matches!(step.result, Some(Err(_)));
             if step.commits && failed {
                 break;
             }
+        }
+        if self.may_retire && !self.steps.iter().any(|step| matches!(step.result, Some(Err(_)))) {
+            self.flash.retire(fs);
         }
         if self.flash.released || self.steps.iter().any(|step| matches!(step.result, Some(Ok(()))))
         {
@@ -90,13 +91,25 @@ impl FlashJob {
 pub struct Flash {
     pub folder: PathBuf,
     pub types: Vec<Files>,
+    /// The built-in types of format 1 that a migration has yet to delete.
+    pub retired: Vec<Files>,
     /// Whether the ballast has been given up in this job.
     released: bool,
 }
 
 impl Flash {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, types: Vec::new(), released: false }
+        Self { folder, types: Vec::new(), retired: Vec::new(), released: false }
+    }
+
+    /// Ends a migration, once no type is left in format 1. A failure is tried again with the next job.
+    fn retire(&mut self, fs: &mut dyn Fs) {
+        if self.types.iter().all(|files| !files.is_old) {
+            self.retired.retain_mut(|files| files.erase(fs).is_err());
+        }
+        if self.retired.is_empty() {
+            self.types.iter_mut().for_each(|files| files.filter.old_gone = Default::default());
+        }
     }
 
     fn free(&self, fs: &mut dyn Fs) -> io::Result<u64> {
@@ -136,7 +149,7 @@ impl Flash {
     }
 
     /// Stores a transaction whole. Only a removal that cannot fit so is stored in pieces, each of which
-    /// makes room for the next.
+    /// makes room for the next. It can do without its markers.
     fn store(
         &mut self,
         fs: &mut dyn Fs,
@@ -158,7 +171,14 @@ impl Flash {
         while *stored < transaction.records() {
             let (piece, count) = transaction.piece(*stored, (self.free(fs)? / 4) as usize);
             room = self.make_room(fs, piece.len(), origin);
-            room.and_then(|()| self.types[index].append(fs, &piece))?;
+            let appended = room.and_then(|()| self.types[index].append(fs, &piece));
+            if appended.is_err() {
+                return if (1..=*stored).contains(&transaction.endings()) {
+                    Ok(())
+                } else {
+                    appended
+                };
+            }
             *stored += count;
         }
         Ok(())
@@ -239,8 +259,8 @@ impl Flash {
             let (free, files) = (self.free(fs)?, &mut self.types[index]);
             let (sizes, first) = files.measure(fs)?;
             let is_empty =
-                first.as_ref().is_some_and(|part| part.bytes == 0 && part.next.is_none());
-            if is_empty && files.has_gone && files.damaged.is_empty() {
+                first.as_ref().is_some_and(|it| it.writes.is_empty() && it.endings.is_empty());
+            if is_empty && files.is_stale && files.damaged.is_empty() {
                 return files.erase(fs);
             }
             let growth = sizes.compacted.saturating_sub(files.bytes());

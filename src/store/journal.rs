@@ -13,7 +13,9 @@ use crate::state::{Key, Kind, Millis, Slot, TypeId, Visibility, record};
 use crate::upstream::echoes;
 
 /// The format of a transaction's content.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+/// That of a transaction whose records have no names.
+const OLD_VERSION: u8 = 1;
 /// The length, its check, and the content's checksum.
 const HEADER: usize = 12;
 /// The most bytes of a transaction's content before its records, and of one record with its local part.
@@ -39,6 +41,8 @@ pub struct Transaction {
     bytes: Vec<u8>,
     /// Where each record begins.
     starts: Vec<usize>,
+    /// How many of them it takes to have all its endings.
+    endings: usize,
     now: Millis,
 }
 
@@ -57,7 +61,7 @@ impl Transaction {
         bytes.text(name);
         bytes.number(at.boot);
         bytes.number(at.now.max(0) as u64);
-        Self { bytes, starts: Vec::new(), now: at.now }
+        Self { bytes, starts: Vec::new(), endings: 0, now: at.now }
     }
 
     pub fn len(&self) -> usize {
@@ -66,6 +70,10 @@ impl Transaction {
 
     pub fn records(&self) -> usize {
         self.starts.len()
+    }
+
+    pub fn endings(&self) -> usize {
+        self.endings
     }
 
     pub fn is_empty(&self) -> bool {
@@ -99,8 +107,13 @@ impl Transaction {
         }
         let start = self.bytes.len();
         self.starts.push(start);
+        if slot.entry.ends().is_some() {
+            self.endings = self.starts.len();
+        }
         record::encode(&mut self.bytes, key, &slot.entry, with_value, self.now);
-        let mut local = vec![slot.standing as u8, slot.claim.map_or(0, |left| left + 1)];
+        // Reading works out anew which writes are displaced.
+        let standing = if slot.is_displaced() { Visibility::Live } else { slot.standing };
+        let mut local = vec![standing as u8, slot.own.into()];
         echoes::encode(slot, &mut local);
         if slot.entry.life.is_none() {
             self.bytes.push(CHECKED as u8);
@@ -123,15 +136,31 @@ fn check(bytes: &[u8]) -> [u8; 4] {
     (hash(bytes) as u32).to_be_bytes()
 }
 
+/// What a transaction says of all its records.
+pub struct Head {
+    pub id: TypeId,
+    /// Whether it is of format 1.
+    pub is_old: bool,
+}
+
+/// Which records a scan reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    All,
+    /// It may skip all others.
+    Endings,
+}
+
 /// Reads what comes before a transaction's records, and its length.
-fn decode_prefix(content: &[u8]) -> Result<(TypeId, Moment, usize)> {
+fn decode_prefix(content: &[u8]) -> Result<(Head, Moment, usize)> {
     let mut input = Reader(content);
-    if input.byte()? != VERSION {
+    let version = input.byte()?;
+    if ![VERSION, OLD_VERSION].contains(&version) {
         return Err(Error::input("it was written by a later release"));
     }
     let id = TypeId::decode(&mut input)?;
     let at = Moment { boot: input.number()?, now: input.number()? as Millis };
-    Ok((id, at, content.len() - input.0.len()))
+    Ok((Head { id, is_old: version == OLD_VERSION }, at, content.len() - input.0.len()))
 }
 
 /// Reads the record at the start of `bytes`, and its length. Unless its transaction is `trusted`, it has
@@ -153,10 +182,16 @@ fn decode_slot(
         1 => Visibility::Hidden,
         _ => Visibility::Leftover,
     };
-    let mut slot =
-        Slot { standing: visibility, claim: local.byte()?.checked_sub(1), ..Slot::new(entry) };
+    let mut slot = Slot { standing: visibility, own: local.byte()? != 0, ..Slot::new(entry) };
     echoes::decode(&mut slot, local)?;
     Ok((key, slot, length))
+}
+
+/// The length of the record at the start of `bytes`, if it has a key and so is no ending.
+fn length_with_key(bytes: &[u8]) -> Option<usize> {
+    let mut input = Reader(bytes);
+    let (record, _local) = (input.bytes().ok()?, input.bytes().ok()?);
+    (*record.first()? != 0).then_some(bytes.len() - input.0.len())
 }
 
 /// The bytes that hold the record at `offset`, and none from `end` on.
@@ -176,10 +211,12 @@ pub struct Scan {
     /// The moments of its first and its last transaction.
     pub first: Option<Moment>,
     pub last: Option<Moment>,
+    /// Whether one was of format 1.
+    pub has_old: bool,
 }
 
-/// Takes a slot, with its type unless its transaction is damaged, and where its record begins.
-pub type Each<'a> = dyn FnMut(Option<&TypeId>, Key, Slot, u64) + 'a;
+/// Takes a slot, with the head of its transaction unless that is damaged, and where its record begins.
+pub type Each<'a> = dyn FnMut(Option<&Head>, Key, Slot, u64) + 'a;
 
 impl Scan {
     /// Reads the content of the transaction from `start` to `end`.
@@ -187,20 +224,27 @@ impl Scan {
         &mut self,
         file: &mut Window<'_>,
         (start, end): (u64, u64),
+        reach: Reach,
         each: &mut Each<'_>,
     ) -> io::Result<Result<()>> {
         let prefix = file.at(start, (end - start).min(MAX_PREFIX as u64) as usize)?;
-        let (id, at, length) = match decode_prefix(prefix) {
+        let (head, at, length) = match decode_prefix(prefix) {
             Ok(prefix) => prefix,
             Err(error) => return Ok(Err(error)),
         };
         (self.first, self.last) = (self.first.or(Some(at)), Some(at));
+        self.has_old |= head.is_old;
         let (mut decoder, mut offset) =
-            (record::Decoder::of_own_files(id.kind(), at.now), start + length as u64);
+            (record::Decoder::of_own_files(head.id.kind(), at.now), start + length as u64);
         while offset < end {
-            match decode_slot(record_at(file, offset, end)?, &mut decoder, true) {
+            let bytes = record_at(file, offset, end)?;
+            if let Some(length) = length_with_key(bytes).filter(|_| reach == Reach::Endings) {
+                offset += length as u64;
+                continue;
+            }
+            match decode_slot(bytes, &mut decoder, true) {
                 Ok((key, slot, length)) => {
-                    each(Some(&id), key, slot, offset);
+                    each(Some(&head), key, slot, offset);
                     offset += length as u64;
                 }
                 Err(error) => return Ok(Err(error)),
@@ -212,7 +256,12 @@ impl Scan {
 
 /// Hands every intact slot to `each`, also those in and after a damaged stretch. A last transaction that
 /// is cut short counts for nothing, unless the file was `shortened` after it had been written.
-pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::Result<Scan> {
+pub fn scan(
+    file: &mut Window<'_>,
+    shortened: bool,
+    reach: Reach,
+    each: &mut Each<'_>,
+) -> io::Result<Scan> {
     // Some file systems, such as UBIFS, grow a file before its data lands.
     let zeros = file.end_of_data()?;
     let landed = if shortened { file.length } else { zeros.next_multiple_of(SECTOR) };
@@ -239,14 +288,14 @@ pub fn scan(file: &mut Window<'_>, shortened: bool, each: &mut Each<'_>) -> io::
         if !intact && end > landed.min(file.length) {
             if shortened && start < file.length {
                 // It fails at the cut, which its caller sees from the length.
-                let _ = scan.transaction(file, (start, file.length), each)?;
+                let _ = scan.transaction(file, (start, file.length), reach, each)?;
             }
             // It goes even from a damaged file, or it would take the next transaction for its own end.
             return Ok(Scan { length: offset, ..scan });
         }
         let wrong = || Err(Error::input("its checksum is wrong"));
         if let Err(error) =
-            if intact { scan.transaction(file, (start, end), each)? } else { wrong() }
+            if intact { scan.transaction(file, (start, end), reach, each)? } else { wrong() }
         {
             scan.damage.get_or_insert(error.about(&format!("transaction at byte {offset}")));
         }

@@ -47,7 +47,6 @@ pub struct Memory(Rc<RefCell<Volume>>);
 
 impl Memory {
     /// Another disk with the same files, of which the same parts are synced.
-    #[doc(hidden)]
     pub fn copy(&self) -> Self {
         let volume = self.0.borrow();
         let copy = |names: &Names| {

@@ -5,8 +5,10 @@ mod contents;
 mod durable;
 mod files;
 mod flash;
+mod format1;
 mod fs;
 mod journal;
+#[cfg(any(test, feature = "internals"))]
 pub mod memory;
 mod snapshot;
 #[cfg(test)]
@@ -18,16 +20,13 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use durable::{Batch, Durable};
-#[doc(hidden)]
-pub use flash::FlashJob;
-pub use flash::RESERVE;
+pub use flash::{FlashJob, RESERVE};
 pub use fs::{Disk, Fs, or_absent, replace};
 
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths::{self, Root};
-use crate::state::Sorted;
-use crate::state::{Cause, Change, Key, Kind, Slot, State, TypeId};
+use crate::state::{Cause, Change, Key, Kind, State, Swept, TypeId, WritesByKey};
 use crate::time::{Duration, Instant, earliest};
 use volatile::Volatile;
 
@@ -111,8 +110,8 @@ impl Store {
         self.durable.load_more(&mut *self.fs, state, &mut self.notices, now);
     }
 
-    /// The slots of `keys` that were left on flash, without their values.
-    pub(crate) fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<Sorted<Slot>> {
+    /// The writes to `keys` that were left on flash, without their values.
+    pub(crate) fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<WritesByKey> {
         let read = self.durable.unloaded(&mut *self.fs, id, keys);
         read.map_err(|error| Error::io(&format!("nothing was changed: cannot read {id}"), &error))
     }
@@ -128,11 +127,14 @@ impl Store {
     }
 
     /// Notes a change, which is then saved when it is due.
-    pub(crate) fn track(&mut self, change: &Change, now: Instant) {
+    pub(crate) fn track(&mut self, change: &Change, state: &State, now: Instant) {
         match change.id.kind() {
-            Kind::Multiwriter => self.durable.note(change, now + BATCH),
+            Kind::Multiwriter => self.durable.note(change, state, now + BATCH),
             Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
                 self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
+                // The journal has no way to say that an entry has gone.
+                self.volatile.stale |=
+                    change.name.is_some() || state.slot(&change.id, &change.key).is_none();
                 match change.visible || change.cause == Cause::Upkeep {
                     true => self.volatile.owe_copy(&change.id),
                     false => self.volatile.owe_recount(&change.id),
@@ -143,19 +145,9 @@ impl Store {
         }
     }
 
-    /// Has a type's files follow a drop or a purge, which took `unseen` values that may have been
-    /// nowhere else.
-    pub(crate) fn swept(&mut self, id: &TypeId, unseen: usize, state: &State, now: Instant) {
-        match id.kind() {
-            Kind::Multiwriter => self.durable.swept(id, state, now),
-            Kind::Expiring => self.volatile.stale = true,
-        }
-        if unseen > 0 {
-            self.notices.push(Notice::Event(format!(
-                "{unseen} values of {id} are gone by the policy, or by a drop or a purge without this \
-                 node; see 'shared-state multiwriter conflicts'"
-            )));
-        }
+    /// Has a multiwriter type's files follow a sweep.
+    pub(crate) fn swept(&mut self, swept: &Swept, now: Instant) {
+        self.durable.swept(swept, now);
     }
 
     /// When there is next a job for the flash, or a copy to write.
@@ -173,7 +165,7 @@ impl Store {
         let copy = self.copy_at.is_some_and(|at| at <= now);
         if copy {
             // `bleachTTL` counts down, so a copy falls behind without any change.
-            let live = state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring);
+            let live = state.tables().filter(|table| table.id().kind() == Kind::Expiring);
             let live = live.filter(|table| table.shown().next().is_some());
             live.for_each(|table| self.volatile.owe_recount(table.id()));
             self.copy_at = self.volatile.owes_copies().then_some(now + COPY);

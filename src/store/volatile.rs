@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::fs::{Fs, or_absent, replace_with, set_aside};
-use super::journal::{self, Journal, Moment, Transaction};
+use super::journal::{self, Journal, Moment, Reach, Transaction};
 use super::window::{PIECE, Window};
 use super::{Tidy, snapshot};
 use crate::error::Error;
@@ -13,6 +13,7 @@ use crate::notice::Notice;
 use crate::paths::{self, Root};
 use crate::state::Keys;
 use crate::state::limits::ENTRY_OVERHEAD;
+use crate::state::merge::Fate;
 use crate::state::shape::{self, Shape};
 use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, State, Table, TypeId, Visibility};
 
@@ -124,24 +125,33 @@ impl Volatile {
 
     /// Adds what the folder holds to `state`, for the keys that it lacks, as far as there is room.
     pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State, now: Millis) -> io::Result<()> {
-        let mut found = State::new("", [0; 32]);
+        let (mut found, mut endings) = (State::new("", [0; 32]), Vec::new());
         let mut take = |id: &TypeId, key: Key, slot: Slot| {
-            let is_gone = id.is_builtin() || state.excludes(id, &key, &slot.entry);
-            if state.slot(id, &key).is_none() && slot.entry.life.is_some() && !is_gone {
+            let counts = !id.is_builtin()
+                && slot.entry.life.is_some()
+                && state.guard(id).is_none_or(|guard| guard.judge(&key, &slot.entry).is_ok());
+            if counts && slot.entry.ends().is_some() {
+                endings.push((id.clone(), slot));
+            } else if counts
+                && state.slot(id, &key).is_none()
+                && state.sieve(id).fate(&key, &slot.entry) == Fate::Live
+            {
                 let fits = found.bytes() + slot.weight(&key)
                     <= state
                         .room(true)
                         .saturating_add(found.slot(id, &key).map_or(0, |s| s.weight(&key)));
                 // What does not fit takes its earlier version with it. Peers have the rest.
                 if fits || found.table(id).is_some() {
-                    found.set(id, &key, fits.then_some(slot));
+                    found.set(id, &key, fits.then_some(slot).into_iter().collect());
                 }
             }
         };
         let mut file = Window::open(fs, &self.journal.path)?;
         let length = file.length;
-        let scan = journal::scan(&mut file, false, &mut |id, key, slot, _| {
-            id.filter(|id| id.kind() == Kind::Expiring).inspect(|id| take(id, key, slot));
+        let scan = journal::scan(&mut file, false, Reach::All, &mut |head, key, slot, _| {
+            if let Some(head) = head.filter(|head| head.id.kind() == Kind::Expiring) {
+                take(&head.id, key, slot);
+            }
         })?;
         // A time that is yet to come is of another boot too, whatever its number says.
         let foreign = |at: &Moment| at.boot != self.boot || at.now > now;
@@ -166,6 +176,10 @@ impl Volatile {
                     Some(_) => {}
                 }
             }
+        }
+        for (id, ending) in endings.into_iter().filter(|_| earlier_boot.is_none()) {
+            state.adopt(&id, &Key::default(), ending, Cause::Upkeep, now);
+            state.sweep(&id, now);
         }
         self.stale |= last.is_none() || earlier_boot.is_some() || scan.damage.is_some();
         self.stale |= scan.length != length;
@@ -215,7 +229,7 @@ impl Volatile {
         let mut unsaved = std::mem::take(&mut self.unsaved);
         if let Some(kept) = &mut self.lean {
             unsaved.retain(|(id, key)| {
-                if state.slot(id, key).is_some_and(Slot::is_own) {
+                if state.slot(id, key).is_some_and(|slot| slot.own) {
                     kept.add(key);
                 }
                 kept.contains(key)
@@ -333,7 +347,9 @@ impl Volatile {
 }
 
 fn expiring(state: &State) -> impl Iterator<Item = &Table> {
-    state.tables().iter().filter(|table| table.id().kind() == Kind::Expiring)
+    state
+        .all_tables()
+        .filter(|table| table.id().kind() == Kind::Expiring && !table.id().is_builtin())
 }
 
 /// Writes a journal of every expiring slot or, if it is `lean`, of this node's own.
@@ -349,9 +365,10 @@ fn write_journal(
     fs.append(path, &[])?;
     for table in expiring(state) {
         let (mut transaction, mut weight) = (Transaction::new(table.id(), at), 0);
+        table.endings().iter().for_each(|ending| transaction.push("", ending, true));
         for (key, slot) in table.slots() {
             match lean {
-                Some(_) if !slot.is_own() => continue,
+                Some(_) if !slot.own => continue,
                 Some(kept) => _ = kept.add(key),
                 None => {}
             }

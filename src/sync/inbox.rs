@@ -1,7 +1,7 @@
 //! Acting on the messages of a frame.
 
-use super::message::{Hello, read_span, tag};
-use super::outbox::{Form, Outbox, Task};
+use super::message::{Frame, Hello, endings, read_span, tag};
+use super::outbox::{Form, Outbox, Task, name_of, wants_by_name};
 use super::patch;
 use super::shortage::{self, Shortages};
 use super::tree::Advert;
@@ -9,10 +9,13 @@ use crate::binary::{Reader, hash, hash_with};
 use crate::control::OPERATOR;
 use crate::error::{Error, Result};
 use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
-use crate::state::{Builtin, Value, limits::MAX_VALUE, record};
+use crate::state::{Builtin, Entry, Kind, Name, Names, Value, limits::MAX_VALUE, record};
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
+/// The most endings that are asked for at once, and the most types that wait for a sweep by one peer.
+const MAX_WANTED_ENDINGS: usize = 4096;
+const MAX_TO_SWEEP: usize = 1024;
 /// The most entries in a `LIST`.
 const MAX_LISTED: usize = 256;
 /// The most types that either side is taken to be short of room for.
@@ -59,25 +62,83 @@ pub struct Context<'a> {
 }
 
 pub struct Inbox<'a> {
-    pub state: &'a mut State,
-    pub outbox: &'a mut Outbox,
-    pub report: &'a mut Report,
-    pub peer: &'a Hello,
-    pub context: Context<'a>,
-    pub now: Millis,
+    state: &'a mut State,
+    outbox: &'a mut Outbox,
+    report: &'a mut Report,
+    peer: &'a Hello,
+    context: Context<'a>,
+    now: Millis,
+    /// The type that the frame is about by now, and those of the peer's endings that this node lacks.
+    lacking: Option<(TypeId, Names)>,
 }
 
-impl Inbox<'_> {
-    /// An error means that the frame is garbage. What came before it stays merged.
-    pub fn read(&mut self, messages: &[u8]) -> Result<()> {
-        self.read_some(messages, |tag| tag != tag::TREE)
+impl<'a> Inbox<'a> {
+    pub fn new(
+        state: &'a mut State,
+        outbox: &'a mut Outbox,
+        report: &'a mut Report,
+        peer: &'a Hello,
+        context: Context<'a>,
+        now: Millis,
+    ) -> Self {
+        Self { state, outbox, report, peer, context, now, lacking: None }
+    }
+
+    /// An error means that the frame is garbage. What came before it stays merged. `awaits_answer` says
+    /// that the peer has yet to read this node's last frame.
+    pub fn read(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
+        self.read_some(&frame.messages, |tag| tag != tag::TREE)?;
+        self.finish(!frame.more && !awaits_answer);
+        Ok(())
     }
 
     /// The same for a lane's frame, which takes no part in comparing.
-    pub fn read_pushes(&mut self, messages: &[u8]) -> Result<()> {
-        self.read_some(messages, |tag| {
-            matches!(tag, tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
-        })
+    pub fn read_pushes(&mut self, frame: &Frame<'_>) -> Result<()> {
+        self.read_some(&frame.messages, |tag| {
+            matches!(tag, tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
+        })?;
+        self.finish(!frame.more);
+        Ok(())
+    }
+
+    /// Sweeps, once no more writes are to come that may replace those which have ended.
+    fn finish(&mut self, has_said_all: bool) {
+        self.want_endings();
+        if has_said_all && !self.outbox.expects_writes() {
+            self.outbox.wanted_endings = Names::default();
+            for id in std::mem::take(&mut self.outbox.to_sweep) {
+                self.state.sweep(&id, self.now);
+            }
+        }
+    }
+
+    /// Reads which endings the peer has of a type.
+    fn endings(&mut self, id: TypeId, mut body: Reader<'_>) -> Result<()> {
+        let (flags, theirs) = (body.byte()?, Names::decode(&mut body)?);
+        self.want_endings();
+        if flags & endings::COMPARES != 0 && self.state.shares(&id, &self.peer.keeps) {
+            self.outbox.queue_endings(self.state, &id, &theirs);
+        }
+        self.outbox.to_sweep.retain(|known| *known != id);
+        if flags & endings::UNSWEPT == 0 && self.outbox.to_sweep.len() < MAX_TO_SWEEP {
+            self.outbox.to_sweep.push(id.clone());
+        }
+        let lacking = self.state.lacking_endings(&id, &theirs);
+        self.lacking = Some((id, lacking));
+        Ok(())
+    }
+
+    /// Asks for the endings that were named and have not come. One that is refused is asked for once.
+    fn want_endings(&mut self) {
+        let Some((id, lacking)) = self.lacking.take() else { return };
+        let new = lacking
+            .without(&self.outbox.wanted_endings)
+            .iter()
+            .take(MAX_WANTED_ENDINGS)
+            .collect::<Vec<_>>();
+        if !new.is_empty() && self.outbox.wanted_endings.ranges() < 4 * MAX_WANTED_ENDINGS {
+            self.outbox.want_endings(&id, &new.into());
+        }
     }
 
     fn read_some(&mut self, messages: &[u8], counts: fn(u8) -> bool) -> Result<()> {
@@ -92,7 +153,7 @@ impl Inbox<'_> {
                     self.summary(body)?
                 }
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
-                tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES => {
+                tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES | tag::ENDINGS => {
                     match TypeId::decode(&mut body) {
                         Ok(id) => self.typed(tag, id, body)?,
                         Err(error) => self.reject(error),
@@ -145,7 +206,8 @@ impl Inbox<'_> {
     /// Compares a span, unless the type could not be held anyway.
     fn compare(&mut self, id: TypeId, span: Span, digest: u64) {
         match self.state.check_room(&id, 0, false) {
-            Err(error) if digest != 0 => {
+            // The peer may have only the endings of a type that was dropped.
+            Err(error) if digest != 0 && span != Span::default() => {
                 self.lack_room(&id, 0);
                 self.reject(error.about(&id.to_string()));
             }
@@ -155,8 +217,9 @@ impl Inbox<'_> {
 
     fn summary(&mut self, mut body: Reader<'_>) -> Result<()> {
         self.report.summary = true;
-        let mut unnamed: Vec<TypeId> = self.state.tables().iter().map(|t| t.id().clone()).collect();
-        // These are compared first, since they say which entries of the others are gone.
+        let mut unnamed: Vec<TypeId> =
+            self.state.all_tables().map(Table::id).filter(|id| !id.is_builtin()).cloned().collect();
+        // These are compared first, since the policy says which writes to the others count.
         let mut builtin = [0; Builtin::ALL.len()];
         let mut named = body.clone();
         while !named.is_empty() {
@@ -188,7 +251,7 @@ impl Inbox<'_> {
     }
 
     fn typed(&mut self, tag: u8, id: TypeId, mut body: Reader<'_>) -> Result<()> {
-        if !self.state.policy.keeps.has(&id) {
+        if !self.state.policy.keeps.has(&id) || id.is_retired() {
             // A command has to learn of it. A peer that pushes it knows no better.
             if self.peer.one_shot {
                 self.reject(Error::input(format!("{id} is not in list keep")));
@@ -196,6 +259,7 @@ impl Inbox<'_> {
             return Ok(());
         }
         match tag {
+            tag::ENDINGS => self.endings(id, body)?,
             tag::SPANS => {
                 let mut start = Some(state::key(body.text()?)?);
                 while let Some(first) = start.filter(|_| !body.is_empty()) {
@@ -211,14 +275,27 @@ impl Inbox<'_> {
                 if listed.len() > MAX_LISTED {
                     return Err(Error::protocol("a list is past the limit"));
                 }
-                self.outbox.add(Task::Send(id, span, listed));
+                self.send_unlisted(&id, &listed);
+                self.outbox.add(Task::Send(
+                    id,
+                    span,
+                    listed.into_iter().map(|(key, _)| key).collect(),
+                ));
             }
             tag::ENTRIES | tag::PATCHES => drop(self.entries(&id, body, tag == tag::PATCHES)?),
             tag::WANT => {
                 while !body.is_empty() {
                     let key = state::key(body.text()?)?;
-                    if self.state.slot(&id, &key).is_some() {
-                        self.outbox.queue(&id, &key, Form::Full);
+                    let name =
+                        wants_by_name(&id, &key).then(|| Name::decode(&mut body)).transpose()?;
+                    let Some(table) = self.state.table(&id) else { continue };
+                    let named = name.and_then(|name| table.find(&key, name));
+                    // If it has ended since, the peer needs what has replaced it.
+                    if let Some(slot) = named.or_else(|| table.get(&key)) {
+                        self.outbox.queue(&id, &key, &slot.entry, Form::Full);
+                    }
+                    if named.is_none() && key.is_empty() {
+                        self.outbox.queue_endings(self.state, &id, &Names::default());
                     }
                 }
             }
@@ -248,61 +325,42 @@ impl Inbox<'_> {
         Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()
     }
 
-    /// Answers an entry that is gone. This node's own may have lost to it, and so is compared again.
-    fn tell_gone(&mut self, id: &TypeId) -> Result<()> {
-        if self.peer.older {
-            return Err(Error::input(state::GONE));
+    /// Queues this node's other writes to the multiwriter keys that the peer has `listed`.
+    fn send_unlisted(&mut self, id: &TypeId, listed: &[(Key, Name)]) {
+        let Some(table) = self.state.table(id).filter(|_| id.kind() == Kind::Multiwriter) else {
+            return;
+        };
+        for (key, name) in listed {
+            for (index, slot) in table.writes().of(key).enumerate() {
+                if slot.is_live() && slot.entry.name != *name {
+                    // The peer sends its rivals after the list, and may have these.
+                    self.outbox.queue(
+                        id,
+                        key,
+                        &slot.entry,
+                        if index == 0 { Form::Full } else { Form::Bare },
+                    );
+                }
+            }
         }
-        for (key, _) in self.state.records_of(id) {
-            self.outbox.queue(&Builtin::Gone.into(), key, Form::Eager);
-        }
-        // The peer may refuse the record, and would be asked again without end. A command ends.
-        self.outbox.overflowed |= self.context.serves_command || !self.state.is_protected(id);
-        Ok(())
     }
 
-    /// Merges records, skipping bad ones, and returns their keys.
-    fn entries(&mut self, id: &TypeId, mut body: Reader<'_>, patches: bool) -> Result<Vec<Key>> {
+    /// Merges records, skipping bad ones, and returns their keys and names.
+    fn entries(
+        &mut self,
+        id: &TypeId,
+        mut body: Reader<'_>,
+        patches: bool,
+    ) -> Result<Vec<(Key, Name)>> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
-        let (mut keys, mut wanted) = (Vec::new(), Vec::new());
+        let (mut read, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
             (self.state.refused, self.state.trust.gate.held_back) = (None, None);
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
-            let merged = decoder.decode(record).and_then(|(key, mut entry)| {
-                if let Some(patch) = patch {
-                    let Some(value) = self.patched(id, &key, patch, entry.content.hash()) else {
-                        wanted.push(key);
-                        return Ok(());
-                    };
-                    entry.content = Content::Value(value);
-                }
-                let content = entry.content.hash();
-                keys.push(key.clone());
-                if self.state.is_gone(id, &key, &entry) {
-                    return self.tell_gone(id);
-                }
-                let sender = (Cause::Peer(self.peer.node), self.peer.name.as_str());
-                match self.state.merge_from(id, &key, entry, sender, self.now)? {
-                    Outcome::Taken => {
-                        self.report.taken += 1;
-                        self.report.taken_for_users += u64::from(!id.is_builtin());
-                        self.outbox.unqueue(id, &key);
-                    }
-                    Outcome::Known => match self.state.trust.gate.held_back.filter(|_| OPERATOR) {
-                        None => self.outbox.unqueue(id, &key),
-                        // A command has to learn of a refusal, and to wait for a check.
-                        Some(Some(cause)) if self.context.serves_command => {
-                            return Err(Error::input(cause));
-                        }
-                        Some(_) => self.outbox.overflowed |= self.context.serves_command,
-                    },
-                    Outcome::Wanted => wanted.push(key),
-                    Outcome::Beaten => {
-                        let own = self.state.slot(id, &key).map(|slot| slot.entry.content.hash());
-                        let form = if own == Some(content) { Form::Bare } else { Form::Full };
-                        self.outbox.queue(id, &key, form);
-                    }
-                }
+            let merged = decoder.decode(record).and_then(|(key, entry)| {
+                read.push((key.clone(), entry.name));
+                let is_wanted = self.entry(id, &key, entry, patch)?;
+                wanted.extend(read.last().filter(|_| is_wanted).cloned());
                 Ok(())
             });
             if let Err(error) = merged {
@@ -312,9 +370,69 @@ impl Inbox<'_> {
                 self.reject(error.about(&id.to_string()));
             }
         }
-        for keys in wanted.chunks(WANTED) {
-            self.outbox.add(Task::Want(id.clone(), keys.to_vec()));
+        for writes in wanted.chunks(WANTED) {
+            self.outbox.add(Task::Want(id.clone(), writes.to_vec()));
         }
-        Ok(keys)
+        Ok(read)
+    }
+
+    /// Merges one, and returns whether it has to be asked for.
+    fn entry(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        mut entry: Entry,
+        patch: Option<&[u8]>,
+    ) -> Result<bool> {
+        let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, names)| names);
+        if let Some(lacking) = lacking
+            .filter(|it| !it.is_empty() && entry.ends().is_none() && !self.state.is_protected(id))
+        {
+            let is_refused =
+                self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
+            let is_news = id.kind() == Kind::Expiring
+                || self.state.table(id).and_then(|it| it.find(key, entry.name)).is_none();
+            return Ok(is_news && !is_refused);
+        }
+        if let Some(patch) = patch {
+            let Some(value) = self.patched(id, key, patch, entry.content.hash()) else {
+                return Ok(true);
+            };
+            entry.content = Content::Value(value);
+        }
+        let (content, name, is_ending) =
+            (entry.content.hash(), name_of(&entry), entry.ends().is_some());
+        let outcome = self.state.merge(id, key, entry, Cause::Peer(self.peer.node), self.now)?;
+        if let Some((of, lacking)) = self.lacking.as_mut().filter(|_| is_ending) {
+            *lacking =
+                self.state.lacking_endings(of, &lacking.without(&Vec::from_iter(name).into()));
+        }
+        match outcome {
+            Outcome::Taken => {
+                self.report.taken += 1;
+                self.report.taken_for_users += u64::from(!id.is_builtin() && !is_ending);
+                self.outbox.unqueue(id, key, name);
+            }
+            Outcome::Known => match self.state.trust.gate.held_back.filter(|_| OPERATOR) {
+                None => self.outbox.unqueue(id, key, name),
+                // A command has to learn of a refusal, and to wait for a check.
+                Some(Some(cause)) if self.context.serves_command => {
+                    return Err(Error::input(cause));
+                }
+                Some(_) => self.outbox.overflowed |= self.context.serves_command,
+            },
+            Outcome::Wanted => return Ok(true),
+            Outcome::Beaten => {
+                let table = self.state.table(id);
+                if let Some(own) =
+                    table.and_then(|it| name.map_or_else(|| it.get(key), |name| it.find(key, name)))
+                {
+                    let form =
+                        if own.entry.content.hash() == content { Form::Bare } else { Form::Full };
+                    self.outbox.queue(id, key, &own.entry, form);
+                }
+            }
+        }
+        Ok(false)
     }
 }

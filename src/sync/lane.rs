@@ -127,7 +127,7 @@ impl Lane {
             offset: Duration::ZERO,
             phase: Phase::Closed,
             duds: (0, Instant::default()),
-            outbox: Outbox::with_patches(),
+            outbox: Outbox::default(),
             flight: None,
             owed: None,
             round_trip: Duration::ZERO,
@@ -231,7 +231,7 @@ impl Lane {
             self.outbox.absorb(flight.content);
         }
         self.phase = Phase::Closed;
-        std::mem::replace(&mut self.outbox, Outbox::with_patches())
+        std::mem::take(&mut self.outbox)
     }
 
     pub fn is_for(&self, datagram: &[u8]) -> bool {
@@ -303,7 +303,7 @@ impl Lane {
                 Some(overdue) => overdue,
                 None if self.flight.is_none() && has_news && self.phase != Phase::Closed => {
                     self.told = advert.or(self.told);
-                    let content = std::mem::replace(&mut self.outbox, Outbox::with_patches());
+                    let content = std::mem::take(&mut self.outbox);
                     Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now }
                 }
                 None => break self.owed.map(|_| self.frame(Vec::new(), state))?,
@@ -345,7 +345,7 @@ impl Lane {
                     self.outbox.absorb(flight.content.split_off((keys * room / size).max(1)));
                 }
                 _ => {
-                    bulk.absorb(std::mem::replace(&mut flight.content, Outbox::with_patches()));
+                    bulk.absorb(std::mem::take(&mut flight.content));
                     // Whether the peer is there has yet to be found out.
                     flight.advert = flight.advert.or(self.told.filter(|_| flight.tries > 0));
                 }

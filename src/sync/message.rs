@@ -26,7 +26,7 @@ pub mod tag {
     pub const LIST: u8 = 3;
     /// Entries, with or without values.
     pub const ENTRIES: u8 = 4;
-    /// Keys whose values are needed.
+    /// Writes that are needed whole.
     pub const WANT: u8 = 5;
     /// Asks to have a type saved now.
     pub const SAVE: u8 = 6;
@@ -40,6 +40,16 @@ pub mod tag {
     pub const LANE: u8 = 10;
     /// The sender's place in the tree.
     pub const TREE: u8 = 11;
+    /// The names of a type's endings, which go before anything else about it.
+    pub const ENDINGS: u8 = 12;
+}
+
+/// The flags of an [`tag::ENDINGS`] message.
+pub mod endings {
+    /// The sender still shows writes that they have ended, since their successors may be on their way.
+    pub const UNSWEPT: u8 = 1;
+    /// The sender would like the endings that it has not named.
+    pub const COMPARES: u8 = 2;
 }
 
 /// The first frame in each direction.
@@ -52,10 +62,9 @@ pub struct Hello {
     pub one_shot: bool,
     /// The dialler pushes its changes to this node, and would like the same in return.
     pub near: bool,
-    /// The sender reads patches, and may take a lane.
+    /// The sender may take a lane.
     pub lanes: bool,
-    /// The sender is release 0.1.1 or earlier, which knows no built-in types.
-    pub older: bool,
+
     pub name: String,
     pub keeps: Selection,
 }
@@ -63,13 +72,11 @@ pub struct Hello {
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
         let flags = u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.lanes) << 2;
-        let mut frame = vec![flags | u8::from(!self.older) << 3];
+        let mut frame = vec![flags];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
-        if !self.keeps.is_all() {
-            frame.bytes(&self.keeps.0);
-        }
+        frame.bytes(&self.keeps.0);
         frame
     }
 
@@ -80,13 +87,11 @@ impl Hello {
             one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
             lanes: flags & 4 != 0,
-            older: flags & 8 == 0,
+
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
-            keeps: Selection::read(
-                input.bytes().ok().filter(|_| flags & 8 != 0).unwrap_or_default(),
-            ),
+            keeps: Selection::read(input.bytes().unwrap_or_default()),
         })
     }
 }
@@ -121,11 +126,10 @@ impl<'a> Frame<'a> {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        // To a node that does not know flag 16, work that was left out is a refusal.
         let flags = u8::from(self.acknowledges)
             | u8::from(self.more) << 1
-            | u8::from(self.refuses || self.postpones) << 2
-            | u8::from(self.postpones && !self.refuses) << 4
+            | u8::from(self.refuses) << 2
+            | u8::from(self.postpones) << 4
             | u8::from(self.near) << 5;
         let packed = (self.messages.len() >= COMPRESS_FROM)
             .then(|| miniz_oxide::deflate::compress_to_vec(&self.messages, LEVEL))
@@ -150,7 +154,7 @@ impl<'a> Frame<'a> {
         Ok(Self {
             acknowledges: flag(0),
             more: flag(1),
-            refuses: flag(2) && !flag(4),
+            refuses: flag(2),
             postpones: flag(4),
             near: flag(5),
             digest,

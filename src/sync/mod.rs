@@ -37,8 +37,6 @@ pub use peer::{Peer, scope};
 pub(crate) use session::TIMEOUT;
 pub use session::{OneShot, SessionId};
 
-pub use crate::released::sync::*;
-
 use crate::error::Error;
 use crate::notice::Notice;
 use crate::state::{State, TypeId};
@@ -50,7 +48,7 @@ use tree::Tree;
 use trickle::Trickle;
 
 /// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
-pub const VERSION_WORD: [u8; 4] = *b"SSR\x01";
+pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
 /// The port of beacons and sessions.
 pub const PORT: u16 = 3490;
 /// How long a comparison is put off while something else may make it needless.

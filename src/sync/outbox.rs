@@ -4,12 +4,13 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use super::message::{put_end, tag};
+use super::message::{endings, put_end, tag};
 use super::patch;
 use super::shortage::{Shortages, tell_room};
 use crate::binary::{Put, hash};
+use crate::state::merge::Fate;
 use crate::state::{Content, Entry, Key, Millis, Selection, Slot, Span, State, Table, TypeId};
-use crate::state::{Value, record};
+use crate::state::{Kind, Name, Names, Value, record};
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -37,11 +38,13 @@ pub enum Form {
     Full,
 }
 
-/// A key whose entry is to be sent.
+/// A write that is to be sent.
 #[derive(Clone)]
 pub struct Push {
     pub id: TypeId,
     pub key: Key,
+    /// Which of the key's writes, or which ending. Without one, it is an expiring key's latest.
+    pub name: Option<Name>,
     pub form: Form,
     /// The value that the peer probably holds.
     pub base: Option<Value>,
@@ -62,7 +65,7 @@ pub enum Task {
     Compare(TypeId, Span, u64),
     /// Send the entries of a span, except those that the peer listed.
     Send(TypeId, Span, Vec<Key>),
-    Want(TypeId, Vec<Key>),
+    Want(TypeId, Vec<(Key, Name)>),
     Save(TypeId),
     Saved(bool),
     /// Tell the peer how much room there is for the type.
@@ -71,9 +74,10 @@ pub enum Task {
 
 impl Task {
     fn weight(&self) -> usize {
-        let keys = match self {
-            Self::Send(.., keys) | Self::Want(_, keys) => &keys[..],
-            _ => &[],
+        let keys: usize = match self {
+            Self::Send(.., keys) => keys.iter().map(|key| 16 + key.len()).sum(),
+            Self::Want(_, writes) => writes.iter().map(|(key, _)| 32 + key.len()).sum(),
+            _ => 0,
         };
         let span = match self {
             Self::Compare(_, span, _) | Self::Send(_, span, _) => {
@@ -81,7 +85,7 @@ impl Task {
             }
             _ => 0,
         };
-        64 + span + keys.iter().map(|key| 16 + key.len()).sum::<usize>()
+        64 + span + keys
     }
 }
 
@@ -94,14 +98,16 @@ pub struct Outbox {
     /// In order. A map would add its own copy of the tree's code to the binary.
     keys: VecDeque<Push>,
     base_bytes: usize,
-    /// Whether the peer reads patches.
-    pub patches: bool,
+    /// The peer's endings that have been asked for, and have not come.
+    pub wanted_endings: Names,
+    /// The types to sweep, once the peer has said all that it has to say.
+    pub to_sweep: Vec<TypeId>,
     /// The types that the peer keeps.
     pub keeps: Selection,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
     pub summary_sent: bool,
     /// Whether the comparison has to be made again: since the last frame, a task has been dropped for
-    /// lack of room, or the peer has shown entries that are gone.
+    /// lack of room, or the peer has to be asked for a write whose signature is being checked.
     pub overflowed: bool,
     /// The bytes that the peer has room for, in the types of which it has said so.
     pub rooms: Vec<(TypeId, usize)>,
@@ -111,25 +117,79 @@ pub struct Outbox {
     pub tried: Vec<u64>,
 }
 
-fn message(out: &mut Vec<u8>, tag: u8, id: &TypeId, fill: &mut dyn FnMut(&mut Vec<u8>)) {
-    let mut body = Vec::new();
-    id.encode(&mut body);
-    fill(&mut body);
-    out.push(tag);
-    out.bytes(&body);
+/// The messages of one frame.
+struct Messages<'a> {
+    out: Vec<u8>,
+    state: &'a State,
+    /// The type whose endings were named last.
+    named: Option<TypeId>,
 }
 
-fn digest(entries: &[(&Key, &Slot)]) -> u64 {
-    entries.iter().fold(0, |sum: u64, (key, slot)| sum.wrapping_add(slot.entry.digest(key)))
+impl Messages<'_> {
+    fn put(&mut self, tag: u8, id: &TypeId, fill: &mut dyn FnMut(&mut Vec<u8>)) {
+        let mut body = Vec::new();
+        id.encode(&mut body);
+        fill(&mut body);
+        self.out.push(tag);
+        self.out.bytes(&body);
+    }
+
+    /// Names a type's endings. The peer takes no write of the type until it has them all, since a write
+    /// without them could stand beside one that it has replaced, or bring that back.
+    fn name_endings(&mut self, id: &TypeId, compares: bool) {
+        let Some(table) = self.state.table(id).filter(|table| !table.endings().is_empty()) else {
+            return self.put_endings(id, compares.then_some((endings::COMPARES, Names::default())));
+        };
+        if compares || self.named.as_ref() != Some(id) {
+            // Each signer of a protected type has its own, and the peer may refuse some.
+            let names = if compares || !self.state.is_protected(id) {
+                self.state.ending_names(id)
+            } else {
+                Names::default()
+            };
+            let flags = if table.is_unswept() { endings::UNSWEPT } else { 0 };
+            let flags = flags | if compares { endings::COMPARES } else { 0 };
+            self.put_endings(id, Some((flags, names)));
+        }
+    }
+
+    fn put_endings(&mut self, id: &TypeId, content: Option<(u8, Names)>) {
+        if let Some((flags, names)) = content {
+            self.named = Some(id.clone());
+            self.put(tag::ENDINGS, id, &mut |body| {
+                body.push(flags);
+                names.encode(body);
+            });
+        }
+    }
+}
+
+/// The digest of some keys, with their rivals.
+fn digest(table: Option<&Table>, entries: &[(&Key, &Slot)]) -> u64 {
+    let mut sum = 0_u64;
+    for (key, slot) in entries {
+        for write in table.into_iter().flat_map(|table| table.rivals_of(key)).chain([*slot]) {
+            sum = sum.wrapping_add(write.entry.digest(key));
+        }
+    }
+    sum
+}
+
+/// Whether a write has ended, and is only on show until its type is swept.
+fn has_ended(state: &State, table: &Table, key: &str, entry: &Entry) -> bool {
+    table.is_unswept()
+        && entry.ends().is_none()
+        && state.sieve(table.id()).fate(key, entry) != Fate::Live
 }
 
 impl Outbox {
-    pub fn with_patches() -> Self {
-        Self { patches: true, ..Self::default() }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.preface.is_empty() && self.tasks.is_empty() && self.keys.is_empty()
+    }
+
+    /// Whether this node has yet to ask for something, or to go on with a comparison.
+    pub fn expects_writes(&self) -> bool {
+        self.tasks.iter().any(|task| matches!(task, Task::Want(..) | Task::Compare(..)))
     }
 
     /// The number of keys that wait.
@@ -170,6 +230,15 @@ impl Outbox {
         self.tasks.push_back(task);
     }
 
+    /// Asks for endings before all else, since they may make the rest needless.
+    pub fn want_endings(&mut self, id: &TypeId, names: &Names) {
+        let task =
+            Task::Want(id.clone(), names.iter().map(|name| (Key::default(), name)).collect());
+        self.wanted_endings.add(names);
+        self.task_bytes += task.weight();
+        self.tasks.push_front(task);
+    }
+
     /// Takes back a summary that has not gone out, because the peer's came first.
     /// Returns whether there was one.
     pub fn cancel_summary(&mut self) -> bool {
@@ -179,8 +248,8 @@ impl Outbox {
         cancelled.is_some()
     }
 
-    fn place(&self, id: &TypeId, key: &Key) -> Result<usize, usize> {
-        let order = |queued: &Push| (&queued.id, &queued.key).cmp(&(id, key));
+    fn place(&self, id: &TypeId, key: &Key, name: Option<Name>) -> Result<usize, usize> {
+        let order = |queued: &Push| (&queued.id, &queued.key, queued.name).cmp(&(id, key, name));
         // Keys mostly come in order.
         match self.keys.back().map(order) {
             Some(Ordering::Less) => Err(self.keys.len()),
@@ -188,16 +257,26 @@ impl Outbox {
         }
     }
 
-    /// Queues a key that the peer lacks, or holds another entry of.
-    pub fn queue(&mut self, id: &TypeId, key: &Key, form: Form) {
-        let queued = self.place(id, key).ok().and_then(|index| self.remove(index));
+    /// Queues a write that the peer lacks.
+    pub fn queue(&mut self, id: &TypeId, key: &Key, entry: &Entry, form: Form) {
+        let name = name_of(entry);
+        let queued = self.place(id, key, name).ok().and_then(|index| self.remove(index));
         let form = queued.map_or(form, |queued| queued.form.max(form));
-        self.push(Push { id: id.clone(), key: key.clone(), form, base: None });
+        self.push(Push { id: id.clone(), key: key.clone(), name, form, base: None });
+    }
+
+    /// Queues the endings of a type, but for those that the peer `has`.
+    pub fn queue_endings(&mut self, state: &State, id: &TypeId, has: &Names) {
+        for ending in
+            state.sieve(id).endings.iter().filter(|it| it.is_live() && !has.contains(it.entry.name))
+        {
+            self.queue(id, &Key::default(), &ending.entry, Form::Full);
+        }
     }
 
     pub fn push(&mut self, mut push: Push) {
         let probes = |task: &Task| matches!(task, Task::Probe(id) if *id == push.id);
-        match self.place(&push.id, &push.key) {
+        match self.place(&push.id, &push.key, push.name) {
             // The peer still holds what it did before the first of these changes.
             Ok(index) if self.keys[index].form > Form::Bare => {
                 self.keys[index].form = push.form.max(self.keys[index].form);
@@ -207,6 +286,13 @@ impl Outbox {
                 self.push(push);
             }
             Err(index) if self.keys.len() < MAX_KEYS => {
+                // The peer lacks an earlier write to the key that still waits, and holds what that replaced.
+                let beside = [index.wrapping_sub(1), index].map(|index| self.keys.get(index));
+                if let Some(earlier) =
+                    beside.into_iter().flatten().find(|it| it.id == push.id && it.key == push.key)
+                {
+                    push.base = earlier.base.clone();
+                }
                 push.base.take_if(|_| self.base_bytes > MAX_BASES);
                 self.base_bytes += push.weight();
                 self.keys.insert(index, push);
@@ -216,9 +302,9 @@ impl Outbox {
         }
     }
 
-    /// Forgets a key that the peer turned out to hold as this node does.
-    pub fn unqueue(&mut self, id: &TypeId, key: &Key) {
-        if let Ok(index) = self.place(id, key) {
+    /// Forgets a write that the peer turned out to hold.
+    pub fn unqueue(&mut self, id: &TypeId, key: &Key, name: Option<Name>) {
+        if let Ok(index) = self.place(id, key, name) {
             self.remove(index);
         }
     }
@@ -231,53 +317,78 @@ impl Outbox {
         budget: usize,
         now: Millis,
     ) -> Vec<u8> {
-        let (mut out, mut eager) = (std::mem::take(&mut self.preface), EAGER);
-        while let Some(Push { id, .. }) = self.keys.front().filter(|_| out.len() < budget) {
-            let (id, mut records, mut patches) = (id.clone(), Vec::new(), Vec::new());
-            while self.keys.front().is_some_and(|next| next.id == id)
-                && out.len() + records.len() + patches.len() < budget
-                && let Some(Push { key, form, base, .. }) = self.remove(0)
-            {
-                let slot = state.slot(&id, &key).filter(|s| !s.is_leftover());
-                let Some(Slot { entry, .. }) = slot else { continue };
-                let text = entry.content.value().map_or("", Value::text).as_bytes();
-                let patch = base
-                    .filter(|_| self.patches)
-                    .map(|base| patch::make(base.text().as_bytes(), text))
-                    .filter(|patch| patch.len() + PATCH_GAIN < text.len());
-                let size = patch.as_ref().map_or(text.len(), Vec::len);
-                let cheap = form == Form::Eager && size <= eager;
-                eager -= if cheap { size } else { 0 };
-                match (patch, cheap || form == Form::Full) {
-                    (Some(patch), true) => {
-                        let entry =
-                            Entry { content: Content::Withheld(hash(text)), ..entry.clone() };
-                        record::encode(&mut patches, &key, &entry, false, now);
-                        patches.bytes(&patch);
-                    }
-                    (_, with_value) => record::encode(&mut records, &key, entry, with_value, now),
-                }
+        let mut frame = Messages { out: std::mem::take(&mut self.preface), state, named: None };
+        let mut eager = EAGER;
+        while frame.out.len() < budget {
+            if let Some(id) = self.keys.front().map(|push| push.id.clone()) {
+                self.put_pushes(&mut frame, &id, budget, &mut eager, now);
+                continue;
             }
-            for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
-                if !run.is_empty() {
-                    message(&mut out, tag, &id, &mut |body| body.extend_from_slice(&run));
-                }
-            }
-        }
-        while out.len() < budget {
             let Some(task) = self.tasks.pop_front() else { break };
             self.task_bytes -= task.weight();
-            let room = budget - out.len();
-            if let Some(rest) = self.perform(task, (state, short), &mut out, room, now) {
+            let awaits_endings = matches!(&task, Task::Want(_, writes) if writes.iter().all(|it| self.wanted_endings.contains(it.1)));
+            if let Some(rest) = self.perform(task, short, &mut frame, budget, now) {
                 self.task_bytes += rest.weight();
                 self.tasks.push_front(rest);
             }
+            if awaits_endings {
+                break;
+            }
         }
-        out
+        frame.out
+    }
+
+    /// Takes the writes to one type that wait. `eager` is what is left for values that nobody asked for.
+    fn put_pushes(
+        &mut self,
+        frame: &mut Messages<'_>,
+        id: &TypeId,
+        budget: usize,
+        eager: &mut usize,
+        now: Millis,
+    ) {
+        let (mut records, mut patches) = (Vec::new(), Vec::new());
+        while self.keys.front().is_some_and(|next| next.id == *id)
+            && frame.out.len() + records.len() + patches.len() < budget
+            && let Some(Push { key, name, form, base, .. }) = self.remove(0)
+        {
+            let Some(table) = frame.state.table(id) else { continue };
+            let slot = name.map_or_else(|| table.get(&key), |name| table.find(&key, name));
+            let is_offered = |it: &&Slot| {
+                !it.is_leftover()
+                    && !it.is_displaced()
+                    && !has_ended(frame.state, table, &key, &it.entry)
+            };
+            let Some(Slot { entry, .. }) = slot.filter(is_offered) else { continue };
+            let text = entry.content.value().map_or("", Value::text).as_bytes();
+            let patch = base
+                .map(|base| patch::make(base.text().as_bytes(), text))
+                .filter(|patch| patch.len() + PATCH_GAIN < text.len());
+            let size = patch.as_ref().map_or(text.len(), Vec::len);
+            let cheap = form == Form::Eager && size <= *eager;
+            *eager -= if cheap { size } else { 0 };
+            match (patch, cheap || form == Form::Full) {
+                (Some(patch), true) => {
+                    let entry = Entry { content: Content::Withheld(hash(text)), ..entry.clone() };
+                    record::encode(&mut patches, &key, &entry, false, now);
+                    patches.bytes(&patch);
+                }
+                (_, with_value) => record::encode(&mut records, &key, entry, with_value, now),
+            }
+        }
+        for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
+            if !run.is_empty() {
+                frame.name_endings(id, false);
+                frame.put(tag, id, &mut |body| body.extend_from_slice(&run));
+            }
+        }
     }
 
     /// Whether the peer has room for an entry that it lacks, which then counts as taken.
-    fn fits(&mut self, id: &TypeId, weight: usize) -> bool {
+    fn fits(&mut self, id: &TypeId, key: &str, slot: &Slot) -> bool {
+        // A peer without room for a multiwriter marker ends it.
+        let is_free = slot.entry.is_marker() && id.kind() == Kind::Multiwriter;
+        let weight = if is_free { 0 } else { slot.weight(key) };
         let Some((_, room)) = self.rooms.iter_mut().find(|(known, _)| known == id) else {
             return true;
         };
@@ -291,103 +402,149 @@ impl Outbox {
     fn perform(
         &mut self,
         task: Task,
-        (state, short): (&State, &Shortages),
-        out: &mut Vec<u8>,
-        room: usize,
+        short: &Shortages,
+        frame: &mut Messages<'_>,
+        budget: usize,
         now: Millis,
     ) -> Option<Task> {
-        let mut rest = None;
+        let state = frame.state;
         match task {
             Task::Summary => {
                 self.summary_sent = true;
-                short.types().for_each(|id| tell_room(out, state, id));
+                short.types().for_each(|id| tell_room(&mut frame.out, state, id));
                 let mut body = Vec::new();
                 let shared = state.all_tables().filter(|t| state.shares(t.id(), &self.keeps));
                 for table in shared.filter(|table| table.digest() != 0) {
                     table.id().encode(&mut body);
                     body.word(table.digest());
                 }
-                out.push(tag::SUMMARY);
-                out.bytes(&body);
+                frame.out.push(tag::SUMMARY);
+                frame.out.bytes(&body);
             }
-            Task::Probe(id) => message(out, tag::SPANS, &id, &mut |body| {
+            Task::Probe(id) => frame.put(tag::SPANS, &id, &mut |body| {
                 body.text("");
                 put_end(body, None);
                 body.word(state.table(&id).map_or(0, Table::digest));
             }),
-            Task::Compare(id, span, 0) => rest = Some(Task::Send(id, span, Vec::new())),
-            Task::Compare(id, span, theirs) => {
-                if out.is_empty() || span == Span::default() {
-                    short
-                        .types()
-                        .filter(|short| **short == id)
-                        .take(1)
-                        .for_each(|id| tell_room(out, state, id));
+            Task::Compare(id, span, 0) => {
+                if span == Span::default() {
+                    self.queue_endings(state, &id, &Names::default());
                 }
-                compare(out, state, &id, &span, theirs, now);
+                return Some(Task::Send(id, span, Vec::new()));
+            }
+            Task::Compare(id, span, theirs) => {
+                if (frame.out.is_empty() || span == Span::default())
+                    && short.types().any(|it| *it == id)
+                {
+                    tell_room(&mut frame.out, state, &id);
+                }
+                self.compare(frame, &id, &span, theirs, now);
             }
             Task::Send(id, span, listed) => {
-                let lacks = |(key, slot): &(&Key, &Slot)| {
-                    !listed.contains(key) && self.fits(&id, slot.weight(key))
-                };
-                let mut entries = state.table(&id)?.live(&span).filter(lacks);
-                let mut next = Some(entries.next()?);
-                message(out, tag::ENTRIES, &id, &mut |body| {
-                    while let Some((key, slot)) = next {
-                        record::encode(body, key, &slot.entry, true, now);
-                        next = entries.next();
-                        if body.len() >= room {
-                            break;
-                        }
+                let start = self.send(frame, &id, (&span, &listed), budget, now)?;
+                return Some(Task::Send(id, Span { start, end: span.end }, listed));
+            }
+            Task::Want(id, writes) => frame.put(tag::WANT, &id, &mut |body| {
+                for (key, name) in &writes {
+                    body.text(key);
+                    if wants_by_name(&id, key) {
+                        name.encode(body);
                     }
-                });
-                let (start, slot) = next.map(|(key, slot)| (key.clone(), slot))?;
-                drop(entries);
-                // It has not gone yet.
-                let rooms = self.rooms.iter_mut().filter(|(known, _)| *known == id);
-                rooms.for_each(|(_, room)| *room += slot.weight(&start));
-                rest = Some(Task::Send(id, Span { start, end: span.end }, listed));
+                }
+            }),
+            Task::Save(id) => frame.put(tag::SAVE, &id, &mut |_| {}),
+            Task::Saved(saved) => frame.out.extend([tag::SAVED, 1, u8::from(saved)]),
+            Task::Room(id) => tell_room(&mut frame.out, state, &id),
+        }
+        None
+    }
+
+    /// Sends the keys of a span that are not `listed`, and returns the first that has to wait.
+    fn send(
+        &mut self,
+        frame: &mut Messages<'_>,
+        id: &TypeId,
+        (span, listed): (&Span, &[Key]),
+        budget: usize,
+        now: Millis,
+    ) -> Option<Key> {
+        let (state, mut records, mut rest) = (frame.state, Vec::new(), None);
+        let table = state.table(id)?;
+        for (key, slot) in table.live(span).filter(|(key, _)| !listed.contains(key)) {
+            // Rivals go one by one, since those of one key may not fit a frame.
+            if frame.out.len() + records.len() >= budget || self.keys.len() >= MAX_KEYS / 2 {
+                rest = Some(key.clone());
+                break;
             }
-            Task::Want(id, keys) => {
-                message(out, tag::WANT, &id, &mut |body| {
-                    keys.iter().for_each(|key| body.text(key))
-                });
+            for rival in table.rivals_of(key) {
+                if self.fits(id, key, rival) {
+                    self.queue(id, key, &rival.entry, Form::Full);
+                }
             }
-            Task::Save(id) => message(out, tag::SAVE, &id, &mut |_| {}),
-            Task::Saved(saved) => out.extend([tag::SAVED, 1, u8::from(saved)]),
-            Task::Room(id) => tell_room(out, state, &id),
+            if !has_ended(state, table, key, &slot.entry) && self.fits(id, key, slot) {
+                record::encode(&mut records, key, &slot.entry, true, now);
+            }
+        }
+        if !records.is_empty() {
+            frame.name_endings(id, false);
+            frame.put(tag::ENTRIES, id, &mut |body| body.extend_from_slice(&records));
         }
         rest
     }
-}
 
-/// Answers a digest that differs with a list, or with the digests of smaller spans.
-fn compare(out: &mut Vec<u8>, state: &State, id: &TypeId, span: &Span, theirs: u64, now: Millis) {
-    if *span == Span::default() && state.table(id).map_or(0, Table::digest) == theirs {
-        return;
-    }
-    let entries: Vec<_> = state.table(id).iter().flat_map(|table| table.live(span)).collect();
-    if digest(&entries) == theirs {
-        return;
-    }
-    let listed = entries.len() <= LISTED;
-    message(out, if listed { tag::LIST } else { tag::SPANS }, id, &mut |body| {
-        body.text(&span.start);
-        if listed {
-            put_end(body, span.end.as_deref());
-            for (key, slot) in &entries {
-                record::encode(body, key, &slot.entry, false, now);
+    /// Answers a digest that differs with a list, or with the digests of smaller spans.
+    fn compare(
+        &mut self,
+        frame: &mut Messages<'_>,
+        id: &TypeId,
+        span: &Span,
+        theirs: u64,
+        now: Millis,
+    ) {
+        let (table, is_whole) = (frame.state.table(id), *span == Span::default());
+        if is_whole && table.map_or(0, Table::digest) == theirs {
+            return;
+        }
+        let entries: Vec<_> = table.iter().flat_map(|table| table.live(span)).collect();
+        if !is_whole && digest(table, &entries) == theirs {
+            return;
+        }
+        frame.name_endings(id, is_whole);
+        if entries.len() <= LISTED {
+            frame.put(tag::LIST, id, &mut |body| {
+                body.text(&span.start);
+                put_end(body, span.end.as_deref());
+                entries
+                    .iter()
+                    .for_each(|(key, slot)| record::encode(body, key, &slot.entry, false, now));
+            });
+            for (key, _) in &entries {
+                let rivals = table.into_iter().flat_map(|table| table.rivals_of(key));
+                rivals.for_each(|rival| self.queue(id, key, &rival.entry, Form::Bare));
             }
             return;
         }
-        let size = entries.len().div_ceil(PARTS).max(LISTED * 2 / 3);
-        let mut parts = entries.chunks(size).peekable();
-        while let Some(part) = parts.next() {
-            let next = parts.peek().map(|next| boundary(part[part.len() - 1].0, next[0].0));
-            put_end(body, next.or(span.end.as_deref()));
-            body.word(digest(part));
-        }
-    });
+        frame.put(tag::SPANS, id, &mut |body| {
+            body.text(&span.start);
+            let size = entries.len().div_ceil(PARTS).max(LISTED * 2 / 3);
+            let mut parts = entries.chunks(size).peekable();
+            while let Some(part) = parts.next() {
+                let next = parts.peek().map(|next| boundary(part[part.len() - 1].0, next[0].0));
+                put_end(body, next.or(span.end.as_deref()));
+                body.word(digest(table, part));
+            }
+        });
+    }
+}
+
+/// What a [`Push`] of the entry has for its name.
+pub fn name_of(entry: &Entry) -> Option<Name> {
+    (entry.life.is_none() || entry.ends().is_some()).then_some(entry.name)
+}
+
+/// Whether a `WANT` has a name after that key. An expiring key has only one write.
+pub fn wants_by_name(id: &TypeId, key: &str) -> bool {
+    id.kind() == Kind::Multiwriter || key.is_empty()
 }
 
 /// The shortest start of `next` that comes after `last`.

@@ -47,8 +47,7 @@ pub struct Peer {
     pub last_error: Option<String>,
     /// Whether it lacks entries that it has no room for, and so cannot pass them on.
     pub(crate) short: bool,
-    /// Whether it is release 0.1.1 or earlier.
-    pub(crate) older: bool,
+
     pub(super) keeps: Selection,
     /// Where either keeps only some types: a hash of both digests at its last beacon.
     pub(super) digests: u64,
@@ -234,7 +233,7 @@ impl Peers {
             bytes: (0, 0),
             last_error: None,
             short: false,
-            older: false,
+
             keeps: Selection::default(),
             digests: 0,
             futile: Vec::new(),

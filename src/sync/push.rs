@@ -30,9 +30,7 @@ pub struct Gathered {
 }
 
 impl Protocol {
-    /// Lets it use lanes. Its owner has to pass datagrams to [`Protocol::on_lane`], which an owner
-    /// that was written for release 0.1.1 does not.
-    #[doc(hidden)]
+    /// Lets it use lanes. Only a daemon listens for their datagrams.
     pub fn allow_lanes(&mut self, allowed: bool) {
         self.allows_lanes = allowed;
     }
@@ -56,18 +54,33 @@ impl Protocol {
     pub(crate) fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
         self.changed_at = now;
         // A hidden record travels only where it has just displaced a live entry.
-        let news = state.slot(&change.id, &change.key).is_some_and(Slot::is_live) || change.visible;
+        let news = change.name.is_some()
+            || change.visible
+            || state.slot(&change.id, &change.key).is_some_and(Slot::is_live);
         if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !news {
             return;
         }
         let form = match change.cause {
             Cause::Rewrite => Form::Eager,
-            _ if !change.visible => Form::Bare,
+            _ if !change.visible && change.name.is_none() => Form::Bare,
             Cause::Local => Form::Full,
             _ => Form::Eager,
         };
-        let base = change.replaced.as_ref().and_then(|entry| entry.content.value()).cloned();
-        let push = Push { id: change.id.clone(), key: change.key.clone(), form, base };
+        // A write that changes nothing for users has the value that the key shows, or is its rival.
+        let shown = || {
+            state
+                .slot(&change.id, &change.key)
+                .map(|slot| &slot.entry)
+                .filter(|_| change.name.is_some() && !change.visible)
+        };
+        let base = change
+            .replaced
+            .as_deref()
+            .or_else(shown)
+            .and_then(|entry| entry.content.value())
+            .cloned();
+        let push =
+            Push { id: change.id.clone(), key: change.key.clone(), name: change.name, form, base };
         let ends = state.table(&change.id).and_then(Table::due).map(Instant::from_millis);
         if self.needs_beacons() {
             self.trickle.reset(now, &mut self.random);
@@ -153,7 +166,6 @@ impl Protocol {
     }
 
     /// Takes a datagram, and returns whether it was a lane's.
-    #[doc(hidden)]
     pub fn on_lane(
         &mut self,
         datagram: &[u8],
@@ -172,10 +184,9 @@ impl Protocol {
         let context =
             Context { asked: &[], shortages: &self.shortages, futile: &[], serves_command: false };
         let (outbox, mut report) = (&mut lane.outbox, Report::default());
-        let mut inbox =
-            Inbox { state, outbox, report: &mut report, peer: &sender, context, now: now.millis() };
+        let mut inbox = Inbox::new(state, outbox, &mut report, &sender, context, now.millis());
         // What is garbage shows as a difference, and a session then names it.
-        let _ = inbox.read_pushes(&frame.messages);
+        let _ = inbox.read_pushes(&frame);
         report.advert.inspect(|advert| lane.hear(*advert));
         let is_all = !frame.more && lane.is_idle();
         let peer = &mut self.peers.0[index];

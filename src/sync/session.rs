@@ -160,7 +160,7 @@ impl Session {
         while let Some(frame) = self.channel.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
                 let hello = Hello::decode(&frame)?;
-                (self.outbox.patches, self.outbox.keeps) = (hello.lanes, hello.keeps.clone());
+                self.outbox.keeps = hello.keeps.clone();
                 self.phase = Phase::Resting(hello);
                 continue;
             };
@@ -172,7 +172,8 @@ impl Session {
             let (outbox, peer, now) = (&mut self.outbox, &*hello, now.millis());
             let serves_command = context.serves_command || peer.one_shot;
             let context = Context { serves_command, ..context };
-            let read = Inbox { state, outbox, report, peer, context, now }.read(&frame.messages);
+            let read = Inbox::new(state, outbox, report, peer, context, now)
+                .read(&frame, self.turns.unacknowledged().is_some());
             // What the two do not exchange counts as the same on both sides.
             let unshared = state.digest().wrapping_sub(state.digest_with(&hello.keeps));
             (self.digest, self.phase) = (

@@ -24,8 +24,8 @@ impl Protocol {
     pub(super) fn hello(&self, state: &State, one_shot: bool, near: bool) -> Vec<u8> {
         let name = state.hostname.to_string();
         let (node, port, lanes) = (self.node, self.settings.port, self.uses_lanes());
-        let (older, keeps) = (state.is_older, state.policy.keeps.clone());
-        Hello { node, port, one_shot, near, lanes, older, name, keeps }.encode()
+        let keeps = state.policy.keeps.clone();
+        Hello { node, port, one_shot, near, lanes, name, keeps }.encode()
     }
 
     fn position(&self, id: SessionId) -> Option<usize> {
@@ -209,7 +209,7 @@ impl Protocol {
         (peer.refusals, peer.refused) = (0, 0);
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
-        (peer.has_lanes, peer.older, peer.keeps) = (hello.lanes, hello.older, hello.keeps);
+        (peer.has_lanes, peer.keeps) = (hello.lanes, hello.keeps);
         if new && peer.digest != Some(state.digest()) && !dialled {
             // The dialler may have come only to push one change.
             peer.compare_by(now + RECHECK);

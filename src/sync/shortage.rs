@@ -25,7 +25,7 @@ pub struct Shortages(Vec<Shortage>);
 
 /// The bytes that a peer's entries of a type may take.
 pub fn room(state: &State, id: &TypeId) -> usize {
-    state.check_room(id, 0, false).map_or(0, |()| state.room_for(id, false))
+    state.check_room(id, 0, false).map_or(0, |()| state.room_for(id, false) + state.reclaimable(id))
 }
 
 /// Appends the message that tells a peer of the [`room`].
@@ -69,7 +69,7 @@ impl Shortages {
     pub fn review(&mut self, state: &State, is_peer: &dyn Fn(u64) -> bool, now: Instant) -> bool {
         self.0.retain(|shortage| is_peer(shortage.node) || now < shortage.at + UNCONFIRMED);
         let before = self.0.len();
-        self.0.retain(|shortage| state.check_room(&shortage.id, shortage.needed, false).is_err());
+        self.0.retain(|it| room(state, &it.id) < it.needed.max(1));
         self.0.len() < before
     }
 

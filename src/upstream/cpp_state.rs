@@ -1,5 +1,7 @@
 //! Whole states in the C++ program's format.
 
+use std::net::IpAddr;
+
 use super::cpp::MAX_PAYLOAD;
 use super::expiring::{self, Arrival, Clock};
 use super::{Tally, Text, travels};
@@ -29,6 +31,8 @@ pub struct Inventory {
     /// The size of its state as it serialises it.
     bytes: usize,
     unreadable: bool,
+    /// What the entries that are taken from it are marked with.
+    source: u32,
 }
 
 impl Inventory {
@@ -65,8 +69,8 @@ fn is_exponential(token: &str) -> bool {
 fn read_row(row: &Members<'_>) -> Result<(Key, Entry, Millis)> {
     let fields = Members::parse(row.require("value")?)?;
     let content = Content::Value(Value::parse(fields.require("mData")?)?);
-    let mut entry = Entry::relayed(&fields.string("mAuthor")?, content);
-    entry.fortune = state::FORTUNES.start;
+    let entry = Entry::relayed(&fields.string("mAuthor")?, content);
+
     record::check(&entry)?;
     let seconds = read_wide(fields.require("mTtl")?)?.clamp(0, MAX_TTL.into());
     Ok((state::key(&row.string("key")?)?, entry, seconds * 1000))
@@ -78,11 +82,14 @@ pub fn take(
     id: &TypeId,
     payload: &[u8],
     (write, lifetime): (bool, Millis),
+    peer: IpAddr,
     now: Millis,
 ) -> (Inventory, Tally) {
     // As to the C++ program, the text ends at a NUL.
     let text = Text::new(payload.split(|byte| *byte == 0).next().unwrap_or_default());
-    let (mut inventory, mut tally) = (Inventory::default(), Tally::default());
+    let source = crate::binary::hash(peer.to_string().as_bytes()) as u32 | 1;
+    let (mut inventory, mut tally) =
+        (Inventory { source, ..Inventory::default() }, Tally::default());
     let slice = json::check_width(text.as_str(), 4, state.limits.entries())
         .and_then(|()| Members::parse(text.as_str()))
         .map(|all| all.get("stateSlice").unwrap_or_default());
@@ -91,7 +98,7 @@ pub fn take(
         inventory.unreadable = true;
         Vec::new()
     });
-    state.begin_import();
+    let name = state.next_name(id, None);
     for row in rows {
         let bytes = indented_size(row);
         inventory.bytes += bytes;
@@ -99,13 +106,13 @@ pub fn take(
         let merged = text.check(row).and_then(|()| read_row(&members)).and_then(|read| {
             let (key, entry, left) = read;
             if inventory.keys.contains(&key) {
-                return Ok(false);
+                return Ok(None);
             }
             inventory
                 .keys
                 .insert(key.clone(), Held { bytes, fingerprint: entry.fingerprint(), left });
-            let arrival = Arrival { id, key, entry, left, lifetime };
-            if write { expiring::merge(state, arrival, &CLOCK, now) } else { Ok(false) }
+            let arrival = Arrival { id, key, entry, left, lifetime, name, source };
+            Ok((write && expiring::merge(state, arrival, &CLOCK, now)?).then_some(0))
         });
         tally.count(&members.string("key").unwrap_or_default(), merged);
     }
@@ -140,7 +147,13 @@ pub fn offer(state: &State, id: &TypeId, peer: &Inventory, only_news: bool, now:
                 let left = slot.offered_deadline() - now;
                 (left >= held.left, left)
             }
-            (Some(held), left) if left >= held.left + CLOCK.margin => (true, left),
+            // What came from the peer stood still on its way, and must not lengthen its own life.
+            (Some(held), left)
+                if left >= held.left + CLOCK.margin
+                    && (slot.source == 0 || slot.source != peer.source) =>
+            {
+                (true, left)
+            }
             // Rounding up would make the entry's author log that this node is ill.
             (Some(held), left) => (false, left.min(held.left)),
         };

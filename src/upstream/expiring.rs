@@ -1,7 +1,7 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
 use crate::error::Result;
-use crate::state::{Cause, Entry, Key, Life, Millis, Slot, State, TypeId};
+use crate::state::{Cause, Entry, Key, Life, Millis, Name, Slot, State, TypeId};
 
 /// The smallest step of an upstream TTL.
 const TICK: Millis = 1000;
@@ -25,6 +25,10 @@ pub struct Arrival<'a> {
     pub left: Millis,
     /// The TTL that it presumably began with.
     pub lifetime: Millis,
+    /// The name of the write that all of the peer's entries count as.
+    pub name: Name,
+    /// Tells a C++ peer from the others, and is 0 for a Lua peer.
+    pub source: u32,
 }
 
 /// Turns the entry into a write by this node, unless it is an echo or loses by upstream's rule.
@@ -32,7 +36,7 @@ pub struct Arrival<'a> {
 /// is then offered [`Slot::offered_deadline`]. No other is: on the node that wrote the entry, a
 /// raised TTL would undo the next write.
 pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis) -> Result<bool> {
-    let Arrival { id, key, mut entry, left, lifetime } = arrival;
+    let Arrival { id, key, mut entry, left, lifetime, name, source } = arrival;
     if left <= 0 {
         return Ok(false);
     }
@@ -52,7 +56,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
         };
         let same_author = held.entry.author == entry.author;
         // Nobody knows better than this node what it last wrote.
-        let own = same_author && held.entry.firsthand && held.is_own();
+        let own = same_author && held.entry.firsthand && held.own;
         if own || remembered.is_some_and(|known| deadline <= known + clock.slack) {
             let stale = live && !current && ends < deadline + clock.lead;
             if stale && offered < deadline + clock.lead {
@@ -76,9 +80,10 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
         return Ok(false);
     }
     entry.life = Some(Life::new(now - (lifetime - left).max(0), deadline));
-    let slot = state.imported_above(id, held.as_ref(), entry);
+    let mut slot = state.imported_above(held.as_ref(), entry, name);
+    slot.source = source;
     let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
-    state.check_room(id, growth, false)?;
+    state.claim_room(id, growth, false, now)?;
     state.replace(id, &key, slot, Cause::Import, now);
     Ok(false)
 }

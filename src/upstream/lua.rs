@@ -1,12 +1,16 @@
 //! Whole states in the Lua program's format: what `reqsync` and its HTTP protocol exchange.
 
+use std::net::IpAddr;
+
 use super::expiring::{self, Arrival, Clock};
 use super::{LUA_LIFETIME, Tally, Text, travels};
 use crate::error::{Error, Result};
 use crate::json::{Members, Object};
-use crate::state::Keys;
+use crate::state::merge::{Fate, is_outdated};
 use crate::state::shape::{self, BLEACH_UNIT};
-use crate::state::{self, Cause, Entry, Key, Kind, Millis, Span, State, TypeId};
+use crate::state::{
+    self, Cause, Entry, Key, Kind, Millis, Name, Names, Slot, Sorted, Span, State, TypeId, Write,
+};
 
 /// A copy gains up to one unit by rounding, and one by the phase of the peer's cron job.
 const CLOCK: Clock = Clock { slack: 2 * BLEACH_UNIT, lead: 1, margin: BLEACH_UNIT };
@@ -14,45 +18,142 @@ const CLOCK: Clock = Clock { slack: 2 * BLEACH_UNIT, lead: 1, margin: BLEACH_UNI
 const MAX_STRAY_BYTES: usize = 64 * 1024;
 /// Where the integers of OpenWrt's Lua end.
 const LUA_INTEGERS: u64 = 1 << 31;
+/// For so many pairs of a peer and a type, a node remembers what the peer holds.
+const MAX_HOLDINGS: usize = 64;
+
+/// A Lua peer. One that calls `reqsync` at a shell has no address.
+pub type Peer = Option<IpAddr>;
+
+/// The multiwriter writes that each peer held after the last exchange. Lua's entries do not say what
+/// they have replaced, and this stands in for that.
+#[derive(Default)]
+pub struct Holdings(Vec<(Peer, TypeId, Names)>);
+
+impl Holdings {
+    fn take(&mut self, peer: Peer, id: &TypeId) -> Names {
+        let index = self.0.iter().position(|(of, known, _)| *of == peer && known == id);
+        index.map(|index| self.0.remove(index).2).unwrap_or_default()
+    }
+
+    fn put(&mut self, peer: Peer, id: &TypeId, names: Names) {
+        if self.0.len() == MAX_HOLDINGS {
+            self.0.remove(0);
+        }
+        self.0.extend((!names.is_empty()).then(|| (peer, id.clone(), names)));
+    }
+
+    /// Notes that a peer has been answered with this node's state, and so holds what that shows.
+    pub fn note_answer(&mut self, peer: Peer, state: &State, id: &TypeId) {
+        let shown = state.table(id).into_iter().flat_map(state::Table::slots);
+        let offered =
+            shown.filter(|(key, slot)| slot.entry.life.is_none() && is_offered(key, &slot.entry));
+        // Should the answer not arrive, it still holds what it has sent.
+        let mut names = self.take(peer, id);
+        names.add(&offered.map(|(_, slot)| slot.entry.name).collect::<Vec<_>>().into());
+        self.put(peer, id, names);
+    }
+}
+
+/// One state from one peer.
+struct Import<'a> {
+    state: &'a mut State,
+    id: &'a TypeId,
+    /// The name that its expiring entries get.
+    name: Name,
+    /// What the peer held before, what it holds now, and what its edits have ended.
+    held: Names,
+    holds: Vec<Name>,
+    ended: Vec<Name>,
+    now: Millis,
+}
 
 /// Merges a peer's state. It fails, and changes nothing, only if that is no JSON object.
-pub fn merge(state: &mut State, id: &TypeId, body: &[u8], now: Millis) -> Result<Tally> {
+pub fn merge(
+    state: &mut State,
+    id: &TypeId,
+    body: &[u8],
+    (peer, holdings): (Peer, &mut Holdings),
+    now: Millis,
+) -> Result<Tally> {
     state.check_shared(id)?;
     if body.utf8_chunks().nth(MAX_STRAY_BYTES).is_some() {
         return Err(Error::input("the state is not UTF-8 text"));
     }
     let text = Text::new(body);
     crate::json::check_width(text.as_str(), 2, state.limits.entries())?;
-    let mut tally = Tally::default();
-    state.begin_import();
-    for (key, fields) in Members::parse_table(text.as_str())?.0 {
+    let members = Members::parse_table(text.as_str())?.0;
+    let name =
+        if id.kind() == Kind::Expiring { state.next_name(id, None) } else { Name::default() };
+    let (held, mut tally) = (holdings.take(peer, id), Tally::default());
+    let mut import = Import { state, id, name, held, holds: Vec::new(), ended: Vec::new(), now };
+    for (key, fields) in members {
         let checked = text.check(&key).and(text.check(fields));
-        tally.count(&key, checked.and_then(|()| merge_entry(state, id, &key, fields, now)));
+        tally.count(&key, checked.and_then(|()| import.entry(state::key(&key)?, fields)));
+    }
+    holdings.put(peer, id, import.holds.into());
+    if !import.ended.is_empty() && import.state.may_end_in(id) {
+        import.state.write_unasked(Write::ending(id.clone(), import.ended.into()), now)?;
     }
     Ok(tally)
 }
 
-fn merge_entry(state: &mut State, id: &TypeId, key: &str, text: &str, now: Millis) -> Result<bool> {
-    let key = state::key(key)?;
-    if id.kind() == Kind::Expiring {
-        let (entry, left) = shape::read_expiring(text)?;
-        let arrival = Arrival { id, key, entry, left, lifetime: LUA_LIFETIME };
-        return expiring::merge(state, arrival, &CLOCK, now);
+impl Import<'_> {
+    /// If the peer has to be offered another entry, it returns the least counter that this needs.
+    fn entry(&mut self, key: Key, text: &str) -> Result<Option<u64>> {
+        let (id, now) = (self.id, self.now);
+        if id.kind() == Kind::Expiring {
+            let (entry, left) = shape::read_expiring(text)?;
+            let arrival = Arrival {
+                id,
+                key,
+                entry,
+                left,
+                lifetime: LUA_LIFETIME,
+                name: self.name,
+                source: 0,
+            };
+            return Ok(expiring::merge(self.state, arrival, &CLOCK, now)?.then_some(0));
+        }
+        let entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };
+        if entry.changes >= LUA_INTEGERS {
+            return Err(Error::input("its write counter is too large for Lua to raise"));
+        }
+        self.holds.push(entry.name);
+        let before = self.state.writes_of(id, &key);
+        self.state.merge(id, &key, entry.clone(), Cause::Import, now)?;
+        let after = self.state.writes_of(id, &key);
+        if entry.name.is_derived() {
+            self.end_replaced(&key, &entry, &before, &after);
+        }
+        let is_left = |slot: &&Slot| {
+            slot.is_live()
+                && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.name)
+        };
+        let shown = after.iter().find(is_left).map(|slot| &slot.entry);
+        let Some(shown) = shown.filter(|shown| shown.name != entry.name && is_offered(&key, shown))
+        else {
+            return Ok(None);
+        };
+        // Its own rule lets the peer take a higher entry. This node may have raised one just now.
+        let is_higher = (shown.changes, shown.fortune) > (entry.changes, entry.fortune);
+        Ok(Some(if is_higher { 0 } else { entry.changes + 1 }))
     }
-    let entry = shape::read_multiwriter(text, true)?;
-    if entry.changes >= LUA_INTEGERS {
-        return Err(Error::input("its write counter is too large for Lua to raise"));
+
+    /// Ends what an edit made by Lua has replaced, or else the edit if that has been replaced here.
+    fn end_replaced(&mut self, key: &str, edit: &Entry, before: &[Slot], after: &[Slot]) {
+        let has = |writes: &[Slot]| writes.iter().any(|it| it.entry.name == edit.name);
+        if has(after) && !has(before) {
+            let was_held = |old: &Entry| self.held.contains(old.name) || old.name.is_derived();
+            let earlier = before.iter().map(|slot| &slot.entry);
+            let replaced = earlier.filter(|old| old.changes < edit.changes && was_held(old));
+            self.ended.extend(replaced.map(|old| old.name));
+        } else if self.state.sieve(self.id).fate(key, edit) == Fate::Live
+            && after.iter().any(|it| it.is_live() && is_outdated(edit, &it.entry))
+        {
+            // The peer keeps it for good if the key is removed, and the marker is not.
+            self.ended.push(edit.name);
+        }
     }
-    // An echo of what this node holds, or has replaced, is no news.
-    let is_echo = state.slot(id, &key).is_some() && !entry.was_written_by_lua();
-    if state.is_gone(id, &key, &entry) && !is_echo {
-        return Err(Error::input(state::GONE));
-    }
-    let version = (entry.changes, entry.fortune);
-    state.merge(id, &key, entry, Cause::Import, now)?;
-    // After a reflash, merging this node's old entry has just raised its new one.
-    let held = state.slot(id, &key).map(|slot| &slot.entry);
-    Ok(held.is_some_and(|held| (held.changes, held.fortune) > version && is_offered(&key, held)))
 }
 
 /// Lua reads `null` as no data, and its callers crash on a multiwriter entry without any.
@@ -62,16 +163,20 @@ fn is_offered(key: &str, entry: &Entry) -> bool {
 }
 
 /// This node's state, as a Lua peer is given it. `stale` is from that peer's [`Tally`].
-pub fn offer(state: &State, id: &TypeId, stale: &[Key], now: Millis) -> String {
+pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Millis) -> String {
     let table = state.table(id);
     let mut object = Object::with_capacity(table.map_or(0, state::Table::bytes));
-    let (all, mut raise) = (Span::default(), Keys::default());
-    stale.iter().for_each(|key| _ = raise.add(key));
+    let (all, mut least) = (Span::default(), Sorted::default());
+    stale.iter().for_each(|(key, changes)| _ = least.insert(key.clone(), *changes));
     for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
-        let raised = raise.contains(key).then(|| slot.offered_deadline());
-        let left = slot.entry.life.map(|life| raised.unwrap_or(life.deadline) - now);
-        if is_offered(key, &slot.entry) {
-            object.raw(key, &shape::lua_entry(&slot.entry, left));
+        let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());
+        let deadline =
+            entry.life.map(|life| theirs.map_or(life.deadline, |_| slot.offered_deadline()));
+        // The peer's entry may have ended here, and Lua takes only a higher counter.
+        entry.changes = entry.changes.max(theirs.unwrap_or(0));
+        if is_offered(key, &entry) {
+            object
+                .raw(key, &shape::lua_entry(key, &entry, deadline.map(|deadline| deadline - now)));
         }
     }
     object.end_as_lua()

@@ -41,14 +41,15 @@ pub struct Tally {
     pub skipped: u64,
     /// Why the first was.
     pub cause: Option<Error>,
-    /// The keys of which the peer holds an old value, and would keep it against the last offer.
-    pub stale: Vec<Key>,
+    /// The keys of which the peer holds an old value, and may keep it against the last offer. Each
+    /// has the least counter that a multiwriter entry needs there.
+    pub stale: Vec<(Key, u64)>,
 }
 
 impl Tally {
-    fn count(&mut self, key: &str, merged: Result<bool>) {
+    fn count(&mut self, key: &str, merged: Result<Option<u64>>) {
         match merged {
-            Ok(stale) => self.stale.extend(stale.then(|| key.into())),
+            Ok(stale) => self.stale.extend(stale.map(|least| (key.into(), least))),
             Err(error) => {
                 self.skipped += 1;
                 self.cause.get_or_insert_with(|| error.about(&format!("entry {}", excerpt(key))));

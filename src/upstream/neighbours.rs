@@ -85,6 +85,8 @@ pub struct Host {
 /// All such hosts.
 #[derive(Default)]
 pub struct Neighbours {
+    /// What the Lua ones among them hold.
+    pub holdings: super::lua::Holdings,
     /// The hosts.
     pub hosts: Vec<Host>,
     refusal_logged: bool,

@@ -1,7 +1,7 @@
 //! When each type is next offered to upstream peers.
 
 use super::neighbours::Protocol;
-pub use crate::released::schedule::*;
+
 use crate::state::TypeId;
 use crate::time::{Duration, Instant, earliest};
 

@@ -30,11 +30,6 @@ impl Meter {
         self.turn = Some((start, earlier + bytes as u64, 0));
     }
 
-    /// The bytes of the largest answer, and of the largest message that was answered.
-    pub fn largest(&self) -> (u64, u64) {
-        (self.down.0, self.up.0)
-    }
-
     /// Notes bytes that came in.
     pub fn received(&mut self, bytes: usize, now: i64) {
         let Some((start, sent, received)) = &mut self.turn else { return };

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::config::address::{self, Interfaces};
 use crate::error::Result;
-pub use crate::released::url::*;
+
 use crate::state::{Kind, TypeId};
 
 /// Whether a peer is given as a URL, and not as an address.

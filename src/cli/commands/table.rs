@@ -17,6 +17,12 @@ const WAIT: Parameter = parameter(
 const IF_CHANGES: Parameter =
     parameter("if-changes", Form::Valued("N"), "Only if the key's changes is still N; 0 if absent");
 #[cfg(feature = "mesh-commands")]
+const IF_VERSION: Parameter = parameter(
+    "if-version",
+    Form::Valued("TOKEN"),
+    "Only over the write that 'get --with-version' printed",
+);
+#[cfg(feature = "mesh-commands")]
 const MERGE: Parameter = parameter("merge", Form::Switch, "Apply each value as a JSON merge patch");
 #[cfg(feature = "mesh-commands")]
 const FORCE: Parameter =
@@ -39,6 +45,8 @@ pub const COMMANDS: &[Command] = &[
                 Form::Switch,
                 "Print one key's value alone, and a string without its quotes",
             ),
+            #[cfg(feature = "mesh-commands")]
+            parameter("with-version", Form::Switch, "Add each entry's token, for --if-version"),
         ],
     },
     Command {
@@ -58,6 +66,8 @@ pub const COMMANDS: &[Command] = &[
             #[cfg(feature = "mesh-commands")]
             IF_CHANGES,
             #[cfg(feature = "mesh-commands")]
+            IF_VERSION,
+            #[cfg(feature = "mesh-commands")]
             MERGE,
             #[cfg(feature = "mesh-commands")]
             FORCE,
@@ -75,6 +85,8 @@ pub const COMMANDS: &[Command] = &[
         parameters: &[
             TYPE,
             TTL,
+            #[cfg(feature = "mesh-commands")]
+            IF_VERSION,
             #[cfg(feature = "mesh-commands")]
             MERGE,
             #[cfg(feature = "mesh-commands")]
@@ -99,6 +111,8 @@ pub const COMMANDS: &[Command] = &[
             parameter("author", Form::Valued("NAME"), "Remove every key whose author that is"),
             #[cfg(feature = "mesh-commands")]
             IF_CHANGES,
+            #[cfg(feature = "mesh-commands")]
+            IF_VERSION,
             WAIT,
             #[cfg(feature = "mesh-commands")]
             WAIT_ALL,

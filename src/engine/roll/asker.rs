@@ -1,17 +1,16 @@
 //! The roll calls that this node makes: asking, gathering the answers, and what follows from them.
 
-use std::sync::Arc;
-
 use super::listing::Listing;
-use super::messages::{ANSWER, QUESTION, Question, read_answer, witness};
-use super::{purges, responder};
-use crate::control::{OPERATOR, Response};
+use super::messages::{ANSWER, QUESTION, Question, Version, decode_holding, fitting, read_answer};
+use crate::binary::Reader;
+use crate::control::Response;
 use crate::engine::flash::{Queue, Waiter};
 use crate::engine::{Context, Id};
 use crate::error::{Error, Result, excerpt, exit};
-use crate::service::roster::is_older;
+use crate::service::Holding;
+use crate::service::roster::is_upstream;
 use crate::state::builtin::{pack, unpack};
-use crate::state::{Builtin, Gone, Key, Keys, Sorted, Span, State, Table, TypeId};
+use crate::state::{Builtin, Key, Keys, Kind, Names, Slot, Sorted, Span, State, Table, TypeId};
 use crate::time::{Duration, Instant, earliest};
 
 /// A node counts as silent once no answer has come for this long.
@@ -21,24 +20,40 @@ const PACE: Duration = Duration::from_millis(20);
 /// A question about a write is asked again once it is out of date, or about to expire.
 const FIRST_REPEAT: Duration = Duration::from_millis(500);
 const LAST_REPEAT: Duration = Duration::from_secs(20);
-/// The most nodes that a message names, and that a drop does.
+/// The most nodes that a message names.
 const MAX_NAMED: usize = 100;
-const MAX_WITNESSES: usize = 4096;
 
 pub enum Purpose {
     /// `nodes`.
     List(Listing),
-    /// `--wait-all`, for some keys or for the whole type, until then.
-    Confirm(TypeId, Vec<String>, Instant),
-    /// With the generation, and the witnesses so far.
-    Drop(TypeId, u64, Vec<u8>),
-    /// With the number of markers, and whether it may be planned once more.
-    Purge(TypeId, Arc<Gone>, usize, bool),
+    /// `--wait-all`, until then.
+    Confirm(TypeId, Subject, Instant),
+    /// `drop`.
+    Drop(Dropping),
+}
+
+/// What every node has to have stored.
+pub enum Subject {
+    /// Some keys or, without any, the whole type.
+    Keys(Vec<String>),
+    /// These endings.
+    Endings(Names),
+}
+
+/// A drop that gathers what the other nodes hold.
+pub struct Dropping {
+    pub id: TypeId,
+    /// What this node held when it asked.
+    pub own: Names,
+    pub others: Holding,
+    /// Whether a node holds more than it could say.
+    pub is_cut: bool,
+    /// What to add if there is nothing to drop.
+    pub hint: Option<String>,
 }
 
 struct Call {
-    /// None if the node makes it by itself.
-    client: Option<Id>,
+    client: Id,
     purpose: Purpose,
     /// Tells its key from those of this node's other calls.
     slot: usize,
@@ -55,7 +70,7 @@ struct Call {
 #[derive(Default)]
 pub struct Asker {
     calls: Vec<Call>,
-    /// The commands that wait for the flash: the type, whether it is queued, and what to say.
+    /// The commands that wait for the flash: the built-in type, whether it is queued, and what to say.
     storing: Vec<(Id, Option<Builtin>, Response)>,
     /// The digest of the state when the answers were last read, and when they next may be.
     seen: u64,
@@ -74,40 +89,77 @@ pub fn names(all: &mut dyn Iterator<Item = &Key>) -> String {
     }
 }
 
+fn version(state: &State, id: &TypeId, key: &str) -> Version {
+    let mut writes = state.writes_of(id, key);
+    writes.retain(Slot::is_live);
+    let shown = writes.first().map(|slot| &slot.entry);
+    let has_value = shown.is_some_and(|entry| !entry.is_marker());
+    let (mut names, mut rank) = (Names::default(), (0, 0));
+    match id.kind() {
+        Kind::Multiwriter => {
+            names = writes.iter().map(|slot| slot.entry.name).collect::<Vec<_>>().into()
+        }
+        Kind::Expiring => rank = shown.map_or(rank, |entry| (entry.changes, entry.fortune.into())),
+    }
+    Version { key: key.into(), has_value, names, rank }
+}
+
 impl Purpose {
     fn question(&self, state: &State) -> Question {
+        let digest = |id| state.table(id).map_or(0, Table::digest);
         match self {
-            Self::Purge(id, plan, ..) => {
-                // Where no value is left, no marker stands against one.
-                let is_bare = plan.is_total() && state.table(id).is_none_or(|t| t.values() == 0);
-                let digest = if is_bare { 0 } else { responder::toll(state, id, plan).0 };
-                Question::Purge(id.clone(), plan.clone(), digest)
+            Self::List(_) => Question::Report(state.policy.keeps.clone()),
+            Self::Drop(Dropping { id, own, .. }) => {
+                Question::Drop(id.clone(), digest(id), fitting(own))
             }
-            Self::Drop(id, generation, _) if OPERATOR => Question::Drop(id.clone(), *generation),
-            Self::Confirm(id, keys, _) if OPERATOR => {
-                let version = |key: &String| {
-                    let entry = &state.slot(id, key).filter(|slot| slot.is_live())?.entry;
-                    Some((key.clone(), entry.changes, entry.fortune.into()))
-                };
-                // A protected type has a record for each drop.
-                let keys = match Builtin::of(id) {
-                    Some(Builtin::Gone) => {
-                        let ids = keys.iter().filter_map(|path| TypeId::from_path(path));
-                        &ids.flat_map(|id| state.records_of(&id))
-                            .map(|it| it.0.to_string())
-                            .collect()
-                    }
-                    _ => keys,
-                };
-                Question::Holds {
-                    id: id.clone(),
-                    digest: state.table(id).map_or(0, Table::digest),
-                    record: responder::record(state, id),
-                    versions: keys.iter().filter_map(version).collect(),
-                }
+            Self::Confirm(id, Subject::Endings(names), _) => {
+                // Those that have been absorbed since are no longer to be had.
+                let held = state.ending_names(id);
+                Question::Ended(
+                    id.clone(),
+                    if names.without(&held).is_empty() { names.clone() } else { held },
+                )
             }
-            _ => Question::Report(state.policy.keeps.clone()),
+            Self::Confirm(id, Subject::Keys(keys), _) => Question::Holds(
+                id.clone(),
+                digest(id),
+                keys.iter().map(|key| version(state, id, key)).collect(),
+            ),
         }
+    }
+}
+
+impl Dropping {
+    fn add(&mut self, answer: Reader<'_>) {
+        let (holding, is_cut) = decode_holding(answer).unwrap_or((Holding::default(), true));
+        self.others.add(&holding);
+        self.is_cut |= is_cut;
+    }
+
+    /// What to say beside success. `missing` are the nodes that have not answered.
+    fn conclude(mut self, client: Id, missing: String, cx: &mut Context) -> Waiter {
+        let own = cx.service.holding(&self.id, cx.now).names;
+        if cx.service.node.state.is_protected(&self.id) {
+            // Anyone can answer, and this node's signature would vouch for what they name.
+            self.is_cut |= !self.others.names.without(&own).without(&self.own).is_empty();
+            self.others = Holding::default();
+        }
+        let listed = cx.service.listed();
+        let upstream = names(&mut listed.iter().filter(|it| is_upstream(it.1)).map(|it| it.0));
+        let warning = if self.is_cut {
+            Some("some nodes hold more of the type: run it again".into())
+        } else if own.is_empty() && self.others.names.is_empty() {
+            let hint = self.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
+            Some(format!("nothing was changed: no node that answered has such a type{hint}"))
+        } else if !missing.is_empty() {
+            Some(format!(
+                "{missing} did not answer, and will drop it when back, but for the writes that no other node had"
+            ))
+        } else {
+            (!upstream.is_empty())
+                .then(|| format!("upstream's programs keep their copy, on {upstream}"))
+        };
+        Waiter::Drop(client, self.id, self.others, warning)
     }
 }
 
@@ -126,14 +178,14 @@ impl Call {
 
     fn count_missing(&mut self, cx: &Context) {
         // Only a listing and a drop do without the nodes that cannot answer.
-        let needs_all = matches!(self.purpose, Purpose::Confirm(..) | Purpose::Purge(..));
+        let needs_all = matches!(self.purpose, Purpose::Confirm(..));
         self.missing = Keys::default();
         for (name, version) in cx.service.listed().iter() {
-            if !self.answered.contains(name) && (needs_all || !is_older(version)) {
+            if !self.answered.contains(name) && (needs_all || !is_upstream(version)) {
                 self.missing.add(name);
             }
         }
-        if matches!(self.purpose, Purpose::Confirm(..)) && cx.service.node.state.is_alone() {
+        if needs_all && cx.service.node.state.is_alone() {
             self.missing.add(&"the nodes that this one has yet to meet".into());
         }
     }
@@ -147,16 +199,14 @@ impl Call {
                 continue;
             };
             let bytes = unpack(slot).unwrap_or_default();
-            let Some((run, report)) = read_answer(&bytes, self.name) else { continue };
+            let Some(answer) = read_answer(&bytes, self.name) else { continue };
             self.answered.add(&name.into());
             self.missing.remove(name);
             self.news_at = cx.now;
             match &mut self.purpose {
-                Purpose::List(listing) if OPERATOR => listing.add(name, report, cx.now),
-                Purpose::Drop(.., all) if all.len() < 4 * MAX_WITNESSES => {
-                    all.extend(witness(self.name, run));
-                }
-                _ => {}
+                Purpose::List(listing) => listing.add(name, answer, cx.now),
+                Purpose::Drop(dropping) => dropping.add(answer),
+                Purpose::Confirm(..) => {}
             }
         }
         // A node may have been listed meanwhile.
@@ -168,7 +218,7 @@ impl Call {
     /// When it next acts without another answer.
     fn deadline(&self) -> Instant {
         match self.purpose {
-            Purpose::Confirm(.., until) if OPERATOR => {
+            Purpose::Confirm(.., until) => {
                 until.min(self.news_at + FIRST_REPEAT.doubled(self.rounds - 1, LAST_REPEAT / 4))
             }
             _ => self.news_at + QUIET,
@@ -177,100 +227,47 @@ impl Call {
 
     /// Asks again, if that can still bring the missing answers. Returns whether the call goes on.
     fn persist(&mut self, cx: &mut Context) -> Result<bool> {
-        let state = &cx.service.node.state;
-        match &mut self.purpose {
-            Purpose::Confirm(.., until) if OPERATOR && cx.now < *until => {
-                let is_current = self.purpose.question(state).encode() == self.question;
-                if is_current && cx.now < self.asked_at + LAST_REPEAT {
-                    (self.rounds, self.news_at) = (self.rounds + 1, cx.now);
-                    self.count_missing(cx);
-                    return Ok(true);
-                }
-            }
-            // Keys that never rest have changed since, and drop out of the plan.
-            Purpose::Purge(id, plan, count, again @ true) => {
-                let Some(next) = purges::plan(state, id, plan.generation, Some(plan)) else {
-                    return Ok(false);
-                };
-                if next.0 == **plan {
-                    return Ok(false);
-                }
-                (*plan, *count, *again) = (Arc::new(next.0), next.1, false);
-                self.answered = Keys::default();
-            }
-            _ => return Ok(false),
+        if !matches!(self.purpose, Purpose::Confirm(.., until) if cx.now < until) {
+            return Ok(false);
+        }
+        let is_current = self.purpose.question(&cx.service.node.state).encode() == self.question;
+        if is_current && cx.now < self.asked_at + LAST_REPEAT {
+            (self.rounds, self.news_at) = (self.rounds + 1, cx.now);
+            self.count_missing(cx);
+            return Ok(true);
         }
         self.ask(cx).map(|()| true)
     }
 
-    /// Acts on the answers. Returns what to say, and the built-in type that has to be stored first.
-    fn conclude(
-        self,
-        heard: &mut Sorted<Instant>,
-        cx: &mut Context,
-    ) -> Result<(Response, Option<Builtin>)> {
-        let (now, is_complete) = (cx.now.millis(), self.missing.is_empty());
-        let missing = || names(&mut self.missing.iter().map(|(name, ())| name));
+    /// Acts on the answers.
+    fn conclude(self, heard: &mut Sorted<Instant>, flash: &mut Queue, cx: &mut Context) {
+        let missing = names(&mut self.missing.iter().map(|(name, ())| name));
         let response = match self.purpose {
-            // A settled conflict that comes back does less harm than a list that its markers fill.
-            Purpose::Purge(id, plan, count, _)
-                if is_complete || (id.is_builtin() && count >= purges::MANY) =>
-            {
-                cx.service.node.state.end(&id, &plan, now)?;
-                Ok(format!("purged {count} markers")).into()
+            Purpose::Drop(dropping) => {
+                return flash.push(dropping.conclude(self.client, missing, cx));
             }
-            _ if !OPERATOR => return Err(Error::timed_out()),
-            Purpose::Purge(..) => {
-                return Err(Error::new(
-                    exit::TIMED_OUT,
-                    format!(
-                        "nothing was purged: {} did not confirm having the same markers; try again once \
-                     'shared-state nodes' shows all in step, or use 'nodes forget'",
-                        missing()
-                    ),
-                ));
-            }
-            Purpose::List(listing) => return Ok((Ok(listing.render(heard, cx)).into(), None)),
-            Purpose::Confirm(id, keys, _) if is_complete => {
-                let state = &cx.service.node.state;
-                let contested = keys.iter().find(|key| !state.conflicts_on(&id, key).is_empty());
-                let warning = contested.map(|key| {
+            Purpose::List(listing) => Ok(listing.render(heard, cx)).into(),
+            Purpose::Confirm(..) if !self.missing.is_empty() => Error::new(
+                exit::TIMED_OUT,
+                format!("it is lacking on {missing}; see 'shared-state nodes'"),
+            )
+            .into(),
+            Purpose::Confirm(_, Subject::Endings(_), _) => Response::default(),
+            Purpose::Confirm(id, Subject::Keys(keys), _) => {
+                let contested =
+                    keys.iter().find(|key| cx.service.node.state.is_contested(&id, key));
+                let warning = |key: &String| {
                     format!("a write to {} has lost: see 'shared-state conflicts'", excerpt(key))
-                });
-                return Ok((Response::default().warn(warning), None));
-            }
-            Purpose::Confirm(..) => {
-                let text = format!("it is lacking on {}; see 'shared-state nodes'", missing());
-                return Err(Error::new(exit::TIMED_OUT, text));
-            }
-            Purpose::Drop(id, generation, mut witnesses) => {
-                purges::refuse_beside_older("dropped", cx)?;
-                let state = &mut cx.service.node.state;
-                witnesses.extend(state.table(&id).map(Table::witness).into_iter().flatten());
-                // A revocation can take a protected type's drop back, and they would be lost.
-                let conflicts =
-                    if state.is_protected(&id) { Vec::new() } else { state.conflicts_of(&id) };
-                state.end(&id, &Gone::before(generation, witnesses), now)?;
-                state.settle(&conflicts, now);
-                Response::default().warn(match state.is_alone() {
-                    true => Some("any mesh that this node joins will drop it too".into()),
-                    false if is_complete => None,
-                    false => {
-                        Some(format!("{} did not answer, and will drop it when back", missing()))
-                    }
-                })
+                };
+                Response::default().warn(contested.map(warning))
             }
         };
-        Ok((response, Some(Builtin::Gone)))
+        cx.answer(self.client, response);
     }
 }
 
 impl Asker {
-    pub fn is_purging(&self) -> bool {
-        self.calls.iter().any(|call| matches!(call.purpose, Purpose::Purge(..)))
-    }
-
-    pub fn call(&mut self, client: Option<Id>, purpose: Purpose, cx: &mut Context) -> Result<()> {
+    pub fn call(&mut self, client: Id, purpose: Purpose, cx: &mut Context) -> Result<()> {
         let is_free = |slot: &usize| self.calls.iter().all(|call| call.slot != *slot);
         let mut call = Call {
             client,
@@ -295,7 +292,7 @@ impl Asker {
     }
 
     pub fn stored(&mut self, ticket: Id, outcome: Result<()>, cx: &mut Context) {
-        if OPERATOR && let Some(index) = self.storing.iter().position(|waiter| waiter.0 == ticket) {
+        if let Some(index) = self.storing.iter().position(|waiter| waiter.0 == ticket) {
             let (client, _, response) = self.storing.remove(index);
             let failure =
                 outcome.err().map(|error| error.about("it is done, but not stored").into());
@@ -304,7 +301,7 @@ impl Asker {
     }
 
     pub fn abandon(&mut self, client: Id) {
-        self.calls.retain(|call| call.client != Some(client));
+        self.calls.retain(|call| call.client != client);
     }
 
     /// Returns whether a call has ended.
@@ -322,7 +319,7 @@ impl Asker {
             if reads || is_late {
                 call.gather(cx);
             }
-            if let (true, Purpose::List(listing)) = (OPERATOR, &mut call.purpose) {
+            if let Purpose::List(listing) = &mut call.purpose {
                 listing.follow(&cx.service.node.state);
             }
             let goes_on = match call.missing.is_empty() || (is_alone && !call.answered.is_empty()) {
@@ -336,17 +333,12 @@ impl Asker {
                 self.calls.push(call);
                 continue;
             }
-            let client = call.client.filter(|_| OPERATOR);
-            match (client, goes_on.and_then(|_| call.conclude(&mut self.heard, cx))) {
-                (None, _) => {}
-                (Some(client), Ok((response, Some(which)))) => {
-                    self.answer_after(client, which, response)
-                }
-                (Some(client), Ok((response, None))) => cx.answer(client, response),
-                (Some(client), Err(error)) => cx.answer(client, error.into()),
+            match goes_on {
+                Ok(_) => call.conclude(&mut self.heard, flash, cx),
+                Err(error) => cx.answer(call.client, error.into()),
             }
         }
-        for (client, which, _) in self.storing.iter_mut().filter(|_| OPERATOR) {
+        for (client, which, _) in &mut self.storing {
             which.take().inspect(|which| flash.push(Waiter::Roll(*client, (*which).into())));
         }
         self.calls.len() < count

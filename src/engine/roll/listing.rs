@@ -6,13 +6,13 @@ use crate::engine::Context;
 use crate::error::{OneLine, Result};
 use crate::json;
 use crate::service::columns::{Cell, Columns};
-use crate::service::roster::is_older;
+use crate::service::roster::is_upstream;
 use crate::state::{Selection, Sorted, State};
 use crate::time::{Duration, Instant};
 
 /// The most states of this node that another's is compared with.
 const MAX_DIGESTS: usize = 4096;
-/// An older node counts as reachable if a neighbour has heard it this lately. Lua's sync every 5 minutes.
+/// An upstream node counts as reachable if a neighbour has heard it this lately. Lua's sync every 5 minutes.
 const RECENT: Duration = Duration::from_mins(11);
 
 struct Report {
@@ -90,11 +90,13 @@ impl Listing {
                         || lasting_digest(state, &report.keeps) == report.digest;
                     (Cell::Flag(true), Cell::Flag(agrees && !report.is_troubled))
                 }
-                (None, Some((at, Some(in_step)))) if is_older(version) && cx.now - *at < RECENT => {
+                (None, Some((at, Some(in_step))))
+                    if is_upstream(version) && cx.now - *at < RECENT =>
+                {
                     (Cell::Flag(true), Cell::Flag(*in_step))
                 }
-                // Nobody can ask an older node that is nobody's neighbour.
-                (None, None) if is_older(version) && !state.lists(name) => {
+                // Nobody can ask an upstream node that is nobody's neighbour.
+                (None, None) if is_upstream(version) && !state.lists(name) => {
                     (Cell::Absent, Cell::Absent)
                 }
                 (None, _) => (Cell::Flag(false), Cell::Flag(false)),

@@ -1,26 +1,44 @@
 //! Questions and answers. `docs/protocol.md` has the layouts.
 
-use std::sync::Arc;
-
-use crate::binary::{Put, Reader, hash_with};
+use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
-use crate::state::{Gone, Selection, TypeId};
+use crate::service::Holding;
+use crate::state::limits::MAX_TTL;
+use crate::state::{Millis, Names, Selection, TypeId};
 
 /// What the keys of questions and of answers begin with. The first come last.
 pub const QUESTION: &str = "?";
 pub const ANSWER: &str = "!";
 
+/// The most ranges of names in a question or an answer, which has to fit a value.
+const MAX_RANGES: usize = 4096;
+
 /// What a node is asked. It answers once that holds.
 pub enum Question {
     /// Say how you are, as to the types that the asker keeps.
     Report(Selection),
-    /// Have you stored the type with this digest or, with the same record of what is gone, these
-    /// versions or later ones?
-    Holds { id: TypeId, digest: u64, record: u64, versions: Vec<(String, u64, u64)> },
-    /// Do you know that the type is about to begin this generation?
-    Drop(TypeId, u64),
-    /// Would this end just the markers that have this digest? With 0, any markers will do.
-    Purge(TypeId, Arc<Gone>, u64),
+    /// Have you stored the type with this digest, or else these versions of some keys?
+    Holds(TypeId, u64, Vec<Version>),
+    /// What do you hold of the type beside these writes, unless you have this digest?
+    Drop(TypeId, u64, Names),
+    /// Have you stored these endings of the type, and taken out what they end?
+    Ended(TypeId, Names),
+}
+
+/// What the asker holds under a key.
+pub struct Version {
+    pub key: String,
+    /// Whether it shows a value.
+    pub has_value: bool,
+    /// For a multiwriter key, its writes.
+    pub names: Names,
+    /// For an expiring key, the counter and the fortune of its entry.
+    pub rank: (u64, u64),
+}
+
+/// As many of the names as fit.
+pub fn fitting(names: &Names) -> Names {
+    names.pieces(MAX_RANGES).next().unwrap_or_default()
 }
 
 impl Question {
@@ -33,19 +51,23 @@ impl Question {
         };
         match self {
             Self::Report(keeps) => return [&[0], &keeps.0[..]].concat(),
-            Self::Holds { id, digest, record, versions } => {
+            Self::Holds(id, digest, versions) => {
                 begin(1, id, *digest);
-                out.word(*record);
-                for (key, changes, fortune) in versions {
+                for Version { key, has_value, names, rank } in versions {
                     out.text(key);
-                    out.number(*changes);
-                    out.number(*fortune);
+                    out.push((*has_value).into());
+                    names.encode(&mut out);
+                    out.number(rank.0);
+                    out.number(rank.1);
                 }
             }
-            Self::Drop(id, generation) => begin(2, id, *generation),
-            Self::Purge(id, plan, digest) => {
-                begin(3, id, *digest);
-                out.append(&mut plan.encode());
+            Self::Drop(id, digest, names) => {
+                begin(2, id, *digest);
+                names.encode(&mut out);
+            }
+            Self::Ended(id, names) => {
+                begin(3, id, 0);
+                names.encode(&mut out);
             }
         }
         out
@@ -56,30 +78,47 @@ impl Question {
         if tag == 0 {
             return Ok(Self::Report(Selection::read(input.0)));
         }
-        let (id, word) = (TypeId::decode(&mut input)?, input.word()?);
+        let (id, digest) = (TypeId::decode(&mut input)?, input.word()?);
         Ok(match tag {
             1 => {
-                let (record, mut versions) = (input.word()?, Vec::new());
+                let mut versions = Vec::new();
                 while !input.is_empty() {
-                    versions.push((input.text()?.into(), input.number()?, input.number()?));
+                    let (key, has_value) = (input.text()?.into(), input.byte()? != 0);
+                    let (names, rank) =
+                        (Names::decode(&mut input)?, (input.number()?, input.number()?));
+                    versions.push(Version { key, has_value, names, rank });
                 }
-                Self::Holds { id, digest: word, record, versions }
+                Self::Holds(id, digest, versions)
             }
-            2 => Self::Drop(id, word),
-            3 => Self::Purge(id, Arc::new(Gone::decode(&mut input)?), word),
+            2 => Self::Drop(id, digest, Names::decode(&mut input)?),
+            3 => Self::Ended(id, Names::decode(&mut input)?),
             _ => return Err(Error::protocol("unknown question")),
         })
     }
 }
 
-/// What stands for a node in the record of a drop whose call it has answered.
-pub fn witness(call: [u8; 4], run: [u8; 4]) -> [u8; 4] {
-    (hash_with(u32::from_be_bytes(call).into(), 0, &run) as u32).to_be_bytes()
+/// What a node says to [`Question::Drop`]. It is cut to what fits, and says so.
+pub fn encode_holding(Holding { names, life }: &Holding) -> Vec<u8> {
+    let mut out = vec![u8::from(names.ranges() > MAX_RANGES)];
+    out.number((*life).max(0) as u64);
+    fitting(names).encode(&mut out);
+    out
 }
 
-/// An answer, if it is to `call`: its node's run, and what follows the calls.
-pub fn read_answer(bytes: &[u8], call: [u8; 4]) -> Option<([u8; 4], Reader<'_>)> {
+/// Reads that, and whether it was cut.
+pub fn decode_holding(mut input: Reader<'_>) -> Result<(Holding, bool)> {
+    let (is_cut, life) =
+        (input.byte()? != 0, input.number()?.min(u64::from(MAX_TTL) * 1000) as Millis);
+    Ok((Holding { names: Names::decode(&mut input)?, life }, is_cut))
+}
+
+/// What a node's answer says to `call`, if it answers that.
+pub fn read_answer(bytes: &[u8], call: [u8; 4]) -> Option<Reader<'_>> {
     let mut input = Reader(bytes);
-    let (run, calls) = (input.array().ok()?, input.bytes().ok()?);
-    calls.chunks(4).any(|answered| answered == call).then_some((run, input))
+    loop {
+        let (answered, body) = (input.array().ok()?, input.bytes().ok()?);
+        if answered == call {
+            return Some(Reader(body));
+        }
+    }
 }

@@ -1,13 +1,13 @@
 //! Roll calls: asking every node of the mesh at once.
 //!
 //! A question is an entry of a built-in expiring type, and so is each node's answer. They need no
-//! way of their own, cross nodes that do not understand them, and cost nothing between calls.
+//! way of their own, and cost nothing between calls.
 
 mod asker;
 mod listing;
 mod messages;
 mod orders;
-mod purges;
+
 mod responder;
 
 use super::{Context, Id, flash};
@@ -15,14 +15,13 @@ use crate::control::{OPERATOR, Op, Request};
 use crate::error::Result;
 use crate::time::{Instant, earliest};
 use asker::Asker;
-use purges::Schedule;
+
 use responder::Responder;
 
 #[derive(Default)]
 pub struct Roll {
     responder: Responder,
     asker: Asker,
-    purges: Schedule,
 }
 
 impl Request {
@@ -34,7 +33,7 @@ impl Request {
 
 impl Roll {
     pub fn next_deadline(&self) -> Option<Instant> {
-        earliest(earliest(self.responder.next_deadline(), self.asker.due), self.purges.due)
+        earliest(self.responder.next_deadline(), self.asker.due)
     }
 
     pub fn start(&mut self, client: Id, request: Request, cx: &mut Context) -> Result<()> {
@@ -48,21 +47,18 @@ impl Roll {
 
     /// Returns whether it has left another part something to do.
     pub fn advance(&mut self, flash: &mut flash::Queue, cx: &mut Context) -> bool {
-        if cx.service.node.state.is_older {
-            return false;
-        }
         let before = (cx.service.node.state.digest(), flash.len());
         if cx.service.serving && !cx.stopping {
             cx.service.review_roster(cx.now);
-            self.purges.advance(&mut self.asker, cx);
-        } else {
-            self.purges.due = None;
         }
         for (ticket, outcome) in std::mem::take(&mut flash.stored) {
             self.responder.stored(ticket, outcome.is_ok(), cx);
-            self.asker.stored(ticket, outcome, cx);
+            if OPERATOR {
+                self.asker.stored(ticket, outcome, cx);
+            }
         }
         self.responder.advance(flash, cx);
-        self.asker.advance(flash, cx) | (before != (cx.service.node.state.digest(), flash.len()))
+        (OPERATOR && self.asker.advance(flash, cx))
+            | (before != (cx.service.node.state.digest(), flash.len()))
     }
 }

@@ -1,15 +1,15 @@
 //! The commands that concern the whole mesh: what each checks, and the roll call that it makes.
 
-use std::sync::Arc;
-
-use super::asker::{Asker, Purpose};
+use super::asker::{Asker, Dropping, Purpose, Subject, names};
 use super::listing::Listing;
-use super::purges;
+
 use crate::control::{Op, Request, Response};
 use crate::engine::{Context, Id};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json;
-use crate::state::{Builtin, Table, TypeId};
+use crate::service::Holding;
+use crate::service::roster::is_upstream;
+use crate::state::{Builtin, Kind};
 use crate::time::Duration;
 
 pub fn start(asker: &mut Asker, client: Id, request: Request, cx: &mut Context) -> Result<()> {
@@ -23,28 +23,18 @@ pub fn start(asker: &mut Asker, client: Id, request: Request, cx: &mut Context) 
         let (id, keys) = (request.id()?, json::elements(json::decode(&request.body)?)?);
         let keys = keys.into_iter().map(json::string).collect::<Result<_>>()?;
         cx.service.node.publish_deferred(Some(&id), cx.now);
-        Purpose::Confirm(id, keys, cx.now + Duration::from_millis(request.ttl.into()))
+        let subject = match request.has("endings") {
+            true => Subject::Endings(cx.service.node.state.ending_names(&id)),
+            false => Subject::Keys(keys),
+        };
+        Purpose::Confirm(id, subject, cx.now + Duration::from_millis(request.ttl.into()))
     } else if request.has("forget") {
         asker.answer_after(client, Builtin::Nodes, forget(&request, cx)?);
         return Ok(());
-    } else if request.has("clear") {
-        asker.answer_after(client, Builtin::Conflicts, clear(&request, cx)?);
-        return Ok(());
     } else {
-        let id = cx.service.allowed(&request)?;
-        cx.service.node.state.check_writable(Some(&id))?;
-        cx.service.node.state.check_signer(&id)?;
-        let purpose = if request.has("purge") { purge(id, cx) } else { drop_type(id, cx) }?;
-        let Some(purpose) = purpose else {
-            let text = "nothing was changed: this node has no such type, or no marker in it";
-            let hint = cx.service.kind_warning(&request).map(|hint| format!("; {hint}"));
-            let warning = format!("{text}{}", hint.unwrap_or_default());
-            cx.answer(client, Response::default().warn(Some(warning)));
-            return Ok(());
-        };
-        purpose
+        Purpose::Drop(dropping(&request, cx)?)
     };
-    asker.call(Some(client), purpose, cx)
+    asker.call(client, purpose, cx)
 }
 
 fn forget(request: &Request, cx: &mut Context) -> Result<Response> {
@@ -65,51 +55,19 @@ fn forget(request: &Request, cx: &mut Context) -> Result<Response> {
     Ok(Response::default())
 }
 
-fn clear(request: &Request, cx: &mut Context) -> Result<Response> {
-    let state = &mut cx.service.node.state;
-    state.check_writable(None)?;
-    let rows = state.conflicts(request.named()?, request.flag("of"));
-    state.settle(&rows, cx.now.millis());
-    Ok(Response::default())
-}
-
-fn drop_type(id: TypeId, cx: &Context) -> Result<Option<Purpose>> {
-    let state = &cx.service.node.state;
-    let is_turned_down = cx.service.is_partial(&id) || cx.service.node.engine.lacks_room_for(&id);
-    if state.table(&id).is_none() && !is_turned_down {
-        return Ok(None);
+fn dropping(request: &Request, cx: &mut Context) -> Result<Dropping> {
+    let (id, listed) = (cx.service.allowed(request)?, cx.service.listed());
+    cx.service.node.state.check_writable(Some(&id))?;
+    cx.service.node.state.check_ender(&id)?;
+    // Their expiring entries have no names, and would all come back as new.
+    let upstream = names(&mut listed.iter().filter(|it| is_upstream(it.1)).map(|it| it.0));
+    if id.kind() == Kind::Expiring && !upstream.is_empty() {
+        let text = format!(
+            "nothing was dropped: upstream's programs run on {upstream}; upgrade them, or use 'nodes \
+forget' for those that are gone"
+        );
+        return Err(Error::new(exit::FORBIDDEN, text));
     }
-    purges::refuse_beside_older("dropped", cx)?;
-    Ok(Some(Purpose::Drop(id.clone(), state.next_generation(&id)?, Vec::new())))
-}
-
-/// It begins a generation only if nothing less ends every marker.
-fn purge(id: TypeId, cx: &Context) -> Result<Option<Purpose>> {
-    let state = &cx.service.node.state;
-    if cx.service.is_partial(&id) {
-        return Err(Error::input(format!(
-            "only a part of {id} is loaded: see 'status', or use 'drop'"
-        )));
-    }
-    let markers = state.table(&id).map_or(0, Table::markers);
-    if markers == 0 {
-        return Ok(None);
-    }
-    purges::refuse_beside_older("purged", cx)?;
-    // A thief's lineage can name other nodes' writes that are yet to be made.
-    let precise = purges::plan(state, &id, 0, None).filter(|_| !state.is_protected(&id));
-    let plan = match precise.filter(|plan| plan.1 == markers) {
-        // It would end every write of the mesh that this node is yet to join.
-        None if state.is_alone() => {
-            let text = "nothing was purged: some markers can only go once this node has met its \
-                        mesh; without one, export, drop, and import --overwrite";
-            return Err(Error::new(exit::FORBIDDEN, text));
-        }
-        None => purges::plan(state, &id, state.next_generation(&id)?, None),
-        precise => precise,
-    };
-    let text =
-        "too many entries would have to be named as spared: export, drop, and import --overwrite";
-    let (plan, count) = plan.ok_or_else(|| Error::new(exit::FAILURE, text))?;
-    Ok(Some(Purpose::Purge(id, Arc::new(plan), count, true)))
+    let (own, hint) = (cx.service.holding(&id, cx.now).names, cx.service.kind_warning(request));
+    Ok(Dropping { id, own, others: Holding::default(), is_cut: false, hint })
 }

@@ -1,18 +1,21 @@
 //! This node's part in every roll call, its own included.
 
-use super::messages::{ANSWER, QUESTION, Question, witness};
+use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::binary::{Put, Reader};
 use crate::engine::flash::{Queue, Waiter};
 use crate::engine::{Context, Id};
+use crate::service::Holding;
 use crate::service::roster::VERSION;
 use crate::state::builtin::{pack, unpack};
-use crate::state::{Builtin, Consent, Gone, Keys, Kind, Selection, Span, State, Table, TypeId};
+use crate::state::{Builtin, Kind, Names, Selection, Span, State, Table, TypeId};
 use crate::time::{Duration, Instant};
 
 /// The most questions that are followed at once.
 const MAX_ASKED: usize = 64;
 /// A question that does not hold is looked at again this soon after a change. That may read a whole type.
 const PACE: Duration = Duration::from_millis(200);
+/// The most bytes of an answer. In hexadecimal it has to fit a value.
+const MAX_ANSWER: usize = 120 * 1024;
 /// What a report has at most. Every node gets every report.
 const MAX_PROBLEMS: usize = 4;
 const MAX_PROBLEM: usize = 240;
@@ -32,6 +35,8 @@ struct Asked {
     hash: u64,
     call: [u8; 4],
     question: Question,
+    /// What the answer says, unless it is a report.
+    body: Vec<u8>,
     phase: Phase,
 }
 
@@ -46,55 +51,48 @@ pub struct Responder {
     owes_answer: bool,
 }
 
-/// The digest of the slots that a plan would end, whether a value is among them, and whether a marker
-/// of this node's.
-pub fn toll(state: &State, id: &TypeId, plan: &Gone) -> (u64, bool, bool) {
-    let mut toll = (0_u64, false, false);
-    for (key, slot) in state.table(id).into_iter().flat_map(Table::slots) {
-        if plan.has(key, &slot.entry) {
-            let digest = toll.0.wrapping_add(slot.entry.digest(key));
-            toll =
-                (digest, toll.1 || slot.entry.content.value().is_some(), toll.2 || slot.is_own());
-        }
-    }
-    toll
-}
-
-/// Identifies what this node knows to be gone of a type.
-pub fn record(state: &State, id: &TypeId) -> u64 {
-    state.records_of(id).iter().fold(0, |sum, (_, slot)| sum ^ slot.entry.content.hash())
-}
-
 /// Of the multiwriter types that this node shares with one that keeps `theirs`.
 pub fn lasting_digest(state: &State, theirs: &Selection) -> u64 {
     let is_lasting = |id: &TypeId| id.kind() == Kind::Multiwriter && !id.is_builtin();
     state.digest_of(&|id| is_lasting(id) && state.shares(id, theirs))
 }
 
-fn holds(question: &Question, cx: &Context) -> bool {
-    let (node, state) = (&cx.service.node, &cx.service.node.state);
+/// Whether this node has the asker's writes to a key, or what has ended them. Where the asker has no
+/// value, it must have none either, or a removal would be confirmed that has missed one.
+fn has(state: &State, id: &TypeId, Version { key, has_value, names, rank }: &Version) -> bool {
+    let slot = state.slot(id, key).filter(|slot| !slot.is_leftover());
+    if !has_value && slot.is_some_and(|slot| slot.entry.content.value().is_some()) {
+        return false;
+    } else if id.kind() == Kind::Expiring {
+        return *rank
+            <= slot.map_or((0, 0), |slot| (slot.entry.changes, slot.entry.fortune.into()));
+    }
+    let held: Vec<_> = state.writes_of(id, key).iter().map(|slot| slot.entry.name).collect();
+    let ended = state.sieve(id).endings.iter().filter_map(|ending| ending.entry.ends());
+    ended.fold(names.without(&held.into()), |lacking, ended| lacking.without(ended)).is_empty()
+}
+
+fn holds(question: &Question, state: &State) -> bool {
     match question {
-        Question::Holds { id, .. } | Question::Purge(id, ..) if !state.policy.keeps.has(id) => true,
-        Question::Holds { id, digest, record: theirs, versions } => {
-            let has = |(key, changes, fortune): &(String, u64, u64)| {
-                let slot = state.slot(id, key).filter(|slot| !slot.is_leftover());
-                slot.is_some_and(|s| {
-                    (s.entry.changes, s.entry.fortune.into()) >= (*changes, *fortune)
-                })
-            };
+        Question::Holds(id, ..) | Question::Ended(id, _) if !state.policy.keeps.has(id) => true,
+        Question::Holds(id, digest, versions) => {
             state.table(id).map_or(0, Table::digest) == *digest
-                || (!versions.is_empty()
-                    && record(state, id) == *theirs
-                    && versions.iter().all(has))
+                || (!versions.is_empty() && versions.iter().all(|version| has(state, id, version)))
         }
-        Question::Purge(id, plan, digest) => {
-            let (own, has_values, has_own) = toll(state, id, plan);
-            // A node without room for all the markers can only speak for its own.
-            let is_excused = *digest == 0 || (node.engine.lacks_room_for(id) && !has_own);
-            !has_values && (own == *digest || is_excused) && !cx.service.is_partial(id)
+        Question::Ended(id, names) => {
+            state.lacking_endings(id, names).is_empty()
+                && !state.table(id).is_some_and(Table::is_unswept)
         }
         Question::Report(_) | Question::Drop(..) => true,
     }
+}
+
+/// What this node holds of a type that the asker may not.
+fn holding(id: &TypeId, (digest, names): (u64, &Names), cx: &mut Context) -> Holding {
+    let all = cx.service.holding(id, cx.now);
+    let is_same = cx.service.node.state.table(id).map_or(0, Table::digest) == digest
+        && !cx.service.is_partial(id);
+    Holding { names: if is_same { Names::default() } else { all.names.without(names) }, ..all }
 }
 
 fn report(out: &mut Vec<u8>, theirs: &Selection, cx: &mut Context) {
@@ -123,7 +121,7 @@ impl Responder {
 
     /// Takes on the new questions, and forgets those that have ended.
     fn read(&mut self, cx: &mut Context) {
-        let (state, now) = (&mut cx.service.node.state, cx.now.millis());
+        let state = &cx.service.node.state;
         let (questions, mut earlier) =
             (Span { start: QUESTION.into(), end: None }, std::mem::take(&mut self.asked));
         let mut new = Vec::new();
@@ -137,15 +135,20 @@ impl Responder {
         for (hash, bytes) in new {
             let Some((call, rest)) = bytes.split_first_chunk() else { continue };
             let Ok(question) = Question::decode(Reader(rest)) else { continue };
-            match &question {
-                Question::Drop(id, generation) => {
-                    let witness = witness(*call, state.run.to_be_bytes());
-                    state.expect(id, *generation, Consent::Drop(witness, Keys::default()), now);
+            // It is worked out once, so that a write which is made after the answer stays out of it.
+            let body = match &question {
+                Question::Drop(id, digest, names) => {
+                    encode_holding(&holding(id, (*digest, names), cx))
                 }
-                Question::Purge(id, plan, _) => state.expect(id, plan.top(), Consent::None, now),
-                _ => {}
-            }
-            self.asked.push(Asked { hash, call: *call, question, phase: Phase::Waiting(None) });
+                _ => Vec::new(),
+            };
+            self.asked.push(Asked {
+                hash,
+                call: *call,
+                question,
+                body,
+                phase: Phase::Waiting(None),
+            });
         }
     }
 
@@ -153,17 +156,9 @@ impl Responder {
     pub fn stored(&mut self, ticket: Id, is_stored: bool, cx: &mut Context) {
         for asked in self.asked.iter_mut().filter(|asked| asked.phase == Phase::Storing(ticket)) {
             asked.phase = Phase::Waiting(Some(cx.service.node.state.digest()));
-            match &asked.question {
-                _ if !is_stored => continue,
-                // A write may have been on its way to flash.
-                Question::Purge(..) if !holds(&asked.question, cx) => continue,
-                Question::Purge(id, plan, _) => {
-                    let consent = Consent::Purge(plan.clone());
-                    cx.service.node.state.expect(id, plan.top(), consent, cx.now.millis());
-                }
-                _ => {}
+            if is_stored {
+                (asked.phase, self.owes_answer) = (Phase::Answered, true);
             }
-            (asked.phase, self.owes_answer) = (Phase::Answered, true);
         }
     }
 
@@ -178,12 +173,11 @@ impl Responder {
             match asked.phase {
                 Phase::Waiting(Some(then)) if then == digest => continue,
                 Phase::Waiting(Some(_)) if !is_due => self.is_behind = true,
-                Phase::Waiting(_) if !holds(&asked.question, cx) => {
+                Phase::Waiting(_) if !holds(&asked.question, &cx.service.node.state) => {
                     (asked.phase, self.look_at) = (Phase::Waiting(Some(digest)), cx.now + PACE);
                 }
                 Phase::Waiting(_) => {
-                    let (Question::Holds { id, .. } | Question::Purge(id, ..)) = &asked.question
-                    else {
+                    let (Question::Holds(id, ..) | Question::Ended(id, _)) = &asked.question else {
                         (asked.phase, self.owes_answer) = (Phase::Answered, true);
                         continue;
                     };
@@ -201,16 +195,18 @@ impl Responder {
 
     /// One entry answers all the calls that can be.
     fn answer(&self, cx: &mut Context) {
-        let (mut calls, mut theirs) = (Vec::new(), None);
-        for asked in self.asked.iter().filter(|asked| asked.phase == Phase::Answered) {
-            calls.extend(asked.call);
+        let mut out = Vec::new();
+        // The latest go first, in case the others do not fit.
+        for asked in self.asked.iter().rev().filter(|asked| asked.phase == Phase::Answered) {
+            let mut body = asked.body.clone();
             if let Question::Report(keeps) = &asked.question {
-                theirs = Some(keeps);
+                report(&mut body, keeps, cx);
+            }
+            if out.len() + body.len() < MAX_ANSWER {
+                out.extend(asked.call);
+                out.bytes(&body);
             }
         }
-        let mut out = cx.service.node.state.run.to_be_bytes().to_vec();
-        out.bytes(&calls);
-        theirs.inspect(|theirs| report(&mut out, theirs, cx));
         let state = &mut cx.service.node.state;
         let key = format!("{ANSWER}{}", state.hostname);
         // The asker names a node that has no room for its answer.

@@ -8,7 +8,8 @@ use super::seal::{self, Claim, Seal};
 use crate::binary::hash_with;
 use crate::control::OPERATOR;
 use crate::error::excerpt;
-use crate::state::{Builtin, Cause, Content, Entry, Key, Millis, Outcome, Slot, State, TypeId};
+use crate::state::merge::Fate;
+use crate::state::{Builtin, Cause, Entry, Key, Kind, Millis, Name, Outcome, Slot, State, TypeId};
 
 /// How many good signatures are remembered. The entries of one write mostly come together.
 const MAX_GOOD: usize = 64;
@@ -104,6 +105,21 @@ impl Gate {
     }
 }
 
+/// What to say to an expiring entry that does not win. An age is never signed.
+fn turn_away_expiring(
+    entry: &Entry,
+    held: Option<&Slot>,
+    is_unchecked: bool,
+    now: Millis,
+) -> Option<Outcome> {
+    let expired = entry.expired(now);
+    match held.map(|held| (entry.rank().cmp(&held.entry.rank()), held.is_hidden())) {
+        Some((order, hidden)) if order.is_lt() && !(expired && hidden) => Some(Outcome::Beaten),
+        Some((order, _)) if order.is_le() => Some(Outcome::Known),
+        _ => (expired && (held.is_none() || !is_unchecked)).then_some(Outcome::Known),
+    }
+}
+
 impl State {
     /// Returns what becomes of an entry, unless it may be merged. It then has its value.
     pub(in crate::state) fn hold_back(
@@ -121,36 +137,43 @@ impl State {
         if Builtin::of(id) != Some(Builtin::Policy) {
             self.follow_policy(now);
         }
-        let (gone, held) = (self.gone(id).cloned(), self.slot(id, key));
+        let guard = self.shared_guard(id).cloned();
+        let is_expiring = id.kind() == Kind::Expiring && entry.ends().is_none();
+        let held = if is_expiring {
+            self.slot(id, key)
+        } else {
+            self.table(id).and_then(|it| it.find(key, entry.name))
+        };
         // Without its value, nobody can find an unsigned entry in a rule's list, and write above it.
         let is_spent = is_unchecked
-            && !id.is_builtin()
-            && self.guard(id).is_some()
+            && is_expiring
+            && guard.is_some()
             && held.is_some_and(|held| held.is_hidden() && Seal::of(&held.entry).is_none());
         let held = held.filter(|held| !held.is_leftover() && !is_spent);
-        let verdict = match gone.as_ref().and_then(|gone| gone.guard.as_ref()) {
-            Some(guard) if guard.protects(key) => {
-                let expired = entry.expired(now);
-                // Nothing vouches for an entry that loses, and so it has no say. An age is never signed.
-                match held.map(|held| (entry.rank().cmp(&held.entry.rank()), held.is_hidden())) {
-                    Some((order, hidden)) if order.is_lt() && !(expired && hidden) => {
-                        return Some(Outcome::Beaten);
-                    }
-                    Some((order, _)) if order.is_le() => return Some(Outcome::Known),
-                    _ if expired && (held.is_none() || !is_unchecked) => {
-                        return Some(Outcome::Known);
-                    }
-                    _ => {}
+        let verdict = match &guard {
+            Some(guard) => {
+                let counts = |held: &&Slot| self.sieve(id).fate(key, &held.entry) == Fate::Live;
+                // Nothing vouches for a write that is no news, and so it has no say.
+                let answer = match is_expiring {
+                    true => turn_away_expiring(entry, held.filter(counts), is_unchecked, now),
+                    false => self.turn_away(id, key, entry, now),
+                };
+                if answer.is_some() {
+                    return answer;
                 }
-                held.inspect(|held| entry.fill_from(&held.entry));
+                if let Some(held) = held {
+                    entry.fill_from(&held.entry);
+                }
                 let verdict = guard.judge(key, entry);
-                let is_withheld = matches!(entry.content, Content::Withheld(_)) && !expired;
-                if is_withheld && (verdict.is_ok() || !is_unchecked || is_behind) {
+                if entry.is_withheld()
+                    && !entry.expired(now)
+                    && (verdict.is_ok() || !is_unchecked || is_behind)
+                {
                     return Some(Outcome::Wanted);
                 }
                 verdict
             }
-            _ if is_behind && entry.content.value().is_some() => Ok(None),
+            _ if is_behind && !entry.is_withheld() => Ok(None),
             _ => return None,
         };
         let (gate, room) = (&mut self.trust.gate, self.limits.builtin());
@@ -163,8 +186,12 @@ impl State {
             }
             Ok(Some(signer)) if needs_check && !gate.is_signed_by(signer, id, key, entry) => FORGED,
             Ok(_) => {
-                needs_check.then(|| seal::mark(entry, true));
-                is_spent.then(|| self.set(id, key, None));
+                if needs_check {
+                    seal::mark(entry, true);
+                }
+                if is_spent {
+                    self.set(id, key, self.writes_of(id, key).split_off(1));
+                }
                 return None;
             }
             Err(cause) => cause,
@@ -177,7 +204,11 @@ impl State {
     pub(super) fn audit(&mut self, id: &TypeId) {
         let mut gate = std::mem::take(&mut self.trust.gate);
         gate.waiting.forget_held(id);
-        for (key, slot) in self.table(id).into_iter().flat_map(|table| table.slots()) {
+        let no_key = Key::default();
+        let endings = self.sieve(id).endings.iter().map(|ending| (&no_key, ending));
+        for (key, slot) in
+            endings.chain(self.table(id).into_iter().flat_map(|table| table.writes().iter()))
+        {
             if self.unchecked_signer(id, key, slot).is_some() {
                 gate.wait(id, key, &slot.entry, Cause::Upkeep, usize::MAX);
             }
@@ -186,16 +217,17 @@ impl State {
     }
 
     fn unchecked_signer(&self, id: &TypeId, key: &str, slot: &Slot) -> Option<String> {
-        Seal::of(&slot.entry).filter(|seal| !seal.is_checked && !slot.is_leftover())?;
+        Seal::of(&slot.entry)
+            .filter(|seal| !seal.is_checked && !slot.is_leftover() && !slot.is_displaced())?;
         Some(self.guard(id)?.judge(key, &slot.entry).ok()??.into())
     }
 
-    fn check_held(&mut self, id: &TypeId, key: &Key, now: Millis) -> Option<()> {
-        let mut slot = self.slot(id, key)?.clone();
+    fn check_held(&mut self, id: &TypeId, key: &Key, name: Name, now: Millis) -> Option<()> {
+        let mut slot = self.table(id)?.find(key, name)?.clone();
         let signer = self.unchecked_signer(id, key, &slot)?;
         if self.trust.gate.is_signed_by(&signer, id, key, &slot.entry) {
             seal::mark(&mut slot.entry, true);
-            self.replace(id, key, slot, Cause::Rewrite, now);
+            self.adopt(id, key, slot, Cause::Rewrite, now);
         } else {
             self.trust.gate.refuse(id, key, &slot.entry, FORGED);
             self.trust.forged.push(fingerprint(key, &slot.entry));
@@ -213,9 +245,12 @@ impl State {
         {
             self.trust.gate.expects_policy = false;
             match cause {
-                Cause::Upkeep => drop(self.check_held(&id, &key, now)),
+                Cause::Upkeep => drop(self.check_held(&id, &key, slot.entry.name, now)),
                 // If it has no room, its sender still has it.
                 _ => drop(self.merge(&id, &key, slot.entry, cause, now)),
+            }
+            if !self.trust.gate.waiting.has(cause) {
+                self.sweep(&id, now);
             }
         }
         let has_grown = policy != self.builtin(Builtin::Policy).digest();

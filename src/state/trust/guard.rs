@@ -1,16 +1,16 @@
-//! The policy's statements, and which entries count by them.
+//! The policy's statements, and which writes count by them.
 //!
-//! That depends on nothing but the entry and the set of statements, which only grows. So nodes end up
-//! alike in whatever order they learn of either, and whatever an entry's counters say.
+//! That depends on nothing but the write and the set of statements, which only grows. So nodes end up
+//! alike in whatever order they learn of either, and whatever a write's counters say.
 
 use std::sync::Arc;
 
 use super::seal::{self, Hash, Seal};
 use crate::binary::hash_with;
-use crate::state::{Builtin, Entry};
+use crate::state::{Entry, Kind, runs};
 
-/// How high a counter may be, and how much higher after each revocation. A thief takes it to the limit,
-/// and others still have to write above that.
+/// How high the counter of an expiring entry may be, and how much higher after each revocation. A
+/// thief takes it to the limit, and others still have to write above that.
 pub(super) const COUNTER_STEP: u64 = 1 << 30;
 
 pub(super) const FORGED: &str = "its signature is wrong";
@@ -19,9 +19,9 @@ pub(super) const FORGED: &str = "its signature is wrong";
 pub(crate) enum Verb {
     /// A node may write a type.
     Allow,
-    /// A type needs signatures, but for the listed entries.
+    /// A type needs signatures, but for the listed writes.
     Protect,
-    /// Nothing of a node's counts, but for the listed entries.
+    /// Nothing of a node's counts, but for the listed writes.
     Revoke,
 }
 
@@ -38,37 +38,51 @@ pub(crate) struct Statement {
     /// The type's, which stands for both kinds.
     pub name: String,
     pub node: String,
-    /// The only key that the node may write, and its author.
-    pub own_key: String,
-    /// The entries' [`seal::leaf`]s, in order.
+    /// For an allowance, the only key that the node may write, and its author. For a list that is too
+    /// long for one value, which [page](page_of) this is, as `2/8`. Otherwise it is empty.
+    pub scope: String,
+    /// The writes' [`seal::leaf`]s, in order.
     pub listed: String,
 }
 
+/// The page of a list that speaks for a write, whether or not it lists it.
+pub(super) fn page_of(leaf: &Hash, pages: usize) -> usize {
+    usize::from(u16::from_be_bytes([leaf[0], leaf[1]])) % pages.max(1)
+}
+
 impl Statement {
-    pub fn new(verb: Verb, name: &str, node: &str, own_key: &str, listed: &str) -> Self {
-        let [name, node, own_key, listed] = [name, node, own_key, listed].map(String::from);
-        Self { verb, name, node, own_key, listed }
+    pub fn new(verb: Verb, name: &str, node: &str, scope: &str, listed: &str) -> Self {
+        let [name, node, scope, listed] = [name, node, scope, listed].map(String::from);
+        Self { verb, name, node, scope, listed }
     }
 
     /// Its key in the policy. No other statement has it, so none ever replaces it.
     pub fn key(&self, admin: &str) -> String {
-        let Self { verb, name, node, own_key, listed } = self;
+        let Self { verb, name, node, scope, listed } = self;
         let mark = hex::encode(&seal::hash(b's', [admin, listed].concat().as_bytes())[..8]);
-        [verb.as_str(), name, node, &mark, own_key].join("/")
+        [verb.as_str(), name, node, &mark, scope].join("/")
     }
 
     pub fn read(key: &str, entry: &Entry) -> Option<Self> {
         let mut parts = key.splitn(5, '/');
-        let [verb, name, node, _, own_key] = [(); 5].map(|()| parts.next());
+        let [verb, name, node, _, scope] = [(); 5].map(|()| parts.next());
         let verbs = [Verb::Allow, Verb::Protect, Verb::Revoke];
         let verb = verbs.into_iter().find(|known| Some(known.as_str()) == verb)?;
         let listed = entry.content.value()?.text().trim_matches('"');
-        Some(Self::new(verb, name?, node?, own_key?, listed))
+        Some(Self::new(verb, name?, node?, scope?, listed))
     }
 
-    /// How many entries it lists.
+    /// How many writes it lists.
     pub fn kept(&self) -> usize {
         self.listed.len() / (2 * size_of::<Hash>())
+    }
+
+    fn speaks_for(&self, leaf: &Hash) -> bool {
+        let page = self
+            .scope
+            .split_once('/')
+            .and_then(|(page, pages)| page.parse::<usize>().ok().zip(pages.parse().ok()));
+        page.is_none_or(|(page, pages)| page_of(leaf, pages) == page)
     }
 
     fn lists(&self, leaf: &Hash) -> bool {
@@ -77,16 +91,16 @@ impl Statement {
     }
 }
 
-/// What decides over one type. Over the records of what is gone, each key goes by the type that it names.
+/// The statements that decide over one type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Guard {
+pub struct Guard {
     pub(super) path: String,
     pub(super) statements: Vec<Arc<Statement>>,
-    /// The [`fingerprint`]s of entries that were held before they were checked, and failed.
+    /// The [`fingerprint`]s of writes that were held before they were checked, and failed.
     pub(super) forged: Vec<u64>,
 }
 
-/// Tells an entry from a copy with another signature.
+/// Tells a write from a copy with another signature.
 pub(super) fn fingerprint(key: &str, entry: &Entry) -> u64 {
     hash_with(entry.digest(key), 0, entry.extra.as_deref().unwrap_or_default())
 }
@@ -96,57 +110,76 @@ impl Guard {
         self.statements.iter().map(|it| &**it).filter(move |it| it.verb == verb)
     }
 
-    /// Whether a revocation has struck an entry by that signer. Of two that differ, each does.
-    pub(super) fn strikes(&self, signer: &[u8], leaf: &dyn Fn() -> Hash) -> bool {
+    fn about(&self, verb: Verb, signer: &[u8; 8]) -> impl Iterator<Item = &Statement> {
         let signer = hex::encode(signer);
-        self.all(Verb::Revoke).any(|it| it.node.starts_with(&signer) && !it.lists(&leaf()))
+        self.all(verb).filter(move |it| it.node.starts_with(&signer))
     }
 
-    /// The name of the type that decides over a key and, of a record's key, what follows that.
-    fn subject<'a>(&'a self, key: &'a str) -> (&'a str, Option<&'a str>) {
-        let after_kind = |path: &'a str| path.split_once('/').unwrap_or_default().1;
-        if after_kind(&self.path) != Builtin::Gone.name() {
-            return (after_kind(&self.path), None);
+    /// Whether a revocation has struck a write by that signer. Of two that differ, each does.
+    fn strikes(&self, signer: &[u8; 8], leaf: &dyn Fn() -> Hash) -> bool {
+        self.about(Verb::Revoke, signer).any(|it| it.speaks_for(&leaf()) && !it.lists(&leaf()))
+    }
+
+    /// The same for a record of format 1, which was an entry of the type at `path`.
+    pub(crate) fn strikes_record(&self, path: &str, key: &str, entry: &Entry) -> bool {
+        let leaf = || seal::leaf(path, key, entry);
+        match Seal::of(entry) {
+            Some(seal) => self.strikes(seal.signer, &leaf),
+            None => !self.keeps(&leaf()),
         }
-        let (name, rest) = after_kind(key).split_once('/').unwrap_or((after_kind(key), ""));
-        (name, Some(rest))
     }
 
-    pub fn protects(&self, key: &str) -> bool {
-        self.all(Verb::Protect).any(|it| it.name == self.subject(key).0)
+    /// Whether the type held the write when it was protected. That may be so until the page has come.
+    fn keeps(&self, leaf: &Hash) -> bool {
+        let mut pages = self.all(Verb::Protect).filter(|it| it.speaks_for(leaf)).peekable();
+        pages.peek().is_none() || pages.any(|it| it.lists(leaf))
     }
 
-    /// Why an entry does not count or, if it does, the key that has to have signed it.
+    /// The allowance for a write. One for a single key also covers endings, for that key.
+    fn grant(&self, signer: &[u8; 8], key: &str, entry: &Entry) -> Option<&Statement> {
+        self.about(Verb::Allow, signer).find(|it| {
+            it.scope.is_empty()
+                || entry.ends().is_some()
+                || (it.scope == key && *it.scope == *entry.author)
+        })
+    }
+
+    /// Whether a write would count if that signer made it now.
+    pub(super) fn lets_write(&self, signer: &[u8; 8], key: &str, entry: &Entry) -> bool {
+        self.grant(signer, key, entry).is_some()
+            && self.about(Verb::Revoke, signer).next().is_none()
+    }
+
+    /// Whether that signer may now end any write.
+    pub(super) fn lets_end_all(&self, signer: &[u8; 8]) -> bool {
+        self.about(Verb::Allow, signer).any(|it| it.scope.is_empty())
+            && self.about(Verb::Revoke, signer).next().is_none()
+    }
+
+    /// Whether an ending that counts does so for a key. One without an allowance was kept.
+    pub(in crate::state) fn may_end(&self, ending: &Entry, key: &str) -> bool {
+        let Some(signer) = Seal::signer_of(ending) else { return true };
+        let mut grants = self.about(Verb::Allow, signer).peekable();
+        grants.peek().is_none() || grants.any(|it| it.scope.is_empty() || it.scope == key)
+    }
+
+    /// Why a write does not count or, if it does, the key that has to have signed it.
     pub fn judge(&self, key: &str, entry: &Entry) -> Result<Option<&str>, &'static str> {
-        if !self.protects(key) {
-            return Ok(None);
-        }
-        let (name, record) = self.subject(key);
-        let about = |verb| self.all(verb).filter(|it| it.name == name);
         let leaf = || seal::leaf(&self.path, key, entry);
-        let unless_kept = |cause| match about(Verb::Protect).any(|it| it.lists(&leaf())) {
-            true => Ok(None),
-            false => Err(cause),
-        };
+        let unless_kept = |cause| if self.keeps(&leaf()) { Ok(None) } else { Err(cause) };
         let Some(seal) = Seal::of(entry) else { return unless_kept("it is not signed") };
-        if !seal.is_checked
-            && (!seal.fits(&entry.content) || self.forged.contains(&fingerprint(key, entry)))
-        {
+        let is_forged =
+            || !seal.fits(&entry.content) || self.forged.contains(&fingerprint(key, entry));
+        if (!seal.is_checked && is_forged()) || !runs::belongs_to(entry.name, seal.signer) {
             return Err(FORGED);
         }
         if self.strikes(seal.signer, &leaf) {
             return Err("its signer is revoked");
         }
-        let signer = hex::encode(seal.signer);
-        let grant = about(Verb::Allow).find(|it| {
-            it.node.starts_with(&signer)
-                && (it.own_key.is_empty() || (it.own_key == key && *it.own_key == *entry.author))
-        });
-        // Nobody replaces another's record.
-        let is_own = record.is_none_or(|rest| rest.starts_with(&signer));
-        match grant.filter(|_| is_own) {
+        let is_frozen = || entry.changes / COUNTER_STEP > self.all(Verb::Revoke).count() as u64;
+        match self.grant(seal.signer, key, entry) {
             None => unless_kept("its signer may not write that key"),
-            _ if entry.changes / COUNTER_STEP > self.all(Verb::Revoke).count() as u64 => {
+            _ if entry.kind() == Kind::Expiring && is_frozen() => {
                 Err("its counter is at the limit: revoke the node that took it there")
             }
             Some(grant) => Ok(Some(&grant.node)),

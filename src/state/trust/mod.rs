@@ -1,47 +1,54 @@
 //! Protected types: following the policy, and signing this node's writes. `docs/security.md` has the
-//! rules. A build without [`OPERATOR`] only keeps signed entries as they are.
+//! rules. A build without [`OPERATOR`] only keeps signed writes as they are.
 
 mod displaced;
+mod enforce;
 mod gate;
 mod guard;
 mod queue;
 pub(super) mod seal;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-pub(super) use displaced::{Successor, successor};
-pub(crate) use guard::{Guard, Statement, Verb};
+pub use guard::Guard;
+pub(crate) use guard::{Statement, Verb};
 pub use seal::Identity;
 pub(crate) use seal::{Seal, public_key};
 
-use super::{Builtin, Content, Entry, Key, Keys, Kind, Millis, Slot, State, Table, TypeId};
+use super::{Builtin, Entry, Key, Keys, Kind, Millis, Names, Slot, State, TypeId};
 use crate::control::OPERATOR;
 use crate::error::{Error, Result, excerpt, exit};
 
-/// The most entries that one statement lists.
-const MAX_LISTED: usize = 8000;
+/// How many writes one page of a list has on average. Twice as many would still fit a value.
+const PAGE: usize = 4000;
 
 /// Some keys of a type.
 type Held = (TypeId, Vec<Key>);
 
 #[derive(Default)]
 pub(crate) struct Trust {
-    pub identity: Option<Identity>,
+    pub identity: Option<Rc<Identity>>,
     pub gate: gate::Gate,
     /// Those in force. The first make the config's administrators the writers of the policy.
     pub statements: Vec<Arc<Statement>>,
+    /// For each protected type.
+    guards: Vec<(TypeId, Arc<Guard>)>,
     forged: Vec<u64>,
-    /// Whether the policy, the administrators or a protected type's records have changed.
+    /// Whether the policy or the administrators have changed.
     pub is_stale: bool,
-    /// The last of those records.
-    pub(super) dropper: Successor,
+    /// What unsigned endings had ended here, when their type came to be protected.
+    ended_unsigned: Vec<(TypeId, Names)>,
+    /// How many writes the policy has voided, to be taken by the owner.
+    pub voided: usize,
 }
 
 impl Entry {
     /// Gives one that came without its value that of `held`, if it is the same.
     pub(super) fn fill_from(&mut self, held: &Self) {
-        if matches!(self.content, Content::Withheld(_))
+        if self.is_withheld()
             && held.content.hash() == self.content.hash()
+            && (!self.respelt || self.name == held.name)
             && Seal::of(self).is_none_or(|seal| seal.fits(&held.content))
         {
             self.content = held.content.clone();
@@ -55,72 +62,72 @@ fn both_kinds(name: &str) -> impl Iterator<Item = TypeId> {
 
 impl State {
     /// Whether the policy says so. A node that does not enforce it has not checked that.
-    pub(crate) fn is_protected(&self, id: &TypeId) -> bool {
+    pub fn is_protected(&self, id: &TypeId) -> bool {
         let policy = self.builtin(Builtin::Policy);
-        policy.values() > 0
-            && policy.starting_with(["protect/", id.name(), "/"].concat()).next().is_some()
+        self.guard(id).is_some()
+            || (policy.values() > 0
+                && policy.starting_with(["protect/", id.name(), "/"].concat()).next().is_some())
     }
 
-    pub(crate) fn guard(&self, id: &TypeId) -> Option<&Guard> {
-        self.gone(id).filter(|_| OPERATOR)?.guard.as_ref()
+    pub(crate) fn shared_guard(&self, id: &TypeId) -> Option<&Arc<Guard>> {
+        let guards = self.trust.guards.iter().filter(|_| OPERATOR);
+        guards.filter(|(of, _)| of == id).map(|(_, guard)| guard).next()
+    }
+
+    /// What decides over a type, if it is protected and this node enforces that.
+    pub fn guard(&self, id: &TypeId) -> Option<&Guard> {
+        self.shared_guard(id).map(Arc::as_ref)
     }
 
     pub(crate) fn says(&self, verb: Verb, name: &str, node: &str) -> bool {
         self.trust.statements.iter().any(|it| (it.verb, &*it.name, &*it.node) == (verb, name, node))
     }
 
-    fn guard_for(&self, id: &TypeId) -> Option<Guard> {
-        let (name, is_records) = (id.name(), Builtin::of(id) == Some(Builtin::Gone));
+    fn guard_for(&self, id: &TypeId) -> Guard {
         let concerns = |it: &&Arc<Statement>| {
-            is_records
-                || it.name == name
+            it.name == id.name()
                 || (it.verb == Verb::Revoke
                     && !id.is_builtin()
-                    && self.says(Verb::Allow, name, &it.node))
+                    && self.says(Verb::Allow, id.name(), &it.node))
         };
-        let statements: Vec<_> = self.trust.statements.iter().filter(concerns).cloned().collect();
-        let guard = Guard { path: id.path(), statements, forged: self.trust.forged.clone() };
-        guard.statements.iter().any(|it| it.verb == Verb::Protect).then_some(guard)
+        let statements = self.trust.statements.iter().filter(concerns).cloned().collect();
+        Guard { path: id.path(), statements, forged: self.trust.forged.clone() }
     }
 
     /// Gives each type its guard, and returns those that have another than before.
-    pub(super) fn read_policy(&mut self) -> Vec<TypeId> {
+    pub(crate) fn read_policy(&mut self) -> Vec<TypeId> {
         let (admins, mut statements) = (&self.policy.admins, Vec::new());
-        for admin in admins.iter().filter(|_| !self.is_older) {
-            for verb in [Verb::Protect, Verb::Allow] {
-                statements.push(Arc::new(Statement::new(
-                    verb,
-                    Builtin::Policy.name(),
-                    admin,
-                    "",
-                    "",
-                )));
-            }
+        for admin in admins.iter().filter(|_| OPERATOR) {
+            let statement =
+                |verb| Arc::new(Statement::new(verb, Builtin::Policy.name(), admin, "", ""));
+            statements.extend([Verb::Protect, Verb::Allow].map(statement));
         }
-        let mut ids = vec![Builtin::Policy.into(), Builtin::Gone.into()];
-        for (key, Slot { entry, .. }) in self.builtin(Builtin::Policy).slots() {
+        for (key, Slot { entry, .. }) in self.builtin(Builtin::Policy).slots().filter(|_| OPERATOR)
+        {
             let signer =
                 Seal::of(entry).filter(|seal| seal.is_checked).map(|it| hex::encode(it.signer));
-            if signer.is_some_and(|signer| admins.iter().any(|admin| admin.starts_with(&signer)))
-                && let Some(statement) = Statement::read(key, entry)
-            {
-                ids.extend(both_kinds(&statement.name).filter(|_| statement.verb == Verb::Protect));
-                statements.push(Arc::new(statement));
+            if signer.is_some_and(|signer| admins.iter().any(|admin| admin.starts_with(&signer))) {
+                statements.extend(Statement::read(key, entry).map(Arc::new));
             }
         }
-        ids.append(&mut self.guarded());
         self.trust.statements = statements;
-        ids.retain(|id| self.set_guard(id, self.guard_for(id)));
-        ids
+        let mut guards: Vec<(TypeId, Arc<Guard>)> = Vec::new();
+        let protections = self.trust.statements.iter().filter(|it| it.verb == Verb::Protect);
+        for id in protections.flat_map(|it| both_kinds(&it.name)) {
+            if guards.iter().all(|known| known.0 != id) {
+                guards.push((id.clone(), Arc::new(self.guard_for(&id))));
+            }
+        }
+        let earlier = std::mem::replace(&mut self.trust.guards, guards);
+        let new = self.trust.guards.iter().filter(|it| !earlier.contains(it));
+        let lifted = earlier.iter().filter(|it| self.guard(&it.0).is_none());
+        new.chain(lifted).map(|it| it.0.clone()).collect()
     }
 
     /// Acts on what has changed in the policy.
     pub(super) fn follow_policy(&mut self, now: Millis) {
         if OPERATOR && !self.trust.gate.expects_policy && std::mem::take(&mut self.trust.is_stale) {
-            for id in self.read_policy() {
-                self.sweep(&id, now);
-                self.resume(&id, now);
-            }
+            self.read_policy().iter().for_each(|id| self.resume(id, now));
         }
     }
 
@@ -134,7 +141,7 @@ impl State {
     }
 
     /// Has a state that belongs to no service go by those administrators' public keys.
-    #[doc(hidden)]
+    #[cfg(any(test, feature = "internals"))]
     pub fn enforce(&mut self, admins: Vec<String>, now: Millis) {
         (self.policy.admins, self.trust.is_stale) = (admins, true);
         self.catch_up_with_policy(now);
@@ -142,17 +149,24 @@ impl State {
 
     /// Does what a power cut may have left undone.
     pub(crate) fn resume_policy(&mut self, now: Millis) {
-        self.guarded().iter().for_each(|id| self.resume(id, now));
+        self.trust.guards.clone().iter().for_each(|(id, _)| self.resume(id, now));
     }
 
     fn resume(&mut self, id: &TypeId, now: Millis) {
+        self.enforce_on(id, now);
         self.audit(id);
-        self.restore_displaced(id, now);
+    }
+
+    /// Whether an ending by this node would count, for any key of the type and on every node.
+    pub(crate) fn may_end_in(&self, id: &TypeId) -> bool {
+        let signs = self.guard(id).zip(self.trust.identity.as_ref());
+        !self.is_protected(id)
+            || signs.is_some_and(|(guard, own)| guard.lets_end_all(&own.signer()))
     }
 
     /// Refuses a write to a protected type by a node that may not make any.
     pub(crate) fn check_signer(&self, id: &TypeId) -> Result<()> {
-        if self.policy.admins.is_empty() || self.is_older || !self.is_protected(id) {
+        if self.policy.admins.is_empty() || id.is_builtin() || !self.is_protected(id) {
             return Ok(());
         }
         let remedy = match self.trust.identity.as_ref().map(|own| &own.public) {
@@ -172,11 +186,28 @@ impl State {
         Err(Error::new(exit::FORBIDDEN, format!("{id} is protected, and {remedy}")))
     }
 
-    /// Signs this node's write, and fails unless that counts.
-    pub(super) fn sign(&mut self, id: &TypeId, slots: &mut [(Key, Slot)]) -> Result<()> {
-        self.trust.gate.spend();
-        self.trust.identity.as_ref().inspect(|own| own.sign(&id.path(), slots));
-        for (key, slot) in slots {
+    /// The same for a drop, a purge or the settling of conflicts, which concern all keys.
+    pub(crate) fn check_ender(&self, id: &TypeId) -> Result<()> {
+        self.check_signer(id)?;
+        if self.guard(id).is_some() && !self.may_end_in(id) {
+            let text = format!("{id} is protected, and this node may write only its own key");
+            return Err(Error::new(exit::FORBIDDEN, text));
+        }
+        Ok(())
+    }
+
+    /// Signs a write, if there is an `identity`, and fails unless it counts.
+    pub(super) fn sign(
+        &mut self,
+        id: &TypeId,
+        identity: Option<&Identity>,
+        slots: &mut [(Key, Slot)],
+    ) -> Result<()> {
+        if let Some(identity) = identity.filter(|_| OPERATOR) {
+            self.trust.gate.spend();
+            identity.sign(&id.path(), slots);
+        }
+        for (key, slot) in slots.iter().rev() {
             if let Some(Err(cause)) = self.guard(id).map(|guard| guard.judge(key, &slot.entry)) {
                 let text =
                     format!("{id} is protected, and {} would be refused: {cause}", excerpt(key));
@@ -186,46 +217,53 @@ impl State {
         Ok(())
     }
 
-    /// A statement that lists what this node holds: of the type `name`, or else by `node`. It comes with
-    /// the keys of those entries, by their types.
-    pub(crate) fn listing(&self, name: &str, node: &str) -> Result<(Statement, Vec<Held>)> {
-        let (mut leaves, mut held) = (Keys::default(), Vec::new());
-        let ids = match name {
-            "" => self.guarded(),
-            name => both_kinds(name).chain([Builtin::Gone.into()]).collect(),
+    /// A write of this node's whose counter has been raised, with the signature that it needs.
+    pub(super) fn signed_again(&mut self, id: &TypeId, key: &Key, slot: Slot) -> Option<Slot> {
+        if self.guard(id).is_none() {
+            return Seal::of(&slot.entry).is_none().then_some(slot);
+        }
+        let (identity, mut write) = (self.trust.identity.clone()?, [(key.clone(), slot)]);
+        self.sign(id, Some(&identity), &mut write).ok()?;
+        write.into_iter().next().map(|(_, slot)| slot)
+    }
+
+    /// The statements that list what this node holds: of the type `name`, or else by `node`. They come
+    /// with the keys of those writes, by their types.
+    pub(crate) fn listing(&self, name: &str, node: &str) -> (Vec<Statement>, Vec<Held>) {
+        let (mut leaves, mut held, no_key) = (Vec::new(), Vec::new(), Key::default());
+        let ids: Vec<TypeId> = match name {
+            "" => self.trust.guards.iter().map(|it| it.0.clone()).collect(),
+            name => both_kinds(name).collect(),
+        };
+        let is_meant = |Slot { entry, .. }: &Slot, is_live| match name {
+            "" => Seal::signer_of(entry).is_some_and(|it| node.starts_with(&hex::encode(it))),
+            // Nothing could be written above such a counter.
+            _ => is_live && (entry.life.is_none() || entry.changes < guard::COUNTER_STEP - 1),
         };
         for id in ids {
-            let (displaced, mut keys) = (self.displaced(&id), Vec::new());
-            let earlier =
-                displaced.iter().filter(|_| name.is_empty()).map(|it| (&it.key, &it.slot));
-            for (key, slot) in self.table(&id).into_iter().flat_map(Table::slots).chain(earlier) {
-                let is_meant = match name {
-                    "" => Seal::of(&slot.entry)
-                        .is_some_and(|it| node.starts_with(&hex::encode(it.signer))),
-                    _ => {
-                        // Nothing could be written above such a counter.
-                        slot.is_live()
-                            && slot.entry.changes < guard::COUNTER_STEP - 1
-                            && (!id.is_builtin() || key.split('/').nth(1) == Some(name))
+            let mut keys = Vec::new();
+            for table in self.table(&id).into_iter() {
+                let endings = table.endings().iter().map(|ending| (&no_key, ending));
+                for (key, slot) in table.writes().iter().chain(endings) {
+                    if is_meant(slot, slot.is_live()) {
+                        leaves.push(seal::leaf(&id.path(), key, &slot.entry));
+                        keys.push(key.clone());
                     }
-                };
-                if is_meant {
-                    leaves.add(&hex::encode(seal::leaf(&id.path(), key, &slot.entry)).into());
-                    keys.push(key.clone());
-                }
-                if leaves.len() > MAX_LISTED {
-                    let remedy =
-                        if name.is_empty() { "use --discard" } else { "drop the type first" };
-                    return Err(Error::input(format!(
-                        "that would keep more than {MAX_LISTED} entries: export them, {remedy}, and \
-                         import --overwrite"
-                    )));
                 }
             }
             held.push((id, keys));
         }
         let verb = if name.is_empty() { Verb::Revoke } else { Verb::Protect };
-        let listed: String = leaves.iter().map(|(leaf, ())| &**leaf).collect();
-        Ok((Statement::new(verb, name, node, "", &listed), held))
+        let pages = leaves.len().div_ceil(PAGE).max(1);
+        let page = |page| {
+            let mut sorted = Keys::default();
+            for leaf in leaves.iter().filter(|leaf| guard::page_of(leaf, pages) == page) {
+                sorted.add(&hex::encode(leaf).into());
+            }
+            let listed: String = sorted.iter().map(|(leaf, ())| &**leaf).collect();
+            let scope = if pages > 1 { format!("{page}/{pages}") } else { String::new() };
+            Statement::new(verb, name, node, &scope, &listed)
+        };
+        ((0..pages).map(page).collect(), held)
     }
 }

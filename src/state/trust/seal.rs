@@ -8,8 +8,8 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
-use crate::state::lineage::{self, Lineage};
-use crate::state::{Content, Entry, Key, Life, Slot, Value, record};
+
+use crate::state::{Content, Entry, Key, Life, Slot, Value, lineage, record, seen};
 
 const TAG: u64 = 3;
 /// What a signature is of, before the root.
@@ -51,8 +51,11 @@ pub(crate) fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
     if let Some(seal) = Seal::of(entry) {
         return leaf_of(path, key, entry, seal.fields, seal.value);
     }
-    // Of an unsigned entry's lineage, only this is the same on every node.
-    let ((run, place), mut dot) = (Lineage::of(entry).dot(key, entry), vec![0]);
+    if !entry.name.is_derived() {
+        return leaf_of(path, key, entry, &[], &value_hash(&entry.content));
+    }
+    // Of the lineage of an unsigned entry of format 1, only this is the same on every node.
+    let ((run, place), mut dot) = (lineage::dot(key, entry), vec![0]);
     dot.word(run);
     dot.word(place);
     leaf_of(path, key, entry, &dot, &value_hash(&entry.content))
@@ -74,7 +77,7 @@ pub(crate) struct Seal<'a> {
 impl<'a> Seal<'a> {
     pub fn of(entry: &'a Entry) -> Option<Self> {
         let extra = entry.extra.as_deref()?;
-        let mut input = Reader(&extra[lineage::field(entry).len()..]);
+        let mut input = Reader(&extra[seen::field(entry).len()..]);
         while !input.is_empty() {
             let fields = &extra[..extra.len() - input.0.len()];
             let (tag, body) = (input.number().ok()?, input.bytes().ok()?);
@@ -87,6 +90,11 @@ impl<'a> Seal<'a> {
             }
         }
         None
+    }
+
+    /// Who has signed an entry, by its own word.
+    pub fn signer_of(entry: &'a Entry) -> Option<&'a [u8; 8]> {
+        Self::of(entry).map(|seal| seal.signer)
     }
 
     /// Whether that is the text which was signed. The order of its members counts.
@@ -141,6 +149,7 @@ pub struct Identity {
 
 impl Identity {
     /// What its file holds, for so many random bytes.
+    #[cfg(any(test, feature = "mesh-commands", feature = "internals"))]
     pub fn file(random: [u8; 32]) -> String {
         format!("{PRIVATE}{}\n", hex::encode(random))
     }
@@ -156,12 +165,17 @@ impl Identity {
         Ok(Self { public: hex::encode(secret.verifying_key().as_bytes()), secret })
     }
 
+    /// What its signatures name it by.
+    pub fn signer(&self) -> [u8; 8] {
+        self.secret.verifying_key().to_bytes().first_chunk().copied().unwrap_or_default()
+    }
+
     /// Signs one write to the type at `path`.
     pub fn sign(&self, path: &str, slots: &mut [(Key, Slot)]) {
         let mut levels = vec![Vec::new()];
         for (key, Slot { entry, .. }) in slots.iter() {
             let value = value_hash(&entry.content);
-            levels[0].push(leaf_of(path, key, entry, lineage::field(entry), &value));
+            levels[0].push(leaf_of(path, key, entry, seen::field(entry), &value));
         }
         while let Some(level @ [_, _, ..]) = levels.last().map(Vec::as_slice) {
             let above =
@@ -171,13 +185,12 @@ impl Identity {
         let Some(root) = levels.last().and_then(|top| top.first()) else { return };
         let signature = self.secret.sign(&[CONTEXT, root].concat()).to_bytes();
         for (index, (_, Slot { entry, .. })) in slots.iter_mut().enumerate() {
-            let signer = &self.secret.verifying_key().to_bytes()[..8];
-            let mut body = [signer, &value_hash(&entry.content), &signature].concat();
+            let mut body = [&self.signer()[..], &value_hash(&entry.content), &signature].concat();
             for (height, level) in levels.iter().enumerate() {
                 level.get(index >> height ^ 1).inspect(|beside| body.extend_from_slice(*beside));
             }
             body.push(1);
-            let mut extra = lineage::field(entry).to_vec();
+            let mut extra = seen::field(entry).to_vec();
             extra.number(TAG);
             extra.bytes(&body);
             entry.extra = Some(extra.into());

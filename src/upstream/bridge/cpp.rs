@@ -150,7 +150,8 @@ impl Connection {
 fn take(id: &TypeId, payload: Vec<u8>, peer: SocketAddr, local: &mut Local<'_>) -> Inventory {
     let lifetime = registry::find(local.registrations, id).map_or(LUA_LIFETIME, |k| k.lifetime());
     let terms = (local.options.upstream == Access::Write, lifetime);
-    let (held, tally) = cpp_state::take(local.state, id, &payload, terms, local.now.millis());
+    let (held, tally) =
+        cpp_state::take(local.state, id, &payload, terms, peer.ip(), local.now.millis());
     local.events.push(Event::Merged(id.clone(), peer.ip().to_string(), tally));
     held
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{Call, Event, Local};
 use crate::config::Access;
 use crate::error::{Error, Result};
-use crate::state::{Key, TypeId};
+use crate::state::Key;
 use crate::upstream::neighbours::Protocol;
 use crate::upstream::{MAX_BODY, lua};
 
@@ -15,6 +15,7 @@ const MAX_RUNNING: usize = 32;
 const MAX_HELD: usize = 1 << 20;
 
 /// A state to send to a Lua peer.
+#[cfg_attr(not(feature = "upstream-peers"), allow(dead_code, reason = "only ureq sends it"))]
 pub struct Post {
     /// Names it when its answer comes back.
     pub number: u64,
@@ -32,7 +33,7 @@ struct Request {
     call: Call,
     url: String,
     /// In a second request, the keys of which the peer kept an old value against the first.
-    stale: Vec<Key>,
+    stale: Vec<(Key, u64)>,
     /// Once it runs: its number, and the size of its body.
     running: Option<(u64, usize)>,
 }
@@ -78,7 +79,7 @@ impl Posts {
         {
             local.neighbours.count(address.ip(), Protocol::Lua, (answer.len() as u64, sent as u64));
         }
-        match answer.and_then(|answer| merge(&request.call.id, &answer, local)) {
+        match answer.and_then(|answer| merge(&request.call, &answer, local)) {
             Ok(stale) if !stale.is_empty() && request.stale.is_empty() => {
                 self.requests.push(Request { stale, running: None, ..request });
             }
@@ -89,11 +90,16 @@ impl Posts {
 }
 
 /// Merges an answer, and returns the keys of which it holds an old value.
-fn merge(id: &TypeId, answer: &[u8], local: &mut Local<'_>) -> Result<Vec<Key>> {
+fn merge(
+    Call { id, address, .. }: &Call,
+    answer: &[u8],
+    local: &mut Local<'_>,
+) -> Result<Vec<(Key, u64)>> {
     if local.options.upstream != Access::Write {
         return Ok(Vec::new());
     }
-    let tally = lua::merge(local.state, id, answer, local.now.millis());
+    let peer = (address.map(|address| address.ip()), &mut local.neighbours.holdings);
+    let tally = lua::merge(local.state, id, answer, peer, local.now.millis());
     let mut tally = tally.map_err(|error| Error::protocol(error.message).about("its answer"))?;
     let stale = std::mem::take(&mut tally.stale);
     local.events.push(Event::Merged(id.clone(), "a Lua peer".into(), tally));

@@ -203,7 +203,7 @@ impl Bridge {
         if !local.neighbours.sight(address, local.now) || !local.serving {
             return;
         }
-        let held = local.state.tables().iter().map(|table| table.id());
+        let held = local.state.tables().map(|table| table.id());
         for id in held.chain(local.registrations.iter().map(|known| &known.id)) {
             for protocol in local.protocols(id) {
                 local.neighbours.offer(protocol, id, Some(address.ip()));

@@ -8,6 +8,10 @@ use super::limits::{MAX_KEY, MAX_TYPE_NAME};
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, excerpt};
 
+/// Format 1 kept its drops and purges in a built-in type, and its displaced entries in another.
+pub(crate) const RETIRED_GONE: &str = "_ss-gone";
+pub(crate) const RETIRED_DISPLACED: &str = "_ss-displaced";
+
 /// The two kinds of type. Each has its own namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -58,27 +62,21 @@ impl TypeId {
     }
 
     /// Whether nodes keep it for themselves.
-    #[doc(hidden)]
     pub fn is_builtin(&self) -> bool {
         Builtin::of(self).is_some()
     }
 
-    /// Whether it never leaves its node.
-    pub(crate) fn is_private(&self) -> bool {
-        self.name() == Builtin::Displaced.name()
+    /// Whether it is a built-in type that only format 1 had.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.kind == Kind::Multiwriter && matches!(self.name(), RETIRED_GONE | RETIRED_DISPLACED)
     }
 
     /// Refuses one that is no type for users.
     pub(crate) fn for_users(self) -> Result<Self> {
-        match self.is_builtin() {
+        match self.is_builtin() || self.is_retired() {
             true => Err(Error::input(format!("{self} is built in: use another name"))),
             false => Ok(self),
         }
-    }
-
-    /// Whether a drop or a purge can concern it.
-    pub(crate) fn is_reclaimable(&self) -> bool {
-        matches!(Builtin::of(self), None | Some(Builtin::Conflicts))
     }
 
     /// The kind and the name as one key.

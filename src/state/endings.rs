@@ -1,0 +1,113 @@
+//! Making endings. Each takes over the names of some earlier ones, so that a type keeps only a
+//! handful, however often it is written.
+
+use rand::RngExt;
+
+use super::limits::MAX_CHANGES;
+use super::trust::Seal;
+use super::{Content, Entry, Life, Millis, Name, Names, Slot, State, TypeId};
+
+/// An ending absorbs those that have up to this many times its ranges. A name then travels again a few
+/// times in its life, and a type has an ending for each power of this.
+const GROWTH: usize = 3;
+/// One with more ranges than this is absorbed by one write in so many. Otherwise all the nodes that
+/// write at one moment would each send a copy of it.
+const LARGE: usize = 256;
+const LARGE_ODDS: u32 = 16;
+/// One that names this many runs is closed, and is absorbed no more.
+const CLOSED: usize = 2048;
+/// It is forgotten once later endings name this many. A router that has been away all that while can
+/// then bring a value back. Without a bound, a village's daily reboots would fill the flash.
+const REMEMBERED: usize = 8192;
+/// The most ranges of one ending, which has to fit a frame. On a full flash it has to fit the reserve.
+const MAX_RANGES: usize = 8192;
+const MAX_RANGES_ON_FULL_FLASH: usize = 256;
+
+fn names(ending: &Entry) -> &Names {
+    static NONE: Names = Names::NONE;
+    ending.ends().unwrap_or(&NONE)
+}
+
+/// Adds to `ended` the `earlier` endings that the next one absorbs or forgets.
+fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
+    let mut open = Vec::new();
+    for ending in earlier.iter().filter(|ending| ending.changes < MAX_CHANGES) {
+        let later = earlier.iter().filter(|later| later.changes > ending.changes);
+        if names(ending).ranges() < CLOSED || names(ending).runs() < CLOSED {
+            open.push(*ending);
+        } else if later.map(|later| names(later).runs()).sum::<usize>() >= REMEMBERED {
+            ended.add(&vec![ending.name].into());
+        }
+    }
+    while let Some(index) = open.iter().position(|ending| {
+        let ranges = names(ending).ranges();
+        ranges <= GROWTH * ended.ranges() && (ranges <= LARGE || takes_large)
+    }) {
+        let ending = open.swap_remove(index);
+        ended.add(&vec![ending.name].into());
+        ended.add(names(ending));
+    }
+}
+
+impl State {
+    /// The counter of the next ending by that signer.
+    pub(super) fn next_ending_count(&self, id: &TypeId, signer: Option<&[u8; 8]>) -> u64 {
+        let counts = self.endings_by(id, signer).into_iter().map(|ending| ending.changes);
+        counts.filter(|count| *count < MAX_CHANGES).fold(0, u64::max) + 1
+    }
+
+    fn endings_by(&self, id: &TypeId, signer: Option<&[u8; 8]>) -> Vec<&Entry> {
+        let all = self.sieve(id).endings.iter().map(|ending| &ending.entry);
+        all.filter(|ending| Seal::signer_of(ending) == signer).collect()
+    }
+
+    /// The endings that end the writes with these names. Those of an expiring type have a `life`.
+    pub(super) fn endings_of(
+        &mut self,
+        id: &TypeId,
+        mut ended: Names,
+        life: Option<Life>,
+        signer: Option<&[u8; 8]>,
+    ) -> Vec<Slot> {
+        if !ended.is_empty() && life.is_none() && !self.is_flash_full {
+            let takes_large = self.random.random_ratio(1, LARGE_ODDS);
+            absorb(&mut ended, &self.endings_by(id, signer), takes_large);
+        }
+        let changes = self.next_ending_count(id, signer);
+        let most = if self.is_flash_full { MAX_RANGES_ON_FULL_FLASH } else { MAX_RANGES };
+        let ending = |piece| {
+            let (name, plain) =
+                (self.next_name(id, signer), Entry::relayed("", Content::ending(piece)));
+            Slot::new(Entry { name, changes, life, firsthand: true, ..plain })
+        };
+        ended.pieces(most).map(ending).collect()
+    }
+
+    /// The names of a type's endings, as a peer is told them.
+    pub fn ending_names(&self, id: &TypeId) -> Names {
+        let live = self.sieve(id).endings.iter().filter(|ending| ending.is_live());
+        live.map(|ending| ending.entry.name).collect::<Vec<_>>().into()
+    }
+
+    /// Those of a peer's endings that this node neither holds nor has seen absorbed.
+    pub fn lacking_endings(&self, id: &TypeId, theirs: &Names) -> Names {
+        let endings = self.sieve(id).endings;
+        let held: Vec<Name> = endings.iter().map(|ending| ending.entry.name).collect();
+        let mut lacking = theirs.without(&held.into());
+        // A thief's ending can name another signer's, and does not absorb that.
+        for ending in endings.iter().filter(|_| !self.is_protected(id)) {
+            lacking = lacking.without(names(&ending.entry));
+        }
+        lacking
+    }
+
+    /// Hides the endings of an expiring type whose time has run out, and forgets them later.
+    pub(super) fn expire_endings(&mut self, id: &TypeId, now: Millis) {
+        let mut endings = self.sieve(id).endings.to_vec();
+        for ending in endings.iter_mut().filter(|ending| ending.entry.expired(now)) {
+            ending.standing = super::Visibility::Hidden;
+        }
+        endings.retain(|ending| ending.due().is_none_or(|due| due > now));
+        self.set_endings(id, endings);
+    }
+}

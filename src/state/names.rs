@@ -1,0 +1,236 @@
+//! The names of writes, and sets of them.
+
+use crate::binary::{Put, Reader};
+use crate::error::{Error, Result};
+
+/// The bit of a run which says that the name was derived from the write's content.
+const DERIVED: u64 = 1 << 63;
+
+/// What tells a write from every other write to its type. It is never used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    /// Drawn anew by each process that writes to the type. A store can be restored or cloned, and
+    /// would then use its numbers twice. A process cannot.
+    pub run: u64,
+    /// Counts the run's writes without gaps, so that a range stands for many.
+    pub number: u32,
+}
+
+impl Name {
+    /// The first name of the run with these random bits.
+    pub fn first(random: u64) -> Self {
+        Self { run: random & !DERIVED, number: 0 }
+    }
+
+    /// The name of a write that came without one, and has this hash.
+    pub fn derived(hash: u64) -> Self {
+        Self { run: hash | DERIVED, number: 0 }
+    }
+
+    /// Whether the write came from Lua, or from a store or an export of format 1.
+    pub fn is_derived(self) -> bool {
+        self.run & DERIVED != 0
+    }
+
+    /// Appends the binary form.
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.word(self.run);
+        out.number(self.number.into());
+    }
+
+    /// Reads the binary form.
+    pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
+        Ok(Self { run: input.word()?, number: number(input.number()?)? })
+    }
+}
+
+/// The last number is left free, since a range ends past its last name.
+fn number(read: u64) -> Result<u32> {
+    let fits = u32::try_from(read).ok().filter(|number| *number < u32::MAX);
+    fits.ok_or_else(|| Error::protocol("a number is too large"))
+}
+
+/// The names of one run from `start` up to, and without, `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Range {
+    run: u64,
+    start: u32,
+    end: u32,
+}
+
+/// A set of names, as sorted ranges that do not touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Names(Vec<Range>);
+
+impl From<Vec<Name>> for Names {
+    fn from(names: Vec<Name>) -> Self {
+        let range = |Name { run, number }| Range { run, start: number, end: number + 1 };
+        Self::sorted(names.into_iter().map(range).collect())
+    }
+}
+
+impl Names {
+    /// The empty set.
+    pub const NONE: Self = Self(Vec::new());
+
+    /// Each of these names, and all the earlier ones of its run.
+    pub fn up_to(names: Vec<Name>) -> Self {
+        let range = |Name { run, number }| Range { run, start: 0, end: number + 1 };
+        Self::sorted(names.into_iter().map(range).collect())
+    }
+
+    fn sorted(mut ranges: Vec<Range>) -> Self {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, last| {
+            let touches = next.run == last.run && next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        ranges.shrink_to_fit();
+        Self(ranges)
+    }
+
+    /// Whether it has no name.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The number of names.
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|range| u64::from(range.end - range.start)).sum()
+    }
+
+    /// The number of ranges, which is what the set costs.
+    pub fn ranges(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The number of runs that it has a name of.
+    pub fn runs(&self) -> usize {
+        self.0.chunk_by(|first, second| first.run == second.run).count()
+    }
+
+    /// The RAM that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
+    }
+
+    /// The ranges that end after a name.
+    fn after(&self, run: u64, number: u32) -> &[Range] {
+        &self.0[self.0.partition_point(|range| (range.run, range.end) <= (run, number))..]
+    }
+
+    /// Whether it has that name.
+    pub fn contains(&self, Name { run, number }: Name) -> bool {
+        self.after(run, number).first().is_some_and(|it| it.run == run && it.start <= number)
+    }
+
+    /// Every name, in order.
+    pub fn iter(&self) -> impl Iterator<Item = Name> {
+        self.0.iter().flat_map(|it| (it.start..it.end).map(|number| Name { run: it.run, number }))
+    }
+
+    /// Takes on the names of another set.
+    pub fn add(&mut self, other: &Self) {
+        if !other.is_empty() {
+            *self = Self::sorted([&self.0[..], &other.0[..]].concat());
+        }
+    }
+
+    /// The names that `other` lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        let mut left = Vec::new();
+        for &Range { run, mut start, end } in &self.0 {
+            for cut in
+                other.after(run, start).iter().take_while(|it| it.run == run && it.start < end)
+            {
+                left.push(Range { run, start, end: cut.start });
+                start = cut.end;
+            }
+            left.push(Range { run, start, end });
+        }
+        left.retain(|range| range.start < range.end);
+        Self(left)
+    }
+
+    /// The set in pieces of at most so many ranges.
+    pub fn pieces(&self, ranges: usize) -> impl Iterator<Item = Self> {
+        self.0.chunks(ranges).map(|piece| Self(piece.to_vec()))
+    }
+
+    /// Appends the binary form.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        for ranges in self.0.chunk_by(|first, second| first.run == second.run) {
+            body.word(ranges[0].run);
+            body.number(ranges.len() as u64);
+            let mut last = 0;
+            for range in ranges {
+                body.number((range.start - last).into());
+                body.number((range.end - range.start - 1).into());
+                last = range.end;
+            }
+        }
+        out.bytes(&body);
+    }
+
+    /// Reads the binary form.
+    pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
+        let (mut body, mut ranges) = (Reader(input.bytes()?), Vec::new());
+        while !body.is_empty() {
+            let (run, mut end) = (body.word()?, 0);
+            for _ in 0..body.number()? {
+                let start = number(u64::from(end) + body.number()?)?;
+                end = number(u64::from(start) + body.number()?)? + 1;
+                ranges.push(Range { run, start, end });
+            }
+        }
+        Ok(Self::sorted(ranges))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn ranges_hold_what_a_plain_set_would() {
+        let mut random = StdRng::seed_from_u64(0);
+        let mut draw = || -> BTreeSet<Name> {
+            let count = random.random_range(0..60);
+            let name =
+                |_| Name { run: random.random_range(0..3), number: random.random_range(0..20) };
+            (0..count).map(name).collect()
+        };
+        let ranges = |set: &BTreeSet<Name>| Names::from(Vec::from_iter(set.iter().copied()));
+        for _ in 0..2000 {
+            let (first, second) = (draw(), draw());
+            let mut union = ranges(&first);
+            union.add(&ranges(&second));
+            assert_eq!(union, ranges(&(&first | &second)));
+            assert_eq!(ranges(&first).without(&ranges(&second)), ranges(&(&first - &second)));
+            assert!(ranges(&first).iter().eq(first.iter().copied()));
+            assert!(
+                second.iter().all(|name| ranges(&first).contains(*name) == first.contains(name))
+            );
+
+            let mut bytes = Vec::new();
+            union.encode(&mut bytes);
+            assert_eq!(Names::decode(&mut Reader(&bytes)), Ok(union));
+        }
+    }
+
+    #[test]
+    fn the_writes_of_one_run_take_one_range() {
+        let names =
+            Names::from(Vec::from_iter((0..5000).rev().map(|number| Name { run: 7, number })));
+        assert_eq!((names.ranges(), names.count()), (1, 5000));
+    }
+}

@@ -1,0 +1,78 @@
+//! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that
+//! wrote them, so each also names the last few runs whose writes it has replaced.
+
+use super::limits::MAX_EXTRA;
+use super::{Entry, Name};
+use crate::binary::{Put, Reader, hash_with};
+
+/// The tag of the field. It comes first, and is short enough for a length of one byte.
+const TAG: u8 = 4;
+/// The tag of the field that format 1 had in its place.
+pub const LINEAGE_TAG: u8 = 2;
+/// How many runs an entry names. A write of any other is ordered by its age alone.
+const MAX_RUNS: usize = 4;
+
+/// The bytes at the start of an entry's `extra` that hold either field.
+pub fn field(entry: &Entry) -> &[u8] {
+    match entry.extra.as_deref() {
+        Some(extra @ [TAG | LINEAGE_TAG, length @ ..0x80, ..]) => {
+            extra.get(..2 + usize::from(*length)).unwrap_or_default()
+        }
+        _ => &[],
+    }
+}
+
+/// What an ending calls an expiring write by. The entries of one insert share their name.
+pub fn under_key(Name { run, number }: Name, key: &str) -> Name {
+    Name { run: hash_with(run, 0, key.as_bytes()), number }
+}
+
+#[derive(Default)]
+pub struct Seen {
+    /// How often the write has been repeated with a higher counter.
+    pub repeats: u8,
+    /// For each other run, the last write to the key that it stands in place of. Latest first.
+    pub writes: Vec<Name>,
+}
+
+impl Seen {
+    pub fn of(entry: &Entry) -> Self {
+        let [TAG, _, repeats, names @ ..] = field(entry) else { return Self::default() };
+        let mut input = Reader(names);
+        let writes = std::iter::from_fn(|| Name::decode(&mut input).ok()).take(MAX_RUNS);
+        Self { repeats: *repeats, writes: writes.collect() }
+    }
+
+    /// What a write of `run` over `held` has seen.
+    pub fn after(held: &Entry, run: u64) -> Self {
+        let mut writes = Self::of(held).writes;
+        writes.insert(0, held.name);
+        writes.retain(|name| name.run != run);
+        writes.truncate(MAX_RUNS);
+        Self { repeats: 0, writes }
+    }
+
+    /// Puts it into an entry, unless the entry's other fields leave no room.
+    pub fn attach(&self, entry: &mut Entry) -> bool {
+        let (mut body, mut extra) = (vec![self.repeats], Vec::new());
+        self.writes.iter().for_each(|name| name.encode(&mut body));
+        if body != [0] {
+            extra.push(TAG);
+            extra.bytes(&body);
+        }
+        extra.extend_from_slice(&entry.extra.as_deref().unwrap_or_default()[field(entry).len()..]);
+        let fits = extra.len() <= MAX_EXTRA;
+        if fits {
+            entry.extra = (!extra.is_empty()).then(|| extra.into());
+        }
+        fits
+    }
+}
+
+impl Entry {
+    /// Whether this expiring write is known to stand in place of `other`.
+    pub fn saw(&self, other: &Self) -> bool {
+        let covers = |name: &Name| name.run == other.name.run && name.number >= other.name.number;
+        self.name != other.name && (covers(&self.name) || Seen::of(self).writes.iter().any(covers))
+    }
+}

@@ -1,0 +1,213 @@
+//! Taking out of a type what has ended, and what a node may end by itself to get room back.
+
+use super::merge::{self, Fate};
+use super::write::names_to_end;
+use super::{Cause, Change, Key, Kind, Millis, Name, Names, Slot, State, Table, TypeId};
+use super::{Visibility, Write};
+use crate::binary::hash;
+use crate::error::Result;
+
+/// So many multiwriter types without a value keep their endings. A summary has to fit a frame.
+pub(super) const MAX_EMPTIED: usize = 512;
+/// One that is past those is kept for this long, so that its drop spreads.
+const EMPTIED_GRACE: Millis = 10 * 60 * 1000;
+
+/// What the store has to know of a sweep.
+pub(crate) struct Swept {
+    pub id: TypeId,
+    /// Whether enough has gone to rewrite the type's files now.
+    pub is_large: bool,
+    /// The writes that have gone although no ending says so.
+    pub let_go: Names,
+}
+
+impl State {
+    /// Takes out the writes that the type's endings have ended. Until then they stay on show, so
+    /// that a key does not seem removed while the write that replaces it is on its way.
+    pub fn sweep(&mut self, id: &TypeId, now: Millis) {
+        let Some(table) = self.table(id).filter(|table| table.is_unswept()) else { return };
+        let (sieve, bytes) = (self.sieve(id), table.bytes());
+        let has_ended = |(key, slot): &(&Key, &Slot)| {
+            !slot.is_displaced() && sieve.fate(key, &slot.entry) != Fate::Live
+        };
+        let keys: Vec<Key> =
+            table.writes().iter().filter(has_ended).map(|it| it.0.clone()).collect();
+        // Peers that have been told to wait for this learn of it with the next thing that is sent.
+        let is_silent = !self.changes.iter().any(|change| change.id == *id);
+        let last = table.endings().last().filter(|_| is_silent).map(|ending| ending.entry.name);
+        self.changes.extend(last.map(|name| Change::unseen(id, "", name, Cause::Rewrite)));
+        self.table_mut(id).unswept = None;
+        for key in &keys {
+            self.sift(id, key, self.writes_of(id, key), now);
+        }
+        let is_large = self.table(id).map_or(0, Table::bytes) <= bytes - bytes / 4;
+        self.swept.push(Swept { id: id.clone(), is_large, let_go: Names::default() });
+    }
+
+    /// Gives a key those of the `writes` that have not ended.
+    pub(super) fn sift(&mut self, id: &TypeId, key: &Key, mut writes: Vec<Slot>, now: Millis) {
+        let sieve = self.sieve(id);
+        if id.kind() == Kind::Multiwriter {
+            writes = merge::sift(key, writes, sieve);
+        } else {
+            writes.retain_mut(|slot| match sieve.fate(key, &slot.entry) {
+                Fate::Live => true,
+                Fate::Displaced if !slot.is_leftover() => {
+                    slot.standing = Visibility::Displaced;
+                    true
+                }
+                _ => false,
+            });
+        }
+        self.put(id, key, writes, None, Cause::Upkeep, now);
+    }
+
+    /// The sweeps since the last call.
+    pub(crate) fn take_swept(&mut self) -> Vec<Swept> {
+        std::mem::take(&mut self.swept)
+    }
+
+    /// What a drop has to name, so as to end all that this node holds of a type.
+    pub fn held_names(&self, id: &TypeId) -> Names {
+        let all = self.table(id).into_iter().flat_map(|table| table.writes().iter());
+        names_to_end(&mut all.filter(|(_, slot)| !slot.is_displaced()))
+    }
+
+    /// How long the ending of a drop has to live, so as to outlast that.
+    pub fn longest_life(&self, id: &TypeId, now: Millis) -> Millis {
+        let lives =
+            self.table(id).into_iter().flat_map(Table::slots).flat_map(|it| it.1.entry.life);
+        lives.fold(0, |longest, life| longest.max(life.horizon - now))
+    }
+
+    /// The names of a type's markers, oldest first: of all, or of those that are no conflicts.
+    pub(crate) fn marker_names(&self, id: &TypeId, with_listed: bool) -> Vec<Name> {
+        let Some(table) = self.table(id).filter(|table| table.markers() > 0) else {
+            return Vec::new();
+        };
+        let mut markers = Vec::new();
+        for (key, Slot { entry, .. }) in table.slots().chain(table.rivals()) {
+            let is_listed = || table.get(key).is_some_and(|shown| !shown.entry.is_marker());
+            if entry.is_marker() && (with_listed || !is_listed()) {
+                // Those of format 1 have a random fortune, and are older than all others.
+                let order = if entry.name.is_derived() { 0 } else { entry.fortune };
+                markers.push((is_listed(), order, entry.name));
+            }
+        }
+        markers.sort_unstable();
+        markers.into_iter().map(|marker| marker.2).collect()
+    }
+
+    /// Ends the oldest markers, if the type has more than `most`. Each ending costs a search on every
+    /// node, so a quarter of the limit goes at once.
+    pub(super) fn trim_markers(&mut self, id: &TypeId, most: usize, now: Millis) {
+        let count = self.table(id).map_or(0, Table::markers);
+        if count > most && self.may_end_in(id) {
+            let mut oldest = self.marker_names(id, true);
+            oldest.truncate(count - self.limits.markers() / 4 * 3);
+            self.end(id, oldest, now);
+        }
+    }
+
+    /// Ends writes that this node holds, with no command behind it.
+    pub(crate) fn end(&mut self, id: &TypeId, names: Vec<Name>, now: Millis) {
+        if !names.is_empty() {
+            // Where the policy does not let it, the writes stay.
+            let _ = self.write_unasked(Write::ending(id.clone(), names.into()), now);
+        }
+    }
+
+    /// Has [`State::tidy`] end a write. One ending then serves a whole frame of them.
+    pub(crate) fn owe_ending(&mut self, id: &TypeId, name: Name) {
+        match self.owed.iter_mut().find(|(known, _)| known == id) {
+            Some((_, names)) => names.push(name),
+            None => self.owed.push((id.clone(), vec![name])),
+        }
+    }
+
+    /// Checks that a type may grow by `bytes`, and if need be ends markers to make that room.
+    pub(crate) fn claim_room(
+        &mut self,
+        id: &TypeId,
+        bytes: usize,
+        local: bool,
+        now: Millis,
+    ) -> Result<()> {
+        if self.check_room(id, bytes, local).is_err() {
+            self.sweep(id, now);
+        }
+        for with_listed in [false, true] {
+            let room = self.room_for(id, local);
+            if bytes <= room || bytes > room + self.reclaimable(id) {
+                break;
+            }
+            for giver in self.givers(id).map(|table| table.id().clone()).collect::<Vec<_>>() {
+                self.end(&giver, self.marker_names(&giver, with_listed), now);
+            }
+        }
+        self.check_room(id, bytes, local)
+    }
+
+    /// The types whose markers are in the way of one, and that this node may end.
+    fn givers<'a>(&'a self, id: &'a TypeId) -> impl Iterator<Item = &'a Table> {
+        let held = self.table(id).map_or(0, Table::bytes);
+        let is_at_quota =
+            self.policy.quota(id).is_some_and(|it| it <= held + self.room_for(id, true));
+        let shares_room = !id.is_builtin() && !is_at_quota;
+        self.all_tables().filter(move |table| {
+            table.markers() > 0
+                && (table.id() == id || (shares_room && !table.id().is_builtin()))
+                && self.may_end_in(table.id())
+        })
+    }
+
+    /// The room that [`State::claim_room`] can make for a type.
+    pub(crate) fn reclaimable(&self, id: &TypeId) -> usize {
+        self.givers(id).map(Table::marker_bytes).sum()
+    }
+
+    /// Does what the latest arrivals have left to do, and holds the types to their bounds.
+    pub(crate) fn tidy(&mut self, now: Millis) {
+        for (id, names) in std::mem::take(&mut self.owed) {
+            self.end(&id, names, now);
+        }
+        if self.changes.iter().all(|change| change.id.kind() == Kind::Expiring) {
+            return self.trim_displaced();
+        }
+        // A writer sees to its own markers, and its ending is on its way to the others.
+        let most = 2 * self.limits.markers();
+        let crowded = self.all_tables().filter(|table| table.markers() > most);
+        for id in crowded.map(|table| table.id().clone()).collect::<Vec<_>>() {
+            self.trim_markers(&id, most, now);
+        }
+        self.trim_displaced();
+        self.forget_emptied(now);
+    }
+
+    /// Forgets the emptied types that are past the bound. Every node picks the same ones.
+    fn forget_emptied(&mut self, now: Millis) {
+        let is_emptied =
+            |table: &&Table| table.values() == 0 && table.id().kind() == Kind::Multiwriter;
+        if self.tables.iter().filter(is_emptied).count() <= MAX_EMPTIED {
+            return;
+        }
+        let order = |table: &Table| hash(table.id().name().as_bytes());
+        let mut places: Vec<u64> = self.tables.iter().filter(is_emptied).map(order).collect();
+        places.sort_unstable();
+        let goes = |table: &&Table| {
+            order(table) >= places[MAX_EMPTIED]
+                && table.changed.is_none_or(|at| at + EMPTIED_GRACE <= now)
+        };
+        let ids: Vec<_> =
+            self.tables.iter().filter(is_emptied).filter(goes).map(|it| it.id().clone()).collect();
+        for id in ids {
+            let mut all = Vec::new();
+            self.edit(&id, &mut |table| {
+                let old = std::mem::replace(table, Table::new(table.id().clone()));
+                let writes = old.writes().iter().map(|it| it.1).chain(old.endings());
+                all = writes.map(|slot| slot.entry.name).collect();
+            });
+            self.swept.push(Swept { id, is_large: true, let_go: all.into() });
+        }
+    }
+}

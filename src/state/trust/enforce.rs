@@ -1,0 +1,120 @@
+//! Bringing a type in line with the policy, when that has changed.
+
+use super::Seal;
+use crate::state::merge::Fate;
+use crate::state::seen::Seen;
+use crate::state::{Cause, Change, Entry, Key, Keys, Kind, Millis, Name, Names, Slot, Slots};
+use crate::state::{State, Swept, TypeId, Visibility, runs};
+
+/// The most voided writes that one change of the policy lists as conflicts.
+const MAX_LISTED: usize = 256;
+
+impl State {
+    /// Takes out what no longer counts, and brings back what that had displaced.
+    pub(in crate::state) fn enforce_on(&mut self, id: &TypeId, now: Millis) {
+        let Some(table) = self.table(id) else { return };
+        let guard = self.guard(id);
+        let counts =
+            |key: &str, slot: &Slot| guard.is_none_or(|it| it.judge(key, &slot.entry).is_ok());
+        let (endings, void): (Vec<_>, Vec<_>) =
+            table.endings().iter().cloned().partition(|it| counts("", it));
+        let (mut keys, mut voided) = (Keys::default(), Slots::new());
+        for (key, slot) in table.writes().iter() {
+            if !counts(key, slot) {
+                voided.push((key.clone(), slot.clone()));
+            } else if !slot.is_displaced() {
+                continue;
+            }
+            keys.add(key);
+        }
+        let mut unsigned = Names::default();
+        let void_unsigned = void.iter().filter(|ending| Seal::of(&ending.entry).is_none());
+        void_unsigned
+            .filter_map(|ending| ending.entry.ends())
+            .for_each(|names| unsigned.add(names));
+        if !unsigned.is_empty() {
+            self.trust.ended_unsigned.push((id.clone(), unsigned));
+        }
+        self.set_endings(id, endings);
+
+        let let_go: Vec<Name> = voided.iter().map(|(_, slot)| slot.entry.name).collect();
+        let swept = Swept {
+            id: id.clone(),
+            is_large: !(void.is_empty() && voided.is_empty()),
+            let_go: let_go.into(),
+        };
+        let (signed, lost) = self.sign_own(id, voided, now);
+        for (key, ()) in keys.iter() {
+            self.review_key(id, key, now);
+        }
+        self.apply(id, signed, Cause::Rewrite, now);
+        if id.kind() == Kind::Multiwriter && !id.is_builtin() {
+            let (own, others): (Vec<_>, Vec<_>) = lost.iter().partition(|(_, slot)| slot.own);
+            for (key, slot) in own.into_iter().chain(others).take(MAX_LISTED) {
+                self.list_voided(id, key, &slot.entry, now);
+            }
+            self.trust.voided += lost.len();
+        }
+        self.swept.push(swept);
+    }
+
+    fn review_key(&mut self, id: &TypeId, key: &Key, now: Millis) {
+        let mut writes = self.writes_of(id, key);
+        writes.retain(|slot| self.guard(id).is_none_or(|it| it.judge(key, &slot.entry).is_ok()));
+        let displaced: Vec<Name> =
+            writes.iter().filter(|it| it.is_displaced()).map(|it| it.entry.name).collect();
+        self.sift(id, key, writes, now);
+        if id.kind() == Kind::Expiring {
+            return self.restore_expiring(id, key, now);
+        }
+        for name in displaced {
+            if self.table(id).and_then(|table| table.find(key, name)).is_some_and(Slot::is_live) {
+                self.changes.push(Change::unseen(id, key, name, Cause::Rewrite));
+            }
+        }
+    }
+
+    /// Signs those of the `voided` writes that this node made before the policy reached it, and may
+    /// make now. Returns them, and the others that are a loss.
+    fn sign_own(&mut self, id: &TypeId, mut voided: Slots, now: Millis) -> (Slots, Slots) {
+        // This node's own are loaded as displaced, so that a power cut loses none.
+        voided.retain(|(key, slot)| {
+            (slot.is_live() || (slot.own && slot.is_displaced()))
+                && !slot.entry.expired(now)
+                && self.sieve(id).fate(key, &slot.entry) == Fate::Live
+                && (slot.own || !slot.entry.is_marker())
+        });
+        let Some(identity) = self.trust.identity.clone() else { return (Slots::new(), voided) };
+        let signer = identity.signer();
+        let may_sign = |(key, Slot { entry, own, .. }): &(Key, Slot)| {
+            *own && entry.firsthand
+                && Seal::of(entry).is_none()
+                && self.guard(id).is_some_and(|guard| guard.lets_write(&signer, key, entry))
+        };
+        let (mut signed, lost): (Slots, Slots) = voided.into_iter().partition(may_sign);
+        for (_, slot) in &mut signed {
+            let unsigned = slot.entry.name;
+            (slot.entry.name, slot.standing) = (runs::signed(unsigned, &signer), Visibility::Live);
+            // An ending that names the unsigned write may yet arrive, and has to end this one too.
+            Seen { repeats: 0, writes: vec![unsigned] }.attach(&mut slot.entry);
+        }
+        identity.sign(&id.path(), &mut signed);
+        (signed, lost)
+    }
+
+    /// Whether a write that the protection has kept is one that this node had replaced by then. Its
+    /// ending had no signature, and has to be made again.
+    pub(in crate::state) fn was_replaced_unsigned(
+        &self,
+        id: &TypeId,
+        key: &str,
+        entry: &Entry,
+    ) -> bool {
+        let names_it = |(of, names): &(TypeId, Names)| of == id && names.contains(entry.name);
+        self.trust.ended_unsigned.iter().any(names_it)
+            && self
+                .writes_of(id, key)
+                .iter()
+                .any(|it| it.own && !Seen::of(&it.entry).writes.is_empty())
+    }
+}

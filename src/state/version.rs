@@ -1,0 +1,50 @@
+//! A write's name as text, for the places that hold JSON: Lua peers, snapshots, exports and
+//! `--if-version`.
+
+use super::{Entry, Name};
+use crate::binary::{Reader, hash_with};
+
+const CONDITIONAL: u8 = 1;
+
+fn short(hash: u64) -> [u8; 3] {
+    let [.., a, b, c] = hash.to_be_bytes();
+    [a, b, c]
+}
+
+/// Binds a name to the write's other members, so that an edit which keeps the token is another write.
+fn check(key: &str, entry: &Entry, name: Name) -> [u8; 3] {
+    let mut plain = entry.clone();
+    plain.derive_name(key);
+    short(hash_with(name.run ^ plain.name.run, name.number.into(), &[]))
+}
+
+impl Entry {
+    /// The token of this write: its name, flags, a check of its members and, unless an upstream
+    /// program has relayed it, one of its value.
+    pub fn version(&self, key: &str) -> String {
+        let mut bytes = Vec::new();
+        self.name.encode(&mut bytes);
+        bytes.push(if self.conditional { CONDITIONAL } else { 0 });
+        bytes.extend(check(key, self, self.name));
+        if self.firsthand {
+            bytes.extend(short(self.content.hash()));
+        }
+        hex::encode(bytes)
+    }
+
+    /// Takes its name from the token that it came with or, without a fitting one, from its content.
+    pub(super) fn name_by(&mut self, key: &str, token: Option<&str>) {
+        self.derive_name(key);
+        let bytes = token.and_then(|token| hex::decode(token).ok()).unwrap_or_default();
+        let mut input = Reader(&bytes);
+        if let (Ok(name), Ok([flags, members @ ..])) =
+            (Name::decode(&mut input), input.array::<4>())
+            && members == check(key, self, name)
+            && !name.is_derived()
+        {
+            self.name = name;
+            self.conditional = flags & CONDITIONAL != 0;
+            self.firsthand = input.0 == short(self.content.hash());
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A map from each key to its writes. Nearly every key has one, and that case takes no extra memory.
+
+use super::{Key, Slot, Sorted};
+
+/// Each key's writes.
+#[derive(Clone, Debug, Default)]
+pub struct WritesByKey {
+    /// The one that a key shows.
+    pub(super) first: Sorted<Slot>,
+    /// Its rivals and the displaced ones, where there are any.
+    pub(super) others: Sorted<Vec<Slot>>,
+}
+
+impl WritesByKey {
+    /// The writes of a key, the shown one first.
+    pub fn of<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Slot> + use<'a> {
+        self.first.get(key).into_iter().chain(self.others_of(key))
+    }
+
+    pub(super) fn others_of(&self, key: &str) -> &[Slot] {
+        self.others.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every write: the shown ones in the order of their keys, and then the others.
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+        self.first.iter().chain(self.unshown())
+    }
+
+    pub(super) fn unshown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+        self.others.iter().flat_map(|(key, others)| others.iter().map(move |slot| (key, slot)))
+    }
+
+    /// The write that a key shows.
+    pub fn shown(&self, key: &str) -> Option<&Slot> {
+        self.first.get(key)
+    }
+
+    /// The number of keys that show a write.
+    pub fn keys(&self) -> usize {
+        self.first.len()
+    }
+
+    /// The last of them.
+    pub fn last_key(&self) -> Option<&Key> {
+        self.first.last_key()
+    }
+
+    /// Whether there is no write.
+    pub fn is_empty(&self) -> bool {
+        self.first.is_empty() && self.others.is_empty()
+    }
+
+    /// Sets the writes of a key, the one to show first, and returns those that it had.
+    pub fn set(&mut self, key: &Key, mut writes: Vec<Slot>) -> Vec<Slot> {
+        let shows = writes.first().is_some_and(|first| !first.is_displaced());
+        let first = match shows.then(|| writes.remove(0)) {
+            Some(slot) => {
+                // Many types have a key for each node, which is its name.
+                let shared = if slot.entry.author == *key { &slot.entry.author } else { key };
+                self.first.insert(shared.clone(), slot)
+            }
+            None => self.first.remove(key),
+        };
+        let others = match writes.is_empty() {
+            true => self.others.remove(key),
+            false => self.others.insert(key.clone(), writes),
+        };
+        first.into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    /// Hands over each key's writes, and frees its memory as it goes.
+    pub fn drain(self, each: &mut dyn FnMut(Key, Vec<Slot>)) {
+        let Self { first, mut others } = self;
+        for (key, slot) in first.drain() {
+            let mut writes = others.remove(&key).unwrap_or_default();
+            writes.insert(0, slot);
+            each(key, writes);
+        }
+        others.drain().for_each(|(key, writes)| each(key, writes));
+    }
+}
