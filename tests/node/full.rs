@@ -1,7 +1,7 @@
 //! A node that is full, on flash or at its state limit, can always get out.
 
 use crate::support::{Node, wait_until};
-use crate::{FLASH, entries, pair};
+use crate::{FLASH, entries, noise, pair};
 
 #[test]
 fn a_small_flash_takes_overwrites_and_removals_without_end() {
@@ -88,13 +88,7 @@ fn a_node_that_refuses_entries_is_not_in_step_and_a_retry_costs_little() {
     let (alice, bob) = pair("", "option max_state_kib 1024");
     let carol = Node::new("carol");
     carol.configure(&bob.as_peer());
-    let noise = |key: u32| {
-        (0..175).map(move |n| shared_state::binary::hash(&[key, n].map(u32::to_be_bytes).concat()))
-    };
-    let value = |key| {
-        (format!("{key}"), noise(key).map(|n| format!("{n:016x}")).collect::<String>().into())
-    };
-    alice.insert(&serde_json::Value::Object((0..1000).map(value).collect()).to_string());
+    alice.insert(&noise(1000, 1400));
     let _daemons = [bob.start(), alice.start(), carol.start()];
     bob.wait_for_problem("the state limit of 1024 KiB is reached");
     for neighbour in [&alice, &carol] {

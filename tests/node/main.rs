@@ -7,6 +7,8 @@ mod backup;
 mod bad_input;
 mod busy;
 mod commands;
+#[cfg(feature = "mesh-commands")]
+mod conditions;
 mod config;
 mod daemon;
 mod damage;
@@ -17,10 +19,14 @@ mod full;
 mod help;
 mod hook_runs;
 mod hooks;
+#[cfg(feature = "mesh-commands")]
+mod joining;
 mod key;
 mod limits;
 mod manual;
 mod memory;
+#[cfg(feature = "mesh-commands")]
+mod mesh;
 #[cfg(feature = "mesh-commands")]
 mod nodes;
 #[cfg(feature = "mesh-commands")]
@@ -36,11 +42,19 @@ mod quotas;
 #[cfg(feature = "mesh-commands")]
 mod reclaim;
 mod restores;
+#[cfg(feature = "mesh-commands")]
+mod rivals;
+#[cfg(feature = "mesh-commands")]
+mod room;
 mod storage;
+#[cfg(feature = "mesh-commands")]
+mod waiting;
 mod wire;
 
 use std::path::PathBuf;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use support::{Daemon, Node, wait_until};
 
@@ -86,6 +100,16 @@ fn line(options: [&str; 3]) -> [Node; 3] {
 fn entries(count: usize, letter: &str, bytes: usize) -> String {
     let member = |key| format!(r#""{key:04}":"{}""#, letter.repeat(bytes));
     format!("{{{}}}", (0..count).map(member).collect::<Vec<_>>().join(","))
+}
+
+/// The same with values that do not compress: `bytes` random ones, in hexadecimal.
+fn noise(count: usize, bytes: usize) -> String {
+    let (mut random, mut value) = (StdRng::seed_from_u64(1), vec![0; bytes]);
+    let member = |key| {
+        random.fill_bytes(&mut value);
+        (format!("{key:04}"), hex::encode(&value))
+    };
+    (0..count).map(member).collect::<Value>().to_string()
 }
 
 /// Short forms for the multiwriter type `t`, and for `status`.

@@ -5,24 +5,25 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
+use crate::mesh::{all_have, all_show, wait_until_in_step};
 use crate::nodes::ALL;
 use crate::support::{self, Node, Output, wait_until};
 use crate::{FLASH, REGISTERED, entries, line, pair, wire};
 
 /// An administrator, with a laptop of their own.
-struct Admin {
+pub struct Admin {
     laptop: Node,
-    option: String,
+    pub option: String,
 }
 
 impl Admin {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let laptop = Node::new("laptop");
         let key = laptop.run(&["admin", "keygen", laptop.path("key").to_str().unwrap()]).ok();
         Self { laptop, option: format!("list admin_key '{key}'\n") }
     }
 
-    fn on(&self, node: &Node, arguments: &[&str]) -> Output {
+    pub fn on(&self, node: &Node, arguments: &[&str]) -> Output {
         node.feed(&[&["admin"], arguments, &["--key", "-"]].concat(), self.laptop.read("key"))
     }
 
@@ -33,7 +34,7 @@ impl Admin {
 }
 
 impl Node {
-    fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         self.run(&["identity"]).ok()
     }
 
@@ -47,7 +48,7 @@ impl Node {
         rows.iter().map(|row| words(row).join(" ")).collect()
     }
 
-    fn refusals(&self) -> u64 {
+    pub fn refusals(&self) -> u64 {
         self.status()["counters"]["entries_refused"].as_u64().unwrap()
     }
 
@@ -391,4 +392,43 @@ fn a_list_that_was_published_alike_outlasts_the_revocation_of_its_first_publishe
     assert_eq!(authors(), [0, 200]);
     admin.on(&alice, &["revoke", &bob.identity(), "--discard"]).ok();
     wait_until("alice's insert is made", || authors() == [200, 0]);
+}
+
+#[test]
+fn an_allowed_nodes_write_holds_although_it_had_not_reached_the_node_that_protects_its_type() {
+    let admin = Admin::new();
+    let (alice, bob) = pair(&admin.option, &admin.option);
+    alice.set("known", "1");
+    bob.set("on its way", "2");
+    admin.on(&alice, &["allow", "t", &alice.identity(), &bob.identity()]).ok();
+    let _daemons = (alice.start(), bob.start());
+    all_show(&[&alice, &bob], json!({"known": 1, "on its way": 2}), json!([]));
+}
+
+#[test]
+fn a_large_protected_type_can_be_purged_again_and_again_in_the_same_room() {
+    let admin = Admin::new();
+    let (alice, bob) = pair(&admin.option, &admin.option);
+    let _daemons = (alice.start(), bob.start());
+    wait_until_in_step(&[&alice, &bob]);
+    admin.on(&alice, &["allow", "t", &alice.identity(), "--wait-all"]).ok();
+    // Every other write is replaced, so that the live ones make no long range.
+    alice.insert(&entries(10_000, "x", 1));
+    let every_other = (0..10_000).step_by(2).map(|key| (format!("{key:04}"), json!("y")));
+    alice.insert(&every_other.collect::<Value>().to_string());
+    wait_until_in_step(&[&alice, &bob]);
+    let purge = |round: usize| {
+        alice.mw(&format!("remove t {:04} --wait-all", round * 2 + 1)).ok();
+        assert_eq!(alice.mw("purge t").ok(), "purged 1 markers", "round {round}");
+    };
+    let stored = || {
+        alice.run(&["compact"]).ok();
+        alice.sh(&format!("cat {FLASH}/* | wc -c")).json().as_u64().unwrap()
+    };
+    purge(0);
+    let first = stored();
+    (1..80).for_each(purge);
+    let last = stored();
+    assert!(last < first + 50_000, "{first} bytes, and then {last}");
+    all_have(&[&alice, &bob], 10_000 - 80);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::nodes::ALL;
 use crate::support::{Node, wait_for, wait_until};
@@ -16,19 +16,6 @@ impl Node {
 
     pub fn has_files(&self) -> bool {
         self.files().iter().any(|file| file.starts_with(&format!("{FLASH}/t.")))
-    }
-
-    fn back_up(&self) {
-        self.sh(&format!("cp -r {FLASH} backup")).ok();
-    }
-
-    fn restore(&self) {
-        self.sh(&format!("rm -r {FLASH} && cp -r backup {FLASH}")).ok();
-    }
-
-    /// The key and the value of each conflict.
-    fn lost(&self) -> Vec<(Value, Value)> {
-        self.conflicts().iter().map(|row| (row["key"].clone(), row["value"].clone())).collect()
     }
 }
 
@@ -69,7 +56,7 @@ fn a_drop_frees_a_full_mesh_for_a_few_kilobytes_and_lists_no_conflict() {
     bob.run(&["drop", "e", "--wait-all"]).ok();
     drop(daemons);
     for node in nodes {
-        assert_eq!((node.status()["ram_bytes"].as_u64(), node.lost()), (Some(0), vec![]));
+        assert_eq!((node.ram_bytes(), node.lost()), (0, json!([])));
         node.run(&["compact"]).ok();
         assert!(!node.has_files());
         assert!(fs::metadata(node.path(format!("{FLASH}/_ss-gone.json"))).unwrap().len() < 1000);
@@ -110,10 +97,10 @@ fn a_node_that_missed_a_drop_brings_nothing_back_and_shows_what_only_it_held() {
     alice.set("new", "3");
     let _bobs = bob.start();
     bob.wait_for_values(r#"{"new":3}"#);
-    assert_eq!(bob.lost(), [], "he held what alice did");
+    assert_eq!(bob.lost(), json!([]), "he held what alice did");
     let _carols = carol.start();
     carol.wait_for_values(r#"{"new":3}"#);
-    wait_until("alice lists it", || alice.lost().contains(&(json!("unseen"), json!(2))));
+    wait_until("alice lists it", || alice.lost().to_string().contains(r#"["unseen",2]"#));
     assert_eq!(alice.values(), r#"{"new":3}"#);
 }
 
@@ -132,7 +119,7 @@ fn markers_go_by_themselves_once_every_listed_node_has_them() {
     assert_eq!([alice.slots(), bob.slots()], [301; 2]);
     alice.run(&["nodes", "forget", "carol"]).ok();
     wait_until("they are gone", || [alice.slots(), bob.slots()] == [1; 2]);
-    assert_eq!(alice.lost(), []);
+    assert_eq!(alice.lost(), json!([]));
     let _carols = carol.start();
     nodes.iter().for_each(|node| node.wait_for_values(r#"{"kept":1,"unseen":2}"#));
 }
@@ -173,7 +160,7 @@ fn a_new_router_that_has_purged_alone_takes_nothing_from_the_mesh_that_it_joins(
     wait_until("it has purged", || alice.slots() == 0 && !alice.has_files());
     let _bobs = bob.start();
     alice.wait_for_values(r#"{"0001":"of the mesh","kept":1}"#);
-    assert_eq!((bob.values(), bob.lost()), (alice.values(), vec![]));
+    assert_eq!((bob.values(), bob.lost()), (alice.values(), json!([])));
 }
 
 #[test]
@@ -210,7 +197,7 @@ fn a_key_that_never_rests_holds_up_no_purge() {
     alice.run(&["multiwriter", "remove", "t", "--author", "alice", "--wait-all=1"]);
     wait_for("a purge succeeds", || (alice.run(&["purge", "t"]).code == Some(0)).then_some(()));
     assert!(alice.slots() <= 1);
-    assert_eq!(alice.lost(), []);
+    assert_eq!(alice.lost(), json!([]));
 }
 
 #[test]

@@ -5,13 +5,16 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of it")]
 
 mod daemon;
+mod link;
 mod node;
 mod port;
 mod process;
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use daemon::Daemon;
+pub use link::Link;
 pub use node::Node;
 pub use port::Port;
 pub use process::{Output, Running, run};
@@ -39,4 +42,14 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// Waits until `probe` gives `expected`. A failure shows the start of what it gave last.
+#[track_caller]
+pub fn wait_for_equal<T: PartialEq + Debug>(what: &str, expected: T, mut probe: impl FnMut() -> T) {
+    let start = Instant::now();
+    let is_over = || start.elapsed() > DEADLINE - DEADLINE / 10;
+    let found = wait_for(what, || Some(probe()).filter(|found| *found == expected || is_over()));
+    let [shown, wanted] = [&found, &expected].map(|value| format!("{value:?}"));
+    assert!(found == expected, "{what}: {shown:.400}, and not {wanted:.400}");
 }
