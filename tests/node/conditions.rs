@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::mesh::{all_show, wait_until_in_step};
 use crate::support::{Daemon, Node, wait_for_equal, wait_until};
-use crate::{line, pair};
+use crate::{FLASH, line, pair, with_and_without_daemon};
 
 impl Node {
     /// The token of the write that a key of `t` shows.
@@ -142,4 +142,52 @@ fn every_addition_by_version_on_three_routers_is_shown_or_listed() {
         wait_until("it has added", || append(node, "version", item));
         true
     });
+}
+
+#[test]
+fn a_version_names_one_write_for_set_insert_and_remove() {
+    with_and_without_daemon(|node| {
+        node.insert(r#"{"k":1,"other":1}"#);
+        let (first, other) = (node.version("k"), node.version("other"));
+        let mut all = node.mw("get t --with-version").json();
+        for (key, version) in [("k", &first), ("other", &other)] {
+            assert_eq!(all[key].as_object_mut().unwrap().remove("version").unwrap(), **version);
+        }
+        assert_eq!(all, node.mw("get t").json());
+
+        node.set("k", "1");
+        let insert = |version: &str| {
+            let condition = format!("--if-version={version}");
+            node.feed(&["multiwriter", "insert", "t", &condition], r#"{"k":3}"#)
+        };
+        for wrong in [&first, &other] {
+            node.mw(&format!("set t k 2 --if-version={wrong}")).fails(75, "'k'");
+            node.mw(&format!("remove t k --if-version={wrong}")).fails(75, "'k'");
+            insert(wrong).fails(75, "'k'");
+        }
+        assert_eq!(node.values(), r#"{"k":1,"other":1}"#);
+
+        node.mw(&format!("set t k 2 --if-version={}", node.version("k"))).ok();
+        insert(&node.version("k")).ok();
+        let last = node.version("k");
+        node.mw(&format!("remove t k --if-version={last}")).ok();
+        node.mw(&format!("set t k 4 --if-version={last}")).fails(75, "'k'");
+        assert_eq!(node.values(), r#"{"other":1}"#);
+    });
+}
+
+#[test]
+fn a_version_outlasts_a_restart_and_is_not_given_again_after_a_drop_or_a_restore() {
+    let node = Node::new("alice");
+    node.set("k", "1");
+    node.back_up();
+    let mut versions = BTreeSet::from([node.version("k")]);
+    node.start().stop();
+    assert!(versions.contains(&node.version("k")));
+    let restore = format!("rm -r {FLASH} && cp -r backup {FLASH}");
+    for step in ["true", &restore, "shared-state multiwriter drop t", "rm -r etc/shared-state"] {
+        node.sh(step).ok();
+        node.set("k", "1");
+        assert!(versions.insert(node.version("k")), "after {step}");
+    }
 }

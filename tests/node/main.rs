@@ -23,10 +23,14 @@ mod hooks;
 mod joining;
 mod key;
 mod limits;
+#[cfg(feature = "mesh-commands")]
+mod lua;
 mod manual;
 mod memory;
 #[cfg(feature = "mesh-commands")]
 mod mesh;
+#[cfg(feature = "mesh-commands")]
+mod migration;
 #[cfg(feature = "mesh-commands")]
 mod nodes;
 #[cfg(feature = "mesh-commands")]

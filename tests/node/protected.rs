@@ -432,3 +432,19 @@ fn a_large_protected_type_can_be_purged_again_and_again_in_the_same_room() {
     assert!(last < first + 50_000, "{first} bytes, and then {last}");
     all_have(&[&alice, &bob], 10_000 - 80);
 }
+
+#[test]
+fn a_type_of_nine_thousand_entries_is_protected_and_its_signer_revoked_without_a_loss() {
+    let admin = Admin::new();
+    let nodes @ [alice, bob, carol] = &admin.line();
+    let _daemons = (alice.start(), bob.start());
+    alice.insert(&entries(9000, "x", 1));
+    all_have(&[alice, bob], 9000);
+    admin.on(alice, &["allow", "t", &bob.identity(), "--wait-all"]).ok();
+    bob.insert(&entries(9000, "y", 1).replace(r#"":"#, r#" signed":"#));
+    all_have(&[alice, bob], 18_000);
+    admin.on(alice, &["revoke", &bob.identity(), "--wait-all"]).ok();
+    bob.try_set("k").fails(77, "this node is revoked");
+    let _carols = carol.start();
+    all_have(&nodes.each_ref(), 18_000);
+}

@@ -1,10 +1,10 @@
 //! A write holds, is replaced by one that saw it, or is listed.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::mesh::{all_show, wait_until_in_step};
-use crate::pair;
-use crate::support::Node;
+use crate::mesh::{all_have, all_show, strangers, wait_until_in_step};
+use crate::support::{Node, wait_for_equal};
+use crate::{entries, pair};
 
 #[test]
 fn history_calls_a_write_a_rival_just_if_conflicts_lists_it() {
@@ -28,7 +28,7 @@ fn history_calls_a_write_a_rival_just_if_conflicts_lists_it() {
         json!([["old", false], ["of alice", true]]),
         json!([["of alice", true]]),
     ];
-    let found: [serde_json::Value; 3] = ["followed", "lost", "new"].map(verdicts);
+    let found: [Value; 3] = ["followed", "lost", "new"].map(verdicts);
     assert_eq!(found, expected);
 }
 
@@ -48,4 +48,98 @@ fn a_set_that_only_spells_a_value_differently_is_read_back_as_written_on_every_n
     alice.set("k", spellings[0]);
     let _bobs = bob.start();
     bob.wait_for_values(&format!(r#"{{"k":{}}}"#, spellings[0]));
+}
+
+#[test]
+fn a_removal_hides_no_edit_that_it_did_not_see_and_is_listed() {
+    let (alice, bob) = pair("", "");
+    let daemons = (alice.start(), bob.start());
+    alice.mw("set t k old --wait").ok();
+    drop(daemons);
+    (0..5).for_each(|value| alice.set("k", &value.to_string()));
+    alice.remove("k");
+    bob.set("k", "edit");
+    let _daemons = (alice.start(), bob.start());
+    all_show(&[&alice, &bob], json!({"k": "edit"}), json!([["k", null]]));
+    assert_eq!(bob.conflicts()[0]["event"], "removed");
+}
+
+#[test]
+fn thousands_of_rivals_are_all_listed_and_clearing_them_changes_no_value() {
+    let (alice, bob) = pair("", "");
+    alice.insert(&entries(3000, "a", 400));
+    bob.insert(&entries(3000, "b", 400));
+    let _daemons = (alice.start(), bob.start());
+    wait_until_in_step(&[&alice, &bob]);
+    wait_for_equal("the number of conflicts", 3000, || bob.conflicts().len());
+    let shown = bob.shown("t");
+    let differs = |row: &Value| row["value"] != shown[row["key"].as_str().unwrap()];
+    assert!(bob.conflicts().iter().all(|row| row["value"].is_string() && differs(row)));
+    bob.run(&["conflicts", "--clear"]).ok();
+    all_show(&[&alice, &bob], shown, json!([]));
+}
+
+#[test]
+fn a_write_after_a_reflash_is_shown_and_the_value_of_the_lost_store_is_listed() {
+    let (alice, bob) = pair("", "");
+    let (_bobs, alices) = (bob.start(), alice.start());
+    (1..=5).for_each(|value| alice.set("k", &value.to_string()));
+    alice.set("untouched", "1");
+    all_have(&[&alice, &bob], 2);
+    drop(alices);
+    alice.reflash();
+    alice.set("k", "0");
+    let _alices = alice.start();
+    bob.wait_for_values(r#"{"k":0,"untouched":1}"#);
+    all_show(&[&alice, &bob], json!({"k": 0, "untouched": 1}), json!([["k", 5]]));
+}
+
+#[test]
+fn after_hundreds_of_runs_a_stale_router_brings_nothing_back_and_its_own_write_is_listed() {
+    let (alice, bob) = pair("", "");
+    let (alices, bobs) = (alice.start(), bob.start());
+    bob.insert(r#"{"changed":0,"purged":0,"raced":0}"#);
+    all_have(&[&alice, &bob], 3);
+    alices.stop();
+    bobs.stop();
+    bob.set("raced", "of bob");
+    // Each command without a daemon is a run.
+    (1..=300)
+        .for_each(|n| alice.insert(&json!({"changed": n, "purged": n, "raced": n}).to_string()));
+    alice.remove("purged");
+    alice.mw("purge t").ok();
+    let _daemons = (alice.start(), bob.start());
+    all_show(&[&alice, &bob], json!({"changed": 300, "raced": 300}), json!([["raced", "of bob"]]));
+}
+
+#[test]
+fn an_export_carries_versions_rivals_markers_and_what_has_ended() {
+    let [alice, bob, carol] = &strangers();
+    alice.configure(&bob.as_peer());
+    alice.insert(r#"{"changed":0,"purged":0,"removed":0}"#);
+    let earlier = alice.run(&["export"]).ok();
+    alice.remove("purged");
+    alice.mw("purge t").ok();
+    alice.remove("removed");
+    alice.insert(r#"{"changed":1,"lost removal":1,"raced":"of alice"}"#);
+    alice.remove("lost removal");
+    ["first", "of bob"].iter().for_each(|value| bob.set("raced", value));
+    bob.set("lost removal", "2");
+    let _daemons = (alice.start(), bob.start());
+    let values = json!({"changed": 1, "lost removal": 2, "raced": "of bob"});
+    let lost = json!([["lost removal", null], ["raced", "of alice"]]);
+    all_show(&[alice, bob], values, lost);
+
+    let whole = |node: &Node| {
+        (node.mw("get t --with-version").ok(), node.conflicts(), node.run(&["export"]).ok())
+    };
+    for export in [alice.run(&["export"]).ok(), earlier] {
+        carol.feed(&["import"], export).ok();
+        assert_eq!(whole(carol), whole(alice));
+    }
+    // Carol has the very same writes, so hers replaces both rivals.
+    carol.set("raced", "of carol");
+    carol.mw(&format!("sync t {}", alice.address)).ok();
+    let values = json!({"changed": 1, "lost removal": 2, "raced": "of carol"});
+    all_show(&[alice, bob], values, json!([["lost removal", null]]));
 }
