@@ -79,7 +79,7 @@ fn a_bad_backup_is_refused_whole() {
     with_and_without_daemon(|node| {
         for (input, cause) in [
             (String::new(), "not the output of 'shared-state export'"),
-            (backup("").replace(r#""version":1"#, r#""version":2"#), "version 1"),
+            (backup("").replace(r#""version":1"#, r#""version":3"#), "version"),
             (backup("")[..60].into(), "invalid JSON"),
             (backup(r#","u":{"x":{"data":1}}"#), "u, key 'x': it lacks the field"),
             (backup(r#","../u":{}"#), "bad type name"),

@@ -29,7 +29,7 @@ fn multiwriter_entries_are_inserted_read_and_removed_under_both_names() {
         let all = node.run(&["multiwriter", "get", "t"]).json();
         let (fortune, modified) = (&all["a"]["fortune"], &all["a"]["lastModified"]);
         let entry = json!({
-            "lastModified": modified, "changes": 1, "fortune": fortune, "author": "alice", "data": 3,
+            "lastModified": modified, "changes": 2, "fortune": fortune, "author": "alice", "data": 3,
         });
         assert_eq!(all, json!({"a": entry}));
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();

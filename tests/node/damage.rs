@@ -55,7 +55,7 @@ fn entries_that_the_snapshot_lacks_are_reported_and_their_loss_does_not_spread()
 
 #[test]
 fn a_value_or_a_key_that_was_altered_on_flash_is_not_passed_on() {
-    for edit in ["s/xxxx/xxyx/", "s/0007/0p07/"] {
+    for edit in ["s/xxxx/xxyx/", r#"s/"0007"/"0p07"/"#] {
         let node = damaged(Node::new("alice"), &format!("sed -i '{edit}' t.json"));
         assert_eq!(node.keys().len(), 199, "{edit}");
         assert!(!node.values().contains(['y', 'p']), "{edit}");

@@ -82,12 +82,19 @@ fn a_merge_patch_changes_what_it_names_and_spells_the_rest_as_it_was() {
 }
 
 #[test]
-fn setting_the_present_value_is_a_write_only_on_purpose() {
-    let node = Node::new("alice");
-    for (flags, changes) in [(&[][..], 0), (&[], 0), (&["--force"], 1), (&["--if-changes=1"], 2)] {
-        node.set_with("1", flags).ok();
-        assert_eq!(node.changes(), changes);
-    }
+fn setting_the_present_value_is_always_a_write_and_inserting_it_only_on_purpose() {
+    with_and_without_daemon(|node| {
+        for (flags, changes) in
+            [(&[][..], 1), (&[], 2), (&["--force"], 3), (&["--if-changes=3"], 4)]
+        {
+            node.set_with("1", flags).ok();
+            assert_eq!(node.changes(), changes);
+        }
+        for (flags, changes) in [(&[][..], 4), (&["--force"], 5)] {
+            node.feed(&[&["multiwriter", "insert", "t"], flags].concat(), r#"{"k":1}"#).ok();
+            assert_eq!(node.changes(), changes);
+        }
+    });
 }
 
 #[test]

@@ -7,7 +7,6 @@ use std::os::unix::net::UnixStream;
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use shared_state::control::{Dialect, Op};
 
 use crate::memory::AS_MUSL;
 use crate::support::{Daemon, Node, wait_until};
@@ -183,8 +182,7 @@ fn expiring_entries_may_fill_the_whole_state_too() {
         rig.node.feed(&["insert", "large"], large).ok();
         // The journal and the copy in Lua's format can fall due while a reply waits to be read.
         let mut slow = UnixStream::connect(rig.node.path("var/run/shared-state/control")).unwrap();
-        let get = [&[Op::Get as u8, Dialect::Lua as u8, 0, 0, 5][..], b"large", &[0, 0]].concat();
-        slow.write_all(&wire::packet(&get)).unwrap();
+        slow.write_all(&wire::request(wire::GET_EXPIRING, "large")).unwrap();
         slow.read_exact(&mut [0; 1000]).unwrap();
         rig.node.run(&["compact"]).ok();
         let copy: serde_json::Value =

@@ -4,8 +4,6 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 
-use shared_state::control::{Dialect, Op};
-
 use crate::support::{Node, Running, wait_until};
 use crate::{entries, pair, wire};
 
@@ -73,10 +71,9 @@ fn sixteen_watchers_that_stop_reading_cost_four_mib_together() {
     let alone = write(&["a", "b", "c"]);
     // A command can end before the daemon has closed its connection.
     wait_until("the last command has left", || daemon.commands() == 0);
-    let watch = [&[Op::Watch as u8, Dialect::Multiwriter as u8, 0, 0, 1][..], b"t", &[0, 0]];
     let watcher = |_| {
         let mut stream = UnixStream::connect(node.path("var/run/shared-state/control")).unwrap();
-        stream.write_all(&wire::packet(&watch.concat())).unwrap();
+        stream.write_all(&wire::request(wire::WATCH_MULTIWRITER, "t")).unwrap();
         stream
     };
     let _watchers: Vec<_> = (0..16).map(watcher).collect();

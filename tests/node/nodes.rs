@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{Node, Running, wait_for, wait_until};
-use crate::{entries, line, wire};
+use crate::{entries, line};
 
 impl Node {
     pub fn nodes(&self) -> Vec<Value> {
@@ -90,23 +90,6 @@ fn a_renamed_node_is_listed_once() {
     carol.configure(&bob.as_peer());
     daemons[2].reload();
     alice.wait_for_nodes(&[ALL[0], ALL[1], ("dave", true)]);
-}
-
-#[test]
-fn an_older_neighbour_is_listed_and_stands_in_the_way_of_a_drop_and_a_purge() {
-    let nodes @ [alice, _, carol] = &line(["", "", ""]);
-    let _daemons = nodes.each_ref().map(Node::start);
-    alice.insert(r#"{"a":1,"b":2}"#);
-    alice.remove("a");
-    wire::say(carol, &wire::greeting(7, 1));
-    let row = wait_for("it is listed", || {
-        alice.nodes().into_iter().find(|row| row["name"] == "scripted")
-    });
-    assert_eq!(row["version"], "0.1.1 or older");
-    for command in ["drop", "purge"] {
-        alice.run(&["multiwriter", command, "t"]).fails(77, "older programs run on scripted");
-    }
-    assert_eq!(alice.values(), r#"{"b":2}"#);
 }
 
 #[test]

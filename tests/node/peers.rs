@@ -133,7 +133,7 @@ fn garbage_ends_its_own_connection_and_nothing_else() {
     for _ in 0..20 {
         random.fill_bytes(&mut noise);
         for start in
-            [&b""[..], b"GET / HTTP/1.1\r\n", b"SSR\x02", wire::VERSION, &wire::greeting(1, 0)]
+            [&b""[..], b"GET / HTTP/1.1\r\n", b"SSR\x03", wire::VERSION, &wire::greeting(1, 0)]
         {
             let garbage = [start, &noise].concat();
             wire::until_closed(wire::send(&bob, &garbage));
@@ -143,6 +143,19 @@ fn garbage_ends_its_own_connection_and_nothing_else() {
     alice.set("k", "1");
     bob.wait_for_values(r#"{"k":1}"#);
     assert_eq!(bob.status()["types"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_session_with_the_earlier_version_word_changes_nothing() {
+    let node = Node::new("alice");
+    let _daemon = node.start();
+    let session = |key: &str| {
+        let frame = wire::frame(0, &wire::entries("t", &[wire::record(key, "1")]));
+        [wire::greeting(1, 0), frame].concat()
+    };
+    wire::say(&node, &[b"SSR\x01", &session("earlier")[wire::VERSION.len()..]].concat());
+    wire::say(&node, &session("current"));
+    assert_eq!(node.values(), r#"{"current":1}"#);
 }
 
 #[test]

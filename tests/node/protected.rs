@@ -101,7 +101,7 @@ fn bad_input_to_admin_changes_nothing_and_a_key_may_be_saved_in_any_way() {
     node.feed(&["admin", "allow", "t", &key, "--key", "-"], &key).fails(22, "no private key");
     admin.on(&node, &["allow", "t", &key[1..]]).fails(22, "64 hexadecimal digits");
     admin.on(&node, &["allow", "a/b", &key]).fails(22, "bad type name");
-    admin.on(&node, &["allow", "_ss-gone", &key]).fails(22, "built in");
+    admin.on(&node, &["allow", "_ss-nodes", &key]).fails(22, "built in");
     admin.on(&node, &["allow", "t", &key, &key, "--own-key", "a"]).fails(22, "one node");
     assert_eq!(node.policy(), ["admin - -"]);
     let saved = format!("\u{feff} {}\r\n\r\n", admin.laptop.read("key").trim());
@@ -327,8 +327,9 @@ fn after_theft(written: &str, script: &str) -> Node {
     admin.on(alice, &["allow", "t", &bob.identity(), &thief.identity(), "--wait-all"]).ok();
     bob.feed(&["multiwriter", "insert", "t", "--wait-all"], written).ok();
     thief.sh(script).ok();
-    // Until then, all that was dropped would come back from those.
-    wait_until("alice has deleted the type's files", || !alice.has_files());
+    alice.wait_for_values("{}");
+    // Until then, all that was dropped could come back from the journal.
+    alice.run(&["compact"]).ok();
     drop(daemons);
     admin.on(alice, &["revoke", &thief.identity(), "--discard"]).ok();
     let [alice, ..] = nodes;
@@ -343,10 +344,9 @@ fn a_value_that_was_overwritten_and_then_dropped_comes_back_without_its_writer()
 }
 
 #[test]
-fn a_revoked_drop_of_more_than_was_kept_says_so() {
+fn all_of_a_large_drop_comes_back_when_its_signer_is_revoked() {
     let alice = after_theft(&entries(600, "k", 1), "shared-state multiwriter drop t --wait-all");
-    assert_eq!(alice.slots(), 512);
-    assert!(alice.conflicts().iter().any(|row| row["event"] == "unlisted"));
+    assert_eq!((alice.values(), alice.lost()), (entries(600, "k", 1), json!([])));
 }
 
 /// A node that has protected `t` while its key `k` had a counter past the limit.

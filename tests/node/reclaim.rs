@@ -2,32 +2,42 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::mesh::{all_have, all_show};
 use crate::nodes::ALL;
-use crate::support::{Node, wait_for, wait_until};
+use crate::support::{Node, wait_until};
 use crate::{FLASH, entries, line, pair, with_and_without_daemon};
+
+/// More than a type's files take when they hold only what has ended.
+const EMPTIED_BYTES: u64 = 1000;
 
 impl Node {
     /// The number of keys of `t` that the node holds, markers included.
     pub fn slots(&self) -> usize {
-        self.run(&["export"]).json()["types"]["t"].as_object().map_or(0, |all| all.len())
+        let metrics = self.run(&["status", "--prometheus"]).ok();
+        let series = r#"shared_state_type_markers{kind="multiwriter",type="t"} "#;
+        let markers = metrics.lines().find_map(|line| line.strip_prefix(series));
+        self.keys().len() + markers.map_or(0, |count| count.parse().unwrap())
     }
 
-    pub fn has_files(&self) -> bool {
-        self.files().iter().any(|file| file.starts_with(&format!("{FLASH}/t.")))
+    /// Whether `status` lists the multiwriter type `t` no more, and its files hold next to nothing.
+    fn is_rid_of_it(&self) -> bool {
+        let is_it = |row: &Value| row["name"] == "t" && row["kind"] == "multiwriter";
+        let bytes = self.sh(&format!("cat {FLASH}/t.* | wc -c")).json().as_u64().unwrap();
+        bytes < EMPTIED_BYTES && !self.status()["types"].as_array().unwrap().iter().any(is_it)
     }
 }
 
 #[test]
-fn a_dropped_type_leaves_no_file_and_its_name_can_be_used_again() {
+fn a_dropped_type_leaves_next_to_nothing_and_its_name_can_be_used_again() {
     with_and_without_daemon(|node| {
         node.script("etc/shared-state/hooks/t/hook", r#"cat >"$SHARED_STATE_ROOT/seen""#);
         node.insert(&entries(50, "x", 100));
         node.remove("0000");
         node.run(&["set", "t", "k", "1"]).ok();
-        assert!(node.run(&["multiwriter", "drop", "t"]).stderr.contains("any mesh that this node"));
-        assert_eq!((node.slots(), node.has_files()), (0, false));
+        node.run(&["multiwriter", "drop", "t"]).ok();
+        assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
         assert!(node.run(&["multiwriter", "drop", "t"]).stderr.contains("nothing was changed"));
         node.set("0000", "1");
         assert_eq!(node.values(), r#"{"0000":1}"#);
@@ -56,10 +66,10 @@ fn a_drop_frees_a_full_mesh_for_a_few_kilobytes_and_lists_no_conflict() {
     bob.run(&["drop", "e", "--wait-all"]).ok();
     drop(daemons);
     for node in nodes {
-        assert_eq!((node.ram_bytes(), node.lost()), (0, json!([])));
+        assert_eq!((node.run(&["get", "e"]).ok(), node.lost()), ("[]".into(), json!([])));
+        assert!(node.ram_bytes() < 8 << 10, "{}", node.ram_bytes());
         node.run(&["compact"]).ok();
-        assert!(!node.has_files());
-        assert!(fs::metadata(node.path(format!("{FLASH}/_ss-gone.json"))).unwrap().len() < 1000);
+        assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
     }
 }
 
@@ -78,14 +88,13 @@ fn a_drop_works_on_a_flash_that_is_full_and_on_a_type_that_is_loaded_in_part() {
     node.configure("option max_state_kib 128");
     let _daemon = node.start();
     node.wait_for_problem("only a part");
-    node.run(&["multiwriter", "purge", "t"]).fails(22, "only a part");
     node.run(&["multiwriter", "drop", "t"]).ok();
     node.wait_until_healthy();
-    assert_eq!((node.slots(), node.has_files()), (0, false));
+    assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
 }
 
 #[test]
-fn a_node_that_missed_a_drop_brings_nothing_back_and_shows_what_only_it_held() {
+fn a_node_that_missed_a_drop_brings_nothing_back_and_keeps_what_only_it_held() {
     let nodes @ [alice, bob, carol] = &line(["", "", ""]);
     let [_alices, bobs, carols] = nodes.each_ref().map(Node::start);
     alice.wait_for_nodes(&ALL);
@@ -99,13 +108,11 @@ fn a_node_that_missed_a_drop_brings_nothing_back_and_shows_what_only_it_held() {
     bob.wait_for_values(r#"{"new":3}"#);
     assert_eq!(bob.lost(), json!([]), "he held what alice did");
     let _carols = carol.start();
-    carol.wait_for_values(r#"{"new":3}"#);
-    wait_until("alice lists it", || alice.lost().to_string().contains(r#"["unseen",2]"#));
-    assert_eq!(alice.values(), r#"{"new":3}"#);
+    all_show(&nodes.each_ref(), json!({"new": 3, "unseen": 2}), json!([]));
 }
 
 #[test]
-fn markers_go_by_themselves_once_every_listed_node_has_them() {
+fn a_purge_waits_for_no_node_and_one_that_was_off_brings_nothing_back() {
     let nodes @ [alice, bob, carol] = &line(["", "", ""]);
     let [_alices, _bobs, carols] = nodes.each_ref().map(Node::start);
     alice.wait_for_nodes(&ALL);
@@ -114,14 +121,25 @@ fn markers_go_by_themselves_once_every_listed_node_has_them() {
     drop(carols);
     carol.set("unseen", "2");
     bob.run(&["multiwriter", "remove", "t", "--author", "alice"]).ok();
-    alice.wait_for_values(r#"{"kept":1}"#);
-    alice.run(&["multiwriter", "purge", "t"]).fails(110, "carol did not confirm");
-    assert_eq!([alice.slots(), bob.slots()], [301; 2]);
-    alice.run(&["nodes", "forget", "carol"]).ok();
+    wait_until("both have the markers", || alice.keys().len() == 1 && alice.slots() == 301);
+    assert_eq!(alice.run(&["multiwriter", "purge", "t"]).ok(), "purged 300 markers");
     wait_until("they are gone", || [alice.slots(), bob.slots()] == [1; 2]);
-    assert_eq!(alice.lost(), json!([]));
     let _carols = carol.start();
-    nodes.iter().for_each(|node| node.wait_for_values(r#"{"kept":1,"unseen":2}"#));
+    all_show(&nodes.each_ref(), json!({"kept": 1, "unseen": 2}), json!([]));
+}
+
+#[test]
+fn a_type_keeps_only_its_latest_few_thousand_markers() {
+    let (alice, bob) = pair("", "");
+    let _daemons = (alice.start(), bob.start());
+    alice.insert(&entries(6000, "x", 1));
+    bob.set("kept", "1");
+    all_have(&[&alice, &bob], 6001);
+    alice.run(&["multiwriter", "remove", "t", "--author", "alice"]).ok();
+    all_have(&[&alice, &bob], 1);
+    for node in [&alice, &bob] {
+        wait_until("the oldest have gone", || (2000..=4096 + 1).contains(&node.slots()));
+    }
 }
 
 #[test]
@@ -157,14 +175,14 @@ fn a_new_router_that_has_purged_alone_takes_nothing_from_the_mesh_that_it_joins(
     let _alices = alice.start();
     alice.insert(&entries(200, "x", 1));
     alice.run(&["multiwriter", "remove", "t", "--all"]).ok();
-    wait_until("it has purged", || alice.slots() == 0 && !alice.has_files());
+    assert_eq!(alice.run(&["purge", "t"]).ok(), "purged 200 markers");
     let _bobs = bob.start();
     alice.wait_for_values(r#"{"0001":"of the mesh","kept":1}"#);
     assert_eq!((bob.values(), bob.lost()), (alice.values(), json!([])));
 }
 
 #[test]
-fn a_purge_frees_the_markers_of_the_last_release_and_keeps_its_values() {
+fn a_purge_frees_the_markers_of_an_old_export_and_keeps_its_values() {
     let (alice, bob) = pair("", "");
     let entry = |n: u32| {
         let data = if n < 3 { r#","data":1"# } else { "" };
@@ -195,30 +213,32 @@ fn a_key_that_never_rests_holds_up_no_purge() {
     let _script = crate::support::Running::start(bob.command("sh").args(["-c", flapping]), "");
     alice.insert(&entries(20, "x", 1));
     alice.run(&["multiwriter", "remove", "t", "--author", "alice", "--wait-all=1"]);
-    wait_for("a purge succeeds", || (alice.run(&["purge", "t"]).code == Some(0)).then_some(()));
+    alice.run(&["purge", "t"]).ok();
     assert!(alice.slots() <= 1);
     assert_eq!(alice.lost(), json!([]));
 }
 
 #[test]
-fn a_snapshot_that_has_lost_its_lineages_is_kept_and_reported() {
-    let node = Node::new("alice");
-    node.set("old", "1");
-    node.run(&["multiwriter", "drop", "t"]).ok();
-    node.set("new", "\"precious\"");
-    fs::remove_file(node.path(format!("{FLASH}/t.meta"))).unwrap();
-    let _daemon = node.start();
-    node.wait_for_problem("was set aside; delete it");
-    assert!(node.sh(&format!("cat {FLASH}/t.json.damaged-*")).ok().contains("precious"));
+fn a_write_after_a_drop_outlasts_the_loss_of_the_meta_file() {
+    let (alice, bob) = pair("", "");
+    let daemons = (alice.start(), bob.start());
+    alice.run(&["multiwriter", "set", "t", "old", "1", "--wait"]).ok();
+    alice.run(&["multiwriter", "drop", "t", "--wait-all"]).ok();
+    drop(daemons);
+    alice.set("new", "precious");
+    alice.run(&["compact"]).ok();
+    fs::remove_file(alice.path(format!("{FLASH}/t.meta"))).unwrap();
+    let _daemons = (alice.start(), bob.start());
+    all_show(&[&alice, &bob], json!({"new": "precious"}), json!([]));
 }
 
 #[test]
-fn a_router_that_is_alone_purges_nothing_that_would_end_a_meshs_writes() {
+fn a_router_that_is_alone_purges_a_key_that_many_runs_have_written() {
     let node = Node::new("alice");
     (0..9).for_each(|run| node.set("k", &run.to_string()));
     node.remove("k");
-    node.run(&["purge", "t"]).fails(77, "once this node has met its mesh");
     assert_eq!(node.slots(), 1);
+    assert_eq!((node.run(&["purge", "t"]).ok(), node.slots()), ("purged 1 markers".into(), 0));
 }
 
 #[test]
@@ -241,7 +261,7 @@ fn a_rival_that_lost_before_the_removal_does_not_come_back_from_a_backup() {
 }
 
 #[test]
-fn a_node_says_so_when_it_loses_more_of_luas_entries_than_it_can_list() {
+fn a_router_that_comes_from_lua_keeps_its_entries_of_a_type_that_the_mesh_once_dropped() {
     let (alice, bob) = pair("", "");
     alice.set("k", "1");
     alice.run(&["multiwriter", "drop", "t"]).ok();
@@ -249,19 +269,19 @@ fn a_node_says_so_when_it_loses_more_of_luas_entries_than_it_can_list() {
     let all = (0..600).map(entry).collect::<Vec<_>>().join(",");
     bob.write(&format!("{FLASH}/t.json"), format!("{{{all}}}"));
     let _daemons = (alice.start(), bob.start());
-    alice.wait_for_problem("more writes have lost than could be listed");
+    all_have(&[&alice, &bob], 600);
 }
 
 #[test]
-fn markers_that_take_a_quotas_room_go_at_once() {
+fn markers_that_take_a_quotas_room_make_way_for_a_write() {
     let node = Node::new("alice");
     node.configure("list quota 't=16'");
     let _daemon = node.start();
-    for round in 0..3 {
-        node.insert(&entries(55, "x", 1).replace("\"00", &format!("\"{round}0")));
+    for round in 0..6 {
+        node.insert(&entries(45, "x", 1).replace("\"00", &format!("\"{round}0")));
         node.run(&["multiwriter", "remove", "t", "--all"]).ok();
-        wait_until("they are gone", || node.slots() == 0);
     }
+    assert!(node.ram_bytes() <= 16 << 10);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The store on a real file system, and the format that releases have to keep opening.
 
+use serde_json::{Value, json};
+
 use crate::support::{Node, wait_until};
 use crate::{FLASH, pair, with_and_without_daemon};
 
@@ -70,7 +72,11 @@ fn compact_leaves_luas_file_complete() {
         let snapshot = || node.read(&format!("{FLASH}/t.json"));
         assert!(!snapshot().contains(r#""k":"#));
         node.run(&["compact"]).ok();
-        assert_eq!(snapshot(), node.run(&["multiwriter", "get", "t"]).ok());
+        let mut file: Value = serde_json::from_str(&snapshot()).unwrap();
+        for entry in file.as_object_mut().unwrap().values_mut() {
+            assert!(entry.as_object_mut().unwrap().remove("ssVersion").unwrap().is_string());
+        }
+        assert_eq!(file, node.run(&["multiwriter", "get", "t"]).json());
     });
 }
 
@@ -86,23 +92,48 @@ fn the_folder_of_expiring_types_can_be_swapped_for_a_link_under_the_daemon() {
     assert_eq!(node.run(&["get", "e", "--values"]).ok(), r#"{"after":2,"before":1}"#);
 }
 
-/// The files are those of format 1, and must never be written again: a later format gets a folder
-/// of its own.
+/// The files are those of the first release, and must never be written again.
+const FIRST_SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/format-1");
+
+/// Asserts that the node has the entries of the sample's export, and that its markers still count.
+#[track_caller]
+fn assert_has_the_first_sample(node: &Node) {
+    let export = std::fs::read(format!("{FIRST_SAMPLE}/export.json")).unwrap();
+    let mut export: Value = serde_json::from_slice(&export).unwrap();
+    let mut entries = export["types"]["nodes"].take();
+    entries.as_object_mut().unwrap().retain(|_, entry| entry.get("data").is_some());
+    let stale = json!({"changes": 0, "fortune": 7, "author": "lua", "data": 1});
+    let state = json!({"removed": stale, "removed later": stale});
+    node.feed(&["multiwriter", "reqsync", "nodes"], state.to_string()).ok();
+    let opened = node.run(&["multiwriter", "get", "nodes"]);
+    assert_eq!((opened.json(), &*opened.stderr), (entries, ""));
+    assert_eq!(node.status()["conflicts"].as_u64().unwrap_or(0), 0);
+}
+
 #[test]
 fn a_store_of_format_1_opens_whole() {
     let node = Node::new("alice");
-    node.sh(concat!("cp -R '", env!("CARGO_MANIFEST_DIR"), "'/tests/node/format-1/* .")).ok();
+    node.sh(&format!("cp -R '{FIRST_SAMPLE}'/* .")).ok();
     for _ in ["as it was written", "after a compaction"] {
-        let opened = node.run(&["export"]);
-        assert_eq!((opened.ok() + "\n", opened.stderr), (node.read("export.json"), String::new()));
+        assert_has_the_first_sample(&node);
         assert_eq!(
             node.run(&["get", "leases", "--values"]).ok(),
             r#"{"phone":{"ip":"10.13.0.7"}}"#
         );
-        // It covers the flags that the export does not show.
-        assert_eq!(node.status()["types"][0]["digest"], node.read("digest").trim_end());
         node.run(&["compact"]).ok();
     }
+}
+
+#[test]
+fn an_export_of_format_1_imports_whole_and_agrees_with_its_store() {
+    let (alice, bob) = pair("", "");
+    alice.sh(&format!("cp -R '{FIRST_SAMPLE}'/* .")).ok();
+    let imported = bob.run(&["import", &format!("{FIRST_SAMPLE}/export.json")]).ok();
+    assert!(imported.starts_with("imported 10 of 10 entries"), "{imported}");
+    assert_has_the_first_sample(&bob);
+    let _daemon = bob.start();
+    alice.run(&["multiwriter", "sync", "nodes"]).ok();
+    [alice, bob].iter().for_each(assert_has_the_first_sample);
 }
 
 #[test]

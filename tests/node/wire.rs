@@ -3,16 +3,55 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-use shared_state::binary::Put;
-
 use crate::support::{DEADLINE, Node};
 
-pub const VERSION: &[u8] = b"SSR\x01";
+pub const VERSION: &[u8] = b"SSR\x02";
 /// The flag of a frame whose messages are deflated.
 pub const COMPRESSED: u8 = 8;
 
+/// The protocol's encodings, written apart from the program's own.
+trait Put {
+    fn number(&mut self, number: u64);
+    fn word(&mut self, word: u64);
+    fn bytes(&mut self, bytes: &[u8]);
+    fn text(&mut self, text: &str) {
+        self.bytes(text.as_bytes());
+    }
+}
+
+impl Put for Vec<u8> {
+    fn number(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.push(number as u8);
+    }
+
+    fn word(&mut self, word: u64) {
+        self.extend(word.to_be_bytes());
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.extend(bytes);
+    }
+}
+
 pub fn packet(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
+/// The first bytes of two requests on the control socket: the command, and then its form.
+pub const GET_EXPIRING: [u8; 2] = [0, 0];
+pub const WATCH_MULTIWRITER: [u8; 2] = [15, 1];
+
+/// A request on the control socket for the type `name`, with no flags and no arguments.
+pub fn request(command: [u8; 2], name: &str) -> Vec<u8> {
+    let mut request = [command, [0, 0]].concat();
+    request.text(name);
+    request.extend([0, 0]);
+    packet(&request)
 }
 
 /// The start of a keyless session by a node called `scripted` that listens on `port`, or on none.

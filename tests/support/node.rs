@@ -21,6 +21,8 @@ const NAMES: [&str; 7] = [
     "shared-state-get_candidates_neigh",
 ];
 
+const NEIGHBOURS: &str = "tmp/shared-state-get_candidates_neigh.cache";
+
 /// Its config names a loopback address, which turns discovery off. Its commands, hooks and
 /// publishers find the program under all its names, and whatever else is put in `usr/bin`.
 pub struct Node {
@@ -109,7 +111,7 @@ impl Node {
                 }
             }
         }
-        files.retain(|file| !file.starts_with(shared_state::paths::NEIGHBOURS));
+        files.retain(|file| !file.starts_with(NEIGHBOURS));
         files.sort();
         files
     }

@@ -20,6 +20,8 @@ enum Instead {
     EitherRival,
     /// All is as recorded, but that the hooks get nothing of the removed entry.
     HooksGetNothing,
+    /// All is as recorded, but that a first write has `changes` 1.
+    CountsFromOne,
 }
 
 const BOTH: &[(&str, Instead)] = &[
@@ -46,6 +48,7 @@ const EXPIRING: &[(&str, Instead)] = &[
 ];
 
 const MULTIWRITER: &[(&str, Instead)] = &[
+    ("insert", Instead::CountsFromOne),
     ("remove", Instead::Holds("{}")),
     ("remove, absent key", Instead::Nothing(0)),
     ("reqsync, equal changes and fortune", Instead::EitherRival),
@@ -91,6 +94,13 @@ fn replay_lua(program: &str, recording: &str, differences: &[(&str, Instead)]) {
             }
             Some(Instead::EitherRival) => {
                 assert!([json!({"k": "one"}), json!({"k": "two"})].contains(&bare()), "{case}");
+            }
+            Some(Instead::CountsFromOne) => {
+                let counted = record.get("file_after").replace(r#""changes":0"#, r#""changes":1"#);
+                assert_eq!(output.ok(), record.get("stdout"), "{case}");
+                for state in [get(), lua_meaning(node.read("hooked"))] {
+                    assert_eq!(state, lua_meaning(&counted), "{case}");
+                }
             }
             None if record.exit() != 0 => output.fails(record.exit(), "--help"),
             None | Some(Instead::HooksGetNothing) => {

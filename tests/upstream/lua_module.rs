@@ -25,7 +25,7 @@ fn both_ways_to_call_new_reach_the_same_type() {
         local all = class:new('t', print):get()
         print(all.old.data.member, all.new.data, all.new.author, all.new.bleachTTL, all.new.changes)
     end";
-    let lines = "true\t2\talice\t30\tnil\ntrue\t2\talice\tnil\t0";
+    let lines = "true\t2\talice\t30\tnil\ntrue\t2\talice\tnil\t1";
     assert_eq!(lua(&node, script, &[]).ok(), lines);
 }
 

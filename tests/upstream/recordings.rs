@@ -41,9 +41,17 @@ pub fn stream(name: &str, direction: &str) -> Vec<u8> {
     segments.flat_map(|segment| hex::decode(segment.get("hex")).unwrap()).collect()
 }
 
-/// A state in Lua's shape, with its clock readings and random numbers blanked. No text is no entry.
+/// A state in Lua's shape, less the names of its writes, which Lua only passes on.
+pub fn unnamed(mut state: Value) -> Value {
+    for entry in state.as_object_mut().into_iter().flat_map(|state| state.values_mut()) {
+        entry.as_object_mut().map(|entry| entry.remove("ssVersion"));
+    }
+    state
+}
+
+/// The same with its clock readings and random numbers blanked. No text is no entry.
 pub fn lua_meaning(text: impl AsRef<[u8]>) -> Value {
-    let mut state = parse(if text.as_ref().is_empty() { b"[]" } else { text.as_ref() });
+    let mut state = unnamed(parse(if text.as_ref().is_empty() { b"[]" } else { text.as_ref() }));
     for entry in state.as_object_mut().into_iter().flat_map(|state| state.values_mut()) {
         for field in ["lastModified", "fortune"] {
             if let Some(number) = entry.get_mut(field).filter(|number| number.is_u64()) {

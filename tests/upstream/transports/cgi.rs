@@ -48,7 +48,11 @@ fn replay(node: &Node, request: &Message) -> (u16, Vec<u8>) {
 fn recorded_requests_get_the_recorded_answers() {
     let bob = Node::new("bob");
     let _daemon = bob.start();
-    bob.sh("shared-state set s b [1] && shared-state-multiwriter set s b [1]").ok();
+    bob.run(&["set", "s", "b", "[1]"]).ok();
+    // The recorded server's own entry, which as Lua's first write has no changes.
+    let own =
+        json!({"b": {"lastModified": 1, "changes": 0, "fortune": 1, "author": "bob", "data": [1]}});
+    bob.feed(&["multiwriter", "reqsync", "s"], own.to_string()).ok();
     for name in [
         "single-linklocal",
         "single-ipv4",

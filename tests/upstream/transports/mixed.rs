@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::peers::{ELSEWHERE, cpp_call, cpp_server, data, lua_server, row, slice};
-use crate::recordings::{self, parse, records};
+use crate::recordings::{self, parse, records, unnamed};
 use crate::support::{Node, wait_until};
 use crate::{kept, registered, values};
 
@@ -70,7 +70,7 @@ fn lua_peers_that_were_split_on_a_key_agree_once_a_node_joins_them() {
     node.run(&["multiwriter", "sync", "t"]).ok();
     wait_until("all three hold one entry", || {
         let own = node.run(&["multiwriter", "get", "t"]).json();
-        sides.iter().all(|side| side.heard().last() == Some(&own))
+        sides.iter().all(|side| side.heard().pop().map(unnamed).as_ref() == Some(&own))
     });
 }
 
@@ -147,6 +147,29 @@ fn a_reflashed_nodes_write_replaces_its_old_one_on_a_lua_peer_in_one_sync() {
     node.run(&["multiwriter", "remove", "t", "k"]).ok();
     node.run(&["multiwriter", "sync", "t", &server.url("t")]).ok();
     assert_eq!(server.heard().len(), 2 + 1);
+}
+
+#[cfg(feature = "mesh-commands")]
+#[test]
+fn beside_a_listed_lua_peer_a_purge_and_a_multiwriter_drop_work_and_an_expiring_drop_does_not() {
+    let first = |data: u32| written(0, "lua", json!(data));
+    let server = lua_server(ELSEWHERE, json!({"dropped": first(1), "purged": first(2)}));
+    let node = Node::new("new");
+    node.configure(&format!("list candidates '{}'", server.url("")));
+    let _daemon = node.start();
+    let synced = || {
+        node.run(&["multiwriter", "sync", "t", &server.url("t")]).ok();
+        kept(&node, "t")
+    };
+    node.run(&["multiwriter", "sync", "t"]).ok();
+    wait_until("it is listed", || node.run(&["nodes", "--json"]).json()[1].is_object());
+    node.run(&["multiwriter", "remove", "t", "purged"]).ok();
+    assert_eq!(node.run(&["purge", "t"]).ok(), "purged 1 markers");
+    assert_eq!(synced(), json!({"dropped": 1}));
+    node.run(&["multiwriter", "drop", "t"]).ok();
+    assert_eq!(synced(), json!({}));
+    node.run(&["set", "e", "k", "1"]).ok();
+    node.run(&["drop", "e"]).fails(77, "nothing was dropped");
 }
 
 #[test]
