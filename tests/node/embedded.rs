@@ -1,7 +1,6 @@
 //! A node inside this process, beside the real program.
 
-use shared_state::embed::{Embedded, Kind};
-use shared_state::error::exit;
+use shared_state::embed::{Embedded, Kind, exit};
 
 use crate::support::Node;
 
