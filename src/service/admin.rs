@@ -84,7 +84,11 @@ impl Service {
             }
             if !state.says(Verb::Protect, name, "") {
                 let protection = self.keeping(name, "", &mut batches)?;
-                warning = Some(protection.iter().map(Statement::kept).sum::<usize>()).filter(|kept| *kept > 0).map(|kept| {
+                let kinds = [Kind::Multiwriter, Kind::Expiring]
+                    .into_iter()
+                    .flat_map(|kind| TypeId::new(kind, name));
+                let endings: usize = kinds.map(|id| state.ending_names(&id).count() as usize).sum();
+                warning = Some(protection.iter().map(Statement::kept).sum::<usize>().saturating_sub(endings)).filter(|kept| *kept > 0).map(|kept| {
                     format!("{name} was open on this node: its {kept} entries are kept, and count on all")
                 });
                 protection.iter().try_for_each(&mut add)?;

@@ -117,10 +117,12 @@ impl Service {
                 "no longer has that version".into()
             }
             (None, Some(count @ 1..)) => format!("has 0 changes, not {count}"),
-            (Some(_), Some(0)) => "is not absent".into(),
+
             (Some(shown), Some(count)) if shown.changes != count => {
                 format!("has {} changes, not {count}", shown.changes)
             }
+            // Lua counts a first write as 0.
+            (Some(_), Some(0)) => "is not absent".into(),
             (Some(_), Some(count)) if rivals.any(|rival| rival.entry.changes == count) => {
                 format!(
                     "has rival writes with {count} changes: use --if-version, or settle the conflict"

@@ -65,7 +65,8 @@ impl Service {
             Op::Import => {
                 let mut import = self.read_backup(&request, now)?;
                 if request.has("dry-run") {
-                    let count = import.batches.iter().map(|batch| batch.slots.len()).sum();
+                    let slots = import.batches.iter().flat_map(|batch| &batch.slots);
+                    let count = slots.filter(|(_, slot)| slot.entry.ends().is_none()).count();
                     let text = format!("{}would have {}", import.preview(), import.summary(count));
                     return Ok((Pending::Preview(text), None));
                 }

@@ -125,7 +125,7 @@ impl Shape {
 pub fn lua_entry(key: &str, entry: &Entry, left: Option<Millis>) -> String {
     let mut object = lua_members(String::new(), entry, left);
     if left.is_none() && !entry.name.is_derived() {
-        object.text(VERSION, &entry.version(key));
+        object.text(VERSION, &entry.version_of_copy(key));
     }
     object.end()
 }

@@ -19,17 +19,20 @@ fn check(key: &str, entry: &Entry, name: Name) -> [u8; 3] {
 }
 
 impl Entry {
-    /// The token of this write: its name, flags, a check of its members and, unless an upstream
-    /// program has relayed it, one of its value.
+    /// The token of this write: its name, flags, and a check of its members.
     pub fn version(&self, key: &str) -> String {
         let mut bytes = Vec::new();
         self.name.encode(&mut bytes);
         bytes.push(if self.conditional { CONDITIONAL } else { 0 });
         bytes.extend(check(key, self, self.name));
-        if self.firsthand {
-            bytes.extend(short(self.content.hash()));
-        }
         hex::encode(bytes)
+    }
+
+    /// The same for this copy of it. Unless an upstream program has relayed that, a check of its
+    /// value follows.
+    pub(super) fn version_of_copy(&self, key: &str) -> String {
+        let value = self.firsthand.then(|| hex::encode(short(self.content.hash())));
+        self.version(key) + &value.unwrap_or_default()
     }
 
     /// Takes its name from the token that it came with or, without a fitting one, from its content.

@@ -40,7 +40,8 @@ fn a_stop_resets_a_session_in_the_middle_of_a_large_frame_and_lets_a_small_one_f
     node.feed(&["multiwriter", "insert", "t"], values.to_string()).ok();
     let daemon = node.start();
     let streams = [b's', b'l'].map(|key| {
-        let wants_key = wire::frame(0, &[5, 5, 0, 1, b't', 1, key]);
+        // No write has the name, so the node sends the one that the key shows.
+        let wants_key = wire::frame(0, &[&[5, 14, 0, 1, b't', 1, key][..], &[0; 9]].concat());
         let mut stream = wire::send(&node, &[wire::greeting(key.into(), 0), wants_key].concat());
         let mut word = [0; 4];
         stream.read_exact(&mut word).unwrap();

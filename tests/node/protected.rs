@@ -195,7 +195,7 @@ fn a_node_can_be_held_to_its_own_key() {
     node.try_set("alice").ok();
     node.feed(&["multiwriter", "insert", "t"], r#"{"alice":2,"bob":2}"#)
         .fails(77, "'bob' would be refused");
-    node.run(&["multiwriter", "drop", "t"]).fails(77, "may not write that key");
+    node.run(&["multiwriter", "drop", "t"]).fails(77, "may write only its own key");
     node.configure(&format!("{}option hostname bob", admin.option));
     node.run(&["multiwriter", "set", "t", "alice", "3"]).fails(77, "may not write that key");
     assert_eq!(node.values(), r#"{"alice":1}"#);
@@ -349,31 +349,31 @@ fn all_of_a_large_drop_comes_back_when_its_signer_is_revoked() {
     assert_eq!((alice.values(), alice.lost()), (entries(600, "k", 1), json!([])));
 }
 
-/// A node that has protected `t` while its key `k` had a counter past the limit.
-fn protected_over_a_frozen_entry() -> Node {
-    let (admin, node) = (Admin::new(), Node::new("alice"));
-    node.configure(&admin.option);
-    let frozen =
-        r#"{"k":{"changes":2000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
-    node.feed(&["multiwriter", "reqsync", "t"], frozen).ok();
-    admin.on(&node, &["allow", "t", &node.identity()]).ok();
-    node
-}
-
 #[test]
 fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
-    let node = protected_over_a_frozen_entry();
+    let (admin, node) = (Admin::new(), Node::new("alice"));
+    node.configure(&admin.option);
+    let stolen = node.identity();
+    admin.on(&node, &["allow", "t", &stolen]).ok();
+    node.set("k", "2");
+    admin.on(&node, &["revoke", &stolen, "--discard"]).ok();
+    node.sh("rm etc/shared-state/identity").ok();
+    admin.on(&node, &["allow", "t", &node.identity()]).ok();
     node.try_set("other").ok();
     node.run(&["multiwriter", "drop", "t"]).ok();
-    assert_eq!((node.slots(), &node.conflicts()[0]["value"]), (0, &json!(2)));
+    assert_eq!((node.slots(), node.lost()), (0, json!([["k", 2]])));
 }
 
 #[test]
-fn an_entry_that_nothing_could_replace_is_listed_as_a_conflict_instead_of_kept() {
-    let node = protected_over_a_frozen_entry();
-    assert_eq!(node.conflicts()[0]["value"], 2);
+fn no_counter_is_too_high_for_a_write_that_has_seen_it() {
+    let (admin, node) = (Admin::new(), Node::new("alice"));
+    node.configure(&admin.option);
+    let high = r#"{"k":{"changes":2000000000,"fortune":7,"lastModified":1,"author":"x","data":2}}"#;
+    node.feed(&["multiwriter", "reqsync", "t"], high).ok();
+    admin.on(&node, &["allow", "t", &node.identity()]).ok();
+    assert_eq!(node.values(), r#"{"k":2}"#);
     node.try_set("k").ok();
-    assert_eq!(node.values(), r#"{"k":1}"#);
+    assert_eq!((node.values(), node.lost()), (r#"{"k":1}"#.into(), json!([])));
 }
 
 #[test]

@@ -16,9 +16,12 @@ impl Node {
     /// The number of keys of `t` that the node holds, markers included.
     pub fn slots(&self) -> usize {
         let metrics = self.run(&["status", "--prometheus"]).ok();
-        let series = r#"shared_state_type_markers{kind="multiwriter",type="t"} "#;
-        let markers = metrics.lines().find_map(|line| line.strip_prefix(series));
-        self.keys().len() + markers.map_or(0, |count| count.parse().unwrap())
+        let read = |name: &str| {
+            let series = format!(r#"shared_state_{name}{{kind="multiwriter",type="t"}} "#);
+            let count = metrics.lines().find_map(|line| line.strip_prefix(&series));
+            count.map_or(0, |count| count.parse::<usize>().unwrap())
+        };
+        read("entries") + read("type_markers")
     }
 
     /// Whether `status` lists the multiwriter type `t` no more, and its files hold next to nothing.

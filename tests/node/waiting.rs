@@ -16,6 +16,8 @@ fn across_a_cut(news: &str, command: &str) -> (Node, Node, [Daemon; 2]) {
     bobs.stop();
     alices.stop();
     bob.insert(news);
+    // It accepts and says nothing, so a round of `--wait` stays in the daemon.
+    let frozen = std::net::TcpListener::bind(bob.address).unwrap();
     let alices = alice.start();
     let line = format!("exec shared-state multiwriter {command}");
     let mut waiting = Running::start(alice.command("sh").args(["-c", &line]), "");
@@ -23,6 +25,7 @@ fn across_a_cut(news: &str, command: &str) -> (Node, Node, [Daemon; 2]) {
     // Writes take their turns, so the command's is over after this one.
     alice.mw("set other k 1").ok();
     assert!(waiting.is_running(), "{command}: {}", waiting.stderr());
+    drop(frozen);
     let bobs = bob.start();
     waiting.finish().ok();
     (alice, bob, [alices, bobs])
