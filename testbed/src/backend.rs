@@ -1,15 +1,14 @@
 //! What the runner needs of a mesh, real or simulated. Nodes and links go by their index.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use serde_json::Value;
 
 use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::check::Violation;
-use crate::data::{Ack, Batch, Millis, Type, View};
+use crate::data::{self, Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
 use crate::keys;
 use crate::scenario::step::Untruth;
 
@@ -28,13 +27,15 @@ pub struct Conditions {
     pub jitter_ms: u32,
     /// Larger IP packets are dropped in silence; 0 for no limit.
     pub mtu: u16,
+    /// The link fails once it has carried so many more bytes.
+    pub fails_after: Option<u32>,
 }
 
 /// The names and the bytes of the files in a node's `persistent-data`.
 pub type Files = Vec<(String, Vec<u8>)>;
 
 /// What a node showed of a type, and when.
-pub type Glimpse = (usize, Type, View, Millis);
+pub type Glimpse = (usize, Type, Picture, Millis);
 
 /// A line of a log: when it was written, where, and its text.
 pub type Line = (Millis, String, String);
@@ -83,35 +84,14 @@ pub enum Affliction {
 pub enum Order {
     Drop(Type),
     Purge(Type),
+    /// `conflicts --clear`.
+    Clear(Type),
     /// A hostname.
     Forget(String),
     /// By one of the [administrators](crate::keys): a type's name, and the nodes' keys.
     Allow(u8, String, Vec<String>),
     /// The same: a node's key, and whether to discard its writes.
     Revoke(u8, String, bool),
-}
-
-/// A row of `conflicts`. One without a key says that there are more.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lost {
-    pub name: String,
-    pub key: Option<String>,
-    /// Canonical JSON, or none for a removal.
-    pub value: Option<String>,
-}
-
-impl Lost {
-    pub fn new(name: &str, row: &Value) -> Self {
-        let value = (row["event"] == "set").then(|| row["value"].to_string());
-        Self { name: name.into(), key: row["key"].as_str().map(String::from), value }
-    }
-}
-
-/// The types that have been dropped or purged, and the writes that have been listed as conflicts.
-#[derive(Default)]
-pub struct Fates {
-    pub reclaimed: BTreeSet<Type>,
-    pub lost: BTreeSet<Lost>,
 }
 
 fn dialect(of: &Type) -> &'static str {
@@ -174,8 +154,19 @@ pub trait Backend {
     fn write(&mut self, node: usize, batch: &Batch) -> Result<Ack>;
 
     /// Like [`Backend::write`], but may return none, and leave it to [`Backend::answer`].
-    fn begin_write(&mut self, node: usize, batch: &Batch) -> Result<Option<Ack>> {
-        self.write(node, batch).map(Some)
+    fn begin_write(&mut self, node: usize, batch: &Batch, manner: &Manner) -> Result<Option<Ack>> {
+        let (Manner::Set(flag), [(key, Some(value))]) = (manner, &batch.values[..]) else {
+            return self.write(node, batch).map(Some);
+        };
+        let flag = flag.as_ref().map(|flag| format!("--{flag}"));
+        let words = flag.as_deref().into_iter().chain(["--", &batch.of.name, key, value]);
+        let script = format!("shared-state multiwriter set {}", shlex::try_join(words)?);
+        Ok(Some(self.shell(node, &script)?.ack()))
+    }
+
+    /// What `get --with-version` prints of a multiwriter type.
+    fn versions(&mut self, node: usize, of: &Type) -> Result<String> {
+        self.shell(node, &format!("{} get --with-version -- {}", dialect(of), of.name))?.success()
     }
 
     /// Makes a write that changes nothing, with `--wait`. It returns like [`Backend::begin_write`].
@@ -193,6 +184,7 @@ pub trait Backend {
         let script = match order {
             Order::Drop(of) => format!("{} drop -- {}", dialect(of), of.name),
             Order::Purge(of) => format!("shared-state purge -- {}", of.name),
+            Order::Clear(of) => format!("shared-state conflicts --clear -- {}", of.name),
             Order::Allow(admin, name, keys) => {
                 as_admin(*admin, &format!("allow -- {name} {}", keys.join(" ")))
             }
@@ -219,23 +211,15 @@ pub trait Backend {
         bail!("this backend's nodes cannot be made to tell a lie that is {how:?}")
     }
 
-    /// The keys of which a node holds a marker.
-    fn markers(&mut self, node: usize, of: &Type) -> Result<Vec<String>> {
-        let backup: Value = serde_json::from_str(&self.shell(node, "shared-state export")?.stdout)?;
-        let entries = backup["types"][&of.name].as_object().into_iter().flatten();
-        Ok(entries.filter(|(_, entry)| entry.get("data").is_none()).map(|e| e.0.clone()).collect())
+    /// What `conflicts` lists on a node, by type.
+    fn conflicts(&mut self, node: usize) -> Result<BTreeMap<String, Conflicts>> {
+        Ok(data::conflicts(&self.shell(node, "shared-state conflicts --json")?.success()?)?)
     }
 
-    /// Adds the conflicts that those nodes list now or, if it knows, all that any has ever held.
-    fn fates(&mut self, nodes: &[usize], fates: &mut Fates) -> Result<()> {
-        for node in nodes {
-            let text = self.shell(*node, "shared-state conflicts --json")?.stdout;
-            let rows: Vec<Value> = serde_json::from_str(&text)?;
-            fates
-                .lost
-                .extend(rows.iter().map(|row| Lost::new(row["type"].as_str().unwrap_or(""), row)));
-        }
-        Ok(())
+    /// What the nodes that the last `--wait` or `--wait-all` spoke for had stored when it succeeded,
+    /// if it knows.
+    fn stored(&mut self) -> Option<Vec<(usize, Picture)>> {
+        None
     }
 
     /// The answer to the command that was begun, once [`Backend::wait`] has let it come.
@@ -257,7 +241,7 @@ pub trait Backend {
         moment: f64,
     ) -> Result<Vec<Vec<Ack>>>;
 
-    /// What nodes have shown of their expiring types and replaced again, unread, if it knows.
+    /// What nodes have shown and replaced again, unread, if it knows.
     fn missed(&mut self) -> Vec<Glimpse> {
         Vec::new()
     }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 pub type Millis = i64;
 
 /// The seconds in one unit of Lua's `bleachTTL`, which is how often cron runs `bleach`.
-pub const BLEACH_SECONDS: u32 = (shared_state::state::shape::BLEACH_UNIT / 1000) as u32;
+pub const BLEACH_SECONDS: u32 = 120;
 /// Seconds between a C++ node's rounds of its neighbours, as the field configures it.
 pub const CPP_ROUND: u32 = 30;
 
@@ -56,6 +56,15 @@ impl Batch {
     }
 }
 
+/// Which command makes a write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// `insert` or `remove`.
+    Plain,
+    /// `set` of one multiwriter key, with a flag such as `if-changes=2`.
+    Set(Option<String>),
+}
+
 /// What a node said to a write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ack {
@@ -77,6 +86,39 @@ pub struct Held {
 
 /// A type as a node shows it.
 pub type View = BTreeMap<String, Held>;
+
+/// A row of `conflicts`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Conflict {
+    /// Canonical JSON, or none for a removal.
+    pub value: Option<String>,
+    pub author: String,
+    /// Whether it names a rival that it has lost to.
+    pub has_lost: bool,
+}
+
+/// The rows of one type, by key.
+pub type Conflicts = BTreeMap<String, Vec<Conflict>>;
+
+/// Reads what `conflicts --json` prints, into the rows of each type.
+pub fn conflicts(json: &str) -> serde_json::Result<BTreeMap<String, Conflicts>> {
+    let mut types: BTreeMap<String, Conflicts> = BTreeMap::new();
+    for row in serde_json::from_str::<Vec<Value>>(json)? {
+        let text = |name| row[name].as_str().unwrap_or_default().to_owned();
+        let rows = types.entry(text("type")).or_default().entry(text("key")).or_default();
+        let value = (row["event"] != "removed").then(|| row["value"].to_string());
+        rows.push(Conflict { value, author: text("author"), has_lost: row["lost_to"].is_string() });
+        rows.sort();
+    }
+    Ok(types)
+}
+
+/// All that a user sees of a type on one node.
+#[derive(Clone, Debug, Default)]
+pub struct Picture {
+    pub shown: View,
+    pub listed: Conflicts,
+}
 
 /// One spelling for all the ways to write a JSON value.
 pub fn canonical(json: &str) -> String {

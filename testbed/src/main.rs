@@ -19,6 +19,7 @@ mod capture;
 mod check;
 mod data;
 mod explore;
+mod history;
 mod import;
 mod keys;
 mod launch;

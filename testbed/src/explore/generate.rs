@@ -6,9 +6,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::data::BLEACH_SECONDS;
 use crate::run::ROOMY_KIB;
-use crate::scenario::step::{Allowed, Damage, Names, Step, Stream, Write};
+use crate::scenario::step::{Allowed, Condition, Damage, Names, Step, Stream, Write};
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, Program, Routing, unplaced};
 
@@ -18,8 +17,9 @@ pub(super) const EXPIRING: &str = "leases";
 const CLOUD_EVERY: u64 = 500;
 /// What a link may carry for each of its nodes in five minutes of rest.
 const RESTING_BYTES: u64 = 5000;
-/// The seconds by which an entry can end late behind a C++ node.
-const CPP_ROUNDING: u32 = 5;
+/// One in this many has thousands of keys, and another hundreds of runs.
+const LARGE_EVERY: u32 = 400;
+pub(super) const ANY: Option<Allowed> = Some(Allowed::Any);
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
 pub(super) struct Generator {
@@ -39,9 +39,10 @@ pub(super) struct Generator {
     pub stormy: bool,
     /// The keys and the TTL of the list that many nodes publish, or no keys.
     list: (usize, u32),
-    /// Whether types are dropped and purged, and whether some node is of an earlier release.
+    /// Whether types are dropped and purged.
     pub reclaims: bool,
-    pub has_older: bool,
+    /// Whether two groups of nodes are being kept from meeting.
+    pub is_apart: bool,
     pub steps: Vec<Step>,
 }
 
@@ -59,7 +60,7 @@ impl Generator {
             stormy: random.random_ratio(3, 4),
             list: (0, 0),
             reclaims: false,
-            has_older: false,
+            is_apart: false,
             steps: Vec::new(),
             random,
         };
@@ -87,15 +88,10 @@ impl Generator {
         // An entry stops ageing while it waits for a retransmission or for a frozen daemon, until its
         // session's deadline.
         let freezes = self.steps.iter().filter(|step| matches!(step, Step::Freeze(_))).count();
-        let hops = if self.stormy { self.names.len() } else { freezes.min(self.names.len()) };
-        let transit = (30 * hops.min(7) as u32).max(1);
-        // Upstream's TTLs are rounded up at each hop, and raised to beat an echo.
-        let rounding = self.programs.iter().map(|program| match program {
-            Program::Native => 0,
-            Program::Cpp => CPP_ROUNDING,
-            Program::Lua => 2 * BLEACH_SECONDS,
-        });
-        file.slack = Some(transit + rounding.sum::<u32>());
+        let has_stalls =
+            self.stormy || self.steps.iter().any(|step| matches!(step, Step::Partition(_)));
+        let hops = if has_stalls { self.names.len() - 1 } else { freezes.min(self.names.len()) };
+        file.slack = Some((30 * hops.min(6) as u32).max(1));
         // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
         // for each hop.
         file.timeout = Some(if self.upstream == Some(Program::Lua) { 2400 } else { 900 });
@@ -169,6 +165,10 @@ impl Generator {
             write.ttl = Some(self.pick(&[5, 30, 200, 900, 3000]));
         }
         match self.random.random_range(0..12) {
+            // Upstream's programs send all of their state in every round, which takes most of the time.
+            0 | 1 if self.upstream.is_some() && !self.one_in(4) => {
+                write.json = Some(self.value(number))
+            }
             0 => {
                 (write.key, write.count) = ("bulk-{n}".into(), Some(self.pick(&[15, 60])));
                 (write.bytes, write.seed) = (Some(self.pick(&[20, 400])), Some(number as u64));
@@ -176,6 +176,15 @@ impl Generator {
             1 => (write.bytes, write.seed) = (Some(6000), Some(number as u64)),
             // The same again, which is a refresh.
             2 if expiring => write.value = Some("same".into()),
+            2 if native && self.one_in(2) => {
+                (write.value, write.set) = (Some("same".into()), Some(Condition::Always));
+            }
+            3..=5 if native && !expiring => {
+                let conditions = [Condition::Always, Condition::IfChanges, Condition::IfVersion];
+                (write.json, write.set) = (Some(self.value(number)), Some(self.pick(&conditions)));
+                let after = self.pick(&[0.0, 0.01, 1.0]);
+                write.after = (write.set != Some(Condition::Always)).then_some(after);
+            }
             _ => write.json = Some(self.value(number)),
         }
         Step::Write(write)
@@ -224,8 +233,9 @@ impl Generator {
         let index = self.random.random_range(0..self.links.len());
         let (link, from) =
             (Names::Many(self.links[index][..2].into()), self.links[index][0].clone());
-        match self.random.random_range(0..13) {
+        match self.random.random_range(0..14) {
             0..=2 => Step::Cut(link),
+            13 => self.interruption(link),
             3 => Step::Heal(link),
             4 => Step::Heal(Names::default()),
             5 => {
@@ -318,6 +328,10 @@ impl Generator {
 
     pub(super) fn step(&mut self) {
         let node = self.random.random_range(0..self.names.len());
+        self.step_on(node);
+    }
+
+    pub(super) fn step_on(&mut self, node: usize) {
         let native = self.programs[node] == Program::Native;
         let step = match self.random.random_range(0..12) {
             _ if !self.on[node] => {
@@ -325,7 +339,7 @@ impl Generator {
                 Step::PowerOn(self.name(node))
             }
             0 | 1 => Step::Wait(self.pick(&[0.002, 0.01, 0.3, 1.0, 3.0, 12.0, 45.0, 250.0, 700.0])),
-            2 | 3 if self.stormy => self.link_fault(),
+            2 | 3 if self.stormy && !self.is_apart => self.link_fault(),
             _ if self.frozen[node] => {
                 self.frozen[node] = false;
                 self.on[node] = !self.one_in(4);
@@ -339,6 +353,9 @@ impl Generator {
             5 if native => self.store_fault(node),
             6 if native => self.affliction(node),
             _ if native && self.reclaims && self.one_in(5) => self.reclaim(node),
+            _ if native && self.one_in(20) => {
+                Step::Clear { on: self.name(node), r#type: LASTING.into(), outcome: ANY }
+            }
             7..=9 if self.list.0 > 0 && self.upstream.is_none() => self.shared_list(),
             _ if native && self.one_in(6) => {
                 let (write, wait) = (self.write(node), self.pick(&[1, 5, 30]));
@@ -373,12 +390,10 @@ impl Generator {
             self.steps.extend([Step::PowerOff(all()), Step::PowerOn(all())]);
             self.steps.push(Step::ExpectAgreement { within: None });
         }
-        // An older node that has missed a drop stays different.
-        let is_split = self.reclaims && self.has_older;
         if self.reclaims {
             self.reuse();
         }
-        if self.upstream.is_none() && !is_split {
+        if self.upstream.is_none() {
             let node = self.random.random_range(0..self.names.len());
             let confirm = self.confirm(node, 120, None);
             self.steps.push(confirm);
@@ -395,7 +410,7 @@ impl Generator {
                 self.steps.extend((lua.len() == 2).then_some(Step::Cut(Names::Many(lua))));
             }
             self.steps.push(Step::Wait(3000.0));
-        } else if !is_split && self.one_in(4) {
+        } else if self.one_in(4) {
             let nodes = self.links.iter().map(Vec::len).max().unwrap_or_default() as u64;
             self.steps.extend([Step::Wait(4000.0), Step::Meter(all()), Step::Wait(300.0)]);
             self.steps.push(Step::ExpectTraffic {
@@ -423,7 +438,6 @@ pub fn scenario(seed: u64) -> File {
     if !cloud && maker.one_in(4) {
         maker.list = (maker.pick(&[2, 2, 3, 3, 3, 3, 3, 110]), maker.pick(&[20, 300, 900]));
     }
-    let has_old_nodes = maker.one_in(5);
     maker.reclaims = !cloud && maker.one_in(2);
     let mut plan = Plan { nodes: Some(Members::Named(maker.names.clone())), ..Plan::default() };
     if cloud {
@@ -434,21 +448,38 @@ pub fn scenario(seed: u64) -> File {
         plan.links = Some(maker.links.clone());
     }
     let mut file = File::new(plan);
+    let strangers = if !cloud && maker.one_in(4) { maker.group() } else { Vec::new() };
     for (node, program) in maker.programs.clone().into_iter().enumerate() {
         let namesake = upstream.is_none() && node > 0 && maker.one_in(8);
         let hostname = namesake.then(|| maker.names[0].clone());
         let program = Some(program).filter(|program| *program != Program::Native);
-        let lanes = (has_old_nodes && maker.one_in(3)).then_some(false);
-        if hostname.is_some() || program.is_some() || lanes.is_some() {
-            let older = (lanes.is_some() && program.is_none() && !maker.one_in(3)).then_some(true);
-            maker.has_older |= older.is_some();
-            let table = NodeTable { hostname, program, lanes, older, ..NodeTable::default() };
+        let off = strangers.contains(&node).then_some(true);
+        if hostname.is_some() || program.is_some() || off.is_some() {
+            let table = NodeTable { hostname, program, off, ..NodeTable::default() };
             file.nodes.insert(unplaced(maker.names[node].clone()), table);
         }
     }
     let keyed = upstream.is_none() && !cloud && maker.one_in(20);
     file.config = keyed.then(|| format!("option key '{KEY}'"));
-    (0..maker.random.random_range(5..60)).for_each(|_| maker.step());
+    let is_native = upstream.is_none() && !cloud;
+    if is_native && maker.one_in(LARGE_EVERY) {
+        let node = (0..count).find(|node| !strangers.contains(node)).unwrap_or_default();
+        let count = maker.random.random_range(1000..4000);
+        let removal = maker.fill(node, count);
+        maker.steps.push(removal);
+    }
+    if !strangers.is_empty() {
+        maker.meet(&strangers);
+    }
+    (0..maker.random.random_range(3..30)).for_each(|_| maker.step());
+    if !cloud && maker.one_in(8) {
+        maker.renew();
+    }
+    if !cloud && maker.one_in(LARGE_EVERY / 20) {
+        let runs = if is_native && maker.one_in(20) { 300 } else { 12 };
+        maker.restart_often(runs);
+    }
+    (0..maker.random.random_range(2..25)).for_each(|_| maker.step());
     maker.calm();
     maker.finish(file, seed)
 }

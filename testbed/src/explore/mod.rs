@@ -1,6 +1,7 @@
 //! `explore`: runs generated scenarios in the simulator, and shrinks the first that fails.
 
 mod generate;
+mod meetings;
 mod reclaims;
 mod theft;
 
@@ -67,7 +68,7 @@ fn simulate_counting(file: &File, orders: &Mutex<Orders>) -> Result<Result<u64, 
         runner.finish(played)
     }));
     let Ok(record) = record else { return Ok(Err((None, "it panicked".into()))) };
-    lock(orders).add(record.history.orders);
+    lock(orders).add(record.orders);
     let check = record.violations.first().map(|violation| violation.0);
     Ok(record.problem().map_or(Ok(sim.trace()), |problem| Err((check, problem))))
 }
@@ -135,11 +136,13 @@ pub fn explore(options: &Options) -> Result<bool> {
     if let Some((seed, failure)) = failures.first_key_value() {
         report(*seed, failure, options)?;
     }
-    let Orders { drops, purges, forgets, apart, lies, revocations } = *lock(&orders);
+    let Orders { drops, purges, clears, forgets, conditional_writes, apart, lies, revocations } =
+        *lock(&orders);
     if options.liar {
         say!("told {lies} lies, and made {revocations} revocations");
     }
     say!("made {drops} drops and {purges} purges, {apart} in a split mesh; forgot {forgets} nodes");
+    say!("made {conditional_writes} conditional writes, and cleared conflicts {clears} times");
     let verdict = if failures.is_empty() { "ok" } else { "FAILED" };
     let (from, seconds) = (options.from, began.elapsed().as_secs());
     say!("test explore seeds {from}..{end} in {seconds} s ... {verdict}");
@@ -169,16 +172,15 @@ mod tests {
     }
 
     #[test]
-    fn drops_purges_and_forgetting_are_carried_out_and_not_only_asked_for() {
+    fn orders_and_conditional_writes_are_carried_out_and_not_only_asked_for() {
         let orders = Mutex::default();
         for seed in 0..200 {
             simulate_counting(&generate::scenario(seed), &orders).unwrap().unwrap();
         }
-        let Orders { drops, purges, forgets, apart, .. } = *lock(&orders);
-        assert!(
-            drops.min(purges).min(forgets).min(apart) >= 5,
-            "{drops} {purges} {forgets} {apart}"
-        );
+        let Orders { drops, purges, clears, forgets, conditional_writes, apart, .. } =
+            *lock(&orders);
+        let counts = [drops, purges, clears, forgets, conditional_writes, apart];
+        assert!(counts.iter().all(|count| *count >= 5), "{counts:?}");
     }
 
     #[test]

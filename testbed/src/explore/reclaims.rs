@@ -3,16 +3,12 @@
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::generate::{EXPIRING, Generator, LASTING};
+use super::generate::{ANY, EXPIRING, Generator, LASTING};
 use crate::scenario::Program;
-use crate::scenario::step::{Allowed, Expected, Names, Step, Write};
-
-/// Enough removals for a node to purge them by itself.
-const MANY: usize = 130;
-const ANY: Option<Allowed> = Some(Allowed::Any);
+use crate::scenario::step::{Expected, Names, Step, Write};
 
 impl Generator {
-    fn removal(&self, node: usize, key: &str, count: Option<usize>) -> Step {
+    pub(super) fn removal(&self, node: usize, key: &str, count: Option<usize>) -> Step {
         Step::Remove {
             on: self.name(node),
             r#type: LASTING.into(),
@@ -22,12 +18,12 @@ impl Generator {
         }
     }
 
-    /// Has some nodes go away and, as a rule, be forgotten.
+    /// Has some nodes go away, and now and then be forgotten.
     fn send_away(&mut self, node: usize) {
         let others: Vec<usize> = (0..self.names.len()).filter(|other| *other != node).collect();
         let count = self.random.random_range(1..=others.len().min(3));
         let away: Vec<usize> = others.sample(&mut self.random, count).copied().collect();
-        if self.stormy && !self.one_in(3) {
+        if self.stormy && !self.is_apart && !self.one_in(3) {
             self.steps.push(Step::Partition(away.iter().map(|n| self.names[*n].clone()).collect()));
             let able: Vec<usize> =
                 away.iter().copied().filter(|n| self.on[*n] && !self.frozen[*n]).collect();
@@ -41,9 +37,8 @@ impl Generator {
                 self.steps.push(Step::PowerOff(self.name(*other)));
             }
         }
-        for other in 0..self.names.len() {
-            let is_missed = away.contains(&other) || !self.on[other] || self.frozen[other];
-            if other != node && (is_missed != self.one_in(8)) {
+        for other in away {
+            if self.one_in(4) {
                 let forgotten = self.names[other].clone();
                 self.steps.push(Step::Forget {
                     on: self.name(node),
@@ -61,14 +56,9 @@ impl Generator {
         }
         let (on, r#type) = (self.name(node), LASTING.to_owned());
         match self.random.random_range(0..40) {
-            0 => {
-                let (key, json) = ("many-{n}".into(), Some(self.steps.len().to_string()));
-                let write = Write { on, r#type, key, json, count: Some(MANY), ..Write::default() };
-                self.steps.extend([Step::Write(Write { outcome: ANY, ..write }), Step::Wait(0.3)]);
-                self.removal(node, "many-{n}", Some(MANY))
-            }
+            0 => self.fill(node, 130),
             1..=5 => Step::Drop { on, r#type: EXPIRING.into(), outcome: ANY },
-            6..=14 => Step::Drop { on, r#type, outcome: ANY },
+            6..=20 => Step::Drop { on, r#type, outcome: ANY },
             _ => {
                 let key = self.pick(&["a", "a", "b", "c", "bulk-{n}"]);
                 self.steps.push(self.removal(node, key, key.contains('{').then_some(10)));
@@ -79,7 +69,7 @@ impl Generator {
 
     /// Expects that both types can be used again.
     pub(super) fn reuse(&mut self) {
-        if self.programs.iter().any(|program| *program != Program::Native) || self.has_older {
+        if self.programs.iter().any(|program| *program != Program::Native) {
             return;
         }
         let node = self.random.random_range(0..self.names.len());

@@ -3,13 +3,12 @@
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::generate::{EXPIRING, Generator, LASTING};
+use super::generate::{ANY, EXPIRING, Generator, LASTING};
 use crate::run::ROOMY_KIB;
 use crate::scenario::step::{Allowed, Lie, Names, Step, Untruth};
 use crate::scenario::topology::{Members, Plan};
-use crate::scenario::{File, NodeTable, Program, unplaced};
+use crate::scenario::{File, Program};
 
-const ANY: Option<Allowed> = Some(Allowed::Any);
 /// The administrators work on the first two nodes.
 const ADMINS: usize = 2;
 /// What a link may carry in five minutes beside a node whose entries are refused for good.
@@ -65,14 +64,14 @@ impl Generator {
         }
     }
 
-    /// Makes the steps fit for protected types.
-    fn adapt(&mut self, thief: usize) {
-        let (admins, thief) = ([self.name(0), self.name(1)], self.names[thief].clone());
+    /// Makes the steps fit for protected types. One honest node keeps its store, and with it the policy.
+    fn adapt(&mut self, thief: usize, keeper: usize) {
+        let (keeper, thief) = (self.name(keeper), self.names[thief].clone());
         for (number, step) in self.steps.iter_mut().enumerate() {
             match step {
-                // A revocation that is lost before it has spread is none, and a thief's files are not believed.
+                // A thief's files are not believed.
                 Step::Clone { from, on } if *from == thief => *step = Step::PowerOff(on.clone()),
-                _ if step.switches_off() && step.nodes().is_some_and(|on| admins.contains(on)) => {
+                _ if step.switches_off() && step.nodes() == Some(&keeper) => {
                     *step = Step::PowerOff(step.nodes().cloned().unwrap_or_default());
                 }
                 Step::Remove { outcome, .. } => *outcome = ANY,
@@ -93,15 +92,11 @@ pub fn scenario(seed: u64) -> File {
     let mut maker = Generator::of_natives(seed, 2..=5);
     let honest = maker.names.clone();
     maker.wire();
-    // The honest nodes reach each other without the thief, and without an older node.
-    let has_older = maker.one_in(5);
-    for name in ["thief", "old"].into_iter().take(1 + usize::from(has_older)) {
-        let count = maker.random.random_range(1..=3);
-        let neighbours: Vec<String> =
-            maker.names.sample(&mut maker.random, count).cloned().collect();
-        maker.links.extend(neighbours.into_iter().map(|other| vec![other, name.into()]));
-        maker.join(name, Program::Native);
-    }
+    // The honest nodes reach each other without the thief.
+    let count = maker.random.random_range(1..=3);
+    let neighbours: Vec<String> = honest.sample(&mut maker.random, count).cloned().collect();
+    maker.links.extend(neighbours.into_iter().map(|other| vec![other, "thief".into()]));
+    maker.join("thief", Program::Native);
     let thief = honest.len();
     maker.reclaims = maker.one_in(3);
     for _ in 0..maker.random.random_range(0..5) {
@@ -109,7 +104,9 @@ pub fn scenario(seed: u64) -> File {
         let write = maker.write(node);
         maker.steps.push(write);
     }
-    maker.steps.push(Step::Wait(5.0));
+    // Now and then, those writes are still on their way.
+    let pause = maker.pick(&[0.0, 5.0, 5.0, 5.0]);
+    maker.steps.push(Step::Wait(pause));
     for (admin, name) in [LASTING, EXPIRING].into_iter().enumerate() {
         let mut nodes: Vec<String> = honest.iter().filter(|_| !maker.one_in(6)).cloned().collect();
         nodes.push("thief".into());
@@ -117,7 +114,7 @@ pub fn scenario(seed: u64) -> File {
         maker.steps.push(Step::Allow { on, r#type, nodes, outcome: None });
     }
     maker.steps.push(Step::Wait(15.0));
-    maker.carry_on(None, 10);
+    maker.carry_on(None, 16);
     maker.wake(thief);
     maker.steps.push(Step::Steal(maker.name(thief)));
     maker.carry_on(Some(thief), 12);
@@ -135,7 +132,12 @@ pub fn scenario(seed: u64) -> File {
     }
     maker.stormy = true;
     maker.repair();
-    if maker.steps.iter().any(|step| matches!(step, Step::Flash { .. })) {
+    // A revocation that was refused, or was lost before it spread, is none.
+    let undoes = |step: &Step| {
+        matches!(step, Step::Flash { .. })
+            || (step.switches_off() && !matches!(step, Step::PowerOff(_)))
+    };
+    if maker.steps.iter().any(undoes) {
         maker
             .steps
             .extend([Step::Flash { on: Names::default(), free_kib: ROOMY_KIB }, Step::Wait(35.0)]);
@@ -156,14 +158,8 @@ pub fn scenario(seed: u64) -> File {
         maker.steps.extend([Step::Wait(2000.0), Step::Meter(link.clone()), Step::Wait(300.0)]);
         maker.steps.push(Step::ExpectTraffic { link, at_most, percent_of_loaded: None });
     }
-    maker.adapt(thief);
+    let keeper = maker.random.random_range(0..honest.len());
+    maker.adapt(thief, keeper);
     let (nodes, links) = (Some(Members::Named(maker.names.clone())), Some(maker.links.clone()));
-    let mut file = File::new(Plan { nodes, links, ..Plan::default() });
-    if has_older {
-        file.nodes.insert(
-            unplaced("old".into()),
-            NodeTable { older: Some(true), ..NodeTable::default() },
-        );
-    }
-    maker.finish(file, seed)
+    maker.finish(File::new(Plan { nodes, links, ..Plan::default() }), seed)
 }

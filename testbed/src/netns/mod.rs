@@ -62,7 +62,6 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
     let path = scenario.path.display();
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
     ensure!(!scenario.file.libremesh, "{path}: 'libremesh' needs --backend qemu");
-    ensure!(scenario.nodes.iter().all(|node| node.lanes), "{path}: 'lanes' needs --backend sim");
     let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
     let natives = [Ability::Store, Ability::Confirm, Ability::Upgrade];
     scenario.require("netns", |node, ability| {

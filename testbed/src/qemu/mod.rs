@@ -120,7 +120,6 @@ impl Options {
     pub fn prepare(&self, scenario: &Scenario) -> Result<Firmwares> {
         let all = if self.arch.is_empty() { &[Arch::Mipsel] } else { &self.arch[..] };
         ensure!([0, all.len()].contains(&self.ipk.len()), "give one --ipk for each --arch");
-        ensure!(scenario.nodes.iter().all(|node| node.lanes), "'lanes' needs --backend sim");
         let firmwares = all.iter().map(|arch| self.describe(scenario, *arch));
         let mut firmwares = firmwares.collect::<Result<Vec<_>>>()?;
         let built = env::var_os(FOLDERS).filter(|_| isolation::is_inside());
@@ -203,7 +202,7 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
         Ability::Store | Ability::Upgrade => {
             node.program == Program::Native && (!node.guest || image.is_none())
         }
-        Ability::Affliction => false,
+        Ability::Affliction | Ability::Interrupt => false,
         Ability::Confirm => true,
         Ability::Clock => node.guest,
         // An image has its own addresses, and its own choice of tools.

@@ -6,8 +6,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{map, timeline};
 use crate::data::Millis;
+use crate::history::{Tone, Track};
 use crate::run::Record;
-use crate::run::history::{Tone, Track};
 use crate::scenario::Scenario;
 use crate::text::{counted, duration, excerpt};
 
@@ -21,7 +21,7 @@ fn settling(track: &Track) -> Option<Millis> {
         let last = seen.last()?;
         seen.iter().rev().take_while(|earlier| earlier.value == last.value).last()
     });
-    Some((changed.map(|seen| seen.first).max()? - track.writes.last()?.started).max(0))
+    Some((changed.map(|seen| seen.first).max()? - track.operations.last()?.started).max(0))
 }
 
 fn checks(record: &Record) -> Markup {
@@ -69,11 +69,11 @@ fn events(record: &Record) -> Markup {
 fn keys(scenario: &Scenario, record: &Record) -> Markup {
     let types = record.history.types.iter();
     let mut keys: Vec<_> =
-        types.flat_map(|(of, all)| all.keys.iter().map(move |(k, track)| (of, k, track))).collect();
+        types.flat_map(|(of, all)| all.iter().map(move |(k, track)| (of, k, track))).collect();
     keys.sort_by_cached_key(|(of, key, track)| {
         let about = format!("{of} {}:", excerpt(key));
         let broken = record.violations.iter().any(|(_, text)| text.starts_with(&about));
-        (!broken, Reverse(track.writes.iter().filter(|write| !write.foreign).count()))
+        (!broken, Reverse(track.operations.iter().filter(|write| !write.is_foreign).count()))
     });
     let shown = (MAX_BANDS / scenario.nodes.len()).clamp(1, MAX_KEYS).min(keys.len());
     html! {
@@ -84,7 +84,7 @@ fn keys(scenario: &Scenario, record: &Record) -> Markup {
         @for (place, (of, key, track)) in keys.iter().take(shown).enumerate() {
             details open[place < 3] {
                 summary {
-                    code { (of) } " " code { (excerpt(key)) } ": " (counted(track.writes.len(), "write"))
+                    code { (of) } " " code { (excerpt(key)) } ": " (counted(track.operations.len(), "write"))
                     @if let Some(took) = settling(track) {
                         ", settled " (duration(took)) " after the last"
                     }

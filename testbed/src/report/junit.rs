@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
+use crate::history::Tone;
 use crate::run::Record;
-use crate::run::history::Tone;
 
 fn case(suite: &str, name: &str, faults: &[&str]) -> TestCase {
     let mut status = TestCaseStatus::success();

@@ -1,7 +1,7 @@
 //! What a run prints as it goes.
 
+use crate::history::{Event, Tone};
 use crate::run::Record;
-use crate::run::history::{Event, Tone};
 use crate::scenario::Scenario;
 use crate::text::duration;
 

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use crate::data::{Ack, Millis};
+use crate::history::{Tone, Track};
 use crate::run::Record;
-use crate::run::history::{Tone, Track};
 use crate::scenario::Scenario;
 use crate::text::{duration, excerpt};
 
@@ -75,7 +75,7 @@ pub fn key(scenario: &Scenario, record: &Record, track: &Track) -> Markup {
         svg.bands.dense[row < 10.0] viewBox={ "0 0 1030 " (height + 20.0) } role="img" aria-label="Values over time" {
             @for (index, node) in scenario.nodes.iter().enumerate() {
                 @let y = row * index as f64;
-                @let seen = track.sightings.get(&index).map_or(&[][..], Vec::as_slice);
+                @let seen = track.on(index);
                 text.name x=(LABELS - 8.0) y=(y + row * 0.75) { (node.name) }
                 @for (place, sighting) in seen.iter().enumerate() {
                     @let next = seen.get(place + 1).filter(|next| next.life == sighting.life);
@@ -87,13 +87,13 @@ pub fn key(scenario: &Scenario, record: &Record, track: &Track) -> Markup {
                         title {
                             (node.name) ", from " (duration(from)) ": "
                             (sighting.value.as_deref().map_or("nothing".into(), excerpt))
-                            @if sighting.value.is_some() { " by " (sighting.author) }
+                            @if sighting.value.is_some() { " by " (sighting.author()) }
                         }
                     }
                 }
             }
             (frame(record, height))
-            @for write in track.writes.iter().filter(|write| write.ack == Ack::Done) {
+            @for write in track.operations.iter().filter(|write| write.ack == Ack::Done) {
                 circle cx=(x(write.started, record)) cy=(row * (write.node as f64 + 0.5)) r=(row / 4.0) {
                     title { "written at " (duration(write.started)) }
                 }

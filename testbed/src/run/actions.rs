@@ -1,16 +1,13 @@
-//! The steps that do something.
+//! The steps that change links and nodes.
 
-use anyhow::{Result, bail};
-use rand::RngExt;
+use anyhow::Result;
 
-use super::history::{Tone, Written};
-use super::{Runner, values};
+use super::Runner;
 use crate::backend::{Adjustment, Conditions};
-use crate::capture::Capture;
-use crate::data::{Ack, Batch, Millis, Type, canonical, through_lua};
-use crate::scenario::Program;
-use crate::scenario::step::{Allowed, Names, Step, Stream};
-use crate::text::{counted, duration, excerpt};
+use crate::data::Millis;
+use crate::history::Tone;
+use crate::scenario::step::{Names, Step};
+use crate::text::duration;
 
 /// From this much free flash on, a node has room for all that a scenario's peers send it.
 pub const ROOMY_KIB: u32 = 65_536;
@@ -19,6 +16,8 @@ const BATCH: Millis = 2100;
 const RETRY: Millis = 31_000;
 /// What a real node on a busy machine may take beyond that.
 const REAL_DELAY: Millis = 60_000;
+/// How long a link that is to be interrupted gets to carry its bytes.
+const TRANSFER: Millis = 20_000;
 
 pub(super) type Done = Result<(Tone, String)>;
 
@@ -26,7 +25,8 @@ impl Runner<'_> {
     /// Takes a step, unless it is an expectation.
     pub(super) fn act(&mut self, step: &Step) -> Option<Result<()>> {
         let began = self.backend.now();
-        let done = self.on_data(step).or_else(|| self.on_links(step));
+        let done =
+            self.on_time(step).or_else(|| self.on_data(step)).or_else(|| self.on_links(step));
         let done = done.or_else(|| self.on_nodes(step)).or_else(|| self.afflict(step));
         let done = done.or_else(|| self.on_programs(step)).or_else(|| self.on_mesh(step));
         let done = done.or_else(|| self.on_trust(step))?;
@@ -38,8 +38,7 @@ impl Runner<'_> {
         }))
     }
 
-    fn on_data(&mut self, step: &Step) -> Option<Done> {
-        let scenario = self.scenario;
+    fn on_time(&mut self, step: &Step) -> Option<Done> {
         Some(match step {
             Step::Say(text) => Ok((Tone::Narration, text.clone())),
             Step::Wait(seconds) => {
@@ -47,187 +46,8 @@ impl Runner<'_> {
                 let passed = self.pass(self.backend.now() + span);
                 passed.map(|()| (Tone::Action, format!("waited {}", duration(span))))
             }
-            Step::Write(write) => {
-                let what = match write.count {
-                    Some(count) => format!("{count} keys"),
-                    None => excerpt(&write.key),
-                };
-                let batch = |node| values::batch(scenario, write, node);
-                let written = self.write_all(&write.on, batch, write.outcome);
-                let verb = match write.outcome {
-                    Some(Allowed::Error) => "refused to write",
-                    Some(Allowed::Any) => "tried to write",
-                    None => "wrote",
-                };
-                let text = format!("{} {verb} {what} in {}", write.on, write.r#type);
-                written.map(|()| (Tone::Action, text))
-            }
-            Step::Remove { on, r#type, key, count, outcome } => {
-                let ttl = scenario.file.expiring.get(r#type).copied();
-                let batch = |node: usize| {
-                    let key = key.replace("{node}", &scenario.nodes[node].name);
-                    let numbered = |n: usize| (key.replace("{n}", &n.to_string()), None);
-                    let values = count.map(|count| (1..=count).map(numbered).collect());
-                    let values = values.unwrap_or_else(|| vec![(key.clone(), None)]);
-                    Batch { of: scenario.type_of(r#type), values, ttl }
-                };
-                let text = format!("{on} removed {} from {}", excerpt(key), r#type);
-                self.write_all(on, batch, *outcome).map(|()| (Tone::Action, text))
-            }
-            Step::Confirm { on, r#type, wait, all, outcome } => {
-                let confirmed =
-                    self.confirm(on, &scenario.type_of(r#type), (*wait, *all), *outcome);
-                let who = if *all { "every node" } else { "a neighbour" };
-                let text = format!("{on} waited for {who} to store {}", r#type);
-                confirmed.map(|()| (Tone::Action, text))
-            }
-            Step::Load { on, file } => self.load(on, &scenario.captures[file]),
-            Step::CutWhileWriting(stream) => self.cut_while_writing(stream),
             _ => return None,
         })
-    }
-
-    fn write_all(
-        &mut self,
-        on: &Names,
-        batch: impl Fn(usize) -> Batch,
-        outcome: Option<Allowed>,
-    ) -> Result<()> {
-        for node in self.among(on)? {
-            let batch = batch(node);
-            self.observe(&[node], Some(&batch.of))?;
-            let started = self.backend.now();
-            let begun = self.backend.begin_write(node, &batch)?;
-            self.writing = Some((node, batch.of.clone()));
-            let answered = self.await_answer(begun);
-            self.writing = None;
-            let (ack, mut changed) = answered?;
-            self.record(node, &batch, &ack, started, false);
-            changed.push(node);
-            self.observe(&changed, Some(&batch.of))?;
-            self.judge(node, ack, outcome)?;
-        }
-        Ok(())
-    }
-
-    fn confirm(
-        &mut self,
-        on: &Names,
-        of: &Type,
-        (wait, all): (u32, bool),
-        outcome: Option<Allowed>,
-    ) -> Result<()> {
-        for node in self.among(on)? {
-            let begun = match all {
-                true => self.backend.confirm_all(node, of, wait)?,
-                false => self.backend.confirm(node, of, wait)?,
-            };
-            let (ack, changed) = self.await_answer(begun)?;
-            self.observe(&changed, None)?;
-            self.judge(node, ack, outcome)?;
-        }
-        Ok(())
-    }
-
-    /// Fails unless a write has ended as its step allows.
-    pub(super) fn judge(&self, node: usize, ack: Ack, outcome: Option<Allowed>) -> Result<()> {
-        let name = &self.scenario.nodes[node].name;
-        match (ack, outcome) {
-            (Ack::Done | Ack::Absent, None)
-            | (Ack::Refused(_), Some(_))
-            | (_, Some(Allowed::Any)) => Ok(()),
-            (Ack::Done | Ack::Absent, _) => {
-                bail!("{name} took a write that it should have refused")
-            }
-            (Ack::Refused(cause), _) => bail!("{name} refused the write: {cause}"),
-            (Ack::Unknown, _) => bail!("{name} did not answer the write"),
-        }
-    }
-
-    pub(super) fn record(
-        &mut self,
-        node: usize,
-        batch: &Batch,
-        ack: &Ack,
-        started: Millis,
-        loaded: bool,
-    ) {
-        for (key, value) in &batch.values {
-            let program = self.scenario.nodes[node].program;
-            let damages = self.scenario.runs(Program::Lua);
-            let write = Written {
-                damaged: value
-                    .as_deref()
-                    .filter(|_| damages)
-                    .map(|value| through_lua(value).into()),
-                serial: 0,
-                drops: false,
-                node,
-                life: self.history.lives[node],
-                value: value.as_deref().map(|value| canonical(value).into()),
-                saw: None,
-                ttl: batch.ttl.map(|ttl| Millis::from(ttl) * 1000),
-                started,
-                ended: self.backend.now(),
-                ack: ack.clone(),
-                foreign: loaded || program != Program::Native,
-            };
-            self.history.wrote(
-                &batch.of,
-                key,
-                write,
-                program == Program::Native && self.is_under_test[node],
-            );
-        }
-    }
-
-    fn load(&mut self, on: &Names, capture: &Capture) -> Done {
-        for node in self.among(on)? {
-            let started = self.backend.now();
-            self.backend.load(node, capture)?;
-            let program = self.scenario.nodes[node].program;
-            for batch in capture.batches().filter(|batch| program.holds(&batch.of)) {
-                self.record(node, &batch, &Ack::Done, started, true);
-            }
-            self.observe(&[node], None)?;
-        }
-        capture.warnings.iter().for_each(|warning| self.note(Tone::Action, warning.clone()));
-        Ok((Tone::Action, format!("{on} loaded {}", capture.summary())))
-    }
-
-    fn cut_while_writing(&mut self, stream: &Stream) -> Done {
-        let (scenario, nodes) = (self.scenario, self.among(&stream.on)?);
-        let of = scenario.type_of(&stream.r#type);
-        let (times, mut acknowledged, mut interrupted) = (stream.times.unwrap_or(1), 0, 0);
-        for _ in 0..times {
-            self.power_on(&nodes)?;
-            let (round, moment): (u64, f64) = self.random.random();
-            let next = |node: usize, number: usize| {
-                let turn = (round as usize % stream.keys + number) % stream.keys;
-                let key = format!("{}-{turn}", scenario.nodes[node].name);
-                let value = values::random_value((round, node, number), stream.bytes);
-                Batch { of: of.clone(), values: vec![(key, Some(value))], ttl: None }
-            };
-            let started = self.backend.now();
-            let answers = self.backend.write_until_cut(&nodes, &next, moment)?;
-            self.catch_up();
-            for (node, answers) in nodes.iter().zip(answers) {
-                for (number, ack) in answers.iter().enumerate() {
-                    self.record(*node, &next(*node, number), ack, started, false);
-                    acknowledged += usize::from(*ack == Ack::Done);
-                    interrupted += usize::from(*ack == Ack::Unknown);
-                }
-                self.lost_power(*node, started);
-            }
-            self.look(self.running(), None, false)?;
-        }
-        let text = format!(
-            "cut the power of {} while writing, {}: {acknowledged} writes \
-             acknowledged, {interrupted} interrupted",
-            stream.on,
-            counted(times as usize, "time"),
-        );
-        Ok((Tone::Fault, text))
     }
 
     fn on_links(&mut self, step: &Step) -> Option<Done> {
@@ -255,6 +75,9 @@ impl Runner<'_> {
         let (tone, text) = match step {
             Step::Cut(_) | Step::Partition(_) => (Tone::Fault, format!("cut {which}")),
             Step::Heal(_) => (Tone::Repair, format!("healed {which}")),
+            Step::Interrupt { after_bytes, .. } => {
+                (Tone::Fault, format!("let {after_bytes} bytes cross {which}, and cut that"))
+            }
             Step::Unplug(_) => (Tone::Fault, format!("took away the interfaces of {which}")),
             Step::Plug(_) => (Tone::Repair, format!("gave back the interfaces of {which}")),
             Step::Loss { percent, from, multicast_only, .. } => {
@@ -276,12 +99,16 @@ impl Runner<'_> {
                 }));
             }
         };
-        let applied = links.into_iter().try_for_each(|link| {
+        let mut applied = links.into_iter().try_for_each(|link| {
             for (end, node) in self.links[link].iter_mut().zip(&topology.links[link].nodes) {
                 condition(end, step, &topology.names[*node]);
             }
             self.backend.set_link(link, &self.links[link])
         });
+        if let (Step::Interrupt { link, .. }, Ok(())) = (step, &applied) {
+            let passed = self.pass(self.backend.now() + TRANSFER);
+            applied = passed.and(self.on_links(&Step::Cut(link.clone()))?.map(drop));
+        }
         Some(applied.map(|()| (tone, text)))
     }
 
@@ -353,7 +180,7 @@ impl Runner<'_> {
     }
 
     /// `at` is the earliest that it can have happened.
-    fn lost_power(&mut self, node: usize, at: Millis) {
+    pub(super) fn lost_power(&mut self, node: usize, at: Millis) {
         self.on[node] = false;
         self.history.lost_power(node, self.saved_before(node, at));
         self.ailments[node].thaw(at);
@@ -381,14 +208,17 @@ impl Runner<'_> {
                 Adjustment::Flash(_) => {
                     let since = self.saved_before(node, now);
                     self.cramped[node] = Some((since, Millis::MAX));
+                    self.history.cramped =
+                        self.history.cramped.or(Some(self.history.next_serial()));
                 }
                 Adjustment::Restart | Adjustment::Upgrade(_) if cramped.is_some() => {
-                    self.history.lapse(node, self.saved_before(node, now));
+                    let since = self.saved_before(node, now);
+                    self.history.lapses[node].push(since);
                 }
                 _ => {}
             }
             if let Adjustment::Restart | Adjustment::Upgrade(_) = adjustment {
-                self.history.stopped[node] = Some(now);
+                self.history.restarted[node] = Some(now);
                 self.observe(&[node], None)?;
             }
         }
@@ -399,7 +229,10 @@ impl Runner<'_> {
 /// Applies a step to what the node called `name` sends on a link.
 fn condition(end: &mut Conditions, step: &Step, name: &str) {
     match step {
-        Step::Cut(_) | Step::Partition(_) => end.cut = true,
+        Step::Cut(_) | Step::Partition(_) => (end.cut, end.fails_after) = (true, None),
+        Step::Interrupt { after_bytes, .. } => {
+            (end.cut, end.fails_after) = (false, Some(*after_bytes))
+        }
         Step::Heal(_) => end.cut = false,
         Step::Unplug(_) => end.unplugged = true,
         Step::Plug(_) => end.unplugged = false,

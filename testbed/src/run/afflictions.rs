@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::Runner;
-use super::history::Tone;
 use crate::backend::Affliction;
 use crate::data::Millis;
+use crate::history::Tone;
 use crate::scenario::step::Step;
 
 /// What delays a node's saving.

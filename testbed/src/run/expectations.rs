@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
 
-use super::history::{Sighting, Tone};
-use super::{Runner, checks};
+use super::Runner;
 use crate::capture::Capture;
 use crate::data::{Millis, Type, canonical};
+use crate::history::{Sighting, Tone};
+use crate::scenario::Program;
 use crate::scenario::step::{Names, Step, json_of};
 use crate::text::{counted, duration, excerpt};
 
@@ -21,14 +22,17 @@ impl Runner<'_> {
     pub(super) fn expect(&mut self, step: &Step) -> Result<()> {
         let patience = self.patience(step.seconds());
         let (obstacle, text) = match step {
-            Step::ExpectAgreement { .. } => (self.agreement(patience)?, self.agreed()),
+            Step::ExpectAgreement { .. } => match self.agreement(patience)? {
+                Ok(partly) => (None, self.agreed(partly)),
+                Err(difference) => (Some(difference), "the nodes agree".into()),
+            },
             Step::ExpectValue(expected) => {
                 let value =
                     canonical(&json_of(&expected.value, &expected.json).unwrap_or_default());
                 let fits = |seen: Option<&Sighting>| {
                     seen.is_some_and(|seen| {
                         seen.value.as_deref() == Some(&value)
-                            && expected.author.as_ref().is_none_or(|author| *author == seen.author)
+                            && expected.author.as_ref().is_none_or(|author| author == seen.author())
                     })
                 };
                 let (on, key) = (&expected.on, &expected.key);
@@ -43,6 +47,10 @@ impl Runner<'_> {
                 let (most, more) = if *or_more { (usize::MAX, " or more") } else { (*count, "") };
                 let obstacle = self.entries(on, r#type, *count..=most, patience)?;
                 (obstacle, format!("{} has {count}{more} entries on {on}", r#type))
+            }
+            Step::ExpectConflicts { on, r#type, count, .. } => {
+                let text = format!("{} has {} on {on}", r#type, counted(*count, "conflict"));
+                (self.conflicts(on, r#type, *count, patience)?, text)
             }
             Step::ExpectRoutes { .. } => {
                 (self.routes(patience)?, "every node has a route to every other".into())
@@ -118,20 +126,24 @@ impl Runner<'_> {
         })
     }
 
-    pub(super) fn agreement(&mut self, patience: Millis) -> Obstacle {
-        let parts = self.reach();
-        self.until(None, patience, &mut |runner| {
-            Ok(checks::disagreement(&runner.history, runner.scenario, &parts))
-        })
+    /// Returns the difference that stays, or for how many keys some upstream node was left out.
+    pub(super) fn agreement(&mut self, patience: Millis) -> Result<Result<usize, String>> {
+        let mut mesh = self.mesh(false);
+        let difference = self.until(None, patience, &mut |it| Ok(mesh.difference(&it.history)))?;
+        Ok(difference.map_or(Ok(mesh.partly_compared), Err))
+    }
+
+    fn current(&self, node: usize, of: &Type) -> impl Iterator<Item = &Sighting> {
+        let tracks = self.history.types.get(of).into_iter().flat_map(|all| all.values());
+        tracks.filter_map(move |track| track.current(node, self.history.lives[node]))
     }
 
     fn count(&self, node: usize, of: &Type) -> usize {
-        let tracks = self.history.types.get(of).into_iter().flat_map(|all| all.keys.values());
-        tracks.filter(|track| track.current(node, self.history.lives[node]).is_some()).count()
+        self.current(node, of).filter(|seen| seen.value.is_some()).count()
     }
 
-    fn agreed(&self) -> String {
-        match &self.parts()[..] {
+    fn agreed(&self, partly: usize) -> String {
+        let text = match &self.parts()[..] {
             [part] => {
                 let counts = self.history.types.keys().map(|of| self.count(part[0], of));
                 let (types, entries) = counts.fold((0, 0), |(types, entries), count| {
@@ -141,7 +153,25 @@ impl Runner<'_> {
                 format!("{} nodes agree on {entries} in {types}", part.len())
             }
             parts => format!("the nodes agree within each of {} parts of the mesh", parts.len()),
+        };
+        match partly {
+            0 => text,
+            _ => format!(
+                "{text}, but for upstream nodes that cannot follow in {}",
+                counted(partly, "key")
+            ),
         }
+    }
+
+    fn conflicts(&mut self, on: &Names, name: &str, count: usize, patience: Millis) -> Obstacle {
+        let (of, mut nodes) = (self.scenario.type_of(name), self.among(on)?);
+        nodes.retain(|node| self.scenario.nodes[*node].program == Program::Native);
+        ensure!(!nodes.is_empty(), "none of the nodes can list conflicts");
+        self.has_rivals = true;
+        self.until_each(&nodes, Some(&of), patience, &|runner, node| {
+            let listed: usize = runner.current(node, &of).map(|seen| seen.listed.len()).sum();
+            Ok((listed != count).then(|| format!("lists {listed}")))
+        })
     }
 
     /// Those of the named nodes that are on, and run a program that has the type.
@@ -164,8 +194,8 @@ impl Runner<'_> {
         self.until_each(&self.holders(on, &of)?, Some(&of), patience, &|runner, node| {
             let seen = runner.history.current(node, &of, key);
             Ok((!fits(seen)).then(|| match seen {
-                Some(Sighting { value: Some(value), author, .. }) => {
-                    format!("has {} by {}", excerpt(value), excerpt(author))
+                Some(seen @ Sighting { value: Some(value), .. }) => {
+                    format!("has {} by {}", excerpt(value), excerpt(seen.author()))
                 }
                 _ => "has nothing".into(),
             }))

@@ -2,35 +2,28 @@
 
 mod actions;
 mod afflictions;
-pub mod checks;
 mod expectations;
-mod fates;
-pub mod history;
-mod order;
+mod orders;
 mod programs;
-mod reclaims;
 mod stores;
-#[cfg(test)]
-mod tests;
 mod trust;
 pub mod values;
-mod verdicts;
+mod writes;
 
 use anyhow::{Context, Result, anyhow};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::backend::{Backend, Conditions, Files};
-use crate::check::{Check, Violation};
-use crate::data::{Ack, Millis, Type};
+use crate::check::{self, Check, Mesh, Violation};
+use crate::data::{Ack, Millis, Picture, Type};
+use crate::history::{Event, History, Tone};
 use crate::scenario::step::{Names, Step};
-use crate::scenario::{Node, Program, Scenario};
+use crate::scenario::{Program, Scenario};
 use crate::text::counted;
 pub use actions::ROOMY_KIB;
 use afflictions::Ailments;
-use checks::Parts;
-use history::{Event, History, Tone};
-pub use reclaims::Orders;
+pub use orders::Orders;
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.
 const TIMEOUT: u32 = 120;
@@ -38,6 +31,7 @@ const TIMEOUT: u32 = 120;
 /// What a run leaves behind.
 pub struct Record {
     pub history: History,
+    pub orders: Orders,
     /// The step that did not hold, or whatever else ended the run early.
     pub failure: Option<String>,
     /// The checks that were made, and what they found.
@@ -60,14 +54,13 @@ pub struct Runner<'a> {
     pub scenario: &'a Scenario,
     pub backend: &'a mut dyn Backend,
     history: History,
+    orders: Orders,
     on: Vec<bool>,
-    /// For each node, whether it has no other binary than the one under test.
-    is_under_test: Vec<bool>,
     /// For each node, from when and until when it may hold peers' entries in RAM only.
     cramped: Vec<Option<(Millis, Millis)>>,
     ailments: Vec<Ailments>,
-    /// The type that a node is writing, and that is not looked at until that is recorded.
-    writing: Option<(usize, Type)>,
+    /// Whether a multiwriter key can have rivals. Until then, real nodes are not asked for conflicts.
+    has_rivals: bool,
     backups: Vec<Option<Files>>,
     /// For each link, for each of its nodes.
     links: Vec<Vec<Conditions>>,
@@ -91,13 +84,13 @@ impl<'a> Runner<'a> {
         let links = scenario.topology.links.iter();
         Self {
             scenario,
+            history: History::new(scenario.nodes.len(), backend.sees_every_change()),
+            has_rivals: backend.sees_every_change() || scenario.protects(),
             backend,
-            history: History::new(scenario.nodes.len()),
+            orders: Orders::default(),
             on: vec![false; scenario.nodes.len()],
-            is_under_test: scenario.nodes.iter().map(|node| node.binary.is_none()).collect(),
             cramped: vec![None; scenario.nodes.len()],
             ailments: vec![Ailments::default(); scenario.nodes.len()],
-            writing: None,
             backups: vec![None; scenario.nodes.len()],
             metered: vec![0; links.len()],
             links: links.map(|link| vec![Conditions::default(); link.nodes.len()]).collect(),
@@ -139,33 +132,25 @@ impl<'a> Runner<'a> {
         let unchecked = &self.scenario.file.unchecked;
         let mut checked: Vec<Check> =
             Check::OF_HISTORY.into_iter().filter(|check| !unchecked.contains(check)).collect();
-        let (mut violations, mut parts) = (Vec::new(), Parts::default());
+        let (mut violations, mut settled) = (Vec::new(), Vec::new());
         let mut failure = played.err();
         if failure.is_none() && checked.contains(&Check::Agreement) {
             match self.agreement(self.patience(None)) {
-                Ok(None) => parts = self.reach(),
-                Ok(Some(difference)) => violations.push((Check::Agreement, difference)),
+                Ok(Ok(_)) => settled = self.parts(),
+                Ok(Err(difference)) => violations.push((Check::Agreement, difference)),
                 Err(error) => failure = Some(error),
             }
         } else if failure.is_none() {
             failure = self.observe(&self.running(), None).err();
         }
-        if !self.history.fates.reclaimed.is_empty() && failure.is_none() {
-            let mut nodes = self.running();
-            nodes.retain(|node| {
-                self.is_under_test[*node] && self.scenario.nodes[*node].is_current()
-            });
-            failure = self.backend.fates(&nodes, &mut self.history.fates).err();
-        }
         let end = self.backend.now();
         if self.lua_nodes_meet() {
             self.history.lua_nodes_met = Some(end);
         }
-        if !self.history.trust.protected.is_empty() && !unchecked.contains(&Check::Trusted) {
+        if !self.history.trust.rules.is_empty() && !unchecked.contains(&Check::Trusted) {
             checked.push(Check::Trusted);
         }
-        violations.extend(verdicts::apply(&mut self.history, self.scenario));
-        violations.extend(checks::violations(&self.history, self.scenario, &parts, end));
+        violations.extend(check::violations(&self.history, self.scenario, &settled, end));
         if let Some(found) = self.backend.misconduct() {
             checked
                 .extend(Check::OF_CONDUCT.into_iter().filter(|check| !unchecked.contains(check)));
@@ -198,7 +183,15 @@ impl<'a> Runner<'a> {
             self.note(Tone::Broken, failure.clone());
         }
         let traffic = self.backend.traffic().unwrap_or_default();
-        Record { history: self.history, failure, checked, violations, traffic, end }
+        Record {
+            history: self.history,
+            orders: self.orders,
+            failure,
+            checked,
+            violations,
+            traffic,
+            end,
+        }
     }
 
     fn note(&mut self, tone: Tone, text: String) {
@@ -232,33 +225,22 @@ impl<'a> Runner<'a> {
         Ok(self.scenario.topology.nodes(names)?.into_iter().filter(|n| self.answers(*n)).collect())
     }
 
-    /// The groups of the nodes that are `wanted`, which can reach each other through such nodes.
-    /// With `at_best`, a link counts whatever it loses.
-    fn parts_if(&self, wanted: impl Fn(&Node) -> bool, at_best: bool) -> Vec<Vec<usize>> {
-        let works = |link: usize| {
-            let ends = &self.links[link];
+    /// The mesh of the nodes that answer. With `at_best`, a link counts whatever it loses.
+    fn mesh(&self, at_best: bool) -> Mesh<'a> {
+        let works = |ends: &Vec<Conditions>| {
             ends.iter().all(|end| !end.cut && !end.unplugged && (at_best || end.loss < 100))
                 && (at_best || ends.iter().any(|end| end.multicast_loss < 100))
         };
         // A thief passes on what he likes, and at best everything.
-        let is_honest = |node| at_best || !self.history.trust.stolen.contains(&node);
-        let counts = |node: usize| {
-            self.answers(node) && is_honest(node) && wanted(&self.scenario.nodes[node])
-        };
-        self.scenario.topology.parts(counts, works)
+        let counts =
+            |node| self.answers(node) && (at_best || !self.history.trust.stolen.contains(&node));
+        let nodes = (0..self.on.len()).map(counts).collect();
+        Mesh::new(self.scenario, nodes, self.links.iter().map(works).collect())
     }
 
     /// The groups of nodes that can reach each other.
     fn parts(&self) -> Vec<Vec<usize>> {
-        self.parts_if(|_| true, false)
-    }
-
-    fn reach(&self) -> Parts {
-        Parts {
-            all: self.parts(),
-            native: self.parts_if(|node| node.program == Program::Native, false),
-            current: self.parts_if(Node::is_current, false),
-        }
+        self.mesh(false).parts(Vec::new()).to_vec()
     }
 
     /// Whether two Lua nodes can exchange packets.
@@ -284,49 +266,47 @@ impl<'a> Runner<'a> {
 
     /// Records what has come and gone between two looks.
     fn catch_up(&mut self) {
-        for (node, of, view, at) in self.backend.missed() {
-            self.history.saw(node, &of, view, [at, at], false);
+        for (node, of, picture, at) in self.backend.missed() {
+            self.history.saw(node, &of, picture, [at, at], false);
         }
     }
 
     /// `exact` says that nothing has changed unseen since the last look.
     fn look(&mut self, nodes: Vec<usize>, only: Option<&Type>, exact: bool) -> Result<()> {
         self.catch_up();
-        if self.backend.sees_every_change() {
-            self.backend.fates(&[], &mut self.history.fates)?;
-        }
         let wanted = |of: &&Type| exact || only.is_none_or(|only| only == *of);
         let types: Vec<Type> = self.history.types.keys().filter(wanted).cloned().collect();
         let began = self.backend.now();
         let views = self.backend.read(&nodes, &types)?;
+        let has_conflicts = self.has_rivals && types.iter().any(|of| !of.expiring);
+        let list = |node: &usize| match self.scenario.nodes[*node].program {
+            Program::Native if has_conflicts => self.backend.conflicts(*node),
+            _ => Ok(Default::default()),
+        };
+        let lists = nodes.iter().map(list).collect::<Result<Vec<_>>>()?;
         let during = [began, self.backend.now()];
         if self.lua_nodes_meet() {
             self.history.lua_nodes_met = Some(began);
         }
-        for (node, views) in nodes.into_iter().zip(views) {
-            for (of, view) in types.iter().zip(views) {
-                if self
-                    .writing
-                    .as_ref()
-                    .is_none_or(|(writer, written)| (*writer, written) != (node, of))
-                {
-                    self.history.saw(node, of, view, during, exact);
-                }
+        for ((node, views), mut lists) in nodes.into_iter().zip(views).zip(lists) {
+            for (of, shown) in types.iter().zip(views) {
+                let listed = if of.expiring { None } else { lists.remove(&of.name) };
+                let picture = Picture { shown, listed: listed.unwrap_or_default() };
+                self.history.saw(node, of, picture, during, exact);
             }
         }
         Ok(())
     }
 
-    /// Keeps watching until a command has its answer. Returns that with the nodes that have yet to
-    /// be looked at, since they may show its result.
-    fn await_answer(&mut self, mut answer: Option<Ack>) -> Result<(Ack, Vec<usize>)> {
-        let mut changed = Vec::new();
+    /// Keeps watching until a command has its answer, and then looks at what else has changed.
+    fn await_answer(&mut self, mut answer: Option<Ack>) -> Result<Ack> {
         loop {
             if let Some(answer) = answer {
-                return Ok((answer, changed));
+                self.catch_up();
+                return Ok(answer);
             }
+            let changed = self.backend.wait(self.backend.now() + 1000)?;
             self.observe(&changed, None)?;
-            changed = self.backend.wait(self.backend.now() + 1000)?;
             answer = self.backend.answer();
         }
     }

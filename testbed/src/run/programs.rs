@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::Runner;
 use super::actions::Done;
-use super::history::Tone;
 use crate::backend::Adjustment;
 use crate::bundle;
 use crate::check::{Check, Violation};
+use crate::history::Tone;
 use crate::scenario::step::{Names, Step};
 use crate::scenario::{Node, Program};
 use crate::text::excerpt;
@@ -45,7 +45,6 @@ impl Runner<'_> {
     }
 
     fn upgrade(&mut self, on: &Names, name: Option<&str>) -> Done {
-        self.among(on)?.into_iter().for_each(|node| self.is_under_test[node] = name.is_none());
         let binary = name.map(|name| self.scenario.locate(name));
         let text = format!("changed to {}", name.map_or("the binary under test".into(), excerpt));
         self.adjust(on, Adjustment::Upgrade(binary.as_deref()), &text)

@@ -62,7 +62,7 @@ impl Runner<'_> {
                 bytes[offset] ^= 1 << self.random.random_range(0..8);
             }
             bytes.truncate(bytes.len().saturating_sub(damage.cut.unwrap_or(0)));
-            self.history.damage(node, name);
+            self.history.damaged = Some(self.history.next_serial());
             names.push(name.clone());
             self.replace_store(node, &files)?;
         }
@@ -71,7 +71,6 @@ impl Runner<'_> {
 
     fn replace_store(&mut self, node: usize, files: &Files) -> Result<()> {
         self.history.lost_flash(node);
-        self.history.tampered[node] = true;
         self.backend.replace_store(node, files)
     }
 }

@@ -1,13 +1,14 @@
 //! The steps that protect types, steal routers, lie and revoke.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::Runner;
 use super::actions::Done;
-use super::history::Tone;
-use super::verdicts::{Protection, Revocation};
 use crate::backend::{Adjustment, Order};
 use crate::data::{Ack, Batch, Type};
+use crate::history::{Operation, Revocation, Rule, Serial, Tone};
 use crate::keys;
 use crate::scenario::step::{Allowed, Lie, Names, Step, Untruth};
 use crate::text::excerpt;
@@ -38,13 +39,24 @@ impl Runner<'_> {
         Ok(self.identities[&node].clone())
     }
 
-    fn amend(&mut self, node: usize, order: &Order, outcome: Option<Allowed>) -> Result<Ack> {
+    /// Returns the command's serials, if it has succeeded.
+    fn amend(
+        &mut self,
+        node: usize,
+        order: &Order,
+        outcome: Option<Allowed>,
+    ) -> Result<Option<Range<Serial>>> {
         self.observe(&self.running(), None)?;
-        let begun = self.backend.order(node, order)?;
-        let (ack, mut changed) = self.await_answer(begun)?;
-        changed.push(node);
-        self.observe(&changed, None)?;
-        self.judge(node, ack.clone(), outcome).map(|()| ack)
+        let (asked, answer) = (self.history.next_serial(), self.backend.order(node, order)?);
+        let ack = self.await_answer(answer)?;
+        self.observe(&[node], None)?;
+        let serials = (ack == Ack::Done).then_some(asked..self.history.next_serial());
+        self.judge(node, ack, outcome).map(|()| serials)
+    }
+
+    fn break_trust(&mut self) {
+        self.history.trust.broken_at =
+            self.history.trust.broken_at.or(Some(self.history.next_serial()));
     }
 
     fn allow(
@@ -54,16 +66,16 @@ impl Runner<'_> {
         nodes: &Names,
         outcome: Option<Allowed>,
     ) -> Result<()> {
-        let writers = self.scenario.topology.nodes(nodes)?.into_iter();
-        let keys = writers.map(|node| self.identity(node)).collect::<Result<Vec<_>>>()?;
+        let writers = self.scenario.topology.nodes(nodes)?;
+        let keys = writers.iter().map(|node| self.identity(*node)).collect::<Result<Vec<_>>>()?;
         for node in self.among(on)? {
             let order = Order::Allow(keys::ADMINS[node % 2], name.into(), keys.clone());
-            if self.amend(node, &order, outcome)? == Ack::Done {
+            if let Some(serials) = self.amend(node, &order, outcome)? {
                 let part = self.parts().into_iter().find(|part| part.contains(&node));
                 let told = part.into_iter().flatten().map(|it| (it, self.history.lives[it].flash));
-                let protection = Protection { at: self.backend.now(), told: told.collect() };
-                self.history.trust.protected.entry(name.into()).or_insert(protection);
-                self.history.fates.reclaimed.insert(self.scenario.type_of(name));
+                let (at, writers, told) = (self.backend.now(), writers.clone(), told.collect());
+                let rules = self.history.trust.rules.entry(name.into()).or_default();
+                rules.push(Rule { on: node, serials, at, writers, told });
             }
         }
         Ok(())
@@ -79,10 +91,10 @@ impl Runner<'_> {
         let revoked = self.scenario.topology.node(name)?;
         let key = self.identity(revoked)?;
         for node in self.among(on)? {
-            let (order, before) =
-                (Order::Revoke(keys::ADMINS[node % 2], key.clone(), discard), self.history.serial);
-            if self.amend(node, &order, outcome)? == Ack::Done {
-                let (serials, life) = (before..self.history.serial, self.history.lives[node]);
+            self.break_trust();
+            let order = Order::Revoke(keys::ADMINS[node % 2], key.clone(), discard);
+            if let Some(serials) = self.amend(node, &order, outcome)? {
+                let life = self.history.lives[node];
                 self.history.trust.revocations.push(Revocation {
                     revoked,
                     on: node,
@@ -90,7 +102,7 @@ impl Runner<'_> {
                     serials,
                     discard,
                 });
-                self.history.orders.revocations += 1;
+                self.orders.revocations += 1;
             }
         }
         Ok(())
@@ -102,10 +114,11 @@ impl Runner<'_> {
             let lines = self.scenario.nodes[node].config.lines();
             let kept = lines.filter(|line| !line.contains("admin_key")).collect::<Vec<_>>();
             let config = format!("{}\n{}", kept.join("\n"), keys::config(&[keys::THIEF]));
+            self.break_trust();
             self.history.trust.stolen.insert(node);
             self.backend.adjust(node, Adjustment::Config(&config))?;
             self.identity(node)?;
-            for name in self.history.trust.protected.keys().cloned().collect::<Vec<_>>() {
+            for name in self.history.trust.rules.keys().cloned().collect::<Vec<_>>() {
                 let order =
                     Order::Allow(keys::THIEF, name, self.identities.values().cloned().collect());
                 self.amend(node, &order, Some(Allowed::Any))?;
@@ -121,18 +134,17 @@ impl Runner<'_> {
         for node in self.among(on)? {
             anyhow::ensure!(self.history.trust.stolen.contains(&node), "{on} has not been stolen");
             self.observe(&[node], None)?;
-            let started = self.backend.now();
+            let begun = self.begin(node, false);
             if self.backend.lie(node, &batch, *how)? {
-                self.history.orders.lies += 1;
+                self.orders.lies += 1;
                 if matches!(how, Untruth::Backdated | Untruth::Inflated | Untruth::Impostor) {
-                    self.record(node, &batch, &Ack::Done, started, true);
-                    let is_imposture = *how == Untruth::Impostor;
-                    self.history.trust.impostures.extend(is_imposture.then_some(started));
+                    let operation = self.answered(begun, &Ack::Done);
+                    self.record(&batch, &Operation { is_foreign: true, ..operation });
                 } else if let Some(json) = json {
-                    self.history.trust.forged.push((crate::data::canonical(json), started));
+                    self.history.trust.forged.push(crate::data::canonical(json));
                 }
             }
-            self.pass(started + 1)?;
+            self.pass(self.backend.now() + 1)?;
         }
         Ok(())
     }

@@ -83,10 +83,6 @@ pub struct NodeTable {
     pub emulator: Option<String>,
     /// It waits for a `power_on`.
     pub off: Option<bool>,
-    /// In the simulator, false has it keep to the sessions of release 0.1.1.
-    pub lanes: Option<bool>,
-    /// There, true also has it know nothing of roll calls, drops, purges and conflicts.
-    pub older: Option<bool>,
     /// False leaves the administrators out of its config.
     pub admins: Option<bool>,
 }
@@ -192,19 +188,10 @@ pub struct Node {
     pub binary: Option<PathBuf>,
     pub emulator: Option<String>,
     pub off: bool,
-    pub lanes: bool,
-    pub older: bool,
     /// Whether its config names the administrators, in a scenario that has any.
     pub admins: bool,
     /// It shares no mesh with the upstream nodes of its scenario, and needs nothing of their tree.
     pub apart: bool,
-}
-
-impl Node {
-    /// Whether it runs the release under test, as far as the scenario says.
-    pub fn is_current(&self) -> bool {
-        self.program == Program::Native && !self.older
-    }
 }
 
 /// Files to use in place of those that a scenario names.
@@ -264,8 +251,6 @@ impl Scenario {
                 binary: table.binary.map(|name| std::path::absolute(locate(&name))).transpose()?,
                 emulator: table.emulator,
                 off: table.off.unwrap_or_default(),
-                lanes: table.lanes.unwrap_or(table.older != Some(true)),
-                older: table.older.unwrap_or_default(),
                 admins,
                 apart: false,
             });

@@ -60,6 +60,11 @@ pub enum Step {
         r#type: String,
         outcome: Option<Allowed>,
     },
+    Clear {
+        on: Names,
+        r#type: String,
+        outcome: Option<Allowed>,
+    },
     Forget {
         on: Names,
         node: String,
@@ -97,6 +102,10 @@ pub enum Step {
     Cut(Names),
     Heal(Names),
     Partition(Vec<String>),
+    Interrupt {
+        link: Names,
+        after_bytes: u32,
+    },
     Unplug(Names),
     Plug(Names),
     Loss {
@@ -204,6 +213,13 @@ pub enum Step {
         or_more: bool,
         within: Option<f64>,
     },
+    ExpectConflicts {
+        #[serde(default, skip_serializing_if = "Names::is_all")]
+        on: Names,
+        r#type: String,
+        count: usize,
+        within: Option<f64>,
+    },
     ExpectRoutes {
         within: Option<f64>,
     },
@@ -244,7 +260,19 @@ pub struct Write {
     pub seed: Option<u64>,
     pub count: Option<usize>,
     pub ttl: Option<u32>,
+    /// It is made with `set`, on this condition.
+    pub set: Option<Condition>,
+    /// The seconds between reading the key for that and writing it.
+    pub after: Option<f64>,
     pub outcome: Option<Allowed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Always,
+    IfChanges,
+    IfVersion,
 }
 
 /// What a stolen router offers under a key. Without `json`, that is a removal.
@@ -333,6 +361,8 @@ pub enum Ability {
     Routes,
     Unplug,
     Mtu,
+    /// Cutting a link at a certain byte.
+    Interrupt,
     /// Copying and changing the files on flash.
     Store,
     /// Having an [`Affliction`](crate::backend::Affliction).
@@ -365,6 +395,7 @@ impl Step {
             | Self::Remove { on, .. }
             | Self::Drop { on, .. }
             | Self::Purge { on, .. }
+            | Self::Clear { on, .. }
             | Self::Forget { on, .. }
             | Self::Allow { on, .. }
             | Self::Revoke { on, .. }
@@ -393,6 +424,7 @@ impl Step {
             | Self::Upgrade { on, .. }
             | Self::Run { on, .. }
             | Self::ExpectGone { on, .. }
+            | Self::ExpectConflicts { on, .. }
             | Self::ExpectEntries { on, .. }
             | Self::ExpectLog { on, .. }
             | Self::ExpectOutput { on, .. } => Some(on),
@@ -408,6 +440,7 @@ impl Step {
             | Self::Unplug(link)
             | Self::Plug(link)
             | Self::Meter(link)
+            | Self::Interrupt { link, .. }
             | Self::Loss { link, .. }
             | Self::Rate { link, .. }
             | Self::Delay { link, .. }
@@ -426,10 +459,12 @@ impl Step {
             | Self::Remove { r#type, .. }
             | Self::Drop { r#type, .. }
             | Self::Purge { r#type, .. }
+            | Self::Clear { r#type, .. }
             | Self::Allow { r#type, .. }
             | Self::Lie(Lie { r#type, .. })
             | Self::Confirm { r#type, .. }
             | Self::ExpectGone { r#type, .. }
+            | Self::ExpectConflicts { r#type, .. }
             | Self::ExpectEntries { r#type, .. } => Some(r#type),
             _ => None,
         }
@@ -452,9 +487,11 @@ impl Step {
     pub fn seconds(&self) -> Option<f64> {
         match self {
             Self::Wait(seconds) | Self::ExpectQuiet(seconds) => Some(*seconds),
+            Self::Write(write) => write.after,
             Self::ExpectAgreement { within }
             | Self::ExpectValue(Expected { within, .. })
             | Self::ExpectGone { within, .. }
+            | Self::ExpectConflicts { within, .. }
             | Self::ExpectEntries { within, .. }
             | Self::ExpectRoutes { within }
             | Self::ExpectOutput { within, .. } => *within,
@@ -483,6 +520,8 @@ impl Step {
                 Some(Ability::Confirm)
             }
             Self::Allow { .. } | Self::Revoke { .. } | Self::Steal(_) => Some(Ability::Confirm),
+            Self::Clear { .. } | Self::Write(Write { set: Some(_), .. }) => Some(Ability::Confirm),
+            Self::Interrupt { .. } => Some(Ability::Interrupt),
             Self::Lie(_)
             | Self::SlowFlash { .. }
             | Self::Hooks { .. }

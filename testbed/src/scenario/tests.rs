@@ -94,7 +94,7 @@ fn every_shipped_scenario_is_valid() {
     let mut read = 0;
     // These folders name files that are built or given. Running them checks them.
     let folders = fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path());
-    let needs_files = |f: &Path| ["field", "packages", "released"].iter().any(|n| f.ends_with(n));
+    let needs_files = |f: &Path| ["field", "packages"].iter().any(|n| f.ends_with(n));
     let folders = folders.filter(|f| f.is_dir() && !needs_files(f));
     for path in folders.flat_map(|f| fs::read_dir(f).unwrap()).map(|entry| entry.unwrap().path()) {
         if path.extension().is_some_and(|extension| extension == "toml") {

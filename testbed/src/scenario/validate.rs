@@ -7,7 +7,7 @@ use shared_state::config::Config;
 use shared_state::state::limits::{MAX_TTL, MAX_VALUE};
 use shared_state::state::{Kind, TypeId};
 
-use super::step::{Ability, Step, Write, json_of};
+use super::step::{Ability, Condition, Step, Write, json_of};
 use super::{Node, Program, Routing, Scenario};
 use crate::bundle;
 
@@ -166,7 +166,9 @@ impl Scenario {
                 ensure!((1..=1 << 20).contains(count), "'count' is 1 to 1048576");
                 ensure!(key.contains("{n}"), "with a 'count', put {{n}} in the key");
             }
-            Step::Purge { r#type, .. } => {
+            Step::Purge { r#type, .. }
+            | Step::Clear { r#type, .. }
+            | Step::ExpectConflicts { r#type, .. } => {
                 ensure!(!self.type_of(r#type).expiring, "use a multiwriter type");
             }
             Step::Forget { node, .. } => drop(self.topology.node(node)?),
@@ -227,6 +229,10 @@ impl Scenario {
         ensure!(total <= MAX_WRITTEN, "one step writes at most 64 MiB on a node");
         let expiring = self.type_of(&write.r#type).expiring;
         ensure!(expiring || write.ttl.is_none(), "for a 'ttl', list the type under 'expiring'");
+        let can_set = !expiring && write.count.is_none();
+        ensure!(can_set || write.set.is_none(), "'set' is for one key of a multiwriter type");
+        let reads = write.set.is_some_and(|condition| condition != Condition::Always);
+        ensure!(reads || write.after.is_none(), "'after' needs a 'set' with a condition");
         ensure!(write.ttl.is_none_or(|ttl| (1..=MAX_TTL).contains(&ttl)), "'ttl' starts at 1");
         Ok(())
     }

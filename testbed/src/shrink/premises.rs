@@ -7,7 +7,9 @@ use crate::scenario::{File, Scenario};
 /// What a step changes, so that a later one may be needed to change it back.
 fn subject(step: &Step) -> Option<String> {
     match step {
-        Step::Cut(_) | Step::Partition(_) | Step::Heal(_) => Some("cut".into()),
+        Step::Cut(_) | Step::Partition(_) | Step::Heal(_) | Step::Interrupt { .. } => {
+            Some("cut".into())
+        }
         Step::Unplug(_) | Step::Plug(_) => Some("unplug".into()),
         Step::Freeze(_) | Step::Thaw(_) => Some("freeze".into()),
         Step::PowerOn(_) | Step::CutWhileWriting(_) => Some("power".into()),
@@ -23,7 +25,7 @@ fn supplies(step: &Step, expectation: Option<&Step>) -> bool {
     let wanted = expectation.and_then(Step::type_name);
     match step {
         Step::Write(_) | Step::Remove { .. } => wanted.is_none() || wanted == step.type_name(),
-        Step::Drop { .. } | Step::Purge { .. } | Step::Forget { .. } => true,
+        Step::Drop { .. } | Step::Purge { .. } | Step::Clear { .. } | Step::Forget { .. } => true,
         Step::Allow { .. } | Step::Revoke { .. } | Step::Steal(_) | Step::Lie(_) => true,
         Step::Load { .. } | Step::Install { .. } | Step::Run { .. } | Step::Meter(_) => true,
         Step::Configure { .. } | Step::Upgrade { .. } => true,

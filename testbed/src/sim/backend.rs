@@ -1,9 +1,9 @@
 //! The simulator as a backend of the runner.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
 use shared_state::config::Config;
 use shared_state::control::{Dialect, Op, Request};
@@ -14,13 +14,13 @@ use shared_state::store::memory::Fault;
 use shared_state::store::{Fs, replace};
 
 use super::network::Segment;
-use super::router::{Router, type_id};
+use super::router::{Router, conflicts, type_id};
 use super::{Event, Sim};
-use crate::backend::{Adjustment, Affliction, Backend, Conditions, Fates, Files, Glimpse, Line};
+use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line};
 use crate::backend::{Order, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
-use crate::data::{Ack, Batch, Millis, Type, View};
+use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
 use crate::scenario::step::Untruth;
 
 /// A stream's power goes within this many operations on flash: a few compactions' worth.
@@ -29,7 +29,7 @@ const LONGEST_STREAM: f64 = 120.0;
 impl Sim {
     /// Writes, and lets only the time pass that the flash takes.
     pub fn write_at_once(&mut self, node: usize, batch: &Batch) -> Ack {
-        self.start_write(node, batch);
+        self.start_write(node, batch, &Manner::Plain);
         self.await_answer()
     }
 
@@ -147,7 +147,8 @@ impl Backend for Sim {
     }
 
     fn set_link(&mut self, link: usize, conditions: &[Conditions]) -> Result<()> {
-        let nodes = self.links[link].nodes.clone();
+        let (nodes, carried) = (self.links[link].nodes.clone(), self.links[link].bytes);
+        self.links[link].fails_at = conditions[0].fails_after.map(|more| carried + u64::from(more));
         for (node, new) in nodes.into_iter().zip(conditions) {
             let end = self.links[link].ends.entry(node).or_default();
             if std::mem::replace(&mut end.conditions, *new).unplugged != new.unplugged {
@@ -163,8 +164,8 @@ impl Backend for Sim {
         Ok(ack)
     }
 
-    fn begin_write(&mut self, node: usize, batch: &Batch) -> Result<Option<Ack>> {
-        self.start_write(node, batch);
+    fn begin_write(&mut self, node: usize, batch: &Batch, manner: &Manner) -> Result<Option<Ack>> {
+        self.start_write(node, batch, manner);
         Ok(self.answer())
     }
 
@@ -191,21 +192,18 @@ impl Backend for Sim {
         self.tell_lie(node, batch, how)
     }
 
-    fn markers(&mut self, node: usize, of: &Type) -> Result<Vec<String>> {
-        let (id, state) = (type_id(of)?, self.state(node));
-        let slots =
-            state.and_then(|state| state.table(&id)).into_iter().flat_map(|table| table.slots());
-        Ok(slots
-            .filter(|(_, s)| s.entry.content.value().is_none())
-            .map(|s| s.0.to_string())
-            .collect())
+    fn versions(&mut self, node: usize, of: &Type) -> Result<String> {
+        let request = Request::new(Op::Get, Dialect::Multiwriter, &of.name).with("with-version");
+        let response = self.response(node, request).context("it is off")?;
+        Ok(String::from_utf8(response.into_result()?)?)
     }
 
-    fn fates(&mut self, _: &[usize], fates: &mut Fates) -> Result<()> {
-        let Fates { reclaimed, lost } = std::mem::take(&mut self.fates);
-        fates.reclaimed.extend(reclaimed);
-        fates.lost.extend(lost);
-        Ok(())
+    fn conflicts(&mut self, node: usize) -> Result<BTreeMap<String, Conflicts>> {
+        Ok(self.routers[node].service().map(conflicts).unwrap_or_default())
+    }
+
+    fn stored(&mut self) -> Option<Vec<(usize, Picture)>> {
+        self.stored.take()
     }
 
     fn answer(&mut self) -> Option<Ack> {
@@ -281,6 +279,9 @@ impl Backend for Sim {
     }
 
     fn read(&mut self, nodes: &[usize], types: &[Type]) -> Result<Vec<Vec<View>>> {
+        if self.types != types {
+            self.types = types.into();
+        }
         nodes.iter().for_each(|node| self.routers[*node].unread = None);
         let views = |node: &usize| types.iter().map(|of| self.routers[*node].view(of)).collect();
         Ok(nodes.iter().map(views).collect())

@@ -1,18 +1,18 @@
 //! The commands that a scenario gives to simulated nodes, one at a time.
 
+use std::collections::BTreeSet;
+
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use shared_state::control::{Dialect, Op, Request, Response, Status};
 use shared_state::engine::{Id, Input, Next, Wait};
-use shared_state::state::TypeId;
 
-use super::conduct::Holdings;
 use super::disks::Disks;
-use super::router::{Router, type_id};
-use super::{Event, Sim, fates};
+use super::router::{picture, type_id};
+use super::{Event, Sim};
 use crate::backend::Order;
 use crate::check::Check;
-use crate::data::{Ack, Batch, Millis, Type};
+use crate::data::{Ack, Batch, Manner, Millis, Picture, Type};
 use crate::text::duration;
 
 /// What the simulator's own clock may add to a `--wait`.
@@ -34,15 +34,12 @@ impl Command {
 
 /// Its `--wait`.
 struct Confirmation {
-    id: TypeId,
-    seconds: u32,
+    of: Type,
     /// Whether it is `--wait-all`.
     all: bool,
-    /// Once the write has been answered: the wait, and when it has to end by the node's clock.
-    wait: Option<(Wait, Millis)>,
-    held: Holdings,
-    /// The digest of each router's policy, when it began.
-    policies: Vec<Option<u64>>,
+    wait: Wait,
+    /// When it has to end, by the node's clock.
+    deadline: Millis,
 }
 
 fn dialect(of: &Type) -> Dialect {
@@ -77,7 +74,7 @@ impl Sim {
         self.continue_command();
     }
 
-    pub(super) fn start_write(&mut self, node: usize, batch: &Batch) {
+    pub(super) fn start_write(&mut self, node: usize, batch: &Batch, manner: &Manner) {
         let router = &mut self.routers[node];
         if let Some(model) = router.model.as_mut().filter(|_| router.on) {
             self.answer = Some(model.write(batch));
@@ -87,6 +84,12 @@ impl Sim {
         let op = if verb == "remove" { Op::Remove } else { Op::Insert };
         let (body, ttl) = (input.into_bytes(), batch.ttl.unwrap_or_default());
         let request = Request { body, ttl, ..Request::new(op, dialect(&batch.of), &batch.of.name) };
+        let request = match manner {
+            Manner::Plain => request,
+            Manner::Set(flag) => {
+                flag.iter().fold(request.marked(), |request, flag| request.with(flag))
+            }
+        };
         self.start_command(node, request);
     }
 
@@ -108,11 +111,9 @@ impl Sim {
     pub(super) fn start_order(&mut self, node: usize, order: &Order) {
         let about = |of: &Type| Request::new(Op::Confirm, dialect(of), &of.name);
         let request = match order {
-            _ if self.routers[node].board.older => {
-                return self.answer = Some(Ack::Refused("it has no such command".into()));
-            }
             Order::Drop(of) => about(of).with("drop"),
             Order::Purge(of) => about(of).with("purge"),
+            Order::Clear(of) => about(of).with("clear"),
             Order::Allow(admin, name, keys) => {
                 let request = amendment(*admin).with(&format!("allow={name}"));
                 keys.iter().fold(request, |request, key| request.with(&format!("of={key}")))
@@ -129,25 +130,14 @@ impl Sim {
     }
 
     pub(super) fn start_confirmation(&mut self, node: usize, of: &Type, seconds: u32, all: bool) {
-        let router = &self.routers[node];
-        let (Some(state), Ok(id)) = (router.state(), type_id(of)) else {
-            self.answer = Some(Ack::Unknown);
-            return;
+        let (now, written) = (self.routers[node].instant(self.now), Response::default());
+        let wait = match type_id(of) {
+            Ok(id) if all => Wait::for_all(&id, &[], written, seconds, now),
+            _ => Wait::new(dialect(of), &of.name, written, seconds, now),
         };
-        if all && router.board.older {
-            return self.answer = Some(Ack::Refused("it has no such flag".into()));
-        }
-        let until = router.clock.read(self.now) + Millis::from(seconds) * 1000;
-        let held = Holdings::of(state, &id, until);
-        // Neither changes anything, and the second is answered with a warning.
-        let input = if self.random.random() { "[]" } else { r#"["\u0000"]"# };
-        let request =
-            Request { body: input.into(), ..Request::new(Op::Remove, dialect(of), &of.name) };
-        let policies = self.routers.iter().map(|it| it.state().map(fates::policy)).collect();
-        let confirmation = Some(Confirmation { id, seconds, all, wait: None, held, policies });
+        let deadline = now.millis() + Millis::from(seconds) * 1000;
+        let confirmation = Some(Confirmation { of: of.clone(), all, wait, deadline });
         self.command = Some(Command { node, asked: None, confirmation });
-        let asked = self.ask(node, request);
-        self.command.iter_mut().for_each(|command| command.asked = asked);
         self.continue_command();
     }
 
@@ -170,25 +160,11 @@ impl Sim {
             }
             command.asked = None;
             let (response, now) = (response.flatten(), router.instant(self.now));
-            let Some(Confirmation { id, seconds, all, wait, .. }) = &mut command.confirmation
-            else {
+            let Some(Confirmation { wait, deadline, .. }) = &mut command.confirmation else {
                 (self.command, self.answer) = (None, response.map(ack));
                 return;
             };
-            match (&mut *wait, response) {
-                (Some((wait, _)), Some(response)) => wait.answered(response, now),
-                (None, Some(written)) => {
-                    let began = match all {
-                        true => Wait::for_all(id, &[], written, *seconds, now),
-                        false => {
-                            Wait::new(Dialect::of(id.kind()), id.name(), written, *seconds, now)
-                        }
-                    };
-                    *wait = Some((began, now.millis() + Millis::from(*seconds) * 1000));
-                }
-                (_, None) => {}
-            }
-            let Some((wait, deadline)) = wait else { return };
+            response.into_iter().for_each(|response| wait.answered(response, now));
             match wait.next(now) {
                 Next::Ask(request) => {
                     let asked = self.ask(node, request);
@@ -206,58 +182,49 @@ impl Sim {
         }
     }
 
-    /// Checks that a `--wait` has kept to its time, and that a neighbour has what it confirms.
+    /// Checks that a `--wait` has kept to its time, and notes what the nodes that it speaks for have stored.
     fn end_confirmation(&mut self, ack: Ack, late: Millis) {
         let Some(Command { node, confirmation: Some(asked), .. }) = self.command.take() else {
             return;
         };
-        let (id, all) = (&asked.id, asked.all);
-        let (name, at) = (&self.routers[node].board.hostname, duration(self.now));
-        let mut others = self.routers.iter().filter(|other| other.name != self.routers[node].name);
-        let fault = match ack {
-            _ if late > ROUNDING => Some(format!("waited {} too long", duration(late))),
-            Ack::Refused(_) => None,
-            // A thief confirms what he likes.
-            _ if !all
-                && self.neighbours(node).iter().any(|(_, to)| self.routers[*to].is_stolen()) =>
-            {
-                None
-            }
-            _ if all => {
-                let mut listed =
-                    others.filter(|other| self.is_listed(node, other) && !other.is_stolen());
-                let lacking = listed.find(|other| !self.has_stored(other, node, &asked));
-                lacking.map(|other| format!("confirmed {id}, which {} has not stored", other.name))
-            }
-            _ if others.any(|other| self.has_stored(other, node, &asked)) => None,
-            _ => Some(format!("confirmed {id}, which no other node has stored")),
-        };
-        self.misconduct
-            .extend(fault.map(|text| (Check::Confirmed, format!("at {at}, {name} {text}"))));
+        if late > ROUNDING {
+            let (name, at) = (&self.routers[node].name, duration(self.now));
+            let text = format!("at {at}, {name} waited {} too long", duration(late));
+            self.misconduct.push((Check::Confirmed, text));
+        }
+        if ack == Ack::Done {
+            let mut others = if asked.all { self.listed_on(node) } else { self.linked_to(node) };
+            others.retain(|other| *other != node);
+            self.stored =
+                Some(others.into_iter().map(|it| (it, self.once_stored(it, &asked.of))).collect());
+        }
         self.answer = Some(ack);
     }
 
-    /// Whether a node's list has another, under a name that is that one's alone.
-    fn is_listed(&self, node: usize, other: &Router) -> bool {
-        let name = &other.board.hostname;
-        self.routers.iter().filter(|router| router.board.hostname == *name).count() == 1
-            && self.state(node).is_some_and(|state| fates::lists(state, name))
+    fn linked_to(&self, node: usize) -> BTreeSet<usize> {
+        let nodes = self.ports[node].iter().flat_map(|link| &self.links[*link].nodes);
+        nodes.copied().filter(|other| self.routers[*other].daemon.is_some()).collect()
     }
 
-    /// Whether a router would find a node's entries if it were started now, with only what it has
-    /// synced to flash.
-    fn has_stored(&self, router: &Router, node: usize, asked: &Confirmation) -> bool {
-        let mut before = self.routers.iter().zip(&asked.policies);
-        let new_rules = before
-            .any(|(it, policy)| it.name == router.name && it.state().map(fates::policy) != *policy);
+    /// The nodes that one has in its list, under a name that is theirs alone.
+    fn listed_on(&self, node: usize) -> BTreeSet<usize> {
+        let list = self.routers[node].view(&Type { expiring: false, name: "_ss-nodes".into() });
+        let only_bearer = |name: &String| {
+            let mut all =
+                (0..self.routers.len()).filter(|it| self.routers[*it].board.hostname == *name);
+            all.next().filter(|_| all.next().is_none())
+        };
+        list.keys().filter_map(only_bearer).collect()
+    }
+
+    /// What a router would show if it were started now, with only what it has synced to flash.
+    fn once_stored(&self, node: usize, of: &Type) -> Picture {
+        let router = &self.routers[node];
         let disks = Disks { flash: router.disks.flash.copy(), ram: router.disks.ram.copy() };
         disks.flash.power_cut(None);
         let log = router.board.log.take();
-        let stored = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
+        let service = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
         router.board.log.replace(log);
-        let both = stored.ok().zip(self.state(node)).filter(|_| router.daemon.is_some());
-        both.is_some_and(|(stored, own)| {
-            asked.held.are_in(&stored.node.state, own, &asked.id, new_rules)
-        })
+        service.map(|service| picture(&service, of)).unwrap_or_default()
     }
 }

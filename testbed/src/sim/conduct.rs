@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use shared_state::state::{Entry, Key, State, TypeId, Visibility};
+use shared_state::state::{State, TypeId};
 
 use crate::check::{Check, Violation};
 use crate::data::Millis;
@@ -135,33 +135,5 @@ impl Conduct {
             self.found.push((Check::Dials, text));
             times.clear();
         }
-    }
-}
-
-/// The entries of a type that a node holds, to be found on a neighbour after `--wait`.
-pub struct Holdings(Vec<(Key, Entry)>);
-
-impl Holdings {
-    /// Those that live until `until`.
-    pub fn of(state: &State, id: &TypeId, until: Millis) -> Self {
-        let all = Default::default();
-        let live = state.table(id).into_iter().flat_map(|table| table.live(&all));
-        let lasting = live.filter(|(_, slot)| !slot.entry.expired(until));
-        Self(lasting.map(|(key, slot)| (key.clone(), slot.entry.clone())).collect())
-    }
-
-    /// Whether `other` has each, or what beats or drops it. A key that has ended on the node
-    /// `own` meanwhile need not be there, nor one that has begun again after a drop or a purge.
-    /// A rule ends an entry as a drop does, but only if `other` has had `new_rules` during the wait.
-    pub fn are_in(&self, other: &State, own: &State, id: &TypeId, new_rules: bool) -> bool {
-        self.0.iter().all(|(key, entry)| {
-            let ended = own.slot(id, key).is_none_or(|slot| {
-                slot.standing != Visibility::Live || slot.entry.rank() < entry.rank()
-            });
-            ended
-                || other.is_gone(id, key, entry)
-                || (new_rules && other.excludes(id, key, entry))
-                || other.slot(id, key).is_some_and(|slot| slot.entry.rank() >= entry.rank())
-        })
     }
 }

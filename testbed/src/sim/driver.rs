@@ -9,7 +9,7 @@ use shared_state::state::{Content, Entry, Slot, State, Value};
 use shared_state::sync::Link;
 
 use super::network::{Segment, address};
-use super::router::type_of;
+use super::router::picture;
 use super::{Event, Sim};
 use crate::data::{Millis, Type};
 
@@ -54,10 +54,9 @@ impl Sim {
     /// Gives a node's engine an input, and then ticks until it has nothing more to do now.
     pub(super) fn feed(&mut self, node: usize, input: Input<'_>) {
         let router = &mut self.routers[node];
-        if let (Some(at), Some(state)) = (router.unread.take(), router.state()) {
-            let types = state.tables().iter().map(|table| type_of(table.id()));
-            let glimpse = |of: Type| (node, of.clone(), router.view(&of), at);
-            self.glimpses.extend(types.filter(|of| of.expiring).map(glimpse));
+        if let (Some(at), Some(service)) = (router.unread.take(), router.service()) {
+            let glimpse = |of: &Type| (node, of.clone(), picture(service, of), at);
+            self.glimpses.extend(self.types.iter().map(glimpse));
         }
         let (now, before) = (router.instant(self.now), outline(router.state()));
         let Some(daemon) = &mut router.daemon else { return };
@@ -95,9 +94,6 @@ impl Sim {
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;
         daemon.conduct.look(state);
-        if self.watched {
-            super::fates::gather(state, &mut daemon.gathered, &mut self.fates);
-        }
         for (check, text) in daemon.conduct.found.drain(..) {
             let (name, at) = (&router.board.hostname, crate::text::duration(self.now));
             self.misconduct.push((check, format!("at {at}, {name} {text}")));

@@ -17,7 +17,6 @@ use crate::data::Millis;
 #[derive(Default)]
 pub struct Board {
     pub hostname: String,
-    pub older: bool,
     /// It outlasts a reflash, as one that is put back from a backup does.
     pub identity: Vec<u8>,
     pub registry: Vec<Registration>,
@@ -97,10 +96,6 @@ impl Machine for Simulated {
 
     fn complaints(&self) -> Vec<String> {
         Vec::new()
-    }
-
-    fn is_older(&self) -> bool {
-        self.0.older
     }
 
     fn log(&self, line: &str) {

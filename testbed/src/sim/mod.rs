@@ -6,7 +6,6 @@ mod commands;
 mod conduct;
 mod disks;
 mod driver;
-mod fates;
 mod lies;
 mod machine;
 mod model;
@@ -27,9 +26,9 @@ use shared_state::control::Response;
 use shared_state::engine::{Finished, Id, Input};
 use shared_state::state::{State, Value};
 
-use crate::backend::{Fates, Glimpse};
+use crate::backend::Glimpse;
 use crate::check::Violation;
-use crate::data::{Ack, Flows, Millis};
+use crate::data::{Ack, Flows, Millis, Picture, Type};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
 use network::{Connection, Link, Segment, Socket};
@@ -78,7 +77,10 @@ pub struct Sim {
     misconduct: Vec<Violation>,
     /// What the runner has missed.
     glimpses: Vec<Glimpse>,
-    fates: Fates,
+    /// The types that it reads.
+    types: Vec<Type>,
+    /// See [`Backend::stored`](crate::backend::Backend::stored).
+    stored: Option<Vec<(usize, Picture)>>,
     /// The nodes that show something new since the runner last asked.
     changed: BTreeSet<usize>,
     /// Of everything that nodes sent, with its time.
@@ -110,6 +112,7 @@ impl Sim {
             nodes: link.nodes.clone(),
             cloud: link.cloud,
             bytes: 0,
+            fails_at: None,
         });
         Ok(Self {
             now: 0,
@@ -126,7 +129,8 @@ impl Sim {
             answer: None,
             misconduct: Vec::new(),
             glimpses: Vec::new(),
-            fates: Fates::default(),
+            types: Vec::new(),
+            stored: None,
             changed: BTreeSet::new(),
             trace: DefaultHasher::new(),
             shared_values: None,

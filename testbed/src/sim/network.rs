@@ -39,6 +39,8 @@ pub struct Link {
     pub ends: BTreeMap<usize, End>,
     pub cloud: bool,
     pub bytes: u64,
+    /// Nothing passes once it has carried so many.
+    pub fails_at: Option<u64>,
 }
 
 pub enum Segment {
@@ -101,7 +103,9 @@ impl Sim {
             let conditions = self.links[link].ends.get(&node).map(|end| end.conditions);
             conditions.filter(|c| !c.cut && !c.unplugged && self.routers[node].on)
         };
-        open(from).is_some_and(|conditions| conditions.loss < 100) && open(to).is_some()
+        open(from).is_some_and(|conditions| conditions.loss < 100)
+            && open(to).is_some()
+            && self.links[link].fails_at.is_none_or(|most| self.links[link].bytes <= most)
     }
 
     pub(super) fn count(&mut self, link: usize, from: usize, to: Option<usize>, bytes: usize) {

@@ -22,7 +22,7 @@ use super::disks::Disks;
 use super::machine::{Board, Simulated};
 use super::model::Model;
 use super::network::Socket;
-use crate::data::{CPP_ROUND, Held, Millis, Type, View};
+use crate::data::{self, CPP_ROUND, Conflicts, Held, Millis, Picture, Type, View};
 use crate::keys;
 use crate::scenario::{Node, Program, Scenario};
 
@@ -72,8 +72,6 @@ pub struct Daemon {
     pub conduct: Conduct,
     /// The bytes of its state when its values were last shared.
     pub shared_at: usize,
-    /// See [`gather`](super::fates::gather).
-    pub gathered: [u64; 2],
 }
 
 pub struct Router {
@@ -95,7 +93,6 @@ pub struct Router {
     pub hooks: Option<(u32, u8)>,
     pub firewall: bool,
     pub hook_runs: u64,
-    lanes: bool,
 }
 
 /// Among C++ nodes the expiring types have to be registered, with the lifetimes that they have there.
@@ -111,7 +108,6 @@ impl Router {
     pub fn new(node: &Node, scenario: &Scenario) -> Result<Self> {
         let board = Board {
             hostname: node.hostname.clone(),
-            older: node.older,
             identity: if scenario.protects() {
                 keys::node_file(&node.name).into()
             } else {
@@ -137,7 +133,6 @@ impl Router {
             hooks: None,
             firewall: false,
             hook_runs: 0,
-            lanes: node.lanes,
             name: node.name.clone(),
         })
     }
@@ -164,8 +159,7 @@ impl Router {
     pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<&mut Daemon> {
         let service = self.open(self.disks.clone(), random, now)?;
         let address = SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT));
-        let mut engine = Engine::serve(service, address, self.instant(now));
-        engine.service_mut().node.engine.allow_lanes(self.lanes);
+        let engine = Engine::serve(service, address, self.instant(now));
         Ok(self.daemon.insert(Daemon {
             engine,
             sockets: BTreeMap::new(),
@@ -174,7 +168,6 @@ impl Router {
             frozen: None,
             conduct: Conduct::new(self.hooks.map(|_| self.clock.read(now))),
             shared_at: 0,
-            gathered: [0; 2],
         }))
     }
 
@@ -188,25 +181,38 @@ impl Router {
         self.board.epoch.set((i64::from(year) - 1970) * YEAR - now / 1000);
     }
 
-    pub fn is_stolen(&self) -> bool {
-        let (config, thiefs) = (self.board.config.borrow(), keys::config(&[keys::THIEF]));
-        let mut settings = config.sections.iter().flat_map(|section| &section.settings);
-        settings.any(|setting| setting.name == "admin_key" && thiefs.contains(&setting.value))
-    }
-
     pub fn state(&self) -> Option<&State> {
         self.daemon.as_ref().map(|daemon| &daemon.engine.service().node.state)
     }
 
-    pub fn view(&self, of: &Type) -> View {
-        if let Some(model) = &self.model {
-            return model.view(of);
-        }
-        let table = self.state().and_then(|state| state.table(&type_id(of).ok()?));
-        let held = table.into_iter().flat_map(|table| table.shown()).filter_map(|(key, slot)| {
-            let value = slot.entry.content.value()?.text().into();
-            Some((key.to_string(), Held { value, author: slot.entry.author.to_string() }))
-        });
-        held.collect()
+    pub fn service(&self) -> Option<&Service> {
+        self.daemon.as_ref().map(|daemon| daemon.engine.service())
     }
+
+    pub fn view(&self, of: &Type) -> View {
+        match &self.model {
+            Some(model) => model.view(of),
+            None => self.service().map(|service| view(service, of)).unwrap_or_default(),
+        }
+    }
+}
+
+/// What `get` prints.
+fn view(service: &Service, of: &Type) -> View {
+    let table = type_id(of).ok().and_then(|id| service.node.state.table(&id));
+    let held = table.into_iter().flat_map(|table| table.shown()).filter_map(|(key, slot)| {
+        let value = slot.entry.content.value()?.text().into();
+        Some((key.to_string(), Held { value, author: slot.entry.author.to_string() }))
+    });
+    held.collect()
+}
+
+/// What `conflicts` prints.
+pub fn conflicts(service: &Service) -> BTreeMap<String, Conflicts> {
+    data::conflicts(&service.conflicts(None, None).json()).expect("'conflicts' prints JSON")
+}
+
+pub fn picture(service: &Service, of: &Type) -> Picture {
+    let listed = if of.expiring { None } else { conflicts(service).remove(&of.name) };
+    Picture { shown: view(service, of), listed: listed.unwrap_or_default() }
 }

@@ -1,0 +1,118 @@
+//! Whether the nodes that can reach each other show the same.
+
+use std::collections::BTreeMap;
+
+use super::case::face;
+use super::exceptions::{cannot_follow, is_kept_by_lua};
+use crate::data::through_lua;
+use crate::history::{Act, History, Sighting, Track};
+use crate::scenario::{Program, Scenario};
+use crate::text::excerpt;
+
+/// A mesh as it is connected at some moment.
+pub struct Mesh<'a> {
+    scenario: &'a Scenario,
+    /// Which nodes count, and which links work.
+    nodes: Vec<bool>,
+    links: Vec<bool>,
+    /// The groups of nodes that can reach each other, by the nodes that are left out.
+    parts: BTreeMap<Vec<usize>, Vec<Vec<usize>>>,
+    /// How many keys the last comparison has made without some upstream node.
+    pub partly_compared: usize,
+}
+
+/// What is compared.
+#[derive(Clone, Copy)]
+enum Aspect {
+    Presence,
+    Value,
+    Conflicts,
+}
+
+impl<'a> Mesh<'a> {
+    pub fn new(scenario: &'a Scenario, nodes: Vec<bool>, links: Vec<bool>) -> Self {
+        Self { scenario, nodes, links, parts: BTreeMap::new(), partly_compared: 0 }
+    }
+
+    /// The groups of nodes that can reach each other without some.
+    pub fn parts(&mut self, without: Vec<usize>) -> &[Vec<usize>] {
+        self.parts.entry(without).or_insert_with_key(|without| {
+            let counts = |node| self.nodes[node] && !without.contains(&node);
+            self.scenario.topology.parts(counts, |link| self.links[link])
+        })
+    }
+
+    /// The first difference, going by what each node last showed.
+    pub fn difference(&mut self, history: &History) -> Option<String> {
+        let nodes = &self.scenario.nodes;
+        let upstream =
+            Vec::from_iter((0..nodes.len()).filter(|it| nodes[*it].program != Program::Native));
+        self.partly_compared = 0;
+        for (of, tracks) in &history.types {
+            for (key, track) in tracks {
+                let mut stuck = upstream.clone();
+                stuck.retain(|it| {
+                    nodes[*it].program.holds(of)
+                        && cannot_follow(&track.operations, of.expiring, *it, nodes[*it].program)
+                });
+                let has_ended =
+                    track.operations.iter().any(|it| matches!(it.act, Act::Remove | Act::Drop));
+                let presence =
+                    (!stuck.is_empty() && !has_ended).then_some((Aspect::Presence, Vec::new()));
+                self.partly_compared += usize::from(!stuck.is_empty());
+                stuck.extend(upstream.iter().filter(|it| !nodes[**it].program.holds(of)));
+                let all = [(Aspect::Value, stuck), (Aspect::Conflicts, upstream.clone())];
+                for (aspect, without) in all.into_iter().chain(presence) {
+                    if let Some(text) = self.compare(history, track, aspect, without) {
+                        return Some(format!("{of} {}: {text}", excerpt(key)));
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn compare(
+        &mut self,
+        history: &History,
+        track: &Track,
+        aspect: Aspect,
+        without: Vec<usize>,
+    ) -> Option<String> {
+        let scenario = self.scenario;
+        let current = |node: &usize| {
+            let seen = track.current(*node, history.lives[*node]);
+            (*node, seen.filter(|it| !is_kept_by_lua(&track.operations, history.lua_nodes_met, it)))
+        };
+        let are_alike = |pair: [Option<&Sighting>; 2]| {
+            let [one, other] = pair.map(|seen| Some((seen?.value.as_deref()?, seen?.author())));
+            let blurred = |(value, author): (&str, &str)| (through_lua(value), author.to_owned());
+            match aspect {
+                Aspect::Presence => one.is_some() == other.is_some(),
+                Aspect::Value => {
+                    one == other
+                        || (scenario.runs(Program::Lua) && one.map(blurred) == other.map(blurred))
+                }
+                Aspect::Conflicts => {
+                    let [one, other] = pair.map(|seen| seen.map_or(&[][..], |seen| &seen.listed));
+                    one == other
+                }
+            }
+        };
+        self.parts(without).iter().find_map(|part| {
+            let mut all = part.iter().map(current);
+            let first = all.next()?;
+            let [first, other] =
+                [first, all.find(|it| !are_alike([first.1, it.1]))?].map(|(node, seen)| {
+                    let name = &scenario.nodes[node].name;
+                    match seen.filter(|seen| seen.value.is_some() || !seen.listed.is_empty()) {
+                        Some(seen) => {
+                            format!("{name} has {} by {}", face(seen), excerpt(seen.author()))
+                        }
+                        None => format!("{name} has nothing"),
+                    }
+                });
+            Some(format!("{first}, but {other}"))
+        })
+    }
+}

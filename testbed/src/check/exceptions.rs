@@ -1,0 +1,175 @@
+//! All that the checks excuse. Each function is one row of "What the checks allow" in
+//! `docs/testbed.md`, and its figures are the manual's.
+
+use std::collections::BTreeSet;
+
+use super::case::Case;
+use crate::data::{CPP_ROUND, Millis};
+use crate::history::{Act, Operation, Serial, Sighting};
+use crate::scenario::Program;
+
+/// Lua counts TTLs in these units.
+const LUA_UNIT: Millis = 120_000;
+/// How late an entry can end behind a C++ node.
+const CPP_ROUNDING: Millis = 5000;
+/// A type keeps at least so many markers, with the default state limit.
+const MARKERS: usize = 4096;
+
+/// Clocks drift by up to 0.1%, each hop rounds, and entries end in sweeps a tenth of a second apart.
+fn drift(span: Millis) -> Millis {
+    span / 1000 + 150
+}
+
+impl Case<'_> {
+    fn count(&self, program: Program) -> Millis {
+        self.scenario.nodes.iter().filter(|node| node.program == program).count() as Millis
+    }
+
+    fn slack(&self) -> Millis {
+        Millis::from(self.scenario.file.slack.unwrap_or(5)) * 1000
+    }
+
+    fn has_crossed_lua(&self, write: usize) -> bool {
+        let mut nodes = self.track.sightings.iter();
+        self.operations[write].is_foreign
+            || nodes.any(|(node, all)| {
+                self.scenario.nodes[*node].program == Program::Lua
+                    && all.iter().any(|seen| seen.value.is_some() && self.is_shown(write, seen))
+            })
+    }
+
+    /// **Counters.** A write that comes from Lua or from an old file, or has passed through Lua, gives
+    /// way unlisted to another with a higher counter.
+    pub fn may_go_by_its_counter(&self, write: usize, serial: Serial) -> bool {
+        let is_write = |it: usize| matches!(self.operations[it].act, Act::Write(_) | Act::Remove);
+        self.has_crossed_lua(write) && self.begun(serial).any(|it| it != write && is_write(it))
+    }
+
+    /// **Endings that are late.** A node can get a write before it learns what that has replaced:
+    /// through Lua, in a protected type, and from a damaged store.
+    pub fn brings_its_endings(&self, write: usize) -> bool {
+        !self.has_crossed_lua(write)
+            && !self.history.trust.rules.contains_key(&self.of.name)
+            && self.history.damaged.is_none_or(|at| at < self.operations[write].serials.start)
+    }
+
+    /// **Markers.** A removal is listed only while its marker is kept, and any node may end markers
+    /// when they are thousands or its room is short.
+    pub fn may_make_room(&self, write: usize, serial: Serial) -> bool {
+        let all = self.history.types[self.of].values().flat_map(|track| &track.operations);
+        self.operations[write].act == Act::Remove
+            && (self.history.cramped.is_some_and(|at| at < serial)
+                || all.filter(|it| it.act == Act::Remove).count() > MARKERS)
+    }
+
+    /// **Namesakes.** Two nodes with one hostname each take the other's value for an old one of their own.
+    pub fn has_namesake(&self, node: usize) -> bool {
+        let nodes = &self.scenario.nodes;
+        nodes.iter().filter(|other| other.hostname == nodes[node].hostname).count() > 1
+    }
+
+    /// **Three expiring writers.** Writes are repeated above a rival that is older or a namesake's. So
+    /// once that has replaced a write, the repeat of an earlier write can replace it in turn.
+    pub fn may_unseat(&self, rival: usize, write: usize) -> bool {
+        rival < write || self.has_namesake(self.operations[rival].node)
+    }
+
+    /// **Upstream's expiring entries** have no version, so one that is handed back is a new write.
+    pub fn has_versions(&self) -> bool {
+        !self.of.expiring || self.count(Program::Lua) + self.count(Program::Cpp) == 0
+    }
+
+    /// **Upstream's TTLs** are rounded, and each such node may take a unit off one that has just come.
+    pub fn may_have_expired(&self, write: usize, at: Millis) -> bool {
+        let Operation { ttl, started, .. } = self.operations[write];
+        let rounding =
+            self.count(Program::Lua) * LUA_UNIT + self.count(Program::Cpp) * CPP_ROUNDING;
+        ttl.is_some_and(|ttl| started + ttl - drift(ttl) - rounding <= at)
+    }
+
+    /// The same, the other way. Lua's rounding is taken on again by each neighbour that gets the entry
+    /// anew, and each of several C++ nodes can win back a second in every round.
+    fn upstream_delay(&self, ttl: Millis) -> Millis {
+        let (lua, cpp) = (self.count(Program::Lua), self.count(Program::Cpp));
+        let boots = |all: &Vec<Sighting>| {
+            let shown = all.iter().filter(|seen| seen.value.is_some());
+            shown.map(|seen| seen.life.boot).collect::<BTreeSet<_>>().len() as Millis
+        };
+        let takers = if lua > 0 { self.track.sightings.values().map(boots).sum() } else { 0 };
+        let regained = if cpp > 1 { ttl * cpp / (Millis::from(CPP_ROUND) - cpp).max(1) } else { 0 };
+        (lua + takers) * LUA_UNIT + cpp * CPP_ROUNDING + regained
+    }
+
+    /// **Transit.** An entry does not age on its way, for at most the scenario's `slack`. So among native
+    /// nodes it ends no later than a TTL after it `arrived`.
+    pub fn latest_end(&self, write: usize, arrived: Option<Millis>) -> Millis {
+        let Operation { ttl, ended, .. } = self.operations[write];
+        let Some(ttl) = ttl else { return Millis::MAX };
+        let start = ended.max(self.history.lua_nodes_met.unwrap_or(0)) + self.slack();
+        let arrived = arrived.filter(|_| self.history.is_complete && self.has_versions());
+        arrived.map_or(start, |at| at.min(start)) + ttl + drift(ttl) + self.upstream_delay(ttl)
+    }
+
+    /// The same: of two writes that are closer than that, either can seem the older.
+    pub fn is_clearly_older(&self, older: usize, newer: usize, at: Millis) -> bool {
+        let (older, newer) = (&self.operations[older], &self.operations[newer]);
+        let doubt = self.slack() + self.upstream_delay(older.ttl.unwrap_or(0));
+        older.ended + doubt + 2 * drift(at - older.started) < newer.started
+    }
+
+    /// **A thief, or a node without the policy.** Until the rules have reached every node, what they void
+    /// comes and goes. From then on, only the end of the key's history is judged.
+    pub fn judged_until(&self) -> Serial {
+        let Some(rules) = self.history.trust.rules.get(&self.of.name) else { return Serial::MAX };
+        let unsigned = self.begun(Serial::MAX).find(|it| self.may_be_unsigned(*it));
+        let unsigned =
+            unsigned.map(|it| self.operations[it].serials.start.max(rules[0].serials.start));
+        unsigned.into_iter().chain(self.history.trust.broken_at).min().unwrap_or(Serial::MAX)
+    }
+
+    /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it
+    /// is kept only while the daemon runs.
+    pub fn may_stay_displaced(&self, write: usize) -> bool {
+        let operation = &self.operations[write];
+        let stolen = &self.history.trust.stolen;
+        let mut thiefs = self.track.operations.iter().filter(|it| stolen.contains(&it.node));
+        let restarted = self.history.restarted[operation.node];
+        thiefs.any(Operation::was_made)
+            && (!self.had_policy(operation)
+                || (self.of.expiring && restarted.is_some_and(|at| at >= operation.started)))
+    }
+}
+
+/// **Lua neighbours** keep each other's entries from ageing. Past its TTL, such an entry comes and goes.
+pub fn is_kept_by_lua(operations: &[Operation], met: Option<Millis>, seen: &Sighting) -> bool {
+    let is_source = |it: &&Operation| {
+        it.value()
+            .is_some_and(|value| seen.has(value) || seen.has(&crate::data::through_lua(value)))
+    };
+    let Some(met) = met else { return false };
+    let mut ends = operations.iter().filter(is_source).map(|it| it.ttl.map(|ttl| it.ended + ttl));
+    let is_over = |end: Option<Millis>| end.is_some_and(|end| end < met);
+    ends.next().is_some_and(is_over) && ends.all(is_over)
+}
+
+/// **Upstream's nodes do not follow** a removal or a drop, except Lua an expiring removal, and a C++ node
+/// takes nobody's write to a key that it has written. Returns whether a node is left out of a key's
+/// comparison.
+pub fn cannot_follow(
+    operations: &[Operation],
+    expiring: bool,
+    node: usize,
+    program: Program,
+) -> bool {
+    let made = || operations.iter().filter(|it| it.was_made());
+    let has = |act: Act| made().any(|it| it.act == act);
+    match program {
+        Program::Native => false,
+        Program::Lua => has(Act::Drop) || (has(Act::Remove) && !expiring),
+        Program::Cpp => {
+            has(Act::Drop)
+                || has(Act::Remove)
+                || (made().any(|it| it.node == node) && made().any(|it| it.node != node))
+        }
+    }
+}

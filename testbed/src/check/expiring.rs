@@ -1,0 +1,128 @@
+//! The rules of an expiring key, on each node:
+//!
+//! 1. Whatever it shows was written, and is not past its TTL.
+//! 2. It shows nothing that was seen by an operation which it has made or shown, nor what has ended.
+//! 3. A value gives way to nothing only through its TTL, a drop that saw it, or a removal or an expired
+//!    write that it had not seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Check;
+use super::case::{Case, Fault};
+use super::follow::Knowledge;
+use crate::data::Millis;
+use crate::history::{Act, Serial, Sighting};
+use crate::text::duration;
+
+#[derive(Default)]
+pub struct Expiring {
+    /// The operations that it has made or shown, and that it cannot go back behind.
+    floors: BTreeSet<usize>,
+    /// The writes of which it holds one, if it has a value.
+    current: Vec<usize>,
+    /// Those that it has shown, and since when.
+    arrived: BTreeMap<usize, Millis>,
+    /// Those that it has seen to end.
+    ended: BTreeSet<usize>,
+}
+
+/// Whether one operation saw another, or a write that did.
+fn follows(case: &Case<'_>, later: usize, earlier: usize) -> bool {
+    let (mut next, mut passed) = (vec![later], BTreeSet::new());
+    while let Some(operation) = next.pop() {
+        if case.saw[operation].contains(&earlier) {
+            return true;
+        }
+        next.extend(case.saw[operation].iter().filter(|it| **it > earlier && passed.insert(**it)));
+    }
+    false
+}
+
+impl Expiring {
+    /// A floor that is past all of `sources`.
+    fn floor_above(&self, case: &Case<'_>, sources: &[usize]) -> Option<usize> {
+        let mut later = self.floors.range(*sources.last()?..).copied();
+        later.find(|floor| sources.iter().all(|it| follows(case, *floor, *it)))
+    }
+
+    /// The operations that can have left it with nothing in place of its value.
+    fn ends(&self, case: &Case<'_>, seen: &Sighting) -> Vec<usize> {
+        let ends = |end: usize, held: usize| match case.operations[end].act {
+            Act::Drop => (held..end)
+                .any(|it| (it == held || follows(case, it, held)) && case.may_have_seen(end, it)),
+            Act::Remove => !follows(case, held, end),
+            _ => case.may_have_expired(end, seen.first) && !follows(case, held, end),
+        };
+        let begun = case.begun(seen.serial);
+        begun.filter(|end| self.current.iter().any(|held| ends(*end, *held))).collect()
+    }
+}
+
+impl Knowledge for Expiring {
+    fn make(&mut self, case: &Case<'_>, operation: usize) {
+        self.floors.insert(operation);
+        self.current = Vec::from_iter(case.operations[operation].value().map(|_| operation));
+    }
+
+    fn fault(&self, case: &Case<'_>, seen: &Sighting) -> Option<Fault> {
+        let Some(value) = &seen.value else {
+            let held = self.current.last().filter(|_| self.ends(case, seen).is_empty())?;
+            return Some((Check::Expiry, format!("although {}", case.describe(*held))));
+        };
+        let sources = case.sources(value, seen.serial);
+        if sources.is_empty() {
+            return Some((Check::Exact, "which no write that counts has made".into()));
+        }
+        if let Some(floor) = self.floor_above(case, &sources) {
+            let is_value = case.operations[floor].value().is_some();
+            let is_live = is_value && !case.may_have_expired(floor, seen.first);
+            let check = if is_live { Check::Backwards } else { Check::Resurrected };
+            return Some((check, format!("after {}", case.describe(floor))));
+        }
+        if sources.iter().all(|it| self.ended.contains(it)) {
+            return Some((Check::Resurrected, "after it had ended".into()));
+        }
+        // A refresh shows nothing new, so later writes of the value count too.
+        let writes = case.sources(value, Serial::MAX);
+        let arrived = self.arrived.get(&sources[0]).copied().unwrap_or(seen.first);
+        let arrived = (writes.len() == 1).then_some(arrived);
+        let deadlines = writes.iter().map(|write| case.latest_end(*write, arrived));
+        let late = seen.last.saturating_sub(deadlines.max()?);
+        (late > 0).then(|| (Check::Expiry, format!("and keeps it {} too long", duration(late))))
+    }
+
+    fn learn(&mut self, case: &Case<'_>, seen: &Sighting) {
+        let mut causes = match &seen.value {
+            Some(value) => case.sources(value, seen.serial),
+            None => self.ends(case, seen),
+        };
+        if seen.value.is_some() {
+            causes.retain(|it| self.floor_above(case, &[*it]).is_none());
+        }
+        self.floors.retain(|floor| {
+            let is_rival =
+                |it| it != *floor && !follows(case, it, *floor) && !follows(case, *floor, it);
+            !causes.iter().any(|it| case.may_unseat(*it, *floor) && is_rival(*it))
+        });
+        if let ([only], true) = (&causes[..], case.has_versions()) {
+            self.floors.insert(*only);
+            if seen.value.is_some() {
+                self.arrived.entry(*only).or_insert(seen.first);
+            } else if self.current == [*only] {
+                self.ended.insert(*only);
+            }
+        }
+        self.current = if seen.value.is_some() { causes } else { Vec::new() };
+    }
+
+    /// Expiring entries outlast a restart of the daemon whatever the flash does.
+    fn lapse(&mut self, _: Millis) {}
+
+    /// A write wins over its node's earlier ones, and over those of others that are clearly older.
+    fn yields(case: &Case<'_>, other: usize, last: usize, end: Millis) -> bool {
+        let [node, writer] = [other, last].map(|it| case.operations[it].node);
+        let is_stranger =
+            case.scenario.nodes[node].hostname != case.scenario.nodes[writer].hostname;
+        node == writer || (is_stranger && case.is_clearly_older(other, last, end))
+    }
+}

@@ -1,0 +1,137 @@
+//! Which operations on a protected type count, by the rule in `docs/security.md`.
+
+use super::case::Case;
+use super::{Check, Violation};
+use crate::data::{Ack, Millis};
+use crate::history::{Operation, Revocation, Rule, Sighting};
+
+/// A rule has reached the flash of every node within reach after so long.
+const SPREAD: Millis = 10_000;
+
+impl Case<'_> {
+    fn rules(&self) -> &[Rule] {
+        self.history.trust.rules.get(&self.of.name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a node, with that store, certainly had the type's policy `at` some time.
+    fn enforces(&self, node: usize, flash: u32, at: Millis) -> bool {
+        let is_told = |rule: &Rule| {
+            rule.told.contains(&(node, flash))
+                && at >= rule.at + if rule.on == node { 0 } else { SPREAD }
+        };
+        self.scenario.nodes[node].admins && self.rules().iter().any(is_told)
+    }
+
+    pub fn had_policy(&self, operation: &Operation) -> bool {
+        self.enforces(operation.node, operation.life.flash, operation.started)
+    }
+
+    /// Whether an operation may be neither signed nor kept by the rule that has protected the type.
+    pub fn may_be_unsigned(&self, index: usize) -> bool {
+        let (operation, first) = (&self.operations[index], &self.rules()[0]);
+        let face = |node| {
+            let seen = self.track.before(node, first.serials.start);
+            seen.map(|seen| (&seen.value, &seen.listed))
+        };
+        match operation.serials.end < first.serials.start {
+            true => face(operation.node) != face(first.on),
+            false => !self.had_policy(operation),
+        }
+    }
+
+    /// Whether a node has shown or listed a write at some time before the end of a command.
+    fn has_had(&self, node: usize, write: usize, end: u64) -> bool {
+        let mut seen = self.track.during(node, &(0..end)).iter();
+        self.operations[write].serials.start < end
+            && (self.operations[write].value().is_none()
+                || seen.any(|seen| self.is_shown(write, seen) || self.is_listed(write, seen)))
+    }
+
+    /// Whether a revocation certainly voids an operation of the revoked node's.
+    fn strikes(&self, revocation: &Revocation, index: usize) -> bool {
+        self.history.lives[revocation.on].flash == revocation.life.flash
+            && (revocation.discard || !self.has_had(revocation.on, index, revocation.serials.end))
+    }
+
+    /// Whether it certainly spares a value: its node showed that from before the command until after.
+    fn spares(&self, revocation: &Revocation, index: usize) -> bool {
+        let mut seen = self.track.during(revocation.on, &revocation.serials).iter();
+        let value = self.operations[index].value();
+        !revocation.discard
+            && value.is_some_and(|value| self.sources(value, u64::MAX).len() == 1)
+            && seen.len() > 0
+            && seen.all(|seen| self.is_shown(index, seen))
+    }
+
+    /// An operation as the end of the history is to take it: as made, as refused, or as either.
+    fn verdict(&self, index: usize) -> Operation {
+        let (mut operation, first) = (self.operations[index].clone(), &self.rules()[0]);
+        let is_allowed = self.rules().iter().any(|rule| rule.writers.contains(&operation.node));
+        let revocations = self.history.trust.revocations.iter();
+        let revocations: Vec<_> = revocations.filter(|it| it.revoked == operation.node).collect();
+        let is_kept = self.has_had(first.on, index, first.serials.end);
+        if !is_kept && (!is_allowed || revocations.iter().any(|it| self.strikes(it, index))) {
+            operation.ack = Ack::Refused("it does not count".into());
+        } else if let Some(last) = revocations.last() {
+            // It is now up to the node that has kept it.
+            let is_spared = revocations.iter().all(|it| self.spares(it, index));
+            (operation.node, operation.life, operation.is_foreign) = (last.on, last.life, true);
+            operation.ack = if is_spared && !self.of.expiring { Ack::Done } else { Ack::Unknown };
+        } else if (!is_allowed && self.may_be_unsigned(index)) || self.may_stay_displaced(index) {
+            operation.ack = Ack::Unknown;
+        }
+        operation
+    }
+}
+
+/// Leaves a case with only the operations that count.
+pub fn keep_what_counts(case: &mut Case<'_>) {
+    let made: Vec<usize> = case.begun(u64::MAX).collect();
+    let verdicts: Vec<Operation> = made.iter().map(|it| case.verdict(*it)).collect();
+    for (index, verdict) in made.into_iter().zip(verdicts) {
+        // What a thief claims to have seen proves nothing.
+        if verdict.is_foreign || !verdict.was_made() {
+            case.saw[index].clear();
+        }
+        case.operations[index] = verdict;
+    }
+}
+
+/// Whether a part of the mesh has every rule that can still be had, on a node that has kept it.
+pub fn has_policy(case: &Case<'_>, part: &[usize]) -> bool {
+    let enforces =
+        |node: &usize| case.enforces(*node, case.history.lives[*node].flash, Millis::MAX);
+    part.iter().any(enforces)
+        && part.iter().all(|node| case.scenario.nodes[*node].admins)
+        && case.history.trust.revocations.iter().all(|it| part.contains(&it.on))
+}
+
+/// Finds what honest nodes have shown although they had the rule against it.
+pub fn forgeries(case: &Case<'_>) -> Vec<Violation> {
+    let trust = &case.history.trust;
+    let is_struck = |node: usize, seen: &Sighting, write: usize| {
+        trust.revocations.iter().any(|it| {
+            (it.revoked, it.on, it.life.flash)
+                == (case.operations[write].node, node, seen.life.flash)
+                && it.serials.end < seen.serial
+                && case.operations[write].started >= case.rules()[0].at
+                && case.strikes(it, write)
+        })
+    };
+    let fault = |node: usize, seen: &Sighting| {
+        let value =
+            seen.value.as_deref().filter(|_| case.enforces(node, seen.life.flash, seen.first))?;
+        let sources = case.sources(value, seen.serial);
+        let why = match trust.forged.iter().any(|forged| forged == value) {
+            true => "which has no good signature",
+            false if sources.is_empty() => "which nobody has written",
+            false if sources.iter().all(|it| is_struck(node, seen, *it)) => {
+                "by a node that it has revoked"
+            }
+            false => return None,
+        };
+        Some(case.violation(node, seen, (Check::Trusted, why.into())))
+    };
+    let honest = case.track.sightings.iter().filter(|(node, _)| !trust.stolen.contains(node));
+    honest.filter_map(|(node, all)| all.iter().find_map(|seen| fault(*node, seen))).collect()
+}
