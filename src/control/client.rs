@@ -55,7 +55,7 @@ impl Client {
     }
 
     /// Sends a request and reads the response. The lines of `watch` follow on the stream.
-    pub(crate) fn ask(&mut self, request: &Request) -> Result<Response> {
+    pub fn ask(&mut self, request: &Request) -> Result<Response> {
         let lost = |_| Error::new(exit::FAILURE, "the daemon stopped before it answered");
         // The daemon answers a request that is too long without reading all of it.
         let _ = self.0.write_all(&request.head()).and_then(|()| self.0.write_all(&request.body));

@@ -30,7 +30,7 @@ impl Service {
     }
 
     /// Those of all types, of one, or of one of its keys.
-    pub(super) fn conflicts(&self, name: Option<&str>, key: Option<&str>) -> Columns {
+    pub fn conflicts(&self, name: Option<&str>, key: Option<&str>) -> Columns {
         let state = &self.node.state;
         let mut rows: Vec<_> =
             state.rows(name, key).iter().filter_map(|row| self.stored_row(row)).collect();

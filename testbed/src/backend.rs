@@ -139,7 +139,8 @@ pub trait Backend {
 
     /// Copies a node's files to a folder.
     fn keep_files(&mut self, node: usize, to: &Path) -> Result<()> {
-        let (files, store) = (self.store(node)?, to.join(shared_state::paths::PERSISTENT));
+        let (files, store) =
+            (self.store(node)?, to.join(shared_state::internals::paths::PERSISTENT));
         std::fs::create_dir_all(&store)?;
         Ok(files.iter().try_for_each(|(name, bytes)| std::fs::write(store.join(name), bytes))?)
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use shared_state::config::{Config, uci};
+use shared_state::internals::config::{Config, uci};
 
 use crate::capture::{Capture, lag};
 use crate::launch;

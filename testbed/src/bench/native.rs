@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use shared_state::control::{Client, Dialect, Op, Request};
-use shared_state::paths::Root;
+use shared_state::internals::control::{Client, Dialect, Op, Request};
+use shared_state::internals::paths::Root;
 
 use super::Figures;
 use super::chart::{self, Panel, Series};
@@ -183,7 +183,7 @@ pub fn wear(probe: &mut Probe, figures: &mut Figures) -> Result<()> {
         let key = number * 7 % 1000;
         let body = entries(&lasting(), key..key + 1, number).input().1.into_bytes();
         let request = Request { body, ..Request::new(Op::Insert, Dialect::Multiwriter, "bench") };
-        Client::connect(&root)?.context("the daemon has stopped")?.call(&request)?.into_result()?;
+        Client::connect(&root)?.context("the daemon has stopped")?.ask(&request)?.into_result()?;
         if number == 10_000 {
             let each = (probe.written(node)? - written) / 10_000.0;
             figures.native(super::FLASH, format!("{:.2} KB", each / 1e3));

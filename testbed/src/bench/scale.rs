@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use shared_state::state::State;
+use shared_state::internals::state::State;
 
 use super::chart::{self, Panel, Series};
 use super::publisher::Publisher;
@@ -49,7 +49,7 @@ struct Row {
 
 /// Every entry of a node, for comparing it with another's without trusting digests.
 pub fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<&str>)> {
-    state.tables().iter().flat_map(|table| {
+    state.tables().flat_map(|table| {
         table.shown().map(|(key, slot)| {
             let value = slot.entry.content.value().map(|value| value.text());
             (table.id().name(), &**key, &*slot.entry.author, value)

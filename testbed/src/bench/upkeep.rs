@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use shared_state::control::{Dialect, Op, Request};
+use shared_state::internals::control::{Dialect, Op, Request};
 
 use super::scale::{LINK, settle};
 use crate::backend::{Backend, Conditions};
@@ -81,7 +81,7 @@ fn cycle(cycles: usize) -> Result<()> {
         ensure!(most(late) <= most(early) + most(early) / 10, "the store grows");
     }
     settle(&mut sim, nodes)?;
-    let values = |node| sim.state(node).map(|s| s.tables().iter().map(|t| t.values()).sum());
+    let values = |node| sim.state(node).map(|s| s.tables().map(|t| t.values()).sum());
     ensure!((0..nodes).all(|node| values(node) == Some(LASTING)), "keys have gone or come back");
     Ok(())
 }

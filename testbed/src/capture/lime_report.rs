@@ -1,8 +1,8 @@
 //! The parts of a `lime-report` that bear on shared-state.
 
 use anyhow::{Result, anyhow, ensure};
-use shared_state::state::limits::MAX_TTL;
-use shared_state::state::{Kind, TypeId};
+use shared_state::internals::state::limits::MAX_TTL;
+use shared_state::internals::state::{Kind, TypeId};
 
 use super::sections::{self, Section};
 use super::{Capture, Lease, LuaEntry, dump, lua_map};

@@ -12,8 +12,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use shared_state::state::limits::MAX_TTL;
-use shared_state::state::{Kind, TypeId, shape};
+use shared_state::internals::state::limits::MAX_TTL;
+use shared_state::internals::state::{Kind, TypeId, shape};
 
 use crate::data::{BLEACH_SECONDS, Batch, Type};
 use crate::text;
@@ -150,7 +150,7 @@ impl Capture {
         }
         for (of, entries) in &mut capture.multiwriter {
             entries.retain(|key, entry| {
-                let fault = shape::read_multiwriter(entry.get(), true).err();
+                let fault = shape::read_multiwriter(key, entry.get(), true).err();
                 let warn =
                     |fault| format!("{name}: {of} {} is left out: {fault}", text::excerpt(key));
                 capture.warnings.extend(fault.as_ref().map(warn));

@@ -41,6 +41,7 @@ impl Generator {
                     Altered,
                     Replayed,
                     UnsignedDrop,
+                    SweepingDrop,
                     Policy,
                 ]),
             }),

@@ -10,7 +10,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
-use shared_state::store::or_absent;
+use shared_state::internals::store::or_absent;
 
 use super::machine::{Machine, Site, await_reload, count_routes, wait_for};
 use super::namespace::Namespace;
@@ -69,7 +69,7 @@ pub fn limit_flash(inside: &Namespace, flash: &str, free_kib: u32) -> Result<()>
 
 /// Replaces a node's config in one step.
 pub fn write_config(root: &Path, config: &str) -> Result<()> {
-    let path = root.join(shared_state::paths::CONFIG);
+    let path = root.join(shared_state::internals::paths::CONFIG);
     fs::write(path.with_extension("new"), config)?;
     Ok(fs::rename(path.with_extension("new"), path)?)
 }
@@ -162,7 +162,7 @@ impl Machine for Host {
     }
 
     fn wipe(&mut self) -> Result<()> {
-        let path = self.root.join(shared_state::paths::CONFIG);
+        let path = self.root.join(shared_state::internals::paths::CONFIG);
         let config = fs::read_to_string(path).unwrap_or_else(|_| self.site.node.config.clone());
         root::build(&self.outside, &self.root)?;
         let hosts = Content::File(b"127.0.0.1 localhost\n::1 localhost\n".into(), 0o644);

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sys::statvfs::{FsFlags, statvfs};
-use shared_state::store::or_absent;
+use shared_state::internals::store::or_absent;
 
 use super::isolation::mount_new;
 use super::namespace::Namespace;

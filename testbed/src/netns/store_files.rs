@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use shared_state::store::or_absent;
+use shared_state::internals::store::or_absent;
 
 use super::namespace::Namespace;
 use crate::backend::Files;
 
 pub fn folder() -> PathBuf {
-    Path::new("/").join(shared_state::paths::PERSISTENT)
+    Path::new("/").join(shared_state::internals::paths::PERSISTENT)
 }
 
 pub fn read(inside: &Namespace) -> Result<Files> {

@@ -8,7 +8,7 @@ use std::process::Child;
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
-use shared_state::config::Config;
+use shared_state::internals::config::Config;
 
 use super::host::{babeld_routes, limit_flash, start, start_babeld, write_config};
 use super::isolation::mount_new;
@@ -150,7 +150,7 @@ impl Router {
     fn start_daemon(&mut self) -> Result<()> {
         self.root.write("tmp/shared-state/shared-state-async.conf", "{}")?;
         self.register(&self.registrations)?;
-        let config = fs::read_to_string(self.root.0.join(shared_state::paths::CONFIG))?;
+        let config = fs::read_to_string(self.root.0.join(shared_state::internals::paths::CONFIG))?;
         self.register(&configured(&config)?)?;
         // As under procd, which also waits 5 s.
         let respawn = r#"while :; do shared-state-async peer; echo "exit $?"; sleep 5; done"#;

@@ -57,7 +57,8 @@ pub fn keep(agent: &Agent, to: &Path) -> Result<()> {
 }
 
 pub fn store(agent: &Agent) -> Result<Files> {
-    let (archive, mut files) = (archive(agent, shared_state::paths::PERSISTENT)?, Files::new());
+    let (archive, mut files) =
+        (archive(agent, shared_state::internals::paths::PERSISTENT)?, Files::new());
     for member in tar::Archive::new(&archive[..]).entries()? {
         let (mut member, mut bytes) = (member?, Vec::new());
         if member.header().entry_type().is_file() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use guest_agent::Request;
-use shared_state::error::exit::LOCKED;
+use shared_state::internals::error::exit::LOCKED;
 
 use super::agent::Agent;
 use super::aim::Phase;

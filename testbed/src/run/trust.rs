@@ -8,7 +8,7 @@ use super::Runner;
 use super::actions::Done;
 use crate::backend::{Adjustment, Order};
 use crate::data::{Ack, Batch, Type};
-use crate::history::{Operation, Revocation, Rule, Serial, Tone};
+use crate::history::{Act, Operation, Revocation, Rule, Serial, Tone};
 use crate::keys;
 use crate::scenario::step::{Allowed, Lie, Names, Step, Untruth};
 use crate::text::excerpt;
@@ -137,9 +137,16 @@ impl Runner<'_> {
             let begun = self.begin(node, false);
             if self.backend.lie(node, &batch, *how)? {
                 self.orders.lies += 1;
-                if matches!(how, Untruth::Backdated | Untruth::Inflated | Untruth::Impostor) {
-                    let operation = self.answered(begun, &Ack::Done);
-                    self.record(&batch, &Operation { is_foreign: true, ..operation });
+                let operation = Operation { is_foreign: true, ..self.answered(begun, &Ack::Done) };
+                if *how == Untruth::SweepingDrop {
+                    let (reach, is_watched) = ((0..self.on.len()).collect(), false);
+                    self.history.add(
+                        &batch.of,
+                        None,
+                        Operation { act: Act::Drop, reach, is_watched, ..operation },
+                    );
+                } else if how.is_signed() {
+                    self.record(&batch, &operation);
                 } else if let Some(json) = json {
                     self.history.trust.forged.push(crate::data::canonical(json));
                 }

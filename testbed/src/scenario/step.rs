@@ -296,7 +296,15 @@ pub enum Untruth {
     Altered,
     Replayed,
     UnsignedDrop,
+    SweepingDrop,
     Policy,
+}
+
+impl Untruth {
+    /// Whether it has the thief's good signature, and so counts until he is revoked.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::Backdated | Self::Inflated | Self::Impostor | Self::SweepingDrop)
+    }
 }
 
 /// Damage to one file of a node's multiwriter store.

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use shared_state::config::Config;
-use shared_state::state::limits::{MAX_TTL, MAX_VALUE};
-use shared_state::state::{Kind, TypeId};
+use shared_state::internals::config::Config;
+use shared_state::internals::state::limits::{MAX_TTL, MAX_VALUE};
+use shared_state::internals::state::{Kind, TypeId};
 
 use super::step::{Ability, Condition, Step, Write, json_of};
 use super::{Node, Program, Routing, Scenario};

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
-use shared_state::config::Config;
-use shared_state::control::{Dialect, Op, Request};
-use shared_state::engine::Input;
-use shared_state::paths::PERSISTENT;
-use shared_state::state::Identity;
-use shared_state::store::memory::Fault;
-use shared_state::store::{Fs, replace};
+use shared_state::internals::config::Config;
+use shared_state::internals::control::{Dialect, Op, Request};
+use shared_state::internals::engine::Input;
+use shared_state::internals::paths::PERSISTENT;
+use shared_state::internals::state::Identity;
+use shared_state::internals::store::memory::Fault;
+use shared_state::internals::store::{Fs, replace};
+use shared_state::internals::upstream::lua::{self, Holdings};
 
 use super::network::Segment;
 use super::router::{Router, conflicts, type_id};
@@ -193,7 +194,8 @@ impl Backend for Sim {
     }
 
     fn versions(&mut self, node: usize, of: &Type) -> Result<String> {
-        let request = Request::new(Op::Get, Dialect::Multiwriter, &of.name).with("with-version");
+        let request =
+            Request { versions: true, ..Request::new(Op::Get, Dialect::Multiwriter, &of.name) };
         let response = self.response(node, request).context("it is off")?;
         Ok(String::from_utf8(response.into_result()?)?)
     }
@@ -269,8 +271,8 @@ impl Backend for Sim {
             // This way in is a peer's, and the node had the part of its limit that is its own.
             let (limits, text) = (state.limits, capture.lua_state(&of)?);
             state.limits.bytes += limits.bytes / 15;
-            let merged =
-                shared_state::upstream::lua::merge(state, &type_id(&of)?, text.as_bytes(), now);
+            let (id, peer) = (type_id(&of)?, (None, &mut Holdings::default()));
+            let merged = lua::merge(state, &id, text.as_bytes(), peer, now);
             state.limits = limits;
             merged.and_then(|tally| tally.cause.map_or(Ok(()), Err))?;
         }

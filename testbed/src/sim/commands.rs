@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use shared_state::control::{Dialect, Op, Request, Response, Status};
-use shared_state::engine::{Id, Input, Next, Wait};
+use shared_state::internals::control::{Dialect, Op, Request, Response, Status};
+use shared_state::internals::engine::{Id, Input, Next, Wait};
 
 use super::disks::Disks;
 use super::router::{picture, type_id};
@@ -86,9 +86,9 @@ impl Sim {
         let request = Request { body, ttl, ..Request::new(op, dialect(&batch.of), &batch.of.name) };
         let request = match manner {
             Manner::Plain => request,
-            Manner::Set(flag) => {
-                flag.iter().fold(request.marked(), |request, flag| request.with(flag))
-            }
+            Manner::Set(flag) => flag
+                .iter()
+                .fold(Request { insists: true, ..request }, |request, flag| request.with(flag)),
         };
         self.start_command(node, request);
     }
@@ -109,11 +109,11 @@ impl Sim {
     }
 
     pub(super) fn start_order(&mut self, node: usize, order: &Order) {
-        let about = |of: &Type| Request::new(Op::Confirm, dialect(of), &of.name);
+        let about = |op, of: &Type| Request::new(op, dialect(of), &of.name);
         let request = match order {
-            Order::Drop(of) => about(of).with("drop"),
-            Order::Purge(of) => about(of).with("purge"),
-            Order::Clear(of) => about(of).with("clear"),
+            Order::Drop(of) => about(Op::Confirm, of).with("drop"),
+            Order::Purge(of) => about(Op::Remove, of).with("purge"),
+            Order::Clear(of) => about(Op::Remove, of).with("clear"),
             Order::Allow(admin, name, keys) => {
                 let request = amendment(*admin).with(&format!("allow={name}"));
                 keys.iter().fold(request, |request, key| request.with(&format!("of={key}")))

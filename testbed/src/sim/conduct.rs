@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use shared_state::state::{State, TypeId};
+use shared_state::internals::state::{State, TypeId};
 
 use crate::check::{Check, Violation};
 use crate::data::Millis;

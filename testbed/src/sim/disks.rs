@@ -3,8 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use shared_state::store::Fs;
-use shared_state::store::memory::Memory;
+use shared_state::internals::store::Fs;
+use shared_state::internals::store::memory::Memory;
 
 /// `/etc` is on flash, and the rest in RAM.
 #[derive(Clone, Default)]

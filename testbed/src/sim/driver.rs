@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use rand::RngExt;
-use shared_state::engine::{Action, Findings, Finished, Input, Job};
-use shared_state::state::{Content, Entry, Slot, State, Value};
-use shared_state::sync::Link;
+use shared_state::internals::engine::{Action, Findings, Finished, Input, Job};
+use shared_state::internals::state::{Content, Entry, Slot, State, Value};
+use shared_state::internals::sync::Link;
 
 use super::network::{Segment, address};
 use super::router::picture;

@@ -22,9 +22,9 @@ use std::net::SocketAddr;
 use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use shared_state::control::Response;
-use shared_state::engine::{Finished, Id, Input};
-use shared_state::state::{State, Value};
+use shared_state::internals::control::Response;
+use shared_state::internals::engine::{Finished, Id, Input};
+use shared_state::internals::state::{State, Value};
 
 use crate::backend::Glimpse;
 use crate::check::Violation;

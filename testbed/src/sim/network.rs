@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use rand::RngExt;
-use shared_state::engine::{Id, Input};
-use shared_state::error::{Error, exit};
-use shared_state::sync::{PORT, scope};
+use shared_state::internals::engine::{Id, Input};
+use shared_state::internals::error::{Error, exit};
+use shared_state::internals::sync::{PORT, scope};
 
 use super::{Event, Sim};
 use crate::backend::Conditions;

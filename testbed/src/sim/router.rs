@@ -7,14 +7,14 @@ use std::rc::Rc;
 use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use shared_state::config::Config;
-use shared_state::config::registry::Registration;
-use shared_state::engine::{Engine, Id, Instant};
-use shared_state::paths::Root;
-use shared_state::service::Service;
-use shared_state::state::{Kind, State, TypeId};
-use shared_state::store::FlashJob;
-use shared_state::sync::PORT;
+use shared_state::internals::config::Config;
+use shared_state::internals::config::registry::Registration;
+use shared_state::internals::engine::{Engine, Id, Instant};
+use shared_state::internals::paths::Root;
+use shared_state::internals::service::Service;
+use shared_state::internals::state::{Kind, State, TypeId};
+use shared_state::internals::store::FlashJob;
+use shared_state::internals::sync::PORT;
 
 use super::Event;
 use super::conduct::Conduct;
@@ -28,7 +28,7 @@ use crate::scenario::{Node, Program, Scenario};
 
 const YEAR: i64 = 31_556_952;
 
-pub fn type_id(of: &Type) -> shared_state::error::Result<TypeId> {
+pub fn type_id(of: &Type) -> shared_state::internals::error::Result<TypeId> {
     TypeId::new(if of.expiring { Kind::Expiring } else { Kind::Multiwriter }, &of.name)
 }
 

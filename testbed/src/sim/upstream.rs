@@ -2,13 +2,14 @@
 //! simulated TCP. Lua's HTTP takes only the link's delay, and between two models nothing takes time.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use rand::RngExt;
-use shared_state::config::address;
-use shared_state::control::{Dialect, Op, Request};
-use shared_state::engine::{Finished, Post, SEGMENT};
-use shared_state::error::{Error, exit};
-use shared_state::upstream::cpp::{Exchange, Step};
+use shared_state::internals::config::address;
+use shared_state::internals::control::{Dialect, Op, Request};
+use shared_state::internals::engine::{Finished, Post, SEGMENT};
+use shared_state::internals::error::{Error, exit};
+use shared_state::internals::upstream::cpp::{Exchange, Step};
 
 use super::machine::Simulated;
 use super::network::{self, Segment, Socket};
@@ -91,9 +92,7 @@ impl Sim {
             (Some(model), _) if model.program == own.program => {
                 types.extend(model.types.keys().cloned())
             }
-            (_, Some(state)) => {
-                types.extend(state.tables().iter().map(|table| type_of(table.id())))
-            }
+            (_, Some(state)) => types.extend(state.tables().map(|table| type_of(table.id()))),
             _ => types.clear(),
         }
         types.retain(|of| own.program.holds(of));
@@ -109,22 +108,28 @@ impl Sim {
                 other.offer(of)
             }
             None if program == Program::Cpp => return self.dial(client, server, link, of),
-            None => match self.call_cgi(server, of, &request) {
-                Some(answer) => answer,
-                None => return,
-            },
+            None => {
+                match self.call_cgi(server, network::address(client, link).ip(), of, &request) {
+                    Some(answer) => answer,
+                    None => return,
+                }
+            }
         };
         self.routers[client].model.iter_mut().for_each(|model| model.merge(of, &answer));
         self.links[link].bytes += (request.len() + answer.len()) as u64;
     }
 
     /// What a native node answers to a Lua node's state.
-    fn call_cgi(&mut self, node: usize, of: &Type, state: &str) -> Option<String> {
+    fn call_cgi(&mut self, node: usize, from: IpAddr, of: &Type, state: &str) -> Option<String> {
         self.routers[node].daemon.as_ref().filter(|daemon| daemon.frozen.is_none())?;
         let dialect = Dialect::of(type_id(of).ok()?.kind());
         let id = self.ask(
             node,
-            Request { body: state.into(), ..Request::new(Op::Reqsync, dialect, &of.name) },
+            Request {
+                body: state.into(),
+                arguments: vec![from.to_string()],
+                ..Request::new(Op::Reqsync, dialect, &of.name)
+            },
         )?;
         String::from_utf8(self.replies.remove(&(node, id))?.into_result().ok()?).ok()
     }
