@@ -73,7 +73,8 @@ impl State {
         }
         let growth = live_weight(key, &merged).saturating_sub(live_weight(key, &held));
         let lacks_room = self.check_room(id, growth, false).is_err();
-        if lacks_room && slot.entry.is_marker() && self.may_end_in(id) {
+        // Only a marker that is listed as a conflict is worth making room for.
+        if lacks_room && merged[0].entry.is_marker() && self.may_end_in(id) {
             self.owe_ending(id, slot.entry.name);
             return Ok(Outcome::Known);
         }

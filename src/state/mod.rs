@@ -114,6 +114,9 @@ pub struct State {
     /// By [`Builtin`]. They count in `digest`, and not in `bytes`.
     builtin: Vec<Table>,
     swept: Vec<Swept>,
+    /// Whether [`State::tidy`] has changes to look at, and emptied types to forget.
+    is_untidy: bool,
+    has_surplus: bool,
     /// The writes that this node is about to end.
     owed: Vec<(TypeId, Vec<Name>)>,
     pub(crate) trust: trust::Trust,
@@ -175,6 +178,8 @@ impl State {
             is_flash_full: false,
             builtin: Builtin::ALL.into_iter().map(|which| Table::new(which.into())).collect(),
             swept: Vec::new(),
+            is_untidy: false,
+            has_surplus: false,
             owed: Vec::new(),
             trust: trust::Trust::default(),
             promised: 0,
@@ -260,6 +265,7 @@ impl State {
 
     /// Changes a table, and keeps the totals of the state right.
     fn edit(&mut self, id: &TypeId, change: &mut dyn FnMut(&mut Table)) {
+        self.is_untidy |= id.kind() == Kind::Multiwriter || self.guard(id).is_some();
         let table = self.table_mut(id);
         let (share, bytes) = (table.share(), table.bytes());
         change(table);

@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA};
 use super::trust::{Seal, seal};
-use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Name, Names, Value};
+use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Name, Names, Value, shape};
 use crate::binary::{Put, Reader};
 use crate::control::OPERATOR;
 use crate::error::{Error, Result, excerpt};
+use crate::json::Members;
 
 /// The longest age or lifetime that is read, so that sums of a few cannot overflow.
 const MAX_SPAN: u64 = 1 << 48;
@@ -147,7 +148,14 @@ impl Decoder {
         };
         check(&entry)?;
         if name.is_none() {
-            entry.derive_name(key);
+            // Release 0.1.2 stored the name of a write that came through Lua as a member that it did not know.
+            let members =
+                lua_members(&entry).filter(|_| self.is_own && self.kind == Kind::Multiwriter);
+            let token =
+                members.and_then(|text| Members::parse(text).ok()?.string(shape::VERSION).ok());
+            let firsthand = entry.firsthand;
+            entry.name_by(key, token.as_deref());
+            entry.firsthand = firsthand;
         }
         if OPERATOR {
             seal::mark(&mut entry, self.is_own && flags & CHECKED != 0);

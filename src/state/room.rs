@@ -101,14 +101,15 @@ impl State {
         self.left_of(0, local)
     }
 
-    /// The same for a type that is being loaded. Small ones may have gone past the limit before.
+    /// The same for a type that is being loaded. Small ones and endings may have gone past the limit before.
     pub(crate) fn room_to_load(&self, id: &TypeId, local: bool) -> usize {
         if id.is_builtin() {
             return self.room_for(id, local);
         }
         let others = self.tables.iter().filter(|table| table.id() != id).map(Table::bytes);
         let small: usize = others.filter(|bytes| *bytes <= self.limits.small()).sum();
-        self.left_of(small.min(self.limits.overdraft()), local)
+        let endings = self.tables.iter().flat_map(Table::endings).map(|ending| ending.weight(""));
+        self.left_of(small.min(self.limits.overdraft()) + endings.sum::<usize>(), local)
     }
 
     /// The bytes by which one type may grow. A small one may go past a limit that a large one has

@@ -13,7 +13,7 @@ const MAX_WIDE_MEMBERS: usize = 1024;
 const KNOWN: [&str; 7] =
     ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION];
 /// The member that carries a write's name through Lua, which passes on what it does not know.
-const VERSION: &str = "ssVersion";
+pub(super) const VERSION: &str = "ssVersion";
 
 /// A way to print a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

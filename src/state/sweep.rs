@@ -9,8 +9,8 @@ use crate::error::Result;
 
 /// So many multiwriter types without a value keep their endings. A summary has to fit a frame.
 pub(super) const MAX_EMPTIED: usize = 512;
-/// One that is past those is kept for this long, so that its drop spreads.
-const EMPTIED_GRACE: Millis = 10 * 60 * 1000;
+/// One that is past those is *surplus*. It is kept for this long, so that its drop spreads.
+const SURPLUS_GRACE: Millis = 10 * 60 * 1000;
 
 /// What the store has to know of a sweep.
 pub(crate) struct Swept {
@@ -171,8 +171,11 @@ impl State {
         for (id, names) in std::mem::take(&mut self.owed) {
             self.end(&id, names, now);
         }
-        if self.changes.iter().all(|change| change.id.kind() == Kind::Expiring) {
-            return self.trim_displaced();
+        if self.has_surplus {
+            self.forget_surplus(now);
+        }
+        if !std::mem::take(&mut self.is_untidy) {
+            return;
         }
         // A writer sees to its own markers, and its ending is on its way to the others.
         let most = 2 * self.limits.markers();
@@ -181,33 +184,43 @@ impl State {
             self.trim_markers(&id, most, now);
         }
         self.trim_displaced();
-        self.forget_emptied(now);
+        self.pick_surplus(now);
     }
 
-    /// Forgets the emptied types that are past the bound. Every node picks the same ones.
-    fn forget_emptied(&mut self, now: Millis) {
+    /// Picks the emptied types that are past the bound, and takes them out of comparisons. Every node
+    /// picks the same ones.
+    fn pick_surplus(&mut self, now: Millis) {
         let is_emptied =
-            |table: &&Table| table.values() == 0 && table.id().kind() == Kind::Multiwriter;
-        if self.tables.iter().filter(is_emptied).count() <= MAX_EMPTIED {
+            |table: &Table| table.values() == 0 && table.id().kind() == Kind::Multiwriter;
+        let order = |table: &Table| hash(table.id().name().as_bytes());
+        if !self.has_surplus && self.tables.len() <= MAX_EMPTIED {
             return;
         }
-        let order = |table: &Table| hash(table.id().name().as_bytes());
-        let mut places: Vec<u64> = self.tables.iter().filter(is_emptied).map(order).collect();
+        let mut places: Vec<u64> =
+            self.tables.iter().filter(|table| is_emptied(table)).map(order).collect();
         places.sort_unstable();
-        let goes = |table: &&Table| {
-            order(table) >= places[MAX_EMPTIED]
-                && table.changed.is_none_or(|at| at + EMPTIED_GRACE <= now)
+        let first_past = places.get(MAX_EMPTIED).copied();
+        let is_past = |table: &Table| {
+            is_emptied(table) && first_past.is_some_and(|first| order(table) >= first)
         };
-        let ids: Vec<_> =
-            self.tables.iter().filter(is_emptied).filter(goes).map(|it| it.id().clone()).collect();
-        for id in ids {
-            let mut all = Vec::new();
-            self.edit(&id, &mut |table| {
-                let old = std::mem::replace(table, Table::new(table.id().clone()));
-                let writes = old.writes().iter().map(|it| it.1).chain(old.endings());
-                all = writes.map(|slot| slot.entry.name).collect();
-            });
-            self.swept.push(Swept { id, is_large: true, let_go: all.into() });
+        let changing =
+            self.tables.iter().filter(|table| table.surplus_since.is_some() != is_past(table));
+        for id in changing.map(|table| table.id().clone()).collect::<Vec<_>>() {
+            self.edit(&id, &mut |table| table.surplus_since = table.surplus_since.xor(Some(now)));
+        }
+        self.has_surplus = first_past.is_some();
+    }
+
+    fn forget_surplus(&mut self, now: Millis) {
+        let is_due = |table: &mut Table| {
+            table.values() == 0
+                && table.surplus_since.is_some_and(|since| since + SURPLUS_GRACE <= now)
+        };
+        for table in self.tables.extract_if(.., is_due) {
+            let writes = table.writes().iter().map(|it| it.1).chain(table.endings());
+            let let_go = writes.map(|slot| slot.entry.name).collect::<Vec<_>>().into();
+            self.swept.push(Swept { id: table.id().clone(), is_large: true, let_go });
+            (self.bytes, self.is_untidy) = (self.bytes - table.bytes(), true);
         }
     }
 }

@@ -49,6 +49,8 @@ pub struct Table {
     pub(super) unswept: Option<Box<Unswept>>,
     /// No slot is due before this.
     pub(super) due: Option<Millis>,
+    /// Since when it is one emptied type too many.
+    pub(super) surplus_since: Option<Millis>,
     /// Whether this node has written to the type.
     pub(super) written_here: bool,
     /// When a value last changed, if one has since the store was opened.
@@ -90,6 +92,7 @@ impl Table {
             values: 0,
             unswept: None,
             due: None,
+            surplus_since: None,
             written_here: false,
             changed: None,
         }
@@ -196,10 +199,15 @@ impl Table {
         self.totals.digest
     }
 
-    /// The type's share of the digest of all state.
+    /// Whether peers compare it unasked, and it counts in the digest of all state.
+    pub fn is_compared(&self) -> bool {
+        self.digest() != 0 && self.surplus_since.is_none()
+    }
+
+    /// Its share of that digest.
     pub(super) fn share(&self) -> u64 {
         match self.digest() {
-            0 => 0,
+            _ if !self.is_compared() => 0,
             digest => hash_with(digest, self.id.kind() as u64, self.id.name().as_bytes()),
         }
     }

@@ -124,7 +124,12 @@ impl Backlog {
             }),
         }
         (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
-        let wait = if files.needs_rewriting() { Duration::ZERO } else { QUIET };
+        // What had no room may have been dropped since.
+        let wait = if files.needs_rewriting() || (!starts && self.unloaded.is_none()) {
+            Duration::ZERO
+        } else {
+            QUIET
+        };
         self.compact_at = (!files.is_compact()).then_some(now + wait);
         let topic = format!("unloaded {}", files.name);
         notices.push(match self.unloaded {

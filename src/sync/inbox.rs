@@ -93,11 +93,11 @@ impl<'a> Inbox<'a> {
     }
 
     /// The same for a lane's frame, which takes no part in comparing.
-    pub fn read_pushes(&mut self, frame: &Frame<'_>) -> Result<()> {
+    pub fn read_pushes(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
         self.read_some(&frame.messages, |tag| {
             matches!(tag, tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
         })?;
-        self.finish(!frame.more);
+        self.finish(!frame.more && !awaits_answer);
         Ok(())
     }
 
@@ -217,8 +217,14 @@ impl<'a> Inbox<'a> {
 
     fn summary(&mut self, mut body: Reader<'_>) -> Result<()> {
         self.report.summary = true;
-        let mut unnamed: Vec<TypeId> =
-            self.state.all_tables().map(Table::id).filter(|id| !id.is_builtin()).cloned().collect();
+        let mut unnamed: Vec<TypeId> = self
+            .state
+            .all_tables()
+            .filter(|table| table.is_compared())
+            .map(Table::id)
+            .filter(|id| !id.is_builtin())
+            .cloned()
+            .collect();
         // These are compared first, since the policy says which writes to the others count.
         let mut builtin = [0; Builtin::ALL.len()];
         let mut named = body.clone();

@@ -198,6 +198,11 @@ impl Lane {
         self.flight.is_none() && self.outbox.is_empty() && self.told.is_some()
     }
 
+    /// Whether the peer has yet to acknowledge a frame.
+    pub fn awaits_answer(&self) -> bool {
+        self.flight.is_some()
+    }
+
     pub fn has_news(&self) -> bool {
         self.owed.is_some() || (self.phase != Phase::Closed && !self.is_idle())
     }
@@ -303,7 +308,7 @@ impl Lane {
                 Some(overdue) => overdue,
                 None if self.flight.is_none() && has_news && self.phase != Phase::Closed => {
                     self.told = advert.or(self.told);
-                    let content = std::mem::take(&mut self.outbox);
+                    let content = self.outbox.take_messages();
                     Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now }
                 }
                 None => break self.owed.map(|_| self.frame(Vec::new(), state))?,

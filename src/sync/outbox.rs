@@ -202,6 +202,13 @@ impl Outbox {
         self.preface.bytes(body);
     }
 
+    /// Takes out all that there is to say, and leaves what this node expects of the peer.
+    pub fn take_messages(&mut self) -> Self {
+        let (wanted_endings, to_sweep) =
+            (std::mem::take(&mut self.wanted_endings), std::mem::take(&mut self.to_sweep));
+        std::mem::replace(self, Self { wanted_endings, to_sweep, ..Self::default() })
+    }
+
     /// Takes on another's keys and tasks.
     pub fn absorb(&mut self, other: Self) {
         other.keys.into_iter().for_each(|push| self.push(push));
@@ -318,21 +325,23 @@ impl Outbox {
         now: Millis,
     ) -> Vec<u8> {
         let mut frame = Messages { out: std::mem::take(&mut self.preface), state, named: None };
-        let mut eager = EAGER;
+        let (mut eager, mut awaits_endings) = (EAGER, false);
         while frame.out.len() < budget {
             if let Some(id) = self.keys.front().map(|push| push.id.clone()) {
                 self.put_pushes(&mut frame, &id, budget, &mut eager, now);
                 continue;
             }
-            let Some(task) = self.tasks.pop_front() else { break };
+            // The endings may make a comparison needless, so that waits for the answer.
+            let is_due = self
+                .tasks
+                .front()
+                .is_some_and(|task| !awaits_endings || matches!(task, Task::Want(..)));
+            let Some(task) = is_due.then(|| self.tasks.pop_front()).flatten() else { break };
             self.task_bytes -= task.weight();
-            let awaits_endings = matches!(&task, Task::Want(_, writes) if writes.iter().all(|it| self.wanted_endings.contains(it.1)));
+            awaits_endings |= matches!(&task, Task::Want(_, writes) if writes.iter().any(|it| self.wanted_endings.contains(it.1)));
             if let Some(rest) = self.perform(task, short, &mut frame, budget, now) {
                 self.task_bytes += rest.weight();
                 self.tasks.push_front(rest);
-            }
-            if awaits_endings {
-                break;
             }
         }
         frame.out
@@ -414,7 +423,7 @@ impl Outbox {
                 short.types().for_each(|id| tell_room(&mut frame.out, state, id));
                 let mut body = Vec::new();
                 let shared = state.all_tables().filter(|t| state.shares(t.id(), &self.keeps));
-                for table in shared.filter(|table| table.digest() != 0) {
+                for table in shared.filter(|table| table.is_compared()) {
                     table.id().encode(&mut body);
                     body.word(table.digest());
                 }

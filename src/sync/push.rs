@@ -183,10 +183,11 @@ impl Protocol {
         let sender = Hello { node: *node, name: name.clone(), ..Hello::default() };
         let context =
             Context { asked: &[], shortages: &self.shortages, futile: &[], serves_command: false };
+        let awaits_answer = lane.awaits_answer();
         let (outbox, mut report) = (&mut lane.outbox, Report::default());
         let mut inbox = Inbox::new(state, outbox, &mut report, &sender, context, now.millis());
         // What is garbage shows as a difference, and a session then names it.
-        let _ = inbox.read_pushes(&frame);
+        let _ = inbox.read_pushes(&frame, awaits_answer);
         report.advert.inspect(|advert| lane.hear(*advert));
         let is_all = !frame.more && lane.is_idle();
         let peer = &mut self.peers.0[index];

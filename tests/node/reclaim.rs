@@ -93,7 +93,8 @@ fn a_drop_works_on_a_flash_that_is_full_and_on_a_type_that_is_loaded_in_part() {
     node.wait_for_problem("only a part");
     node.run(&["multiwriter", "drop", "t"]).ok();
     node.wait_until_healthy();
-    assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
+    assert_eq!(node.slots(), 0);
+    wait_until("its files have shrunk", || node.is_rid_of_it());
 }
 
 #[test]
