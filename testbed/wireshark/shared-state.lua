@@ -8,7 +8,7 @@
 local PORT = 3490
 -- Between the testbed's guests, each datagram on this port is an 802.11 frame.
 local AIR_PORT = 8211
-local VERSION_WORD = "SSR\1"
+local VERSION_WORD = "SSR\2"
 local MAX_PACKET = 385 * 1024
 local MULTIWRITER = 0
 -- A value of `port_type`.
@@ -37,6 +37,7 @@ for kind, titles in pairs({
 		from = "From key",
 		to = "To key",
 		flag = "Flag",
+		range = "Numbers",
 	},
 	uint64 = {
 		serial = "Serial",
@@ -51,6 +52,7 @@ for kind, titles in pairs({
 		epoch = "Epoch",
 		cost = "Cost",
 		stored = "Stored",
+		number = "Number in the run",
 	},
 	bytes = {
 		node = "Node id",
@@ -59,7 +61,8 @@ for kind, titles in pairs({
 		fortune = "Fortune",
 		parent = "Parent",
 		hash = "Hash of the value",
-		lineage = "Lineage and extras",
+		run = "Run",
+		fields = "Tagged fields",
 		patch = "Patch",
 		root = "Root",
 		mac = "MAC",
@@ -166,26 +169,65 @@ function Reader:type()
 	return kind
 end
 
+function Reader:name()
+	self:take(8, "run")
+	self:number("number")
+end
+
+---A set of names: runs, each with its ranges.
+function Reader:names()
+	local set = self:nested(self:number(), "part", "Names")
+	while set:left() > 0 do
+		set:take(8, "run")
+		local after = 0
+		for _ = 1, set:number() do
+			local start = set.at
+			local first = after + set:number()
+			local last = first + set:number()
+			set.tree:add(fields.range, set.buffer(start, set.at - start), ("%d to %d"):format(first, last))
+			after = last + 1
+		end
+	end
+end
+
+local RECORD_FLAGS = {
+	"firsthand",
+	"has the value",
+	"has only its hash",
+	"checked",
+	"ending",
+	"conditional",
+	"respelt",
+	"named",
+}
+
 ---@param kind integer
 function Reader:record(kind)
 	local record = self:nested(self:number(), "part", "Record")
 	record.tree:append_text(" " .. record:text("key"))
-	local flags = record:flags({ "firsthand", "has the value", "has only its hash" })
+	local flags = record:flags(RECORD_FLAGS)
+	if flags.named then
+		record:name()
+	end
 	record:text("author")
 	for _, name in ipairs(kind == MULTIWRITER and { "modified" } or { "ttl", "horizon", "age" }) do
 		record:number(name)
 	end
 	record:number("changes")
 	record:take(4, "fortune")
-	record:take(2, "parent")
-	if flags["has the value"] then
+	if not flags.named then
+		record:take(2, "parent")
+	end
+	if flags.ending then
+		record:names()
+	elseif flags["has the value"] then
 		record:text("value")
 	elseif flags["has only its hash"] then
 		record:take(8, "hash")
 	else
 		record.tree:add(fields.flag, "removed")
 	end
-	record:take(record:left(), "lineage")
+	record:take(record:left(), "fields")
 end
 
 ---The tokens of the lanes that were announced in the clear, and the pairs of addresses whose last
@@ -243,8 +285,11 @@ local MESSAGES = {
 	{
 		name = "Want",
 		is_typed = true,
-		item = function(body)
-			body:text("key")
+		item = function(body, kind)
+			-- An expiring key has only one write. An ending has no key.
+			if body:text("key") == "" or kind == MULTIWRITER then
+				body:name()
+			end
 		end,
 	},
 	{ name = "Save", is_typed = true },
@@ -283,6 +328,14 @@ local MESSAGES = {
 			body:number("epoch")
 			body:take(8, "root")
 			body:number("cost")
+		end,
+	},
+	{
+		name = "Endings",
+		is_typed = true,
+		head = function(body)
+			body:flags({ "still shows ended writes", "asks for the other endings" })
+			body:names()
 		end,
 	},
 }
@@ -379,7 +432,7 @@ local PARTS = {
 	end,
 	greeting = function(part)
 		part:begin("Greeting")
-		part:flags({ "serves one command", "pushes", "takes a lane", "knows built-in types" })
+		part:flags({ "serves one command", "pushes", "takes a lane" })
 		part:take(8, "node")
 		part:take(2, "port")
 		table.insert(part.summary, part:text("hostname"))
