@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Request, Response};
+use super::{GREETING, Request, Response, other_release};
 use crate::error::{Error, Result, exit};
 use crate::paths::{self, Root};
 
@@ -37,12 +37,14 @@ impl Client {
     pub fn connect(root: &Root) -> Result<Option<Self>> {
         let greeted = at_socket(root, &|path| UnixStream::connect(path)).and_then(|mut stream| {
             stream.set_read_timeout(Some(PATIENCE))?;
-            stream.read_exact(&mut [0])?;
+            let mut greeting = [0];
+            stream.read_exact(&mut greeting)?;
             stream.set_read_timeout(None)?;
-            Ok(stream)
+            Ok((stream, greeting))
         });
         match greeted {
-            Ok(stream) => Ok(Some(Self(stream))),
+            Ok((stream, [GREETING])) => Ok(Some(Self(stream))),
+            Ok(_) => Err(other_release()),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(Error::new(exit::LOCKED, "the daemon has not answered for 10 s: restart it"))
             }

@@ -17,7 +17,12 @@ use crate::error::{Error, Result, exit};
 use crate::state::{Kind, TypeId};
 
 /// The daemon's first byte: the version of this protocol.
-pub const GREETING: u8 = 1;
+pub const GREETING: u8 = 2;
+
+/// For a command and a daemon that would misread each other.
+pub(crate) fn other_release() -> Error {
+    Error::new(exit::USAGE, "the daemon is of another release: restart it")
+}
 
 /// Puts the length of a message in front of its head, which `rest` more bytes will follow.
 fn with_length(head: &[u8], rest: usize) -> Vec<u8> {
@@ -190,10 +195,10 @@ impl Request {
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self> {
         let mut input = Reader(bytes.get(4..).unwrap_or_default());
         let [op, dialect, json, values] = input.array()?.map(usize::from);
-        let unknown = || Error::new(exit::USAGE, "the daemon is of an earlier release: restart it");
+
         let dialects = [Dialect::Lua, Dialect::Multiwriter, Dialect::Async];
         let op = if OPERATOR { op & !usize::from(flags::FLAGGED) } else { op };
-        let (op, dialect) = Op::ALL.get(op).zip(dialects.get(dialect)).ok_or_else(unknown)?;
+        let (op, dialect) = Op::ALL.get(op).zip(dialects.get(dialect)).ok_or_else(other_release)?;
         let mut request = Self::new(*op, *dialect, input.text()?);
         (request.json, request.values, request.ttl) =
             (json != 0, values & 1 != 0, input.number()? as u32);

@@ -81,6 +81,11 @@ impl Names {
 
     fn sorted(mut ranges: Vec<Range>) -> Self {
         ranges.sort_unstable();
+        Self::joined(ranges)
+    }
+
+    /// Makes one of the sorted ranges that touch.
+    fn joined(mut ranges: Vec<Range>) -> Self {
         ranges.dedup_by(|next, last| {
             let touches = next.run == last.run && next.start <= last.end;
             if touches {
@@ -134,9 +139,15 @@ impl Names {
 
     /// Takes on the names of another set.
     pub fn add(&mut self, other: &Self) {
-        if !other.is_empty() {
-            *self = Self::sorted([&self.0[..], &other.0[..]].concat());
+        let (mut all, mut rest) = (Vec::with_capacity(self.0.len() + other.0.len()), &self.0[..]);
+        for range in &other.0 {
+            let (before, after) = rest.split_at(rest.partition_point(|own| own < range));
+            all.extend_from_slice(before);
+            all.push(*range);
+            rest = after;
         }
+        all.extend_from_slice(rest);
+        *self = Self::joined(all);
     }
 
     /// The names that `other` lacks.

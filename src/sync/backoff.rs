@@ -3,6 +3,7 @@
 use super::doubt::{BUSY, Step};
 use super::outbox::Task;
 use super::session::{Session, SessionId};
+use super::silence::remedy;
 use super::{Protocol, RECHECK};
 use crate::error::Error;
 use crate::notice::Notice;
@@ -55,11 +56,9 @@ impl Protocol {
             self.peers.0[index].due = Some(now + pause);
             // Another key has been reported already, with its own remedy.
             if failures == MAX_FAILURES && !session.channel.refused {
-                let text = format!(
-                    "cannot sync with {label}: {}; check that it runs and that no firewall blocks \
-                     its TCP port",
-                    error.message
-                );
+                let usual = "check that it runs and that no firewall blocks its TCP port";
+                let cause = &error.message;
+                let text = format!("cannot sync with {label}: {cause}; {}", remedy(cause, usual));
                 self.notify(Notice::Problem { topic, text });
             }
         }

@@ -17,6 +17,8 @@ const NOISE_MESSAGE: usize = 65535;
 pub const NOISE_TAG: usize = 16;
 /// The longest packet before the other side has said who it is.
 const MAX_GREETING: usize = 1024;
+/// How the error about a peer of another release begins.
+pub const OTHER_VERSION: &str = "it speaks protocol version";
 /// The longest after that: a frame with its head and its tags.
 const MAX_PACKET: usize = MAX_FRAME + 1024;
 
@@ -239,7 +241,7 @@ impl Channel {
             self.output.extend_from_slice(&VERSION_WORD);
         }
         if word != VERSION_WORD {
-            return Err(Error::protocol(format!("it speaks protocol version {}", word[3])));
+            return Err(Error::protocol(format!("{OTHER_VERSION} {}", word[3])));
         }
         Ok(())
     }

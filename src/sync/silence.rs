@@ -41,6 +41,15 @@ fn topic(name: &str) -> String {
     format!("silent {name}")
 }
 
+/// What to do about a peer that fails with `cause`. It is the `usual`, unless the peer does answer.
+pub(super) fn remedy(cause: &str, usual: &'static str) -> &'static str {
+    if cause.starts_with(super::channel::OTHER_VERSION) {
+        "run the same release on both"
+    } else {
+        usual
+    }
+}
+
 impl Protocol {
     /// Notes a sign of life.
     pub(super) fn hear(&mut self, index: usize, now: Instant) {
@@ -58,7 +67,8 @@ impl Protocol {
     /// It stays in `status` for a while after the peer has been forgotten.
     pub(super) fn report_gone(&mut self, index: usize, cause: &str) {
         let peer = &self.peers.0[index];
-        let text = format!("peer {} is gone: {cause}; check its power and its link", peer.label());
+        let remedy = remedy(cause, "check its power and its link");
+        let text = format!("peer {} is gone: {cause}; {remedy}", peer.label());
         self.notify(match peer.name.as_str() {
             "" => Notice::Event(text),
             name => Notice::Incident { topic: topic(name), text },

@@ -31,8 +31,10 @@ pub fn start(asker: &mut Asker, client: Id, request: Request, cx: &mut Context) 
     } else if request.has("forget") {
         asker.answer_after(client, Builtin::Nodes, forget(&request, cx)?);
         return Ok(());
-    } else {
+    } else if request.has("drop") {
         Purpose::Drop(dropping(&request, cx)?)
+    } else {
+        return Err(crate::control::other_release());
     };
     asker.call(client, purpose, cx)
 }
