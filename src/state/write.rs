@@ -158,7 +158,9 @@ impl State {
                 });
             }
             freed += live_weight(&key, &held).min(live_weight(&key, &loaded));
-            ended.extend(held.iter().map(|it| it.entry.name));
+            // Or this node's earlier write would come back if whoever displaced it were revoked.
+            let displaced = loaded.iter().filter(|it| it.own && it.is_displaced() && !conditional);
+            ended.extend(held.iter().chain(displaced).map(|it| it.entry.name));
             let fortune = match content {
                 Content::Removed if markers_left == 0 => continue,
                 Content::Removed => {
