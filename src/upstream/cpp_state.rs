@@ -147,13 +147,9 @@ pub fn offer(state: &State, id: &TypeId, peer: &Inventory, only_news: bool, now:
                 let left = slot.offered_deadline() - now;
                 (left >= held.left, left)
             }
-            // What came from the peer stood still on its way, and must not lengthen its own life.
-            (Some(held), left)
-                if left >= held.left + CLOCK.margin
-                    && (slot.source == 0 || slot.source != peer.source) =>
-            {
-                (true, left)
-            }
+            // A TTL stands still on its way, so even the peer's own would be higher once it is back.
+            (Some(_), _) if slot.source != 0 && slot.source == peer.source => continue,
+            (Some(held), left) if left >= held.left + CLOCK.margin => (true, left),
             // Rounding up would make the entry's author log that this node is ill.
             (Some(held), left) => (false, left.min(held.left)),
         };
