@@ -89,7 +89,7 @@ impl<'a> Case<'a> {
     /// The writes that were begun before `serial`, and can show as `value`.
     pub fn sources(&self, value: &str, serial: Serial) -> Vec<usize> {
         let mut found = self.by_value.get(value).cloned().unwrap_or_default();
-        found.retain(|it| self.was_begun(*it, serial));
+        found.retain(|it| self.was_begun(*it, serial) && self.operations[*it].value().is_some());
         found
     }
 
@@ -118,7 +118,12 @@ impl<'a> Case<'a> {
         let Operation { act, node, .. } = &self.operations[write];
         match &row.value {
             Some(value) => self.shows_as(write, Some(value)),
-            None => *act == Act::Remove && row.author == self.scenario.nodes[*node].hostname,
+            // A thief writes under any name.
+            None => {
+                *act == Act::Remove
+                    && (row.author == self.scenario.nodes[*node].hostname
+                        || self.history.trust.stolen.contains(node))
+            }
         }
     }
 
@@ -161,7 +166,8 @@ impl<'a> Case<'a> {
                 || seen.any(|seen| self.is_shown(write, seen) || self.is_listed(write, seen))
         };
         let is_aimed = operation.act != Act::Purge || written.act == Act::Remove;
-        write < index && is_aimed && operation.reach.iter().any(held_it)
+        self.saw[index].contains(&write)
+            || (write < index && is_aimed && operation.reach.iter().any(held_it))
     }
 
     /// Whether an operation that was begun before `serial` can have ended a write.
@@ -173,7 +179,9 @@ impl<'a> Case<'a> {
     /// What its node showed from before the operation until it took effect, and its node's own writes.
     fn certainly_seen_by(&self, index: usize) -> Vec<usize> {
         let operation = &self.operations[index];
-        if operation.is_foreign || !operation.was_made() || operation.act == Act::Purge {
+        let is_aimless =
+            operation.act == Act::Purge || (operation.act == Act::Drop && !self.has_versions());
+        if operation.is_foreign || !operation.was_made() || is_aimless {
             return Vec::new();
         }
         let mut found = Vec::new();

@@ -3,7 +3,7 @@
 use super::case::Case;
 use super::{Check, Violation};
 use crate::data::{Ack, Millis};
-use crate::history::{Operation, Revocation, Rule, Sighting};
+use crate::history::{Act, Operation, Revocation, Rule, Sighting};
 
 /// A rule has reached the flash of every node within reach after so long.
 const SPREAD: Millis = 10_000;
@@ -70,8 +70,13 @@ impl Case<'_> {
         let revocations = self.history.trust.revocations.iter();
         let revocations: Vec<_> = revocations.filter(|it| it.revoked == operation.node).collect();
         let is_kept = self.has_had(first.on, index, first.serials.end);
-        if !is_kept && (!is_allowed || revocations.iter().any(|it| self.strikes(it, index))) {
+        let striking: Vec<_> = revocations.iter().filter(|it| self.strikes(it, index)).collect();
+        let is_voided = |it: &&&Revocation| it.discard || it.serials.end < operation.serials.start;
+        if !is_kept && (!is_allowed || striking.iter().any(is_voided)) {
             operation.ack = Ack::Refused("it does not count".into());
+        } else if !is_kept && !striking.is_empty() {
+            // Its value is void. What it has ended may have stayed so, as part of a later operation.
+            (operation.act, operation.ack, operation.is_foreign) = (Act::Drop, Ack::Unknown, true);
         } else if let Some(last) = revocations.last() {
             // It is now up to the node that has kept it.
             let is_spared = revocations.iter().all(|it| self.spares(it, index));

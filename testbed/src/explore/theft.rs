@@ -16,7 +16,8 @@ const RESTING_BYTES: u64 = 400_000;
 
 impl Generator {
     fn wake(&mut self, node: usize) {
-        self.steps.extend([Step::PowerOn(self.name(node)), Step::Thaw(self.name(node))]);
+        self.steps.extend((!self.on[node]).then(|| Step::PowerOn(self.name(node))));
+        self.steps.extend(self.frozen[node].then(|| Step::Thaw(self.name(node))));
         (self.on[node], self.frozen[node]) = (true, false);
     }
 

@@ -198,6 +198,7 @@ impl Runner<'_> {
     pub(super) fn adjust(&mut self, on: &Names, adjustment: Adjustment<'_>, what: &str) -> Done {
         for node in self.among(on)? {
             self.backend.adjust(node, adjustment)?;
+            self.catch_up();
             let now = self.backend.now();
             let cramped = self.cramped[node].filter(|(_, until)| now < *until);
             match adjustment {

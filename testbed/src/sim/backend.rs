@@ -70,6 +70,7 @@ impl Backend for Sim {
 
     fn wait(&mut self, until: Millis) -> Result<Vec<usize>> {
         self.advance(until);
+        self.check_chatter()?;
         Ok(std::mem::take(&mut self.changed).into_iter().collect())
     }
 

@@ -86,11 +86,12 @@ impl Sim {
     }
 
     fn rest(&mut self, node: usize, before: Option<(u64, usize)>) {
-        let router = &mut self.routers[node];
-        if outline(router.state()) != before {
+        if outline(self.state(node)) != before {
             self.changed.insert(node);
-            router.unread = self.watched.then_some(self.now);
+            self.routers[node].unread = self.watched.then_some(self.now);
+            self.forget_chatter();
         }
+        let router = &mut self.routers[node];
         let Some(daemon) = &mut router.daemon else { return };
         let state = &mut daemon.engine.service_mut().node.state;
         daemon.conduct.look(state);

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use shared_state::internals::control::Response;
@@ -36,6 +36,9 @@ use router::Router;
 
 /// How many things wait for a frozen daemon before datagrams are dropped.
 const SOCKET_BUFFER: usize = 200;
+/// While no node changes, none sends more messages than this in so long.
+const MAX_CHATTER: u32 = 1500;
+const CHATTER_WINDOW: Millis = 60_000;
 
 /// Those with a node and a number are for that run of the node's program.
 enum Event {
@@ -90,6 +93,8 @@ pub struct Sim {
     /// Whether a runner reads what nodes show.
     watched: bool,
     flows: Flows,
+    /// Since when no node has changed, within the last minute, and how often each has sent since.
+    chatter: (Millis, Vec<u32>),
 }
 
 /// Refuses what the simulator cannot do.
@@ -136,6 +141,7 @@ impl Sim {
             shared_values: None,
             watched: true,
             flows: Flows::new(),
+            chatter: (0, vec![0; scenario.nodes.len()]),
         })
     }
 
@@ -176,6 +182,27 @@ impl Sim {
 
     fn note_sent(&mut self, node: usize, bytes: &[u8]) {
         (self.now, node, bytes).hash(&mut self.trace);
+        if self.now - self.chatter.0 > CHATTER_WINDOW {
+            self.forget_chatter();
+        }
+        self.chatter.1[node] += 1;
+        // The runner has to look, or the loop would take all the time of a search.
+        self.changed.extend((self.chatter.1[node] > MAX_CHATTER).then_some(node));
+    }
+
+    fn forget_chatter(&mut self) {
+        self.chatter.0 = self.now;
+        self.chatter.1.fill(0);
+    }
+
+    /// Fails if a node keeps sending although nothing changes anywhere.
+    fn check_chatter(&self) -> Result<()> {
+        match self.chatter.1.iter().position(|sent| *sent > MAX_CHATTER) {
+            Some(node) => {
+                bail!("{} keeps sending, although no node changes", self.routers[node].name)
+            }
+            None => Ok(()),
+        }
     }
 
     fn schedule(&mut self, at: Millis, event: Event) {
