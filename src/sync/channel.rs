@@ -15,8 +15,9 @@ const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 /// The longest Noise message, and the part of it that is its tag.
 const NOISE_MESSAGE: usize = 65535;
 pub const NOISE_TAG: usize = 16;
-/// The longest packet before the other side has said who it is.
-const MAX_GREETING: usize = 1024;
+/// The longest packet before the other side has said who it is. A greeting has up to 1,300 bytes, and
+/// a later release can add to it.
+const MAX_GREETING: usize = 4096;
 /// How the error about a peer of another release begins.
 pub const OTHER_VERSION: &str = "it speaks protocol version";
 /// The longest after that: a frame with its head and its tags.
