@@ -57,6 +57,8 @@ pub struct Part {
     /// The values that only the meta file has.
     pub only_in_meta: Names,
     in_snapshot: Vec<Name>,
+    /// What had ended here before the type was protected, by endings that no longer count.
+    ended_unsigned: Names,
     filter: Filter,
     from: Key,
     budget: usize,
@@ -174,6 +176,9 @@ impl Part {
         }
         let counts = self.counts("", &slot) && !self.filter.let_go.contains(slot.entry.name);
         self.is_stale |= !counts;
+        if let Some(names) = slot.entry.ends().filter(|_| !counts && slot.entry.extra.is_none()) {
+            self.ended_unsigned.add(names);
+        }
         counts && merge::merge_ending(&mut self.endings, slot)
     }
 
@@ -182,7 +187,8 @@ impl Part {
         let was_dropped =
             is_old && self.filter.old_gone.iter().any(|gone| gone.has(&key, &slot.entry));
         self.is_old |= was_dropped;
-        if was_dropped || self.filter.let_go.contains(name) || !(counts || slot.own) {
+        let awaits_signing = slot.own && !self.ended_unsigned.contains(name);
+        if was_dropped || self.filter.let_go.contains(name) || !(counts || awaits_signing) {
             self.is_stale = true;
             return;
         }
