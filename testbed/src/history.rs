@@ -2,10 +2,12 @@
 //! `conflicts` showed on each node, and what was done to the nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 
 use crate::data::{Ack, Conflict, Held, Millis, Picture, Type, canonical};
+use crate::text::excerpt;
 
 /// A place in the one order of all commands, answers and sightings.
 pub type Serial = u64;
@@ -26,6 +28,18 @@ pub enum Act {
     Drop,
     Purge,
     Clear,
+}
+
+impl fmt::Display for Act {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(value) => write!(out, "wrote {}", excerpt(value)),
+            Self::Remove => out.write_str("removed the key"),
+            Self::Drop => out.write_str("dropped the type"),
+            Self::Purge => out.write_str("purged the type"),
+            Self::Clear => out.write_str("cleared the conflicts"),
+        }
+    }
 }
 
 /// The condition of a write or a removal.
@@ -96,6 +110,21 @@ impl Sighting {
     pub fn has(&self, value: &str) -> bool {
         self.value.as_deref() == Some(value)
             || self.listed.iter().any(|row| row.value.as_deref() == Some(value))
+    }
+}
+
+/// Such as `5 (and lists 4, a removal by n1)`.
+impl fmt::Display for Sighting {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = |row: &Conflict| match &row.value {
+            Some(value) => excerpt(value),
+            None => format!("a removal by {}", excerpt(&row.author)),
+        };
+        out.write_str(&self.value.as_deref().map_or("nothing".into(), excerpt))?;
+        match &self.listed[..] {
+            [] => Ok(()),
+            rows => write!(out, " (and lists {})", Vec::from_iter(rows.iter().map(row)).join(", ")),
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::case::face;
 use super::exceptions::{cannot_follow, is_kept_by_lua};
 use crate::data::through_lua;
 use crate::history::{Act, History, Sighting, Track};
@@ -107,7 +106,7 @@ impl<'a> Mesh<'a> {
                     let name = &scenario.nodes[node].name;
                     match seen.filter(|seen| seen.value.is_some() || !seen.listed.is_empty()) {
                         Some(seen) => {
-                            format!("{name} has {} by {}", face(seen), excerpt(seen.author()))
+                            format!("{name} has {} by {}", seen, excerpt(seen.author()))
                         }
                         None => format!("{name} has nothing"),
                     }

@@ -115,7 +115,7 @@ impl<'a> Case<'a> {
     }
 
     fn is_row_of(&self, row: &Conflict, write: usize) -> bool {
-        let Operation { act, node, .. } = &self.operations[write];
+        let Operation { act, node, .. } = &self.track.operations[write];
         match &row.value {
             Some(value) => self.shows_as(write, Some(value)),
             // A thief writes under any name.
@@ -214,35 +214,12 @@ impl<'a> Case<'a> {
 
     /// Such as `n1 wrote 5 at 2.0 s`.
     pub fn describe(&self, index: usize) -> String {
-        let Operation { node, act, started, .. } = &self.operations[index];
-        let what = match act {
-            Act::Write(value) => format!("wrote {}", excerpt(value)),
-            Act::Remove => "removed the key".into(),
-            Act::Drop => "dropped the type".into(),
-            Act::Purge => "purged the type".into(),
-            Act::Clear => "cleared the conflicts".into(),
-        };
-        format!("{} {what} at {}", self.scenario.nodes[*node].name, duration(*started))
+        let Operation { node, act, started, .. } = &self.track.operations[index];
+        format!("{} {act} at {}", self.scenario.nodes[*node].name, duration(*started))
     }
 
     pub fn violation(&self, node: usize, seen: &Sighting, (check, why): Fault) -> Violation {
         let (of, key, name) = (self.of, excerpt(self.key), &self.scenario.nodes[node].name);
-        (
-            check,
-            format!("{of} {key}: {name} shows {} at {}, {why}", face(seen), duration(seen.first)),
-        )
-    }
-}
-
-/// Such as `5 (and lists 4, a removal by n1)`.
-pub fn face(seen: &Sighting) -> String {
-    let row = |row: &Conflict| match &row.value {
-        Some(value) => excerpt(value),
-        None => format!("a removal by {}", excerpt(&row.author)),
-    };
-    let shown = seen.value.as_deref().map_or("nothing".into(), excerpt);
-    match &seen.listed[..] {
-        [] => shown,
-        rows => format!("{shown} (and lists {})", Vec::from_iter(rows.iter().map(row)).join(", ")),
+        (check, format!("{of} {key}: {name} shows {seen} at {}, {why}", duration(seen.first)))
     }
 }

@@ -54,11 +54,12 @@ impl Case<'_> {
     }
 
     /// **Markers.** A removal is listed only while its marker is kept, and any node may end markers
-    /// when they are thousands or its room is short.
+    /// when they are thousands or its room is short. No revocation brings one back.
     pub fn may_make_room(&self, write: usize, serial: Serial) -> bool {
         let all = self.history.types[self.of].values().flat_map(|track| &track.operations);
         self.operations[write].act == Act::Remove
             && (self.history.cramped.is_some_and(|at| at < serial)
+                || self.judged_until() < serial
                 || all.filter(|it| it.act == Act::Remove).count() > MARKERS)
     }
 
@@ -125,6 +126,18 @@ impl Case<'_> {
         let unsigned =
             unsigned.map(|it| self.operations[it].serials.start.max(rules[0].serials.start));
         unsigned.into_iter().chain(self.history.trust.broken_at).min().unwrap_or(Serial::MAX)
+    }
+
+    /// **What comes back in a protected type.** What a node has ended without the policy, unless that
+    /// was its own and unsigned. Also a marker, and another node's value that a thief displaced while the
+    /// command ran, since the command then no longer found them.
+    pub fn may_come_back(&self, write: usize, ender: usize) -> bool {
+        let (written, ending) = (&self.track.operations[write], &self.track.operations[ender]);
+        let is_own = written.node == ending.node;
+        let is_void = is_own && self.may_be_unsigned(write) && !self.may_be_kept(write);
+        (self.may_be_unsigned(ender) && !is_void)
+            || written.value().is_none()
+            || (!is_own && ending.ended - ending.started > 1)
     }
 
     /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it

@@ -5,7 +5,7 @@
 //! 3. A value gives way to nothing only through its TTL, a drop that saw it, or a removal or an expired
 //!    write that it had not seen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Check;
 use super::case::{Case, Fault};
@@ -20,8 +20,6 @@ pub struct Expiring {
     floors: BTreeSet<usize>,
     /// The writes of which it holds one, if it has a value.
     current: Vec<usize>,
-    /// Those that it has shown, and since when.
-    arrived: BTreeMap<usize, Millis>,
     /// Those that it has seen to end.
     ended: BTreeSet<usize>,
 }
@@ -84,8 +82,7 @@ impl Knowledge for Expiring {
         }
         // A refresh shows nothing new, so later writes of the value count too.
         let writes = case.sources(value, Serial::MAX);
-        let arrived = self.arrived.get(&sources[0]).copied().unwrap_or(seen.first);
-        let arrived = (writes.len() == 1).then_some(arrived);
+        let arrived = (writes.len() == 1).then_some(seen.first);
         let deadlines = writes.iter().map(|write| case.latest_end(*write, arrived));
         let late = seen.last.saturating_sub(deadlines.max()?);
         (late > 0).then(|| (Check::Expiry, format!("and keeps it {} too long", duration(late))))
@@ -106,9 +103,7 @@ impl Knowledge for Expiring {
         });
         if let ([only], true) = (&causes[..], case.has_versions()) {
             self.floors.insert(*only);
-            if seen.value.is_some() {
-                self.arrived.entry(*only).or_insert(seen.first);
-            } else if self.current == [*only] {
+            if seen.value.is_none() && self.current == [*only] {
                 self.ended.insert(*only);
             }
         }

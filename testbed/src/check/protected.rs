@@ -28,7 +28,7 @@ impl Case<'_> {
 
     /// Whether an operation may be neither signed nor kept by the rule that has protected the type.
     pub fn may_be_unsigned(&self, index: usize) -> bool {
-        let (operation, first) = (&self.operations[index], &self.rules()[0]);
+        let (operation, first) = (&self.track.operations[index], &self.rules()[0]);
         let face = |node| {
             let seen = self.track.before(node, first.serials.start);
             seen.map(|seen| (&seen.value, &seen.listed))
@@ -45,6 +45,11 @@ impl Case<'_> {
         self.operations[write].serials.start < end
             && (self.operations[write].value().is_none()
                 || seen.any(|seen| self.is_shown(write, seen) || self.is_listed(write, seen)))
+    }
+
+    /// Whether the rule that has protected the type may list an operation.
+    pub fn may_be_kept(&self, index: usize) -> bool {
+        self.has_had(self.rules()[0].on, index, self.rules()[0].serials.end)
     }
 
     /// Whether a revocation certainly voids an operation of the revoked node's.
@@ -65,11 +70,11 @@ impl Case<'_> {
 
     /// An operation as the end of the history is to take it: as made, as refused, or as either.
     fn verdict(&self, index: usize) -> Operation {
-        let (mut operation, first) = (self.operations[index].clone(), &self.rules()[0]);
+        let mut operation = self.operations[index].clone();
         let is_allowed = self.rules().iter().any(|rule| rule.writers.contains(&operation.node));
         let revocations = self.history.trust.revocations.iter();
         let revocations: Vec<_> = revocations.filter(|it| it.revoked == operation.node).collect();
-        let is_kept = self.has_had(first.on, index, first.serials.end);
+        let is_kept = self.may_be_kept(index);
         let striking: Vec<_> = revocations.iter().filter(|it| self.strikes(it, index)).collect();
         let is_voided = |it: &&&Revocation| it.discard || it.serials.end < operation.serials.start;
         if !is_kept && (!is_allowed || striking.iter().any(is_voided)) {
@@ -94,10 +99,9 @@ pub fn keep_what_counts(case: &mut Case<'_>) {
     let made: Vec<usize> = case.begun(u64::MAX).collect();
     let verdicts: Vec<Operation> = made.iter().map(|it| case.verdict(*it)).collect();
     for (index, verdict) in made.into_iter().zip(verdicts) {
-        // What a thief claims to have seen proves nothing.
-        if verdict.is_foreign || !verdict.was_made() {
-            case.saw[index].clear();
-        }
+        let mut saw = std::mem::take(&mut case.saw[index]);
+        saw.retain(|write| !verdict.is_foreign && !case.may_come_back(*write, index));
+        case.saw[index] = saw;
         case.operations[index] = verdict;
     }
 }

@@ -71,9 +71,10 @@ fn keys(scenario: &Scenario, record: &Record) -> Markup {
     let mut keys: Vec<_> =
         types.flat_map(|(of, all)| all.iter().map(move |(k, track)| (of, k, track))).collect();
     keys.sort_by_cached_key(|(of, key, track)| {
-        let about = format!("{of} {}:", excerpt(key));
-        let broken = record.violations.iter().any(|(_, text)| text.starts_with(&about));
-        (!broken, Reverse(track.operations.iter().filter(|write| !write.is_foreign).count()))
+        (
+            !record.blames(of, key),
+            Reverse(track.operations.iter().filter(|write| !write.is_foreign).count()),
+        )
     });
     let shown = (MAX_BANDS / scenario.nodes.len()).clamp(1, MAX_KEYS).min(keys.len());
     html! {

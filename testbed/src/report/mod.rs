@@ -6,6 +6,7 @@ mod map;
 pub mod progress;
 mod timeline;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -19,6 +20,8 @@ use crate::text::printable;
 
 /// The file that says what went wrong first, if anything did.
 pub const FAILURE: &str = "failure.txt";
+/// The most keys whose history is written out.
+const MAX_KEYS: usize = 10;
 
 /// The steps, and what the nodes logged meanwhile.
 fn merged_log(record: &Record, mut lines: Vec<Line>) -> String {
@@ -32,6 +35,33 @@ fn merged_log(record: &Record, mut lines: Vec<Line>) -> String {
     lines.iter().map(show).collect()
 }
 
+/// The commands and the sightings of each key that a check has found fault with, in their order.
+fn broken_keys(scenario: &Scenario, record: &Record) -> String {
+    let mut text = String::new();
+    for (of, tracks) in &record.history.types {
+        for (key, track) in tracks.iter().filter(|(key, _)| record.blames(of, key)).take(MAX_KEYS) {
+            let name = |node: usize| &scenario.nodes[node].name;
+            let commands = track.operations.iter().map(|it| {
+                (
+                    it.serials.start,
+                    it.started,
+                    format!("{} {}: {:?}", name(it.node), it.act, it.ack),
+                )
+            });
+            let sightings = track.sightings.iter().flat_map(|(node, all)| {
+                all.iter()
+                    .map(|it| (it.serial, it.first, format!("    {} shows {it}", name(*node))))
+            });
+            text += &printable(&format!("{of} {key}"));
+            for (_, at, line) in BTreeSet::from_iter(commands.chain(sightings)) {
+                text += &format!("\n{:9.3} {}", at as f64 / 1000.0, printable(&line));
+            }
+            text += "\n\n";
+        }
+    }
+    text
+}
+
 /// Writes the logs and the reports, prints the verdict, and returns whether the run passed.
 pub fn conclude(
     scenario: &Scenario,
@@ -42,6 +72,9 @@ pub fn conclude(
 ) -> Result<bool> {
     fs::write(folder.join("mesh.log"), merged_log(record, backend.lines()?))?;
     record.problem().map(|problem| fs::write(folder.join(FAILURE), problem + "\n")).transpose()?;
+    if !record.violations.is_empty() {
+        fs::write(folder.join("keys.txt"), broken_keys(scenario, record))?;
+    }
     for (index, node) in scenario.nodes.iter().enumerate() {
         let folder = folder.join("nodes").join(&node.name);
         fs::create_dir_all(&folder)?;

@@ -20,7 +20,7 @@ use crate::data::{Ack, Millis, Picture, Type};
 use crate::history::{Event, History, Tone};
 use crate::scenario::step::{Names, Step};
 use crate::scenario::{Program, Scenario};
-use crate::text::counted;
+use crate::text::{counted, excerpt};
 pub use actions::ROOMY_KIB;
 use afflictions::Ailments;
 pub use orders::Orders;
@@ -43,6 +43,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether a check has found fault with a key.
+    pub fn blames(&self, of: &Type, key: &str) -> bool {
+        let about = format!("{of} {}:", excerpt(key));
+        self.violations.iter().any(|(_, text)| text.contains(&about))
+    }
+
     /// The first thing that went wrong.
     pub fn problem(&self) -> Option<String> {
         let broken = |(check, text): &Violation| format!("broken: {}: {text}", check.promise());
