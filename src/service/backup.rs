@@ -6,9 +6,10 @@ use crate::binary::{Put, Reader, hash};
 use crate::control::Request;
 use crate::error::{Error, Result, excerpt};
 use crate::json::{self, Members, Object};
-use crate::state::merge::{self, Fate};
+use crate::state::merge::{self, Fate, Sieve};
 use crate::state::{
-    self, Key, Keys, Kind, Slot, Slots, Table, TypeId, Write, live_weight, record, shape,
+    self, Insistence, Key, Keys, Kind, Slot, Slots, Table, TypeId, Value, Write, live_weight,
+    record, shape,
 };
 use crate::store::Batch;
 use crate::time::Instant;
@@ -24,6 +25,8 @@ pub(crate) struct Import {
     /// The entries in the file, and the keys that go because they are not.
     pub total: usize,
     pub pruned: usize,
+    /// The keys that go because they had gone where the export was made, and that it has no marker of.
+    pub ended: Vec<(TypeId, Key)>,
     /// Those that differ from what this node shows, and are left out.
     pub behind: usize,
 }
@@ -38,6 +41,9 @@ impl Import {
                 text += &format!("{verb} {} {}\n", id.name(), json::quote(key));
             }
         }
+        for (id, key) in &self.ended {
+            text += &format!("remove {} {}\n", id.name(), json::quote(key));
+        }
         text
     }
 
@@ -46,8 +52,8 @@ impl Import {
         let (count, Self { total, pruned, behind, .. }) =
             (stored.saturating_sub(self.pruned), self);
         let mut text = format!("imported {count} of {total} entries");
-        if *pruned > 0 {
-            text += &format!(" and removed {pruned} others");
+        if let others @ 1.. = pruned + self.ended.len() {
+            text += &format!(" and removed {others} others");
         }
         text += "; this node had the others or later ones";
         if *behind > 0 {
@@ -98,15 +104,19 @@ impl Service {
                 &json::array(&table.rivals().map(rival).collect::<Vec<_>>()),
             );
         }
-        file.close().open("endings");
-        for table in tables().filter(|table| !table.endings().is_empty()) {
-            let mut records = Vec::new();
-            table
-                .endings()
-                .iter()
-                .for_each(|it| record::encode(&mut records, "", &it.entry, true, 0));
-            records.word(hash(&records));
-            file.text(table.id().name(), &hex::encode(records));
+        for (section, is_dropped) in [("endings", false), ("dropped", true)] {
+            file.close().open(section);
+            for table in tables()
+                .filter(|table| !table.endings().is_empty() && table.is_empty() == is_dropped)
+            {
+                let mut records = Vec::new();
+                table
+                    .endings()
+                    .iter()
+                    .for_each(|it| record::encode(&mut records, "", &it.entry, true, 0));
+                records.word(hash(&records));
+                file.text(table.id().name(), &hex::encode(records));
+            }
         }
         Ok(file.close().end())
     }
@@ -131,27 +141,29 @@ impl Service {
             ));
         }
         let section = |name| Members::parse(file.get(name).unwrap_or_default());
-        let (mut types, rivals, endings) =
+        let (types, rivals, endings) =
             (Members::parse(file.require("types")?)?, section("rivals")?, section("endings")?);
-        if !request.has("overwrite") {
-            // What was dropped has only endings. It is no type that --prune empties.
-            let dropped: Vec<_> = endings
-                .0
-                .iter()
-                .filter(|it| types.get(&it.0).is_none())
-                .map(|it| (it.0.clone(), ""))
-                .collect();
-            types.0.extend(dropped);
+        let mut all = Vec::new();
+        for (name, entries) in types.0 {
+            let parts = Parts {
+                entries: Some(entries),
+                rivals: rivals.get(&name),
+                endings: endings.get(&name),
+            };
+            all.push((name, parts));
+        }
+        for (name, endings) in
+            section("dropped")?.0.into_iter().filter(|_| !request.has("overwrite"))
+        {
+            all.push((name, Parts { entries: None, rivals: None, endings: Some(endings) }));
         }
         let mut import = Import::default();
-        for (name, entries) in types.0 {
+        for (name, parts) in all {
             let id = TypeId::new(Kind::Multiwriter, &name)?;
             // The first release exported the built-in types that it relayed.
             if id.clone().for_users().is_ok()
-                && (!entries.is_empty() || self.takes_as_they_are(&id))
+                && (parts.entries.is_some() || self.takes_as_they_are(&id))
             {
-                let parts =
-                    Parts { entries, rivals: rivals.get(&name), endings: endings.get(&name) };
                 self.read_type(id, &parts, request, &mut import, now)?;
             }
         }
@@ -174,7 +186,7 @@ impl Service {
         }
         let (mut slots, mut values, mut named) = (Slots::new(), Values::new(), Keys::default());
         let read = |key: &str, text| {
-            let entry = shape::read_multiwriter(key, text, true);
+            let entry = shape::read_exported(key, text);
             let entry =
                 entry.map_err(|error| error.about(&format!("{name}, key {}", excerpt(key))))?;
             Ok::<_, Error>((state::key(key)?, Slot::new(entry)))
@@ -191,11 +203,13 @@ impl Service {
                     .filter(|(_, ending)| merge::merge_ending(&mut held, ending.clone())),
             );
         }
-        for (key, text) in Members::parse(parts.entries).map_err(|error| error.about(name))?.0 {
+        for (key, text) in
+            Members::parse(parts.entries.unwrap_or_default()).map_err(|error| error.about(name))?.0
+        {
             let (key, slot) = read(&key, text)?;
             let content = &slot.entry.content;
-            let differs =
-                state.slot(&id, &key).map_or(0, |s| s.entry.content.hash()) != content.hash();
+            let shown = state.slot(&id, &key).and_then(|slot| slot.entry.content.value());
+            let differs = shown.map(Value::text) != content.value().map(Value::text);
             import.total += 1;
             if request.has("prune") {
                 named.add(&key);
@@ -218,7 +232,7 @@ impl Service {
         }
         let held = state
             .table(&id)
-            .filter(|_| request.has("prune") && !parts.entries.is_empty())
+            .filter(|_| request.has("prune") && parts.entries.is_some())
             .into_iter();
         for (key, slot) in held.flat_map(Table::slots) {
             if slot.entry.content.value().is_some() && !named.contains(key) {
@@ -226,7 +240,14 @@ impl Service {
                 values.push((key.clone(), None));
             }
         }
-        let write = Write { wall: self.machine.wall_clock(), ..Write::new(id, values) };
+        import.ended.extend(
+            ended_by(&slots, state.table(&id))
+                .into_iter()
+                .filter(|key| named.contains(key) || !request.has("prune"))
+                .map(|key| (id.clone(), key)),
+        );
+        let (wall, insists) = (self.machine.wall_clock(), Insistence::Always);
+        let write = Write { wall, insists, ..Write::new(id, values) };
         let mut batch = self.node.prepare(write, now)?;
         batch.slots.append(&mut slots);
         import.batches.push(batch);
@@ -284,9 +305,35 @@ impl Service {
 
 /// What an export has of one type. Without `entries`, the type was dropped.
 struct Parts<'a> {
-    entries: &'a str,
+    entries: Option<&'a str>,
     rivals: Option<&'a str>,
     endings: Option<&'a str>,
+}
+
+/// The keys of a table whose values all end by the endings among imported `slots`, with nothing in
+/// their place.
+fn ended_by(slots: &Slots, table: Option<&Table>) -> Vec<Key> {
+    let (mut endings, mut written) = (Vec::new(), Keys::default());
+    for (key, slot) in slots {
+        match slot.entry.ends() {
+            Some(_) => endings.push(slot.clone()),
+            None => _ = written.add(key),
+        }
+    }
+    let (sieve, mut ended) = (Sieve { endings: &endings, guard: None }, Vec::new());
+    for (key, shown) in table.filter(|_| !endings.is_empty()).into_iter().flat_map(Table::slots) {
+        let mut values = table
+            .into_iter()
+            .flat_map(|table| table.writes().of(key))
+            .filter(|it| !it.entry.is_marker());
+        if !shown.entry.is_marker()
+            && !written.contains(key)
+            && values.all(|it| sieve.fate(key, &it.entry) != Fate::Live)
+        {
+            ended.push(key.clone());
+        }
+    }
+    ended
 }
 
 /// They have a checksum, since a damaged one could end any write.

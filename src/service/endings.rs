@@ -56,6 +56,7 @@ impl Service {
         now: Instant,
     ) -> Begun {
         self.node.state.check_ender(&id)?;
+        self.node.state.sweep(&id, now.millis());
         all.add(&self.holding(&id, now));
         // A revocation can take a protected type's drop back, and its rows would be lost.
         let settles = id.kind() == Kind::Multiwriter && !self.node.state.is_protected(&id);

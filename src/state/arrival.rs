@@ -3,7 +3,7 @@
 use super::limits::MAX_CHANGES;
 use super::merge::{self, Fate};
 use super::table::Unswept;
-use super::{Cause, Change, Entry, Key, Kind, Millis, Slot, State, TypeId};
+use super::{Cause, Change, Entry, Key, Kind, Millis, Names, Slot, State, TypeId};
 use crate::control::OPERATOR;
 use crate::error::Result;
 
@@ -148,7 +148,10 @@ impl State {
         }
         let table = self.table_mut(id);
         if !news.is_empty() {
-            let mut unswept: Box<Unswept> = table.unswept.take().unwrap_or_default();
+            let new = || {
+                Box::new(Unswept { source: cause, names: Names::default(), left: 0, until: now })
+            };
+            let mut unswept = table.unswept.take().unwrap_or_else(new);
             unswept.left += news.without(&unswept.names).count();
             unswept.names.add(&news);
             unswept.until = now + PATIENCE;

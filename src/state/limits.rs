@@ -58,6 +58,11 @@ impl Limits {
         (self.bytes / 2048).clamp(16, MAX_MARKERS)
     }
 
+    /// The most bytes of endings. A type that has had 10,000 runs takes about 200 KB.
+    pub(crate) fn endings(&self) -> usize {
+        (self.bytes / 4).max(2 << 20)
+    }
+
     /// Up to so many bytes, a type is small.
     pub(crate) fn small(&self) -> usize {
         self.bytes / 8

@@ -101,15 +101,14 @@ impl State {
         self.left_of(0, local)
     }
 
-    /// The same for a type that is being loaded. Small ones and endings may have gone past the limit before.
+    /// The same for a type that is being loaded. Small ones may have gone past the limit before.
     pub(crate) fn room_to_load(&self, id: &TypeId, local: bool) -> usize {
         if id.is_builtin() {
             return self.room_for(id, local);
         }
         let others = self.tables.iter().filter(|table| table.id() != id).map(Table::bytes);
         let small: usize = others.filter(|bytes| *bytes <= self.limits.small()).sum();
-        let endings = self.tables.iter().flat_map(Table::endings).map(|ending| ending.weight(""));
-        self.left_of(small.min(self.limits.overdraft()) + endings.sum::<usize>(), local)
+        self.left_of(small.min(self.limits.overdraft()), local)
     }
 
     /// The bytes by which one type may grow. A small one may go past a limit that a large one has
@@ -162,13 +161,10 @@ impl State {
         )))
     }
 
-    /// Endings may go past the limit, since they are what gives room back.
+    /// Endings have a room of their own, since they are what gives room back. Only junk fills it.
     pub(super) fn check_room_for_ending(&self, bytes: usize) -> Result<()> {
-        let builtin: usize = self.builtin.iter().map(Table::bytes).sum();
-        let most = self.limits.bytes
-            + self.limits.overdraft()
-            + self.builtin.len() * self.limits.builtin();
-        if self.bytes + builtin + bytes > most { Err(self.lack_of_room()) } else { Ok(()) }
+        let held: usize = self.all_tables().map(Table::ending_bytes).sum();
+        if held + bytes > self.limits.endings() { Err(self.lack_of_room()) } else { Ok(()) }
     }
 
     pub(crate) fn lack_of_room(&self) -> Error {

@@ -224,6 +224,18 @@ pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
     Ok(entry)
 }
 
+/// Reads an entry of an export. One whose value was edited there is another write.
+pub fn read_exported(key: &str, text: &str) -> Result<Entry> {
+    let mut entry = read_multiwriter(key, text, true)?;
+    let token = || Members::parse(text).ok()?.string(VERSION).ok();
+    if !entry.name.is_derived() && !entry.firsthand && token() != Some(entry.version_of_copy(key)) {
+        entry.fortune = 0;
+        entry.settle_fortune();
+        entry.derive_name(key);
+    }
+    Ok(entry)
+}
+
 /// Reads the input of `insert`.
 pub fn read_values(text: &str) -> Result<Vec<(Key, Option<Value>)>> {
     let read = |(key, value): (String, &str)| {

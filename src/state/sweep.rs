@@ -26,21 +26,41 @@ impl State {
     /// that a key does not seem removed while the write that replaces it is on its way.
     pub fn sweep(&mut self, id: &TypeId, now: Millis) {
         let Some(table) = self.table(id).filter(|table| table.is_unswept()) else { return };
-        let (sieve, bytes) = (self.sieve(id), table.bytes());
-        let has_ended = |(key, slot): &(&Key, &Slot)| {
-            !slot.is_displaced() && sieve.fate(key, &slot.entry) != Fate::Live
-        };
-        let keys: Vec<Key> =
-            table.writes().iter().filter(has_ended).map(|it| it.0.clone()).collect();
         // Peers that have been told to wait for this learn of it with the next thing that is sent.
         let is_silent = !self.changes.iter().any(|change| change.id == *id);
         let last = table.endings().last().filter(|_| is_silent).map(|ending| ending.entry.name);
         self.changes.extend(last.map(|name| Change::unseen(id, "", name, Cause::Rewrite)));
         self.table_mut(id).unswept = None;
+        self.sweep_but(id, &Names::NONE, now);
+    }
+
+    /// The same, if the endings came from `source`, which has now said all that it had to say.
+    pub fn sweep_after(&mut self, id: &TypeId, source: Cause, now: Millis) {
+        if self
+            .table(id)
+            .and_then(|table| table.unswept.as_ref())
+            .is_some_and(|it| it.source == source)
+        {
+            self.sweep(id, now);
+        }
+    }
+
+    /// Takes out the writes that have ended, but for the `spared` ones.
+    pub(super) fn sweep_but(&mut self, id: &TypeId, spared: &Names, now: Millis) {
+        let Some(table) = self.table(id) else { return };
+        let (sieve, bytes) = (self.sieve(id), table.bytes());
+        let has_ended = |(key, slot): &(&Key, &Slot)| {
+            !slot.is_displaced()
+                && !spared.contains(slot.entry.name)
+                && sieve.fate(key, &slot.entry) != Fate::Live
+        };
+        let keys: Vec<Key> =
+            table.writes().iter().filter(has_ended).map(|it| it.0.clone()).collect();
         for key in &keys {
             self.sift(id, key, self.writes_of(id, key), now);
         }
-        let is_large = self.table(id).map_or(0, Table::bytes) <= bytes - bytes / 4;
+        let is_large =
+            !keys.is_empty() && self.table(id).map_or(0, Table::bytes) <= bytes - bytes / 4;
         self.swept.push(Swept { id: id.clone(), is_large, let_go: Names::default() });
     }
 

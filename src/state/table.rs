@@ -1,6 +1,6 @@
 //! The writes of one type, with running totals.
 
-use super::{Key, Kind, Millis, Name, Names, Slot, TypeId, WritesByKey};
+use super::{Cause, Key, Kind, Millis, Name, Names, Slot, TypeId, WritesByKey};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -22,13 +22,17 @@ struct Totals {
     own_bytes: usize,
     marker_bytes: usize,
     markers: usize,
-    /// The bytes of displaced writes, which have a limit of their own: others', and this node's.
+    /// The bytes of endings. Users cannot free them, so they have a limit of their own.
+    ending_bytes: usize,
+    /// The bytes of displaced writes, which also have one: others', and this node's.
     displaced: [usize; 2],
 }
 
 /// The names that endings have brought, and whose writes may still be in the table.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Unswept {
+    /// Where the first of those endings came from, and so where the successors are expected from.
+    pub source: Cause,
     pub names: Names,
     /// How many of them have not been come across. Mostly the write that replaces one arrives with
     /// its ending, and the table need not be searched.
@@ -67,7 +71,10 @@ impl Totals {
         if slot.is_displaced() {
             return add(&mut self.displaced[usize::from(slot.own)], weight);
         }
-        add(&mut self.bytes, weight);
+        add(
+            if slot.entry.ends().is_some() { &mut self.ending_bytes } else { &mut self.bytes },
+            weight,
+        );
         if slot.own {
             add(&mut self.own_bytes, weight);
         }
@@ -220,6 +227,11 @@ impl Table {
     /// The bytes that count against the state limit.
     pub fn bytes(&self) -> usize {
         self.totals.bytes
+    }
+
+    /// The bytes of its endings, which do not.
+    pub fn ending_bytes(&self) -> usize {
+        self.totals.ending_bytes
     }
 
     pub(crate) fn own_bytes(&self) -> usize {

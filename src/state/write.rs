@@ -103,6 +103,8 @@ impl State {
     /// Takes the slots of [`State::prepare`].
     pub fn apply(&mut self, id: &TypeId, slots: Slots, cause: Cause, now: Millis) {
         let (mut ends, mut removes, mut is_overtaken) = (false, false, false);
+        let awaited =
+            self.table(id).and_then(|table| table.unswept.as_ref()).map(|it| it.names.clone());
         for (key, slot) in slots {
             ends |= slot.entry.ends().is_some();
             removes |= slot.entry.is_marker();
@@ -113,8 +115,11 @@ impl State {
         if is_overtaken {
             self.enforce_on(id, now);
         }
-        if ends {
-            self.sweep(id, now);
+        match awaited {
+            // What a peer is still replacing stays on show.
+            Some(awaited) if ends => self.sweep_but(id, &awaited, now),
+            None if ends => self.sweep(id, now),
+            _ => {}
         }
         if removes {
             self.trim_markers(id, self.limits.markers(), now);

@@ -107,7 +107,7 @@ impl<'a> Inbox<'a> {
         if has_said_all && !self.outbox.expects_writes() {
             self.outbox.wanted_endings = Names::default();
             for id in std::mem::take(&mut self.outbox.to_sweep) {
-                self.state.sweep(&id, self.now);
+                self.state.sweep_after(&id, Cause::Peer(self.peer.node), self.now);
             }
         }
     }

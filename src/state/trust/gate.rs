@@ -24,6 +24,8 @@ pub(crate) struct Gate {
     /// Whether a held entry has failed its check since the types were last swept of such.
     has_forgeries: bool,
     is_draining: bool,
+    /// The types in which a sender's ending has had to wait, while more of that sender's waits.
+    ended: Vec<(TypeId, Cause)>,
     good: VecDeque<(String, Claim)>,
     /// In order.
     refused: Vec<u64>,
@@ -240,17 +242,25 @@ impl State {
     pub(crate) fn check_waiting(&mut self, now: Millis) {
         let policy = self.builtin(Builtin::Policy).digest();
         self.trust.gate.is_draining = true;
+        let mut ended = std::mem::take(&mut self.trust.gate.ended);
         while self.trust.gate.budget != Some(0)
             && let Some((Waiting { id, key, slot }, cause)) = self.trust.gate.waiting.pop()
         {
             self.trust.gate.expects_policy = false;
+            if slot.entry.ends().is_some() {
+                ended.push((id.clone(), cause));
+            }
             match cause {
                 Cause::Upkeep => drop(self.check_held(&id, &key, slot.entry.name, now)),
                 // If it has no room, its sender still has it.
                 _ => drop(self.merge(&id, &key, slot.entry, cause, now)),
             }
-            if !self.trust.gate.waiting.has(cause) {
-                self.sweep(&id, now);
+        }
+        // Their senders may have finished while they waited, and found nothing to sweep.
+        for (id, cause) in ended {
+            match self.trust.gate.waiting.has(cause) {
+                true => self.trust.gate.ended.push((id, cause)),
+                false => self.sweep_after(&id, cause, now),
             }
         }
         let has_grown = policy != self.builtin(Builtin::Policy).digest();
