@@ -226,6 +226,10 @@ mod tests {
     use super::*;
     use crate::state::Kind;
 
+    fn at(millis: i64) -> Instant {
+        Instant::from_millis(millis)
+    }
+
     fn host(number: u8) -> SocketAddr {
         ([192, 0, 2, number], 3490).into()
     }
@@ -241,12 +245,12 @@ mod tests {
     #[test]
     fn a_host_that_always_refuses_is_tried_eight_times_a_day_and_logged_once() {
         let (mut neighbours, mut tries, mut lines) = (Neighbours::default(), 0, 0);
-        for now in (0..24 * 3600).map(|second| second * 1000) {
-            neighbours.see(host(1), now);
+        for now in (0..24 * 3600).map(|second| at(second * 1000)) {
+            neighbours.sight(host(1), now);
             neighbours.offer(Protocol::Lua, &id(), None);
-            if let Some((address, id)) = neighbours.next(Protocol::Lua, now) {
+            if let Some((address, id)) = neighbours.take_due(Protocol::Lua, now) {
                 neighbours.finished(address.ip(), Protocol::Lua, Some(&id));
-                let line = neighbours.judge(address.ip(), Protocol::Lua, Some(&refused()), now);
+                let line = neighbours.learn(address.ip(), Protocol::Lua, Some(&refused()), now);
                 (tries, lines) = (tries + 1, lines + usize::from(line.is_some()));
             }
         }
@@ -256,31 +260,31 @@ mod tests {
     #[test]
     fn exchanges_that_fail_together_lengthen_the_pause_once() {
         let mut neighbours = Neighbours::default();
-        neighbours.see(host(1), 0);
+        neighbours.sight(host(1), at(0));
         for _ in 0..6 {
-            neighbours.judge(host(1).ip(), Protocol::Lua, Some(&refused()), 0);
+            neighbours.learn(host(1).ip(), Protocol::Lua, Some(&refused()), at(0));
         }
-        assert_eq!(neighbours.worth_trying(Protocol::Lua, 15_000), []);
-        assert_eq!(neighbours.worth_trying(Protocol::Lua, 16_000), [host(1)]);
+        assert_eq!(neighbours.ready(Protocol::Lua, at(15_000)), []);
+        assert_eq!(neighbours.ready(Protocol::Lua, at(16_000)), [host(1)]);
     }
 
     #[test]
     fn only_a_few_of_many_peers_are_offered_state() {
         let mut neighbours = Neighbours::default();
         for address in (1..=30).map(host) {
-            neighbours.see(address, 0);
-            neighbours.judge(address.ip(), Protocol::Cpp, None, 0);
+            neighbours.sight(address, at(0));
+            neighbours.learn(address.ip(), Protocol::Cpp, None, at(0));
         }
-        assert_eq!(neighbours.worth_trying(Protocol::Cpp, 0).len(), MAX_ACTIVE);
+        assert_eq!(neighbours.ready(Protocol::Cpp, at(0)).len(), MAX_ACTIVE);
     }
 
     #[test]
     fn a_host_is_forgotten_an_hour_after_its_last_sign() {
         let mut neighbours = Neighbours::default();
-        neighbours.see(host(1), 0);
-        neighbours.see(host(2), 0);
-        neighbours.judge(host(2).ip(), Protocol::Cpp, None, 1);
-        neighbours.forget_absent(ABSENCE.millis());
-        assert_eq!(neighbours.worth_trying(Protocol::Cpp, ABSENCE.millis()), [host(2)]);
+        neighbours.sight(host(1), at(0));
+        neighbours.sight(host(2), at(0));
+        neighbours.learn(host(2).ip(), Protocol::Cpp, None, at(1));
+        neighbours.expire(at(0) + ABSENCE);
+        assert_eq!(neighbours.ready(Protocol::Cpp, at(0) + ABSENCE), [host(2)]);
     }
 }

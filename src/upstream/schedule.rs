@@ -77,8 +77,8 @@ mod tests {
     fn a_type_that_changes_all_the_time_is_offered_every_three_seconds() {
         let (mut schedule, id) = (Schedule::default(), TypeId::new(Kind::Expiring, "t").unwrap());
         let offered = |now: &Millis| {
-            schedule.soon(Protocol::Lua, &id, now + GATHER);
-            !schedule.take_due(*now).is_empty()
+            schedule.plan_spaced(Protocol::Lua, &id, Instant::from_millis(*now) + GATHERING);
+            !schedule.due(Instant::from_millis(*now)).is_empty()
         };
         let times: Vec<Millis> = (0..8000).step_by(100).filter(offered).collect();
         assert_eq!(times, [500, 3500, 6500]);
@@ -87,9 +87,9 @@ mod tests {
     #[test]
     fn a_change_brings_a_regular_offer_forward() {
         let (mut schedule, id) = (Schedule::default(), TypeId::new(Kind::Expiring, "t").unwrap());
-        schedule.by(Protocol::Cpp, &id, 30_000);
-        schedule.soon(Protocol::Cpp, &id, 500);
-        schedule.by(Protocol::Cpp, &id, 30_100);
-        assert_eq!(schedule.next(), Some(500));
+        schedule.plan(Protocol::Cpp, &id, Instant::from_millis(30_000));
+        schedule.plan_spaced(Protocol::Cpp, &id, Instant::from_millis(500));
+        schedule.plan(Protocol::Cpp, &id, Instant::from_millis(30_100));
+        assert_eq!(schedule.next_deadline(), Some(Instant::from_millis(500)));
     }
 }

@@ -43,13 +43,23 @@ fn damaged_questions_and_answers_end_no_call_and_no_value() {
         cx.service.node.state.post(Builtin::Nodes, "silent", Some("\"1\""), 0).unwrap();
         let order = |op| Request { ttl: 1000, ..Request::new(op, Dialect::Multiwriter, "t") };
         let all = Request { body: r#"["b"]"#.into(), ..order(Op::Confirm) }.with("all");
-        let requests = [order(Op::Peers).with("nodes"), order(Op::Confirm).with("purge"), all];
+        let requests = [
+            order(Op::Peers).with("nodes"),
+            Request { name: "u".into(), ..order(Op::Confirm) }.with("drop"),
+            all,
+        ];
         for (client, request) in (1001..).zip(requests) {
             roll.start(client, request, cx).unwrap();
         }
         for now in (0..12_000).step_by(500) {
             cx.now = at(now);
             while flash.step(cx) | roll.advance(&mut flash, cx) {}
+            for action in std::mem::take(&mut cx.actions) {
+                if let Action::Run(Job::Flash(mut job)) = action {
+                    job.run(&mut *cx.service.node.store.fs);
+                    flash.finished(job, cx);
+                }
+            }
             let (state, all) = (&mut cx.service.node.state, Span::default());
             let calls: Vec<_> = state.builtin(Builtin::Calls).live(&all).collect();
             let (key, slot) = calls[random.random_range(0..calls.len())];
@@ -60,6 +70,6 @@ fn damaged_questions_and_answers_end_no_call_and_no_value() {
             state.post(Builtin::Calls, &key, Some(&pack(&bytes)), now.min(2000)).unwrap();
         }
         assert_eq!(cx.answers.len(), 3, "seed {seed}");
-        assert_eq!(cx.service.node.state.tables()[0].len(), 2, "seed {seed}");
+        assert_eq!(cx.service.node.state.tables().next().unwrap().values(), 1, "seed {seed}");
     }
 }

@@ -9,7 +9,7 @@ fn without_value(entry: Entry) -> Entry {
 #[test]
 fn an_entry_ends_at_its_deadline_as_a_change_that_users_see() {
     let mut state = node("alice", 1);
-    state.put(&expiring(), "1", 0);
+    state.assign(&expiring(), "1", 0);
     state.take_changes();
     assert_eq!(state.next_expiry(), Some(MINUTE));
     state.expire(MINUTE - 1);
@@ -31,8 +31,8 @@ fn a_second_copy_never_extends_a_lifetime() {
 #[test]
 fn a_refresh_is_a_write_that_users_do_not_see_unless_the_author_changes() {
     let mut state = node("alice", 1);
-    state.put(&expiring(), "1", 0);
-    state.put(&expiring(), "1", 30_000);
+    state.assign(&expiring(), "1", 0);
+    state.assign(&expiring(), "1", 30_000);
     let held = state.held(&expiring());
     assert_eq!((held.changes, held.life.unwrap().deadline), (1, 30_000 + MINUTE));
     state.hear(lasting(entry(2, 0, "bob", "1"), 40_000, MINUTE), 40_000);
@@ -44,7 +44,7 @@ fn a_refresh_needs_no_value_where_the_value_is_held() {
     let mut state = node("alice", 1);
     let refresh = without_value(lasting(entry(1, 0, "bob", "1"), 9, MINUTE));
     assert_eq!(state.hear(refresh.clone(), 9), Outcome::Wanted);
-    assert!(state.tables().is_empty());
+    assert_eq!(state.all_tables().count(), 0);
     state.hear(lasting(entry(0, 0, "bob", "1"), 0, MINUTE), 9);
     assert_eq!(state.hear(refresh, 9), Outcome::Taken);
     assert_eq!((state.shows(&expiring()), state.held(&expiring()).changes), (Some("1"), 1));
@@ -53,7 +53,7 @@ fn a_refresh_needs_no_value_where_the_value_is_held() {
 #[test]
 fn the_writer_repeats_its_write_above_an_older_entry_and_keeps_its_deadline() {
     let mut state = node("bob", 1);
-    state.put(&expiring(), "\"moved\"", 10_000);
+    state.assign(&expiring(), "\"moved\"", 10_000);
     let older = lasting(entry(40, 0, "alice", "\"old\""), 0, 5 * MINUTE);
     assert_eq!(state.hear(older, 11_000), Outcome::Beaten);
     let held = state.held(&expiring());
@@ -65,7 +65,7 @@ fn the_writer_repeats_its_write_above_an_older_entry_and_keeps_its_deadline() {
 fn the_writer_yields_to_a_younger_entry_and_to_one_that_is_older_only_by_drift() {
     for (born, outcome) in [(1, Outcome::Taken), (-45, Outcome::Taken), (-60, Outcome::Beaten)] {
         let mut state = node("bob", 1);
-        state.put(&expiring(), "1", 0);
+        state.assign(&expiring(), "1", 0);
         assert_eq!(state.hear(lasting(entry(9, 0, "alice", "2"), born, MINUTE), 50_000), outcome);
     }
 }
@@ -99,7 +99,7 @@ fn a_hidden_record_ends_a_neighbours_copy_but_is_not_stored_where_the_key_is_unk
     assert_eq!(late.hear(early.held(&expiring()), MINUTE), Outcome::Taken);
     assert_eq!(late.shows(&expiring()), None);
     assert_eq!(stranger.hear(early.held(&expiring()), MINUTE), Outcome::Known);
-    assert!(stranger.tables().is_empty());
+    assert_eq!(stranger.all_tables().count(), 0);
 }
 
 #[test]
@@ -114,17 +114,17 @@ fn a_hidden_record_lasts_ten_minutes_past_the_latest_deadline_that_it_replaced()
         state.expire(70 * MINUTE - 1);
         assert_eq!(state.slot(&expiring(), "k").unwrap().standing, Visibility::Hidden);
         state.expire(70 * MINUTE);
-        assert_eq!((state.tables().len(), state.bytes()), (0, 0));
+        assert_eq!((state.all_tables().count(), state.bytes()), (0, 0));
     }
 }
 
 #[test]
 fn a_new_write_brings_an_expired_key_back_above_its_record() {
     let mut state = node("alice", 1);
-    state.put(&expiring(), "1", 0);
+    state.assign(&expiring(), "1", 0);
     state.expire(MINUTE);
     state.take_changes();
-    state.put(&expiring(), "1", MINUTE);
+    state.assign(&expiring(), "1", MINUTE);
     assert_eq!((state.shows(&expiring()), state.held(&expiring()).changes), (Some("1"), 1));
     assert_eq!(state.visible_changes(), [true]);
 }
@@ -132,8 +132,8 @@ fn a_new_write_brings_an_expired_key_back_above_its_record() {
 #[test]
 fn a_removed_key_shows_only_in_luas_shape_and_without_data() {
     let mut state = node("alice", 1);
-    state.put(&expiring(), "1", 0);
-    state.put(&expiring(), "", 0);
+    state.assign(&expiring(), "1", 0);
+    state.assign(&expiring(), "", 0);
     let render = |shape: shape::Shape| shape.render(state.table(&expiring()), 0);
     assert_eq!(render(shape::Shape::Lua), r#"{"k":{"bleachTTL":1,"author":"alice"}}"#);
     assert_eq!([render(shape::Shape::Values), render(shape::Shape::Dump)], ["{}", "{}"]);

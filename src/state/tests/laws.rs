@@ -9,33 +9,58 @@ type Row = (TypeId, Key, Entry);
 
 const SEEDS: std::ops::Range<u64> = 0..500;
 
-/// Each field has few values, so that every step of the order gets to decide.
+/// Each field has few values, so that every step of the order gets to decide. The key `lua` has
+/// writes that go by their counters, and the others have writes that endings name.
 fn rows(random: &mut StdRng) -> Vec<Row> {
-    let count = random.random_range(0..24);
-    let row = |_| {
+    let mut rows = Vec::<Row>::new();
+    for _ in 0..random.random_range(0..24) {
         let mut pick = |words: &[&'static str]| *words.choose(random).unwrap();
-        let (key, author) = (pick(&["a", "b", ""]), pick(&["alice", "bob"]));
+        let (key, author) = (pick(&["a", "lua", ""]), pick(&["alice", "bob"]));
         let value = pick(&["", "1", "1.0", "null", "{}", "[]"]);
         let mut entry = entry(random.random_range(0..2), random.random_range(0..2), author, value);
-        (entry.firsthand, entry.modified) = (random.random(), random.random_range(0..1 << 32));
-        match random.random() {
-            true => (durable(), key.into(), entry),
-            false => (expiring(), key.into(), lasting(entry, -random.random_range(0..999), MINUTE)),
+        entry.name = Name::first(entry.digest(key));
+        entry.modified = random.random_range(0..1 << 32);
+        if random.random() {
+            entry.firsthand = random.random();
+            rows.push((
+                expiring(),
+                key.into(),
+                lasting(entry, -random.random_range(0..999), MINUTE),
+            ));
+            continue;
         }
-    };
-    (0..count).map(row).collect()
+        if key == "lua" && random.random() {
+            entry.derive_name(key);
+            entry.firsthand = false;
+        } else if key != "lua" && random.random_ratio(1, 3) {
+            let content = Content::ending(vec![entry.name].into());
+            let name = Name { number: 1, ..entry.name };
+            rows.push((durable(), Key::default(), Entry { name, content, ..entry.clone() }));
+            if random.random() {
+                continue;
+            }
+        }
+        rows.push((durable(), key.into(), entry));
+    }
+    rows
 }
 
-/// The winners among some entries, and their digest.
+/// What stays of some entries, and their digest.
 fn join(parts: &[&[Row]]) -> (Vec<Row>, u64) {
     let mut state = node("observer", 0);
     for (id, key, entry) in parts.concat() {
         state.merge(&id, &key, entry, Cause::Peer(1), 0).unwrap();
     }
-    let rows = state.tables().iter().flat_map(|table| {
-        table.slots().map(|(key, slot)| (table.id().clone(), key.clone(), slot.entry.clone()))
-    });
-    (rows.collect(), state.digest())
+    state.sweep(&durable(), 0);
+    let (mut rows, no_key) = (Vec::new(), Key::default());
+    for table in state.all_tables() {
+        let mut endings: Vec<_> = table.endings().iter().map(|it| (&no_key, it)).collect();
+        endings.sort_by_key(|(_, ending)| ending.entry.name);
+        for (key, slot) in endings.into_iter().chain(table.writes().iter()) {
+            rows.push((table.id().clone(), key.clone(), slot.entry.clone()));
+        }
+    }
+    (rows, state.digest())
 }
 
 #[track_caller]

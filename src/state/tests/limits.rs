@@ -5,7 +5,7 @@ use super::*;
 
 fn insert(state: &mut State, name: &str, object: &str) -> Result<()> {
     let (id, values) = (TypeId::new(Kind::Multiwriter, name)?, shape::read_values(object)?);
-    state.try_write(Write { id, values, ttl: 0, wall: 0 }, 0)
+    state.try_write(Write::new(id, values), 0)
 }
 
 fn receive(state: &mut State, name: &str, key: &str) -> Result<Outcome> {
@@ -48,18 +48,22 @@ fn a_write_that_passes_the_state_limit_changes_nothing() {
     let mut state = node("a", 1);
     state.limits.bytes = 2 * (ENTRY_OVERHEAD + 3);
     assert!(insert(&mut state, "t", r#"{"x":1,"y":22}"#).is_err());
-    assert!(state.tables().is_empty());
+    assert_eq!(state.all_tables().count(), 0);
     insert(&mut state, "t", r#"{"x":1,"y":2}"#).unwrap();
 }
 
 #[test]
 fn a_node_that_is_past_a_lowered_limit_can_still_shrink() {
     let mut state = node("a", 1);
-    state.put(&durable(), "1234", 0);
+    state.assign(&durable(), "1234", 0);
     state.limits = Limits { types: 1, bytes: 1 };
-    state.put(&durable(), "12", 0);
-    assert_eq!(state.hear(entry(9, 0, "b", "1"), 0), Outcome::Taken);
-    state.put(&durable(), "", 0);
+    state.assign(&durable(), "12", 0);
+    let mut peer = node("b", 2);
+    peer.pull(&state, &durable());
+    peer.assign(&durable(), "1", 0);
+    state.pull(&peer, &durable());
+    assert_eq!(state.shows(&durable()), Some("1"));
+    state.assign(&durable(), "", 0);
     assert_eq!(state.shows(&durable()), None);
 }
 
@@ -92,8 +96,8 @@ fn a_key_whose_counter_is_at_its_limit_can_be_overwritten_and_removed_everywhere
         nodes.iter_mut().for_each(|node| _ = node.hear(junk.clone(), 0));
         for (turn, value) in ["3", "4", "", "5", ""].into_iter().enumerate() {
             let [writer, other] = nodes.get_disjoint_mut([turn % 2, 1 - turn % 2]).unwrap();
-            writer.put(&durable(), value, 0);
-            other.hear(writer.held(&durable()), 0);
+            writer.assign(&durable(), value, 0);
+            other.pull(writer, &durable());
             for node in &mut nodes {
                 node.hear(junk.clone(), 0);
                 assert_eq!(node.shows(&durable()).unwrap_or_default(), value, "{fortune}");

@@ -1,7 +1,6 @@
 //! What the tests of the state share.
 
 mod expiring;
-mod gone;
 mod laws;
 mod limits;
 mod order;
@@ -10,6 +9,7 @@ mod trust;
 mod values;
 
 use super::*;
+use crate::binary::hash_with;
 use crate::error::Result;
 
 const MINUTE: Millis = 60_000;
@@ -26,11 +26,12 @@ fn node(hostname: &str, seed: u8) -> State {
     State::new(hostname, [seed; 32])
 }
 
-/// An entry that `author` wrote. `value` is JSON, or empty for a removal.
+/// An entry that `author` wrote, in a run of its own. `value` is JSON, or empty for a removal.
 fn entry(changes: u64, fortune: u32, author: &str, value: &str) -> Entry {
     let content = (!value.is_empty()).then(|| Value::parse(value).unwrap()).into();
+    let name = Name::first(hash_with(changes, fortune.into(), [author, value].concat().as_bytes()));
     let fortune = FORTUNES.start + fortune;
-    Entry { changes, fortune, firsthand: true, ..Entry::relayed(author, content) }
+    Entry { name, changes, fortune, firsthand: true, ..Entry::relayed(author, content) }
 }
 
 fn lasting(entry: Entry, born: Millis, ttl: Millis) -> Entry {
@@ -40,22 +41,37 @@ fn lasting(entry: Entry, born: Millis, ttl: Millis) -> Entry {
 impl State {
     fn try_write(&mut self, write: Write, now: Millis) -> Result<()> {
         let id = write.id.clone();
-        for (key, slot) in self.prepare(write, now)? {
-            self.replace(&id, &key, slot, Cause::Local, now);
-        }
+        let slots = self.prepare(write, now)?;
+        self.apply(&id, slots, Cause::Local, now);
         Ok(())
     }
 
     /// Writes the key `k` for a minute. `value` is JSON, or empty for a removal.
-    fn put(&mut self, id: &TypeId, value: &str, now: Millis) {
+    fn assign(&mut self, id: &TypeId, value: &str, now: Millis) {
         let values = vec![("k".into(), entry(0, 0, "", value).content.value().cloned())];
-        self.try_write(Write { id: id.clone(), values, ttl: MINUTE, wall: 0 }, now).unwrap();
+        self.try_write(Write { ttl: MINUTE, ..Write::new(id.clone(), values) }, now).unwrap();
     }
 
     /// Merges an entry of the key `k` from a peer.
     fn hear(&mut self, entry: Entry, now: Millis) -> Outcome {
         let id = if entry.life.is_some() { expiring() } else { durable() };
         self.merge(&id, &"k".into(), entry, Cause::Peer(1), now).unwrap()
+    }
+
+    /// Merges all that a peer holds of a type, in the order of the protocol.
+    fn pull(&mut self, peer: &Self, id: &TypeId) {
+        let (Some(table), no_key) = (peer.table(id), Key::default()) else { return };
+        let endings = table.endings().iter().map(|ending| (&no_key, ending));
+        for (key, slot) in endings.chain(table.writes().iter()) {
+            self.merge(id, key, slot.entry.clone(), Cause::Peer(1), 0).unwrap();
+        }
+        self.sweep(id, 0);
+    }
+
+    /// The values of the multiwriter type that are listed as having lost.
+    fn listed(&self) -> Vec<&str> {
+        let conflicts = self.table(&durable()).into_iter().flat_map(|table| table.conflicts(None));
+        conflicts.map(|it| it.loser.content.value().map_or("removed", Value::text)).collect()
     }
 
     fn held(&self, id: &TypeId) -> Entry {

@@ -29,7 +29,11 @@ fn the_content_breaks_the_last_tie() {
 #[test]
 fn an_intact_entry_beats_its_copy_from_a_lua_relay() {
     for (intact, damaged) in [("{}", "[]"), ("[1,null]", "[1]"), ("4294967296", "4294967296.0")] {
-        let copy = Entry { firsthand: false, ..entry(1, 0, "a", damaged) };
+        let copy = Entry {
+            firsthand: false,
+            content: entry(1, 0, "a", damaged).content,
+            ..entry(1, 0, "a", intact)
+        };
         assert_eq!(winner(&entry(1, 0, "a", intact), &copy), intact);
     }
 }
@@ -41,17 +45,20 @@ fn the_wall_clock_decides_nothing() {
 }
 
 #[test]
-fn a_removal_wins_and_loses_like_any_write() {
-    assert_eq!(winner(&entry(2, 0, "a", ""), &entry(1, 9, "b", "1")), "removed");
-    assert_eq!(winner(&entry(2, 5, "a", ""), &entry(2, 4, "b", "1")), "removed");
-    assert_eq!(winner(&entry(2, 5, "a", ""), &entry(2, 6, "b", "1")), "1");
+fn a_removal_never_hides_an_edit_that_it_did_not_see_and_is_listed() {
+    for removal in [entry(9, 9, "a", ""), entry(1, 0, "a", "")] {
+        assert_eq!(winner(&removal, &entry(2, 4, "b", "1")), "1");
+        let mut state = node("observer", 0);
+        [removal, entry(2, 4, "b", "1")].into_iter().for_each(|entry| _ = state.hear(entry, 0));
+        assert_eq!(state.listed(), ["removed"]);
+    }
 }
 
 #[test]
 fn each_write_raises_the_counter_by_one_and_draws_a_fresh_fortune() {
     let (mut state, mut fortunes) = (node("alice", 1), std::collections::BTreeSet::new());
-    for changes in 0..200 {
-        state.put(&durable(), &changes.to_string(), 0);
+    for changes in 1..200 {
+        state.assign(&durable(), &changes.to_string(), 0);
         let held = state.held(&durable());
         assert_eq!((held.changes, &*held.author), (changes, "alice"));
         assert!(held.fortune > 100_000 && held.fortune < 1 << 31 && fortunes.insert(held.fortune));
@@ -61,109 +68,121 @@ fn each_write_raises_the_counter_by_one_and_draws_a_fresh_fortune() {
 #[test]
 fn writing_the_value_that_a_multiwriter_key_has_changes_nothing() {
     let mut state = node("alice", 1);
-    state.put(&durable(), r#"{"a":"ñ","b":2}"#, 0);
+    state.assign(&durable(), r#"{"a":"ñ","b":2}"#, 0);
     let before = (state.digest(), state.take_changes().len());
-    state.put(&durable(), r#"{ "b": 2, "a": "\u00f1" }"#, 5);
+    state.assign(&durable(), r#"{ "b": 2, "a": "\u00f1" }"#, 5);
     assert_eq!((state.digest(), 1), before);
     assert!(state.take_changes().is_empty());
 }
 
 #[test]
-fn a_removal_keeps_a_marker_that_beats_the_old_value_for_good() {
+fn a_removed_value_stays_out_for_good_with_or_without_its_marker() {
     let mut state = node("alice", 1);
     state.hear(entry(4, 0, "bob", "1"), 0);
-    state.put(&durable(), "", 0);
+    state.assign(&durable(), "", 0);
     let years_later = 100_000 * 24 * 60 * MINUTE;
     state.expire(years_later);
-    assert_eq!(state.hear(entry(4, 0, "bob", "1"), years_later), Outcome::Beaten);
+    assert_eq!(state.hear(entry(4, 0, "bob", "1"), years_later), Outcome::Known);
     assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (None, 5));
-    state.put(&durable(), "2", years_later);
-    assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (Some("2"), 6));
+    state.end(&durable(), state.marker_names(&durable(), true), years_later);
+    assert_eq!(state.hear(entry(4, 0, "bob", "1"), years_later), Outcome::Known);
+    assert!(!state.holds(&durable()));
+    state.assign(&durable(), "2", years_later);
+    assert_eq!(state.shows(&durable()), Some("2"));
 }
 
 #[test]
 fn removing_a_key_that_is_not_there_leaves_nothing() {
     let mut state = node("alice", 1);
-    state.put(&durable(), "", 0);
-    assert!(state.tables().is_empty());
+    state.assign(&durable(), "", 0);
+    assert_eq!(state.all_tables().count(), 0);
 }
 
 #[test]
 fn the_two_kinds_have_a_namespace_each() {
     let mut state = node("alice", 1);
-    state.put(&durable(), "1", 0);
-    state.put(&expiring(), "2", 0);
+    state.assign(&durable(), "1", 0);
+    state.assign(&expiring(), "2", 0);
     assert_eq!((state.shows(&durable()), state.shows(&expiring())), (Some("1"), Some("2")));
 }
 
 #[test]
 fn of_a_key_that_one_write_repeats_the_last_counts() {
     let (mut state, values) = (node("alice", 1), shape::read_values(r#"{"k":1,"k":2}"#).unwrap());
-    state.try_write(Write { id: durable(), values, ttl: 0, wall: 0 }, 0).unwrap();
-    assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (Some("2"), 0));
+    state.try_write(Write::new(durable(), values), 0).unwrap();
+    assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (Some("2"), 1));
 }
 
 #[test]
-fn a_reflashed_node_writes_again_above_each_of_its_old_entries() {
+fn a_reflashed_node_raises_its_write_above_each_of_its_old_values_and_lists_them() {
     let mut state = node("alice", 1);
-    state.put(&durable(), "\"new\"", 0);
-    for (old, value) in [(3, "\"old\""), (7, ""), (20, "\"older\"")] {
-        assert_eq!(state.hear(entry(old, 0, "alice", value), 0), Outcome::Beaten);
-        assert_eq!(state.shows(&durable()), Some("\"new\""));
-        assert_eq!(state.held(&durable()).changes, old + 1);
+    state.assign(&durable(), "0", 0);
+    for (old, value, changes) in [(3, "3", 4), (7, "", 4), (20, "20", 21)] {
+        assert_eq!(state.hear(entry(old, 0, "alice", value), 0), Outcome::Taken);
+        assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (Some("0"), changes));
     }
+    assert_eq!(state.listed(), ["20", "3", "removed"]);
 }
 
 #[test]
 fn a_value_that_was_published_again_unchanged_is_defended_too() {
     let mut state = node("alice", 1);
     state.hear(entry(1, 0, "alice", "1"), 0);
-    state.put(&durable(), "1", 0);
+    state.assign(&durable(), "1", 0);
     state.hear(entry(5, 0, "alice", "2"), 0);
     assert_eq!(state.shows(&durable()), Some("1"));
 }
 
 #[test]
-fn a_node_yields_to_other_authors_and_then_defends_nothing() {
+fn a_node_yields_to_other_authors_and_its_write_is_listed() {
     let mut state = node("alice", 1);
-    state.put(&durable(), "1", 0);
+    state.assign(&durable(), "1", 0);
     assert_eq!(state.hear(entry(3, 0, "bob", "2"), 0), Outcome::Taken);
-    assert_eq!(state.hear(entry(4, 0, "alice", "3"), 0), Outcome::Taken);
+    assert_eq!((state.shows(&durable()), state.listed()), (Some("2"), vec!["1"]));
 }
 
 #[test]
-fn two_nodes_with_one_hostname_settle_with_one_repeat_and_one_notices() {
-    for id in [durable(), expiring()] {
+fn two_nodes_with_one_hostname_settle_and_notice_when_one_replaces_the_other() {
+    // Each raises a multiwriter write once, and repeats an expiring one of the same age eight times.
+    for (id, changes) in [(durable(), 3), (expiring(), 16)] {
         let mut twins = [node("twin", 1), node("twin", 2)];
-        twins[0].put(&id, "0", 0);
-        twins[1].put(&id, "1", 0);
-        for turn in 0..100 {
-            let entry = twins[turn % 2].held(&id);
-            twins[1 - turn % 2].hear(entry, 0);
+        twins[0].assign(&id, "0", 0);
+        twins[1].assign(&id, "1", 0);
+        let converse = |twins: &mut [State; 2]| {
+            for turn in 0..100 {
+                let [from, to] = twins.get_disjoint_mut([turn % 2, 1 - turn % 2]).unwrap();
+                to.pull(from, &id);
+            }
+            assert_eq!(twins[0].digest(), twins[1].digest());
+        };
+        converse(&mut twins);
+        assert!(twins[0].held(&id).changes <= changes, "{id}: {:?}", twins[0].held(&id));
+        for writer in [0, 1] {
+            twins[writer].assign(&id, &(2 + writer).to_string(), 0);
+            converse(&mut twins);
         }
-        assert_eq!(twins[0].digest(), twins[1].digest());
-        assert_eq!(twins[0].held(&id).changes, 1);
-        assert!(twins[0].namesake != twins[1].namesake);
+        assert!(twins[0].namesake, "{id}");
     }
 }
 
 #[test]
 fn a_write_is_a_rival_only_if_its_writer_had_not_seen_the_other() {
     let [mut alice, mut bob] = [node("alice", 1), node("bob", 2)];
-    alice.put(&durable(), "1", 0);
-    bob.put(&durable(), "2", 0);
-    let (first, seen_by_bob) = (alice.held(&durable()), bob.held(&durable()));
-    assert!(seen_by_bob.rivals(&first));
-    bob.put(&durable(), "3", 0);
-    assert!(bob.held(&durable()).rivals(&first));
-    assert!(!bob.held(&durable()).rivals(&seen_by_bob));
+    alice.assign(&durable(), "1", 0);
+    bob.assign(&durable(), "2", 0);
+    bob.assign(&durable(), "3", 0);
+    alice.pull(&bob, &durable());
+    assert_eq!((alice.shows(&durable()), alice.listed()), (Some("3"), vec!["1"]));
+    alice.assign(&durable(), "4", 0);
+    bob.pull(&alice, &durable());
+    assert_eq!((bob.shows(&durable()), bob.listed()), (Some("4"), vec![]));
 }
 
 #[test]
 fn every_node_gives_a_lua_entry_the_same_fortune_and_rivals_get_different_ones() {
     let fortune = |data: &str| {
         let text = format!(r#"{{"changes":1,"fortune":1,"author":"a","data":{data}}}"#);
-        shape::read_multiwriter(&text, true).unwrap().fortune
+        shape::read_multiwriter("k", &text, true).unwrap().fortune
     };
     assert!(FORTUNES.contains(&fortune("1")));
     assert_ne!(fortune("1"), fortune("2"));
@@ -173,30 +192,34 @@ fn every_node_gives_a_lua_entry_the_same_fortune_and_rivals_get_different_ones()
 /// The same store in a later run.
 fn restarted(store: &State, seed: u8) -> State {
     let mut state = node(&store.hostname, seed);
-    state.restore(&durable(), &"k".into(), store.slot(&durable(), "k").unwrap().clone());
+    state.set_endings(&durable(), store.sieve(&durable()).endings.to_vec());
+    state.set(&durable(), &"k".into(), store.writes_of(&durable(), "k"));
     state
 }
 
 /// What is left of an entry when it comes back from a Lua node.
 fn through_lua(entry: Entry) -> Entry {
-    Entry { firsthand: false, extra: None, parent: 0, ..entry }
+    shape::read_multiwriter("k", &shape::lua_entry("k", &entry, None), true).unwrap()
 }
 
 #[test]
 fn a_restored_store_yields_to_its_own_later_writes_however_many_runs_made_them() {
-    for (runs, relay) in (1..40).flat_map(|runs| [(runs, false), (runs, true)]) {
+    for runs in 1..40 {
         for last in ["\"new\"", ""] {
             let mut alice = node("alice", 1);
-            alice.put(&durable(), "\"old\"", 0);
+            alice.assign(&durable(), "\"old\"", 0);
             let mut restored = restarted(&alice, 200);
             for run in 1..=runs {
                 alice = restarted(&alice, run + 1);
-                alice.put(&durable(), &if run == runs { last.into() } else { run.to_string() }, 0);
+                alice.assign(
+                    &durable(),
+                    &if run == runs { last.into() } else { run.to_string() },
+                    0,
+                );
             }
-            let held = alice.held(&durable());
-            let outcome = restored.hear(if relay { through_lua(held) } else { held }, 0);
+            restored.pull(&alice, &durable());
             let shown = restored.shows(&durable()).unwrap_or_default();
-            assert_eq!((outcome, shown), (Outcome::Taken, last), "{runs} runs, {relay}");
+            assert_eq!((shown, restored.listed()), (last, vec![]), "{runs} runs");
         }
     }
 }
@@ -205,13 +228,13 @@ fn a_restored_store_yields_to_its_own_later_writes_however_many_runs_made_them()
 fn a_write_after_a_reflash_wins_even_after_a_restart_and_through_lua() {
     for (runs, relay) in (1..40).flat_map(|runs| [(runs, false), (runs, true)]) {
         let mut before = node("alice", 1);
-        before.put(&durable(), "0", 0);
+        before.assign(&durable(), "0", 0);
         for run in 1..=runs {
             before = restarted(&before, run + 1);
-            before.put(&durable(), &run.to_string(), 0);
+            before.assign(&durable(), &run.to_string(), 0);
         }
         let (mut reflashed, old) = (node("alice", 100), before.held(&durable()));
-        reflashed.put(&durable(), "\"new\"", 0);
+        reflashed.assign(&durable(), "\"new\"", 0);
         let mut reflashed = restarted(&reflashed, 101);
         reflashed.hear(if relay { through_lua(old) } else { old }, 0);
         assert_eq!(reflashed.shows(&durable()), Some("\"new\""), "{runs} runs, {relay}");
@@ -219,37 +242,39 @@ fn a_write_after_a_reflash_wins_even_after_a_restart_and_through_lua() {
 }
 
 #[test]
-fn a_removal_that_saw_a_write_beats_it_even_once_it_is_repeated() {
+fn a_removal_that_saw_a_write_ends_it_even_once_it_is_raised() {
     for order in [[0, 1], [1, 0]] {
         let (mut before, mut alice, mut bob) = (node("alice", 1), node("alice", 2), node("bob", 3));
-        (0..5).for_each(|value| before.put(&durable(), &value.to_string(), 0));
-        alice.put(&durable(), "\"new\"", 0);
-        bob.hear(alice.held(&durable()), 0);
-        bob.put(&durable(), "", 0);
-        assert_eq!(alice.hear(before.held(&durable()), 0), Outcome::Beaten);
+        (0..5).for_each(|value| before.assign(&durable(), &value.to_string(), 0));
+        alice.assign(&durable(), "\"new\"", 0);
+        bob.pull(&alice, &durable());
+        bob.assign(&durable(), "", 0);
+        alice.pull(&before, &durable());
+        assert_eq!(alice.held(&durable()).changes, 6);
         let mut nodes = [alice, bob];
         for from in [order; 2].concat() {
-            let entry = nodes[from].held(&durable());
-            nodes[1 - from].hear(entry, 0);
+            let [from, to] = nodes.get_disjoint_mut([from, 1 - from]).unwrap();
+            to.pull(from, &durable());
         }
-        assert_eq!(nodes.each_ref().map(|node| node.shows(&durable())), [None; 2]);
+        // Nobody who wrote had seen the value from before the reflash.
+        assert_eq!((nodes[0].shows(&durable()), nodes[0].listed()), (Some("4"), vec!["removed"]));
         assert_eq!(nodes[0].digest(), nodes[1].digest());
     }
 }
 
 #[test]
-fn a_write_after_a_restore_wins_over_more_runs_than_a_lineage_lists() {
+fn a_write_after_a_restore_wins_over_those_of_any_number_of_lost_runs() {
     for runs in 1..25 {
         let mut alice = node("alice", 1);
-        alice.put(&durable(), "0", 0);
+        alice.assign(&durable(), "0", 0);
         let mut restored = restarted(&alice, 100);
         for run in 1..=runs {
             alice = restarted(&alice, run + 1);
-            alice.put(&durable(), &run.to_string(), 0);
+            alice.assign(&durable(), &run.to_string(), 0);
         }
-        restored.put(&durable(), "\"new\"", 0);
+        restored.assign(&durable(), "\"new\"", 0);
         let mut restored = restarted(&restored, 101);
-        restored.hear(alice.held(&durable()), 0);
+        restored.pull(&alice, &durable());
         assert_eq!(restored.shows(&durable()), Some("\"new\""), "{runs} runs");
     }
 }

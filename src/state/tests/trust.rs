@@ -1,11 +1,9 @@
 //! What signatures cost a node, and what a thief cannot make of that.
 
-use crate::binary::{Put, Reader};
-use crate::state::builtin::pack;
-use crate::state::lineage::{self, Lineage};
-use crate::state::trust::{Statement, Verb, seal};
+use crate::binary::Reader;
+use crate::state::trust::{Statement, Verb};
 use crate::state::{
-    Builtin, Cause, Consent, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
+    Builtin, Cause, Entry, Identity, Key, Kind, Name, Slot, State, TypeId, Value, Write, record,
 };
 
 fn identity(number: u8) -> Identity {
@@ -19,9 +17,8 @@ fn id() -> TypeId {
 /// One write, as a peer sends it.
 fn signed(id: &TypeId, keys: impl Iterator<Item = String>, signer: u8) -> Vec<(Key, Entry)> {
     let values = keys.map(|key| (key.into(), Some(Value::parse("\"\"").unwrap()))).collect();
-    let write = Write { id: id.clone(), values, ttl: 0, wall: 0 };
-    let mut slots = State::new("writer", [0; 32]).prepare(write, 0).unwrap();
-    identity(signer).sign(&id.path(), &mut slots);
+    let write = Write { signer: Some(identity(signer).into()), ..Write::new(id.clone(), values) };
+    let slots = State::new("writer", [0; 32]).prepare(write, 0).unwrap();
     slots.iter().map(|(key, slot)| copied(key, slot, record::Decoder::new(id.kind(), 0))).collect()
 }
 
@@ -129,13 +126,14 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
         signed(&other, ["0".into()].into_iter(), 2).remove(0),
         signed(&id(), ["0".into()].into_iter(), 3).remove(0),
         ("1".into(), entry.clone()),
-        (key.clone(), Entry { changes: 1, ..entry.clone() }),
+        (key.clone(), Entry { changes: 2, ..entry.clone() }),
         (key.clone(), Entry { fortune: entry.fortune ^ 1, ..entry.clone() }),
+        (key.clone(), Entry { name: Name { number: 9, ..entry.name }, ..entry.clone() }),
         (key.clone(), Entry { author: "other".into(), ..entry.clone() }),
         (key.clone(), Entry { content: None.into(), ..entry.clone() }),
     ];
     receive(&mut state, &id(), &altered, (1, 99));
-    assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 7));
+    assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 8));
     receive(&mut state, &id(), &[(key, entry)], (1, 99));
     assert_eq!(count(&state), 1);
 }
@@ -168,51 +166,6 @@ fn many_forgeries_that_were_taken_unchecked_go_in_one_sweep() {
         state.catch_up_with_policy(0);
         turns += 1;
     }
-    let sweeps = state.take_swept().iter().filter(|(swept, _)| *swept == id()).count();
+    let sweeps = state.take_swept().iter().filter(|swept| swept.id == id()).count();
     assert_eq!((count(&state), turns, sweeps), (1, 51, 2));
-}
-
-#[test]
-fn what_a_peer_has_put_among_the_displaced_of_an_older_release_does_not_come_back() {
-    for is_own in [false, true] {
-        let (mut state, (key, mut entry)) = (relay(), singles(1).remove(0));
-        seal::mark(&mut entry, true);
-        let mut bytes = vec![0; 32];
-        id().encode(&mut bytes);
-        record::encode(&mut bytes, &key, &entry, true, 0);
-        let shelved = Entry::relayed("thief", Value::parse(&pack(&bytes)).ok().into());
-        let slot = Slot { claim: is_own.then_some(0), ..Slot::new(shelved) };
-        state.restore(&Builtin::Displaced.into(), &"0".into(), slot);
-        enforce(&mut state);
-        assert_eq!(count(&state), usize::from(is_own));
-    }
-}
-
-#[test]
-fn no_lineage_from_a_peer_outgrows_its_field() {
-    let (_, entry) = singles(1).remove(0);
-    let with_runs = |first: u8| {
-        let mut extra = vec![lineage::field(&entry)[0], 0, 4, 0];
-        extra.number(1 << 52);
-        extra.extend([0; 16]);
-        extra.number(1 << 52);
-        for run in first..first + 4 {
-            extra.extend([run; 6]);
-            extra.number(1 << 52);
-        }
-        extra[1] = extra.len() as u8 - 2;
-        Lineage::of(&Entry { extra: Some(extra.into()), ..entry.clone() })
-    };
-    let (mut joined, mut heir) = (with_runs(1), entry.clone());
-    joined.absorb(&with_runs(5), true);
-    assert!(joined.is_known() && joined.attach(&mut heir));
-    assert!(Lineage::of(&heir) == joined && lineage::field(&heir).len() > 100);
-}
-
-#[test]
-fn roll_calls_do_not_use_up_a_protected_types_generations() {
-    let mut state = relay();
-    enforce(&mut state);
-    (0..1000).for_each(|_| state.expect(&id(), u64::MAX, Consent::None, 0));
-    assert_eq!(state.next_generation(&id()).unwrap(), 17);
 }

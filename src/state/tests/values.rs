@@ -51,14 +51,14 @@ fn values_come_back_exact_through_a_write_the_wire_and_luas_format() {
         generate(&mut random, 0, &mut tokens);
         let space = ["", " ", "\r\n\t"].choose(&mut random).unwrap();
         let (mut writer, mut reader, mut wire) = (node("alice", 1), node("bob", 2), Vec::new());
-        writer.put(&durable(), &tokens.join(space), 0);
+        writer.assign(&durable(), &tokens.join(space), 0);
         record::encode(&mut wire, "k", &writer.held(&durable()), true, 0);
         let mut decoder = record::Decoder::new(Kind::Multiwriter, 0);
         reader.hear(decoder.decode(Reader(&wire).bytes().unwrap()).unwrap().1, 0);
         assert_eq!(reader.digest(), writer.digest(), "seed {seed}");
         let file = shape::Shape::Lua.render(reader.table(&durable()), 0);
         let stored = Members::parse(&file).unwrap().require("k").unwrap();
-        let entry = shape::read_multiwriter(stored, true).unwrap();
+        let entry = shape::read_multiwriter("k", stored, true).unwrap();
         assert_eq!(entry.content.value().unwrap().text(), tokens.concat(), "seed {seed}");
     }
 }
@@ -111,7 +111,7 @@ fn unknown_fields_of_a_record_are_passed_on() {
 fn unknown_members_cannot_stand_in_for_known_ones_or_break_the_output() {
     for members in [r#"{"data":2,"author":"mallory"}"#, r#"{"a":"#, "[1]"] {
         let extra = Some(record::with_lua_members(members));
-        let text = shape::lua_entry(&Entry { extra, ..entry(0, 0, "a", "1") }, Some(1));
+        let text = shape::lua_entry("k", &Entry { extra, ..entry(0, 0, "a", "1") }, Some(1));
         assert_eq!(text, r#"{"bleachTTL":1,"author":"a","data":1}"#);
     }
 }

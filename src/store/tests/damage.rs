@@ -160,7 +160,7 @@ fn a_frame_of_a_later_release_is_named_as_such_and_kept() {
         (Memory::default(), |b: &[u8]| (crate::binary::hash(b) as u32).to_be_bytes());
     let length = 1_u32.to_be_bytes();
     let file =
-        [[length, checksum(&length), checksum(&[2])].as_flattened(), &[2], &journal()].concat();
+        [[length, checksum(&length), checksum(&[99])].as_flattened(), &[99], &journal()].concat();
     put(&disk, JOURNAL, &file);
     let mut node = open(&disk);
     assert!(node.complaints()[0].contains("written by a later release"));

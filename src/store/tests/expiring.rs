@@ -42,7 +42,7 @@ fn an_entry_from_an_earlier_boot_is_shown_for_the_time_it_had_left_and_never_off
     assert_eq!(life(&node), (Visibility::Leftover, 9100));
     assert_eq!(crate::upstream::lua::offer(&node.state, &expiring(), &[], 100), "[]");
     node.state.expire(9100);
-    assert!(node.state.tables().is_empty());
+    assert_eq!(node.state.all_tables().count(), 0);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn the_copy_in_luas_format_is_at_most_a_minute_behind_in_its_values_and_ten_in_i
             let value = u8::from(now > TTL / 2);
             node.change(&expiring(), &format!(r#"{{"k":{value}}}"#), now).unwrap();
         }
-        node.poll(now);
+        node.advance(at(now));
         node.tidy(now);
         let without_ttl = |text: &str| text.split_once(',').map(|(_, rest)| rest.to_owned());
         shown.push(Shape::Lua.render(node.state.table(&expiring()), now));
@@ -99,7 +99,7 @@ fn the_copy_in_luas_format_is_at_most_a_minute_behind_in_its_values_and_ten_in_i
         assert!(now < BATCH || (is_recent && counts_down), "at {now}");
     }
     assert!(disk.clone().read(Path::new(LUA_COPY)).is_err(), "an empty type leaves no file");
-    assert_eq!(node.store.next_tick(), None);
+    assert_eq!(node.store.next_deadline(), None);
 }
 
 #[test]
@@ -121,8 +121,8 @@ fn a_folder_that_is_swapped_in_adds_its_entries_and_gets_those_in_ram() {
     node.change(&expiring(), r#"{"before the swap":2}"#, 0).unwrap();
     node.tidy(0);
     put(&disk, EXPIRING, read(&stick, EXPIRING));
-    node.store.follow(&mut node.state, 10);
-    node.distribute(10);
+    node.store.follow_folder(&mut node.state, at(10));
+    node.propagate(at(10));
     node.tidy(10);
     for node in [node, open_in_boot(&disk, 2, 20)] {
         assert_eq!(node.values(&expiring()), r#"{"before the swap":2,"k":1}"#);
@@ -202,6 +202,6 @@ fn a_clean_stop_in_a_large_mesh_keeps_every_entry_and_writes_every_copy() {
 fn a_report_in_a_large_mesh_adds_nothing_to_var() {
     let disk = Memory::default();
     let mut node = in_a_large_mesh(&disk);
-    node.store.close_expiring(&mut node.state, None, Instant::from_millis(7000)).unwrap();
+    node.store.close_expiring(&mut node.state, None, at(7000)).unwrap();
     assert!(disk.used() < 1000, "{} bytes", disk.used());
 }

@@ -23,10 +23,11 @@ fn stores() -> [fn(&Memory) -> Node; 3] {
     [open, from_lua, used]
 }
 
-/// Every slot, with its marker, flags and claim.
+/// Every write that has a key, with its flags, and the names of the endings.
 fn contents(node: &Node) -> String {
-    let slots = node.state.table(&durable()).into_iter().flat_map(|table| table.slots());
-    slots.map(|slot| format!("{slot:?}\n")).collect()
+    let slots = node.state.table(&durable()).into_iter().flat_map(|table| table.writes().iter());
+    let endings = format!("{:?}\n", node.state.ending_names(&durable()));
+    slots.map(|slot| format!("{slot:?}\n")).chain([endings]).collect()
 }
 
 struct Trial {
@@ -153,17 +154,19 @@ fn a_node_carries_on_after_a_compaction_that_failed() {
 }
 
 #[test]
-fn an_interrupted_compaction_keeps_a_marker_until_what_replaced_it_is_on_flash() {
+fn an_interrupted_compaction_lets_no_removed_value_come_back() {
     let act = |node: &mut Node| {
-        node.receive("d", entry(9, "\"again\""), QUIET);
+        node.receive_edit("d", entry(9, "\"again\""), QUIET);
         node.tidy(QUIET);
         Ok(())
     };
-    at_every_operation(act, |trial| {
-        let mut node = trial.cut_power();
-        if trial.before.contains("Removed") {
-            assert_eq!(node.receive("d", entry(0, "4"), 0), Outcome::Beaten, "{}", trial.name);
-        }
+    // The first write of the store that has been used, which follows from the same seed.
+    let mut first = open(&Memory::default());
+    first.change(&durable(), r#"{"a":1,"b":2,"c":3,"d":4}"#, 0).unwrap();
+    let removed = &first.state.slot(&durable(), "d").unwrap().entry;
+    in_stores(&stores()[2..], act, |trial| {
+        let outcome = trial.cut_power().receive("d", removed.clone(), 0);
+        assert_eq!(outcome, Outcome::Known, "{}", trial.name);
     });
 }
 
@@ -171,7 +174,7 @@ fn an_interrupted_compaction_keeps_a_marker_until_what_replaced_it_is_on_flash()
 fn entries_from_peers_that_could_not_be_saved_are_saved_later() {
     let act = |node: &mut Node| {
         node.receive("peer", entry(0, "1"), 0);
-        node.store.save(&mut node.state, &durable(), 0)
+        node.save()
     };
     at_every_operation(act, |mut trial| {
         trial.disk.set_fault(None);

@@ -12,6 +12,12 @@ const FROM_LUA: &str = r#"{
     "dataless":{"author":"bob","fortune":1,"changes":9}}"#;
 const LUA_VALUES: &str = r#"{"bare":false,"clé/":"ñ","plain":{"a":[]},"wide":4294967296.0}"#;
 
+/// An entry that has no name, and so goes by its counter.
+fn from_lua(changes: u64) -> Entry {
+    let text = format!(r#"{{"changes":{changes},"fortune":1,"author":"bob","data":1}}"#);
+    shape::read_multiwriter("", &text, true).unwrap()
+}
+
 fn in_snapshot(disk: &Memory, key: &str) -> Option<String> {
     let file = String::from_utf8(read(disk, SNAPSHOT)).unwrap();
     Members::parse(&file).unwrap().get(key).map(str::to_owned)
@@ -25,7 +31,7 @@ fn a_lua_file_opens_whole_and_is_not_written_to() {
     assert_eq!(node.values(&durable()), LUA_VALUES);
     let plain = &node.state.slot(&durable(), "plain").unwrap().entry;
     assert_eq!((plain.changes, &*plain.author, plain.modified), (4, "bob", 1_798_195_037));
-    assert_eq!(node.receive("dataless", entry(8, "1"), 0), Outcome::Beaten);
+    assert_eq!(node.receive("dataless", from_lua(8), 0), Outcome::Known);
     node.close(Tidy::All, 0).unwrap();
     assert_eq!((node.complaints().len(), disk.written()), (0, written));
 }
@@ -50,7 +56,7 @@ fn unknown_fields_survive_the_journal_and_a_compaction() {
     let mut node = open(&disk);
     node.receive("later", Entry { extra: extra.clone(), ..entry(0, "1") }, 0);
     for tidy in [false, true] {
-        node.store.save(&mut node.state, &durable(), 0).unwrap();
+        node.save().unwrap();
         tidy.then(|| node.close(Tidy::All, 0).unwrap());
         let again = after_power_cut(&disk);
         assert_eq!(again.state.slot(&durable(), "later").unwrap().entry.extra, extra);
@@ -66,12 +72,14 @@ fn the_snapshot_is_luas_format_and_markers_are_kept_beside_it() {
     node.change(&id, r#"{"kept":{},"removed":1}"#, 0).unwrap();
     node.change(&id, r#"["removed"]"#, 0).unwrap();
     node.close(Tidy::All, 0).unwrap();
-    let fortune = node.state.slot(&id, "kept").unwrap().entry.fortune;
+    let kept = &node.state.slot(&id, "kept").unwrap().entry;
+    let (fortune, version) = (kept.fortune, kept.version("kept"));
+    let check = kept.content.hash() & 0xff_ffff;
     let expected = format!(
-        r#"{{"kept":{{"lastModified":7,"changes":0,"fortune":{fortune},"author":"alice","data":{{}}}}}}"#
+        r#"{{"kept":{{"lastModified":7,"changes":1,"fortune":{fortune},"author":"alice","data":{{}},"ssVersion":"{version}{check:06x}"}}}}"#
     );
     assert_eq!((read(&disk, SNAPSHOT), read(&disk, JOURNAL)), (expected.into(), vec![]));
-    assert_eq!(after_power_cut(&disk).receive("removed", entry(0, "1"), 0), Outcome::Beaten);
+    assert_eq!(after_power_cut(&disk).receive("removed", from_lua(1), 0), Outcome::Known);
 }
 
 #[test]
@@ -80,7 +88,7 @@ fn what_lua_wrote_in_between_wins_over_the_files_that_it_does_not_know() {
     let mut node = open(&disk);
     node.change(&durable(), r#"{"a":1}"#, 0).unwrap();
     node.close(Tidy::All, 0).unwrap();
-    put(&disk, SNAPSHOT, r#"{"a":{"changes":1,"fortune":1,"author":"alice","data":2}}"#);
+    put(&disk, SNAPSHOT, r#"{"a":{"changes":2,"fortune":1,"author":"alice","data":2}}"#);
     assert_eq!(open(&disk).values(&durable()), r#"{"a":2}"#);
 }
 
@@ -99,10 +107,10 @@ fn entries_from_peers_gather_before_they_go_to_flash() {
     let disk = Memory::default();
     let mut node = open(&disk);
     for changes in 0..100 {
-        node.receive("k", entry(changes, &changes.to_string()), changes as Millis);
+        node.receive_edit("k", entry(changes, &changes.to_string()), changes as Millis);
         node.tidy(changes as Millis);
     }
-    assert_eq!((disk.written(), node.store.next_tick()), (0, Some(BATCH)));
+    assert_eq!((disk.written(), node.store.next_deadline()), (0, Some(at(BATCH))));
     node.tidy(BATCH);
     assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"k":99}"#);
 }
@@ -112,7 +120,7 @@ fn writing_the_value_that_a_peer_has_just_sent_makes_it_durable() {
     let disk = Memory::default();
     let mut node = open(&disk);
     node.change(&durable(), r#"{"own":1}"#, 0).unwrap();
-    node.receive("own", entry(3, "2"), 0);
+    node.receive_edit("own", entry(3, "2"), 0);
     node.change(&durable(), r#"{"own":2}"#, 0).unwrap();
     assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"own":2}"#);
 }
@@ -128,7 +136,7 @@ fn the_snapshot_catches_up_an_hour_after_the_last_change_and_then_the_flash_rest
     assert_eq!(in_snapshot(&disk, "k"), None);
     node.tidy(QUIET + 1000);
     assert!(in_snapshot(&disk, "k").is_some());
-    assert_eq!(node.store.next_tick(), None);
+    assert_eq!(node.store.next_deadline(), None);
 }
 
 #[test]
@@ -144,7 +152,7 @@ fn a_journal_that_outgrows_its_snapshot_is_compacted() {
 }
 
 #[test]
-fn one_change_writes_one_byte_more_with_10_000_entries_than_with_100() {
+fn one_change_writes_two_bytes_more_with_10_000_entries_than_with_100() {
     let cost = |entries: usize| {
         let disk = Memory::default();
         let mut node = open(&disk);
@@ -156,8 +164,8 @@ fn one_change_writes_one_byte_more_with_10_000_entries_than_with_100() {
         node.tidy(0);
         disk.written() - before
     };
-    // Its lineage counts the writes of its run, which takes one more byte.
-    assert_eq!(cost(10_000), cost(100) + 1);
+    // Its name and that of its ending count the writes of their run, which takes one more byte each.
+    assert_eq!(cost(10_000), cost(100) + 2);
 }
 
 #[test]
@@ -191,8 +199,8 @@ fn a_flood_from_peers_goes_to_flash_in_pieces_and_whole() {
     let (disk, value) = (Memory::default(), format!("\"{}\"", "x".repeat(10_000)));
     let mut node = open(&disk);
     (0..100).for_each(|key| _ = node.receive(&key.to_string(), entry(0, &value), 0));
-    let job = node.store.durable.upkeep(&node.state, Instant::from_millis(BATCH));
-    node.store.run(job, Instant::from_millis(BATCH)).unwrap();
+    let job = node.store.durable.upkeep(&node.state, at(BATCH));
+    node.store.run(job, at(BATCH)).unwrap();
     assert!((200_000..300_000).contains(&read(&disk, JOURNAL).len()));
     node.tidy(BATCH);
     assert_eq!(after_power_cut(&disk).values(&durable()), node.values(&durable()));

@@ -11,9 +11,12 @@ use rand::rngs::StdRng;
 use super::flash::BALLAST;
 use super::memory::{Fault, Memory};
 use super::*;
+use crate::binary::hash_with;
 use crate::node::Node;
 use crate::state::shape::{self, Shape};
-use crate::state::{Cause, Entry, FORTUNES, Life, Millis, Outcome, Value, Visibility, Write};
+use crate::state::{
+    Cause, Content, Entry, FORTUNES, Life, Limits, Millis, Name, Outcome, Value, Visibility, Write,
+};
 
 const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
 const META: &str = "/etc/shared-state/persistent-data/t.meta";
@@ -31,9 +34,21 @@ fn expiring() -> TypeId {
     TypeId::new(Kind::Expiring, "t").unwrap()
 }
 
+fn at(now: Millis) -> Instant {
+    Instant::from_millis(now)
+}
+
 fn open_in_boot(disk: &Memory, boot: u64, now: Millis) -> Node {
     let (fs, mut random) = (Box::new(disk.clone()), StdRng::seed_from_u64(disk.written()));
-    let mut node = Node::open(fs, &Root("/".into()), boot << 8, &mut random, now).unwrap();
+    let mut node = Node::load(
+        fs,
+        &Root("/".into()),
+        boot << 8,
+        (Limits::default(), Vec::new()),
+        &mut random,
+        at(now),
+    )
+    .unwrap();
     node.state.hostname = "alice".into();
     node
 }
@@ -56,25 +71,69 @@ fn read(disk: &Memory, path: &str) -> Vec<u8> {
     disk.clone().read(Path::new(path)).unwrap_or_default()
 }
 
-/// An entry of bob's.
+/// An entry of bob's, in a run of its own.
 fn entry(changes: u64, value: &str) -> Entry {
     let content = Some(Value::parse(value).unwrap()).into();
-    Entry { changes, fortune: FORTUNES.start, firsthand: true, ..Entry::relayed("bob", content) }
+    let name = Name::first(hash_with(changes, 0, value.as_bytes()));
+    Entry {
+        name,
+        changes,
+        fortune: FORTUNES.start,
+        firsthand: true,
+        ..Entry::relayed("bob", content)
+    }
 }
 
 impl Node {
     /// Inserts a JSON object, or removes the keys of a JSON array.
     fn change(&mut self, id: &TypeId, text: &str, now: Millis) -> Result<()> {
         let read = if text.starts_with('[') { shape::read_keys } else { shape::read_values };
-        self.write(Write { id: id.clone(), values: read(text)?, ttl: TTL, wall: 7 }, now)?;
-        self.distribute(now);
-        Ok(())
+        self.write(Write { ttl: TTL, wall: 7, ..Write::new(id.clone(), read(text)?) }, now)
+    }
+
+    /// Does what the engine does for a command, and waits for the flash.
+    fn write(&mut self, write: Write, now: Millis) -> Result<()> {
+        let batch = self.prepare(write, at(now))?;
+        let (commit, mut job) = self.begin(vec![batch]);
+        self.store.work(&mut job);
+        let outcome = self.complete(commit, job, at(now)).1;
+        self.propagate(at(now));
+        outcome
+    }
+
+    /// Does the saving and compacting that is due.
+    fn tidy(&mut self, now: Millis) {
+        while let job @ Some(_) = self.store.durable.upkeep(&self.state, at(now)) {
+            let _ = self.store.run(job, at(now));
+        }
+        self.store.tend_expiring(&mut self.state, at(now));
+    }
+
+    /// Saves what peers have sent of the multiwriter type.
+    fn save(&mut self) -> Result<()> {
+        let job = self.store.durable.save(&self.state, &durable());
+        self.store.run(job, at(0))
+    }
+
+    fn close(&mut self, tidy: Tidy, now: Millis) -> Result<()> {
+        self.shut(tidy, at(now))
+    }
+
+    /// Takes a write of bob's that has seen all those of its key.
+    fn receive_edit(&mut self, key: &str, entry: Entry, now: Millis) {
+        let held = self.state.writes_of(&durable(), key);
+        let names: Vec<Name> = held.iter().map(|slot| slot.entry.name).collect();
+        if !names.is_empty() {
+            let (name, content) = (Name { number: 1, ..entry.name }, Content::ending(names.into()));
+            self.receive("", Entry { name, content, ..entry.clone() }, now);
+        }
+        assert_eq!(self.receive(key, entry, now), Outcome::Taken);
     }
 
     fn receive(&mut self, key: &str, entry: Entry, now: Millis) -> Outcome {
         let id = if entry.life.is_some() { expiring() } else { durable() };
         let outcome = self.state.merge(&id, &key.into(), entry, Cause::Peer(1), now).unwrap();
-        self.distribute(now);
+        self.propagate(at(now));
         outcome
     }
 

@@ -63,21 +63,21 @@ impl Ends {
         sizes
     }
 
-    /// Has side 0 push values that do not compress.
+    /// Has side 0 push values that do not compress. Larger ones have earlier keys.
     fn push(&mut self, count: u8, bytes: usize) {
         let (id, mut random) =
             (TypeId::new(Kind::Multiwriter, "t").unwrap(), StdRng::seed_from_u64(0));
         let entry = |key: u8| {
             let letters = (&mut random).sample_iter(Alphanumeric).take(bytes).map(char::from);
             let text = format!("\"secret{}\"", String::from_iter(letters));
-            (key.to_string().into(), Some(Value::parse(&text).unwrap()))
+            (format!("{}/{key}", 9999 - bytes).into(), Some(Value::parse(&text).unwrap()))
         };
-        let write =
-            Write { id: id.clone(), values: (0..count).map(entry).collect(), ttl: 0, wall: 0 };
-        for (key, slot) in self.state.prepare(write, 0).unwrap() {
-            self.state.replace(&id, &key, slot, Cause::Local, 0);
-            self.lanes[0].outbox.queue(&id, &key, Form::Full);
+        let slots =
+            self.state.prepare(Write::new(id.clone(), (0..count).map(entry).collect()), 0).unwrap();
+        for (key, slot) in &slots {
+            self.lanes[0].outbox.queue(&id, key, &slot.entry, Form::Full);
         }
+        self.state.apply(&id, slots, Cause::Local, 0);
     }
 
     fn datagram(&mut self) -> Vec<u8> {

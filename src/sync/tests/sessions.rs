@@ -65,10 +65,8 @@ impl Pair {
         };
         let values = (0..count).map(|_| entry()).collect();
         let (id, state) = (TypeId::new(Kind::Multiwriter, "t").unwrap(), &mut self.states[side]);
-        let write = Write { id: id.clone(), values, ttl: 0, wall: 0 };
-        for (key, slot) in state.prepare(write, self.now.millis()).unwrap() {
-            state.replace(&id, &key, slot, Cause::Local, self.now.millis());
-        }
+        let slots = state.prepare(Write::new(id.clone(), values), self.now.millis()).unwrap();
+        state.apply(&id, slots, Cause::Local, self.now.millis());
     }
 
     /// Gives a side the other's beacon.
@@ -254,7 +252,7 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     pair.compare(&[1]);
     // Any message keeps the other session open.
     pair.wait(TIMEOUT.millis() - 100);
-    let id = pair.states[0].tables()[0].id().clone();
+    let id = pair.states[0].tables().next().unwrap().id().clone();
     let session = pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
     session.outbox.add(outbox::Task::Want(id, Vec::new()));
     pair.speak();
