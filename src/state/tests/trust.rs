@@ -129,11 +129,13 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
         (key.clone(), Entry { changes: 2, ..entry.clone() }),
         (key.clone(), Entry { fortune: entry.fortune ^ 1, ..entry.clone() }),
         (key.clone(), Entry { name: Name { number: 9, ..entry.name }, ..entry.clone() }),
+        (key.clone(), Entry { conditional: true, ..entry.clone() }),
+        (key.clone(), Entry { modified: 1, ..entry.clone() }),
         (key.clone(), Entry { author: "other".into(), ..entry.clone() }),
         (key.clone(), Entry { content: None.into(), ..entry.clone() }),
     ];
     receive(&mut state, &id(), &altered, (1, 99));
-    assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 8));
+    assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 10));
     receive(&mut state, &id(), &[(key, entry)], (1, 99));
     assert_eq!(count(&state), 1);
 }

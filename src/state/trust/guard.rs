@@ -100,9 +100,16 @@ pub struct Guard {
     pub(super) forged: Vec<u64>,
 }
 
-/// Tells a write from a copy with another signature.
+/// Tells a write from a copy with another signature, or with anything else that one covers.
 pub(super) fn fingerprint(key: &str, entry: &Entry) -> u64 {
-    hash_with(entry.digest(key), 0, entry.extra.as_deref().unwrap_or_default())
+    let ttl = entry.life.map_or(0, |life| life.deadline - life.born);
+    let [high, low] = entry.parent.to_be_bytes();
+    let rest = hash_with(
+        entry.modified,
+        ttl as u64,
+        &[entry.conditional.into(), entry.respelt.into(), high, low],
+    );
+    hash_with(entry.digest(key), rest, entry.extra.as_deref().unwrap_or_default())
 }
 
 impl Guard {
