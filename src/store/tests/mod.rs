@@ -4,6 +4,8 @@ mod damage;
 mod expiring;
 mod faults;
 mod flash;
+#[cfg(feature = "mesh-commands")]
+mod rivals;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -50,6 +52,20 @@ fn open_in_boot(disk: &Memory, boot: u64, now: Millis) -> Node {
     )
     .unwrap();
     node.state.hostname = "alice".into();
+    node
+}
+
+/// A node that has an administrator's public key, and the file of its own private one.
+#[cfg(feature = "mesh-commands")]
+fn open_under(disk: &Memory, admin: &str, identity: &[u8]) -> Node {
+    let (fs, mut random) =
+        (Box::new(disk.clone()), StdRng::seed_from_u64(disk.written() + disk.used()));
+    let nature = (Limits::default(), vec![admin.into()]);
+    let mut node = Node::load(fs, &Root("/".into()), 1 << 8, nature, &mut random, at(0)).unwrap();
+    node.state.hostname = "alice".into();
+    node.state.trust.identity = crate::state::Identity::parse(identity).ok().map(Into::into);
+    node.state.resume_policy(0);
+    node.propagate(at(0));
     node
 }
 
