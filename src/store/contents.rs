@@ -319,6 +319,8 @@ impl Part {
         let is_lost = |(key, Slot { entry, .. }): &&(Key, Slot)| {
             self.next.as_ref().is_none_or(|next| key < next)
                 && sieve.fate(key, entry) == merge::Fate::Live
+                && (self.has_new_meta
+                    || !self.filter.old_gone.iter().any(|gone| gone.has(key, entry)))
                 && !self
                     .writes
                     .of(key)

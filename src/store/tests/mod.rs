@@ -5,6 +5,8 @@ mod expiring;
 mod faults;
 mod flash;
 #[cfg(feature = "mesh-commands")]
+mod migration;
+#[cfg(feature = "mesh-commands")]
 mod rivals;
 
 use rand::SeedableRng;
