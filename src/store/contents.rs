@@ -201,18 +201,22 @@ impl Part {
             }
             writes.retain(|held| self.has_new_meta || !is_other(held));
         }
-        // The state has yet to sign or to list an own write that the policy has voided.
-        let (mut voided, mut writes): (Vec<_>, Vec<_>) =
-            writes.into_iter().partition(|held| held.is_displaced() && !self.counts(&key, held));
+        // Own writes that the policy has voided stay out of the merge. So does a stub, which has to
+        // vouch for its entry in the snapshot even if that has ended.
+        let waits = |held: &Slot| {
+            (held.is_displaced() && !self.counts(&key, held))
+                || (file == File::Meta && is_stub(held))
+        };
+        let (mut waiting, mut writes): (Vec<_>, Vec<_>) = writes.into_iter().partition(waits);
         if counts {
             let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
             writes = merge::merge_write(&key, writes, slot, sieve);
         } else {
             slot.standing = Visibility::Displaced;
-            voided.retain(|held| held.entry.name != name);
-            voided.push(slot);
+            waiting.retain(|held| held.entry.name != name);
+            waiting.push(slot);
         }
-        writes.append(&mut voided);
+        writes.append(&mut waiting);
         // Only a type that fits whole is ever moved.
         if self.next.is_none() && self.from.is_empty() {
             self.places.push(Place { key: key.clone(), name, file, offset });

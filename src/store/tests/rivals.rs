@@ -198,3 +198,63 @@ fn what_a_node_had_replaced_or_removed_before_a_protection_does_not_come_back_fr
         );
     }
 }
+
+/// The file with a flipped bit, cut short, and with a stretch of zeros, each at many places.
+fn damages(file: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
+    (0..file.len()).step_by(5).map(|place| {
+        let mut damaged = file.to_vec();
+        match place / 5 % 8 {
+            0 => damaged.truncate(place),
+            1 => damaged[place..].iter_mut().take(64).for_each(|byte| *byte = 0),
+            _ => damaged[place] ^= 1 << (place % 7),
+        }
+        (format!("byte {place}"), damaged)
+    })
+}
+
+#[test]
+fn damage_to_any_file_ends_no_write_and_a_peer_makes_it_good() {
+    for is_protected in [false, true] {
+        let history = History::new(is_protected, 10);
+        let live =
+            |node: &Node| records(&node.state, &durable()).into_iter().filter(|it| it.1.is_live());
+        for path in [META, SNAPSHOT, JOURNAL] {
+            let file = read(&history.disk, path);
+            let cases = damages(&file).map(|(place, file)| (place, Some(file)));
+            for (place, content) in cases.chain([("deleted".into(), None)]) {
+                let (mut disk, when) = (history.disk(), format!("{path}, {place}, {is_protected}"));
+                match content {
+                    Some(content) => put(&disk, path, content),
+                    None => disk.remove(Path::new(path)).unwrap(),
+                }
+                let mut alice = open_alice(&disk);
+                // Her next ending absorbs whatever she has read of the others.
+                for object in [r#"{"new":1}"#, r#"{"new":2}"#] {
+                    alice.change(&durable(), object, 0).unwrap();
+                }
+                alice.close(Tidy::All, 0).unwrap();
+                let (mut alice, mut bob) = (open_alice(&disk), open_alice(&Memory::default()));
+                pull(&mut bob, &history.bob);
+                pull(&mut bob, &alice);
+                pull(&mut alice, &bob);
+                for (key, Slot { entry, .. }) in live(&history.bob).filter(|it| !it.0.is_empty()) {
+                    for node in [&alice, &bob] {
+                        let held = node.state.table(&durable()).unwrap().find(&key, entry.name);
+                        let held = held.filter(|slot| slot.is_live()).map(|slot| slot.entry.rank());
+                        assert_eq!(held, Some(entry.rank()), "{when}: {key}");
+                    }
+                }
+                let others = live(&bob).filter(|(key, _)| !["", "new"].contains(&&**key));
+                let expected = live(&history.bob).filter(|(key, _)| !key.is_empty());
+                let keys = |all: &mut dyn Iterator<Item = (Key, Slot)>| {
+                    all.map(|it| it.0).collect::<Vec<_>>()
+                };
+                assert_eq!(
+                    keys(&mut { others }),
+                    keys(&mut { expected }),
+                    "{when}: a write was invented"
+                );
+            }
+        }
+    }
+}
