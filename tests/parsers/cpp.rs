@@ -3,13 +3,13 @@
 //! The first byte of an input chooses the end, the size of the pieces in which the rest arrives,
 //! and whether the rest is the whole stream or only a frame's JSON.
 
-use shared_state::json;
-use shared_state::state::{Kind, TypeId};
-use shared_state::store::memory::Memory;
-use shared_state::upstream::cpp::{Exchange, MAX_PAYLOAD, Step, VERSION_WORD};
-use shared_state::upstream::cpp_state;
+use shared_state::internals::json;
+use shared_state::internals::state::{Kind, TypeId};
+use shared_state::internals::store::memory::Memory;
+use shared_state::internals::upstream::cpp::{Exchange, MAX_PAYLOAD, Step, VERSION_WORD};
+use shared_state::internals::upstream::cpp_state;
 
-use super::rig::{self, START};
+use super::rig::{Router, START};
 
 const CLIENT: u8 = 1;
 const ONLY_JSON: u8 = 2;
@@ -24,9 +24,9 @@ pub fn check(input: &[u8]) -> bool {
     let Some((&mode, rest)) = input.split_first() else { return false };
     let (disk, client) = (Memory::default(), mode & CLIENT != 0);
     let stream = if mode & ONLY_JSON != 0 { stream(client, rest) } else { rest.to_vec() };
-    let mut node = rig::open(&disk, "bob", START);
-    rig::fill(&mut node, r#"{"held":{},"gone":1}"#, START);
-    let (before, mut exchange) = (node.state.digest(), Exchange::new(client));
+    let mut node = Router::start(&disk, "bob", "", START);
+    node.fill(r#"{"held":{},"gone":1}"#);
+    let (before, mut exchange) = (node.state().digest(), Exchange::new(client));
     'stream: for piece in stream.chunks(1 + usize::from(mode >> 2).pow(2)) {
         exchange.push(piece);
         loop {
@@ -36,8 +36,15 @@ pub fn check(input: &[u8]) -> bool {
                     exchange.send(&TypeId::new(Kind::Expiring, "t").unwrap(), cpp_state::NOTHING);
                 }
                 Ok(Step::Heard(id, payload)) => {
-                    let state = &mut node.state;
-                    let (held, _) = cpp_state::take(state, &id, &payload, (true, 60_000), START);
+                    let state = node.state();
+                    let (held, _) = cpp_state::take(
+                        state,
+                        &id,
+                        &payload,
+                        (true, 60_000),
+                        [192, 0, 2, 1].into(),
+                        START,
+                    );
                     let answer = cpp_state::offer(state, &id, &held, client, START).payload;
                     assert!(answer.len() <= MAX_PAYLOAD && json::check(&answer).is_ok());
                     if !client {
@@ -48,8 +55,8 @@ pub fn check(input: &[u8]) -> bool {
             }
         }
     }
-    let took = node.state.digest() != before;
-    rig::assert_sound(node, &disk, START);
+    let took = node.state().digest() != before;
+    node.assert_sound();
     took
 }
 

@@ -5,11 +5,12 @@
 
 use std::path::Path;
 
-use shared_state::binary::hash;
-use shared_state::store::memory::Memory;
-use shared_state::store::{self, Fs, Tidy};
+use shared_state::internals::binary::hash;
+use shared_state::internals::engine::{Input, Instant};
+use shared_state::internals::store::memory::Memory;
+use shared_state::internals::store::{self, Fs};
 
-use super::rig::{self, START};
+use super::rig::{Router, START};
 
 const FILES: [&str; 4] = [
     "/etc/shared-state/persistent-data/t.journal",
@@ -17,17 +18,42 @@ const FILES: [&str; 4] = [
     "/var/shared-state/expiring.journal",
     "/etc/shared-state/persistent-data/t.json",
 ];
-const RESEAL: u8 = 4;
+const RESEAL: u8 = 16;
 
-/// A store with every file.
-fn disk() -> Memory {
-    let disk = Memory::default();
-    let mut node = rig::open(&disk, "alice", START);
-    rig::fill(&mut node, r#"{"a":{"b":[1,null]},"c":"ñ","gone":1}"#, START);
-    node.close(Tidy::All, START).unwrap();
-    rig::fill(&mut node, r#"{"a":2,"d":0.1,"gone":2}"#, START + 5);
-    node.store.save_expiring(&mut node.state, START + 5);
-    disk
+macro_rules! format_1 {
+    ($($root:literal $name:literal),*) => {
+        [$((
+            concat!("/etc/shared-state/persistent-data/", $name),
+            include_bytes!(concat!("../node/format-1-9253a3d/", $root, "/etc/shared-state/persistent-data/", $name)),
+        )),*]
+    };
+}
+
+/// Files of format 1, with the records of a purge that one of them still awaits.
+const OLD_FILES: [(&str, &[u8]); 10] = format_1!(
+    "alice" "notes.journal", "alice" "notes.meta", "alice" "notes.json",
+    "cut" "leases.meta", "cut" "leases.json",
+    "alice" "_ss-gone.journal", "alice" "_ss-gone.meta", "alice" "_ss-gone.json",
+    "alice" "_ss-displaced.meta", "alice" "_ss-displaced.json"
+);
+const FILE_COUNT: u8 = (FILES.len() + OLD_FILES.len()) as u8;
+
+/// A store with every file of one format, and the path of the file that `mode` chooses.
+fn disk(mode: u8) -> (Memory, &'static Path) {
+    let (mut disk, index) = (Memory::default(), usize::from(mode % RESEAL % FILE_COUNT));
+    if let Some(index) = index.checked_sub(FILES.len()) {
+        for (path, content) in OLD_FILES {
+            store::replace(&mut disk, Path::new(path), content, true).unwrap();
+        }
+        return (disk, Path::new(OLD_FILES[index].0));
+    }
+    let mut node = Router::start(&disk, "alice", "", START);
+    node.fill(r#"{"a":{"b":[1,null]},"c":"ñ","gone":1}"#);
+    node.engine.close(Instant::from_millis(START)).unwrap();
+    let mut node = Router::start(&disk, "alice", "", START + 5);
+    node.fill(r#"{"a":2,"d":0.1,"gone":2}"#);
+    node.handle(Input::Tick);
+    (disk, Path::new(FILES[index]))
 }
 
 fn reseal(mut file: &mut [u8]) {
@@ -43,21 +69,26 @@ fn reseal(mut file: &mut [u8]) {
 /// Returns whether the store opened without a complaint.
 pub fn check(input: &[u8]) -> bool {
     let Some((&mode, content)) = input.split_first() else { return false };
-    let (mut disk, mut content, now) = (disk(), content.to_vec(), START + 1000);
+    let ((mut disk, path), mut content) = (disk(mode), content.to_vec());
     if mode & RESEAL != 0 {
         reseal(&mut content);
     }
-    store::replace(&mut disk, Path::new(FILES[usize::from(mode % 4)]), &content, true).unwrap();
-    let mut node = rig::open(&disk, "alice", now);
-    let clean = !format!("{:?}", node.store.notices).contains("damaged");
-    rig::fill(&mut node, r#"{"written after the damage":1}"#, now);
-    rig::assert_sound(node, &disk, now);
+    store::replace(&mut disk, path, &content, true).unwrap();
+    let mut node = Router::start(&disk, "alice", "", START + 1000);
+    let clean = node.opened_clean;
+    node.fill(r#"{"written after the damage":1}"#);
+    node.assert_sound();
     clean
 }
 
 pub fn samples() -> Vec<Vec<u8>> {
-    let sample = |mode: u8| {
-        [vec![mode], disk().read(Path::new(FILES[usize::from(mode % 4)])).unwrap()].concat()
-    };
-    (0..RESEAL + 3).map(sample).collect()
+    let mut samples = Vec::new();
+    for mode in 0..FILE_COUNT {
+        let (mut disk, path) = disk(mode);
+        let content = disk.read(path).unwrap();
+        let has_frames = path.extension().is_some_and(|it| it != "json");
+        samples.extend(has_frames.then(|| [&[mode | RESEAL], &content[..]].concat()));
+        samples.push([vec![mode], content].concat());
+    }
+    samples
 }

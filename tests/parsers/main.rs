@@ -5,6 +5,7 @@
 
 #[cfg(feature = "upstream-peers")]
 mod cpp;
+mod export;
 #[cfg(feature = "upstream-peers")]
 mod gzip;
 mod journal;
@@ -85,6 +86,11 @@ fn cpp_frames_leave_a_sound_node_whatever_their_bytes() {
 #[test]
 fn stored_files_open_to_a_sound_node_whatever_their_bytes() {
     survives_mutations(journal::check, &journal::samples(), 4000);
+}
+
+#[test]
+fn exports_and_lua_states_end_no_unseen_write_whatever_their_bytes() {
+    survives_mutations(export::check, &export::samples(), 4000);
 }
 
 #[test]

@@ -5,63 +5,55 @@
 
 use std::net::SocketAddr;
 
-use shared_state::engine::Instant;
-use shared_state::node::Node;
-use shared_state::state::Millis;
-use shared_state::store::memory::Memory;
-use shared_state::sync::{Action, CommunityKey, Settings, VERSION_WORD};
+use shared_state::internals::engine::{Action, Id, Input, Instant};
+use shared_state::internals::state::Millis;
+use shared_state::internals::store::memory::Memory;
+use shared_state::internals::sync::VERSION_WORD;
 
-use super::rig::{self, START};
+use super::rig::{Router, START};
 
 const BYTES: u8 = 0;
 const PACKET: u8 = 1;
 const DATAGRAM: u8 = 2;
 const PAUSE: u8 = 3;
+const NATIVE: &str = "option upstream_peers off";
 
 fn address() -> SocketAddr {
     ([192, 0, 2, 1], 3490).into()
 }
 
 /// A node that holds enough keys to split a span, and takes both keyed and keyless peers.
-fn listener(disk: &Memory) -> (Node, u64) {
-    let mut node = rig::open(disk, "listener", START);
+fn listener() -> (Router, Id) {
+    let options = format!("{NATIVE}\noption key {}\noption accept_keyless on", "07".repeat(32));
+    let mut node = Router::start(&Memory::default(), "listener", &options, START);
     let keys: Vec<String> = (0..14).map(|key| format!(r#""k{key}":{key}"#)).collect();
-    rig::fill(&mut node, &format!(r#"{{{},"gone":1}}"#, keys.join(",")), START);
-    let credentials = vec![None, Some(CommunityKey([7; 32]))];
-    node.engine.configure(Settings { credentials, ..Settings::default() }, START);
-    node.engine.allow_lanes(true);
+    node.fill(&format!(r#"{{{},"gone":1}}"#, keys.join(",")));
     let session = node.engine.fresh_id();
-    node.engine.accept(session, address(), &node.state, START);
+    node.handle(Input::Accepted(session, address(), [192, 0, 2, 2].into()));
     (node, session)
-}
-
-fn hear(node: &mut Node, datagram: &[u8], now: Millis) {
-    node.engine.on_lane(datagram, address(), &mut node.state, Instant::from_millis(now));
-    node.engine.heard(datagram, address(), &node.state, now);
 }
 
 /// Returns whether the node took an entry.
 pub fn check(mut input: &[u8]) -> bool {
-    let disk = Memory::default();
-    let ((mut node, session), mut now) = (listener(&disk), START);
+    let (mut node, session) = listener();
     while let Some((&[kind, high, low], rest)) = input.split_first_chunk() {
         let bytes;
         (bytes, input) = rest.split_at(rest.len().min(u16::from_be_bytes([high, low]).into()));
         match kind % 4 {
-            BYTES => node.engine.received(session, bytes, &mut node.state, now),
+            BYTES => node.handle(Input::Bytes(session, bytes)),
             PACKET => {
                 let packet = [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-                node.engine.received(session, &packet, &mut node.state, now);
+                node.handle(Input::Bytes(session, &packet));
             }
-            DATAGRAM => hear(&mut node, bytes, now),
-            _ => now += Millis::from(kind).pow(2),
+            DATAGRAM => node.handle(Input::Datagram(address(), bytes)),
+            _ => node.now += Millis::from(kind).pow(2),
         }
-        node.poll(now);
-        node.tidy(now);
-        assert!(node.next_wake() > now - 1000, "a timer is stuck in the past");
+        node.handle(Input::Tick);
+        let is_stuck = node.engine.next_deadline() <= Instant::from_millis(node.now - 1000);
+        assert!(!is_stuck, "a timer is stuck in the past");
     }
-    let took = node.engine.counters.taken > 0;
-    rig::assert_sound(node, &disk, now);
+    let took = node.engine.service().node.engine.counters.taken > 0;
+    node.assert_sound();
     took
 }
 
@@ -74,25 +66,30 @@ fn step(input: &mut Vec<u8>, kind: u8, bytes: &[u8]) {
 /// What a node that holds `object` says to the listener until they agree, and when it then writes
 /// `change`.
 fn record((object, change): (&str, &str)) -> Vec<u8> {
-    let (mut listener, accepted) = listener(&Memory::default());
-    let mut dialler = rig::open(&Memory::default(), "peer", START);
-    rig::fill(&mut dialler, object, START);
-    dialler.engine.configure(Settings { peers: vec![address()], ..Settings::default() }, START);
-    dialler.engine.allow_lanes(true);
+    let (mut listener, accepted) = listener();
+    let options = format!(
+        "{NATIVE}
+list peer {}",
+        address()
+    );
+    let mut dialler = Router::start(&Memory::default(), "peer", &options, START);
+    dialler.fill(object);
     let (mut input, mut dialled) = (Vec::new(), 0);
     for now in (START..START + 1000).step_by(20) {
+        (dialler.now, listener.now) = (now, now);
         if now == START + 500 {
-            rig::fill(&mut dialler, change, now);
+            dialler.fill(change);
         }
-        for action in dialler.poll(now) {
+        dialler.handle(Input::Tick);
+        for action in std::mem::take(&mut dialler.actions) {
             match action {
-                Action::Unicast(_, datagram) => {
-                    hear(&mut listener, &datagram, now);
+                Action::Datagram(_, datagram) => {
+                    listener.handle(Input::Datagram(address(), &datagram));
                     step(&mut input, DATAGRAM, &datagram);
                 }
-                Action::Connect(session, _) => dialled = session,
-                Action::Send(_, bytes) => {
-                    listener.engine.received(accepted, &bytes, &mut listener.state, now);
+                Action::Dial(session, ..) => dialled = session,
+                Action::Send(to, bytes) if to == dialled => {
+                    listener.handle(Input::Bytes(accepted, &bytes));
                     let mut rest = bytes.strip_prefix(&VERSION_WORD).unwrap_or(&bytes);
                     step(&mut input, BYTES, &bytes[..bytes.len() - rest.len()]);
                     while let Some((length, tail)) = rest.split_first_chunk() {
@@ -104,17 +101,20 @@ fn record((object, change): (&str, &str)) -> Vec<u8> {
                 _ => {}
             }
         }
-        for action in listener.poll(now) {
+        listener.handle(Input::Tick);
+        for action in std::mem::take(&mut listener.actions) {
             match action {
-                Action::Send(_, bytes) => {
-                    dialler.engine.received(dialled, &bytes, &mut dialler.state, now)
+                Action::Send(to, bytes) if to == accepted => {
+                    dialler.handle(Input::Bytes(dialled, &bytes))
                 }
-                Action::Unicast(_, datagram) => hear(&mut dialler, &datagram, now),
+                Action::Datagram(_, datagram) => {
+                    dialler.handle(Input::Datagram(address(), &datagram))
+                }
                 _ => {}
             }
         }
     }
-    assert_eq!(dialler.state.digest(), listener.state.digest());
+    assert_eq!(dialler.state().digest(), listener.state().digest());
     step(&mut input, PAUSE + 248, &[]);
     input
 }

@@ -1,14 +1,15 @@
-//! Signatures, the policy's statements, private keys, and the entries that a node keeps for a revocation.
+//! Signatures, the policy's statements and private keys.
 //!
 //! An input is a run of steps: a byte for the kind, a `u16` length, and that many bytes.
 
-use shared_state::binary::Reader;
-use shared_state::state::{
-    Cause, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
+use shared_state::internals::binary::{Reader, hash};
+use shared_state::internals::engine::{Input, Instant};
+use shared_state::internals::state::{
+    Cause, Entry, Identity, Key, Kind, Name, Slot, State, TypeId, Value, Write, record,
 };
-use shared_state::store::memory::Memory;
+use shared_state::internals::store::memory::Memory;
 
-use super::rig::{self, START};
+use super::rig::{Router, START};
 
 /// The first three are a record of that type from a peer.
 const TYPES: [(Kind, &str); 3] =
@@ -16,7 +17,6 @@ const TYPES: [(Kind, &str); 3] =
 /// A key and a line of text, which the administrator signs.
 const STATEMENT: u8 = 3;
 const PRIVATE_KEY: u8 = 4;
-const DISPLACED: u8 = 5;
 /// All that the allowed node has signed.
 const GENUINE: [(&str, &str); 3] = [("a", "1"), ("b", r#"{"x":1,"y":"ñ"}"#), ("c", "[]")];
 
@@ -29,16 +29,20 @@ fn id(index: usize) -> TypeId {
 }
 
 /// A write of those keys and values, if they are within the limits.
-fn write(id: &TypeId, values: &[(&str, &str)], signer: Option<u8>) -> Option<Vec<(Key, Slot)>> {
+fn write(id: &TypeId, values: &[(&str, &str)], signer: u8) -> Option<Vec<(Key, Slot)>> {
     let read = |(key, json): &(&str, &str)| {
-        Some((shared_state::state::key(key).ok()?, Some(Value::parse(json).ok()?)))
+        Some((shared_state::internals::state::key(key).ok()?, Some(Value::parse(json).ok()?)))
     };
+    let seed = hash(format!("{values:?}").as_bytes()) as u8;
     let values = values.iter().map(read).collect::<Option<_>>()?;
-    let write = Write { id: id.clone(), values, ttl: 60_000, wall: 1 };
-    let mut slots = State::new("writer", [0; 32]).prepare(write, START).ok()?;
-    let path = format!("{}/{}", id.kind().as_str(), id.name());
-    signer.inspect(|signer| identity(*signer).sign(&path, &mut slots));
-    Some(slots)
+    let write = Write {
+        ttl: 60_000,
+        wall: 1,
+        signer: Some(identity(signer).into()),
+        ..Write::new(id.clone(), values)
+    };
+    // Each write has a run of its own.
+    State::new("writer", [seed; 32]).prepare(write, START).ok()
 }
 
 fn encoded(key: &str, entry: &Entry) -> Vec<u8> {
@@ -54,28 +58,25 @@ fn receive(state: &mut State, id: &TypeId, bytes: &[u8]) {
 }
 
 fn state_that(state: &mut State, key: &str, listed: &str) {
-    for (key, slot) in
-        write(&id(2), &[(key, &format!("\"{listed}\""))], Some(1)).unwrap_or_default()
-    {
+    for (key, slot) in write(&id(2), &[(key, &format!("\"{listed}\""))], 1).unwrap_or_default() {
         receive(state, &id(2), &encoded(&key, &slot.entry));
     }
 }
 
 /// Returns whether the protected type took an entry.
 pub fn check(mut input: &[u8]) -> bool {
-    let disk = Memory::default();
-    let mut node = rig::open(&disk, "listener", START);
+    let options = format!("list admin_key {}", identity(1).public);
+    let mut node = Router::start(&Memory::default(), "listener", &options, START);
     // The rule below spares none of what the type held before.
-    rig::fill(&mut node, r#"{"a":"unsigned","gone":1}"#, START);
-    let (state, admins, mut is_amended) = (&mut node.state, vec![identity(1).public], false);
-    state.enforce(admins.clone(), START);
+    node.fill(r#"{"a":"unsigned","gone":1}"#);
+    let (state, mut is_amended) = (node.state(), false);
     state_that(state, &format!("allow/t/{}/0/", identity(2).public), "");
     state_that(state, "protect/t//0/", "");
     while let Some((&[kind, high, low], rest)) = input.split_first_chunk() {
         let bytes;
         (bytes, input) = rest.split_at(rest.len().min(u16::from_be_bytes([high, low]).into()));
         let text = String::from_utf8_lossy(bytes);
-        match kind % 6 {
+        match kind % 5 {
             STATEMENT => {
                 let (key, listed) = text.split_once('\n').unwrap_or((&text, ""));
                 state_that(state, key, listed);
@@ -85,34 +86,27 @@ pub fn check(mut input: &[u8]) -> bool {
                 Ok(read) => assert!(text.contains("private-") && read.public.len() == 64),
                 Err(error) => assert!(!error.message.contains("0303"), "{error}"),
             },
-            DISPLACED => {
-                let shelf = TypeId::new(Kind::Multiwriter, "_ss-displaced").unwrap();
-                let packed: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-                for (key, slot) in
-                    write(&shelf, &[("0", &format!("\"{packed}\""))], None).unwrap_or_default()
-                {
-                    state.restore(&shelf, &key, slot);
-                }
-                state.enforce(Vec::new(), START);
-                state.enforce(admins.clone(), START);
-                // A node believes its own files.
-                is_amended = true;
-            }
             index => receive(state, &id(index.into()), bytes),
         }
     }
-    state.enforce(admins, START);
+    while node.engine.next_deadline() <= Instant::from_millis(START) {
+        node.handle(Input::Tick);
+    }
+    node.handle(Input::Tick);
+    let state = node.state();
     let tables = [0, 1].map(|index| state.table(&id(index)));
     let held: Vec<_> = tables.into_iter().flatten().flat_map(|table| table.shown()).collect();
     for (key, slot) in held.iter().filter(|_| !is_amended) {
         let value = slot.entry.content.value().map_or("", Value::text);
         assert!(GENUINE.contains(&(key, value)), "{key} is {value}");
-        assert_eq!((&*slot.entry.author, slot.entry.changes), ("writer", 0));
+        assert_eq!(
+            (&*slot.entry.author, slot.entry.changes),
+            ("writer", u64::from(slot.entry.life.is_none()))
+        );
     }
     assert!(is_amended || state.table(&id(2)).unwrap().slots().count() == 2);
     let took = !held.is_empty();
-    node.distribute(START);
-    rig::assert_sound(node, &disk, START);
+    node.assert_sound();
     took
 }
 
@@ -120,19 +114,23 @@ pub fn samples() -> Vec<Vec<u8>> {
     let step =
         |kind: u8, bytes: &[u8]| [&[kind], &(bytes.len() as u16).to_be_bytes()[..], bytes].concat();
     let signed = |kind: u8, index: usize| {
-        let (key, slot) = write(&id(kind.into()), &GENUINE, Some(2)).unwrap().remove(index);
+        let (key, slot) = write(&id(kind.into()), &GENUINE, 2).unwrap().remove(index);
         encoded(&key, &slot.entry)
     };
-    let (key, slot) = write(&id(2), &[("protect/u//0/", "\"\"")], Some(2)).unwrap().remove(0);
+    let (key, slot) = write(&id(2), &[("protect/u//0/", "\"\"")], 2).unwrap().remove(0);
     let revocation = format!("revoke//{}/0/\n{}", identity(3).public, "0".repeat(64));
-    let mut displaced = [&[0; 32][..], &[0, 1, b't']].concat();
-    shared_state::binary::Put::bytes(&mut displaced, &signed(0, 0));
+    let mut writer = State::new("writer", [0; 32]);
+    let unseen = Write::ending(id(0), vec![Name::first(7)].into());
+    let (_, ending) = writer
+        .prepare(Write { signer: Some(identity(2).into()), ..unseen }, START)
+        .unwrap()
+        .remove(0);
     vec![
         step(0, &signed(0, 1)),
         step(1, &signed(1, 2)),
         [step(2, &encoded(&key, &slot.entry)), step(0, &signed(0, 0))].concat(),
         [step(STATEMENT, revocation.as_bytes()), step(0, &signed(0, 2))].concat(),
         [step(PRIVATE_KEY, Identity::file([3; 32]).as_bytes()), step(1, &signed(1, 0))].concat(),
-        step(DISPLACED, &displaced),
+        [step(0, &signed(0, 0)), step(0, &encoded("", &ending.entry))].concat(),
     ]
 }
