@@ -297,6 +297,7 @@ impl Outbox {
                 let beside = [index.wrapping_sub(1), index].map(|index| self.keys.get(index));
                 if let Some(earlier) =
                     beside.into_iter().flatten().find(|it| it.id == push.id && it.key == push.key)
+                    && push.base.is_some()
                 {
                     push.base = earlier.base.clone();
                 }
