@@ -1,9 +1,8 @@
 //! Taking a write into the state: the checks around the [merge](super::merge).
 
-use super::limits::MAX_CHANGES;
 use super::merge::{self, Fate};
 use super::table::Unswept;
-use super::{Cause, Change, Entry, Key, Kind, Millis, Names, Slot, State, TypeId};
+use super::{Cause, Change, Entry, FORTUNES, Key, Kind, Millis, Names, Slot, State, TypeId};
 use crate::control::OPERATOR;
 use crate::error::Result;
 
@@ -173,10 +172,14 @@ impl State {
             writes.iter().filter(|it| it.is_live() && is_value_under_its_name(&it.entry));
         if live.clone().any(|it| it.entry.name == old.name)
             && let Some(own) = live.find(|it| it.own && !it.entry.name.is_derived())
-            && own.entry.changes <= old.changes
+            && own.entry.rank() < old.rank()
         {
             let mut raised = own.clone();
-            raised.entry.changes = MAX_CHANGES.min(old.changes + 1);
+            raised.entry.follow(old);
+            if merge::is_outdated(old, &raised.entry) && old.fortune < FORTUNES.end - 1 {
+                // It would give way to a higher counter without being listed.
+                (raised.entry.changes, raised.entry.fortune) = (old.changes, old.fortune + 1);
+            }
             if let Some(raised) = self.signed_again(id, key, raised) {
                 self.adopt(id, key, raised, Cause::Rewrite, now);
             }

@@ -145,3 +145,30 @@ fn a_drop_ends_nothing_that_is_written_after_it_on_a_node_that_it_has_not_reache
     wait_until("the two have met again", || !bob.values().contains("old"));
     all_show(&[alice, bob], json!({"edited": 2, "new": 2}), json!([]));
 }
+
+#[test]
+fn keys_that_are_being_rewritten_stay_on_show_through_a_broken_transfer_and_other_writes() {
+    let nodes @ [alice, bob, carol] = &strangers();
+    let link = Link::new(bob, alice);
+    bob.configure(&link.as_peer());
+    carol.configure(&bob.as_peer());
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.insert(&entries(1000, "x", 1));
+    carol.set("other", "0");
+    all_have(&nodes.each_ref(), 1001);
+
+    // That is more than the largest frame, and a fraction of the new values.
+    link.fail_after(80 << 10);
+    alice.insert(&noise(1000, 1000));
+    let is_new = |node: &Node, key: &str| node.shown("t")[key] != "x";
+    wait_until("the first values have come", || is_new(carol, "0000"));
+    wait_until("the link has failed", || link.has_failed());
+    for (writer, value) in [(bob, 1), (carol, 2)] {
+        writer.set("other", &value.to_string());
+        wait_until("both show it", || {
+            [bob, carol].iter().all(|it| it.shown("t")["other"] == value)
+        });
+        assert_eq!([bob.keys().len(), carol.keys().len()], [1001; 2]);
+    }
+    assert!(!is_new(bob, "0999"));
+}

@@ -143,3 +143,40 @@ fn an_export_carries_versions_rivals_markers_and_what_has_ended() {
     let values = json!({"changed": 1, "lost removal": 2, "raced": "of carol"});
     all_show(&[alice, bob], values, json!([["lost removal", null]]));
 }
+
+#[test]
+fn a_value_that_was_edited_in_an_export_is_a_write_of_its_own() {
+    let nodes @ [alice, bob] = &strangers();
+    alice.set("k", "typo");
+    bob.feed(&["import"], alice.run(&["export"]).ok().replace("typo", "fixed")).ok();
+    bob.configure(&alice.as_peer());
+    let _daemons = nodes.each_ref().map(Node::start);
+    wait_until_in_step(&[alice, bob]);
+    let shown = alice.shown("t");
+    let other = if shown["k"] == "typo" { "fixed" } else { "typo" };
+    all_show(&[alice, bob], shown, json!([["k", other]]));
+}
+
+#[test]
+fn an_import_says_which_keys_had_gone_where_the_export_was_made() {
+    let [alice, bob] = &strangers();
+    alice.insert(r#"{"a":1,"b":2}"#);
+    bob.feed(&["import"], alice.run(&["export"]).ok()).ok();
+    bob.set("own", "3");
+    alice.mw("drop t").ok();
+    let export = alice.run(&["export"]).ok();
+    let preview = bob.feed(&["import", "--dry-run"], &export).ok();
+    assert!(preview.starts_with("remove t \"a\"\nremove t \"b\"\nwould have"), "{preview}");
+    assert!(bob.feed(&["import"], &export).ok().contains("removed 2 others"));
+    assert_eq!(bob.values(), r#"{"own":3}"#);
+}
+
+#[test]
+fn an_import_that_overwrites_puts_the_spelling_of_a_value_back() {
+    let node = Node::new("alice");
+    node.set("k", r#"{"b":2,"a":1}"#);
+    let export = node.run(&["export"]).ok();
+    node.set("k", r#"{"a":1,"b":2}"#);
+    node.feed(&["import", "--overwrite"], &export).ok();
+    assert_eq!(node.values(), r#"{"k":{"b":2,"a":1}}"#);
+}

@@ -96,3 +96,12 @@ fn a_drop_on_a_read_only_flash_names_the_cause_and_changes_no_node() {
     alice.wait_for_problem("Read-only file system");
     assert!(!alice.problems().concat().contains("free some"), "{:?}", alice.problems());
 }
+
+#[test]
+fn the_record_of_what_has_ended_takes_nothing_from_a_quota() {
+    let node = Node::new("alice");
+    node.configure("list quota 't=1'");
+    // Each command without a daemon is a run of its own, and costs the endings a range.
+    node.sh("for n in $(seq 100); do shared-state multiwriter set t k $n || exit; done").ok();
+    node.set("k", &"x".repeat(600));
+}

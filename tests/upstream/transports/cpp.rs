@@ -48,8 +48,13 @@ fn recorded_clients_get_the_recorded_answers() {
         let (answered, answer, acknowledgement) = peers::read_frame(&mut stream).unwrap();
         stream.write_all(&acknowledgement).unwrap();
         assert_eq!((answered.as_str(), peers::rest(&mut stream)), ("t", Vec::new()));
-        assert_eq!(cpp_meaning(&answer), cpp_meaning(&rows(name, "s2c")), "{name}");
-        assert_eq!(values(&bob, "t"), data(&answer));
+        // The C++ program also sends a client's own entries back, which can only lengthen their lives.
+        let (recorded, all) = (rows(name, "s2c"), cpp_call(&bob, "t", &slice(&[])));
+        let mut news = recorded.clone();
+        news.as_array_mut().unwrap().retain(|row| row["value"]["mAuthor"] == "bob");
+        assert_eq!(cpp_meaning(&answer), cpp_meaning(&news), "{name}");
+        assert_eq!(cpp_meaning(&all), cpp_meaning(&recorded), "{name}");
+        assert_eq!(values(&bob, "t"), data(&all));
     }
 }
 
@@ -79,7 +84,9 @@ fn every_recorded_form_is_read_as_the_cpp_program_reads_it() {
     for (index, record) in records("async/reader-forms.jsonl").iter().enumerate() {
         let sent =
             [record.get("sent").into(), hex::decode(record.get("sent_hex")).unwrap()].concat();
-        let (case, answer) = (record.get("case"), cpp_call(&bob, &format!("t{index}"), &sent));
+        cpp_call(&bob, &format!("t{index}"), &sent);
+        let (case, answer) =
+            (record.get("case"), cpp_call(&bob, &format!("t{index}"), &slice(&[])));
         let spoilt = ["ttl zero", "ttl negative", "key with NUL", "data is invalid UTF-8"];
         if spoilt.contains(&case) {
             assert_eq!(answer, json!([]), "{case}");
@@ -186,12 +193,12 @@ fn what_would_spoil_a_peers_state_is_kept_from_it() {
 }
 
 #[test]
-fn an_author_is_not_answered_with_a_higher_ttl_than_it_has() {
+fn a_peer_is_not_answered_with_what_came_from_it_and_would_gain_time_on_the_way() {
     let bob = registered("bob");
     let _daemon = bob.start();
     cpp_call(&bob, "t", &slice(&[row("k", "alice", 100, json!(1))]));
     let answer = cpp_call(&bob, "t", &slice(&[row("k", "alice", 99, json!(1))]));
-    assert!(answer[0]["value"]["mTtl"]["xint64"].as_i64().unwrap() <= 99, "{answer}");
+    assert_eq!((answer, values(&bob, "t")), (json!([]), json!({"k": 1})));
 }
 
 #[test]

@@ -25,7 +25,8 @@ fn a_frozen_client_and_half_a_frame_keep_nobody_else_waiting_and_are_dropped() {
     let stalled = [0, 4, 2000].map(|length| client_that_stops(&node, length));
     node.run(&["async", "set", "t", "own", "1"]).ok();
     let answer = cpp_call(&node, "t", &slice(&[row("k", "cpp", 100, json!(2))]));
-    assert_eq!(data(&answer), json!({"own": 1, "k": 2}));
+    assert_eq!(data(&answer), json!({"own": 1}));
+    assert_eq!(values(&node, "t"), json!({"own": 1, "k": 2}));
     for mut stream in stalled {
         assert!(peers::rest(&mut stream).len() <= VERSION.len());
     }

@@ -208,7 +208,9 @@ fn an_expired_value_is_not_revived_by_a_peer_whose_timer_runs_late() {
     cpp_brings(&node, 1, "cpp", "old");
     wait_until("the entry expires", || values(&node, "t") == json!({}));
     assert_eq!(cpp_brings(&node, 25, "cpp", "old"), json!([]));
-    assert_eq!(data(&cpp_brings(&node, 2400, "cpp", "old")), json!({"k": "old"}));
+    assert_eq!(values(&node, "t"), json!({}));
+    cpp_brings(&node, 2400, "cpp", "old");
+    assert_eq!(values(&node, "t"), json!({"k": "old"}));
 }
 
 #[test]
@@ -267,5 +269,6 @@ fn other_values_merge_as_upstream_merges_them() {
     assert_eq!(lua_brings(&node, 10, "c", "equal").1, "held");
     assert_eq!(lua_brings(&node, 11, "d", "higher").1, "higher");
     assert_eq!(data(&cpp_brings(&node, 1200, "e", "lower"))["k"], "higher");
-    assert_eq!(data(&cpp_brings(&node, 1320, "f", "equal"))["k"], "equal");
+    cpp_brings(&node, 1320, "f", "equal");
+    assert_eq!(values(&node, "t")["k"], "equal");
 }
