@@ -20,7 +20,7 @@ pub struct Node {
     /// Where it keeps that.
     pub store: Store,
     /// How it shares that.
-    pub engine: Protocol,
+    pub protocol: Protocol,
     changes: Vec<Change>,
     /// Only a node that goes on running can put a write off.
     pub(crate) republisher: Option<Republisher>,
@@ -50,8 +50,8 @@ impl Node {
         (state.limits, state.policy.admins) = (limits, admins);
         let store = Store::load(fs, root, boot, &mut state, now)?;
         state.expire(now.millis());
-        let engine = Protocol::start(seeds[1], now);
-        Ok(Self { state, store, engine, changes: Vec::new(), republisher: None })
+        let protocol = Protocol::start(seeds[1], now);
+        Ok(Self { state, store, protocol, changes: Vec::new(), republisher: None })
     }
 
     /// The slots that a write would set.
@@ -160,7 +160,7 @@ impl Node {
                 .iter_mut()
                 .for_each(|r| r.review(Some(&change.id), false, now.millis()));
             self.store.track(change, &self.state, now);
-            self.engine.on_change(change, &self.state, now);
+            self.protocol.on_change(change, &self.state, now);
         }
         for swept in self.state.take_swept() {
             self.store.swept(&swept, now);
@@ -173,7 +173,7 @@ impl Node {
     pub(crate) fn advance(&mut self, now: Instant) -> Vec<Effect> {
         self.state.expire(now.millis());
         self.propagate(now);
-        self.engine.advance(&self.state, now)
+        self.protocol.advance(&self.state, now)
     }
 
     /// When there is next work without any input.
@@ -182,7 +182,7 @@ impl Node {
         let expiry =
             crate::state::earliest(self.state.next_expiry(), deferred).map(Instant::from_millis);
         let next = earliest(expiry, self.store.next_deadline());
-        next.unwrap_or(Instant::NEVER).min(self.engine.next_deadline())
+        next.unwrap_or(Instant::NEVER).min(self.protocol.next_deadline())
     }
 
     /// The changes since the last call, for hooks and the like.

@@ -65,7 +65,7 @@ impl Bus {
 
     pub fn tell(&mut self, changes: &[Change], cx: &mut Context) {
         if self.connection.is_none() && self.retry_at <= cx.now {
-            let id = cx.service.node.engine.fresh_id();
+            let id = cx.service.node.protocol.fresh_id();
             cx.actions.push(Action::OpenBus(id));
             *self = Self { connection: Some(id), unsent: 0, retry_at: cx.now + RETRY };
         }

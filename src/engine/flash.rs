@@ -129,7 +129,7 @@ impl Queue {
                 cx.answer(id, response.warn(warning));
             }
             Purpose::Peer(session) => {
-                node.engine.saved(session, node.store.finish(job, cx.now).1.is_ok());
+                node.protocol.saved(session, node.store.finish(job, cx.now).1.is_ok());
             }
             Purpose::Roll(ticket) => self.stored.push((ticket, node.store.finish(job, cx.now).1)),
             Purpose::Upkeep => {

@@ -88,7 +88,7 @@ impl Engine {
     /// A daemon that listens at `address`. Its first input is a tick.
     pub fn serve(mut service: Service, address: SocketAddr, now: Instant) -> Self {
         service.serving = true;
-        service.node.engine.allow_lanes(true);
+
         service.node.republisher = Some(Default::default());
         service.node.store.rely_on_peers();
         service.node.store.reserve_flash();
@@ -160,7 +160,7 @@ impl Engine {
 
     /// A name for a new connection or command.
     pub fn fresh_id(&mut self) -> Id {
-        self.cx.service.node.engine.fresh_id()
+        self.cx.service.node.protocol.fresh_id()
     }
 
     /// Whether it takes new connections now: from peers, and from commands.
@@ -240,7 +240,7 @@ impl Engine {
                 (self.phase, cx.stopping) = (Phase::Stopping(cx.now + GRACE), true);
                 let node = &mut cx.service.node;
                 node.publish_deferred(None, cx.now);
-                node.engine.release_refreshes(true, &node.state, cx.now);
+                node.protocol.release_refreshes(true, &node.state, cx.now);
             }
             Input::Stop => {}
         }

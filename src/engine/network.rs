@@ -84,8 +84,8 @@ impl Network {
     pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], cx: &mut Context) {
         let node = &mut cx.service.node;
         if !self.is_shared(from.ip())
-            && (node.engine.on_lane(bytes, from, &mut node.state, cx.now)
-                || node.engine.on_datagram(bytes, from, &node.state, cx.now))
+            && (node.protocol.on_lane(bytes, from, &mut node.state, cx.now)
+                || node.protocol.on_datagram(bytes, from, &node.state, cx.now))
         {
             self.heard_native(from.ip(), cx);
         }
@@ -96,7 +96,7 @@ impl Network {
             return cx.actions.push(Action::Close(id));
         }
         let (descriptors, links) =
-            (cx.service.machine.descriptors(), cx.service.node.engine.links());
+            (cx.service.machine.descriptors(), cx.service.node.protocol.links());
         while self.connections.is_full(descriptors, links) && self.evict(cx) {}
         self.connections.add(id, from, Owner::Unknown(Vec::new()), cx.now);
     }
@@ -108,7 +108,7 @@ impl Network {
     }
 
     fn evict(&mut self, cx: &mut Context) -> bool {
-        let victim = self.connections.least_useful(&|id| cx.service.node.engine.progress(id).0);
+        let victim = self.connections.least_useful(&|id| cx.service.node.protocol.progress(id).0);
         victim.inspect(|id| self.end(*id, Error::protocol("there are too many connections"), cx));
         victim.is_some()
     }
@@ -117,7 +117,7 @@ impl Network {
     pub fn received(&mut self, id: Id, bytes: &[u8], cx: &mut Context) {
         self.deliver(id, bytes, cx);
         while let Some(id) = self.connections.too_large(&|id| {
-            cx.service.node.engine.progress(id).1
+            cx.service.node.protocol.progress(id).1
                 + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
         }) {
             self.end(id, Error::protocol("too much data is waiting"), cx);
@@ -139,13 +139,13 @@ impl Network {
                     self.bridge(cx, |bridge, local| bridge.accept(id, from, local));
                 } else {
                     (connection.owner, connection.deadline) = (Owner::Native, None);
-                    node.engine.on_accept(id, from, &node.state, cx.now);
+                    node.protocol.on_accept(id, from, &node.state, cx.now);
                 }
                 self.deliver(id, &first, cx);
             }
             Owner::Native => {
-                node.engine.on_bytes(id, bytes, &mut node.state, cx.now);
-                if node.engine.progress(id).0 {
+                node.protocol.on_bytes(id, bytes, &mut node.state, cx.now);
+                if node.protocol.progress(id).0 {
                     self.heard_native(from.ip(), cx);
                 }
             }
@@ -161,7 +161,7 @@ impl Network {
     /// Tells the owner of a connection that it is gone. Without an error, the other end closed it.
     pub fn closed(&mut self, id: Id, error: Option<Error>, cx: &mut Context) {
         match self.connections.remove(id) {
-            Some(Owner::Native) => cx.service.node.engine.on_close(id, error, cx.now),
+            Some(Owner::Native) => cx.service.node.protocol.on_close(id, error, cx.now),
             Some(Owner::Bridge) => self.bridge(cx, |bridge, local| bridge.closed(id, error, local)),
             _ => {}
         }
@@ -175,7 +175,8 @@ impl Network {
     /// A stopped node resets the connections that are in the middle of a large frame, or the kernel
     /// would go on sending what its next start sends again.
     pub fn reset_bulk_senders(&self, cx: &mut Context) {
-        let bulk = self.connections.ids().filter(|id| cx.service.node.engine.is_sending_bulk(*id));
+        let bulk =
+            self.connections.ids().filter(|id| cx.service.node.protocol.is_sending_bulk(*id));
         cx.actions.extend(bulk.map(Action::Reset));
     }
 
@@ -209,7 +210,7 @@ impl Network {
             }
             Effect::Unicast(to, datagram) => cx.actions.push(Action::Datagram(to, datagram)),
             Effect::Connect(id, to) => {
-                let mut peers = node.engine.peers().iter();
+                let mut peers = node.protocol.peers().iter();
                 let redials = peers.any(|peer| peer.is_failing() && peer.addresses.contains(&to));
                 self.dial(id, to, Owner::Native, if redials { SMALL_SEGMENT } else { SEGMENT }, cx);
             }
@@ -217,7 +218,7 @@ impl Network {
             Effect::Close(id) => self.connections.close(id, cx),
             Effect::Save(session, id) if id.kind() == Kind::Expiring => {
                 let saved = node.store.flush_expiring(&mut node.state, cx.now);
-                node.engine.saved(session, saved.is_ok());
+                node.protocol.saved(session, saved.is_ok());
             }
             Effect::Save(session, id) => self.reports.push(Report::Save(session, id)),
             Effect::Done(completion) => self.reports.push(Report::Done(completion)),

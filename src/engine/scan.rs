@@ -99,7 +99,7 @@ impl Scan {
         let service = &cx.service;
         service.serving
             && self.finished.is_some()
-            && service.node.engine.peers().iter().any(|peer| peer.near && peer.in_step)
+            && service.node.protocol.peers().iter().any(|peer| peer.near && peer.in_step)
             && service.config.options.candidates.is_empty()
             && service.machine.discovery_helper().is_none()
     }
@@ -117,7 +117,7 @@ impl Scan {
         }
         if echo {
             self.echoes = (self.echoes + 1).min(PAUSES.len() - 1);
-            self.echo_at = cx.now + pause(self.echoes, cx.service.node.engine.peers().len());
+            self.echo_at = cx.now + pause(self.echoes, cx.service.node.protocol.peers().len());
         }
         let options = &cx.service.config.options;
         let echo = TRANSPORTS && echo && options.upstream != Access::Off;
@@ -170,7 +170,7 @@ impl Scan {
         let mut waits = !cx.service.serving && !self.links.is_empty();
         for host in self.hosts.iter().filter(|host| !network.natives.just_heard(host.ip(), cx.now))
         {
-            cx.service.node.engine.solicit(*host, &cx.service.node.state);
+            cx.service.node.protocol.solicit(*host, &cx.service.node.state);
             waits = true;
         }
         waits
@@ -178,7 +178,7 @@ impl Scan {
 
     /// One neighbour a line: as bare addresses, or as the C++ program's `discover` prints them.
     pub fn list(&self, as_urls: bool, cx: &Context) -> String {
-        let near = || cx.service.node.engine.peers().iter().filter(|peer| peer.near);
+        let near = || cx.service.node.protocol.peers().iter().filter(|peer| peer.near);
         let first = |peer: &Peer| peer.addresses.first().copied();
         let mut all: Vec<SocketAddr> = near().filter_map(first).collect();
         let upstream = cx.service.neighbours.hosts.iter().filter(|_| TRANSPORTS);

@@ -60,7 +60,7 @@ impl Survey {
         // Multicast reaches only a socket that is bound to no address.
         let discovers = self.address.is_ipv6() && self.address.ip().is_unspecified();
         let wanted = discovers.then(|| options.interfaces.clone());
-        cx.service.node.engine.apply(settings, cx.now);
+        cx.service.node.protocol.apply(settings, cx.now);
         cx.run(Job::Survey(wanted));
     }
 
@@ -75,7 +75,7 @@ impl Survey {
             cx.tell(Notice::Event(format!("looking for peers on {names}")));
         }
         let links: Vec<Link> = found.iter().map(|link| link.0.clone()).collect();
-        let protocol = &mut cx.service.node.engine;
+        let protocol = &mut cx.service.node.protocol;
         protocol.interface_names =
             found.iter().map(|link| (link.0.index, link.1.clone())).collect();
         protocol.on_links(links.clone(), cx.now);
@@ -101,7 +101,7 @@ impl Survey {
             Ok(address) => {
                 if std::mem::replace(&mut self.address, address) != address {
                     self.links.clear();
-                    cx.service.node.engine.on_links(Vec::new(), cx.now);
+                    cx.service.node.protocol.on_links(Vec::new(), cx.now);
                 }
                 cx.tell(Notice::Solved(topic));
             }

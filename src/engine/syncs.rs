@@ -72,7 +72,7 @@ fn targets(request: &Request, id: &TypeId, network: &mut Network, cx: &mut Conte
                 cx.service.config.options.candidates.iter().map(|base| url::below(base, id)),
             );
         }
-        let near = cx.service.node.engine.peers().iter().filter(|peer| peer.near);
+        let near = cx.service.node.protocol.peers().iter().filter(|peer| peer.near);
         texts.extend(near.filter_map(|peer| Some(peer.addresses.first()?.to_string())));
         if syncs && speaks_upstream(cx) {
             let protocol = bridge::protocol_of(request.dialect);
@@ -166,7 +166,7 @@ impl Syncs {
             }
             let mut command = self.commands.remove(index);
             if !confirmed && !tickets.is_empty() {
-                let protocol = &mut cx.service.node.engine;
+                let protocol = &mut cx.service.node.protocol;
                 tickets.into_iter().for_each(|ticket| protocol.cancel_one_shot(ticket, cx.now));
                 let text = "a peer that did not answer in time";
                 command.failures.push(Error::new(exit::TIMED_OUT, text));
@@ -192,7 +192,7 @@ impl Syncs {
             let at = address.clone().ok();
             let is_native = at.is_some_and(|at| network.natives.contains(at.ip(), cx.now));
             let lua = (is_url && speaks_upstream(cx) && !is_native).then_some(Protocol::Lua);
-            let (ticket, upstream) = (cx.service.node.engine.fresh_id(), upstream.or(lua));
+            let (ticket, upstream) = (cx.service.node.protocol.fresh_id(), upstream.or(lua));
             let fallback = at.filter(|_| is_named && !confirm && upstream.is_none());
             let named = (is_named || confirm).then(|| text.clone());
             self.attempts.push(Attempt { ticket, client, named, fallback });
@@ -205,7 +205,7 @@ impl Syncs {
                 (None, Ok(address)) => {
                     let (node, request) =
                         (&mut cx.service.node, OneShot { ticket, id: id.clone(), confirm });
-                    node.engine.start_one_shot(address, request, &node.state, cx.now);
+                    node.protocol.start_one_shot(address, request, &node.state, cx.now);
                 }
                 (None, Err(error)) => {
                     let error = Some(error);

@@ -26,7 +26,7 @@ impl Service {
         let (statements, held) = state.listing(name, node);
         for (id, touches) in held {
             let lacks = self.is_partial(&id)
-                || self.node.engine.lacks_room_for(&id)
+                || self.node.protocol.lacks_room_for(&id)
                 || !state.policy.keeps.has(&id);
             if lacks && (!name.is_empty() || state.says(Verb::Allow, id.name(), node)) {
                 return Err(Error::input(format!("this node lacks entries of {id}: use another")));

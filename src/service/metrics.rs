@@ -60,7 +60,7 @@ impl Service {
         by_type("type_ram_bytes", &|table| table.bytes() as u64);
         by_type("type_flash_bytes", &|table| self.node.store.flash_bytes(table.id()));
         let mut by_peer = |name, figure: &dyn Fn(&Peer) -> Option<u64>| {
-            let peers = self.node.engine.peers().iter().filter(|peer| peer.near);
+            let peers = self.node.protocol.peers().iter().filter(|peer| peer.near);
             family(&mut text, name, &mut peers.filter_map(|p| Some((of_peer(p), figure(p)?))));
         };
         by_peer("peer_in_step", &|peer| Some(is_in_step(peer).into()));

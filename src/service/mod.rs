@@ -124,7 +124,7 @@ impl Service {
             self.config.options.hostname.clone().unwrap_or_else(|| self.machine.hostname());
         if *self.node.state.hostname != *hostname {
             self.node.state.hostname = hostname.into();
-            self.node.engine.greet_again(now);
+            self.node.protocol.greet_again(now);
         }
         let stamp = self.machine.config_stamp();
         if std::mem::replace(&mut self.stamp, stamp) != stamp {
@@ -173,11 +173,11 @@ impl Service {
             if options {
                 state.trust.is_stale = true;
                 if std::mem::replace(&mut state.policy, policy).keeps != state.policy.keeps {
-                    self.node.engine.greet_again(now);
+                    self.node.protocol.greet_again(now);
                 }
                 // The operator may have applied a remedy, such as a higher limit.
                 self.problems.forget_incidents();
-                self.node.engine.recompare(now);
+                self.node.protocol.recompare(now);
                 self.config = config;
                 self.node.state.limits = self.config.options.limits.within(self.memory);
                 self.node.store.load_more(&mut self.node.state, now);
@@ -253,7 +253,7 @@ impl Service {
         tally: Tally,
         now: Instant,
     ) -> Option<String> {
-        self.node.engine.counters.rejected += tally.skipped;
+        self.node.protocol.counters.rejected += tally.skipped;
         let (skipped, cause) = (tally.skipped, tally.cause?.message);
         let text =
             format!("skipped {skipped} of the entries of {id} from {peer}; the first is {cause}");

@@ -69,7 +69,7 @@ impl Service {
                 }));
             }
         }
-        for peer in self.node.engine.peers().iter().filter(|peer| !peer.name.is_empty()) {
+        for peer in self.node.protocol.peers().iter().filter(|peer| !peer.name.is_empty()) {
             let neighbour = Neighbour {
                 name: peer.name.clone(),
                 version: None,
@@ -79,7 +79,7 @@ impl Service {
             };
             all.push(neighbour);
         }
-        for (name, heard) in self.node.engine.departed.clone() {
+        for (name, heard) in self.node.protocol.departed.clone() {
             all.push(Neighbour { name, version: None, heard, in_step: None, ip: None });
         }
         all
@@ -107,7 +107,7 @@ impl Service {
         let contacts =
             self.neighbours.hosts.iter().filter(|_| TRANSPORTS).flat_map(|h| &h.contacts);
         let heard = contacts.filter_map(|contact| contact.heard).max().unwrap_or_default();
-        let stamp = listed.digest() ^ self.node.engine.counters.sessions ^ (heard as u64) << 20;
+        let stamp = listed.digest() ^ self.node.protocol.counters.sessions ^ (heard as u64) << 20;
         let own = self.node.state.trust.identity.as_ref().filter(|_| OPERATOR);
         let version = own.map_or(VERSION.into(), |own| format!("{VERSION}{KEY}{}", own.public));
         let stamp = stamp ^ own.map_or(0, |own| hash(own.public.as_bytes()));

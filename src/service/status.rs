@@ -74,7 +74,7 @@ impl Service {
                 Cell::text(key),
             ]);
         };
-        for peer in self.node.engine.peers() {
+        for peer in self.node.protocol.peers() {
             // A far peer is not followed closely enough to call it out of step.
             let in_step =
                 if peer.near || peer.in_step { Cell::Flag(is_in_step(peer)) } else { Cell::Absent };
@@ -135,21 +135,21 @@ impl Service {
 
     /// The near peers that are in step, and all near peers.
     pub(super) fn agreement(&self) -> (usize, usize) {
-        let near = || self.node.engine.peers().iter().filter(|peer| peer.near);
+        let near = || self.node.protocol.peers().iter().filter(|peer| peer.near);
         (near().filter(|peer| is_in_step(peer)).count(), near().count())
     }
 
     /// Whether this node lacks entries that it has no room for.
     pub(crate) fn is_short(&self) -> bool {
-        let Node { state, store, engine, .. } = &self.node;
-        engine.shortage(state).is_some() || store.durable.partial().next().is_some()
+        let Node { state, store, protocol, .. } = &self.node;
+        protocol.shortage(state).is_some() || store.durable.partial().next().is_some()
     }
 
     /// The problems that show in the table of peers.
     fn problems_of_peers(&self, problems: &mut Vec<String>) {
-        let Node { state, engine, .. } = &self.node;
-        problems.extend(engine.shortage(state));
-        for peer in engine.peers() {
+        let Node { state, protocol, .. } = &self.node;
+        problems.extend(protocol.shortage(state));
+        for peer in protocol.peers() {
             let name = peer.label();
             if peer.near && peer.short {
                 problems.push(format!(
@@ -203,7 +203,7 @@ impl Service {
     }
 
     pub(super) fn current_problems(&mut self, now: Instant) -> Vec<String> {
-        self.node.engine.check_on_peers(now);
+        self.node.protocol.check_on_peers(now);
         self.known_problems(now)
     }
 
@@ -314,7 +314,8 @@ impl Service {
                 (in_step, near) => {
                     let mut text = format!("in step with {in_step} of {near} peers");
                     let mut joint = "; OUT OF STEP with";
-                    for peer in self.node.engine.peers().iter().filter(|p| p.near && !is_in_step(p))
+                    for peer in
+                        self.node.protocol.peers().iter().filter(|p| p.near && !is_in_step(p))
                     {
                         text += &format!("{joint} {}", OneLine(&peer.label()));
                         joint = ",";
@@ -346,7 +347,7 @@ impl Service {
     }
 
     pub(super) fn counters(&self) -> [(&'static str, u64); 8] {
-        let counters = self.node.engine.counters;
+        let counters = self.node.protocol.counters;
         [
             ("beacons_sent", counters.beacons),
             ("sessions", counters.sessions),

@@ -105,7 +105,7 @@ impl State {
     pub(super) fn expire_endings(&mut self, id: &TypeId, now: Millis) {
         let mut endings = self.sieve(id).endings.to_vec();
         for ending in endings.iter_mut().filter(|ending| ending.entry.expired(now)) {
-            ending.standing = super::Visibility::Hidden;
+            ending.visibility = super::Visibility::Hidden;
         }
         endings.retain(|ending| ending.due().is_none_or(|due| due > now));
         self.set_endings(id, endings);

@@ -68,7 +68,7 @@ pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
         writes.iter().map(|it| sieve.fate_among(key, &it.entry, &writes)).collect();
     let mut kept: Vec<Slot> = Vec::with_capacity(writes.len());
     for (mut write, fate) in writes.into_iter().zip(fates) {
-        write.standing = match fate {
+        write.visibility = match fate {
             Fate::Live => Visibility::Live,
             Fate::Displaced => Visibility::Displaced,
             Fate::Gone => continue,

@@ -27,7 +27,7 @@ pub struct Slot {
     /// The write.
     pub entry: Entry,
     /// Who sees it.
-    pub standing: Visibility,
+    pub visibility: Visibility,
     /// Whether this store made it.
     pub own: bool,
     /// The C++ peer that it came from, as the bridge knows that, or else 0.
@@ -39,24 +39,24 @@ pub struct Slot {
 impl Slot {
     /// A live slot that this node did not write.
     pub fn new(entry: Entry) -> Self {
-        Self { entry, standing: Visibility::Live, own: false, source: 0, echoes: None }
+        Self { entry, visibility: Visibility::Live, own: false, source: 0, echoes: None }
     }
 
     /// Whether users and peers see it.
     pub fn is_live(&self) -> bool {
-        self.standing == Visibility::Live
+        self.visibility == Visibility::Live
     }
 
     pub(crate) fn is_hidden(&self) -> bool {
-        self.standing == Visibility::Hidden
+        self.visibility == Visibility::Hidden
     }
 
     pub(crate) fn is_leftover(&self) -> bool {
-        self.standing == Visibility::Leftover
+        self.visibility == Visibility::Leftover
     }
 
     pub(crate) fn is_displaced(&self) -> bool {
-        self.standing == Visibility::Displaced
+        self.visibility == Visibility::Displaced
     }
 
     /// The bytes that count against the state limit. The overhead covers what a write had seen, and
@@ -71,7 +71,7 @@ impl Slot {
 
     /// When the slot expires or, if it has, when it is forgotten.
     pub fn due(&self) -> Option<Millis> {
-        self.entry.life.map(|life| match self.standing {
+        self.entry.life.map(|life| match self.visibility {
             Visibility::Live | Visibility::Leftover => life.deadline,
             _ => life.horizon.max(self.offered_deadline()) + RECORD_GRACE,
         })
@@ -87,7 +87,7 @@ impl Slot {
     /// Turns the slot into a hidden record, which holds no value.
     pub(super) fn hide(&mut self, now: Millis) {
         echoes::remember(self, &self.clone());
-        self.standing = Visibility::Hidden;
+        self.visibility = Visibility::Hidden;
         let seen = seen::field(&self.entry);
         if Seal::of(&self.entry).is_none() {
             self.entry.extra = (!seen.is_empty()).then(|| seen.into());

@@ -73,7 +73,7 @@ impl State {
             writes.retain_mut(|slot| match sieve.fate(key, &slot.entry) {
                 Fate::Live => true,
                 Fate::Displaced if !slot.is_leftover() => {
-                    slot.standing = Visibility::Displaced;
+                    slot.visibility = Visibility::Displaced;
                     true
                 }
                 _ => false,

@@ -126,7 +126,7 @@ impl Part {
     ) -> io::Result<journal::Scan> {
         let scan = journal::scan(window, is_cut, Reach::All, &mut |head, key, slot, offset| {
             let is_old = head.map_or(slot.entry.name.is_derived(), |head| head.is_old);
-            let slot = Slot { standing: Visibility::Live, ..slot };
+            let slot = Slot { visibility: Visibility::Live, ..slot };
             if file == File::Meta {
                 (self.is_listed, self.has_new_meta) = (true, self.has_new_meta || !is_old);
             }
@@ -212,7 +212,7 @@ impl Part {
             let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
             writes = merge::merge_write(&key, writes, slot, sieve);
         } else {
-            slot.standing = Visibility::Displaced;
+            slot.visibility = Visibility::Displaced;
             waiting.retain(|held| held.entry.name != name);
             waiting.push(slot);
         }

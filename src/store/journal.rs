@@ -112,8 +112,8 @@ impl Transaction {
         }
         record::encode(&mut self.bytes, key, &slot.entry, with_value, self.now);
         // Reading works out anew which writes are displaced.
-        let standing = if slot.is_displaced() { Visibility::Live } else { slot.standing };
-        let mut local = vec![standing as u8, slot.own.into()];
+        let visibility = if slot.is_displaced() { Visibility::Live } else { slot.visibility };
+        let mut local = vec![visibility as u8, slot.own.into()];
         echoes::encode(slot, &mut local);
         if slot.entry.life.is_none() {
             self.bytes.push(CHECKED as u8);
@@ -182,7 +182,7 @@ fn decode_slot(
         1 => Visibility::Hidden,
         _ => Visibility::Leftover,
     };
-    let mut slot = Slot { standing: visibility, own: local.byte()? != 0, ..Slot::new(entry) };
+    let mut slot = Slot { visibility, own: local.byte()? != 0, ..Slot::new(entry) };
     echoes::decode(&mut slot, local)?;
     Ok((key, slot, length))
 }

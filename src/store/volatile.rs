@@ -410,5 +410,5 @@ fn join(transactions: &mut Vec<u8>, transaction: Transaction) {
 
 fn leftover(mut entry: state::Entry, left: Millis, now: Millis) -> Slot {
     entry.life = Some(Life::new(now, now + left));
-    Slot { standing: Visibility::Leftover, ..Slot::new(entry) }
+    Slot { visibility: Visibility::Leftover, ..Slot::new(entry) }
 }

@@ -27,13 +27,13 @@ const MAX_PAUSE: Duration = Duration::from_mins(10);
 
 impl Protocol {
     pub(super) fn failed(&mut self, index: usize, session: &Session, error: &Error, now: Instant) {
-        let (peer, lane) = self.peers.with_lane(index);
+        let peer = &mut self.peers.0[index];
         // A poor link that moves entries before it fails is worth trying again at once.
         if peer.failures == 0 || session.digest.is_some() {
             (peer.failures, peer.failing_since) = (0, now);
         }
         peer.failures += 1;
-        lane.iter_mut().for_each(|lane| lane.ping());
+        peer.lane.iter_mut().for_each(|lane| lane.ping());
         (peer.in_step, peer.last_error) = (false, Some(error.message.clone()));
         if session.is_dialled() && !session.is_greeted() {
             peer.addresses.rotate_left(1);
@@ -83,7 +83,7 @@ impl Protocol {
     pub(super) fn compare_with_due_peers(&mut self, state: &State, now: Instant) {
         let busy = self.is_busy(now);
         for index in 0..self.peers.0.len() {
-            let (peer, lane) = self.peers.with_lane(index);
+            let peer = &mut self.peers.0[index];
             if peer.due.take_if(|due| *due <= now).is_none() {
                 continue;
             }
@@ -93,7 +93,7 @@ impl Protocol {
                 self.agree(index);
                 continue;
             }
-            if let (Some(lane), true, 0) = (lane, peer.was_open, peer.failures) {
+            if let (Some(lane), true, 0) = (&mut peer.lane, peer.was_open, peer.failures) {
                 match if apart { Step::Ask(1) } else { peer.doubt.step(busy, now) } {
                     Step::Wait => peer.due = Some(self.changed_at + BUSY),
                     Step::Ask(times) => {
@@ -145,7 +145,7 @@ impl Protocol {
         let has_moved = moved > Some(0);
         // This session's summary may have gone unanswered, in favour of the other's.
         let moved = moved.filter(|_| !self.compares_elsewhere(self.peers.0[index].node, None, now));
-        let (peer, lane) = self.peers.with_lane(index);
+        let peer = &mut self.peers.0[index];
         peer.in_step = false;
         if !unfinished && !tried.is_empty() {
             peer.futile = tried;
@@ -157,7 +157,7 @@ impl Protocol {
         // An exchange beside the comparison does not end the pause of a peer that stays different.
         if peer.was_open && !refusal && (has_moved || (moved.is_none() && peer.fruitless == 0)) {
             peer.fruitless = 0;
-            return peer.doubt_by(lane.as_deref(), now);
+            return peer.doubt_by_lane(now);
         }
         let mut fruitless = peer.fruitless;
         if let Some(moved) = moved {

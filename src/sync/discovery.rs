@@ -64,7 +64,7 @@ impl Protocol {
     }
 
     pub(super) fn forget(&mut self, index: usize) {
-        let peer = self.peers.remove(index);
+        let peer = self.peers.0.remove(index);
         self.shortages.settle(peer.node);
         self.notify(Notice::Solved(peer.topic()));
         if let (true, false, Some(heard)) = (peer.near, peer.name.is_empty(), peer.heard_at()) {
@@ -198,13 +198,13 @@ impl Protocol {
     ) {
         let Some(index) = self.peers.admit(beacon.node, &self.links) else { return };
         let mark = self.uses_lanes().then(|| self.tree.place.mark());
-        let (peer, lane) = self.peers.with_lane(index);
+        let peer = &mut self.peers.0[index];
         if beacon.serial <= peer.serial {
             return;
         }
         address.set_port(beacon.port);
         // Two trees have to meet before a change needs the way from one to the other.
-        let rests = lane.as_ref().is_some_and(|lane| lane.rests(now));
+        let rests = peer.lane.as_ref().is_some_and(|lane| lane.rests(now));
         peer.apart = !rests && beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
         let mut digest = beacon.digest;
         if !(state.policy.keeps.is_all() && peer.keeps.is_all()) {
@@ -215,7 +215,7 @@ impl Protocol {
         }
         let agrees = digest == state.digest() && !peer.apart;
         peer.has_lanes = beacon.tree.is_some();
-        lane.iter_mut().filter(|_| peer.near && !rests).for_each(|lane| lane.wake());
+        peer.lane.iter_mut().filter(|_| peer.near && !rests).for_each(|lane| lane.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
         peer.digest = Some(digest);
         // The rest of the link has not heard a beacon that was meant for this node alone.

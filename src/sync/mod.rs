@@ -150,7 +150,7 @@ pub struct Protocol {
     peers: Peers,
     /// Set when the near peers have to be chosen again.
     wants_review: bool,
-    allows_lanes: bool,
+
     keeps_all: bool,
     /// The last near peers that have gone, and when each was last heard.
     pub(crate) departed: Vec<(String, Instant)>,
@@ -190,7 +190,7 @@ impl Protocol {
             served_pause: now,
             peers: Peers::default(),
             wants_review: false,
-            allows_lanes: false,
+
             keeps_all: true,
             departed: Vec::new(),
             open_lanes: 0,
@@ -230,14 +230,15 @@ impl Protocol {
             while let Some(id) = self.sessions.last().map(|session| session.id) {
                 self.end(id, Some(Error::protocol("the community key changed")), now);
             }
-            for index in 0..self.peers.0.len() {
-                let (peer, lane) = self.peers.with_lane(index);
+            for peer in &mut self.peers.0 {
                 // What let a peer in before is tried first, which spares it a refusal.
                 let known = self.settings.credentials.get(peer.credential);
                 let kept = settings.credentials.iter().position(|new| Some(new) == known);
                 (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
                 (peer.failures, peer.due) = (0, Some(now));
-                (peer.digest, *lane) = (peer.digest.filter(|_| lane.is_none()), None);
+                if peer.lane.take().is_some() {
+                    peer.digest = None;
+                }
             }
             self.trickle = Trickle::new(now);
         }
@@ -265,9 +266,8 @@ impl Protocol {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
         }
-        for index in 0..self.peers.0.len() {
-            let (peer, lane) = self.peers.with_lane(index);
-            (peer.digest, *lane) = (None, None);
+        for peer in &mut self.peers.0 {
+            (peer.digest, peer.lane) = (None, None);
         }
         self.recompare(now);
     }
@@ -308,8 +308,8 @@ impl Protocol {
     /// When [`Protocol::advance`] next has work without any input.
     pub(crate) fn next_deadline(&self) -> Instant {
         let mut next = self.gathered.until.unwrap_or(Instant::NEVER).min(self.trickle.next());
-        for (peer, lane) in self.peers.with_lanes() {
-            let retry = lane.and_then(|lane| lane.deadline());
+        for peer in &self.peers.0 {
+            let retry = peer.lane.as_ref().and_then(|lane| lane.deadline());
             next = earliest(earliest(peer.due, peer.probe_at()), retry)
                 .map_or(next, |at| at.min(next));
         }

@@ -28,7 +28,7 @@ impl Protocol {
         self.release_refreshes(true, state, now);
         let known = self.peers.0.iter().position(|peer| peer.addresses.contains(&address));
         let asks = known.filter(|index| self.peers.0[*index].was_open && !request.confirm);
-        let waits = asks.and_then(|index| self.peers.with_lane(index).1.as_mut()).map(|lane| {
+        let waits = asks.and_then(|index| self.peers.0[index].lane.as_mut()).map(|lane| {
             lane.ping();
             lane.timeout() * 2
         });
@@ -39,10 +39,9 @@ impl Protocol {
     /// Ends those whose peer has shown by its lane that it has everything, and dials for the others.
     pub(super) fn continue_errands(&mut self, state: &State, now: Instant) {
         for errand in std::mem::take(&mut self.errands) {
-            let peer =
-                self.peers.with_lanes().find(|(peer, _)| peer.addresses.contains(&errand.address));
-            let asked = peer.filter(|(peer, _)| peer.was_open && now < errand.until);
-            match asked.and_then(|(peer, lane)| Some((lane?.is_idle(), peer.digest?))) {
+            let peer = self.peers.0.iter().find(|peer| peer.addresses.contains(&errand.address));
+            let asked = peer.filter(|peer| peer.was_open && now < errand.until);
+            match asked.and_then(|peer| Some((peer.lane.as_ref()?.is_idle(), peer.digest?))) {
                 Some((false, _)) => self.errands.push(errand),
                 Some((_, digest)) if digest == state.digest() => {
                     let ticket = errand.request.ticket;
@@ -53,7 +52,7 @@ impl Protocol {
                     }));
                 }
                 _ => {
-                    let target = (errand.address, peer.map_or(0, |(peer, _)| peer.credential));
+                    let target = (errand.address, peer.map_or(0, |peer| peer.credential));
                     self.dial_one_shot(target, errand.request, 1, state, now);
                 }
             }

@@ -76,6 +76,7 @@ pub struct Peer {
     pub(super) eager_until: Instant,
     /// Whether its first address is on a direct link.
     pub(super) is_reached_directly: bool,
+    pub(super) lane: Option<Box<Lane>>,
     pub(super) doubt: Doubt,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
@@ -94,6 +95,11 @@ impl Peer {
             Some(address) if self.name.is_empty() => address.to_string(),
             _ => self.name.clone(),
         }
+    }
+
+    /// Its place, if its lane is open.
+    pub(super) fn advert(&self) -> Option<Advert> {
+        self.lane.as_ref()?.advert().copied()
     }
 
     pub(super) fn heard_at(&self) -> Option<Instant> {
@@ -150,8 +156,8 @@ impl Peer {
     }
 
     /// Looks into a digest that came by its lane and differs, unless it has a pause to sit out.
-    pub(super) fn doubt_by(&mut self, lane: Option<&Lane>, now: Instant) {
-        if let (Some(lane), 0, 0) = (lane, self.failures, self.fruitless) {
+    pub(super) fn doubt_by_lane(&mut self, now: Instant) {
+        if let (Some(lane), 0, 0) = (&self.lane, self.failures, self.fruitless) {
             self.due = self.due.or(Some(now + lane.timeout()));
         }
     }
@@ -174,30 +180,11 @@ fn is_direct(address: &SocketAddr, links: &[Link]) -> bool {
     !links.iter().any(|link| link.cloud && link.index == scope(address))
 }
 
-/// The peers, and at the same index their lanes. A lane holds keys, which stay on their thread, and
-/// [`Peer`] is released as `Send` and `Sync`.
+/// The known nodes.
 #[derive(Default)]
-pub struct Peers(pub Vec<Peer>, Vec<Option<Box<Lane>>>);
+pub struct Peers(pub Vec<Peer>);
 
 impl Peers {
-    pub fn with_lane(&mut self, index: usize) -> (&mut Peer, &mut Option<Box<Lane>>) {
-        (&mut self.0[index], &mut self.1[index])
-    }
-
-    pub fn with_lanes(&self) -> impl Iterator<Item = (&Peer, Option<&Lane>)> {
-        self.0.iter().zip(self.1.iter().map(Option::as_deref))
-    }
-
-    /// A peer's place, if its lane is open.
-    pub fn advert(&self, index: usize) -> Option<Advert> {
-        self.1[index].as_ref()?.advert().copied()
-    }
-
-    pub fn remove(&mut self, index: usize) -> Peer {
-        self.1.remove(index);
-        self.0.remove(index)
-    }
-
     pub fn index(&self, node: u64) -> Option<usize> {
         self.0.iter().position(|peer| peer.node == node)
     }
@@ -220,9 +207,8 @@ impl Peers {
         if self.0.len() >= MAX_PEERS + links.len() + served.min(MAX_SERVED) {
             let idle = self.0.iter().enumerate().filter(|(_, p)| !p.near && p.session.is_none());
             let (index, _) = idle.min_by_key(|(_, peer)| peer.heard)?;
-            self.remove(index);
+            self.0.remove(index);
         }
-        self.1.push(None);
         self.0.push(Peer {
             node,
             name: String::new(),
@@ -251,6 +237,7 @@ impl Peers {
             apart: false,
             eager_until: Instant::default(),
             is_reached_directly: false,
+            lane: None,
             doubt: Doubt::default(),
             session: None,
             due: None,

@@ -30,23 +30,19 @@ pub struct Gathered {
 }
 
 impl Protocol {
-    /// Lets it use lanes. Only a daemon listens for their datagrams.
-    pub fn allow_lanes(&mut self, allowed: bool) {
-        self.allows_lanes = allowed;
-    }
-
-    /// A node that cannot pass everything on stays out of the tree.
+    /// A node that does not listen, or cannot pass everything on, stays out of the tree.
     pub(super) fn uses_lanes(&self) -> bool {
-        self.allows_lanes && self.keeps_all && self.shortages.is_empty()
+        self.settings.port != 0
+            && !self.tree.is_spent()
+            && self.keeps_all
+            && self.shortages.is_empty()
     }
 
     /// Whether some peer may learn of a change only from a beacon, or be unknown yet.
     fn needs_beacons(&self) -> bool {
-        let is_outside = |(peer, lane): (&Peer, Option<&Lane>)| {
-            lane.and_then(Lane::advert).is_none() && (peer.near || !peer.has_lanes)
-        };
+        let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_lanes);
         self.peers.is_full()
-            || self.peers.with_lanes().any(is_outside)
+            || self.peers.0.iter().any(is_outside)
             || !self.peers.0.iter().any(|peer| peer.branch)
     }
 
@@ -101,13 +97,13 @@ impl Protocol {
             && self.peers.0.iter().all(|peer| peer.branch || peer.eager_until <= now);
         let form = if settled && push.form == Form::Eager { Form::Full } else { push.form };
         for index in 0..self.peers.0.len() {
-            let (peer, lane) = self.peers.with_lane(index);
+            let peer = &mut self.peers.0[index];
             let is_wanted = state.shares(&push.id, &peer.keeps);
             if peer.eager_until <= now || sender == Some(peer.node) || !is_wanted {
                 continue;
             }
             let push = Push { form, ..push.clone() };
-            match lane.as_mut().filter(|lane| lane.advert().is_some()) {
+            match peer.lane.as_mut().filter(|lane| lane.advert().is_some()) {
                 Some(lane) => lane.outbox.push(push),
                 None => {
                     if let Some(outbox) = self.outbox_of_session(index, state, now) {
@@ -141,7 +137,8 @@ impl Protocol {
     /// them anyway.
     pub(crate) fn release_refreshes(&mut self, at_once: bool, state: &State, now: Instant) {
         let Some(until) = self.gathered.until else { return };
-        let speaks = || self.peers.with_lanes().any(|(_, lane)| lane.is_some_and(Lane::has_news));
+        let speaks =
+            || self.peers.0.iter().any(|peer| peer.lane.as_deref().is_some_and(Lane::has_news));
         if at_once || until <= now || !self.sessions.is_empty() || speaks() {
             for push in std::mem::take(&mut self.gathered).pushes {
                 self.push(push, None, state, now);
@@ -151,7 +148,7 @@ impl Protocol {
 
     /// Offers a lane on a session whose other side has just greeted.
     pub(super) fn offer_lane(&mut self, index: usize, position: usize, now: Instant) {
-        let (_, lane) = self.peers.with_lane(index);
+        let lane = &mut self.peers.0[index].lane;
         let lane = lane.get_or_insert_with(|| Box::new(Lane::new(&mut self.random)));
         let session = &mut self.sessions[position];
         session.outbox.prefix(tag::LANE, &lane.offer(session.channel.is_sealed(), now));
@@ -159,8 +156,8 @@ impl Protocol {
 
     /// Forgets a peer's lane. What was on its way is left to a comparison.
     pub(super) fn drop_lane(&mut self, index: usize, now: Instant) {
-        let (peer, lane) = self.peers.with_lane(index);
-        if lane.take().is_some() && peer.near {
+        let peer = &mut self.peers.0[index];
+        if peer.lane.take().is_some() && peer.near {
             peer.compare_by(now);
         }
     }
@@ -173,9 +170,9 @@ impl Protocol {
         state: &mut State,
         now: Instant,
     ) -> bool {
-        let is_its = |(_, lane): (_, Option<&Lane>)| lane.is_some_and(|lane| lane.is_for(datagram));
-        let Some(index) = self.peers.with_lanes().position(is_its) else { return false };
-        let (Peer { node, name, .. }, Some(lane)) = self.peers.with_lane(index) else {
+        let is_its = |peer: &Peer| peer.lane.as_ref().is_some_and(|lane| lane.is_for(datagram));
+        let Some(index) = self.peers.0.iter().position(is_its) else { return false };
+        let Peer { node, name, lane: Some(lane), .. } = &mut self.peers.0[index] else {
             return false;
         };
         let Some(bytes) = lane.receive(datagram, now) else { return false };
@@ -205,8 +202,8 @@ impl Protocol {
         } else if is_all
             && !self.sessions.iter().any(|s| s.node == Some(sender.node) && !s.is_settled())
         {
-            let (peer, lane) = self.peers.with_lane(index);
-            peer.doubt_by(lane.as_deref(), now);
+            let peer = &mut self.peers.0[index];
+            peer.doubt_by_lane(now);
         }
         self.account(&mut report, &sender, now);
         true
@@ -219,7 +216,8 @@ impl Protocol {
             if !self.uses_lanes() {
                 self.drop_lane(index, now);
             }
-            let (peer, Some(lane)) = self.peers.with_lane(index) else { continue };
+            let peer = &mut self.peers.0[index];
+            let Some(lane) = &mut peer.lane else { continue };
             let (was_open, is_direct) = (lane.advert().is_some(), peer.is_reached_directly);
             if let Some(advert) = lane.advert().filter(|_| !lane.has_failed(now)) {
                 let cost = lane.cost() * if is_direct { 1 } else { CLOUD_COST };
@@ -236,10 +234,10 @@ impl Protocol {
             }
         }
         self.tree.review(self.node, &neighbours);
-        self.allows_lanes &= !self.tree.is_spent();
+
         self.open_lanes = neighbours.len();
         for index in 0..self.peers.0.len() {
-            let (advert, peer) = (self.peers.advert(index), &mut self.peers.0[index]);
+            let (advert, peer) = (self.peers.0[index].advert(), &mut self.peers.0[index]);
             let is_parent = self.tree.parent == Some(peer.node);
             let branch = is_parent || advert.is_some_and(|advert| advert.follows);
             if std::mem::replace(&mut peer.branch, branch) != branch {
@@ -258,7 +256,7 @@ impl Protocol {
     /// Settles who is pushed to: the branches, and the near peers that the tree does not reach.
     pub(super) fn choose_eager(&mut self, now: Instant) {
         for index in 0..self.peers.0.len() {
-            let (advert, peer) = (self.peers.advert(index), &mut self.peers.0[index]);
+            let (advert, peer) = (self.peers.0[index].advert(), &mut self.peers.0[index]);
             let is_reached = advert.is_some_and(|advert| self.tree.includes(&advert));
             peer.eager_until = match peer.branch || (peer.near && !is_reached) {
                 true => Instant::NEVER,
@@ -273,7 +271,7 @@ impl Protocol {
             return;
         }
         // A dial takes longer than a lane to find that the peer is gone.
-        if let (Peer { session: None, .. }, Some(lane)) = self.peers.with_lane(index) {
+        if let Peer { session: None, lane: Some(lane), .. } = &mut self.peers.0[index] {
             lane.ping();
         }
         if let Some(outbox) = self.outbox_of_session(index, state, now) {
@@ -283,9 +281,9 @@ impl Protocol {
 
     pub(super) fn drive_lanes(&mut self, state: &State, now: Instant) {
         for index in 0..self.peers.0.len() {
-            let (peer, lane) = self.peers.with_lane(index);
+            let peer = &mut self.peers.0[index];
             let others = self.open_lanes - usize::from(peer.was_open);
-            let (Some(lane), Some(address)) = (lane, peer.addresses.first()) else {
+            let (Some(lane), Some(address)) = (&mut peer.lane, peer.addresses.first()) else {
                 continue;
             };
             let advert = Advert {

@@ -263,7 +263,7 @@ impl Protocol {
         if let Some(offer) = report.offer
             && let Ok(offer) = Offer::decode(Reader(&offer), session.channel.is_sealed())
             && let Some(index) = node.and_then(|node| self.peers.index(node))
-            && let (_, Some(lane)) = self.peers.with_lane(index)
+            && let Some(lane) = &mut self.peers.0[index].lane
         {
             lane.accept(offer, now);
         }
@@ -317,7 +317,7 @@ impl Protocol {
         let is_idle = session.is_settled() && session.one_shot().is_none();
         let peer = session.node.and_then(|node| self.peers.index(node));
         if let Some(index) = peer.filter(|_| is_idle && !orderly)
-            && let (super::Peer { was_open: true, .. }, Some(lane)) = self.peers.with_lane(index)
+            && let super::Peer { was_open: true, lane: Some(lane), .. } = &mut self.peers.0[index]
         {
             lane.ping();
             orderly = true;

@@ -162,7 +162,7 @@ impl Router {
                 writes(table).filter(|it| it.1.is_live()).map(|(key, slot)| slot.entry.digest(key));
             assert_eq!(digests.fold(0, u64::wrapping_add), table.digest());
             let weight = |(key, slot): (&str, &Slot)| slot.weight(key);
-            let kept = writes(table).filter(|(_, slot)| slot.standing != Visibility::Displaced);
+            let kept = writes(table).filter(|(_, slot)| slot.visibility != Visibility::Displaced);
             assert_eq!(kept.map(weight).sum::<usize>(), table.bytes() + table.ending_bytes());
             bytes += if table.id().is_builtin() { 0 } else { table.bytes() };
             for shape in [Shape::Lua, Shape::Versioned, Shape::Values, Shape::Dump] {

@@ -99,7 +99,7 @@ fn report(out: &mut Vec<u8>, theirs: &Selection, cx: &mut Context) {
     let (service, now) = (&mut cx.service, cx.now);
     let problems = service.known_problems(now);
     let differs =
-        service.node.engine.peers().iter().any(|peer| peer.stays_different() && !peer.short);
+        service.node.protocol.peers().iter().any(|peer| peer.stays_different() && !peer.short);
     out.text(VERSION);
     out.word(lasting_digest(&service.node.state, theirs));
     out.bytes(&service.node.state.policy.keeps.0);
@@ -181,7 +181,7 @@ impl Responder {
                         (asked.phase, self.owes_answer) = (Phase::Answered, true);
                         continue;
                     };
-                    let ticket = cx.service.node.engine.fresh_id();
+                    let ticket = cx.service.node.protocol.fresh_id();
                     flash.push(Waiter::Roll(ticket, id.clone()));
                     (asked.phase, self.look_at) = (Phase::Storing(ticket), cx.now + PACE);
                 }

@@ -112,7 +112,7 @@ fn a_hidden_record_lasts_ten_minutes_past_the_latest_deadline_that_it_replaced()
         state.expire(59 * MINUTE);
         assert_eq!(state.hear(long.clone(), 59 * MINUTE), Outcome::Beaten);
         state.expire(70 * MINUTE - 1);
-        assert_eq!(state.slot(&expiring(), "k").unwrap().standing, Visibility::Hidden);
+        assert_eq!(state.slot(&expiring(), "k").unwrap().visibility, Visibility::Hidden);
         state.expire(70 * MINUTE);
         assert_eq!((state.all_tables().count(), state.bytes()), (0, 0));
     }

@@ -15,7 +15,7 @@ impl State {
         if let Some(held) = self.guard(id).and(self.slot(id, key)).filter(is_displaced).cloned() {
             let mut writes = self.writes_of(id, key);
             writes.retain(|other| !(other.is_displaced() && other.own == held.own));
-            writes.push(Slot { standing: Visibility::Displaced, ..held });
+            writes.push(Slot { visibility: Visibility::Displaced, ..held });
             self.set(id, key, writes);
         }
     }
@@ -34,7 +34,7 @@ impl State {
             let mut writes = self.writes_of(id, key);
             writes.retain(|other| !(other.is_displaced() && other.own == slot.own));
             self.set(id, key, writes);
-            slot.standing = Visibility::Live;
+            slot.visibility = Visibility::Live;
             if slot.entry.expired(now) {
                 slot.hide(now);
             }

@@ -94,7 +94,8 @@ impl State {
         let (mut signed, lost): (Slots, Slots) = voided.into_iter().partition(may_sign);
         for (_, slot) in &mut signed {
             let unsigned = slot.entry.name;
-            (slot.entry.name, slot.standing) = (runs::signed(unsigned, &signer), Visibility::Live);
+            (slot.entry.name, slot.visibility) =
+                (runs::signed(unsigned, &signer), Visibility::Live);
             // An ending that names the unsigned write may yet arrive, and has to end this one too.
             Seen { repeats: 0, writes: vec![unsigned] }.attach(&mut slot.entry);
         }

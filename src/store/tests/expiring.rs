@@ -17,7 +17,7 @@ fn written(stop: Millis) -> Memory {
 
 fn life(node: &Node) -> (Visibility, Millis) {
     let slot = node.state.slot(&expiring(), "k").unwrap();
-    (slot.standing, slot.entry.life.unwrap().deadline)
+    (slot.visibility, slot.entry.life.unwrap().deadline)
 }
 
 #[test]
