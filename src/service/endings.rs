@@ -80,8 +80,13 @@ impl Service {
     }
 
     pub(super) fn begin_clear(&mut self, request: &Request, now: Instant) -> Begun {
-        let (state, name, key) = (&self.node.state, request.named()?, request.flag("of"));
+        let (state, name, key) = (&mut self.node.state, request.named()?, request.flag("of"));
         state.check_writable(None)?;
+        // A loser that has ended already would stay listed until its sweep.
+        let contested = state.tables().filter(|table| table.conflicts(key).next().is_some());
+        for id in contested.map(|table| table.id().clone()).collect::<Vec<_>>() {
+            state.sweep(&id, now.millis());
+        }
         let (mut writes, mut refusal) = (Vec::new(), None::<Error>);
         for table in
             state.tables().filter(|table| name.is_none_or(|name| name == table.id().name()))

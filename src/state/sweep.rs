@@ -90,7 +90,9 @@ impl State {
     /// What a drop has to name, so as to end all that this node holds of a type.
     pub fn held_names(&self, id: &TypeId) -> Names {
         let all = self.table(id).into_iter().flat_map(|table| table.writes().iter());
-        names_to_end(&mut all.filter(|(_, slot)| slot.own || !slot.is_displaced()))
+        names_to_end(
+            &mut all.filter(|(_, slot)| !slot.is_displaced() || self.is_own_displaced(slot)),
+        )
     }
 
     /// How long the ending of a drop has to live, so as to outlast that.

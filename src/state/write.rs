@@ -164,7 +164,7 @@ impl State {
             }
             freed += live_weight(&key, &held).min(live_weight(&key, &loaded));
             // Or this node's earlier write would come back if whoever displaced it were revoked.
-            let displaced = loaded.iter().filter(|it| it.own && it.is_displaced() && !conditional);
+            let displaced = loaded.iter().filter(|it| self.is_own_displaced(it) && !conditional);
             ended.extend(held.iter().chain(displaced).map(|it| it.entry.name));
             let fortune = match content {
                 Content::Removed if markers_left == 0 => continue,
@@ -186,6 +186,11 @@ impl State {
         }
         write.ends.add(&ended.into());
         (slots, freed)
+    }
+
+    /// Whether this node made a write that another signer has ended. A cloned store has others' too.
+    pub(super) fn is_own_displaced(&self, slot: &Slot) -> bool {
+        slot.is_displaced() && slot.own && slot.entry.author == self.hostname
     }
 
     fn shows_already(&self, shown: Option<&Slot>, content: &Content) -> bool {
