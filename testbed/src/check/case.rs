@@ -197,6 +197,14 @@ impl<'a> Case<'a> {
                 during.iter().filter(is_held).all(|seen| self.aims_at(operation, *write, seen))
             });
         }
+        if self.of.expiring && operation.act == Act::Drop {
+            // A rival that replaces an entry meanwhile has not seen it, and so neither has the drop.
+            let during = self.track.during(operation.node, &operation.serials);
+            found.retain(|it| {
+                during.iter().all(|seen| seen.value.is_none() || self.is_shown(*it, seen))
+            });
+            return found;
+        }
         let ends_all = |it: &Operation| {
             it.guard.is_none() && matches!(it.act, Act::Write(_) | Act::Remove | Act::Drop)
         };

@@ -3,7 +3,7 @@
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::generate::{ANY, Generator, LASTING};
+use super::generate::{ANY, EXPIRING, Generator, LASTING};
 use crate::scenario::Program;
 use crate::scenario::step::{Names, Step, Write};
 
@@ -78,10 +78,11 @@ impl Generator {
         let is_able =
             |it: &usize| self.on[*it] && !self.frozen[*it] && self.programs[*it] == Program::Native;
         let able: Vec<usize> = (0..self.names.len()).filter(is_able).collect();
+        let name = self.pick(&[LASTING, LASTING, EXPIRING]);
         for _ in 0..runs {
             let Some(node) = able.choose(&mut self.random).copied() else { return };
             let (on, json) = (self.name(node), Some(self.steps.len().to_string()));
-            let (r#type, key) = (LASTING.into(), self.pick(&["a", "a", "b"]).into());
+            let (r#type, key) = (name.into(), self.pick(&["a", "a", "b"]).into());
             let write = Write { on, r#type, key, json, outcome: ANY, ..Write::default() };
             let pause = self.pick(&[0.0, 0.01, 1.0]);
             self.steps.extend([

@@ -36,8 +36,8 @@ use router::Router;
 
 /// How many things wait for a frozen daemon before datagrams are dropped.
 const SOCKET_BUFFER: usize = 200;
-/// While no node changes, none sends more messages than this in so long.
-const MAX_CHATTER: u32 = 1500;
+/// While no node changes, none sends more messages than this for each node of the mesh, in so long.
+const MAX_CHATTER: usize = 300;
 const CHATTER_WINDOW: Millis = 60_000;
 
 /// Those with a node and a number are for that run of the node's program.
@@ -94,7 +94,7 @@ pub struct Sim {
     watched: bool,
     flows: Flows,
     /// Since when no node has changed, within the last minute, and how often each has sent since.
-    chatter: (Millis, Vec<u32>),
+    chatter: (Millis, Vec<usize>),
 }
 
 /// Refuses what the simulator cannot do.
@@ -187,7 +187,8 @@ impl Sim {
         }
         self.chatter.1[node] += 1;
         // The runner has to look, or the loop would take all the time of a search.
-        self.changed.extend((self.chatter.1[node] > MAX_CHATTER).then_some(node));
+        self.changed
+            .extend((self.chatter.1[node] > MAX_CHATTER * self.routers.len()).then_some(node));
     }
 
     fn forget_chatter(&mut self) {
@@ -197,7 +198,7 @@ impl Sim {
 
     /// Fails if a node keeps sending although nothing changes anywhere.
     fn check_chatter(&self) -> Result<()> {
-        match self.chatter.1.iter().position(|sent| *sent > MAX_CHATTER) {
+        match self.chatter.1.iter().position(|sent| *sent > MAX_CHATTER * self.routers.len()) {
             Some(node) => {
                 bail!("{} keeps sending, although no node changes", self.routers[node].name)
             }
