@@ -15,7 +15,7 @@ use super::machine::Simulated;
 use super::network::{self, Segment, Socket};
 use super::router::{type_id, type_of};
 use super::{Event, Sim};
-use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Type};
+use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Picture, Type};
 use crate::scenario::Program;
 
 /// Seconds between a Lua node's rounds of its neighbours, which a cron job starts.
@@ -115,7 +115,14 @@ impl Sim {
                 }
             }
         };
-        self.routers[client].model.iter_mut().for_each(|model| model.merge(of, &answer));
+        if let Some(model) = &mut self.routers[client].model {
+            model.merge(of, &answer);
+            // Its next neighbour may replace that within the same moment.
+            if self.watched && !of.expiring {
+                let picture = Picture { shown: model.view(of), ..Picture::default() };
+                self.glimpses.push((client, of.clone(), picture, self.now));
+            }
+        }
         self.links[link].bytes += (request.len() + answer.len()) as u64;
     }
 
