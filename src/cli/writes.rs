@@ -6,7 +6,7 @@ use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::waiting;
-use crate::control::{Dialect, OPERATOR, Op, Request, Response, Status};
+use crate::control::{Dialect, OPERATOR, Op, Request, Response};
 use crate::engine::Wait;
 use crate::error::{Error, Result, exit};
 use crate::{complaints, input, json, system};
@@ -89,15 +89,23 @@ fn write(caller: &Caller, mut request: Request, given: &Given, sweeps: bool) -> 
             None => response,
         }
     };
-    let again = (request.op == Op::Remove).then(|| Request { body: Vec::new(), ..request.clone() });
+    let again = (request.op == Op::Remove).then(|| Request {
+        body: Vec::new(),
+        again: true,
+        ..request.clone()
+    });
     let mut first = caller.call(request);
     let lacked =
         again.as_ref().map(|_| std::mem::take(&mut first.output)).filter(|keys| !keys.is_empty());
     let first = confirm(first);
     // A key that this node lacked may have come with the confirmation, and would stay everywhere.
     let (Some(again), Some(body), None) = (again, lacked, first.error()) else { return Ok(first) };
-    let second = confirm(Response { output: Vec::new(), ..caller.call(Request { body, ..again }) });
-    Ok(if matches!(second.status, Status::Warning(_)) { first } else { second })
+    let second = caller.call(Request { body, ..again });
+    // Its output is empty unless it has removed something.
+    Ok(match (second.output.is_empty(), second.error()) {
+        (true, None) => first,
+        _ => confirm(Response { output: Vec::new(), ..second }),
+    })
 }
 
 /// Standard input as a value, less the line break that `echo` and editors add.

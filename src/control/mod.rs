@@ -118,6 +118,8 @@ pub struct Request {
     pub values: bool,
     /// Whether a value that its key shows already is written, as by `set` and with `--wait`.
     pub insists: bool,
+    /// Whether it is the second round of a removal that waits.
+    pub again: bool,
     /// `--with-version`.
     pub versions: bool,
     /// `--ttl` in seconds, or the milliseconds that [`Op::Confirm`] may take, or 0.
@@ -138,6 +140,7 @@ impl Request {
             json: false,
             values: false,
             insists: false,
+            again: false,
             versions: false,
             ttl: 0,
             body,
@@ -182,7 +185,10 @@ impl Request {
             op,
             self.dialect as u8,
             self.json.into(),
-            u8::from(self.values) | u8::from(self.insists) << 1 | u8::from(self.versions) << 2,
+            u8::from(self.values)
+                | u8::from(self.insists) << 1
+                | u8::from(self.versions) << 2
+                | u8::from(self.again) << 3,
         ];
         head.text(&self.name);
         head.number(self.ttl.into());
@@ -203,6 +209,7 @@ impl Request {
         (request.json, request.values, request.ttl) =
             (json != 0, values & 1 != 0, input.number()? as u32);
         (request.insists, request.versions) = (values & 2 != 0, values & 4 != 0);
+        request.again = values & 8 != 0;
         for _ in 0..input.number()? {
             request.arguments.push(input.text()?.into());
         }

@@ -5,11 +5,11 @@ use super::backup::Import;
 use super::{Service, edits};
 use crate::config::registry;
 use crate::control::{Dialect, Op, Request, Response};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result, excerpt, exit};
 use crate::node::Commit;
 use crate::state::Keys;
 use crate::state::limits::ENTRY_OVERHEAD;
-use crate::state::{Kind, Slot, State, Table, Write, shape};
+use crate::state::{Key, Kind, Slot, State, Table, TypeId, Write, shape};
 use crate::store::{Batch, FlashJob, Tidy};
 use crate::time::{Duration, Instant};
 use crate::{json, upstream};
@@ -105,7 +105,8 @@ impl Service {
         let (id, body) = (self.allowed(&request)?, std::mem::take(&mut request.body));
         let (text, state) = (json::decode(&body)?, &self.node.state);
         state.check_writable(Some(&id))?;
-        let swept = self.swept_keys(&request, &id);
+        let swept =
+            self.swept_keys(&request, &id).filter(|_| !request.again || text.trim_ascii() == "[]");
         if request.dialect == Dialect::Async && swept.is_none() {
             // The C++ program refuses empty input, which to Lua is an empty map.
             json::check(text)?;
@@ -124,6 +125,15 @@ impl Service {
             swept.map_or_else(|| shape::read_keys(text), Ok)
         }?;
         drop(body);
+        // Most markers of a large removal are not kept, so one that loses to a rival would go unlisted.
+        let is_large = request.op == Op::Remove
+            && id.kind() == Kind::Multiwriter
+            && values.len() > state.limits.markers() / 2;
+        if request.again && is_large && !is_sweep {
+            return self
+                .check_removed(&id, &values)
+                .map(|()| (Pending::Preview(String::new()), None));
+        }
         self.edit(&request, &id, &mut values)?;
         let wrapped = edits::check_unwrapped(&request, &values)?;
         let ttl = match request.ttl {
@@ -160,12 +170,34 @@ impl Service {
             }
             None => wrapped,
         };
-        // A command that waits removes them again, once this node has all that its peers have.
-        let asks_again = request.op == Op::Remove && request.insists && warning.is_some();
-        let output = if asks_again { json::strings(&absent).into() } else { Vec::new() };
+        // A command that waits sends these keys again, once this node has all that its peers have.
+        let again = match (request.op == Op::Remove && request.insists, request.again) {
+            (true, true) => (!batch.slots.is_empty()).then(Vec::new),
+            (true, false) if is_large => {
+                Some(batch.touches.iter().map(|key| key.to_string()).collect())
+            }
+            (true, false) => warning.is_some().then_some(absent),
+            (false, _) => None,
+        };
+        let output = again.map(|keys| json::strings(&keys).into()).unwrap_or_default();
         let response = Response { output, ..Response::default() }.warn(warning);
         let (commit, job) = self.node.begin(vec![batch]);
         Ok((Pending::Write(commit, request, response), job))
+    }
+
+    /// Fails if one of the keys of a removal shows a value, and the removal is not listed as having lost.
+    fn check_removed(&self, id: &TypeId, keys: &edits::Values) -> Result<()> {
+        let stays = |key: &&Key| {
+            let writes = self.node.state.writes_of(id, key);
+            writes.iter().any(Slot::is_live) && !writes.iter().any(|it| it.entry.is_marker())
+        };
+        let mut staying = keys.iter().map(|(key, _)| key).filter(stays);
+        let Some(first) = staying.next().map(|key| excerpt(key)) else { return Ok(()) };
+        let text = format!(
+            "{} keys such as {first} stay, with writes that the removal did not see: run it again",
+            1 + staying.count()
+        );
+        Err(Error::new(exit::CHANGED, text))
     }
 
     /// Keeps visitors from filling the mesh: through one node they get a 32nd of the limit in each type,

@@ -148,11 +148,20 @@ impl State {
         let table = self.table_mut(id);
         if !news.is_empty() {
             let new = || {
-                Box::new(Unswept { source: cause, names: Names::default(), left: 0, until: now })
+                Box::new(Unswept {
+                    source: cause,
+                    endings: Names::NONE,
+                    names: Names::NONE,
+                    left: 0,
+                    until: now,
+                })
             };
             let mut unswept = table.unswept.take().unwrap_or_else(new);
             unswept.left += news.without(&unswept.names).count();
             unswept.names.add(&news);
+            if matches!(cause, Cause::Peer(_)) {
+                unswept.endings.add(&vec![name].into());
+            }
             unswept.until = now + PATIENCE;
             table.unswept = Some(unswept);
         }

@@ -5,7 +5,7 @@ use rand::RngExt;
 
 use super::limits::MAX_CHANGES;
 use super::trust::Seal;
-use super::{Content, Entry, Life, Millis, Name, Names, Slot, State, TypeId};
+use super::{Content, Entry, Kind, Life, Millis, Name, Names, Slot, State, Table, TypeId};
 
 /// An ending absorbs those that have up to this many times its ranges. A name then travels again a few
 /// times in its life, and a type has an ending for each power of this.
@@ -16,7 +16,7 @@ const LARGE: usize = 256;
 const LARGE_ODDS: u32 = 16;
 /// One that names this many runs is closed, and is absorbed no more.
 const CLOSED: usize = 2048;
-/// It is forgotten once later endings name this many. A router that has been away all that while can
+/// It is forgotten once the later endings' counts of runs add up to this. A router that has been away all that while can
 /// then bring a value back. Without a bound, a village's daily reboots would fill the flash.
 const REMEMBERED: usize = 8192;
 /// The most ranges of one ending, which has to fit a frame. On a full flash it has to fit the reserve.
@@ -28,12 +28,16 @@ fn names(ending: &Entry) -> &Names {
     ending.ends().unwrap_or(&NONE)
 }
 
+fn is_closed(ending: &Entry) -> bool {
+    names(ending).ranges() >= CLOSED && names(ending).runs() >= CLOSED
+}
+
 /// Adds to `ended` the `earlier` endings that the next one absorbs or forgets.
 fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
     let mut open = Vec::new();
     for ending in earlier.iter().filter(|ending| ending.changes < MAX_CHANGES) {
         let later = earlier.iter().filter(|later| later.changes > ending.changes);
-        if names(ending).ranges() < CLOSED || names(ending).runs() < CLOSED {
+        if !is_closed(ending) {
             open.push(*ending);
         } else if later.map(|later| names(later).runs()).sum::<usize>() >= REMEMBERED {
             ended.add(&vec![ending.name].into());
@@ -99,6 +103,29 @@ impl State {
             lacking = lacking.without(names(&ending.entry));
         }
         lacking
+    }
+
+    /// Forgets a closed ending early, if all of them together are past their room.
+    pub(super) fn trim_endings(&mut self, now: Millis) {
+        if self.all_tables().map(Table::ending_bytes).sum::<usize>() <= self.limits.endings() {
+            return;
+        }
+        let is_open_to_it =
+            |table: &&Table| table.id().kind() == Kind::Multiwriter && self.may_end_in(table.id());
+        let Some(table) =
+            self.all_tables().filter(is_open_to_it).max_by_key(|table| table.ending_bytes())
+        else {
+            return;
+        };
+        let (id, signer) = (
+            table.id().clone(),
+            self.guard(table.id()).and(self.trust.identity.as_ref()).map(|it| it.signer()),
+        );
+        let closed =
+            self.endings_by(&id, signer.as_ref()).into_iter().filter(|ending| is_closed(ending));
+        let oldest =
+            closed.min_by_key(|ending| (ending.changes, ending.name)).map(|ending| ending.name);
+        self.end(&id, Vec::from_iter(oldest), now);
     }
 
     /// Hides the endings of an expiring type whose time has run out, and forgets them later.

@@ -58,7 +58,8 @@ impl Limits {
         (self.bytes / 2048).clamp(16, MAX_MARKERS)
     }
 
-    /// The most bytes of endings. A type that has had 10,000 runs takes about 200 KB.
+    /// The bytes of endings past which the oldest are forgotten early. A type that a village has written
+    /// daily for years takes up to 400 KB.
     pub(crate) fn endings(&self) -> usize {
         (self.bytes / 4).max(2 << 20)
     }

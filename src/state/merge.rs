@@ -80,7 +80,7 @@ pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
 }
 
 fn precedence(write: &Slot) -> impl Ord {
-    (write.is_live(), !write.entry.is_marker(), write.entry.rank())
+    (write.is_live(), write.is_live() && !write.entry.is_marker(), write.entry.rank())
 }
 
 /// Whether a live write that is not `shown` is a conflict. It is none if it says the same.

@@ -161,10 +161,10 @@ impl State {
         )))
     }
 
-    /// Endings have a room of their own, since they are what gives room back. Only junk fills it.
+    /// Endings have a room of their own, since they are what gives room back. Nodes forget some when half of it is taken, so only junk fills it.
     pub(super) fn check_room_for_ending(&self, bytes: usize) -> Result<()> {
         let held: usize = self.all_tables().map(Table::ending_bytes).sum();
-        if held + bytes > self.limits.endings() { Err(self.lack_of_room()) } else { Ok(()) }
+        if held + bytes > 2 * self.limits.endings() { Err(self.lack_of_room()) } else { Ok(()) }
     }
 
     pub(crate) fn lack_of_room(&self) -> Error {

@@ -1,16 +1,19 @@
 //! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that
-//! wrote them, so each also names the last few runs whose writes it has replaced.
+//! wrote them, so each also names the runs whose writes it has replaced, while those may still live.
 
 use super::limits::MAX_EXTRA;
-use super::{Entry, Name};
+use super::{Entry, Millis, Name};
 use crate::binary::{Put, Reader, hash_with};
 
 /// The tag of the field. It comes first, and is short enough for a length of one byte.
 const TAG: u8 = 4;
 /// The tag of the field that format 1 had in its place.
 pub const LINEAGE_TAG: u8 = 2;
-/// How many runs an entry names. A write of any other is ordered by its age alone.
-const MAX_RUNS: usize = 4;
+/// The most bytes of the field, which is about a dozen runs. A write of any other is ordered by its age alone.
+const MAX_FIELD: usize = 0x7f;
+/// How long a replaced write may outlive its deadline elsewhere, since ages stand still in transit.
+const LATENESS: Millis = 10 * MINUTE;
+const MINUTE: Millis = 60 * 1000;
 
 /// The bytes at the start of an entry's `extra` that hold either field.
 pub fn field(entry: &Entry) -> &[u8] {
@@ -31,32 +34,54 @@ pub fn under_key(Name { run, number }: Name, key: &str) -> Name {
 pub struct Seen {
     /// How often the write has been repeated with a higher counter.
     pub repeats: u8,
+    /// The minutes after the entry's birth by which those writes have expired everywhere.
+    pub lapse: u64,
     /// For each other run, the last write to the key that it stands in place of. Latest first.
     pub writes: Vec<Name>,
 }
 
 impl Seen {
     pub fn of(entry: &Entry) -> Self {
-        let [TAG, _, repeats, names @ ..] = field(entry) else { return Self::default() };
-        let mut input = Reader(names);
-        let writes = std::iter::from_fn(|| Name::decode(&mut input).ok()).take(MAX_RUNS);
-        Self { repeats: *repeats, writes: writes.collect() }
+        let [TAG, _, repeats, rest @ ..] = field(entry) else { return Self::default() };
+        let mut input = Reader(rest);
+        let lapse = input.number().unwrap_or(0).min(u32::MAX.into());
+        Self {
+            repeats: *repeats,
+            lapse,
+            writes: std::iter::from_fn(|| Name::decode(&mut input).ok()).collect(),
+        }
     }
 
-    /// What a write of `run` over `held` has seen.
-    pub fn after(held: &Entry, run: u64) -> Self {
-        let mut writes = Self::of(held).writes;
-        writes.insert(0, held.name);
-        writes.retain(|name| name.run != run);
-        writes.truncate(MAX_RUNS);
-        Self { repeats: 0, writes }
+    /// What a `new` write over `held` has seen.
+    pub fn after(held: &Entry, new: &Entry) -> Self {
+        let (Some(old), Some(life)) = (held.life, new.life) else { return Self::default() };
+        let Self { lapse, mut writes, .. } = Self::of(held);
+        let mut until = old.born + lapse as Millis * MINUTE;
+        if until <= life.born {
+            writes.clear();
+        }
+        if held.name.run != new.name.run {
+            writes.retain(|name| name.run != new.name.run);
+            writes.insert(0, held.name);
+            until = until.max(old.horizon + LATENESS);
+        }
+        let lapse = if writes.is_empty() { 0 } else { (until - life.born).max(0) / MINUTE };
+        Self { repeats: 0, lapse: lapse as u64, writes }
     }
 
     /// Puts it into an entry, unless the entry's other fields leave no room.
     pub fn attach(&self, entry: &mut Entry) -> bool {
         let (mut body, mut extra) = (vec![self.repeats], Vec::new());
-        self.writes.iter().for_each(|name| name.encode(&mut body));
-        if body != [0] {
+        body.number(self.lapse);
+        for name in &self.writes {
+            let length = body.len();
+            name.encode(&mut body);
+            if body.len() > MAX_FIELD {
+                body.truncate(length);
+                break;
+            }
+        }
+        if body != [0, 0] {
             extra.push(TAG);
             extra.bytes(&body);
         }

@@ -34,12 +34,12 @@ impl State {
         self.sweep_but(id, &Names::NONE, now);
     }
 
-    /// The same, if the endings came from `source`, which has now said all that it had to say.
-    pub fn sweep_after(&mut self, id: &TypeId, source: Cause, now: Millis) {
-        if self
-            .table(id)
-            .and_then(|table| table.unswept.as_ref())
-            .is_some_and(|it| it.source == source)
+    /// The same, if the endings came from `source`, which has now said all that it had to say. If that is
+    /// itself `awaiting` what replaces the writes of one of them, it will say more.
+    pub fn sweep_after(&mut self, id: &TypeId, source: Cause, awaiting: &Names, now: Millis) {
+        let unswept = self.table(id).and_then(|table| table.unswept.as_ref());
+        if unswept
+            .is_some_and(|it| it.source == source && it.endings.without(awaiting) == it.endings)
         {
             self.sweep(id, now);
         }
@@ -206,6 +206,7 @@ impl State {
             self.trim_markers(&id, most, now);
         }
         self.trim_displaced();
+        self.trim_endings(now);
         self.pick_surplus(now);
     }
 

@@ -33,6 +33,8 @@ struct Totals {
 pub(super) struct Unswept {
     /// Where the first of those endings came from, and so where the successors are expected from.
     pub source: Cause,
+    /// The endings from peers that have brought them.
+    pub endings: Names,
     pub names: Names,
     /// How many of them have not been come across. Mostly the write that replaces one arrives with
     /// its ending, and the table need not be searched.
@@ -199,6 +201,12 @@ impl Table {
     /// Whether it may still show writes that have ended, since their successors may be on their way.
     pub fn is_unswept(&self) -> bool {
         self.unswept.is_some()
+    }
+
+    /// The peers' endings whose writes may be among those.
+    pub fn unswept_endings(&self) -> &Names {
+        static NONE: Names = Names::NONE;
+        self.unswept.as_ref().map_or(&NONE, |unswept| &unswept.endings)
     }
 
     /// The sum of the live writes' digests, endings included: 0 for none.

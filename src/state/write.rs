@@ -274,7 +274,7 @@ fn last_of_each_key(mut values: Vec<(Key, Option<Value>)>) -> Vec<(Key, Option<V
 pub fn above(held: Option<&Slot>, mut entry: Entry) -> Slot {
     if let Some(held) = held {
         entry.follow(&held.entry);
-        Seen::after(&held.entry, entry.name.run).attach(&mut entry);
+        Seen::after(&held.entry, &entry).attach(&mut entry);
     }
     let mut slot = Slot { own: true, ..Slot::new(entry) };
     if let Some(held) = held {

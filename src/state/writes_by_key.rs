@@ -26,6 +26,16 @@ impl WritesByKey {
         self.first.iter().chain(self.unshown())
     }
 
+    /// Every write, and those of one key from the last to the first. A reader that takes them one by one
+    /// then holds a displaced write before it meets the one whose counter holds that down.
+    pub fn lowest_first(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+        let others = self
+            .others
+            .iter()
+            .flat_map(|(key, others)| others.iter().rev().map(move |slot| (key, slot)));
+        others.chain(self.first.iter())
+    }
+
     pub(super) fn unshown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
         self.others.iter().flat_map(|(key, others)| others.iter().map(move |slot| (key, slot)))
     }

@@ -159,7 +159,7 @@ impl Files {
             let part: &Part = later.as_ref().unwrap_or(first);
             let is_in_part =
                 |(key, _): &(&Key, &Slot)| part.next.as_ref().is_none_or(|next| *key < next);
-            for (key, slot) in part.writes.iter().filter(is_in_part) {
+            for (key, slot) in part.writes.lowest_first().filter(is_in_part) {
                 let is_shown =
                     part.writes.shown(key).is_some_and(|shown| std::ptr::eq(shown, slot));
                 // The meta file is replaced first, and must not let go of a value that the old snapshot lacks.

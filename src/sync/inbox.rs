@@ -1,6 +1,6 @@
 //! Acting on the messages of a frame.
 
-use super::message::{Frame, Hello, endings, read_span, tag};
+use super::message::{COMPARES, Frame, Hello, read_span, tag};
 use super::outbox::{Form, Outbox, Task, name_of, wants_by_name};
 use super::patch;
 use super::shortage::{self, Shortages};
@@ -16,6 +16,8 @@ const WANTED: usize = 128;
 /// The most endings that are asked for at once, and the most types that wait for a sweep by one peer.
 const MAX_WANTED_ENDINGS: usize = 4096;
 const MAX_TO_SWEEP: usize = 1024;
+/// The most ranges that are kept of the endings which a peer has yet to sweep by.
+const MAX_AWAITED: usize = 16;
 /// The most entries in a `LIST`.
 const MAX_LISTED: usize = 256;
 /// The most types that either side is taken to be short of room for.
@@ -106,8 +108,8 @@ impl<'a> Inbox<'a> {
         self.want_endings();
         if has_said_all && !self.outbox.expects_writes() {
             self.outbox.wanted_endings = Names::default();
-            for id in std::mem::take(&mut self.outbox.to_sweep) {
-                self.state.sweep_after(&id, Cause::Peer(self.peer.node), self.now);
+            for (id, awaiting) in std::mem::take(&mut self.outbox.to_sweep) {
+                self.state.sweep_after(&id, Cause::Peer(self.peer.node), &awaiting, self.now);
             }
         }
     }
@@ -116,12 +118,13 @@ impl<'a> Inbox<'a> {
     fn endings(&mut self, id: TypeId, mut body: Reader<'_>) -> Result<()> {
         let (flags, theirs) = (body.byte()?, Names::decode(&mut body)?);
         self.want_endings();
-        if flags & endings::COMPARES != 0 && self.state.shares(&id, &self.peer.keeps) {
+        if flags & COMPARES != 0 && self.state.shares(&id, &self.peer.keeps) {
             self.outbox.queue_endings(self.state, &id, &theirs);
         }
-        self.outbox.to_sweep.retain(|known| *known != id);
-        if flags & endings::UNSWEPT == 0 && self.outbox.to_sweep.len() < MAX_TO_SWEEP {
-            self.outbox.to_sweep.push(id.clone());
+        self.outbox.to_sweep.retain(|(known, _)| *known != id);
+        let awaiting = Names::decode(&mut body)?.pieces(MAX_AWAITED).next().unwrap_or_default();
+        if self.outbox.to_sweep.len() < MAX_TO_SWEEP {
+            self.outbox.to_sweep.push((id.clone(), awaiting));
         }
         let lacking = self.state.lacking_endings(&id, &theirs);
         self.lacking = Some((id, lacking));

@@ -44,13 +44,8 @@ pub mod tag {
     pub const ENDINGS: u8 = 12;
 }
 
-/// The flags of an [`tag::ENDINGS`] message.
-pub mod endings {
-    /// The sender still shows writes that they have ended, since their successors may be on their way.
-    pub const UNSWEPT: u8 = 1;
-    /// The sender would like the endings that it has not named.
-    pub const COMPARES: u8 = 2;
-}
+/// The flag of an [`tag::ENDINGS`] message whose sender would like the endings that it has not named.
+pub const COMPARES: u8 = 1;
 
 /// The first frame in each direction.
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use super::message::{endings, put_end, tag};
+use super::message::{COMPARES, put_end, tag};
 use super::patch;
 use super::shortage::{Shortages, tell_room};
 use crate::binary::{Put, hash};
@@ -100,8 +100,9 @@ pub struct Outbox {
     base_bytes: usize,
     /// The peer's endings that have been asked for, and have not come.
     pub wanted_endings: Names,
-    /// The types to sweep, once the peer has said all that it has to say.
-    pub to_sweep: Vec<TypeId>,
+    /// The types to sweep, once the peer has said all that it has to say, each with the endings whose
+    /// sweep the peer is waiting for itself.
+    pub to_sweep: Vec<(TypeId, Names)>,
     /// The types that the peer keeps.
     pub keeps: Selection,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
@@ -137,30 +138,20 @@ impl Messages<'_> {
     /// Names a type's endings. The peer takes no write of the type until it has them all, since a write
     /// without them could stand beside one that it has replaced, or bring that back.
     fn name_endings(&mut self, id: &TypeId, compares: bool) {
-        let Some(table) = self.state.table(id).filter(|table| !table.endings().is_empty()) else {
-            return self.put_endings(id, compares.then_some((endings::COMPARES, Names::default())));
-        };
-        if compares || self.named.as_ref() != Some(id) {
-            // Each signer of a protected type has its own, and the peer may refuse some.
-            let names = if compares || !self.state.is_protected(id) {
-                self.state.ending_names(id)
-            } else {
-                Names::default()
-            };
-            let flags = if table.is_unswept() { endings::UNSWEPT } else { 0 };
-            let flags = flags | if compares { endings::COMPARES } else { 0 };
-            self.put_endings(id, Some((flags, names)));
+        let state = self.state;
+        let table = state.table(id).filter(|table| !table.endings().is_empty());
+        if !compares && (table.is_none() || self.named.as_ref() == Some(id)) {
+            return;
         }
-    }
-
-    fn put_endings(&mut self, id: &TypeId, content: Option<(u8, Names)>) {
-        if let Some((flags, names)) = content {
-            self.named = Some(id.clone());
-            self.put(tag::ENDINGS, id, &mut |body| {
-                body.push(flags);
-                names.encode(body);
-            });
-        }
+        // Each signer of a protected type has its own, and the peer may refuse some.
+        let names =
+            if compares || !state.is_protected(id) { state.ending_names(id) } else { Names::NONE };
+        self.named = Some(id.clone());
+        self.put(tag::ENDINGS, id, &mut |body| {
+            body.push(if compares { COMPARES } else { 0 });
+            names.encode(body);
+            table.map_or(&Names::NONE, Table::unswept_endings).encode(body);
+        });
     }
 }
 

@@ -334,7 +334,8 @@ local MESSAGES = {
 		name = "Endings",
 		is_typed = true,
 		head = function(body)
-			body:flags({ "still shows ended writes", "asks for the other endings" })
+			body:flags({ "asks for the other endings" })
+			body:names()
 			body:names()
 		end,
 	},

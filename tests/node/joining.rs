@@ -172,3 +172,34 @@ fn keys_that_are_being_rewritten_stay_on_show_through_a_broken_transfer_and_othe
     }
     assert!(!is_new(bob, "0999"));
 }
+
+#[test]
+fn two_nodes_that_bring_each_other_a_removal_agree_at_once() {
+    let [alice, bob] = &strangers();
+    alice.insert(r#"{"a":1,"b":2,"c":3}"#);
+    bob.feed(&["import"], alice.run(&["export"]).ok()).ok();
+    for (node, key) in [(alice, "a"), (bob, "b")] {
+        node.remove(key);
+        node.mw("purge t").ok();
+    }
+    let _daemons = (alice.start(), bob.start());
+    alice.mw(&format!("sync t {}", bob.address)).ok();
+    assert_eq!([alice.values(), bob.values()], [r#"{"c":3}"#; 2]);
+}
+
+#[test]
+fn a_dropped_expiring_value_stays_gone_after_ten_runs_have_replaced_it() {
+    let [alice, bob] = &strangers();
+    let (mut alices, _bobs) = (alice.start(), bob.start());
+    let sync = format!("shared-state sync e {}", bob.address);
+    bob.run(&["set", "e", "k", "old"]).ok();
+    alice.sh(&sync).ok();
+    alices.stop();
+    alice
+        .sh("for n in $(seq 10); do shared-state set e k $n || exit; done && shared-state drop e")
+        .ok();
+    alices = alice.start();
+    alice.sh(&sync).ok();
+    assert_eq!([alice, bob].map(|node| node.run(&["get", "e", "--values"]).ok()), ["{}"; 2]);
+    alices.stop();
+}

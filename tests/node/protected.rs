@@ -350,6 +350,24 @@ fn all_of_a_large_drop_comes_back_when_its_signer_is_revoked() {
 }
 
 #[test]
+fn values_that_honest_nodes_replaced_long_ago_make_way_for_those_that_a_thief_has_dropped() {
+    let admin = Admin::new();
+    let nodes @ [alice, bob, thief] = &admin.line();
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    let keys = nodes.each_ref().map(Node::identity);
+    admin.on(alice, &["allow", "t", &keys[0], &keys[1], &keys[2], "--wait-all"]).ok();
+    for (round, writer) in [alice, bob].into_iter().cycle().take(6).enumerate() {
+        let values = entries(100, &round.to_string(), 3000);
+        writer.feed(&["multiwriter", "insert", "t", "--wait-all"], values).ok();
+    }
+    thief.mw("drop t --wait-all").ok();
+    admin.on(thief, &["revoke", &keys[2], "--discard"]).ok();
+    // The thief's node keeps none as its own, and has room for about one round.
+    assert_eq!(thief.values(), entries(100, "5", 3000));
+}
+
+#[test]
 fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
     let (admin, node) = (Admin::new(), Node::new("alice"));
     node.configure(&admin.option);

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::mesh::{all_have, all_show, wait_until_in_step};
-use crate::pair;
 use crate::support::{Daemon, Node, Running, wait_until};
+use crate::{entries, pair};
 
 /// Both hold `gate` as `closed`. While they are apart, bob inserts `news`, and alice begins
 /// `command`. It has to succeed once he is back.
@@ -25,7 +25,8 @@ fn across_a_cut(news: &str, command: &str) -> (Node, Node, [Daemon; 2]) {
     // Writes take their turns, so the command's is over after this one.
     alice.mw("set other k 1").ok();
     assert!(waiting.is_running(), "{command}: {}", waiting.stderr());
-    drop(frozen);
+    // Closing is not enough while another test's child holds a copy, between its fork and its exec.
+    socket2::SockRef::from(&frozen).shutdown(std::net::Shutdown::Both).unwrap();
     let bobs = bob.start();
     waiting.finish().ok();
     (alice, bob, [alices, bobs])
@@ -52,4 +53,18 @@ fn a_confirmed_removal_takes_a_key_that_had_not_reached_its_node() {
         assert_eq!([alice.values(), bob.values()], [r#"{"gate":"closed"}"#; 2], "{flag}");
         all_show(&[&alice, &bob], json!({"gate": "closed"}), json!([]));
     }
+}
+
+#[test]
+fn a_removal_too_large_for_its_markers_fails_if_an_edit_has_kept_a_key() {
+    let (alice, bob) = pair("option max_state_kib 256", "");
+    alice.insert(&entries(400, "x", 1));
+    bob.feed(&["import"], alice.run(&["export"]).ok()).ok();
+    bob.set("0399", "edited");
+    let alices = alice.start();
+    let line = "exec shared-state multiwriter remove t --all --wait-all";
+    let mut waiting = Running::start(alice.command("sh").args(["-c", line]), "");
+    alice.wait_for_values("{}");
+    let _daemons = (alices, bob.start());
+    waiting.finish().fails(75, "1 keys such as '0399' stay");
 }

@@ -150,7 +150,14 @@ impl Dropping {
             Some("some nodes hold more of the type: run it again".into())
         } else if own.is_empty() && self.others.names.is_empty() {
             let hint = self.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-            Some(format!("nothing was changed: no node that answered has such a type{hint}"))
+            let silent = if missing.is_empty() {
+                missing
+            } else {
+                format!(", and {missing} did not answer")
+            };
+            Some(format!(
+                "nothing was changed: no node that answered has such a type{silent}{hint}"
+            ))
         } else if !missing.is_empty() {
             Some(format!(
                 "{missing} did not answer, and will drop it when back, but for the writes that no other node had"

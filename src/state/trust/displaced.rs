@@ -65,12 +65,8 @@ impl State {
             for (key, slot) in
                 table.writes().iter().filter(|it| it.1.is_displaced() && it.1.own == own)
             {
-                let latest = table.get(key).map_or(0, |shown| shown.entry.changes);
-                order.push((
-                    latest.saturating_sub(slot.entry.changes),
-                    key.clone(),
-                    slot.entry.name,
-                ));
+                let latest = table.writes().of(key).map(|it| it.entry.changes).fold(0, u64::max);
+                order.push((latest - slot.entry.changes, key.clone(), slot.entry.name));
             }
             order.sort_unstable();
             let (id, mut excess, mut let_go) =

@@ -97,7 +97,7 @@ impl State {
             (slot.entry.name, slot.visibility) =
                 (runs::signed(unsigned, &signer), Visibility::Live);
             // An ending that names the unsigned write may yet arrive, and has to end this one too.
-            Seen { repeats: 0, writes: vec![unsigned] }.attach(&mut slot.entry);
+            Seen { writes: vec![unsigned], ..Seen::default() }.attach(&mut slot.entry);
         }
         identity.sign(&id.path(), &mut signed);
         (signed, lost)

@@ -9,7 +9,9 @@ use crate::binary::hash_with;
 use crate::control::OPERATOR;
 use crate::error::excerpt;
 use crate::state::merge::Fate;
-use crate::state::{Builtin, Cause, Entry, Key, Kind, Millis, Name, Outcome, Slot, State, TypeId};
+use crate::state::{
+    Builtin, Cause, Entry, Key, Kind, Millis, Name, Names, Outcome, Slot, State, TypeId,
+};
 
 /// How many good signatures are remembered. The entries of one write mostly come together.
 const MAX_GOOD: usize = 64;
@@ -260,7 +262,7 @@ impl State {
         for (id, cause) in ended {
             match self.trust.gate.waiting.has(cause) {
                 true => self.trust.gate.ended.push((id, cause)),
-                false => self.sweep_after(&id, cause, now),
+                false => self.sweep_after(&id, cause, &Names::NONE, now),
             }
         }
         let has_grown = policy != self.builtin(Builtin::Policy).digest();

@@ -51,8 +51,8 @@ fn protect(node: &mut Node) {
 }
 
 fn contents(node: &Node) -> Vec<String> {
-    let line = |(key, Slot { entry, standing, own, .. }): (Key, Slot)| {
-        format!("{key} {standing:?} {own} {:?} {}", entry.rank(), entry.is_withheld())
+    let line = |(key, Slot { entry, visibility, own, .. }): (Key, Slot)| {
+        format!("{key} {visibility:?} {own} {:?} {}", entry.rank(), entry.is_withheld())
     };
     let mut lines: Vec<_> = records(&node.state, &durable()).into_iter().map(line).collect();
     lines.sort();
