@@ -59,7 +59,7 @@ impl Node {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
-        if !write.values.is_empty() {
+        if !(write.values.is_empty() && write.ends.is_empty()) {
             self.state.check_signer(&id)?;
         }
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();

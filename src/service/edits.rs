@@ -4,7 +4,7 @@ use super::Service;
 use crate::control::{OPERATOR, Op, Request};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json::{Members, Object};
-use crate::state::{Insistence, Key, Kind, Slot, Sorted, Table, TypeId, Value};
+use crate::state::{Entry, Insistence, Key, Kind, Names, Slot, Sorted, Table, TypeId, Value};
 
 /// Keys with their values, or with none to remove them.
 pub(super) type Values = Vec<(Key, Option<Value>)>;
@@ -73,15 +73,24 @@ impl Request {
 }
 
 impl Service {
-    /// The keys that `--all` or `--author` removes, if one of them is given.
-    pub(super) fn swept_keys(&self, request: &Request, id: &TypeId) -> Option<Values> {
+    /// The keys that `--all` or `--author` removes, if one of them is given. Of a key that also has
+    /// another author's value, only the names of this one's writes end.
+    pub(super) fn swept_keys(&self, request: &Request, id: &TypeId) -> Option<(Values, Names)> {
         let author = request.flag("author");
-        let is_meant = |(_, slot): &(&Key, &Slot)| {
-            slot.entry.content.value().is_some() && author.is_none_or(|a| *a == *slot.entry.author)
-        };
-        let slots = self.node.state.table(id).into_iter().flat_map(Table::shown).filter(is_meant);
-        (request.has("all") || author.is_some())
-            .then(|| slots.map(|(key, _)| (key.clone(), None)).collect())
+        let (mut keys, mut names) = (Values::new(), Vec::new());
+        let table = (request.has("all") || author.is_some()).then(|| self.node.state.table(id))?;
+        for (key, shown) in table.into_iter().flat_map(Table::shown) {
+            let writes = table.into_iter().flat_map(|table| table.rivals_of(key)).chain([shown]);
+            let values =
+                writes.map(|slot| &slot.entry).filter(|entry| entry.content.value().is_some());
+            let (meant, others): (Vec<&Entry>, _) =
+                values.partition(|it| author.is_none_or(|a| *a == *it.author));
+            match others[..] {
+                [] => keys.extend(meant.first().map(|_| (key.clone(), None))),
+                _ => names.extend(meant.iter().map(|entry| entry.name)),
+            }
+        }
+        Some((keys, names.into()))
     }
 
     /// The slot of a key that has a value.

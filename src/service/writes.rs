@@ -113,6 +113,7 @@ impl Service {
         }
         json::check_width(text, 1, state.limits.entries())?;
         let is_sweep = swept.is_some();
+        let (swept, ends) = swept.unzip();
         let mut values = if request.op == Op::Insert {
             let held = state.table(&id).map_or(0, Table::bytes) + state.reclaimable(&id);
             if text.len() > state.room_for(&id, true) + held + state.limits.bytes / 16 {
@@ -142,7 +143,8 @@ impl Service {
             seconds => Duration::from_secs(seconds).millis(),
         };
         let (wall, insists) = (self.machine.wall_clock(), request.insistence());
-        let write = Write { ttl, wall, insists, ..Write::new(id, values) };
+        let write =
+            Write { ttl, wall, insists, ends: ends.unwrap_or_default(), ..Write::new(id, values) };
         if request.is_public() {
             self.check_public(&write)?;
         }

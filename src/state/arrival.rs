@@ -89,7 +89,11 @@ impl State {
         entry: &Entry,
         now: Millis,
     ) -> Option<Outcome> {
-        match self.table(id).and_then(|table| table.find(key, entry.name)) {
+        match self
+            .table(id)
+            .and_then(|table| table.find(key, entry.name))
+            .filter(|it| !it.is_displaced())
+        {
             Some(held) if held.entry.improves_on(entry) => Some(Outcome::Beaten),
             Some(held) if !entry.improves_on(&held.entry) => Some(Outcome::Known),
             _ if entry.ends().is_some() => entry.expired(now).then_some(Outcome::Known),
@@ -149,7 +153,9 @@ impl State {
         if !news.is_empty() {
             let new = || {
                 Box::new(Unswept {
+                    first: name,
                     source: cause,
+                    is_told: false.into(),
                     endings: Names::NONE,
                     names: Names::NONE,
                     left: 0,

@@ -73,9 +73,15 @@ impl State {
         life: Option<Life>,
         signer: Option<&[u8; 8]>,
     ) -> Vec<Slot> {
-        if !ended.is_empty() && life.is_none() && !self.is_flash_full {
+        if !ended.is_empty() && !self.is_flash_full {
             let takes_large = self.random.random_ratio(1, LARGE_ODDS);
-            absorb(&mut ended, &self.endings_by(id, signer), takes_large);
+            let mut earlier = self.endings_by(id, signer);
+            earlier.retain(|it| {
+                it.life
+                    .zip(life)
+                    .is_none_or(|(old, new)| (new.born..=new.deadline).contains(&old.deadline))
+            });
+            absorb(&mut ended, &earlier, takes_large);
         }
         let changes = self.next_ending_count(id, signer);
         let most = if self.is_flash_full { MAX_RANGES_ON_FULL_FLASH } else { MAX_RANGES };

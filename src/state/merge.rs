@@ -64,8 +64,7 @@ pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Sieve<'_>
 /// Takes out the writes of a key that have ended, and puts the one to show first: the highest value
 /// or, if there is none, a marker. So a removal never hides an edit that it did not see.
 pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
-    let fates: Vec<Fate> =
-        writes.iter().map(|it| sieve.fate_among(key, &it.entry, &writes)).collect();
+    let fates: Vec<Fate> = writes.iter().map(|it| sieve.fate_among(key, it, &writes)).collect();
     let mut kept: Vec<Slot> = Vec::with_capacity(writes.len());
     for (mut write, fate) in writes.into_iter().zip(fates) {
         write.visibility = match fate {
@@ -118,18 +117,21 @@ impl Sieve<'_> {
     }
 
     /// The same, with the counters of the key's other writes.
-    fn fate_among(&self, key: &str, write: &Entry, all: &[Slot]) -> Fate {
-        let others = || all.iter().map(|other| &other.entry);
-        let outdating = others().filter(|other| is_outdated(write, other));
-        let fate =
-            outdating.map(|it| self.ended_by(write, it)).fold(self.fate(key, write), Fate::max);
+    fn fate_among(&self, key: &str, slot: &Slot, all: &[Slot]) -> Fate {
+        let write = &slot.entry;
+        // Other nodes may lack a displaced write, so it has no say over one that they hold.
+        let outdates = |other: &&Slot| {
+            is_outdated(write, &other.entry) && (slot.is_displaced() || !other.is_displaced())
+        };
+        let fates = all.iter().filter(outdates).map(|other| self.ended_by(write, &other.entry));
+        let fate = fates.fold(self.fate(key, write), Fate::max);
         // A write that holds a displaced one down by its counter has to stay as long as that does.
-        let holds_down = |other: &Entry| {
+        let holds_down = |Slot { entry: other, .. }: &Slot| {
             is_outdated(other, write)
                 && self.ended_by(other, write) == Fate::Displaced
                 && self.fate(key, other) == Fate::Live
         };
-        if fate == Fate::Gone && others().any(holds_down) { Fate::Displaced } else { fate }
+        if fate == Fate::Gone && all.iter().any(holds_down) { Fate::Displaced } else { fate }
     }
 
     fn ended_by(&self, write: &Entry, cause: &Entry) -> Fate {

@@ -26,9 +26,9 @@ impl State {
     /// that a key does not seem removed while the write that replaces it is on its way.
     pub fn sweep(&mut self, id: &TypeId, now: Millis) {
         let Some(table) = self.table(id).filter(|table| table.is_unswept()) else { return };
-        // Peers that have been told to wait for this learn of it with the next thing that is sent.
-        let is_silent = !self.changes.iter().any(|change| change.id == *id);
-        let last = table.endings().last().filter(|_| is_silent).map(|ending| ending.entry.name);
+        // Peers that have been told to wait learn from any message about the type that they need not.
+        let is_told = table.unswept.as_ref().is_some_and(|unswept| unswept.is_told.get());
+        let last = table.endings().last().filter(|_| is_told).map(|ending| ending.entry.name);
         self.changes.extend(last.map(|name| Change::unseen(id, "", name, Cause::Rewrite)));
         self.table_mut(id).unswept = None;
         self.sweep_but(id, &Names::NONE, now);
@@ -38,9 +38,7 @@ impl State {
     /// itself `awaiting` what replaces the writes of one of them, it will say more.
     pub fn sweep_after(&mut self, id: &TypeId, source: Cause, awaiting: &Names, now: Millis) {
         let unswept = self.table(id).and_then(|table| table.unswept.as_ref());
-        if unswept
-            .is_some_and(|it| it.source == source && it.endings.without(awaiting) == it.endings)
-        {
+        if unswept.is_some_and(|it| it.source == source && !awaiting.contains(it.first)) {
             self.sweep(id, now);
         }
     }
@@ -111,9 +109,7 @@ impl State {
         for (key, Slot { entry, .. }) in table.slots().chain(table.rivals()) {
             let is_listed = || table.get(key).is_some_and(|shown| !shown.entry.is_marker());
             if entry.is_marker() && (with_listed || !is_listed()) {
-                // Those of format 1 have a random fortune, and are older than all others.
-                let order = if entry.name.is_derived() { 0 } else { entry.fortune };
-                markers.push((is_listed(), order, entry.name));
+                markers.push((is_listed(), entry.fortune, entry.name));
             }
         }
         markers.sort_unstable();
@@ -123,9 +119,10 @@ impl State {
     /// Ends the oldest markers, if the type has more than `most`. Each ending costs a search on every
     /// node, so a quarter of the limit goes at once.
     pub(super) fn trim_markers(&mut self, id: &TypeId, most: usize, now: Millis) {
-        let count = self.table(id).map_or(0, Table::markers);
+        let count = self.table(id).map_or(0, Table::spare_markers);
         if count > most && self.may_end_in(id) {
             let mut oldest = self.marker_names(id, true);
+            oldest.retain(|name| !name.is_derived());
             oldest.truncate(count - self.limits.markers() / 4 * 3);
             self.end(id, oldest, now);
         }
@@ -201,7 +198,7 @@ impl State {
         }
         // A writer sees to its own markers, and its ending is on its way to the others.
         let most = 2 * self.limits.markers();
-        let crowded = self.all_tables().filter(|table| table.markers() > most);
+        let crowded = self.all_tables().filter(|table| table.spare_markers() > most);
         for id in crowded.map(|table| table.id().clone()).collect::<Vec<_>>() {
             self.trim_markers(&id, most, now);
         }

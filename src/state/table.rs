@@ -1,5 +1,7 @@
 //! The writes of one type, with running totals.
 
+use std::cell::Cell;
+
 use super::{Cause, Key, Kind, Millis, Name, Names, Slot, TypeId, WritesByKey};
 use crate::binary::hash_with;
 
@@ -22,6 +24,7 @@ struct Totals {
     own_bytes: usize,
     marker_bytes: usize,
     markers: usize,
+    old_markers: usize,
     /// The bytes of endings. Users cannot free them, so they have a limit of their own.
     ending_bytes: usize,
     /// The bytes of displaced writes, which also have one: others', and this node's.
@@ -31,10 +34,13 @@ struct Totals {
 /// The names that endings have brought, and whose writes may still be in the table.
 #[derive(Clone, Debug)]
 pub(super) struct Unswept {
-    /// Where the first of those endings came from, and so where the successors are expected from.
+    /// The first of those endings, and where it came from. The successors are expected from there. A node
+    /// thus only waits for one that began to wait before it, and never in a circle.
+    pub first: Name,
     pub source: Cause,
-    /// The endings from peers that have brought them.
+    /// All of them that came from peers, and whether a peer has been told so.
     pub endings: Names,
+    pub is_told: Cell<bool>,
     pub names: Names,
     /// How many of them have not been come across. Mostly the write that replaces one arrives with
     /// its ending, and the table need not be searched.
@@ -82,6 +88,7 @@ impl Totals {
         }
         if slot.entry.is_marker() && slot.entry.kind() == Kind::Multiwriter {
             add(&mut self.markers, 1);
+            add(&mut self.old_markers, slot.entry.name.is_derived().into());
             add(&mut self.marker_bytes, weight);
         }
         if slot.is_live() {
@@ -190,6 +197,12 @@ impl Table {
         self.totals.markers
     }
 
+    /// Those of them that have an ending behind them. One of format 1 has not, and is all that keeps
+    /// the value that it removed from coming back.
+    pub(super) fn spare_markers(&self) -> usize {
+        self.totals.markers - self.totals.old_markers
+    }
+
     pub(crate) fn marker_bytes(&self) -> usize {
         self.totals.marker_bytes
     }
@@ -203,10 +216,13 @@ impl Table {
         self.unswept.is_some()
     }
 
-    /// The peers' endings whose writes may be among those.
-    pub fn unswept_endings(&self) -> &Names {
+    /// The peers' endings whose writes may be among those, for a peer that has to wait as well.
+    pub fn tell_unswept(&self) -> &Names {
         static NONE: Names = Names::NONE;
-        self.unswept.as_ref().map_or(&NONE, |unswept| &unswept.endings)
+        self.unswept.as_ref().map_or(&NONE, |unswept| {
+            unswept.is_told.set(true);
+            &unswept.endings
+        })
     }
 
     /// The sum of the live writes' digests, endings included: 0 for none.

@@ -150,7 +150,7 @@ impl Messages<'_> {
         self.put(tag::ENDINGS, id, &mut |body| {
             body.push(if compares { COMPARES } else { 0 });
             names.encode(body);
-            table.map_or(&Names::NONE, Table::unswept_endings).encode(body);
+            table.map_or(&Names::NONE, Table::tell_unswept).encode(body);
         });
     }
 }

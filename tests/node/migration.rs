@@ -268,3 +268,29 @@ fn a_store_on_a_nearly_full_flash_opens_whole_and_migrates_once_there_is_room() 
         assert!(!copy.has_old_records(), "{:?}", copy.files());
     }
 }
+
+#[test]
+fn old_markers_are_kept_past_the_limit_of_markers_since_no_ending_is_behind_them() {
+    let export = |entry: &str| {
+        let keys: Vec<_> = (0..9000)
+            .map(|key| format!(r#""{key}":{{{entry},"fortune":200000,"author":"x"}}"#))
+            .collect();
+        format!(
+            r#"{{"format":"shared-state-export","version":1,"types":{{"t":{{{}}}}}}}"#,
+            keys.join(",")
+        )
+    };
+    let node = Node::new("alice");
+    node.feed(&["import"], export(r#""changes":1"#)).ok();
+    node.feed(&["import"], export(r#""changes":0,"data":1"#)).ok();
+    assert_eq!((node.values(), node.slots()), ("{}".into(), 9000));
+}
+
+#[test]
+fn a_displaced_value_stays_away_when_the_write_that_held_it_down_is_dropped() {
+    for_each_state_of_alice(|alice| {
+        alice.run(&["multiwriter", "drop", "vouchers"]).ok();
+        alice.run(&["compact"]).ok();
+        assert_eq!(alice.shown("vouchers"), serde_json::json!({}));
+    });
+}

@@ -40,7 +40,8 @@ fn a_dropped_type_leaves_next_to_nothing_and_its_name_can_be_used_again() {
         node.remove("0000");
         node.run(&["set", "t", "k", "1"]).ok();
         node.run(&["multiwriter", "drop", "t"]).ok();
-        assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
+        assert_eq!(node.slots(), 0);
+        wait_until("its files have shrunk", || node.is_rid_of_it());
         assert!(node.run(&["multiwriter", "drop", "t"]).stderr.contains("nothing was changed"));
         node.set("0000", "1");
         assert_eq!(node.values(), r#"{"0000":1}"#);
@@ -72,7 +73,8 @@ fn a_drop_frees_a_full_mesh_for_a_few_kilobytes_and_lists_no_conflict() {
         assert_eq!((node.run(&["get", "e"]).ok(), node.lost()), ("[]".into(), json!([])));
         assert!(node.ram_bytes() < 8 << 10, "{}", node.ram_bytes());
         node.run(&["compact"]).ok();
-        assert_eq!((node.slots(), node.is_rid_of_it()), (0, true));
+        assert_eq!(node.slots(), 0);
+        wait_until("its files have shrunk", || node.is_rid_of_it());
     }
 }
 

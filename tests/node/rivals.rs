@@ -180,3 +180,17 @@ fn an_import_that_overwrites_puts_the_spelling_of_a_value_back() {
     node.feed(&["import", "--overwrite"], &export).ok();
     assert_eq!(node.values(), r#"{"k":{"b":2,"a":1}}"#);
 }
+
+#[test]
+fn removing_an_author_ends_its_writes_whether_shown_or_not_and_no_others() {
+    let [alice, junk] = &strangers();
+    for (node, shown, listed) in [(alice, "a", "j"), (junk, "j", "a")] {
+        [shown, shown, listed].iter().for_each(|key| node.set(key, &node.name));
+    }
+    alice.feed(&["import"], junk.run(&["export"]).ok()).ok();
+    alice.mw(&format!("remove t --author {}", junk.name)).ok();
+    assert_eq!(
+        (alice.shown("t"), alice.lost()),
+        (json!({"a": alice.name, "j": alice.name}), json!([]))
+    );
+}
