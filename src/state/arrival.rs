@@ -56,7 +56,7 @@ impl State {
         }
         let slot = Slot::new(entry);
         if slot.entry.ends().is_some() {
-            self.check_room_for_ending(slot.weight(key))?;
+            self.check_room_for_ending(id, &slot)?;
             return Ok(self.adopt(id, key, slot, cause, now));
         }
         if OPERATOR && self.was_replaced_unsigned(id, key, &slot.entry) {

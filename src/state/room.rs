@@ -1,7 +1,7 @@
 //! Which types a node takes, and how far each may grow.
 
 use super::sweep::MAX_EMPTIED;
-use super::{State, Table, TypeId};
+use super::{Slot, State, Table, TypeId, merge};
 use crate::binary::hash;
 use crate::error::{Error, Result, exit};
 
@@ -161,10 +161,17 @@ impl State {
         )))
     }
 
-    /// Endings have a room of their own, since they are what gives room back. Nodes forget some when half of it is taken, so only junk fills it.
-    pub(super) fn check_room_for_ending(&self, bytes: usize) -> Result<()> {
+    /// Endings have a room of their own, since they are what gives room back. Nodes forget some
+    /// when half of it is taken, so only junk fills it.
+    pub(super) fn check_room_for_ending(&self, id: &TypeId, ending: &Slot) -> Result<()> {
         let held: usize = self.all_tables().map(Table::ending_bytes).sum();
-        if held + bytes > 2 * self.limits.endings() { Err(self.lack_of_room()) } else { Ok(()) }
+        let weight = |endings: &[Slot]| endings.iter().map(|it| it.weight("")).sum::<usize>();
+        let (before, limit) = (self.sieve(id).endings, 2 * self.limits.endings());
+        // One that absorbs others takes their room.
+        let mut after = before.to_vec();
+        merge::merge_ending(&mut after, ending.clone());
+        let growth = weight(&after).saturating_sub(weight(before));
+        if growth > 0 && held + growth > limit { Err(self.lack_of_room()) } else { Ok(()) }
     }
 
     pub(crate) fn lack_of_room(&self) -> Error {

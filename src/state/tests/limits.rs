@@ -68,6 +68,27 @@ fn a_node_that_is_past_a_lowered_limit_can_still_shrink() {
 }
 
 #[test]
+fn a_node_whose_endings_fill_their_room_still_takes_one_that_absorbs_others() {
+    let (mut state, mut peer) = (node("a", 1), node("b", 2));
+    ["1", "2"].into_iter().for_each(|value| peer.assign(&durable(), value, 0));
+    state.pull(&peer, &durable());
+    let junk = TypeId::new(Kind::Multiwriter, "junk").unwrap();
+    let mut take_junk = |number: u32, runs: u64| {
+        let content = Content::ending(Vec::from_iter((0..runs).map(Name::first)).into());
+        let ending = Entry { name: Name { run: 1 << 40, number }, content, ..entry(1, 0, "", "") };
+        state.merge(&junk, &Key::default(), ending, Cause::Peer(1), 0).is_ok()
+    };
+    let large = (0..100).take_while(|number| take_junk(*number, 8000)).count();
+    let small = (100..2000).take_while(|number| take_junk(*number, 1)).count();
+    assert!(large < 100 && small < 1900);
+    for value in ["3", "4"] {
+        peer.assign(&durable(), value, 0);
+        state.pull(&peer, &durable());
+        assert_eq!(state.shows(&durable()), Some(value));
+    }
+}
+
+#[test]
 fn peers_leave_a_sixteenth_of_the_state_for_local_writes() {
     let mut state = node("a", 1);
     state.limits.bytes = 16 * (ENTRY_OVERHEAD + 3);
