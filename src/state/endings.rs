@@ -45,7 +45,11 @@ fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
     }
     while let Some(index) = open.iter().position(|ending| {
         let ranges = names(ending).ranges();
-        ranges <= GROWTH * ended.ranges() && (ranges <= LARGE || takes_large)
+        // An ending that is cut into pieces could reach a node with the name of one that it has
+        // absorbed, and without that one's names.
+        ranges <= GROWTH * ended.ranges()
+            && (ranges <= LARGE || takes_large)
+            && ranges + ended.ranges() < MAX_RANGES
     }) {
         let ending = open.swap_remove(index);
         ended.add(&vec![ending.name].into());

@@ -7,6 +7,7 @@ mod order;
 #[cfg(feature = "mesh-commands")]
 mod trust;
 mod values;
+mod years;
 
 use super::*;
 use crate::binary::hash_with;

@@ -1,0 +1,187 @@
+//! What a type keeps over the years, and what its endings cost. `--nocapture` prints the figures.
+
+use std::collections::VecDeque;
+
+use rand::RngExt;
+
+use super::*;
+use crate::node::Node;
+use crate::paths::Root;
+use crate::store::Tidy;
+use crate::store::memory::Memory;
+use crate::time::Instant;
+
+const ROUTERS: usize = 50;
+const KIB: usize = 1024;
+
+impl State {
+    /// Sets a key or removes it, and returns the bytes of the endings that go to each peer for that.
+    fn publish(&mut self, id: &TypeId, key: &str, value: Option<usize>) -> usize {
+        let value = value.map(|number| Value::parse(&number.to_string()).unwrap());
+        self.try_write(Write::new(id.clone(), vec![(key.into(), value)]), 0).unwrap();
+        let mut sent = Vec::new();
+        for Change { key, name, .. } in self.follow_up(0) {
+            let ending = self.table(id).zip(name).and_then(|(table, name)| table.find(&key, name));
+            if let Some(ending) = ending.filter(|_| key.is_empty()) {
+                record::encode(&mut sent, "", &ending.entry, true, 0);
+            }
+        }
+        sent.len()
+    }
+
+    /// Does what a node does after each input.
+    fn follow_up(&mut self, now: Millis) -> Vec<Change> {
+        self.expire(now);
+        self.tidy(now);
+        self.take_swept();
+        self.take_changes()
+    }
+
+    fn reboot(&mut self) {
+        self.runs = runs::Runs::default();
+    }
+
+    fn ending_bytes(&self) -> usize {
+        self.table(&durable()).map_or(0, Table::ending_bytes)
+    }
+}
+
+/// What the type takes on the flash of a router that has just compacted it.
+fn on_flash(state: &State) -> usize {
+    let (fs, nature, now) = (Box::new(Memory::default()), Default::default(), Instant::default());
+    let random = &mut StdRng::seed_from_u64(0);
+    let mut node = Node::load(fs, &Root("/".into()), 1 << 8, nature, random, now).unwrap();
+    node.state.pull(state, &durable());
+    node.shut(Tidy::All, now).unwrap();
+    node.store.flash_bytes(&durable()) as usize
+}
+
+/// One state stands for the routers, which are in step. Each day each boots, rewrites its key, adds a
+/// voucher or two, and removes as many of those from a week ago.
+#[test]
+fn ten_years_of_a_village_stay_within_fixed_bounds() {
+    let (mut village, id, mut random) = (node("", 1), durable(), StdRng::seed_from_u64(0));
+    let (mut vouchers, mut issued, mut by_day) = (VecDeque::new(), 0, Vec::<Vec<Entry>>::new());
+    for year in 1..=10 {
+        let (mut sent, mut most_endings, mut most_bytes) = (Vec::new(), 0, 0);
+        let mut memory = usize::MAX;
+        for day in 0..365 {
+            let mut today = Vec::new();
+            for router in 0..ROUTERS {
+                village.reboot();
+                village.hostname = format!("router-{router}").into();
+                let key = village.hostname.clone();
+                sent.push(village.publish(&id, &key, Some(by_day.len())));
+                today.push(village.slot(&id, &key).unwrap().entry.clone());
+                for _ in 0..random.random_range(1..=2) {
+                    vouchers.push_back(format!("voucher-{issued}"));
+                    issued += 1;
+                    sent.push(village.publish(&id, &vouchers[vouchers.len() - 1], Some(issued)));
+                    if vouchers.len() > 7 * ROUTERS * 3 / 2 {
+                        sent.push(village.publish(&id, &vouchers.pop_front().unwrap(), None));
+                    }
+                }
+                most_endings = most_endings.max(village.sieve(&id).endings.len());
+                most_bytes = most_bytes.max(village.ending_bytes());
+            }
+            let has_ended = |write: &Entry| village.sieve(&id).fate("", write) == merge::Fate::Gone;
+            if day % 5 == 0 {
+                let is_forgotten = |day: &Vec<Entry>| !day.iter().all(has_ended);
+                memory = memory.min(by_day.iter().rev().position(is_forgotten).unwrap_or(memory));
+            }
+            by_day.push(today);
+        }
+        let (table, flash) = (village.table(&id).unwrap(), on_flash(&village));
+        let (mean, largest) =
+            (sent.iter().sum::<usize>() / sent.len(), *sent.iter().max().unwrap());
+        println!(
+            "year {year}: {} values, {} markers, {} KiB of them in RAM, {} KiB of flash; at most {most_endings} \
+             endings of {} KiB; {mean} bytes of them per write, {largest} at most; corrects {memory} days",
+            table.values(),
+            table.markers(),
+            table.bytes() / KIB,
+            flash / KIB,
+            most_bytes / KIB
+        );
+        assert_eq!((table.values(), table.rivals().count()), (ROUTERS + vouchers.len(), 0));
+        assert!(table.bytes() < 1300 * KIB && flash < 480 * KIB && most_bytes < 450 * KIB);
+        assert!(most_endings <= 48 && mean < 120 && memory >= 30);
+    }
+}
+
+#[test]
+fn endings_stay_few_where_all_routers_write_at_the_same_moment() {
+    for reboots in [false, true] {
+        let id = durable();
+        let mut routers: Vec<State> =
+            (0..ROUTERS).map(|it| node(&it.to_string(), it as u8)).collect();
+        let (mut hub, mut most, mut most_bytes, mut sent) = (node("hub", 255), 0, 0, 0);
+        const ROUNDS: usize = 80;
+        for round in 0..ROUNDS {
+            for router in &mut routers {
+                if reboots {
+                    router.reboot();
+                }
+                sent += router.publish(&id, &router.hostname.clone(), Some(round));
+                hub.pull(router, &id);
+            }
+            routers.iter_mut().for_each(|router| {
+                router.pull(&hub, &id);
+                router.follow_up(0);
+                assert_eq!(router.digest(), hub.digest());
+            });
+            most = most.max(hub.sieve(&id).endings.len());
+            most_bytes = most_bytes.max(hub.ending_bytes());
+        }
+        let mean = sent / ROUNDS / ROUTERS;
+        println!(
+            "reboots {reboots}: at most {most} endings of {} KiB; {mean} bytes per write",
+            most_bytes / KIB
+        );
+        assert!(most <= 4 * ROUTERS && most_bytes < 1024 * KIB && mean < 4 * KIB);
+        assert_eq!((hub.table(&id).unwrap().values(), hub.listed()), (ROUTERS, vec![]));
+    }
+}
+
+#[test]
+fn a_node_that_gets_one_piece_of_a_huge_drop_forgets_no_earlier_ending() {
+    let (id, mut alice) = (durable(), node("alice", 1));
+    alice.assign(&id, "1", 0);
+    let removed = alice.held(&id);
+    alice.assign(&id, "", 0);
+    alice.reboot();
+    alice.assign(&id, "2", 0);
+    // The first piece is full with the lower of the two runs, so they are in different pieces.
+    let names: Vec<Name> = (0..8191).map(Name::first).chain((0..9).map(Name::derived)).collect();
+    let pieces = alice.prepare(Write::ending(id.clone(), names.into()), 0).unwrap();
+    assert_eq!(pieces.len(), 2);
+    for (key, piece) in pieces {
+        let mut bob = node("bob", 2);
+        bob.pull(&alice, &id);
+        bob.merge(&id, &key, piece.entry, Cause::Peer(1), 0).unwrap();
+        assert_eq!(bob.hear(removed.clone(), 0), Outcome::Known);
+    }
+}
+
+#[test]
+fn past_512_emptied_types_the_nodes_agree_and_forget_the_same_ones() {
+    let ids: Vec<_> =
+        (0..600).map(|it| TypeId::new(Kind::Multiwriter, &format!("t{it}")).unwrap()).collect();
+    // Bob has held the values, and carol only ever hears of their end.
+    let [mut alice, mut bob, mut carol] = [node("alice", 1), node("bob", 2), node("carol", 3)];
+    for id in &ids {
+        alice.publish(id, "k", Some(1));
+        bob.pull(&alice, id);
+        alice.try_write(Write::ending(id.clone(), alice.held_names(id)), 0).unwrap();
+        bob.pull(&alice, id);
+        carol.pull(&alice, id);
+    }
+    let mut nodes = [alice, bob, carol];
+    nodes.iter_mut().for_each(|node| _ = node.follow_up(0));
+    assert!(nodes.iter().all(|node| node.digest() == nodes[0].digest()));
+    for node in &mut nodes {
+        node.follow_up(11 * MINUTE);
+        assert_eq!((node.all_tables().count(), node.tables().count()), (sweep::MAX_EMPTIED, 0));
+    }
+    assert!(nodes.iter().all(|node| node.digest() == nodes[0].digest()));
+}
