@@ -3,6 +3,7 @@
 mod expiring;
 mod laws;
 mod limits;
+mod model;
 mod order;
 #[cfg(feature = "mesh-commands")]
 mod trust;
