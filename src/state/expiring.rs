@@ -38,7 +38,9 @@ fn repeated(write: &Entry, other: &Entry) -> Option<Entry> {
 
 /// Whether any node may repeat `write` above `other`.
 fn supersedes(write: &Entry, other: &Entry) -> bool {
-    write.saw(other) && !other.saw(write)
+    // That one may be an echo from an upstream peer, against which the author defends its own copy.
+    let may_be_echo = write.author == other.author && other.firsthand && !write.firsthand;
+    write.saw(other) && !other.saw(write) && !may_be_echo
 }
 
 impl State {
