@@ -137,7 +137,9 @@ impl Sieve<'_> {
     fn ended_by(&self, write: &Entry, cause: &Entry) -> Fate {
         let signer = Seal::signer_of(cause);
         let can_be_voided = self.guard.is_some() && signer.is_some();
-        match can_be_voided && signer != Seal::signer_of(write) && !write.is_marker() {
+        // An expiring marker is all that stands against the value which it has removed.
+        let is_needed = !write.is_marker() || write.kind() == Kind::Expiring;
+        match can_be_voided && signer != Seal::signer_of(write) && is_needed {
             true => Fate::Displaced,
             false => Fate::Gone,
         }

@@ -112,10 +112,12 @@ impl State {
         entry: &Entry,
     ) -> bool {
         let names_it = |(of, names): &(TypeId, Names)| of == id && names.contains(entry.name);
-        self.trust.ended_unsigned.iter().any(names_it)
-            && self
-                .writes_of(id, key)
-                .iter()
-                .any(|it| it.own && !Seen::of(&it.entry).writes.is_empty())
+        let stands_above = |own: &Slot| {
+            own.own && own.entry.changes > entry.changes && !Seen::of(&own.entry).writes.is_empty()
+        };
+        // That ending may have been a thief's, so it is not made again against a signed write.
+        Seal::of(entry).is_none()
+            && self.trust.ended_unsigned.iter().any(names_it)
+            && self.writes_of(id, key).iter().any(stands_above)
     }
 }
