@@ -36,6 +36,18 @@ fn follows(case: &Case<'_>, later: usize, earlier: usize) -> bool {
     false
 }
 
+/// Whether one operation can have seen another, or a write that can have.
+fn may_follow(case: &Case<'_>, later: usize, earlier: usize) -> bool {
+    let mut line = vec![earlier];
+    for next in earlier + 1..later {
+        let is_write = matches!(case.track.operations[next].act, Act::Write(_) | Act::Remove);
+        if is_write && line.iter().any(|it| case.may_have_seen(next, *it)) {
+            line.push(next);
+        }
+    }
+    line.iter().any(|it| case.may_have_seen(later, *it))
+}
+
 impl Expiring {
     /// A floor that is past all of `sources`.
     fn floor_above(&self, case: &Case<'_>, sources: &[usize]) -> Option<usize> {
@@ -46,8 +58,7 @@ impl Expiring {
     /// The operations that can have left it with nothing in place of its value.
     fn ends(&self, case: &Case<'_>, seen: &Sighting) -> Vec<usize> {
         let ends = |end: usize, held: usize| match case.operations[end].act {
-            Act::Drop => (held..end)
-                .any(|it| (it == held || follows(case, it, held)) && case.may_have_seen(end, it)),
+            Act::Drop => may_follow(case, end, held),
             Act::Remove => !follows(case, held, end),
             _ => case.may_have_expired(end, seen.first) && !follows(case, held, end),
         };
