@@ -87,7 +87,9 @@ impl State {
         let Some(identity) = self.trust.identity.clone() else { return (Slots::new(), voided) };
         let signer = identity.signer();
         let may_sign = |(key, Slot { entry, own, .. }): &(Key, Slot)| {
+            // A store that was cloned has another node's writes for its own.
             *own && entry.firsthand
+                && entry.author == self.hostname
                 && Seal::of(entry).is_none()
                 && self.guard(id).is_some_and(|guard| guard.lets_write(&signer, key, entry))
         };
