@@ -1,6 +1,6 @@
 //! The rules of a multiwriter key, on each node:
 //!
-//! 1. Whatever it shows or lists was written.
+//! 1. Whatever it shows or lists was written, and a rival is listed only beside a value.
 //! 2. A write that it has made, shown or listed stays shown or listed, until an operation has seen it.
 //! 3. It neither shows nor lists a write that it knows to have ended: one that has left it, or that
 //!    was seen by an operation which it has made or shown.
@@ -72,6 +72,13 @@ impl Knowledge for Multiwriter {
     }
 
     fn fault(&self, case: &Case<'_>, seen: &Sighting) -> Option<Fault> {
+        // A real node is asked for its conflicts a moment after its values.
+        if case.history.is_complete
+            && seen.value.is_none()
+            && seen.listed.iter().any(|row| row.has_lost)
+        {
+            return Some((Check::Conflicts, "although only a value can win".into()));
+        }
         let shown = seen.value.iter().map(|value| (case.sources(value, seen.serial), false));
         let rows = seen.listed.iter().filter(|row| row.has_lost);
         let mut all = shown.chain(rows.map(|row| (case.sources_of_row(row, seen.serial), true)));
