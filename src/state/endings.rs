@@ -3,7 +3,7 @@
 
 use rand::RngExt;
 
-use super::limits::MAX_CHANGES;
+use super::limits::{MAX_CHANGES, MAX_VALUE};
 use super::trust::Seal;
 use super::{Content, Entry, Kind, Life, Millis, Name, Names, Slot, State, Table, TypeId};
 
@@ -19,7 +19,8 @@ const CLOSED: usize = 2048;
 /// It is forgotten once the later endings' counts of runs add up to this. A router that has been away all that while can
 /// then bring a value back. Without a bound, a village's daily reboots would fill the flash.
 const REMEMBERED: usize = 8192;
-/// The most ranges of one ending, which has to fit a frame. On a full flash it has to fit the reserve.
+/// The ranges in each piece of an ending that is larger than a value may be. On a full flash each
+/// piece has to fit the reserve.
 const MAX_RANGES: usize = 8192;
 const MAX_RANGES_ON_FULL_FLASH: usize = 256;
 
@@ -45,16 +46,24 @@ fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
     }
     while let Some(index) = open.iter().position(|ending| {
         let ranges = names(ending).ranges();
-        // An ending that is cut into pieces could reach a node with the name of one that it has
-        // absorbed, and without that one's names.
-        ranges <= GROWTH * ended.ranges()
-            && (ranges <= LARGE || takes_large)
-            && ranges + ended.ranges() < MAX_RANGES
+        ranges <= GROWTH * ended.ranges() && (ranges <= LARGE || takes_large)
     }) {
         let ending = open.swap_remove(index);
-        ended.add(&vec![ending.name].into());
-        ended.add(names(ending));
+        let mut both = Names::from(vec![ending.name]);
+        both.add(ended);
+        both.add(names(ending));
+        // Cut into pieces, it could reach a node with the name of an ending that it has absorbed, and
+        // without that one's names.
+        if fits(&both) {
+            *ended = both;
+        }
     }
+}
+
+fn fits(names: &Names) -> bool {
+    let mut bytes = Vec::new();
+    names.encode(&mut bytes);
+    bytes.len() <= MAX_VALUE
 }
 
 impl State {
@@ -88,7 +97,11 @@ impl State {
             absorb(&mut ended, &earlier, takes_large);
         }
         let changes = self.next_ending_count(id, signer);
-        let most = if self.is_flash_full { MAX_RANGES_ON_FULL_FLASH } else { MAX_RANGES };
+        let most = match self.is_flash_full {
+            true => MAX_RANGES_ON_FULL_FLASH,
+            false if fits(&ended) => usize::MAX,
+            false => MAX_RANGES,
+        };
         let ending = |piece| {
             let (name, plain) =
                 (self.next_name(id, signer), Entry::relayed("", Content::ending(piece)));
@@ -115,7 +128,7 @@ impl State {
         lacking
     }
 
-    /// Forgets a closed ending early, if all of them together are past their room.
+    /// Forgets a large ending early, if all of them together are past their room.
     pub(super) fn trim_endings(&mut self, now: Millis) {
         if self.all_tables().map(Table::ending_bytes).sum::<usize>() <= self.limits.endings() {
             return;
@@ -131,10 +144,12 @@ impl State {
             table.id().clone(),
             self.guard(table.id()).and(self.trust.identity.as_ref()).map(|it| it.signer()),
         );
-        let closed =
-            self.endings_by(&id, signer.as_ref()).into_iter().filter(|ending| is_closed(ending));
+        let large = self
+            .endings_by(&id, signer.as_ref())
+            .into_iter()
+            .filter(|it| names(it).ranges() >= CLOSED);
         let oldest =
-            closed.min_by_key(|ending| (ending.changes, ending.name)).map(|ending| ending.name);
+            large.min_by_key(|ending| (ending.changes, ending.name)).map(|ending| ending.name);
         self.end(&id, Vec::from_iter(oldest), now);
     }
 

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA};
+use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA, MAX_VALUE};
 use super::trust::{Seal, seal};
 use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Name, Names, Value, shape};
 use crate::binary::{Put, Reader};
@@ -139,6 +139,9 @@ impl Decoder {
             fortune: u32::from_be_bytes(input.array()?),
             parent: if name.is_some() { 0 } else { u16::from_be_bytes(input.array()?) },
             content: match flags & (HAS_VALUE | HAS_HASH | ENDS) {
+                ENDS.. if input.0.len() > MAX_VALUE + MAX_EXTRA => {
+                    return Err(Error::input("it names too many writes"));
+                }
                 ENDS.. => Content::ending(Names::decode(&mut input)?),
                 0 => Content::Removed,
                 HAS_HASH => Content::Withheld(input.word()?),

@@ -151,16 +151,32 @@ fn a_node_that_gets_one_piece_of_a_huge_drop_forgets_no_earlier_ending() {
     alice.assign(&id, "", 0);
     alice.reboot();
     alice.assign(&id, "2", 0);
-    // The first piece is full with the lower of the two runs, so they are in different pieces.
-    let names: Vec<Name> = (0..8191).map(Name::first).chain((0..9).map(Name::derived)).collect();
+    // The first pieces are full with the lower of the two runs, so they are in different pieces.
+    let names: Vec<Name> =
+        (0..3 * 8192 - 1).map(Name::first).chain((0..9).map(Name::derived)).collect();
     let pieces = alice.prepare(Write::ending(id.clone(), names.into()), 0).unwrap();
-    assert_eq!(pieces.len(), 2);
+    assert_eq!(pieces.len(), 4);
     for (key, piece) in pieces {
         let mut bob = node("bob", 2);
         bob.pull(&alice, &id);
         bob.merge(&id, &key, piece.entry, Cause::Peer(1), 0).unwrap();
         assert_eq!(bob.hear(removed.clone(), 0), Outcome::Known);
     }
+}
+
+#[test]
+fn the_endings_of_a_large_type_that_one_run_keeps_rewriting_follow_its_entries() {
+    let (id, mut alice, mut random) = (durable(), node("alice", 1), StdRng::seed_from_u64(0));
+    let one = Value::parse("1").ok();
+    for _ in 0..300 {
+        let values =
+            (0..1000).map(|_| (random.random_range(0..20_000).to_string().into(), one.clone()));
+        let write = Write::new(id.clone(), values.collect());
+        alice.try_write(Write { insists: Insistence::Always, ..write }, 0).unwrap();
+    }
+    let table = alice.table(&id).unwrap();
+    // Each live write can part two ranges, in the oldest ending and in those that it has yet to join.
+    assert!(table.ending_bytes() < 4 * 16 * table.values(), "{}", table.ending_bytes());
 }
 
 #[test]
