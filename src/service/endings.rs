@@ -56,8 +56,9 @@ impl Service {
         now: Instant,
     ) -> Begun {
         self.node.state.check_ender(&id)?;
-        self.node.state.sweep(&id, now.millis());
         all.add(&self.holding(&id, now));
+        // What only waits for its successor has just been named too, and goes with the rest.
+        self.node.state.sweep(&id, now.millis());
         // A revocation can take a protected type's drop back, and its rows would be lost.
         let settles = id.kind() == Kind::Multiwriter && !self.node.state.is_protected(&id);
         let rows = if settles { self.node.state.rows(Some(id.name()), None) } else { Vec::new() };

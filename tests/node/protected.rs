@@ -368,6 +368,29 @@ fn values_that_honest_nodes_replaced_long_ago_make_way_for_those_that_a_thief_ha
 }
 
 #[test]
+fn a_drop_ends_the_values_that_it_saw_although_a_thief_was_about_to_replace_them() {
+    let admin = Admin::new();
+    let nodes @ [alice, bob, thief] = &crate::mesh::strangers();
+    let link = crate::support::Link::new(thief, alice);
+    alice.configure(&admin.option);
+    bob.configure(&(alice.as_peer() + &admin.option));
+    thief.configure(&(link.as_peer() + &admin.option));
+    let (keys, _daemons) =
+        (nodes.each_ref().map(Node::identity), nodes.each_ref().map(Node::start));
+    admin.on(alice, &["allow", "t", &keys[0], &keys[1], &keys[2]]).ok();
+    bob.insert(&entries(300, "x", 1));
+    crate::mesh::all_have(&nodes.each_ref(), 300);
+    link.fail_after(80 << 10);
+    thief.insert(&crate::noise(300, 1000));
+    wait_until("his first values have come", || {
+        link.has_failed() && alice.shown("t")["0000"] != "x"
+    });
+    alice.mw("drop t").ok();
+    admin.on(alice, &["revoke", &keys[2], "--discard"]).ok();
+    assert_eq!((&alice.shown("t")["0000"], alice.shown("t").get("0299")), (&json!("x"), None));
+}
+
+#[test]
 fn a_drop_that_may_yet_be_revoked_settles_no_conflict() {
     let (admin, node) = (Admin::new(), Node::new("alice"));
     node.configure(&admin.option);
