@@ -290,15 +290,22 @@ impl<'a> Runner<'a> {
             _ => Ok(Default::default()),
         };
         let lists = nodes.iter().map(list).collect::<Result<Vec<_>>>()?;
+        // A real node can change between the two commands, and then seems to lack a write.
+        let is_split = has_conflicts && !self.history.is_complete;
+        let again = is_split.then(|| self.backend.read(&nodes, &types)).transpose()?;
         let during = [began, self.backend.now()];
         if self.lua_nodes_meet() {
             self.history.lua_nodes_met = Some(began);
         }
-        for ((node, views), mut lists) in nodes.into_iter().zip(views).zip(lists) {
-            for (of, shown) in types.iter().zip(views) {
+        for (index, (views, mut lists)) in views.into_iter().zip(lists).enumerate() {
+            for (place, (of, shown)) in types.iter().zip(views).enumerate() {
+                if !of.expiring && again.as_ref().is_some_and(|again| again[index][place] != shown)
+                {
+                    continue;
+                }
                 let listed = if of.expiring { None } else { lists.remove(&of.name) };
                 let picture = Picture { shown, listed: listed.unwrap_or_default() };
-                self.history.saw(node, of, picture, during, exact);
+                self.history.saw(nodes[index], of, picture, during, exact);
             }
         }
         Ok(())
