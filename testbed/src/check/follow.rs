@@ -59,13 +59,15 @@ fn follow_until<K: Knowledge>(case: &Case<'_>, node: usize, end: Serial) -> Resu
 /// The last write has to be shown in the end, if all others yield to it.
 fn last_word<K: Knowledge>(case: &Case<'_>, node: usize, end: Millis) -> Option<Violation> {
     let seen = case.track.current(node, case.history.lives[node])?;
-    let last = case.begun(Serial::MAX).next_back()?;
+    let competes = |it: &usize| case.of.expiring || case.operations[*it].value().is_some();
+    let last = case.begun(Serial::MAX).rfind(competes)?;
     let write = &case.operations[last];
     let stands = matches!(write.act, Act::Write(_))
         && (write.node, &write.ack) == (node, &Ack::Done)
         && case.keeps(write.life, seen.life)
         && !case.may_have_expired(last, end)
-        && case.begun(Serial::MAX).all(|other| {
+        && !case.may_have_ended(last, Serial::MAX)
+        && case.begun(Serial::MAX).filter(competes).all(|other| {
             !case.operations[other].is_foreign
                 && (other == last || K::yields(case, other, last, end))
         });

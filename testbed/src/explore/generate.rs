@@ -148,7 +148,7 @@ impl Generator {
         let (on, number) = (self.name(node), self.steps.len());
         let expiring = self.upstream == Some(Program::Cpp) || self.one_in(2);
         let r#type = if expiring { EXPIRING } else { LASTING }.to_owned();
-        let key = self.pick(&["a", "a", "a", "b", "c"]).to_owned();
+        let key = self.pick(&["a", "a", "a", "b", "c", "{node}"]).to_owned();
         let native = self.programs[node] == Program::Native;
         if self.one_in(5) {
             let sure = native && (expiring || self.strains[node] < 2);
@@ -272,6 +272,30 @@ impl Generator {
             0 => {
                 self.on.fill(false);
                 Step::PowerOff(Names::default())
+            }
+            // A router publishes under its own key again, before it has heard of the old value.
+            1 if native && self.upstream.is_none() => {
+                let write = |number: usize| {
+                    let (r#type, key, json) =
+                        (LASTING.into(), "{node}".into(), Some(number.to_string()));
+                    Step::Write(Write {
+                        on: on.clone(),
+                        r#type,
+                        key,
+                        json,
+                        outcome: ANY,
+                        ..Write::default()
+                    })
+                };
+                let number = self.steps.len();
+                self.steps.extend([
+                    write(number),
+                    Step::Wait(0.3),
+                    Step::Wipe(on.clone()),
+                    Step::PowerOn(on.clone()),
+                ]);
+                self.on[node] = true;
+                write(number + 4)
             }
             1 | 2 => Step::Wipe(on),
             3 | 4 if streams => {
