@@ -71,7 +71,7 @@ fn last_word<K: Knowledge>(case: &Case<'_>, node: usize, end: Millis) -> Option<
             !case.operations[other].is_foreign
                 && (other == last || K::yields(case, other, last, end))
         });
-    let fault = || (Check::Lost, format!("although it {} last", case.describe(last)));
+    let fault = || (Check::Lost, format!("although {}, after all others", case.describe(last)));
     (stands && !case.is_shown(last, seen)).then(|| case.violation(node, seen, fault()))
 }
 
