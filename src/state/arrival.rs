@@ -130,6 +130,11 @@ impl State {
                 }
             }
             self.outdo_lost_store(id, key, &new.entry, now);
+        } else if is_first_sight && cause == Cause::Local {
+            // The old value may have come while this write was on its way to flash.
+            for old in earlier.iter().filter(|old| !old.own) {
+                self.outdo_lost_store(id, key, &old.entry, now);
+            }
         }
         Outcome::Taken
     }

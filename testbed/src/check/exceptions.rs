@@ -147,7 +147,7 @@ impl Case<'_> {
         let stolen = &self.history.trust.stolen;
         let mut thiefs = self.track.operations.iter().filter(|it| stolen.contains(&it.node));
         let restarted = self.history.restarted[operation.node];
-        thiefs.any(Operation::was_made)
+        thiefs.any(|it| it.was_made() || it.is_foreign)
             && (!self.had_policy(operation)
                 || (self.of.expiring && restarted.is_some_and(|at| at >= operation.started)))
     }

@@ -138,12 +138,17 @@ impl Runner<'_> {
             if self.backend.lie(node, &batch, *how)? {
                 self.orders.lies += 1;
                 let operation = Operation { is_foreign: true, ..self.answered(begun, &Ack::Done) };
-                if *how == Untruth::SweepingDrop {
+                if matches!(how, Untruth::SweepingDrop | Untruth::UnsignedDrop) {
+                    let ack = if how.is_signed() {
+                        Ack::Done
+                    } else {
+                        Ack::Refused("it is not signed".into())
+                    };
                     let (reach, is_watched) = ((0..self.on.len()).collect(), false);
                     self.history.add(
                         &batch.of,
                         None,
-                        Operation { act: Act::Drop, reach, is_watched, ..operation },
+                        Operation { act: Act::Drop, ack, reach, is_watched, ..operation },
                     );
                 } else if how.is_signed() {
                     self.record(&batch, &operation);
