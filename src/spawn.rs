@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 
 use nix::errno::Errno;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
@@ -58,9 +58,12 @@ impl Command<'_> {
                 Stream::File(file) => actions.add_dup2(file.as_raw_fd(), number)?,
             }
         }
-        // Rust's runtime ignores SIGPIPE, which a program would inherit.
-        let (mut attributes, mut flags) =
-            (PosixSpawnAttr::init()?, PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF);
+        // Rust's runtime ignores SIGPIPE, and the daemon blocks its signals. A program would inherit both.
+        let (mut attributes, mut flags) = (
+            PosixSpawnAttr::init()?,
+            PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
+        );
+        attributes.set_sigmask(&SigSet::empty())?;
         flags.set(PosixSpawnFlags::POSIX_SPAWN_SETPGROUP, self.leads);
         attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
         attributes.set_flags(flags)?;

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
@@ -19,7 +18,7 @@ use crate::sync::MAX_DATAGRAM;
 use crate::{paths, system};
 
 /// The descriptors that are watched beside the connections.
-const SOURCES: usize = 5;
+const SOURCES: usize = 6;
 /// What one socket may bring in one turn, so that a flood leaves time for the others.
 const DATAGRAMS: usize = 64;
 const PIECES: usize = 4;
@@ -183,6 +182,7 @@ impl Driver {
         let (peers, commands) = self.engine.accepts();
         let sources: [_; SOURCES] = [
             Some(self.workers.wake.as_fd()),
+            self.workers.signals.as_ref().map(AsFd::as_fd),
             Some(self.ports.beacons.as_fd()),
             self.link_changes.as_ref().map(AsFd::as_fd),
             self.control.as_ref().filter(|_| commands).map(AsFd::as_fd),
@@ -201,7 +201,7 @@ impl Driver {
         }
         let timeout =
             (self.engine.next_deadline() - system::now()).millis().clamp(0, i32::MAX.into());
-        // A signal interrupts it, and then shows on the workers' socket.
+        // If it is interrupted, nothing is ready, and the next turn waits again.
         let _ =
             poll(&mut watched, PollTimeout::try_from(timeout as i32).unwrap_or(PollTimeout::ZERO));
         let ready: Vec<PollFlags> =
@@ -210,10 +210,10 @@ impl Driver {
         for (source, ready) in ready.into_iter().enumerate().filter(|(_, ready)| !ready.is_empty())
         {
             match source {
-                0 => self.take_events(),
-                1 => self.take_datagrams(),
-                2 => self.take_link_changes(),
-                3 | 4 => self.accept(source == 3),
+                0 | 1 => self.take_events(),
+                2 => self.take_datagrams(),
+                3 => self.take_link_changes(),
+                4 | 5 => self.accept(source == 4),
                 _ => self.serve(ids[source - SOURCES], ready),
             }
         }
@@ -223,7 +223,7 @@ impl Driver {
         for event in self.workers.take_events() {
             event.into_input().into_iter().for_each(|input| self.feed(input));
         }
-        if self.workers.reload.swap(false, Ordering::Relaxed) {
+        if std::mem::take(&mut self.workers.reload) {
             self.feed(Input::Reload);
         }
     }

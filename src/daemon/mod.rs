@@ -39,10 +39,14 @@ pub fn run(root: &Root) -> Result<()> {
 
 /// Runs the daemon until `workers` are told to stop. It calls `ready` once it answers. The
 /// outer error is that of the start, and the inner that of the last saving.
-pub(crate) fn serve(root: &Root, workers: Workers, ready: &mut dyn FnMut()) -> Result<Result<()>> {
+pub(crate) fn serve(
+    root: &Root,
+    mut workers: Workers,
+    ready: &mut dyn FnMut(),
+) -> Result<Result<()>> {
     let config = Config::load(root)?;
     let ports = Ports::open(SocketAddr::new(config.options.address, config.options.port))?;
-    let Some((_sole, lock)) = take_locks(root, &workers)? else { return Ok(Ok(())) };
+    let Some((_sole, lock)) = take_locks(root, &mut workers)? else { return Ok(Ok(())) };
     let service = linux::open(root, config, Some(lock), system::now())?;
     let _presence = Presence::show(root);
     // Plug-ins expect it, and a failure shows at the first write there.
@@ -59,9 +63,10 @@ pub(crate) fn serve(root: &Root, workers: Workers, ready: &mut dyn FnMut()) -> R
 }
 
 /// Takes the daemon's own lock, and then the store's. Returns none if it is told to stop first.
-fn take_locks(root: &Root, workers: &Workers) -> Result<Option<(File, File)>> {
+fn take_locks(root: &Root, workers: &mut Workers) -> Result<Option<(File, File)>> {
     let (start, mut sole, mut said) = (std::time::Instant::now(), None, false);
     while !workers.stopping() {
+        workers.take_signals();
         if sole.is_none() {
             sole = system::try_lock(root, SOLE)?;
         }

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::engine::{Findings, Finished, Input};
 use crate::error::{Error, Result};
@@ -55,7 +56,7 @@ pub struct Mailbox {
     events: Mutex<Vec<Event>>,
     bell: UnixStream,
     /// Set when the daemon is to stop.
-    pub stop: Arc<AtomicBool>,
+    pub stop: AtomicBool,
 }
 
 impl Mailbox {
@@ -78,10 +79,12 @@ impl Mailbox {
 
 pub struct Workers {
     pub mailbox: Arc<Mailbox>,
-    /// Readable when there is an event or a signal.
+    /// Readable when there is an event.
     pub wake: UnixStream,
+    /// Readable when there is a signal. A node inside another program has none.
+    pub signals: Option<SignalFd>,
     /// Set by SIGHUP.
-    pub reload: Arc<AtomicBool>,
+    pub reload: bool,
     /// The threads that run other programs, which a clean stop waits for.
     supervisors: Vec<JoinHandle<()>>,
 }
@@ -95,15 +98,28 @@ impl Workers {
         let (wake, bell) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
         bell.set_nonblocking(true)?;
-        let (stop, reload) = (Arc::default(), Arc::default());
+        let mut signals = None;
         if catch_signals {
-            for (signal, flag) in [(SIGTERM, &stop), (SIGINT, &stop), (SIGHUP, &reload)] {
-                signal_hook::flag::register(signal, Arc::clone(flag))?;
-                signal_hook::low_level::pipe::register(signal, bell.try_clone()?)?;
+            // No thread has been started yet, so all of them inherit this.
+            let caught = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+            caught.thread_block()?;
+            signals = Some(SignalFd::with_flags(
+                &caught,
+                SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+            )?);
+        }
+        let mailbox = Arc::new(Mailbox { events: Mutex::default(), bell, stop: false.into() });
+        Ok(Self { mailbox, wake, signals, reload: false, supervisors: Vec::new() })
+    }
+
+    /// Acts on the signals that have come.
+    pub fn take_signals(&mut self) {
+        while let Some(Ok(Some(signal))) = self.signals.as_ref().map(SignalFd::read_signal) {
+            match signal.ssi_signo == Signal::SIGHUP as u32 {
+                true => self.reload = true,
+                false => self.mailbox.stop(),
             }
         }
-        let mailbox = Arc::new(Mailbox { events: Mutex::default(), bell, stop });
-        Ok(Self { mailbox, wake, reload, supervisors: Vec::new() })
     }
 
     pub fn stopping(&self) -> bool {
@@ -139,6 +155,7 @@ impl Workers {
     pub fn take_events(&mut self) -> Vec<Event> {
         while (&self.wake).read(&mut [0; 64]).is_ok_and(|read| read > 0) {}
         self.busy();
+        self.take_signals();
         std::mem::take(&mut self.mailbox.events.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

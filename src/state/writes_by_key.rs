@@ -2,6 +2,9 @@
 
 use super::{Key, Slot, Sorted};
 
+/// A walk over a whole type. Behind a pointer, its code is in the binary once and not for each caller.
+pub type Walk<'a> = Box<dyn Iterator<Item = (&'a Key, &'a Slot)> + 'a>;
+
 /// Each key's writes.
 #[derive(Clone, Debug, Default)]
 pub struct WritesByKey {
@@ -22,22 +25,24 @@ impl WritesByKey {
     }
 
     /// Every write: the shown ones in the order of their keys, and then the others.
-    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.first.iter().chain(self.unshown())
+    pub fn iter(&self) -> Walk<'_> {
+        Box::new(self.first.iter().chain(self.unshown()))
     }
 
     /// Every write, and those of one key from the last to the first. A reader that takes them one by one
     /// then holds a displaced write before it meets the one whose counter holds that down.
-    pub fn lowest_first(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+    pub fn lowest_first(&self) -> Walk<'_> {
         let others = self
             .others
             .iter()
             .flat_map(|(key, others)| others.iter().rev().map(move |slot| (key, slot)));
-        others.chain(self.first.iter())
+        Box::new(others.chain(self.first.iter()))
     }
 
-    pub(super) fn unshown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.others.iter().flat_map(|(key, others)| others.iter().map(move |slot| (key, slot)))
+    pub(super) fn unshown(&self) -> Walk<'_> {
+        Box::new(
+            self.others.iter().flat_map(|(key, others)| others.iter().map(move |slot| (key, slot))),
+        )
     }
 
     /// The write that a key shows.

@@ -167,13 +167,13 @@ pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Millis) -> S
     let table = state.table(id);
     let mut object = Object::with_capacity(table.map_or(0, state::Table::bytes));
     let (all, mut least) = (Span::default(), Sorted::default());
-    stale.iter().for_each(|(key, changes)| _ = least.insert(key.clone(), *changes));
+    stale.iter().for_each(|(key, changes)| _ = least.insert(key.clone(), *changes as usize));
     for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
         let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());
         let deadline =
             entry.life.map(|life| theirs.map_or(life.deadline, |_| slot.offered_deadline()));
         // The peer's entry may have ended here, and Lua takes only a higher counter.
-        entry.changes = entry.changes.max(theirs.unwrap_or(0));
+        entry.changes = entry.changes.max(theirs.unwrap_or(0) as u64);
         if is_offered(key, &entry) {
             object
                 .raw(key, &shape::lua_entry(key, &entry, deadline.map(|deadline| deadline - now)));
