@@ -43,8 +43,8 @@ pub enum Subject {
 /// A drop that gathers what the other nodes hold.
 pub struct Dropping {
     pub id: TypeId,
-    /// What this node held when it asked.
-    pub own: Names,
+    /// What this node has held whenever it asked. The others leave that out of their answers.
+    pub own: Holding,
     pub others: Holding,
     /// Whether a node holds more than it could say.
     pub is_cut: bool,
@@ -110,7 +110,7 @@ impl Purpose {
         match self {
             Self::List(_) => Question::Report(state.policy.keeps.clone()),
             Self::Drop(Dropping { id, own, .. }) => {
-                Question::Drop(id.clone(), digest(id), fitting(own))
+                Question::Drop(id.clone(), digest(id), fitting(&own.names))
             }
             Self::Confirm(id, Subject::Endings(names), _) => {
                 // Those that have been absorbed since are no longer to be had.
@@ -138,17 +138,18 @@ impl Dropping {
 
     /// What to say beside success. `missing` are the nodes that have not answered.
     fn conclude(mut self, client: Id, missing: String, cx: &mut Context) -> Waiter {
-        let own = cx.service.holding(&self.id, cx.now).names;
+        self.own.add(&cx.service.holding(&self.id, cx.now));
         if cx.service.node.state.is_protected(&self.id) {
             // Anyone can answer, and this node's signature would vouch for what they name.
-            self.is_cut |= !self.others.names.without(&own).without(&self.own).is_empty();
+            self.is_cut |= !self.others.names.without(&self.own.names).is_empty();
             self.others = Holding::default();
         }
+        self.others.add(&self.own);
         let listed = cx.service.listed();
         let upstream = names(&mut listed.iter().filter(|it| is_upstream(it.1)).map(|it| it.0));
         let warning = if self.is_cut {
             Some("some nodes hold more of the type: run it again".into())
-        } else if own.is_empty() && self.others.names.is_empty() {
+        } else if self.others.names.is_empty() {
             let hint = self.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
             let silent = if missing.is_empty() {
                 missing
@@ -172,6 +173,9 @@ impl Dropping {
 
 impl Call {
     fn ask(&mut self, cx: &mut Context) -> Result<()> {
+        if let Purpose::Drop(Dropping { id, own, .. }) = &mut self.purpose {
+            own.add(&cx.service.holding(id, cx.now));
+        }
         let state = &mut cx.service.node.state;
         (self.name, self.question) =
             (state.draw().to_be_bytes(), self.purpose.question(state).encode());

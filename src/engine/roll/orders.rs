@@ -7,7 +7,7 @@ use crate::control::{Op, Request, Response};
 use crate::engine::{Context, Id};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json;
-use crate::service::Holding;
+
 use crate::service::roster::is_upstream;
 use crate::state::{Builtin, Kind};
 use crate::time::Duration;
@@ -70,6 +70,6 @@ forget' for those that are gone"
         );
         return Err(Error::new(exit::FORBIDDEN, text));
     }
-    let (own, hint) = (cx.service.holding(&id, cx.now).names, cx.service.kind_warning(request));
-    Ok(Dropping { id, own, others: Holding::default(), is_cut: false, hint })
+    let (own, others) = Default::default();
+    Ok(Dropping { id, own, others, is_cut: false, hint: cx.service.kind_warning(request) })
 }
