@@ -72,6 +72,8 @@ pub struct Inbox<'a> {
     now: Millis,
     /// The type that the frame is about by now, and those of the peer's endings that this node lacks.
     lacking: Option<(TypeId, Names)>,
+    /// Whether the frame is a lane's, whose peer has read all that this node asked for.
+    asks_again: bool,
 }
 
 impl<'a> Inbox<'a> {
@@ -83,7 +85,7 @@ impl<'a> Inbox<'a> {
         context: Context<'a>,
         now: Millis,
     ) -> Self {
-        Self { state, outbox, report, peer, context, now, lacking: None }
+        Self { state, outbox, report, peer, context, now, lacking: None, asks_again: false }
     }
 
     /// An error means that the frame is garbage. What came before it stays merged. `awaits_answer` says
@@ -96,6 +98,7 @@ impl<'a> Inbox<'a> {
 
     /// The same for a lane's frame, which takes no part in comparing.
     pub fn read_pushes(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
+        self.asks_again = !awaits_answer;
         self.read_some(&frame.messages, |tag| {
             matches!(tag, tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
         })?;
@@ -401,6 +404,10 @@ impl<'a> Inbox<'a> {
                 self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
             let is_news = id.kind() == Kind::Expiring
                 || self.state.table(id).and_then(|it| it.find(key, entry.name)).is_none();
+            if is_news && !is_refused && self.asks_again {
+                // They may be too large for the lane. Asked for together, the write follows them.
+                self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
+            }
             return Ok(is_news && !is_refused);
         }
         if let Some(patch) = patch {

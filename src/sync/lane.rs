@@ -350,6 +350,10 @@ impl Lane {
                     self.outbox.absorb(flight.content.split_off((keys * room / size).max(1)));
                 }
                 _ => {
+                    if flight.content.has_ending() {
+                        // The peer takes no write before it.
+                        bulk.absorb(self.outbox.split_off(0));
+                    }
                     bulk.absorb(std::mem::take(&mut flight.content));
                     // Whether the peer is there has yet to be found out.
                     flight.advert = flight.advert.or(self.told.filter(|_| flight.tries > 0));

@@ -188,6 +188,11 @@ impl Outbox {
         self.keys.len()
     }
 
+    /// Whether an ending waits.
+    pub fn has_ending(&self) -> bool {
+        self.keys.iter().any(|push| push.key.is_empty())
+    }
+
     pub fn prefix(&mut self, tag: u8, body: &[u8]) {
         self.preface.push(tag);
         self.preface.bytes(body);
