@@ -226,7 +226,7 @@ fn a_removal_hides_no_edit_that_it_did_not_see_and_is_listed() {
     assert_eq!(story().all_show("2 n2").broken(), []);
     assert_eq!(story().all_show("2").broken(), [Check::Lost]);
     assert_eq!(story().all_show("-").broken(), [Check::Lost]);
-    assert_eq!(story().all_show("- 2").broken(), [Check::Conflicts]);
+    assert_eq!(story().all_show("- 2").broken(), [Check::Lost, Check::Conflicts]);
     assert_eq!(story().all_show("2 n1 n2").broken(), [Check::Exact]);
 }
 
