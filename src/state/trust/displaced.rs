@@ -25,7 +25,8 @@ impl State {
         for mut slot in self.writes_of(id, key).into_iter().filter(Slot::is_displaced) {
             let held = self.slot(id, key).filter(|held| !held.is_leftover()).cloned();
             let is_higher = held.as_ref().is_none_or(|held| held.entry.rank() < slot.entry.rank());
-            let is_later = |held: &Slot| slot.own && self.defends(&slot.entry, &held.entry, now);
+            let is_later =
+                |held: &Slot| slot.own && !held.own && self.defends(&slot.entry, &held.entry, now);
             if self.sieve(id).fate(key, &slot.entry) != Fate::Live
                 || !(is_higher || held.as_ref().is_some_and(is_later))
             {
