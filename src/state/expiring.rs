@@ -123,9 +123,10 @@ impl State {
         let mut slot = Slot::new(entry);
         if slot.entry.name == held.entry.name {
             slot.own = held.own;
-            // A repeat is the same write, and lives no longer.
+            // A repeat is the same write, and lives no longer. Its TTL stays, since that may be signed.
             if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
-                (life.born, life.deadline) = (own.born, own.deadline.min(life.deadline));
+                let lateness = (life.deadline - own.deadline).max(0);
+                (life.born, life.deadline) = (life.born - lateness, life.deadline - lateness);
             }
         } else if slot.entry.saw(&held.entry) {
             self.note_namesake(id, &slot.entry, &held.entry);
