@@ -22,6 +22,7 @@ use crate::backend::{Order, Output};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
+use crate::scenario::Program;
 use crate::scenario::step::Untruth;
 
 /// A stream's power goes within this many operations on flash: a few compactions' worth.
@@ -44,13 +45,18 @@ impl Sim {
     }
 
     fn restart(&mut self, node: usize) -> Result<()> {
+        // Lua has no daemon to restart. Cron goes on ageing its entries at the same minutes.
+        if self.routers[node].model.as_ref().is_some_and(|model| model.program == Program::Lua) {
+            return Ok(());
+        }
         self.feed(node, Input::Stop);
         // What the flash is busy with happens to end now.
         while let Some(job) = self.finish_flash(node) {
             self.finished(node, job);
         }
         let router = &mut self.routers[node];
-        router.model.iter_mut().for_each(|model| model.restart());
+        // The C++ daemon keeps no files.
+        router.model.iter_mut().for_each(|model| model.forget(true));
         let now = router.instant(self.now);
         if let Some(daemon) = router.stop() {
             ensure!(daemon.engine.has_stopped(), "the daemon did not stop");

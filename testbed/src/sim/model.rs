@@ -35,13 +35,6 @@ impl Model {
         self.types.retain(|of, _| !of.expiring && !all);
     }
 
-    /// Only the C++ program is a daemon, and it keeps no files.
-    pub fn restart(&mut self) {
-        if self.program == Program::Cpp {
-            self.forget(true);
-        }
-    }
-
     pub fn write(&mut self, batch: &Batch) -> Ack {
         let (is_lua, removes) = (self.program == Program::Lua, batch.input().0 == "remove");
         if !self.program.holds(&batch.of) || (removes && !(is_lua && batch.of.expiring)) {
