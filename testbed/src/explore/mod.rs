@@ -109,7 +109,7 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
 pub fn explore(options: &Options) -> Result<bool> {
     let (began, end) = (Instant::now(), options.from.saturating_add(options.seeds));
     let (next, failures) = (AtomicU64::new(options.from), Mutex::new(BTreeMap::new()));
-    let orders = Mutex::default();
+    let (orders, traces) = (Mutex::default(), AtomicU64::new(0));
     let work = || -> Result<()> {
         loop {
             let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -118,9 +118,12 @@ pub fn explore(options: &Options) -> Result<bool> {
                 return Ok(());
             }
             let outcome = simulate_counting(&options.scenario(seed), &orders);
-            if let Err(failure) = outcome.with_context(|| format!("seed {seed} is invalid"))? {
-                say!("seed {seed}: {}", failure.1);
-                lock(&failures).insert(seed, failure);
+            match outcome.with_context(|| format!("seed {seed} is invalid"))? {
+                Ok(trace) => _ = traces.fetch_xor(trace, Ordering::Relaxed),
+                Err(failure) => {
+                    say!("seed {seed}: {}", failure.1);
+                    lock(&failures).insert(seed, failure);
+                }
             }
             if (seed + 1 - options.from).is_multiple_of(10_000) {
                 say!("{} seeds so far", seed + 1 - options.from);
@@ -143,6 +146,8 @@ pub fn explore(options: &Options) -> Result<bool> {
     }
     say!("made {drops} drops and {purges} purges, {apart} in a split mesh; forgot {forgets} nodes");
     say!("made {conditional_writes} conditional writes, and cleared conflicts {clears} times");
+    // A change that only moves code has to leave this line as it is.
+    say!("trace {:016x}", traces.into_inner());
     let verdict = if failures.is_empty() { "ok" } else { "FAILED" };
     let (from, seconds) = (options.from, began.elapsed().as_secs());
     say!("test explore seeds {from}..{end} in {seconds} s ... {verdict}");

@@ -171,9 +171,13 @@ impl Sim {
         self.routers[node].disks.flash.used()
     }
 
-    /// Two runs that did the same have the same trace.
+    /// A hash of every packet with its time, and of how much each node wrote to its files.
     pub fn trace(&self) -> u64 {
-        self.trace.finish()
+        let mut trace = self.trace.clone();
+        for router in &self.routers {
+            (router.disks.flash.written(), router.disks.ram.written()).hash(&mut trace);
+        }
+        trace.finish()
     }
 
     pub fn state(&self, node: usize) -> Option<&State> {
