@@ -5,9 +5,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::binary::hash;
-use crate::paths::{self, Root};
-use crate::time::{Duration, Instant};
-use crate::{program, system};
+use crate::engine::Instant;
+use crate::paths::Root;
+use crate::time::Duration;
+use crate::{paths, program, system};
 
 /// How long one is shown unless it is withdrawn: two rounds of the publishers' cron job.
 const SHOWN: Duration = Duration::from_mins(60);

@@ -32,15 +32,17 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 
 use crate::control::{Client, Dialect, Op, Request, Response};
-use crate::daemon::{self, Mailbox, Workers};
+use crate::daemon::{Mailbox, Workers};
 pub use crate::error::{Error, Result, exit};
-use crate::json::{self, Members, Object};
+use crate::json::{Members, Object};
 use crate::paths::Root;
 pub use crate::state::Kind;
 use crate::state::TypeId;
+use crate::{daemon, json};
 
 /// A running node. Dropping it stops it.
 pub struct Embedded {

@@ -1,7 +1,7 @@
 //! The one error type: a line for the user and an exit code for scripts.
 
-use std::fmt::{self, Write};
-use std::io;
+use std::fmt::Write;
+use std::{fmt, io};
 
 /// The exit codes. Those that upstream's programs use keep upstream's numbers.
 pub mod exit {
@@ -78,7 +78,7 @@ impl Error {
     }
 
     /// A peer's deadline has passed.
-    pub(crate) fn timed_out() -> Self {
+    pub fn timed_out() -> Self {
         Self::new(exit::TIMED_OUT, "it did not answer in time")
     }
 

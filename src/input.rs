@@ -1,6 +1,7 @@
 //! Reading a stream that may be too long.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 
 use crate::error::Error;
 

@@ -1,7 +1,8 @@
 //! JSON as text. serde_json checks and splits it; values are never turned into a tree, which keeps
 //! them exact and small.
 
-use std::fmt::{self, Display, Write};
+use std::fmt;
+use std::fmt::{Display, Write};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -283,7 +284,7 @@ pub fn array(elements: &[String]) -> String {
 }
 
 /// An array of strings.
-pub(crate) fn strings(texts: &[String]) -> String {
+pub fn strings(texts: &[String]) -> String {
     array(&texts.iter().map(|text| quote(text)).collect::<Vec<_>>())
 }
 

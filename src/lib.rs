@@ -2,12 +2,16 @@
 //!
 //! To run a node inside your own program, use [`embed`]. Nothing else here is for other programs.
 
+// Only `embed` is for other programs, and only its items all need a comment.
+#![allow(missing_docs)]
+
 mod binary;
 mod cli;
 mod complaints;
 mod config;
 mod control;
 mod daemon;
+#[warn(missing_docs)]
 pub mod embed;
 mod engine;
 mod error;

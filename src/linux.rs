@@ -1,22 +1,22 @@
 //! The real machine, as a node sees it.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::binary::hash_with;
+use crate::config::Config;
 use crate::config::address::{Interfaces, Kernel};
 use crate::config::registry::Registration;
-use crate::config::{self, Config};
+use crate::engine::{Instant, Machine};
 use crate::error::Result;
-use crate::machine::Machine;
-use crate::paths::{self, Root};
+use crate::paths::Root;
 use crate::service::Service;
 use crate::store::{Disk, Fs};
-use crate::time::Instant;
-use crate::{complaints, program, system};
+use crate::{complaints, config, paths, program, system};
 
 /// The program whose lines are peers, if it is not this one.
 const HELPER: &str = "shared-state-async-discover";

@@ -3,6 +3,7 @@
 use rand::Rng;
 use rand::rngs::StdRng;
 
+use crate::engine::Instant;
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::paths::Root;
@@ -11,7 +12,7 @@ use crate::state::{
 };
 use crate::store::{Batch, FlashJob, Fs, RESERVE, Store, Tidy};
 use crate::sync::{Effect, Protocol};
-use crate::time::{Instant, earliest};
+use crate::time::earliest;
 
 /// A node's three parts.
 pub struct Node {
@@ -23,11 +24,11 @@ pub struct Node {
     pub protocol: Protocol,
     changes: Vec<Change>,
     /// Only a node that goes on running can put a write off.
-    pub(crate) republisher: Option<Republisher>,
+    pub republisher: Option<Republisher>,
 }
 
 /// A write that the state takes once it is on flash. Peers are served in between.
-pub(crate) struct Commit {
+pub struct Commit {
     pub batches: Vec<Batch>,
     /// The rows of the list of conflicts that it settles.
     pub settles: Vec<Key>,
@@ -36,7 +37,7 @@ pub(crate) struct Commit {
 impl Node {
     /// Loads the node below `root`, and leaves on flash what is past `limits`. `boot` identifies
     /// this boot.
-    pub(crate) fn load(
+    pub fn load(
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
@@ -55,7 +56,7 @@ impl Node {
     }
 
     /// The slots that a write would set.
-    pub(crate) fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
+    pub fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
         self.state.expire(now.millis());
         self.propagate(now);
         let id = write.id.clone();
@@ -78,7 +79,7 @@ impl Node {
     }
 
     /// Makes the writes that were put off: to one type, or to all.
-    pub(crate) fn publish_deferred(&mut self, id: Option<&TypeId>, now: Instant) {
+    pub fn publish_deferred(&mut self, id: Option<&TypeId>, now: Instant) {
         self.republisher.iter_mut().for_each(|r| r.review(id, true, now.millis()));
         self.propagate(now);
     }
@@ -97,7 +98,7 @@ impl Node {
     }
 
     /// Begins a write to types of one kind. Its job has to run before [`Node::complete`].
-    pub(crate) fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
+    pub fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
         let (mut settles, mut growth) = (Vec::new(), 0);
         for Batch { id, slots, .. } in &batches {
             for (key, slot) in slots {
@@ -118,7 +119,7 @@ impl Node {
     }
 
     /// Gives the state what has reached flash, and returns the number of those writes, less the endings.
-    pub(crate) fn complete(
+    pub fn complete(
         &mut self,
         commit: Commit,
         job: Option<FlashJob>,
@@ -139,7 +140,7 @@ impl Node {
         if outcome.is_ok() {
             self.state.end(
                 &Builtin::Conflicts.into(),
-                self.state.row_names(&commit.settles),
+                self.state.row_dots(&commit.settles),
                 now.millis(),
             );
         }
@@ -150,7 +151,7 @@ impl Node {
     }
 
     /// Tells the store and the protocol of the state's latest changes.
-    pub(crate) fn propagate(&mut self, now: Instant) {
+    pub fn propagate(&mut self, now: Instant) {
         self.state.catch_up_with_policy(now.millis());
         self.publish_due(now);
         self.state.tidy(now.millis());
@@ -170,14 +171,14 @@ impl Node {
     }
 
     /// Runs the timers of the state and the protocol, and returns what is to be done.
-    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Effect> {
+    pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
         self.state.expire(now.millis());
         self.propagate(now);
         self.protocol.advance(&self.state, now)
     }
 
     /// When there is next work without any input.
-    pub(crate) fn next_deadline(&self) -> Instant {
+    pub fn next_deadline(&self) -> Instant {
         let deferred = self.republisher.as_ref().and_then(Republisher::next_due);
         let expiry =
             crate::state::earliest(self.state.next_expiry(), deferred).map(Instant::from_millis);
@@ -191,7 +192,7 @@ impl Node {
     }
 
     /// Saves everything.
-    pub(crate) fn shut(&mut self, tidy: Tidy, now: Instant) -> Result<()> {
+    pub fn shut(&mut self, tidy: Tidy, now: Instant) -> Result<()> {
         self.propagate(now);
         self.store.shut(&mut self.state, tidy, now)
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// The multiwriter types, on flash.
 pub const PERSISTENT: &str = "etc/shared-state/persistent-data";
 /// The node's private key.
-pub(crate) const IDENTITY: &str = "etc/shared-state/identity";
+pub const IDENTITY: &str = "etc/shared-state/identity";
 /// The expiring types. `shared-state-persist` may swap this folder for a link to a USB stick.
 pub const VOLATILE: &str = "var/shared-state";
 /// Copies of the expiring types in Lua's format.

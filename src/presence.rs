@@ -6,7 +6,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use crate::binary::hash;
-use crate::paths::{self, Root};
+use crate::paths;
+use crate::paths::Root;
 
 /// A daemon's two signs, which last as long as this does. A jail has to share the network to see
 /// the first, and the flash to see the second.

@@ -1,19 +1,21 @@
 //! Running other people's programs: finding them, and reading what they say.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
 
+use crate::engine::Instant;
 use crate::spawn::{Command, Stream};
 use crate::system;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// The most bytes of a program's output that are passed on in a period, so that it cannot flood
 /// the log.

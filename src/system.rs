@@ -10,9 +10,11 @@ use nix::time::{ClockId, clock_gettime};
 use rand::SeedableRng;
 use rand::rngs::{StdRng, SysRng};
 
+use crate::engine::Instant;
 use crate::error::{Error, OneLine, Result, exit};
-use crate::paths::{self, Root};
-use crate::time::{Duration, Instant};
+use crate::paths;
+use crate::paths::Root;
+use crate::time::Duration;
 
 /// Nanoseconds since boot. The clock is the same for every process, and setting the date does not
 /// move it.

@@ -30,26 +30,26 @@ impl Instant {
 }
 
 impl Duration {
-    pub(crate) const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self(0);
 
-    pub(crate) const fn from_millis(millis: Millis) -> Self {
+    pub const fn from_millis(millis: Millis) -> Self {
         Self(millis)
     }
 
-    pub(crate) const fn from_secs(seconds: u32) -> Self {
+    pub const fn from_secs(seconds: u32) -> Self {
         Self(seconds as Millis * 1000)
     }
 
-    pub(crate) const fn from_mins(minutes: u32) -> Self {
+    pub const fn from_mins(minutes: u32) -> Self {
         Self::from_secs(minutes * 60)
     }
 
-    pub(crate) const fn millis(self) -> Millis {
+    pub const fn millis(self) -> Millis {
         self.0
     }
 
     /// Exponential back-off: doubled so many `times`, up to `longest`.
-    pub(crate) fn doubled(self, times: u32, longest: Self) -> Self {
+    pub fn doubled(self, times: u32, longest: Self) -> Self {
         Self(self.0 << times.min(16)).min(longest)
     }
 }
@@ -61,7 +61,7 @@ impl From<Duration> for std::time::Duration {
 }
 
 /// The sooner of two optional times.
-pub(crate) fn earliest(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
+pub fn earliest(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
     first.into_iter().chain(second).min()
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::commands::{self, COMMANDS, Command, Form, Parameter, Verb};
+use super::commands;
+use super::commands::{COMMANDS, Command, Form, Parameter, Verb};
 use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
 
@@ -61,8 +62,8 @@ fn argument(&Parameter { name, form, help }: &Parameter) -> Arg {
             let argument = argument.long(name).value_name("SECONDS").num_args(0..=1);
             argument.require_equals(true).default_missing_value("30")
         }
-        Form::List | Form::Names => {
-            argument.action(ArgAction::Append).num_args(1..).required(form == Form::Names)
+        Form::List | Form::Dots => {
+            argument.action(ArgAction::Append).num_args(1..).required(form == Form::Dots)
         }
         _ => argument
             .required(matches!(form, Form::Required | Form::Number))

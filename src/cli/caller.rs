@@ -6,17 +6,17 @@ use std::io::Write;
 use std::sync::atomic::AtomicBool;
 
 use crate::config::{Config, Options};
-use crate::control::{self, Client, Dialect, Op, Request, Response};
+use crate::control::{Client, Dialect, Op, Request, Response};
+use crate::engine::Call;
 use crate::error::{Error, Result, exit};
-use crate::hooks::schedule::Call;
-use crate::hooks::{self, Runner};
+use crate::hooks::Runner;
 use crate::notice::Notice;
-use crate::paths::{self, Root};
+use crate::paths::Root;
 use crate::presence::Presence;
 use crate::service::LOCK;
 use crate::store::Tidy;
 use crate::time::Duration;
-use crate::{daemon, input, linux, system};
+use crate::{control, daemon, hooks, input, linux, paths, system};
 
 /// How often a daemon has to be seen beside a free lock, before it counts as out of reach.
 const LINGERING: u32 = 30;

@@ -4,11 +4,10 @@ use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::waiting;
-use crate::complaints;
 use crate::control::{Dialect, Op, Response};
 use crate::engine::Wait;
 use crate::error::Result;
-use crate::system;
+use crate::{complaints, system};
 
 pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
     let (op, flag) = match given.verb {

@@ -1,13 +1,11 @@
 //! The command line: from arguments and input to a request, and from its response to output.
 
-#[cfg(feature = "mesh-commands")]
 mod admin;
 mod arguments;
 mod caller;
 #[cfg(feature = "upstream-peers")]
 mod cgi;
 mod commands;
-#[cfg(feature = "mesh-commands")]
 mod mesh;
 mod publishers;
 mod rpcd;
@@ -16,16 +14,18 @@ mod waiting;
 mod writes;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
+
+use arguments::Line;
+use caller::Caller;
+use commands::Verb;
 
 use crate::control::{Response, Status};
 use crate::error::Error;
 use crate::paths::Root;
 use crate::system;
-use arguments::Line;
-use caller::Caller;
-use commands::Verb;
 
 /// Runs the program, and returns its exit code.
 pub fn main() -> u8 {

@@ -5,7 +5,8 @@ use super::caller::Caller;
 use super::publishers;
 use crate::control::{Dialect, OPERATOR, Op, Request, Status};
 use crate::error::{Error, Result, exit};
-use crate::json::{self, Members, Object};
+use crate::json;
+use crate::json::{Members, Object};
 
 const LUA_METHODS: &str = r#"{"getFromSharedState":{"data_type":"value"},"getFromSharedStateMultiWriter":{"data_type":"value"},"insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"}"#;
 const MESH_METHODS: &str = r#","remove":{"data_type":"str","keys":[]},"status":{},"peers":{},"nodes":{},"conflicts":{"data_type":"str"}"#;
@@ -57,7 +58,7 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         // lime-app takes any other code for a broken router. `status` names a publisher that failed.
         return publishers::publish_all(caller, dialect, true).map(|_| String::new());
     }
-    if OPERATOR && matches!(op, Op::Status | Op::Peers) {
+    if matches!(op, Op::Status | Op::Peers) {
         return look(caller, op, method, &message);
     }
     let name = message.string("data_type").map_err(|error| error.about("the message"))?;
@@ -71,7 +72,7 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         request.body = json::string(values).unwrap_or_else(|_| values.into()).into_bytes();
         request = if dialect == Dialect::Async { request.marked() } else { request };
     }
-    if OPERATOR && op == Op::Remove {
+    if op == Op::Remove {
         request.body = message.require("keys").map_err(|error| error.about("the message"))?.into();
     }
     if let Some(peers) = message.get("peers_ip").filter(|peers| op == Op::Sync && *peers != "null")
@@ -86,7 +87,7 @@ fn call(caller: &Caller, op: Op, dialect: Dialect, method: &str) -> Result<Strin
         }
     }
     let response = caller.call(request);
-    if let (Status::Warning(text), true) = (&response.status, OPERATOR && op == Op::Remove) {
+    if let (Status::Warning(text), true) = (&response.status, op == Op::Remove) {
         return Ok(Object::default().text("warning", text).end());
     }
     let output = response.into_result()?;

@@ -8,7 +8,7 @@ use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::{finish, print, publishers, rpcd, writes};
-use crate::control::{Client, Dialect, OPERATOR, Op, Request, Response};
+use crate::control::{Client, Dialect, Op, Request, Response};
 use crate::error::{Error, Result, exit};
 use crate::linux::IN_HELPER;
 use crate::{daemon, json, system};
@@ -43,7 +43,7 @@ impl Given {
             let text = "--with-version needs a multiwriter type, and neither --values nor --raw; see --help";
             return Err(Error::new(exit::USAGE, text));
         }
-        for name in PASSED_ON.into_iter().filter(|name| OPERATOR && self.has(name)) {
+        for name in PASSED_ON.into_iter().filter(|name| self.has(name)) {
             request = request.with(&format!("{name}={}", self.text(name)));
         }
         Ok(request)
@@ -75,8 +75,8 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
         .arguments
         .append(&mut given.all(&["KEY", "PEERS", "TYPES", "SCOPE", "INTERVAL", "TTL"]));
     match op {
-        Op::Get if OPERATOR && given.has("raw") => return raw(caller, request),
-        Op::Watch if OPERATOR && !given.has("TYPE") => return watch(caller, request.with("all")),
+        Op::Get if given.has("raw") => return raw(caller, request),
+        Op::Watch if !given.has("TYPE") => return watch(caller, request.with("all")),
         Op::Watch => return watch(caller, request),
         Op::Discover => request.values = std::env::var_os(IN_HELPER).is_some(),
         Op::Reqsync => request.body = caller.read_input(None)?,
@@ -113,11 +113,9 @@ fn run_otherwise(caller: &Caller, given: &Given) -> Result<Response> {
         }
         #[cfg(feature = "upstream-peers")]
         Verb::Cgi => Ok(super::cgi::respond(caller, given.dialect)),
-        #[cfg(feature = "mesh-commands")]
         Verb::Drop | Verb::Purge | Verb::Conflicts | Verb::Nodes | Verb::Forget => {
             super::mesh::run(caller, given)
         }
-        #[cfg(feature = "mesh-commands")]
         Verb::Identity | Verb::Admin | Verb::AdminShow | Verb::AdminKeygen | Verb::Amend => {
             super::admin::run(caller, given)
         }

@@ -4,12 +4,11 @@ use super::arguments::Given;
 use super::caller::Caller;
 use crate::config::registry;
 use crate::control::{Op, Request, Response};
-use crate::engine::{Next, Wait};
+use crate::engine::{Instant, Next, Wait};
 use crate::error::Result;
-use crate::json::{self, Members};
+use crate::json::Members;
 use crate::state::{Kind, TypeId};
-use crate::system;
-use crate::time::Instant;
+use crate::{json, system};
 
 /// The most keys that nodes are asked about one by one. For more, they have to agree on the whole type.
 const MAX_KEYS: usize = 64;

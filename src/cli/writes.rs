@@ -1,12 +1,13 @@
 //! `set`, `insert`, `remove` and `import`.
 
-use std::io::{self, IsTerminal};
+use std::io;
+use std::io::IsTerminal;
 
 use super::arguments::Given;
 use super::caller::Caller;
 use super::commands::Verb;
 use super::waiting;
-use crate::control::{Dialect, OPERATOR, Op, Request, Response};
+use crate::control::{Dialect, Op, Request, Response};
 use crate::engine::Wait;
 use crate::error::{Error, Result, exit};
 use crate::{complaints, input, json, system};
@@ -19,7 +20,7 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
         _ => (Op::Insert, given.dialect),
     };
     let (request, is_set) = (given.request(op, dialect)?, given.verb == Verb::Set);
-    let sweeps = OPERATOR && (given.has("all") || given.has("author"));
+    let sweeps = (given.has("all") || given.has("author"));
     if (is_set && given.has("VALUE") == given.has("stdin")) || (sweeps && given.has("KEYS")) {
         let what = match given.has("VALUE") {
             _ if sweeps => "<KEYS> cannot be used with --all or --author",
@@ -49,12 +50,8 @@ pub fn run(caller: &Caller, given: &Given) -> Result<Response> {
 fn body(caller: &Caller, given: &Given, sweeps: bool) -> Result<Vec<u8>> {
     match given.verb {
         Verb::Set => {
-            let text = if OPERATOR && given.has("stdin") {
-                piped(caller)?
-            } else {
-                given.text("VALUE").into()
-            };
-            if OPERATOR && given.has("merge") {
+            let text = if given.has("stdin") { piped(caller)? } else { given.text("VALUE").into() };
+            if given.has("merge") {
                 json::check(&text).map_err(|error| error.about("the patch"))?;
             }
             Ok(json::Object::default()
@@ -73,7 +70,7 @@ fn body(caller: &Caller, given: &Given, sweeps: bool) -> Result<Vec<u8>> {
 fn write(caller: &Caller, mut request: Request, given: &Given, sweeps: bool) -> Result<Response> {
     request.ttl = given.seconds("ttl")?.unwrap_or(0);
     let (wait, dialect) = (given.seconds("wait")?, request.dialect);
-    let for_all = given.seconds("wait-all")?.filter(|_| OPERATOR && !given.has("dry-run"));
+    let for_all = given.seconds("wait-all")?.filter(|_| !given.has("dry-run"));
     request.body = body(caller, given, sweeps)?;
     let written = for_all.map(|_| waiting::written_by(&request));
     let began = system::now();
@@ -84,7 +81,7 @@ fn write(caller: &Caller, mut request: Request, given: &Given, sweeps: bool) -> 
                 Wait::new(dialect, given.text("TYPE"), response, seconds, began),
             );
         }
-        match written.as_ref().zip(for_all).filter(|_| OPERATOR) {
+        match written.as_ref().zip(for_all) {
             Some((written, seconds)) => waiting::for_all(caller, written, response, seconds, began),
             None => response,
         }

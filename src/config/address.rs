@@ -13,7 +13,7 @@ pub trait Interfaces {
 }
 
 /// The interfaces of the machine that this program runs on.
-pub(crate) struct Kernel;
+pub struct Kernel;
 
 impl Interfaces for Kernel {
     fn index(&self, name: &str) -> Option<u32> {
@@ -62,7 +62,7 @@ pub fn parse_on(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> R
 }
 
 /// The name of a link-local address's interface, or nothing.
-pub(crate) fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
+pub fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     match crate::sync::scope(address) {
         0 => String::new(),
         index => interfaces.name(index).unwrap_or_else(|| index.to_string()),
@@ -70,7 +70,7 @@ pub(crate) fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) ->
 }
 
 /// An address without its port, as `fe80::1%eth0`.
-pub(crate) fn host_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
+pub fn host_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     match interface_on(interfaces, address).as_str() {
         "" => address.ip().to_string(),
         name => format!("{}%{name}", address.ip()),

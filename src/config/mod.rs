@@ -11,13 +11,15 @@ use std::io::Read;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
-use crate::error::{Error, Result, exit};
-use crate::paths::{self, Root};
-use crate::state::limits::{MAX_AUTHOR, MAX_TTL};
-use crate::state::{Limits, Policy};
-use crate::sync::{CommunityKey, Credential, PORT};
 use registry::Registration;
 use uci::{Section, fault};
+
+use crate::error::{Error, Result, exit};
+use crate::paths;
+use crate::paths::Root;
+use crate::state::limits::{MAX_AUTHOR, MAX_TTL};
+use crate::state::{Limits, TypeOptions};
+use crate::sync::{CommunityKey, Credential, PORT};
 
 /// The largest config or registry file.
 pub const MAX_FILE: usize = 256 * 1024;
@@ -212,8 +214,8 @@ impl Config {
     }
 
     /// The options about single types.
-    pub(crate) fn policy(&self) -> Result<Policy> {
-        let (mut all, mut sections) = (Policy::default(), self.sections.iter());
+    pub fn policy(&self) -> Result<TypeOptions> {
+        let (mut all, mut sections) = (TypeOptions::default(), self.sections.iter());
         sections
             .try_for_each(|s| if is_options(s) { policy::read(s, &mut all) } else { Ok(()) })?;
         Ok(all)

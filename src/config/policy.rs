@@ -2,7 +2,7 @@
 
 use super::uci::{Section, fault};
 use crate::error::Result;
-use crate::state::{Kind, Policy, Selection, TypeId};
+use crate::state::{KeepList, Kind, TypeId, TypeOptions};
 
 /// UCI's words for yes and no.
 pub(super) fn boolean(word: &str) -> Option<bool> {
@@ -14,7 +14,7 @@ pub(super) fn boolean(word: &str) -> Option<bool> {
 }
 
 /// Adds what a section says.
-pub(super) fn read(section: &Section, policy: &mut Policy) -> Result<()> {
+pub(super) fn read(section: &Section, policy: &mut TypeOptions) -> Result<()> {
     let is_name = |name: &str| TypeId::new(Kind::Expiring, name).is_ok();
     for (line, word) in section.words("quota") {
         let (name, kib) = word.split_once('=').unwrap_or_default();
@@ -23,10 +23,10 @@ pub(super) fn read(section: &Section, policy: &mut Policy) -> Result<()> {
         policy.quotas.push((name.into(), kib.ok_or_else(wrong)? as usize * 1024));
     }
     for (line, name) in section.words("keep") {
-        if !is_name(name) || policy.keeps.0.len() == 4 * Selection::MAX {
+        if !is_name(name) || policy.keeps.0.len() == 4 * KeepList::MAX {
             return Err(fault(line, "list keep is wrong: use the names of up to 256 types"));
         }
-        policy.keeps.0.extend(Selection::mark(name));
+        policy.keeps.0.extend(KeepList::mark(name));
     }
     for (line, key) in section.words("admin_key") {
         if key.len() != 64 || !key.bytes().all(|byte| byte.is_ascii_hexdigit()) {

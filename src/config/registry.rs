@@ -1,7 +1,8 @@
 //! Registered expiring types, and the C++ program's file of them.
 
 use crate::error::{Error, Result, excerpt};
-use crate::json::{self, Members, Object};
+use crate::json;
+use crate::json::{Members, Object};
 use crate::state::limits::MAX_TTL;
 use crate::state::shape::{read_wide, wide};
 use crate::state::{Kind, Millis, TypeId};
@@ -45,7 +46,7 @@ impl Registration {
 }
 
 /// A type's registration.
-pub(crate) fn find<'a>(registrations: &'a [Registration], id: &TypeId) -> Option<&'a Registration> {
+pub fn find<'a>(registrations: &'a [Registration], id: &TypeId) -> Option<&'a Registration> {
     registrations.iter().find(|known| known.id == *id)
 }
 

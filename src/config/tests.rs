@@ -1,5 +1,5 @@
 use super::*;
-use crate::state::Selection;
+use crate::state::KeepList;
 
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
@@ -120,10 +120,10 @@ fn every_option_is_read() {
         limits: Limits { types: 3, bytes: 4 << 20 },
     };
     assert!(config.options == expected && config.complaint.is_none());
-    let (quotas, keeps) = (vec![("t".into(), 2048)], Selection(Selection::mark("t").into()));
+    let (quotas, keeps) = (vec![("t".into(), 2048)], KeepList(KeepList::mark("t").into()));
     assert!(
         config.policy().unwrap()
-            == Policy { quotas, keeps, read_only: true, admins: vec![KEY.into()] }
+            == TypeOptions { quotas, keeps, read_only: true, admins: vec![KEY.into()] }
     );
     assert!(NAMES.iter().all(|name| config.sections[0].get(name).is_some()));
 }

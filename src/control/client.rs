@@ -1,15 +1,18 @@
 //! A command's end of the control socket.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{GREETING, Request, Response, other_release};
+use super::response::Response;
+use super::{GREETING, Request, other_release};
 use crate::error::{Error, Result, exit};
-use crate::paths::{self, Root};
+use crate::paths;
+use crate::paths::Root;
 
 /// How long a command waits for the daemon to accept, as upstream waits for its lock.
 pub const PATIENCE: Duration = Duration::from_secs(10);

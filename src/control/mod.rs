@@ -9,7 +9,7 @@ mod flags;
 mod response;
 
 pub use client::{Client, PATIENCE, at_socket};
-pub(crate) use flags::OPERATOR;
+pub use flags::OPERATOR;
 pub use response::{Response, Status};
 
 use crate::binary::{Put, Reader};
@@ -20,7 +20,7 @@ use crate::state::{Kind, TypeId};
 pub const GREETING: u8 = 2;
 
 /// For a command and a daemon that would misread each other.
-pub(crate) fn other_release() -> Error {
+pub fn other_release() -> Error {
     Error::new(exit::USAGE, "the daemon is of another release: restart it")
 }
 
@@ -149,27 +149,27 @@ impl Request {
 
     /// Has a `get` leave out the removed keys of an expiring type. Its output is JSON anyway, so
     /// that flag is free.
-    pub(crate) fn without_removed(self) -> Self {
+    pub fn without_removed(self) -> Self {
         Self { json: true, ..self }
     }
 
     /// Marks an insert as made through the ubus object that any visitor may call. An insert prints
     /// nothing, so that flag is free.
-    pub(crate) fn marked(self) -> Self {
+    pub fn marked(self) -> Self {
         Self { json: true, ..self }
     }
 
-    pub(crate) fn is_public(&self) -> bool {
+    pub fn is_public(&self) -> bool {
         self.json && self.dialect == Dialect::Async
     }
 
     /// Whether the first bytes of a request can be those of an import.
-    pub(crate) fn may_be_import(start: &[u8]) -> bool {
+    pub fn may_be_import(start: &[u8]) -> bool {
         start.get(4).is_none_or(|op| op & !flags::FLAGGED == Op::Import as u8)
     }
 
     /// The name of its type, where that is optional.
-    pub(crate) fn named(&self) -> Result<Option<&str>> {
+    pub fn named(&self) -> Result<Option<&str>> {
         if self.name.is_empty() { Ok(None) } else { self.id().map(|_| Some(&*self.name)) }
     }
 
@@ -179,7 +179,7 @@ impl Request {
     }
 
     /// What goes before the input.
-    pub(crate) fn head(&self) -> Vec<u8> {
+    pub fn head(&self) -> Vec<u8> {
         let op = self.op as u8 | if self.has_flags() { flags::FLAGGED } else { 0 };
         let mut head = vec![
             op,

@@ -44,7 +44,7 @@ impl From<Result<String>> for Response {
 
 impl Status {
     /// The exit code, and the line for standard error.
-    pub(crate) fn parts(&self) -> (u8, &str) {
+    pub fn parts(&self) -> (u8, &str) {
         match self {
             Self::Done => (0, ""),
             Self::Warning(text) => (0, text),
@@ -53,7 +53,7 @@ impl Status {
     }
 
     /// What goes before an output of so many bytes.
-    pub(crate) fn head(&self, output: usize) -> Vec<u8> {
+    pub fn head(&self, output: usize) -> Vec<u8> {
         let (code, text) = self.parts();
         let mut head = vec![u8::from(!matches!(self, Self::Done)), code];
         head.text(text);
@@ -63,7 +63,7 @@ impl Status {
 }
 
 impl Response {
-    pub(crate) fn error(&self) -> Option<&Error> {
+    pub fn error(&self) -> Option<&Error> {
         if let Status::Failed(error) = &self.status { Some(error) } else { None }
     }
 
@@ -73,7 +73,7 @@ impl Response {
     }
 
     /// Adds a warning, unless there is one already. After a failure it joins the message.
-    pub(crate) fn warn(mut self, warning: Option<String>) -> Self {
+    pub fn warn(mut self, warning: Option<String>) -> Self {
         match (&mut self.status, warning) {
             (Status::Failed(error), Some(text)) => error.message += &format!("; {text}"),
             (Status::Done, Some(text)) => self.status = Status::Warning(text),

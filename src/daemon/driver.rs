@@ -1,15 +1,17 @@
 //! The event loop, which never waits for any one socket.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::Socket;
 
-use super::sockets::{self, Ports};
+use super::sockets::Ports;
 use super::stream::{Stream, would_block};
-use super::{Workers, jobs};
+use super::workers::Workers;
+use super::{jobs, sockets};
 use crate::config::address;
 use crate::control::{Request, Response};
 use crate::engine::{Action, Engine, Finished, GRACE, Id, Input, Job};

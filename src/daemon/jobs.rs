@@ -8,16 +8,16 @@ use crate::config::address;
 use crate::control::{Client, Request};
 use crate::engine::{Call, Findings, Post};
 use crate::error::{Error, Result, exit};
-use crate::hooks::{self, Runner, Turn};
+use crate::hooks::{Runner, Turn};
 use crate::linux::IN_HELPER;
 use crate::notice::Notice;
 use crate::paths::Root;
-use crate::program;
 use crate::spawn::{Command, Stream};
 use crate::store::{Disk, FlashJob};
 use crate::sync::Link;
 use crate::time::Duration;
 use crate::upstream::{TRANSPORTS, ping};
+use crate::{hooks, program};
 
 /// How long the discovery helper may take. Commands wait for it.
 const HELPER_LIMIT: Duration = Duration::from_secs(10);

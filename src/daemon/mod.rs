@@ -11,19 +11,19 @@ mod workers;
 use std::fs::File;
 use std::net::SocketAddr;
 
-use crate::config::Config;
-use crate::control::{self, Request, Response};
-use crate::engine::Engine;
-use crate::error::{Error, Result, exit};
-use crate::paths::{self, Root};
-use crate::presence::Presence;
-
-use crate::service::{LOCK, Service};
-use crate::time::Duration;
-use crate::{linux, system};
 use driver::Driver;
 use sockets::Ports;
-pub(crate) use workers::{Mailbox, Workers};
+pub use workers::{Mailbox, Workers};
+
+use crate::config::Config;
+use crate::control::{Request, Response};
+use crate::engine::Engine;
+use crate::error::{Error, Result, exit};
+use crate::paths::Root;
+use crate::presence::Presence;
+use crate::service::{LOCK, Service};
+use crate::time::Duration;
+use crate::{control, linux, paths, system};
 
 /// The name of the lock that tells another daemon from a command.
 const SOLE: &str = "daemon";
@@ -39,11 +39,7 @@ pub fn run(root: &Root) -> Result<()> {
 
 /// Runs the daemon until `workers` are told to stop. It calls `ready` once it answers. The
 /// outer error is that of the start, and the inner that of the last saving.
-pub(crate) fn serve(
-    root: &Root,
-    mut workers: Workers,
-    ready: &mut dyn FnMut(),
-) -> Result<Result<()>> {
+pub fn serve(root: &Root, mut workers: Workers, ready: &mut dyn FnMut()) -> Result<Result<()>> {
     let config = Config::load(root)?;
     let ports = Ports::open(SocketAddr::new(config.options.address, config.options.port))?;
     let Some((_sole, lock)) = take_locks(root, &mut workers)? else { return Ok(Ok(())) };
@@ -92,7 +88,7 @@ fn take_locks(root: &Root, workers: &mut Workers) -> Result<Option<(File, File)>
 
 /// Carries out a request that needs the network while no daemon runs. Meanwhile it answers other
 /// commands, which a slow peer would otherwise keep from the store.
-pub(crate) fn run_once(service: Service, request: Request) -> (Service, Result<Response>) {
+pub fn run_once(service: Service, request: Request) -> (Service, Result<Response>) {
     let address = SocketAddr::new(service.config.options.address, 0);
     let open =
         || Ok((Workers::new(false)?, Ports::open(address)?, sockets::control(&service.root)?));

@@ -1,23 +1,25 @@
 //! The sockets that the daemon listens on.
 
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 
 use nix::libc;
-use nix::sys::socket::{self as netlink, ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
+use nix::sys::socket as netlink;
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::interfaces;
 use super::workers::{Event, Mailbox};
-use crate::control;
 use crate::engine::{Finished, SEGMENT};
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
 use crate::paths::Root;
-use crate::route::{self, Addresses, Own};
+use crate::route::{Addresses, Own};
 use crate::sync::{GROUP, Link};
+use crate::{control, route};
 
 /// The netlink groups of links and of addresses.
 const RTMGRP_LINK: u32 = 0x1;
@@ -188,7 +190,7 @@ pub fn control(root: &Root) -> Result<Socket> {
 /// A connection to ubusd, if one runs. OpenWrt 19.07 has its socket at the second path.
 pub fn bus(root: &Root) -> Option<Socket> {
     let paths = ["var/run/ubus/ubus.sock", "var/run/ubus.sock"];
-    paths.into_iter().filter(|_| control::OPERATOR).find_map(|path| {
+    paths.into_iter().find_map(|path| {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
         socket.connect(&SockAddr::unix(root.join(path)).ok()?).ok().map(|()| socket)
     })

@@ -1,7 +1,8 @@
 //! One open connection that never blocks.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
+use std::io;
+use std::io::{ErrorKind, Write};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;

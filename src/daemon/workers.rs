@@ -1,23 +1,24 @@
 //! Work that blocks, and signals: both reach the event loop through one socket that wakes it.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
+use std::{io, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::engine::{Findings, Finished, Input};
+use crate::engine::{Findings, Finished, Input, Instant};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::{Kind, TypeId};
 use crate::store::FlashJob;
 use crate::system;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 use crate::upstream::statistics::Meter;
 
 /// A thread's stack. Reading a value nested to the limit is the deepest that one goes.

@@ -1,7 +1,8 @@
 //! An event on OpenWrt's ubus for each change. It speaks to ubusd itself: running `ubus send` would
 //! cost a process each time.
 
-use super::{Action, Context, Id};
+use super::context::Context;
+use super::io::{Action, Id};
 use crate::state::Change;
 use crate::time::{Duration, Instant};
 

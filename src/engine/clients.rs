@@ -1,6 +1,7 @@
 //! The commands that are being served, and a bound on the memory that they hold together.
 
-use super::{Action, Context, Id};
+use super::context::Context;
+use super::io::{Action, Id};
 use crate::control::{GREETING, Op, Request, Response};
 use crate::error::{Error, Result, exit};
 use crate::state::Table;

@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{Action, Context, Id};
+use super::context::Context;
+use super::io::{Action, Id};
 use crate::sync::TIMEOUT;
 use crate::time::Instant;
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Action, Id, Job};
+use super::io::{Action, Id, Job};
 use crate::control::Response;
 use crate::notice::Notice;
 use crate::service::Service;

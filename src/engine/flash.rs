@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{Context, Id, Job};
+use super::context::Context;
+use super::io::{Id, Job};
 use crate::control::{Request, Response};
 use crate::error::Result;
 use crate::service::{Holding, Pending};

@@ -12,12 +12,12 @@ mod flash;
 mod io;
 mod natives;
 mod network;
-pub(crate) mod publishers;
+pub mod publishers;
 mod roll;
 mod scan;
 mod statistics;
 mod survey;
-pub(crate) mod syncs;
+pub mod syncs;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -25,10 +25,21 @@ mod watchers;
 
 use std::net::SocketAddr;
 
+use bus::Bus;
+use clients::{Clients, Queue};
+use context::Context;
+use flash::Waiter;
 pub use io::{Action, Findings, Finished, Id, Input, Job};
+use network::{Network, Report};
+use roll::Roll;
+use scan::Scan;
+use statistics::StatisticsFile;
+use survey::Survey;
+use syncs::Syncs;
 pub use wait::{Next, Wait};
+use watchers::Watchers;
 
-use crate::control::{OPERATOR, Op, Request};
+use crate::control::{Op, Request};
 use crate::error::Result;
 pub use crate::hooks::schedule::Call;
 use crate::hooks::schedule::{Reason, Schedule};
@@ -39,20 +50,9 @@ use crate::store::Tidy;
 use crate::time::Duration;
 pub use crate::time::Instant;
 pub use crate::upstream::bridge::Post;
-use bus::Bus;
-use clients::{Clients, Queue};
-use context::Context;
-use flash::Waiter;
-use network::{Network, Report};
-use roll::Roll;
-use scan::Scan;
-use statistics::StatisticsFile;
-use survey::Survey;
-use syncs::Syncs;
-use watchers::Watchers;
 
 /// How long a stop waits for commands under way, and for programs to end.
-pub(crate) const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 /// A router takes tens of milliseconds for one. With two, the rest of a write's entries follow its first.
 const SIGNATURES_PER_INPUT: u8 = 2;
@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// A node that only serves commands, and leaves the hooks to its owner.
-    pub(crate) fn visit(service: Service, address: SocketAddr, now: Instant) -> Self {
+    pub fn visit(service: Service, address: SocketAddr, now: Instant) -> Self {
         let mut cx = Context::new(service, now);
         Self {
             survey: Survey::start(address, &mut cx),
@@ -127,8 +127,8 @@ impl Engine {
         self.cx.now = now;
         let state = &mut self.cx.service.node.state;
         state.expire(now.millis());
-        state.trust.gate.budget = self.cx.service.serving.then_some(SIGNATURES_PER_INPUT);
-        if matches!(input, Input::Tick) && state.trust.gate.has_work() {
+        state.trust.verifier.budget = self.cx.service.serving.then_some(SIGNATURES_PER_INPUT);
+        if matches!(input, Input::Tick) && state.trust.verifier.has_work() {
             state.check_waiting(now.millis());
         }
         self.take(input);
@@ -141,7 +141,8 @@ impl Engine {
         let node = &self.cx.service.node;
         let deadlines = [
             // Peers are served before the journal in RAM.
-            (node.store.has_unsaved() || node.state.trust.gate.has_work()).then_some(self.cx.now),
+            (node.store.has_unsaved() || node.state.trust.verifier.has_work())
+                .then_some(self.cx.now),
             self.clients.next_deadline(),
             self.syncs.next_deadline(),
             self.roll.next_deadline(),
@@ -190,7 +191,7 @@ impl Engine {
         &mut self.cx.service
     }
 
-    pub(crate) fn into_service(self) -> Service {
+    pub fn into_service(self) -> Service {
         self.cx.service
     }
 
@@ -311,7 +312,7 @@ impl Engine {
         if !changes.is_empty() {
             self.watchers.tell(&changes, &mut self.cx);
             self.network.changed(&changes, &mut self.cx);
-            if OPERATOR && self.cx.service.serving {
+            if self.cx.service.serving {
                 self.bus.tell(&changes, &mut self.cx);
             }
         }

@@ -4,8 +4,9 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use super::connections::{Connections, Owner};
+use super::context::Context;
+use super::io::{Action, Id, Job};
 use super::natives::Natives;
-use super::{Action, Context, Id, Job};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::route::SEGMENT;
@@ -84,7 +85,7 @@ impl Network {
     pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], cx: &mut Context) {
         let node = &mut cx.service.node;
         if !self.is_shared(from.ip())
-            && (node.protocol.on_lane(bytes, from, &mut node.state, cx.now)
+            && (node.protocol.on_channel(bytes, from, &mut node.state, cx.now)
                 || node.protocol.on_datagram(bytes, from, &node.state, cx.now))
         {
             self.heard_native(from.ip(), cx);
@@ -246,8 +247,8 @@ impl Network {
                 }
                 self.bridge(cx, |bridge, local| bridge.called_by(peer, bytes, is_upstream, local));
             }
-            Event::Merged(id, peer, tally) => {
-                drop(cx.service.note_skipped(&id, &peer, tally, cx.now))
+            Event::Merged(id, peer, report) => {
+                drop(cx.service.note_skipped(&id, &peer, report, cx.now))
             }
             Event::Notice(notice) => cx.tell(notice),
         }

@@ -5,8 +5,9 @@
 
 use std::net::SocketAddr;
 
+use super::context::Context;
+use super::io::{Findings, Job};
 use super::network::Network;
-use super::{Context, Findings, Job};
 use crate::config::{Access, address};
 use crate::notice::Notice;
 use crate::paths;

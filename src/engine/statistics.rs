@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Context;
+use super::context::Context;
 use crate::paths;
 use crate::time::{Duration, Instant};
 use crate::upstream::statistics::{Meter, Statistics};

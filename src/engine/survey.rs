@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{Context, Job};
+use super::context::Context;
+use super::io::Job;
 use crate::config::address;
 use crate::error::Result;
 use crate::hooks::schedule::Reason;

@@ -3,9 +3,10 @@
 
 use std::net::SocketAddr;
 
+use super::context::Context;
+use super::io::Id;
 use super::network::Network;
 use super::scan::Scan;
-use super::{Context, Id};
 use crate::config::{Access, address};
 use crate::control::{Dialect, Op, Request, Response, Status};
 use crate::error::{Error, Result, exit};
@@ -13,9 +14,9 @@ use crate::service::Service;
 use crate::state::TypeId;
 use crate::sync::{Completion, OneShot};
 use crate::time::{Duration, Instant};
-use crate::upstream::bridge::{self, Call};
+use crate::upstream::bridge::Call;
 use crate::upstream::neighbours::Protocol;
-use crate::upstream::{TRANSPORTS, url};
+use crate::upstream::{TRANSPORTS, bridge, url};
 
 /// The most peers that one command may name.
 const MAX_NAMED: usize = 64;

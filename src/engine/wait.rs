@@ -64,7 +64,6 @@ impl Wait {
     }
 
     /// The same, until every listed node has stored this node's endings of the type, as after a drop.
-    #[cfg(feature = "mesh-commands")]
     pub fn for_endings(id: &TypeId, written: Response, seconds: u32, now: Instant) -> Self {
         let wait = Self::for_all(id, &[], written, seconds, now);
         Self { request: wait.request.with("endings"), ..wait }

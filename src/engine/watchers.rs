@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Action, Context, Id};
-use crate::control::{Dialect, OPERATOR, Request, Response};
+use super::context::Context;
+use super::io::{Action, Id};
+use crate::control::{Dialect, Request, Response};
 use crate::error::{Error, Result};
 use crate::json::Object;
 use crate::state::{Change, Entry, Kind, TypeId};
@@ -29,7 +30,7 @@ impl Scope {
     }
 
     fn is_all(&self) -> bool {
-        OPERATOR && matches!(self, Self::All(_))
+        matches!(self, Self::All(_))
     }
 }
 

@@ -5,8 +5,9 @@
 
 use std::path::PathBuf;
 
-use super::schedule::Call;
-use crate::paths::{self, Root};
+use crate::engine::Call;
+use crate::paths;
+use crate::paths::Root;
 use crate::state::{Kind, State, TypeId};
 use crate::store::Fs;
 

@@ -7,24 +7,25 @@ pub mod folders;
 pub mod schedule;
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::fs::File;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::control::{Dialect, Op, Request};
+use crate::engine::Call;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::paths::{self, Root};
-use crate::program::{self, Output};
+use crate::paths::Root;
+use crate::program::Output;
 use crate::spawn::{Command, Stream};
 use crate::state::Kind;
 use crate::time::Duration;
-use crate::{json, system};
-use schedule::Call;
+use crate::{json, paths, program, system};
 
 /// What the topic of a hook's problem starts with, before its path.
 pub const TOPIC: &str = "hook ";

@@ -3,8 +3,9 @@
 
 use std::path::PathBuf;
 
+use crate::engine::Instant;
 use crate::state::{Key, TypeId};
-use crate::time::{Duration, Instant, earliest};
+use crate::time::{Duration, earliest};
 
 /// The pause after a run grows by this much with each further one, up to [`LONGEST_PAUSE`]. Hooks
 /// restart services, and 40 changes in 10 s then run them five or six times.
@@ -43,13 +44,13 @@ pub struct Call {
 }
 
 impl Call {
-    pub(crate) fn new(id: &TypeId, reason: Reason, key: Option<&Key>) -> Self {
+    pub fn new(id: &TypeId, reason: Reason, key: Option<&Key>) -> Self {
         let keys = key.map(|key| vec![key.clone()]);
         Self { id: id.clone(), reasons: 1 << reason as u8, keys, owns_lua_folder: true }
     }
 
     /// Makes it stand for a later call too.
-    pub(crate) fn fold(&mut self, later: Self) {
+    pub fn fold(&mut self, later: Self) {
         (self.reasons, self.owns_lua_folder) =
             (self.reasons | later.reasons, later.owns_lua_folder);
         self.keys = self.keys.take().zip(later.keys).and_then(|(mut keys, more)| {

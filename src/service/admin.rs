@@ -6,12 +6,12 @@ use super::Service;
 use super::columns::{Cell, Columns};
 use super::edits::Values;
 use crate::control::Request;
+use crate::engine::Instant;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::state::limits::MAX_AUTHOR;
 use crate::state::trust::{Statement, Verb, public_key};
 use crate::state::{Builtin, Identity, Kind, TypeId, Value, Write};
 use crate::store::Batch;
-use crate::time::Instant;
 
 fn node_key(text: &str) -> Result<String> {
     let wrong = "a node's key is what 'shared-state identity' prints there: 64 hexadecimal digits";
@@ -87,7 +87,7 @@ impl Service {
                 let kinds = [Kind::Multiwriter, Kind::Expiring]
                     .into_iter()
                     .flat_map(|kind| TypeId::new(kind, name));
-                let endings: usize = kinds.map(|id| state.ending_names(&id).count() as usize).sum();
+                let endings: usize = kinds.map(|id| state.ending_dots(&id).count() as usize).sum();
                 warning = Some(protection.iter().map(Statement::kept).sum::<usize>().saturating_sub(endings)).filter(|kept| *kept > 0).map(|kept| {
                     format!("{name} was open on this node: its {kept} entries are kept, and count on all")
                 });

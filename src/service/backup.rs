@@ -4,15 +4,16 @@ use super::Service;
 use super::edits::Values;
 use crate::binary::{Put, Reader, hash};
 use crate::control::Request;
+use crate::engine::Instant;
 use crate::error::{Error, Result, excerpt};
-use crate::json::{self, Members, Object};
-use crate::state::merge::{self, Fate, Sieve};
+use crate::json::{Members, Object};
+use crate::state::merge::{Endings, Fate};
 use crate::state::{
-    self, Insistence, Key, Keys, Kind, Slot, Slots, Table, TypeId, Value, Write, live_weight,
+    Insistence, Key, KeySet, Kind, Slot, Slots, Table, TypeId, Value, Write, live_weight, merge,
     record, shape,
 };
 use crate::store::Batch;
-use crate::time::Instant;
+use crate::{json, state};
 
 const FORMAT: &str = "shared-state-export";
 /// Version 1 had only `types`, and no names.
@@ -20,12 +21,12 @@ const VERSION: i64 = 2;
 
 /// What an import would do.
 #[derive(Default)]
-pub(crate) struct Import {
+pub struct Import {
     pub batches: Vec<Batch>,
     /// The entries in the file, and the keys that go because they are not.
     pub total: usize,
     pub pruned: usize,
-    /// The keys that go because they had gone where the export was made, and that it has no marker of.
+    /// The keys that go because they had gone where the export was made, and that it has no tombstone of.
     pub ended: Vec<(TypeId, Key)>,
     /// Those that differ from what this node shows, and are left out.
     pub behind: usize,
@@ -65,7 +66,7 @@ impl Import {
 }
 
 impl Service {
-    /// The named multiwriter types, or all. A removal marker is an entry without `data`.
+    /// The named multiwriter types, or all. A removal tombstone is an entry without `data`.
     pub(super) fn export(&self, names: &[String]) -> Result<String> {
         let is_named = |id: &TypeId| names.is_empty() || names.iter().any(|name| name == id.name());
         if let Some(id) = self.node.store.durable.partial().find(|id| is_named(id)) {
@@ -123,7 +124,7 @@ impl Service {
 
     /// The most bytes of an export. One can be larger than its state, since a character of a key may
     /// take six.
-    pub(crate) fn import_limit(&self) -> usize {
+    pub fn import_limit(&self) -> usize {
         let limit = self.node.state.limits.bytes;
         (crate::input::for_import(limit) as u64).min(self.memory / 2).max(limit as u64) as usize
     }
@@ -184,7 +185,7 @@ impl Service {
         if self.is_partial(&id) {
             return Err(Error::input(format!("only a part of {id} is loaded: see 'status'")));
         }
-        let (mut slots, mut values, mut named) = (Slots::new(), Values::new(), Keys::default());
+        let (mut slots, mut values, mut named) = (Slots::new(), Values::new(), KeySet::default());
         let read = |key: &str, text| {
             let entry = shape::read_exported(key, text);
             let entry =
@@ -294,7 +295,7 @@ impl Service {
     /// Whether this node would hold an imported write, and does not yet.
     fn is_news(&self, id: &TypeId, key: &str, slot: &Slot) -> bool {
         let (state, entry) = (&self.node.state, &slot.entry);
-        let makes_needless = |held: &Slot| match held.entry.name == entry.name {
+        let makes_needless = |held: &Slot| match held.entry.dot == entry.dot {
             true => !entry.improves_on(&held.entry),
             false => merge::is_outdated(entry, &held.entry),
         };
@@ -313,20 +314,20 @@ struct Parts<'a> {
 /// The keys of a table whose values all end by the endings among imported `slots`, with nothing in
 /// their place.
 fn ended_by(slots: &Slots, table: Option<&Table>) -> Vec<Key> {
-    let (mut endings, mut written) = (Vec::new(), Keys::default());
+    let (mut endings, mut written) = (Vec::new(), KeySet::default());
     for (key, slot) in slots {
         match slot.entry.ends() {
             Some(_) => endings.push(slot.clone()),
             None => _ = written.add(key),
         }
     }
-    let (sieve, mut ended) = (Sieve { endings: &endings, guard: None }, Vec::new());
+    let (sieve, mut ended) = (Endings { endings: &endings, rules: None }, Vec::new());
     for (key, shown) in table.filter(|_| !endings.is_empty()).into_iter().flat_map(Table::slots) {
         let mut values = table
             .into_iter()
             .flat_map(|table| table.writes().of(key))
-            .filter(|it| !it.entry.is_marker());
-        if !shown.entry.is_marker()
+            .filter(|it| !it.entry.is_tombstone());
+        if !shown.entry.is_tombstone()
             && !written.contains(key)
             && values.all(|it| sieve.fate(key, &it.entry) != Fate::Live)
         {

@@ -1,9 +1,10 @@
 //! Rows of facts, as aligned text for people or as JSON for scripts.
 
+use crate::engine::Instant;
 use crate::error::OneLine;
-use crate::json::{self, Object};
+use crate::json;
+use crate::json::Object;
 use crate::state::Millis;
-use crate::time::Instant;
 
 /// One fact.
 pub enum Cell {

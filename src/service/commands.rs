@@ -3,20 +3,19 @@
 use std::net::IpAddr;
 
 use super::Service;
-use crate::config::registry::{self, Registration};
-use crate::config::{self, Access};
+use crate::config::registry::Registration;
+use crate::config::{Access, registry};
 use crate::control::{Dialect, Op, Request, Response};
+use crate::engine::Instant;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::hooks::schedule::Reason;
 use crate::state::shape::Shape;
 use crate::state::{Kind, TypeId};
-use crate::store;
-use crate::time::Instant;
-use crate::{paths, upstream};
+use crate::{config, paths, store, upstream};
 
 impl Service {
     /// Carries out a request. [`Service::follow_up`] follows it up.
-    pub(crate) fn answer(&mut self, request: Request, now: Instant) -> Response {
+    pub fn answer(&mut self, request: Request, now: Instant) -> Response {
         self.catch_up(now);
         let hint = self.kind_warning(&request);
         let result = match request.op {
@@ -68,7 +67,7 @@ impl Service {
     }
 
     /// A warning for a command that names a type which exists only in the other kind.
-    pub(crate) fn kind_warning(&self, request: &Request) -> Option<String> {
+    pub fn kind_warning(&self, request: &Request) -> Option<String> {
         let (other, advice) = match request.dialect {
             _ if matches!(request.op, Op::Register | Op::Bleach) => return None,
             Dialect::Lua => (Kind::Multiwriter, "use 'shared-state multiwriter'"),
@@ -115,15 +114,15 @@ impl Service {
             Access::Read => {}
             Access::Write => {
                 let from = (peer, &mut self.neighbours.holdings);
-                let mut tally = upstream::lua::merge(
+                let mut report = upstream::lua::merge(
                     &mut self.node.state,
                     &id,
                     &request.body,
                     from,
                     now.millis(),
                 )?;
-                stale = std::mem::take(&mut tally.stale);
-                warning = self.note_skipped(&id, "a Lua peer", tally, now);
+                stale = std::mem::take(&mut report.stale);
+                warning = self.note_skipped(&id, "a Lua peer", report, now);
             }
         }
         // Only types that exist are marked, or anyone could fill the folder of marks.

@@ -47,7 +47,7 @@ fn cells(table: &Table, Conflict { key, loser, winner }: &Conflict<'_>) -> Vec<C
     vec![
         Cell::text(table.id().name()),
         Cell::Text(key.to_string()),
-        Cell::text(if loser.is_marker() { "removed" } else { "set" }),
+        Cell::text(if loser.is_tombstone() { "removed" } else { "set" }),
         Cell::Text(loser.author.to_string()),
         Cell::Text(winner.author.to_string()),
         loser.content.value().map_or(Cell::Absent, |value| Cell::Json(value.text().into())),

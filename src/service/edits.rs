@@ -4,7 +4,7 @@ use super::Service;
 use crate::control::{OPERATOR, Op, Request};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json::{Members, Object};
-use crate::state::{Entry, Insistence, Key, Kind, Names, Slot, Sorted, Table, TypeId, Value};
+use crate::state::{Dots, Entry, Insistence, Key, KeyMap, Kind, Slot, Table, TypeId, Value};
 
 /// Keys with their values, or with none to remove them.
 pub(super) type Values = Vec<(Key, Option<Value>)>;
@@ -16,7 +16,7 @@ fn patched(target: &str, patch: &str) -> Result<String> {
     }
     let old = Members::parse(if target.starts_with('{') { target } else { "" })?.0;
     let (parts, mut by_name, mut object) =
-        (Members::parse(patch)?.0, Sorted::default(), Object::default());
+        (Members::parse(patch)?.0, KeyMap::default(), Object::default());
     parts.iter().for_each(|(name, part)| _ = by_name.insert(name.as_str().into(), (*part, false)));
     let new = parts.iter().map(|(name, _)| (name, None));
     for (name, value) in old.iter().map(|(name, value)| (name, Some(*value))).chain(new) {
@@ -75,7 +75,7 @@ impl Request {
 impl Service {
     /// The keys that `--all` or `--author` removes, if one of them is given. Of a key that also has
     /// another author's value, only the names of this one's writes end.
-    pub(super) fn swept_keys(&self, request: &Request, id: &TypeId) -> Option<(Values, Names)> {
+    pub(super) fn swept_keys(&self, request: &Request, id: &TypeId) -> Option<(Values, Dots)> {
         let author = request.flag("author");
         let (mut keys, mut names) = (Values::new(), Vec::new());
         let table = (request.has("all") || author.is_some()).then(|| self.node.state.table(id))?;
@@ -87,7 +87,7 @@ impl Service {
                 values.partition(|it| author.is_none_or(|a| *a == *it.author));
             match others[..] {
                 [] => keys.extend(meant.first().map(|_| (key.clone(), None))),
-                _ => names.extend(meant.iter().map(|entry| entry.name)),
+                _ => names.extend(meant.iter().map(|entry| entry.dot)),
             }
         }
         Some((keys, names.into()))

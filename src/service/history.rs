@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::columns::{Cell, Columns};
+use crate::engine::Instant;
 use crate::state::{Change, Key, State, TypeId, Value};
-use crate::time::Instant;
 
 /// What is kept: enough to look into a recent conflict, and to hold the largest value.
 const MAX_RECORDS: usize = 256;

@@ -3,9 +3,9 @@
 use super::Service;
 use super::status::is_in_step;
 use crate::control::OPERATOR;
+use crate::engine::Instant;
 use crate::state::Table;
 use crate::sync::Peer;
-use crate::time::Instant;
 
 /// Adds a family in Prometheus's text format: each sample's labels and value.
 fn family(text: &mut String, name: &str, samples: &mut dyn Iterator<Item = (String, u64)>) {
@@ -56,7 +56,7 @@ impl Service {
         if !OPERATOR {
             return text;
         }
-        by_type("type_markers", &|table| table.markers() as u64);
+        by_type("type_markers", &|table| table.tombstones() as u64);
         by_type("type_ram_bytes", &|table| table.bytes() as u64);
         by_type("type_flash_bytes", &|table| self.node.store.flash_bytes(table.id()));
         let mut by_peer = |name, figure: &dyn Fn(&Peer) -> Option<u64>| {

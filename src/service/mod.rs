@@ -3,7 +3,7 @@
 
 mod admin;
 mod backup;
-pub(crate) mod columns;
+pub mod columns;
 mod commands;
 mod conflicts;
 mod edits;
@@ -11,31 +11,31 @@ mod endings;
 mod history;
 mod metrics;
 mod problems;
-pub(crate) mod roster;
+pub mod roster;
 mod status;
 mod writes;
 
+pub use endings::Holding;
+use problems::Problems;
 use rand::rngs::StdRng;
+pub use writes::Pending;
 
-use crate::config::Config;
-use crate::config::registry::{self, Registration};
+use crate::config::registry::Registration;
+use crate::config::{Config, registry};
 use crate::control::{Dialect, OPERATOR, Request};
+use crate::engine::{Call, Instant, Machine};
 use crate::error::{Error, Result, exit};
 use crate::hooks::folders;
-use crate::hooks::schedule::{Call, Reason};
-use crate::machine::Machine;
+use crate::hooks::schedule::Reason;
 use crate::node::Node;
 use crate::notice::Notice;
-use crate::paths::{self, Root};
+use crate::paths;
+use crate::paths::Root;
 use crate::state::{Cause, Change, Identity, Kind, TypeId};
 use crate::store::Fs;
-use crate::time::Instant;
-use crate::upstream::Tally;
-use crate::upstream::bridge::{self, Local};
+use crate::upstream::bridge::Local;
 use crate::upstream::neighbours::Neighbours;
-pub(crate) use endings::Holding;
-use problems::Problems;
-pub(crate) use writes::Pending;
+use crate::upstream::{MergeReport, bridge};
 
 /// The name of the lock that whoever has the store open holds.
 pub const LOCK: &str = "lock";
@@ -55,7 +55,7 @@ pub struct Service {
 
     /// The hosts that may run upstream's programs.
     pub neighbours: Neighbours,
-    pub(crate) machine: Box<dyn Machine>,
+    pub machine: Box<dyn Machine>,
     /// The hooks that have to run, and whether for a multiwriter write made here.
     calls: Vec<(Call, bool)>,
     /// The bytes that this process can have.
@@ -69,7 +69,7 @@ pub struct Service {
     roster: roster::Roster,
 }
 
-pub(crate) fn needs_daemon() -> Error {
+pub fn needs_daemon() -> Error {
     Error::new(exit::REFUSED, "that needs the daemon: start it with 'shared-state daemon'")
 }
 
@@ -114,12 +114,12 @@ impl Service {
     }
 
     /// Logs a notice, and keeps it for `status` if it is a problem.
-    pub(crate) fn tell(&mut self, notice: Notice, now: Instant) {
+    pub fn tell(&mut self, notice: Notice, now: Instant) {
         self.problems.take(notice, now, &mut |line| self.machine.log(line));
     }
 
     /// Catches up with the hostname, the clock, and types that packages have added.
-    pub(crate) fn catch_up(&mut self, now: Instant) {
+    pub fn catch_up(&mut self, now: Instant) {
         let hostname =
             self.config.options.hostname.clone().unwrap_or_else(|| self.machine.hostname());
         if *self.node.state.hostname != *hostname {
@@ -136,7 +136,7 @@ impl Service {
 
     /// Reads the config again, and returns whether it could be used. Without `options` only new
     /// registrations are taken: unasked, the file may be half written, and lack the key.
-    pub(crate) fn read_config(&mut self, options: bool, now: Instant) -> bool {
+    pub fn read_config(&mut self, options: bool, now: Instant) -> bool {
         let loaded = self.machine.config().and_then(|config| {
             if self.config.has_options() && !config.has_options() {
                 let path = self.root.join(paths::CONFIG);
@@ -200,7 +200,7 @@ impl Service {
         bridge::is_for_lua(&*self.machine, id)
     }
 
-    pub(crate) fn for_bridge<'a>(
+    pub fn for_bridge<'a>(
         &'a mut self,
         events: &'a mut Vec<bridge::Event>,
         now: Instant,
@@ -218,11 +218,11 @@ impl Service {
     }
 
     /// Whether a part of the type did not fit into RAM.
-    pub(crate) fn is_partial(&self, id: &TypeId) -> bool {
+    pub fn is_partial(&self, id: &TypeId) -> bool {
         self.node.store.durable.partial().any(|partial| partial == id)
     }
 
-    pub(crate) fn allowed(&self, request: &Request) -> Result<TypeId> {
+    pub fn allowed(&self, request: &Request) -> Result<TypeId> {
         let id = request.id()?.for_users()?;
         if request.dialect == Dialect::Async && registry::find(&self.registrations, &id).is_none() {
             return Err(Error::new(
@@ -246,15 +246,15 @@ impl Service {
     }
 
     /// Counts the entries of an upstream peer that were skipped, and returns what it logged.
-    pub(crate) fn note_skipped(
+    pub fn note_skipped(
         &mut self,
         id: &TypeId,
         peer: &str,
-        tally: Tally,
+        report: MergeReport,
         now: Instant,
     ) -> Option<String> {
-        self.node.protocol.counters.rejected += tally.skipped;
-        let (skipped, cause) = (tally.skipped, tally.cause?.message);
+        self.node.protocol.counters.rejected += report.skipped;
+        let (skipped, cause) = (report.skipped, report.cause?.message);
         let text =
             format!("skipped {skipped} of the entries of {id} from {peer}; the first is {cause}");
         if self.serving {
@@ -264,7 +264,7 @@ impl Service {
     }
 
     /// Owes a run of hooks to every type that has entries.
-    pub(crate) fn owe_all_hooks_for(&mut self, reason: Reason) {
+    pub fn owe_all_hooks_for(&mut self, reason: Reason) {
         let tables = self.node.state.tables().filter(|table| table.shown().next().is_some());
         let calls: Vec<Call> = tables.map(|table| Call::new(table.id(), reason, None)).collect();
         calls.into_iter().for_each(|call| self.owe_hooks(call, false));
@@ -281,7 +281,7 @@ impl Service {
     }
 
     /// Takes the runs of hooks that are owed.
-    pub(crate) fn take_hook_calls(&mut self) -> Vec<Call> {
+    pub fn take_hook_calls(&mut self) -> Vec<Call> {
         let fs = &mut *self.node.store.fs;
         let place = |(mut call, here): (Call, bool)| {
             call.owns_lua_folder =
@@ -292,7 +292,7 @@ impl Service {
     }
 
     /// Follows up the latest changes, and returns those that users can see.
-    pub(crate) fn follow_up(&mut self, now: Instant) -> Vec<Change> {
+    pub fn follow_up(&mut self, now: Instant) -> Vec<Change> {
         self.node.propagate(now);
         let mut changes = self.node.take_changes();
         changes.retain(|change| change.visible);
@@ -309,10 +309,10 @@ impl Service {
                 format!("another node writes under the hostname {name}; rename one of the two");
             self.tell(Notice::Incident { topic: "namesake".into(), text }, now);
         }
-        if OPERATOR && let Some(text) = self.node.state.trust.gate.news.take() {
+        if let Some(text) = self.node.state.trust.verifier.news.take() {
             self.tell(Notice::Incident { topic: "refused".into(), text }, now);
         }
-        if OPERATOR && let count @ 1.. = std::mem::take(&mut self.node.state.trust.voided) {
+        if let count @ 1.. = std::mem::take(&mut self.node.state.trust.voided) {
             let text = format!(
                 "{count} writes no longer count by the policy; see 'shared-state conflicts'"
             );

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::engine::Instant;
 use crate::hooks::TOPIC;
 use crate::notice::Notice;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// How long `status` shows an incident after it last happened.
 const INCIDENT: Duration = Duration::from_mins(10);
@@ -36,7 +37,7 @@ pub struct Problems {
 
 impl Problems {
     /// Writes a notice to `log`, unless its topic has been logged and is still current.
-    pub(crate) fn take(&mut self, notice: Notice, now: Instant, log: &mut dyn FnMut(&str)) {
+    pub fn take(&mut self, notice: Notice, now: Instant, log: &mut dyn FnMut(&str)) {
         self.current.retain(|problem| problem.until.is_none_or(|until| until > now));
         let (topic, text, until) = match notice {
             Notice::Event(text) => return self.log(&text, now, log),
@@ -89,11 +90,7 @@ impl Problems {
     }
 
     /// Each current problem, with its remedy.
-    pub(crate) fn current(
-        &mut self,
-        is_executable: &dyn Fn(&Path) -> bool,
-        now: Instant,
-    ) -> Vec<String> {
+    pub fn current(&mut self, is_executable: &dyn Fn(&Path) -> bool, now: Instant) -> Vec<String> {
         // A hook that has been deleted or disabled will never succeed and so end its problem.
         let mut is_gone = |topic: &str| {
             let hook = topic.strip_prefix(TOPIC).map(Path::new);

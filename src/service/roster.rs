@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use super::Service;
 use crate::binary::hash;
-use crate::control::OPERATOR;
+use crate::engine::Instant;
 use crate::json;
-use crate::state::{Builtin, Key, Kind, Slot, Sorted, Table, TypeId};
-use crate::time::{Duration, Instant};
-use crate::upstream::{TRANSPORTS, neighbours::Protocol};
+use crate::state::{Builtin, Key, KeyMap, Kind, Slot, Table, TypeId};
+use crate::time::Duration;
+use crate::upstream::TRANSPORTS;
+use crate::upstream::neighbours::Protocol;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The versions of the nodes that answer no roll call: Lua, C++, and one of those two.
 const UPSTREAM: [&str; 3] = ["Lua", "C++", "upstream"];
 /// What stands between the version and the public key, of a node that has one.
@@ -20,12 +21,12 @@ const FRESH: Duration = Duration::from_secs(1);
 /// Namesakes with different versions must not correct each other for ever.
 const CORRECTIONS: Duration = Duration::from_mins(10);
 
-pub(crate) fn is_upstream(version: &str) -> bool {
+pub fn is_upstream(version: &str) -> bool {
     UPSTREAM.contains(&version)
 }
 
 /// A node that this one exchanges state with.
-pub(crate) struct Neighbour {
+pub struct Neighbour {
     pub name: String,
     /// Unless it lists itself.
     pub version: Option<&'static str>,
@@ -55,7 +56,7 @@ impl Service {
     }
 
     /// The upstream ones first, and those that have gone last.
-    pub(crate) fn neighbours(&self) -> Vec<Neighbour> {
+    pub fn neighbours(&self) -> Vec<Neighbour> {
         let mut all = Vec::new();
         for host in self.neighbours.hosts.iter().filter(|_| TRANSPORTS) {
             let ip = host.address.ip();
@@ -102,13 +103,13 @@ impl Service {
     }
 
     /// Brings the list in line with what this node knows. Returns whether it has changed.
-    pub(crate) fn review_roster(&mut self, now: Instant) -> bool {
+    pub fn review_roster(&mut self, now: Instant) -> bool {
         let (listed, name) = (self.node.state.builtin(Builtin::Nodes), &self.node.state.hostname);
         let contacts =
             self.neighbours.hosts.iter().filter(|_| TRANSPORTS).flat_map(|h| &h.contacts);
         let heard = contacts.filter_map(|contact| contact.heard).max().unwrap_or_default();
         let stamp = listed.digest() ^ self.node.protocol.counters.sessions ^ (heard as u64) << 20;
-        let own = self.node.state.trust.identity.as_ref().filter(|_| OPERATOR);
+        let own = self.node.state.trust.identity.as_ref();
         let version = own.map_or(VERSION.into(), |own| format!("{VERSION}{KEY}{}", own.public));
         let stamp = stamp ^ own.map_or(0, |own| hash(own.public.as_bytes()));
         let is_renamed = self.roster.name.as_ref().is_some_and(|old| old != name);
@@ -145,7 +146,7 @@ impl Service {
     /// The problem of another node with this one's identity.
     pub(super) fn twin(&self) -> Option<String> {
         let state = &self.node.state;
-        let names = self.named_with(&state.trust.identity.as_ref().filter(|_| OPERATOR)?.public);
+        let names = self.named_with(&state.trust.identity.as_ref()?.public);
         let twin = names.into_iter().find(|name| **name != *state.hostname)?;
         Some(format!(
             "{twin} has this node's identity; delete /etc/shared-state/identity on one or, if that is \
@@ -155,8 +156,8 @@ impl Service {
 
     /// Every node with its version. An upstream one that is nobody's neighbour shows for as long as its
     /// expiring entries live.
-    pub(crate) fn listed(&self) -> Sorted<String> {
-        let (state, mut all) = (&self.node.state, Sorted::default());
+    pub fn listed(&self) -> KeyMap<String> {
+        let (state, mut all) = (&self.node.state, KeyMap::default());
         let roster = state.builtin(Builtin::Nodes);
         let expiring = state.tables().filter(|table| table.id().kind() == Kind::Expiring);
         for (_, slot) in expiring.flat_map(Table::slots).filter(|(_, slot)| slot.is_live()) {

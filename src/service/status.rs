@@ -4,16 +4,16 @@ use super::Service;
 use super::columns::{Cell, Columns};
 use crate::config::address;
 use crate::control::{OPERATOR, Response, Status};
+use crate::engine::Instant;
 use crate::error::{Error, OneLine, exit};
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::node::Node;
-use crate::paths;
 use crate::state::shape::Shape;
-use crate::state::{Kind, Sorted, Table};
+use crate::state::{KeyMap, Kind, Table};
 use crate::store::RESERVE;
 use crate::sync::Peer;
-use crate::time::Instant;
-use crate::upstream::{self, neighbours};
+use crate::upstream::neighbours;
+use crate::{json, paths, upstream};
 
 /// The most files that are named for one kind of problem.
 const MAX_NAMED: usize = 16;
@@ -60,7 +60,7 @@ impl Service {
                        bytes: (u64, u64),
                        error: &Option<String>,
                        key| {
-            let known = || self.name_at(std::net::SocketAddr::ip(at)).filter(|_| OPERATOR);
+            let known = || self.name_at(std::net::SocketAddr::ip(at));
             rows.push(vec![
                 Cell::text(if name.is_empty() { known().unwrap_or_default() } else { name }),
                 Cell::Text(std::net::SocketAddr::ip(at).to_string()),
@@ -140,7 +140,7 @@ impl Service {
     }
 
     /// Whether this node lacks entries that it has no room for.
-    pub(crate) fn is_short(&self) -> bool {
+    pub fn is_short(&self) -> bool {
         let Node { state, store, protocol, .. } = &self.node;
         protocol.shortage(state).is_some() || store.durable.partial().next().is_some()
     }
@@ -177,7 +177,7 @@ impl Service {
             if used < limit - limit / 5 {
                 return;
             }
-            let mut authors = Sorted::default();
+            let mut authors = KeyMap::default();
             for (key, slot) in table.slots() {
                 let bytes = authors.get(&slot.entry.author).unwrap_or(&0) + slot.weight(key);
                 authors.insert(slot.entry.author.clone(), bytes);
@@ -208,7 +208,7 @@ impl Service {
     }
 
     /// The same, without asking silent peers.
-    pub(crate) fn known_problems(&mut self, now: Instant) -> Vec<String> {
+    pub fn known_problems(&mut self, now: Instant) -> Vec<String> {
         self.take_notices(now);
         let mut problems = self.problems.current(&|hook| self.machine.is_executable(hook), now);
         self.problems_of_peers(&mut problems);
@@ -333,7 +333,7 @@ impl Service {
                 self.node.store.flash_free().unwrap_or(0) / 1024,
                 self.types(now).plain("No types yet."),
             );
-            if OPERATOR && let count @ 1.. = self.conflicts(None, None).rows.len() {
+            if let count @ 1.. = self.conflicts(None, None).rows.len() {
                 text += &format!("\nConflicts: {count}; 'shared-state conflicts' lists them");
             }
             problems.iter().for_each(|problem| text += &format!("\nProblem: {}", OneLine(problem)));
@@ -356,7 +356,7 @@ impl Service {
             ("sent_bytes", counters.bytes_sent),
             ("entries_taken", counters.taken),
             ("entries_rejected", counters.rejected),
-            ("entries_refused", self.node.state.trust.gate.refusals),
+            ("entries_refused", self.node.state.trust.verifier.refusals),
         ]
     }
 

@@ -5,17 +5,17 @@ use super::backup::Import;
 use super::{Service, edits};
 use crate::config::registry;
 use crate::control::{Dialect, Op, Request, Response};
+use crate::engine::Instant;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::node::Commit;
-use crate::state::Keys;
 use crate::state::limits::ENTRY_OVERHEAD;
-use crate::state::{Key, Kind, Slot, State, Table, TypeId, Write, shape};
+use crate::state::{Key, KeySet, Kind, Slot, State, Table, TypeId, Write, shape};
 use crate::store::{Batch, FlashJob, Tidy};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 use crate::{json, upstream};
 
 /// A command between its halves.
-pub(crate) enum Pending {
+pub enum Pending {
     /// With its request, less the input, and its response if it succeeds.
     Write(Commit, Request, Response),
     Import(Commit, Import),
@@ -29,7 +29,7 @@ pub(crate) enum Pending {
 
 impl Request {
     /// Whether it needs the flash to itself.
-    pub(crate) fn uses_flash(&self) -> bool {
+    pub fn uses_flash(&self) -> bool {
         match self.op {
             Op::Insert | Op::Remove => self.dialect == Dialect::Multiwriter,
             op => matches!(op, Op::Import | Op::Compact),
@@ -39,12 +39,12 @@ impl Request {
 
 /// The keys that a removal did not find.
 fn absent(Batch { id, slots, touches }: &Batch, state: &State) -> Vec<String> {
-    let mut marked = Keys::default();
+    let mut marked = KeySet::default();
     slots
         .iter()
-        .filter(|(_, slot)| slot.entry.is_marker())
+        .filter(|(_, slot)| slot.entry.is_tombstone())
         .for_each(|(key, _)| _ = marked.add(key));
-    // A large removal leaves fewer markers than it takes values.
+    // A large removal leaves fewer tombstones than it takes values.
     let has_value =
         |key: &str| state.slot(id, key).is_some_and(|slot| slot.entry.content.value().is_some());
     touches
@@ -56,11 +56,7 @@ fn absent(Batch { id, slots, touches }: &Batch, state: &State) -> Vec<String> {
 
 impl Service {
     /// The first half. No other job may be out, unless the type is expiring.
-    pub(crate) fn begin(
-        &mut self,
-        request: Request,
-        now: Instant,
-    ) -> Result<(Pending, Option<FlashJob>)> {
+    pub fn begin(&mut self, request: Request, now: Instant) -> Result<(Pending, Option<FlashJob>)> {
         match request.op {
             Op::Import => {
                 let mut import = self.read_backup(&request, now)?;
@@ -126,10 +122,10 @@ impl Service {
             swept.map_or_else(|| shape::read_keys(text), Ok)
         }?;
         drop(body);
-        // Most markers of a large removal are not kept, so one that loses to a rival would go unlisted.
+        // Most tombstones of a large removal are not kept, so one that loses to a rival would go unlisted.
         let is_large = request.op == Op::Remove
             && id.kind() == Kind::Multiwriter
-            && values.len() > state.limits.markers() / 2;
+            && values.len() > state.limits.tombstones() / 2;
         if request.again && is_large && !is_sweep {
             return self
                 .check_removed(&id, &values)
@@ -191,7 +187,7 @@ impl Service {
     fn check_removed(&self, id: &TypeId, keys: &edits::Values) -> Result<()> {
         let stays = |key: &&Key| {
             let writes = self.node.state.writes_of(id, key);
-            writes.iter().any(Slot::is_live) && !writes.iter().any(|it| it.entry.is_marker())
+            writes.iter().any(Slot::is_live) && !writes.iter().any(|it| it.entry.is_tombstone())
         };
         let mut staying = keys.iter().map(|(key, _)| key).filter(stays);
         let Some(first) = staying.next().map(|key| excerpt(key)) else { return Ok(()) };
@@ -225,12 +221,7 @@ impl Service {
     }
 
     /// The second half, once the job has run.
-    pub(crate) fn complete(
-        &mut self,
-        pending: Pending,
-        job: Option<FlashJob>,
-        now: Instant,
-    ) -> Response {
+    pub fn complete(&mut self, pending: Pending, job: Option<FlashJob>, now: Instant) -> Response {
         let partly = |verb: &str, count, error: Error| match count {
             0 => error,
             _ => error.about(&format!("only {count} entries were {verb}")),

@@ -1,9 +1,12 @@
 //! Taking a write into the state: the checks around the [merge](super::merge).
 
-use super::merge::{self, Fate};
+use super::dots::Dots;
+use super::entry::{Entry, FORTUNES};
+use super::merge::Fate;
+use super::slot::Slot;
 use super::table::Unswept;
-use super::{Cause, Change, Entry, FORTUNES, Key, Kind, Millis, Names, Slot, State, TypeId};
-use crate::control::OPERATOR;
+use super::type_id::{Key, Kind, TypeId};
+use super::{Cause, Change, Millis, State, merge};
 use crate::error::Result;
 
 /// How long a write that has ended stays on show, after the last sign that its successor may be on
@@ -24,7 +27,7 @@ pub enum Outcome {
 }
 
 /// What the writes of a key count against the state limit.
-pub(crate) fn live_weight(key: &str, writes: &[Slot]) -> usize {
+pub fn live_weight(key: &str, writes: &[Slot]) -> usize {
     writes.iter().filter(|slot| !slot.is_displaced()).map(|slot| slot.weight(key)).sum()
 }
 
@@ -39,8 +42,7 @@ impl State {
         cause: Cause,
         now: Millis,
     ) -> Result<Outcome> {
-        if OPERATOR
-            && !self.policy.admins.is_empty()
+        if !self.policy.admins.is_empty()
             && let Some(outcome) = self.hold_back(id, key, &mut entry, cause, now)
         {
             return Ok(outcome);
@@ -51,7 +53,7 @@ impl State {
         if let Some(outcome) = self.turn_away(id, key, &entry, now) {
             return Ok(outcome);
         }
-        if let Some(held) = self.table(id).and_then(|table| table.find(key, entry.name)) {
+        if let Some(held) = self.table(id).and_then(|table| table.find(key, entry.dot)) {
             entry.fill_from(&held.entry);
         }
         let slot = Slot::new(entry);
@@ -59,22 +61,22 @@ impl State {
             self.check_room_for_ending(id, &slot)?;
             return Ok(self.adopt(id, key, slot, cause, now));
         }
-        if OPERATOR && self.was_replaced_unsigned(id, key, &slot.entry) {
-            self.owe_ending(id, slot.entry.name);
+        if self.was_replaced_unsigned(id, key, &slot.entry) {
+            self.owe_ending(id, slot.entry.dot);
             return Ok(Outcome::Known);
         }
         let held = self.writes_of(id, key);
         let merged = merge::merge_write(key, held.clone(), slot.clone(), self.sieve(id));
-        if !merged.iter().any(|it| it.is_live() && it.entry.name == slot.entry.name) {
+        if !merged.iter().any(|it| it.is_live() && it.entry.dot == slot.entry.dot) {
             return Ok(Outcome::Known);
         } else if slot.entry.is_withheld() {
             return Ok(Outcome::Wanted);
         }
         let growth = live_weight(key, &merged).saturating_sub(live_weight(key, &held));
         let lacks_room = self.check_room(id, growth, false).is_err();
-        // Only a marker that is listed as a conflict is worth making room for.
-        if lacks_room && merged[0].entry.is_marker() && self.may_end_in(id) {
-            self.owe_ending(id, slot.entry.name);
+        // Only a tombstone that is listed as a conflict is worth making room for.
+        if lacks_room && merged[0].entry.is_tombstone() && self.may_end_in(id) {
+            self.owe_ending(id, slot.entry.dot);
             return Ok(Outcome::Known);
         }
         self.claim_room(id, growth, false, now).inspect_err(|_| self.refused = Some(growth))?;
@@ -91,7 +93,7 @@ impl State {
     ) -> Option<Outcome> {
         match self
             .table(id)
-            .and_then(|table| table.find(key, entry.name))
+            .and_then(|table| table.find(key, entry.dot))
             .filter(|it| !it.is_displaced())
         {
             Some(held) if held.entry.improves_on(entry) => Some(Outcome::Beaten),
@@ -117,9 +119,9 @@ impl State {
             return Outcome::Taken;
         }
         let (held, new) = (self.writes_of(id, key), slot.clone());
-        let is_first_sight = held.iter().all(|it| it.entry.name != new.entry.name);
+        let is_first_sight = held.iter().all(|it| it.entry.dot != new.entry.dot);
         let merged = merge::merge_write(key, held, slot, self.sieve(id));
-        let earlier = self.put(id, key, merged, Some(new.entry.name), cause, now);
+        let earlier = self.put(id, key, merged, Some(new.entry.dot), cause, now);
         if let Some(unswept) = &mut self.table_mut(id).unswept {
             unswept.until = now + PATIENCE;
         }
@@ -140,14 +142,14 @@ impl State {
     }
 
     fn adopt_ending(&mut self, id: &TypeId, slot: Slot, cause: Cause, now: Millis) -> Outcome {
-        let (sieve, name) = (self.sieve(id), slot.entry.name);
+        let (sieve, dot) = (self.sieve(id), slot.entry.dot);
         let mut news = slot.entry.ends().cloned().unwrap_or_default();
         for held in sieve.endings.iter().map(|held| &held.entry) {
             // One that counts for a single key leaves the others' writes alone.
-            if let Some(names) =
-                held.ends().filter(|_| sieve.guard.is_none_or(|it| it.may_end(held, "")))
+            if let Some(dots) =
+                held.ends().filter(|_| sieve.rules.is_none_or(|it| it.may_end(held, "")))
             {
-                news = news.without(names);
+                news = news.without(dots);
             }
         }
         let mut endings = sieve.endings.to_vec();
@@ -158,26 +160,26 @@ impl State {
         if !news.is_empty() {
             let new = || {
                 Box::new(Unswept {
-                    first: name,
+                    first: dot,
                     source: cause,
                     is_told: false.into(),
-                    endings: Names::NONE,
-                    names: Names::NONE,
+                    endings: Dots::NONE,
+                    dots: Dots::NONE,
                     left: 0,
                     until: now,
                 })
             };
             let mut unswept = table.unswept.take().unwrap_or_else(new);
-            unswept.left += news.without(&unswept.names).count();
-            unswept.names.add(&news);
+            unswept.left += news.without(&unswept.dots).count();
+            unswept.dots.add(&news);
             if matches!(cause, Cause::Peer(_)) {
-                unswept.endings.add(&vec![name].into());
+                unswept.endings.add(&vec![dot].into());
             }
             unswept.until = now + PATIENCE;
             table.unswept = Some(unswept);
         }
         self.set_endings(id, endings);
-        self.changes.push(Change::unseen(id, "", name, cause));
+        self.changes.push(Change::unseen(id, "", dot, cause));
         Outcome::Taken
     }
 
@@ -187,11 +189,11 @@ impl State {
     fn outdo_lost_store(&mut self, id: &TypeId, key: &Key, old: &Entry, now: Millis) {
         let writes = self.writes_of(id, key);
         let is_value_under_its_name =
-            |entry: &Entry| entry.author == self.hostname && !entry.is_marker();
+            |entry: &Entry| entry.author == self.hostname && !entry.is_tombstone();
         let mut live =
             writes.iter().filter(|it| it.is_live() && is_value_under_its_name(&it.entry));
-        if live.clone().any(|it| it.entry.name == old.name)
-            && let Some(own) = live.find(|it| it.own && !it.entry.name.is_derived())
+        if live.clone().any(|it| it.entry.dot == old.dot)
+            && let Some(own) = live.find(|it| it.own && !it.entry.dot.is_derived())
             && own.entry.rank() < old.rank()
         {
             let mut raised = own.clone();
@@ -212,7 +214,7 @@ impl State {
         self.namesake |= new.firsthand
             && !id.is_builtin()
             && new.author == self.hostname
-            && self.runs.is_current(old.name)
-            && !self.runs.is_current(new.name);
+            && self.incarnations.is_current(old.dot)
+            && !self.incarnations.is_current(new.dot);
     }
 }

@@ -1,14 +1,19 @@
 //! The types that nodes keep for themselves. They travel and are stored like any other, but no command,
 //! hook or limit of the user's sees them.
 
-use super::{Insistence, Kind, Millis, Slot, State, Table, TypeId, Value, Write};
+use super::slot::Slot;
+use super::table::Table;
+use super::type_id::{Kind, TypeId};
+use super::value::Value;
+use super::write::{Insistence, Write};
+use super::{Millis, State};
 use crate::error::Result;
 
 /// How long a question or an answer lives.
 const CALL_TTL: Millis = 30_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Builtin {
+pub enum Builtin {
     /// The administrators' statements. It comes first, since it says which other entries count.
     Policy,
     /// The writes that have lost, and are no longer in their types.
@@ -37,38 +42,32 @@ impl Builtin {
 }
 
 /// Bytes as a JSON value.
-pub(crate) fn pack(bytes: &[u8]) -> String {
+pub fn pack(bytes: &[u8]) -> String {
     format!("\"{}\"", hex::encode(bytes))
 }
 
 /// What [`pack`] was given.
-pub(crate) fn unpack(slot: &Slot) -> Option<Vec<u8>> {
+pub fn unpack(slot: &Slot) -> Option<Vec<u8>> {
     hex::decode(slot.entry.content.value()?.text().trim_matches('"')).ok()
 }
 
 impl State {
-    pub(crate) fn builtin(&self, which: Builtin) -> &Table {
+    pub fn builtin(&self, which: Builtin) -> &Table {
         &self.builtin[which as usize]
     }
 
     /// Whether a node has an entry of its own in the list of nodes.
-    pub(crate) fn lists(&self, name: &str) -> bool {
+    pub fn lists(&self, name: &str) -> bool {
         self.builtin(Builtin::Nodes).get(name).is_some()
     }
 
     /// Whether it has never known of another node, as when it is new or has been reflashed.
-    pub(crate) fn is_alone(&self) -> bool {
+    pub fn is_alone(&self) -> bool {
         self.builtin(Builtin::Nodes).slots().all(|(name, _)| *name == self.hostname)
     }
 
-    /// Writes a key, or a marker even where there is no key. It reaches flash as a peer's entry does.
-    pub(crate) fn post(
-        &mut self,
-        to: Builtin,
-        key: &str,
-        json: Option<&str>,
-        now: Millis,
-    ) -> Result<()> {
+    /// Writes a key, or a tombstone even where there is no key. It reaches flash as a peer's entry does.
+    pub fn post(&mut self, to: Builtin, key: &str, json: Option<&str>, now: Millis) -> Result<()> {
         let values = vec![(super::key(key)?, json.map(Value::parse).transpose()?)];
         let write = Write::new(to.into(), values);
         self.write_unasked(Write { ttl: CALL_TTL, insists: Insistence::Always, ..write }, now)

@@ -3,8 +3,14 @@
 //! and those that a store of format 1 had listed.
 
 use super::builtin::Builtin;
+use super::dots::Dot;
+use super::entry::{Content, Entry};
 use super::merge::is_conflict;
-use super::{Cause, Content, Entry, Key, Kind, Millis, Name, Slot, State, Table, TypeId, Value};
+use super::slot::Slot;
+use super::table::Table;
+use super::type_id::{Key, Kind, TypeId};
+use super::value::Value;
+use super::{Cause, Millis, State};
 use crate::binary::hash;
 use crate::json::Object;
 
@@ -45,14 +51,15 @@ impl State {
             (self.limits.builtin() / 2).saturating_sub(self.builtin(Builtin::Conflicts).bytes());
         for value in [loser.content.value(), None] {
             let mut row = Object::default();
-            row.text("key", key).text("event", if loser.is_marker() { "removed" } else { "set" });
+            row.text("key", key)
+                .text("event", if loser.is_tombstone() { "removed" } else { "set" });
             row.text("author", &loser.author).raw("lastModified", &loser.modified);
             if let Some(value) = value {
                 row.raw("value", &value.text());
             }
             if let Some(row) = Value::parse(&row.end()).ok().filter(|row| row.text().len() < room) {
                 let mut entry = Entry::relayed("", Content::Value(row));
-                entry.derive_name(&row_key);
+                entry.derive_dot(&row_key);
                 // It fits, so nothing can fail.
                 let _ = self.merge(
                     &Builtin::Conflicts.into(),
@@ -67,16 +74,16 @@ impl State {
     }
 
     /// The rows of all types, of one, or of one of its keys.
-    pub(crate) fn rows(&self, name: Option<&str>, key: Option<&str>) -> Vec<Key> {
+    pub fn rows(&self, name: Option<&str>, key: Option<&str>) -> Vec<Key> {
         let list = self.builtin(Builtin::Conflicts);
         if list.values() == 0 {
             return Vec::new();
         }
         let rows = list.starting_with(name.map(|name| prefix(name, key)).unwrap_or_default());
-        rows.filter(|(_, slot)| !slot.entry.is_marker()).map(|row| row.0.clone()).collect()
+        rows.filter(|(_, slot)| !slot.entry.is_tombstone()).map(|row| row.0.clone()).collect()
     }
 
-    pub(crate) fn rows_on(&self, id: &TypeId, key: &str) -> Vec<Key> {
+    pub fn rows_on(&self, id: &TypeId, key: &str) -> Vec<Key> {
         match id.kind() {
             Kind::Multiwriter => self.rows(Some(id.name()), Some(key)),
             Kind::Expiring => Vec::new(),
@@ -84,13 +91,13 @@ impl State {
     }
 
     /// What has to end, so as to take rows off the list.
-    pub(crate) fn row_names(&self, rows: &[Key]) -> Vec<Name> {
+    pub fn row_dots(&self, rows: &[Key]) -> Vec<Dot> {
         let list = self.builtin(Builtin::Conflicts).writes();
-        rows.iter().flat_map(|row| list.of(row)).map(|slot| slot.entry.name).collect()
+        rows.iter().flat_map(|row| list.of(row)).map(|slot| slot.entry.dot).collect()
     }
 
     /// Whether a write to the key has lost, and is not settled.
-    pub(crate) fn is_contested(&self, id: &TypeId, key: &str) -> bool {
+    pub fn is_contested(&self, id: &TypeId, key: &str) -> bool {
         !self.rows_on(id, key).is_empty()
             || self.table(id).is_some_and(|table| table.conflicts(Some(key)).next().is_some())
     }

@@ -3,9 +3,14 @@
 
 use rand::RngExt;
 
+use super::dots::{Dot, Dots};
+use super::entry::{Content, Entry, Life};
 use super::limits::{MAX_CHANGES, MAX_VALUE};
-use super::trust::Seal;
-use super::{Content, Entry, Kind, Life, Millis, Name, Names, Slot, State, Table, TypeId};
+use super::slot::Slot;
+use super::table::Table;
+use super::trust::Signature;
+use super::type_id::{Kind, TypeId};
+use super::{Millis, State};
 
 /// An ending absorbs those that have up to this many times its ranges. A name then travels again a few
 /// times in its life, and a type has an ending for each power of this.
@@ -24,34 +29,34 @@ const REMEMBERED: usize = 8192;
 const MAX_RANGES: usize = 8192;
 const MAX_RANGES_ON_FULL_FLASH: usize = 256;
 
-fn names(ending: &Entry) -> &Names {
-    static NONE: Names = Names::NONE;
+fn dots(ending: &Entry) -> &Dots {
+    static NONE: Dots = Dots::NONE;
     ending.ends().unwrap_or(&NONE)
 }
 
 fn is_closed(ending: &Entry) -> bool {
-    names(ending).ranges() >= CLOSED && names(ending).runs() >= CLOSED
+    dots(ending).ranges() >= CLOSED && dots(ending).incarnations() >= CLOSED
 }
 
 /// Adds to `ended` the `earlier` endings that the next one absorbs or forgets.
-fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
+fn absorb(ended: &mut Dots, earlier: &[&Entry], takes_large: bool) {
     let mut open = Vec::new();
     for ending in earlier.iter().filter(|ending| ending.changes < MAX_CHANGES) {
         let later = earlier.iter().filter(|later| later.changes > ending.changes);
         if !is_closed(ending) {
             open.push(*ending);
-        } else if later.map(|later| names(later).runs()).sum::<usize>() >= REMEMBERED {
-            ended.add(&vec![ending.name].into());
+        } else if later.map(|later| dots(later).incarnations()).sum::<usize>() >= REMEMBERED {
+            ended.add(&vec![ending.dot].into());
         }
     }
     while let Some(index) = open.iter().position(|ending| {
-        let ranges = names(ending).ranges();
+        let ranges = dots(ending).ranges();
         ranges <= GROWTH * ended.ranges() && (ranges <= LARGE || takes_large)
     }) {
         let ending = open.swap_remove(index);
-        let mut both = Names::from(vec![ending.name]);
+        let mut both = Dots::from(vec![ending.dot]);
         both.add(ended);
-        both.add(names(ending));
+        both.add(dots(ending));
         // Cut into pieces, it could reach a node with the name of an ending that it has absorbed, and
         // without that one's names.
         if fits(&both) {
@@ -60,9 +65,9 @@ fn absorb(ended: &mut Names, earlier: &[&Entry], takes_large: bool) {
     }
 }
 
-fn fits(names: &Names) -> bool {
+fn fits(dots: &Dots) -> bool {
     let mut bytes = Vec::new();
-    names.encode(&mut bytes);
+    dots.encode(&mut bytes);
     bytes.len() <= MAX_VALUE
 }
 
@@ -75,14 +80,14 @@ impl State {
 
     fn endings_by(&self, id: &TypeId, signer: Option<&[u8; 8]>) -> Vec<&Entry> {
         let all = self.sieve(id).endings.iter().map(|ending| &ending.entry);
-        all.filter(|ending| Seal::signer_of(ending) == signer).collect()
+        all.filter(|ending| Signature::signer_of(ending) == signer).collect()
     }
 
     /// The endings that end the writes with these names. Those of an expiring type have a `life`.
     pub(super) fn endings_of(
         &mut self,
         id: &TypeId,
-        mut ended: Names,
+        mut ended: Dots,
         life: Option<Life>,
         signer: Option<&[u8; 8]>,
     ) -> Vec<Slot> {
@@ -103,27 +108,27 @@ impl State {
             false => MAX_RANGES,
         };
         let ending = |piece| {
-            let (name, plain) =
-                (self.next_name(id, signer), Entry::relayed("", Content::ending(piece)));
-            Slot::new(Entry { name, changes, life, firsthand: true, ..plain })
+            let (dot, plain) =
+                (self.next_dot(id, signer), Entry::relayed("", Content::ending(piece)));
+            Slot::new(Entry { dot, changes, life, firsthand: true, ..plain })
         };
         ended.pieces(most).map(ending).collect()
     }
 
     /// The names of a type's endings, as a peer is told them.
-    pub fn ending_names(&self, id: &TypeId) -> Names {
+    pub fn ending_dots(&self, id: &TypeId) -> Dots {
         let live = self.sieve(id).endings.iter().filter(|ending| ending.is_live());
-        live.map(|ending| ending.entry.name).collect::<Vec<_>>().into()
+        live.map(|ending| ending.entry.dot).collect::<Vec<_>>().into()
     }
 
     /// Those of a peer's endings that this node neither holds nor has seen absorbed.
-    pub fn lacking_endings(&self, id: &TypeId, theirs: &Names) -> Names {
+    pub fn lacking_endings(&self, id: &TypeId, theirs: &Dots) -> Dots {
         let endings = self.sieve(id).endings;
-        let held: Vec<Name> = endings.iter().map(|ending| ending.entry.name).collect();
+        let held: Vec<Dot> = endings.iter().map(|ending| ending.entry.dot).collect();
         let mut lacking = theirs.without(&held.into());
         // A thief's ending can name another signer's, and does not absorb that.
         for ending in endings.iter().filter(|_| !self.is_protected(id)) {
-            lacking = lacking.without(names(&ending.entry));
+            lacking = lacking.without(dots(&ending.entry));
         }
         lacking
     }
@@ -142,14 +147,14 @@ impl State {
         };
         let (id, signer) = (
             table.id().clone(),
-            self.guard(table.id()).and(self.trust.identity.as_ref()).map(|it| it.signer()),
+            self.rules(table.id()).and(self.trust.identity.as_ref()).map(|it| it.signer()),
         );
         let large = self
             .endings_by(&id, signer.as_ref())
             .into_iter()
-            .filter(|it| names(it).ranges() >= CLOSED);
+            .filter(|it| dots(it).ranges() >= CLOSED);
         let oldest =
-            large.min_by_key(|ending| (ending.changes, ending.name)).map(|ending| ending.name);
+            large.min_by_key(|ending| (ending.changes, ending.dot)).map(|ending| ending.dot);
         self.end(&id, Vec::from_iter(oldest), now);
     }
 

@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::Millis;
+use super::dots::{Dot, Dots};
 use super::limits::MAX_CHANGES;
-use super::{Kind, Millis, Name, Names, Value};
+use super::type_id::Kind;
+use super::value::Value;
 use crate::binary::{hash, hash_with};
 
 /// The fortunes that this program draws. Lua's stop at 100,000, and its integers at 2^31.
@@ -13,7 +16,7 @@ pub const FORTUNES: Range<u32> = 100_001..1 << 31;
 /// What a write says.
 #[derive(Clone, Debug)]
 pub enum Content {
-    /// Its key was removed. Such a write is a *marker*.
+    /// Its key was removed. Such a write is a *tombstone*.
     Removed,
     /// Its key has this value.
     Value(Value),
@@ -21,15 +24,15 @@ pub enum Content {
     Withheld(u64),
     /// The writes with these names have ended. Such a write is an *ending*, and has no key. It
     /// comes with the hash of the names.
-    Ends(Rc<Names>, u64),
+    Ends(Rc<Dots>, u64),
 }
 
 impl Content {
     /// What an ending of these names says.
-    pub fn ending(names: Names) -> Self {
+    pub fn ending(dots: Dots) -> Self {
         let mut bytes = Vec::new();
-        names.encode(&mut bytes);
-        Self::Ends(names.into(), hash(&bytes))
+        dots.encode(&mut bytes);
+        Self::Ends(dots.into(), hash(&bytes))
     }
 
     /// Identifies the content, whether or not the value is at hand.
@@ -78,11 +81,11 @@ impl Life {
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// What endings call it by.
-    pub name: Name,
+    pub dot: Dot,
     /// One more than that of any write to the key that its writer held. An ending has one more
     /// than any other ending.
     pub changes: u64,
-    /// Drawn for each value, to decide between rivals. A multiwriter marker competes with nothing,
+    /// Drawn for each value, to decide between rivals. A multiwriter tombstone competes with nothing,
     /// and has its place in the order of removals here.
     pub fortune: u32,
     /// The writer's hostname.
@@ -110,7 +113,7 @@ impl Entry {
     /// A first write that came through an upstream program, to be completed by the caller.
     pub fn relayed(author: &str, content: Content) -> Self {
         Self {
-            name: Name::derived(0),
+            dot: Dot::derived(0),
             changes: 0,
             fortune: FORTUNES.start,
             author: author.into(),
@@ -127,14 +130,14 @@ impl Entry {
 
     /// Gives a write that came without a name the one that every node derives for it. The value
     /// stays out, since Lua damages that, and counts through the fortune.
-    pub fn derive_name(&mut self, key: &str) {
+    pub fn derive_dot(&mut self, key: &str) {
         let version = hash_with(self.changes, self.fortune.into(), self.author.as_bytes());
-        self.name = Name::derived(hash_with(version, self.modified, key.as_bytes()));
+        self.dot = Dot::derived(hash_with(version, self.modified, key.as_bytes()));
     }
 
     /// The entry's place among its rivals. The highest is shown.
-    pub fn rank(&self) -> (u64, u32, &str, bool, u64, Name) {
-        (self.changes, self.fortune, &self.author, self.firsthand, self.content.hash(), self.name)
+    pub fn rank(&self) -> (u64, u32, &str, bool, u64, Dot) {
+        (self.changes, self.fortune, &self.author, self.firsthand, self.content.hash(), self.dot)
     }
 
     /// Whether this copy of a write is better than the `other`: it is intact, or has been raised.
@@ -146,8 +149,8 @@ impl Entry {
     pub fn digest(&self, key: &str) -> u64 {
         let fortune = u64::from(self.fortune) << 33 | u64::from(self.firsthand) << 32;
         let version =
-            hash_with(self.changes, fortune | u64::from(self.name.number), self.author.as_bytes());
-        hash_with(version ^ self.name.run, self.content.hash(), key.as_bytes())
+            hash_with(self.changes, fortune | u64::from(self.dot.number), self.author.as_bytes());
+        hash_with(version ^ self.dot.incarnation, self.content.hash(), key.as_bytes())
     }
 
     /// The kind of its type.
@@ -156,7 +159,7 @@ impl Entry {
     }
 
     /// Whether it says that its key was removed.
-    pub fn is_marker(&self) -> bool {
+    pub fn is_tombstone(&self) -> bool {
         matches!(self.content, Content::Removed)
     }
 
@@ -166,9 +169,9 @@ impl Entry {
     }
 
     /// What it ends, if it is an ending.
-    pub fn ends(&self) -> Option<&Names> {
+    pub fn ends(&self) -> Option<&Dots> {
         match &self.content {
-            Content::Ends(names, _) => Some(names),
+            Content::Ends(dots, _) => Some(dots),
             _ => None,
         }
     }

@@ -3,10 +3,14 @@
 
 use std::cmp::Ordering;
 
+use super::arrival::Outcome;
+use super::entry::{Entry, Life};
 use super::merge::Fate;
 use super::seen::Seen;
-use super::trust::Seal;
-use super::{Cause, Entry, Key, Life, Millis, Outcome, Slot, State, TypeId};
+use super::slot::Slot;
+use super::trust::Signature;
+use super::type_id::{Key, TypeId};
+use super::{Cause, Millis, State};
 use crate::error::Result;
 
 /// The most that transit can have taken from the age of this node's own entry of an earlier boot.
@@ -15,10 +19,10 @@ const TRANSIT: Millis = 60 * 1000;
 const DRIFT: Millis = 1000;
 const ROUNDING: Millis = 2;
 /// How often one write is repeated. Each old entry takes one repeat, so only junk gets this far.
-const MAX_REPEATS: u8 = 64;
+const MAX_REISSUES: u8 = 64;
 /// How often that is above entries with the writer's hostname that may be later. A namesake whose
 /// write is the later one outlasts these.
-const MAX_DOUBTFUL_REPEATS: u8 = 8;
+const MAX_DOUBTFUL_REISSUES: u8 = 8;
 
 /// Whether another node's write, `born` then by its age, certainly came before this node's `own`.
 pub(super) fn is_earlier(born: Millis, own: Millis, now: Millis) -> bool {
@@ -26,14 +30,14 @@ pub(super) fn is_earlier(born: Millis, own: Millis, now: Millis) -> bool {
 }
 
 /// The same write, ranked above `other`. Every node makes the same of the two.
-fn repeated(write: &Entry, other: &Entry) -> Option<Entry> {
+fn reissued(write: &Entry, other: &Entry) -> Option<Entry> {
     let (mut entry, mut seen) = (write.clone(), Seen::of(write));
     entry.follow(other);
     if let (Some(own), Some(other)) = (&mut entry.life, other.life) {
         own.horizon = own.horizon.max(other.horizon);
     }
-    seen.repeats = seen.repeats.checked_add(1).filter(|repeats| *repeats <= MAX_REPEATS)?;
-    (!entry.name.is_derived() && seen.attach(&mut entry)).then_some(entry)
+    seen.reissues = seen.reissues.checked_add(1).filter(|reissues| *reissues <= MAX_REISSUES)?;
+    (!entry.dot.is_derived() && seen.attach(&mut entry)).then_some(entry)
 }
 
 /// Whether any node may repeat `write` above `other`.
@@ -76,8 +80,8 @@ impl State {
             Ordering::Equal if hidden && !expired => Ok(Outcome::Beaten),
             Ordering::Equal => Ok(Outcome::Known),
             Ordering::Less => {
-                if self.may_repeat(id, &entry, &held.entry)
-                    && let Some(again) = repeated(&entry, &held.entry)
+                if self.may_reissue(id, &entry, &held.entry)
+                    && let Some(again) = reissued(&entry, &held.entry)
                 {
                     let taken = self.take(id, key, Slot::new(again), Cause::Rewrite, now)?;
                     return Ok(if taken == Outcome::Taken { Outcome::Beaten } else { taken });
@@ -94,8 +98,8 @@ impl State {
     }
 
     /// A signed entry stays as it is. Only its writer can repeat it, with a new signature.
-    fn may_repeat(&self, id: &TypeId, write: &Entry, other: &Entry) -> bool {
-        supersedes(write, other) && Seal::of(write).is_none() && self.guard(id).is_none()
+    fn may_reissue(&self, id: &TypeId, write: &Entry, other: &Entry) -> bool {
+        supersedes(write, other) && Signature::of(write).is_none() && self.rules(id).is_none()
     }
 
     /// Takes an `entry` that outranks the one `held`, unless that is the later write.
@@ -108,12 +112,12 @@ impl State {
         cause: Cause,
         now: Millis,
     ) -> Result<Outcome> {
-        let is_guarded = self.guard(id).is_some();
+        let is_protected = self.rules(id).is_some();
         let defends = held.own
-            && (is_guarded || Seal::of(&held.entry).is_none())
+            && (is_protected || Signature::of(&held.entry).is_none())
             && self.defends(&held.entry, &entry, now);
-        if (defends || self.may_repeat(id, &held.entry, &entry))
-            && let Some(again) = repeated(&held.entry, &entry)
+        if (defends || self.may_reissue(id, &held.entry, &entry))
+            && let Some(again) = reissued(&held.entry, &entry)
             && let Some(slot) = self.signed_again(id, key, Slot { entry: again, ..held.clone() })
         {
             self.replace(id, key, slot, Cause::Rewrite, now);
@@ -121,7 +125,7 @@ impl State {
         }
         let expired = entry.expired(now);
         let mut slot = Slot::new(entry);
-        if slot.entry.name == held.entry.name {
+        if slot.entry.dot == held.entry.dot {
             slot.own = held.own;
             // A repeat is the same write, and lives no longer. Its TTL stays, since that may be signed.
             if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
@@ -140,7 +144,7 @@ impl State {
     /// still in transit, so other nodes would chase each other.
     pub(super) fn defends(&self, own: &Entry, winner: &Entry, now: Millis) -> bool {
         let (Some(life), Some(other)) = (own.life, winner.life) else { return false };
-        if own.name == winner.name {
+        if own.dot == winner.dot {
             return false;
         }
         if winner.author == own.author && winner.firsthand != own.firsthand {
@@ -149,7 +153,7 @@ impl State {
         }
         let may_be_of_earlier_boot = winner.author == self.hostname
             && other.born < life.born + TRANSIT
-            && Seen::of(own).repeats < MAX_DOUBTFUL_REPEATS;
+            && Seen::of(own).reissues < MAX_DOUBTFUL_REISSUES;
         !winner.saw(own)
             && (own.saw(winner) || is_earlier(other.born, life.born, now) || may_be_of_earlier_boot)
     }

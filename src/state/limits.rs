@@ -20,8 +20,8 @@ pub const MAX_TTL: u32 = 10 * 365 * 24 * 3600;
 pub const ENTRY_OVERHEAD: usize = if usize::BITS == 32 { 192 } else { 256 };
 /// What a daemon needs beside its entries: its stacks and its buffers.
 const BASE_MEMORY: u64 = 3 << 20;
-/// The most markers of one type.
-const MAX_MARKERS: usize = 4096;
+/// The most tombstones of one type.
+const MAX_TOMBSTONES: usize = 4096;
 /// However low the limit, a list may be this long: it can be a part of one value.
 const LEAST_ENTRIES: usize = 1024;
 
@@ -48,34 +48,34 @@ impl Limits {
 
     /// These limits, lowered to what `memory` bytes allow: a command that replaces the whole state
     /// has it in memory three times.
-    pub(crate) fn within(self, memory: u64) -> Self {
+    pub fn within(self, memory: u64) -> Self {
         let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024 * 1024).max(MAX_VALUE as u64);
         Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
     }
 
-    /// How many markers a type keeps. They never take more than about an eighth of the limit.
-    pub fn markers(&self) -> usize {
-        (self.bytes / 2048).clamp(16, MAX_MARKERS)
+    /// How many tombstones a type keeps. They never take more than about an eighth of the limit.
+    pub fn tombstones(&self) -> usize {
+        (self.bytes / 2048).clamp(16, MAX_TOMBSTONES)
     }
 
     /// The bytes of endings past which the oldest are forgotten early. A type that a village has written
     /// daily for years takes up to 400 KB.
-    pub(crate) fn endings(&self) -> usize {
+    pub fn endings(&self) -> usize {
         (self.bytes / 4).max(2 << 20)
     }
 
     /// Up to so many bytes, a type is small.
-    pub(crate) fn small(&self) -> usize {
+    pub fn small(&self) -> usize {
         self.bytes / 8
     }
 
     /// The most by which small types take the state past its limit.
-    pub(crate) fn overdraft(&self) -> usize {
+    pub fn overdraft(&self) -> usize {
         self.bytes / 16 * 3
     }
 
     /// The most bytes of each built-in type. The largest value fits.
-    pub(crate) fn builtin(&self) -> usize {
+    pub fn builtin(&self) -> usize {
         self.small().max(2 * MAX_VALUE)
     }
 

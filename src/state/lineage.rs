@@ -1,19 +1,20 @@
 //! What is still read of format 1's lineages: the place that they gave a write. Its drops and purges
 //! name writes by that, and so do its lists of unsigned writes that a protection keeps.
 
-use super::{Entry, seen};
+use super::entry::Entry;
+use super::seen;
 use crate::binary::{Reader, hash, hash_with};
 use crate::error::Result;
 
 /// A write's run, and its place in that: its generation, and then its depth.
-pub type Dot = (u64, u64);
+pub type OldDot = (u64, u64);
 
 /// Where a place has its generation.
 pub const GENERATION_SHIFT: u32 = 40;
 const MAX_DEPTH: u64 = (1 << GENERATION_SHIFT) - 1;
 
 /// The dot of a lineage's own write, and the hash of its author. Only a write with a depth has one.
-fn first_mark(mut input: Reader<'_>) -> Result<(Option<Dot>, u16)> {
+fn first_mark(mut input: Reader<'_>) -> Result<(Option<OldDot>, u16)> {
     let ([flags, _repeats], forgotten) = (input.array()?, input.number()?);
     input.take(if forgotten > 0 { 16 } else { 0 })?;
     let generation = if flags & 4 != 0 { input.number()?.min(0xfffe) } else { 0 };
@@ -23,7 +24,7 @@ fn first_mark(mut input: Reader<'_>) -> Result<(Option<Dot>, u16)> {
 }
 
 /// The dot of a write of format 1.
-pub fn dot(key: &str, entry: &Entry) -> Dot {
+pub fn dot(key: &str, entry: &Entry) -> OldDot {
     let mark = match seen::field(entry) {
         [seen::LINEAGE_TAG, _, lineage @ ..] => first_mark(Reader(lineage)).ok(),
         _ => None,

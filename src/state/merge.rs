@@ -5,9 +5,13 @@
 //! the writes that an ending names. Nothing ends in any other way, but for writes without a history:
 //! see [`goes_by_counter`].
 
-use super::seen::{self, Seen};
-use super::trust::{Guard, Seal};
-use super::{Entry, Kind, Names, Slot, Visibility};
+use super::dots::Dots;
+use super::entry::Entry;
+use super::seen;
+use super::seen::Seen;
+use super::slot::{Slot, Visibility};
+use super::trust::{Rules, Signature};
+use super::type_id::Kind;
 
 /// What becomes of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,23 +26,23 @@ pub enum Fate {
 
 /// All that decides which writes of a type have ended.
 #[derive(Clone, Copy, Default)]
-pub struct Sieve<'a> {
+pub struct Endings<'a> {
     /// The type's endings.
     pub endings: &'a [Slot],
     /// Its policy, if it is protected and this node enforces that.
-    pub guard: Option<&'a Guard>,
+    pub rules: Option<&'a Rules>,
 }
 
 /// Adds an ending to a type's, and takes out those that it has absorbed. Returns whether it is news.
 pub fn merge_ending(endings: &mut Vec<Slot>, new: Slot) -> bool {
-    let makes_needless = |held: &Slot| match held.entry.name == new.entry.name {
+    let makes_needless = |held: &Slot| match held.entry.dot == new.entry.dot {
         true => held.entry.improves_on(&new.entry),
         false => absorbs(&held.entry, &new.entry),
     };
     if endings.iter().any(makes_needless) {
         return false;
     }
-    endings.retain(|held| held.entry.name != new.entry.name && !absorbs(&new.entry, &held.entry));
+    endings.retain(|held| held.entry.dot != new.entry.dot && !absorbs(&new.entry, &held.entry));
     endings.push(new);
     true
 }
@@ -47,13 +51,13 @@ pub fn merge_ending(endings: &mut Vec<Slot>, new: Slot) -> bool {
 /// revocation can void them and no others.
 fn absorbs(ending: &Entry, earlier: &Entry) -> bool {
     ending.changes > earlier.changes
-        && ending.ends().is_some_and(|names| names.contains(earlier.name))
-        && Seal::signer_of(ending) == Seal::signer_of(earlier)
+        && ending.ends().is_some_and(|dots| dots.contains(earlier.dot))
+        && Signature::signer_of(ending) == Signature::signer_of(earlier)
 }
 
 /// Adds a write to those of its key. Of two copies of one write, the better one stays.
-pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Sieve<'_>) -> Vec<Slot> {
-    match writes.iter_mut().find(|held| held.entry.name == new.entry.name) {
+pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Endings<'_>) -> Vec<Slot> {
+    match writes.iter_mut().find(|held| held.entry.dot == new.entry.dot) {
         Some(held) if held.entry.improves_on(&new.entry) => {}
         Some(held) => *held = Slot { own: held.own || new.own, ..new },
         None => writes.push(new),
@@ -62,8 +66,8 @@ pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Sieve<'_>
 }
 
 /// Takes out the writes of a key that have ended, and puts the one to show first: the highest value
-/// or, if there is none, a marker. So a removal never hides an edit that it did not see.
-pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
+/// or, if there is none, a tombstone. So a removal never hides an edit that it did not see.
+pub fn sift(key: &str, writes: Vec<Slot>, sieve: Endings<'_>) -> Vec<Slot> {
     let fates: Vec<Fate> = writes.iter().map(|it| sieve.fate_among(key, it, &writes)).collect();
     let mut kept: Vec<Slot> = Vec::with_capacity(writes.len());
     for (mut write, fate) in writes.into_iter().zip(fates) {
@@ -79,18 +83,18 @@ pub fn sift(key: &str, writes: Vec<Slot>, sieve: Sieve<'_>) -> Vec<Slot> {
 }
 
 fn precedence(write: &Slot) -> impl Ord {
-    (write.is_live(), write.is_live() && !write.entry.is_marker(), write.entry.rank())
+    (write.is_live(), write.is_live() && !write.entry.is_tombstone(), write.entry.rank())
 }
 
 /// Whether a live write that is not `shown` is a conflict. It is none if it says the same.
 pub fn is_conflict(rival: &Entry, shown: &Entry) -> bool {
-    rival.content.hash() != shown.content.hash() || (rival.conditional && !rival.is_marker())
+    rival.content.hash() != shown.content.hash() || (rival.conditional && !rival.is_tombstone())
 }
 
 /// Whether a write gives way to any with a higher counter, as in Lua. Endings do not cross Lua, and
 /// format 1 had none, so nothing else tells who has seen it.
 fn goes_by_counter(write: &Entry) -> bool {
-    write.name.is_derived() || !write.firsthand
+    write.dot.is_derived() || !write.firsthand
 }
 
 /// Whether `write` gives way to `other` for that reason.
@@ -98,21 +102,21 @@ pub fn is_outdated(write: &Entry, other: &Entry) -> bool {
     goes_by_counter(write) && other.changes > write.changes
 }
 
-impl Sieve<'_> {
+impl Endings<'_> {
     /// What the endings make of a write.
     pub fn fate(&self, key: &str, write: &Entry) -> Fate {
-        let (name, unsigned) = match write.kind() {
+        let (dot, unsigned) = match write.kind() {
             // One that was signed afterwards also ends by the name that it had before.
-            Kind::Multiwriter => (write.name, Seen::of(write).writes.pop()),
-            Kind::Expiring => (seen::under_key(write.name, key), None),
+            Kind::Multiwriter => (write.dot, Seen::of(write).writes.pop()),
+            Kind::Expiring => (seen::under_key(write.dot, key), None),
         };
         let has_it =
-            |names: &Names| names.contains(name) || unsigned.is_some_and(|it| names.contains(it));
-        let names_it = |ending: &&Entry| {
+            |dots: &Dots| dots.contains(dot) || unsigned.is_some_and(|it| dots.contains(it));
+        let lists_it = |ending: &&Entry| {
             ending.ends().is_some_and(has_it)
-                && self.guard.is_none_or(|guard| guard.may_end(ending, key))
+                && self.rules.is_none_or(|rules| rules.may_end(ending, key))
         };
-        let endings = self.endings.iter().map(|ending| &ending.entry).filter(names_it);
+        let endings = self.endings.iter().map(|ending| &ending.entry).filter(lists_it);
         endings.map(|ending| self.ended_by(write, ending)).fold(Fate::Live, Fate::max)
     }
 
@@ -135,11 +139,11 @@ impl Sieve<'_> {
     }
 
     fn ended_by(&self, write: &Entry, cause: &Entry) -> Fate {
-        let signer = Seal::signer_of(cause);
-        let can_be_voided = self.guard.is_some() && signer.is_some();
-        // An expiring marker is all that stands against the value which it has removed.
-        let is_needed = !write.is_marker() || write.kind() == Kind::Expiring;
-        match can_be_voided && signer != Seal::signer_of(write) && is_needed {
+        let signer = Signature::signer_of(cause);
+        let can_be_voided = self.rules.is_some() && signer.is_some();
+        // An expiring tombstone is all that stands against the value which it has removed.
+        let is_needed = !write.is_tombstone() || write.kind() == Kind::Expiring;
+        match can_be_voided && signer != Signature::signer_of(write) && is_needed {
             true => Fate::Displaced,
             false => Fate::Gone,
         }

@@ -2,21 +2,21 @@
 //! randomness as a seed.
 
 mod arrival;
-pub(crate) mod builtin;
+pub mod builtin;
 mod conflicts;
+mod dots;
 mod endings;
 mod entry;
 mod expiring;
+mod incarnations;
+mod interner;
 pub mod limits;
-pub(crate) mod lineage;
+pub mod lineage;
 pub mod merge;
-mod names;
-mod pool;
 pub mod record;
 mod republish;
 mod room;
-mod runs;
-pub(crate) mod seen;
+pub mod seen;
 pub mod shape;
 mod slot;
 mod sorted;
@@ -33,31 +33,26 @@ mod writes_by_key;
 
 use std::rc::Rc;
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-
-pub use arrival::Outcome;
-pub(crate) use arrival::live_weight;
-pub(crate) use builtin::Builtin;
+pub use arrival::{Outcome, live_weight};
+pub use builtin::Builtin;
 pub use conflicts::Conflict;
+pub use dots::{Dot, Dots};
 pub use entry::{Content, Entry, FORTUNES, Life};
 pub use limits::Limits;
-pub use names::{Name, Names};
-pub(crate) use republish::Republisher;
-pub(crate) use room::{Policy, Selection};
+use merge::Endings;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+pub use republish::Republisher;
+pub use room::{KeepList, TypeOptions};
 pub use slot::{Slot, Visibility};
-pub(crate) use sorted::{Keys, Sorted};
-pub(crate) use sweep::Swept;
-pub use table::{Span, Table};
+pub use sorted::{KeyMap, KeySet};
+pub use sweep::Swept;
+pub use table::{KeyRange, Table};
 pub use trust::Identity;
-pub use type_id::{Key, Kind, TypeId, key};
-pub(crate) use type_id::{RETIRED_DISPLACED, RETIRED_GONE};
-pub(crate) use value::Lens;
-pub use value::Value;
+pub use type_id::{Key, Kind, RETIRED_DISPLACED, RETIRED_GONE, TypeId, key};
+pub use value::{Lens, Value};
 pub use write::{Insistence, Slots, Write};
 pub use writes_by_key::WritesByKey;
-
-use merge::Sieve;
 
 /// Milliseconds on the node's monotonic clock. An entry can be older than the boot, so it is signed.
 pub type Millis = i64;
@@ -96,7 +91,7 @@ pub struct Change {
     /// The key.
     pub key: Key,
     /// The write that is news, if the key can have several or is that of the endings.
-    pub name: Option<Name>,
+    pub dot: Option<Dot>,
     /// Why it changed.
     pub cause: Cause,
     /// Whether users see another value or author than before. A refresh is not visible.
@@ -118,25 +113,25 @@ pub struct State {
     is_untidy: bool,
     has_surplus: bool,
     /// The writes that this node is about to end.
-    owed: Vec<(TypeId, Vec<Name>)>,
-    pub(crate) trust: trust::Trust,
+    owed: Vec<(TypeId, Vec<Dot>)>,
+    pub trust: trust::Trust,
     digest: u64,
     bytes: usize,
     changes: Vec<Change>,
-    pool: pool::Pool,
+    interner: interner::Interner,
     random: StdRng,
     /// Tells this process from the others of its node, in roll calls.
-    pub(crate) run: u32,
-    runs: runs::Runs,
-    pub(crate) policy: Policy,
+    pub run: u32,
+    incarnations: incarnations::Incarnations,
+    pub policy: TypeOptions,
     /// The names that have hooks on this node. They are favoured like the registered types.
-    pub(crate) hooked: Vec<String>,
+    pub hooked: Vec<String>,
     /// Whether a write has to take as little flash as it can.
-    pub(crate) is_flash_full: bool,
+    pub is_flash_full: bool,
     /// The bytes kept free for a write that is on its way to flash.
-    pub(crate) promised: usize,
+    pub promised: usize,
     /// The bytes that the last entry which was refused at a limit would have needed.
-    pub(crate) refused: Option<usize>,
+    pub refused: Option<usize>,
     /// The author of this node's writes.
     pub hostname: Rc<str>,
     /// How much it holds.
@@ -149,13 +144,13 @@ pub struct State {
 
 impl Change {
     /// One that users do not see, such as an ending's, whose key is empty.
-    fn unseen(id: &TypeId, key: &str, name: Name, cause: Cause) -> Self {
-        let (id, key, name) = (id.clone(), key.into(), Some(name));
-        Self { id, key, name, cause, visible: false, replaced: None, is_rival: false }
+    fn unseen(id: &TypeId, key: &str, dot: Dot, cause: Cause) -> Self {
+        let (id, key, dot) = (id.clone(), key.into(), Some(dot));
+        Self { id, key, dot, cause, visible: false, replaced: None, is_rival: false }
     }
 
     /// What users are told has happened, and the entry that the key has now.
-    pub(crate) fn event<'a>(&self, state: &'a State) -> (&'static str, Option<&'a Entry>) {
+    pub fn event<'a>(&self, state: &'a State) -> (&'static str, Option<&'a Entry>) {
         let slot = state.slot(&self.id, &self.key).filter(|slot| !slot.is_hidden());
         let event = match slot.map(|slot| slot.entry.content.value()) {
             Some(Some(_)) => "set",
@@ -172,8 +167,8 @@ impl State {
         let mut random = StdRng::from_seed(seed);
         Self {
             run: random.next_u32(),
-            runs: runs::Runs::default(),
-            policy: Policy::default(),
+            incarnations: incarnations::Incarnations::default(),
+            policy: TypeOptions::default(),
             hooked: Vec::new(),
             is_flash_full: false,
             builtin: Builtin::ALL.into_iter().map(|which| Table::new(which.into())).collect(),
@@ -188,7 +183,7 @@ impl State {
             digest: 0,
             bytes: 0,
             changes: Vec::new(),
-            pool: pool::Pool::default(),
+            interner: interner::Interner::default(),
             random,
             hostname: hostname.into(),
             limits: Limits::default(),
@@ -234,8 +229,8 @@ impl State {
     }
 
     /// What decides which writes of a type have ended.
-    pub fn sieve(&self, id: &TypeId) -> Sieve<'_> {
-        Sieve { endings: self.table(id).map_or(&[], Table::endings), guard: self.guard(id) }
+    pub fn sieve(&self, id: &TypeId) -> Endings<'_> {
+        Endings { endings: self.table(id).map_or(&[], Table::endings), rules: self.rules(id) }
     }
 
     /// A copy of a key's writes, the shown one first.
@@ -265,7 +260,7 @@ impl State {
 
     /// Changes a table, and keeps the totals of the state right.
     fn edit(&mut self, id: &TypeId, change: &mut dyn FnMut(&mut Table)) {
-        self.is_untidy |= id.kind() == Kind::Multiwriter || self.guard(id).is_some();
+        self.is_untidy |= id.kind() == Kind::Multiwriter || self.rules(id).is_some();
         let table = self.table_mut(id);
         let (share, bytes) = (table.share(), table.bytes());
         change(table);
@@ -278,14 +273,14 @@ impl State {
 
     /// Sets a key's writes as they are, without limits and without announcing a change. Returns
     /// those that it had.
-    pub(crate) fn set(&mut self, id: &TypeId, key: &Key, mut writes: Vec<Slot>) -> Vec<Slot> {
-        writes.iter_mut().for_each(|slot| self.pool.share(&mut slot.entry, self.bytes));
+    pub fn set(&mut self, id: &TypeId, key: &Key, mut writes: Vec<Slot>) -> Vec<Slot> {
+        writes.iter_mut().for_each(|slot| self.interner.share(&mut slot.entry, self.bytes));
         self.edit(id, &mut |table| writes = table.set(key, std::mem::take(&mut writes)));
         writes
     }
 
     /// Sets a type's endings in the same way.
-    pub(crate) fn set_endings(&mut self, id: &TypeId, mut endings: Vec<Slot>) {
+    pub fn set_endings(&mut self, id: &TypeId, mut endings: Vec<Slot>) {
         self.edit(id, &mut |table| table.set_endings(std::mem::take(&mut endings)));
     }
 
@@ -295,7 +290,7 @@ impl State {
         id: &TypeId,
         key: &Key,
         writes: Vec<Slot>,
-        name: Option<Name>,
+        dot: Option<Dot>,
         cause: Cause,
         now: Millis,
     ) -> Vec<Slot> {
@@ -305,8 +300,8 @@ impl State {
         let new = self.slot(id, key).filter(is_shown).map(|slot| &slot.entry);
         let (visible, is_rival) = match (old, new) {
             (Some(old), Some(new)) => (looks_different(old, new), self.has_lost(id, key, old, new)),
-            // A multiwriter marker shows as nothing.
-            (Some(only), None) if cause == Cause::Upkeep => (!only.is_marker(), false),
+            // A multiwriter tombstone shows as nothing.
+            (Some(only), None) if cause == Cause::Upkeep => (!only.is_tombstone(), false),
             (old, new) => (old.is_some() || new.is_some(), false),
         };
         let replaced = old.filter(|_| visible).cloned().map(Box::new);
@@ -315,17 +310,17 @@ impl State {
         }
         let (id, key) = (id.clone(), key.clone());
         self.trust.is_stale |= Builtin::of(&id) == Some(Builtin::Policy);
-        self.changes.push(Change { id, key, name, cause, visible, replaced, is_rival });
+        self.changes.push(Change { id, key, dot, cause, visible, replaced, is_rival });
         earlier
     }
 
     /// Whether `old`, which a key showed before `new`, has lost to it as a rival.
     fn has_lost(&self, id: &TypeId, key: &str, old: &Entry, new: &Entry) -> bool {
         match id.kind() {
-            Kind::Expiring => old.name != new.name && !new.saw(old),
+            Kind::Expiring => old.dot != new.dot && !new.saw(old),
             Kind::Multiwriter => {
                 let mut rivals = self.table(id).into_iter().flat_map(|table| table.rivals_of(key));
-                rivals.any(|rival| rival.entry.name == old.name) && merge::is_conflict(old, new)
+                rivals.any(|rival| rival.entry.dot == old.dot) && merge::is_conflict(old, new)
             }
         }
     }

@@ -5,11 +5,14 @@
 
 use std::rc::Rc;
 
+use super::dots::{Dot, Dots};
+use super::entry::{Content, Entry, FORTUNES, Life};
 use super::limits::{MAX_AUTHOR, MAX_CHANGES, MAX_EXTRA, MAX_VALUE};
-use super::trust::{Seal, seal};
-use super::{Content, Entry, FORTUNES, Key, Kind, Life, Millis, Name, Names, Value, shape};
+use super::trust::{Signature, signature};
+use super::type_id::{Key, Kind};
+use super::value::Value;
+use super::{Millis, shape};
 use crate::binary::{Put, Reader};
-use crate::control::OPERATOR;
 use crate::error::{Error, Result, excerpt};
 use crate::json::Members;
 
@@ -19,13 +22,13 @@ const MAX_SPAN: u64 = 1 << 48;
 const FIRSTHAND: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_HASH: u8 = 4;
-/// Its signature has been checked. `mini` drops this, and so cannot be made to store it.
+/// Its signature has been checked.
 const CHECKED: u8 = 8;
 const ENDS: u8 = 16;
 const CONDITIONAL: u8 = 32;
 const RESPELT: u8 = 64;
 /// Without a name it is a record of format 1, to the byte, and its signature still holds.
-const NAMED: u8 = 128;
+const HAS_DOT: u8 = 128;
 
 /// The tag of a JSON object of the members that a Lua peer's entry had beyond the known ones.
 const LUA_MEMBERS: u64 = 1;
@@ -41,18 +44,18 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     };
     let mut body = Vec::with_capacity(64 + key.len() + value.map_or(0, |v| v.text().len()));
     body.text(key);
-    let is_checked = OPERATOR && Seal::of(entry).is_some_and(|it| it.is_checked);
-    let is_named = !entry.name.is_derived();
+    let is_checked = Signature::of(entry).is_some_and(|it| it.is_checked);
+    let has_dot = !entry.dot.is_derived();
     let flags = [
         (is_checked, CHECKED),
         (entry.firsthand, FIRSTHAND),
         (entry.conditional, CONDITIONAL),
         (entry.respelt, RESPELT),
-        (is_named, NAMED),
+        (has_dot, HAS_DOT),
     ];
     body.push(flags.iter().filter(|flag| flag.0).fold(form, |all, flag| all | flag.1));
-    if is_named {
-        entry.name.encode(&mut body);
+    if has_dot {
+        entry.dot.encode(&mut body);
     }
     body.text(&entry.author);
     match entry.life {
@@ -65,12 +68,12 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     }
     body.number(entry.changes);
     body.extend_from_slice(&entry.fortune.to_be_bytes());
-    if !is_named {
+    if !has_dot {
         body.extend_from_slice(&entry.parent.to_be_bytes());
     }
     match (value, &entry.content) {
         (Some(value), _) => body.text(value.text()),
-        (_, Content::Ends(names, _)) => names.encode(&mut body),
+        (_, Content::Ends(dots, _)) => dots.encode(&mut body),
         (_, Content::Removed) => {}
         (_, content) => body.word(content.hash()),
     }
@@ -94,7 +97,7 @@ impl Decoder {
         Self { kind, now, author: Rc::default(), is_own: false }
     }
 
-    pub(crate) fn of_own_files(kind: Kind, now: Millis) -> Self {
+    pub fn of_own_files(kind: Kind, now: Millis) -> Self {
         Self { is_own: true, ..Self::new(kind, now) }
     }
 
@@ -108,9 +111,9 @@ impl Decoder {
 
     fn entry(&mut self, key: &str, mut input: Reader<'_>) -> Result<Entry> {
         let flags = input.byte()?;
-        let name = (flags & NAMED != 0).then(|| Name::decode(&mut input)).transpose()?;
-        if name.is_some_and(Name::is_derived)
-            || (flags & ENDS != 0 && (name.is_none() || !key.is_empty()))
+        let dot = (flags & HAS_DOT != 0).then(|| Dot::decode(&mut input)).transpose()?;
+        if dot.is_some_and(Dot::is_derived)
+            || (flags & ENDS != 0 && (dot.is_none() || !key.is_empty()))
         {
             return Err(Error::input("its name does not suit it"));
         }
@@ -129,7 +132,7 @@ impl Decoder {
         };
         let mut entry = Entry {
             author: self.author.clone(),
-            name: name.unwrap_or_default(),
+            dot: dot.unwrap_or_default(),
             firsthand: flags & FIRSTHAND != 0,
             conditional: flags & CONDITIONAL != 0,
             respelt: flags & RESPELT != 0,
@@ -137,12 +140,12 @@ impl Decoder {
             life,
             changes: input.number()?,
             fortune: u32::from_be_bytes(input.array()?),
-            parent: if name.is_some() { 0 } else { u16::from_be_bytes(input.array()?) },
+            parent: if dot.is_some() { 0 } else { u16::from_be_bytes(input.array()?) },
             content: match flags & (HAS_VALUE | HAS_HASH | ENDS) {
                 ENDS.. if input.0.len() > MAX_VALUE + MAX_EXTRA => {
                     return Err(Error::input("it names too many writes"));
                 }
-                ENDS.. => Content::ending(Names::decode(&mut input)?),
+                ENDS.. => Content::ending(Dots::decode(&mut input)?),
                 0 => Content::Removed,
                 HAS_HASH => Content::Withheld(input.word()?),
                 _ => Content::Value(Value::parse(input.text()?)?),
@@ -150,19 +153,17 @@ impl Decoder {
             extra: (!input.is_empty()).then(|| input.0.into()),
         };
         check(&entry)?;
-        if name.is_none() {
+        if dot.is_none() {
             // Release 0.1.2 stored the name of a write that came through Lua as a member that it did not know.
             let members =
                 lua_members(&entry).filter(|_| self.is_own && self.kind == Kind::Multiwriter);
             let token =
                 members.and_then(|text| Members::parse(text).ok()?.string(shape::VERSION).ok());
             let firsthand = entry.firsthand;
-            entry.name_by(key, token.as_deref());
+            entry.take_dot_from(key, token.as_deref());
             entry.firsthand = firsthand;
         }
-        if OPERATOR {
-            seal::mark(&mut entry, self.is_own && flags & CHECKED != 0);
-        }
+        signature::mark(&mut entry, self.is_own && flags & CHECKED != 0);
         Ok(entry)
     }
 }

@@ -2,9 +2,13 @@
 //! every entry would change its author, travel and run hooks once for each node. So the write is put
 //! off, and is made only if no later one has come by the time that it matters.
 
-use super::Keys;
 use super::expiring::is_earlier;
-use super::{Millis, Slot, State, TypeId, Value, Write, earliest};
+use super::slot::Slot;
+use super::sorted::KeySet;
+use super::type_id::TypeId;
+use super::value::Value;
+use super::write::Write;
+use super::{Millis, State, earliest};
 use crate::binary::hash_with;
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
@@ -33,7 +37,7 @@ pub struct Republisher {
 pub struct Split {
     write: Write,
     marks: Vec<u32>,
-    keys: Keys,
+    keys: KeySet,
 }
 
 fn mark(key: &str, value: &Option<Value>) -> u32 {
@@ -48,7 +52,7 @@ impl Republisher {
     /// Takes from an expiring write what can be put off.
     pub fn split(&self, write: &mut Write, state: &State, now: Millis) -> Split {
         let Write { id, values, ttl, .. } = write;
-        let (mut keys, mut marks, mut is_shared) = (Keys::default(), Vec::new(), Vec::new());
+        let (mut keys, mut marks, mut is_shared) = (KeySet::default(), Vec::new(), Vec::new());
         for (key, value) in values.iter() {
             keys.add(key);
             marks.push(mark(key, value));

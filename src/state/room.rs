@@ -1,15 +1,18 @@
 //! Which types a node takes, and how far each may grow.
 
+use super::slot::Slot;
 use super::sweep::MAX_EMPTIED;
-use super::{Slot, State, Table, TypeId, merge};
+use super::table::Table;
+use super::type_id::TypeId;
+use super::{State, merge};
 use crate::binary::hash;
 use crate::error::{Error, Result, exit};
 
 /// The types that a node keeps, as four bytes of a hash for each name. Without any, it keeps all.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Selection(pub Vec<u8>);
+pub struct KeepList(pub Vec<u8>);
 
-impl Selection {
+impl KeepList {
     pub const MAX: usize = 256;
 
     pub fn mark(name: &str) -> [u8; 4] {
@@ -32,16 +35,16 @@ impl Selection {
 
 /// What the config says about single types. A name stands for both kinds.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Policy {
+pub struct TypeOptions {
     /// In bytes. Of two for one name, the last counts.
     pub quotas: Vec<(String, usize)>,
-    pub keeps: Selection,
+    pub keeps: KeepList,
     pub read_only: bool,
     /// The administrators' public keys, in hexadecimal. Without any, nothing is protected here.
     pub admins: Vec<String>,
 }
 
-impl Policy {
+impl TypeOptions {
     pub fn quota(&self, id: &TypeId) -> Option<usize> {
         self.quotas.iter().rfind(|(name, _)| name == id.name()).map(|quota| quota.1)
     }
@@ -54,12 +57,12 @@ impl State {
     }
 
     /// Whether it exchanges a type with a node that keeps `theirs`.
-    pub(crate) fn shares(&self, id: &TypeId, theirs: &Selection) -> bool {
+    pub fn shares(&self, id: &TypeId, theirs: &KeepList) -> bool {
         self.policy.keeps.has(id) && theirs.has(id)
     }
 
     /// Refuses a type that neither a command nor an upstream peer may write here.
-    pub(crate) fn check_shared(&self, id: &TypeId) -> Result<()> {
+    pub fn check_shared(&self, id: &TypeId) -> Result<()> {
         if self.policy.keeps.has(&id.clone().for_users()?) {
             return Ok(());
         }
@@ -67,7 +70,7 @@ impl State {
     }
 
     /// Refuses a write by a command: to a type or, without one, to any.
-    pub(crate) fn check_writable(&self, id: Option<&TypeId>) -> Result<()> {
+    pub fn check_writable(&self, id: Option<&TypeId>) -> Result<()> {
         if self.policy.read_only {
             return Err(Error::new(exit::FORBIDDEN, "this node only reads: see option read_only"));
         }
@@ -75,14 +78,14 @@ impl State {
     }
 
     /// The digest of what it exchanges with such a node.
-    pub(crate) fn digest_with(&self, theirs: &Selection) -> u64 {
+    pub fn digest_with(&self, theirs: &KeepList) -> u64 {
         if self.policy.keeps.is_all() && theirs.is_all() {
             return self.digest;
         }
         self.digest_of(&|id| self.shares(id, theirs))
     }
 
-    pub(crate) fn digest_of(&self, counts: &dyn Fn(&TypeId) -> bool) -> u64 {
+    pub fn digest_of(&self, counts: &dyn Fn(&TypeId) -> bool) -> u64 {
         let tables = self.all_tables().filter(|table| counts(table.id()));
         tables.fold(0, |sum, table| sum.wrapping_add(table.share()))
     }
@@ -97,12 +100,12 @@ impl State {
     }
 
     /// The bytes that are left for `local` writes to any type, or for peers'.
-    pub(crate) fn room(&self, local: bool) -> usize {
+    pub fn room(&self, local: bool) -> usize {
         self.left_of(0, local)
     }
 
     /// The same for a type that is being loaded. Small ones may have gone past the limit before.
-    pub(crate) fn room_to_load(&self, id: &TypeId, local: bool) -> usize {
+    pub fn room_to_load(&self, id: &TypeId, local: bool) -> usize {
         if id.is_builtin() {
             return self.room_for(id, local);
         }
@@ -113,7 +116,7 @@ impl State {
 
     /// The bytes by which one type may grow. A small one may go past a limit that a large one has
     /// reached, and a favoured one goes furthest.
-    pub(crate) fn room_for(&self, id: &TypeId, local: bool) -> usize {
+    pub fn room_for(&self, id: &TypeId, local: bool) -> usize {
         let held = self.table(id).map_or(0, Table::bytes);
         if id.is_builtin() {
             return self.limits.builtin().saturating_sub(held);
@@ -174,7 +177,7 @@ impl State {
         if growth > 0 && held + growth > limit { Err(self.lack_of_room()) } else { Ok(()) }
     }
 
-    pub(crate) fn lack_of_room(&self) -> Error {
+    pub fn lack_of_room(&self) -> Error {
         Error::input(format!(
             "the state limit of {} KiB is reached: remove entries or raise option max_state_kib",
             self.limits.bytes / 1024

@@ -1,8 +1,10 @@
 //! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that
 //! wrote them, so each also names the runs whose writes it has replaced, while those may still live.
 
+use super::Millis;
+use super::dots::Dot;
+use super::entry::Entry;
 use super::limits::MAX_EXTRA;
-use super::{Entry, Millis, Name};
 use crate::binary::{Put, Reader, hash_with};
 
 /// The tag of the field. It comes first, and is short enough for a length of one byte.
@@ -26,29 +28,29 @@ pub fn field(entry: &Entry) -> &[u8] {
 }
 
 /// What an ending calls an expiring write by. The entries of one insert share their name.
-pub fn under_key(Name { run, number }: Name, key: &str) -> Name {
-    Name { run: hash_with(run, 0, key.as_bytes()), number }
+pub fn under_key(Dot { incarnation, number }: Dot, key: &str) -> Dot {
+    Dot { incarnation: hash_with(incarnation, 0, key.as_bytes()), number }
 }
 
 #[derive(Default)]
 pub struct Seen {
     /// How often the write has been repeated with a higher counter.
-    pub repeats: u8,
+    pub reissues: u8,
     /// The minutes after the entry's birth by which those writes have expired everywhere.
     pub lapse: u64,
     /// For each other run, the last write to the key that it stands in place of. Latest first.
-    pub writes: Vec<Name>,
+    pub writes: Vec<Dot>,
 }
 
 impl Seen {
     pub fn of(entry: &Entry) -> Self {
-        let [TAG, _, repeats, rest @ ..] = field(entry) else { return Self::default() };
+        let [TAG, _, reissues, rest @ ..] = field(entry) else { return Self::default() };
         let mut input = Reader(rest);
         let lapse = input.number().unwrap_or(0).min(u32::MAX.into());
         Self {
-            repeats: *repeats,
+            reissues: *reissues,
             lapse,
-            writes: std::iter::from_fn(|| Name::decode(&mut input).ok()).collect(),
+            writes: std::iter::from_fn(|| Dot::decode(&mut input).ok()).collect(),
         }
     }
 
@@ -60,22 +62,22 @@ impl Seen {
         if until <= life.born {
             writes.clear();
         }
-        if held.name.run != new.name.run {
-            writes.retain(|name| name.run != new.name.run);
-            writes.insert(0, held.name);
+        if held.dot.incarnation != new.dot.incarnation {
+            writes.retain(|dot| dot.incarnation != new.dot.incarnation);
+            writes.insert(0, held.dot);
             until = until.max(old.horizon + LATENESS);
         }
         let lapse = if writes.is_empty() { 0 } else { (until - life.born).max(0) / MINUTE };
-        Self { repeats: 0, lapse: lapse as u64, writes }
+        Self { reissues: 0, lapse: lapse as u64, writes }
     }
 
     /// Puts it into an entry, unless the entry's other fields leave no room.
     pub fn attach(&self, entry: &mut Entry) -> bool {
-        let (mut body, mut extra) = (vec![self.repeats], Vec::new());
+        let (mut body, mut extra) = (vec![self.reissues], Vec::new());
         body.number(self.lapse);
-        for name in &self.writes {
+        for dot in &self.writes {
             let length = body.len();
-            name.encode(&mut body);
+            dot.encode(&mut body);
             if body.len() > MAX_FIELD {
                 body.truncate(length);
                 break;
@@ -97,7 +99,8 @@ impl Seen {
 impl Entry {
     /// Whether this expiring write is known to stand in place of `other`.
     pub fn saw(&self, other: &Self) -> bool {
-        let covers = |name: &Name| name.run == other.name.run && name.number >= other.name.number;
-        self.name != other.name && (covers(&self.name) || Seen::of(self).writes.iter().any(covers))
+        let covers =
+            |dot: &Dot| dot.incarnation == other.dot.incarnation && dot.number >= other.dot.number;
+        self.dot != other.dot && (covers(&self.dot) || Seen::of(self).writes.iter().any(covers))
     }
 }

@@ -1,8 +1,14 @@
 //! The JSON shapes of a type, as commands print them, hooks read them and files hold them.
 
-use super::{Content, Entry, Key, Millis, Slot, Table, Value, record};
+use super::entry::{Content, Entry};
+use super::slot::Slot;
+use super::table::Table;
+use super::type_id::Key;
+use super::value::Value;
+use super::{Millis, record};
 use crate::error::{Error, Result};
-use crate::json::{self, Members, Object};
+use crate::json;
+use crate::json::{Members, Object};
 
 /// One unit of Lua's `bleachTTL`.
 pub const BLEACH_UNIT: Millis = 120_000;
@@ -54,7 +60,7 @@ impl Shape {
     }
 
     /// The whole type, without the keys that were removed.
-    pub(crate) fn render_live(self, table: Option<&Table>, now: Millis) -> String {
+    pub fn render_live(self, table: Option<&Table>, now: Millis) -> String {
         let mut text = String::with_capacity(table.map_or(0, Table::bytes));
         self.stream_some(&mut text, table, false, now, &mut |_| {});
         text
@@ -124,7 +130,7 @@ impl Shape {
 /// its name unless every node can derive that.
 pub fn lua_entry(key: &str, entry: &Entry, left: Option<Millis>) -> String {
     let mut object = lua_members(String::new(), entry, left);
-    if left.is_none() && !entry.name.is_derived() {
+    if left.is_none() && !entry.dot.is_derived() {
         object.text(VERSION, &entry.version_of_copy(key));
     }
     object.end()
@@ -219,7 +225,7 @@ pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
         .map_err(|_| Error::input("its write counter is negative"))?;
     entry.modified = fields.integer("lastModified").map_or(0, |time| time.clamp(0, 1 << 53) as u64);
     entry.settle_fortune();
-    entry.name_by(key, fields.string(VERSION).ok().as_deref());
+    entry.take_dot_from(key, fields.string(VERSION).ok().as_deref());
     record::check(&entry)?;
     Ok(entry)
 }
@@ -228,10 +234,10 @@ pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
 pub fn read_exported(key: &str, text: &str) -> Result<Entry> {
     let mut entry = read_multiwriter(key, text, true)?;
     let token = || Members::parse(text).ok()?.string(VERSION).ok();
-    if !entry.name.is_derived() && !entry.firsthand && token() != Some(entry.version_of_copy(key)) {
+    if !entry.dot.is_derived() && !entry.firsthand && token() != Some(entry.version_of_copy(key)) {
         entry.fortune = 0;
         entry.settle_fortune();
-        entry.derive_name(key);
+        entry.derive_dot(key);
     }
     Ok(entry)
 }

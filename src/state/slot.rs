@@ -1,9 +1,12 @@
 //! A write as a node holds it, with what only this node knows of it.
 
+use super::dots::Dots;
+use super::entry::{Content, Entry};
 use super::limits::ENTRY_OVERHEAD;
-use super::trust::Seal;
-use super::{Content, Entry, Millis, Names, seen};
-use crate::upstream::echoes::{self, Echoes};
+use super::trust::Signature;
+use super::{Millis, seen};
+use crate::upstream::echoes;
+use crate::upstream::echoes::Echoes;
 
 /// How long a hidden record outlasts the latest deadline that it stands against.
 const RECORD_GRACE: Millis = 10 * 60 * 1000;
@@ -47,26 +50,26 @@ impl Slot {
         self.visibility == Visibility::Live
     }
 
-    pub(crate) fn is_hidden(&self) -> bool {
+    pub fn is_hidden(&self) -> bool {
         self.visibility == Visibility::Hidden
     }
 
-    pub(crate) fn is_leftover(&self) -> bool {
+    pub fn is_leftover(&self) -> bool {
         self.visibility == Visibility::Leftover
     }
 
-    pub(crate) fn is_displaced(&self) -> bool {
+    pub fn is_displaced(&self) -> bool {
         self.visibility == Visibility::Displaced
     }
 
     /// The bytes that count against the state limit. The overhead covers what a write had seen, and
-    /// a marker's author, so that neither a repeat nor a removal ever needs room.
+    /// a tombstone's author, so that neither a repeat nor a removal ever needs room.
     pub fn weight(&self, key: &str) -> usize {
         let entry = &self.entry;
         let extra = entry.extra.as_ref().map_or(0, |it| it.len() - seen::field(entry).len());
         let value =
             entry.content.value().map_or(0, |value| entry.author.len() + value.text().len());
-        ENTRY_OVERHEAD + key.len() + value + entry.ends().map_or(0, Names::bytes) + extra
+        ENTRY_OVERHEAD + key.len() + value + entry.ends().map_or(0, Dots::bytes) + extra
     }
 
     /// When the slot expires or, if it has, when it is forgotten.
@@ -89,7 +92,7 @@ impl Slot {
         echoes::remember(self, &self.clone());
         self.visibility = Visibility::Hidden;
         let seen = seen::field(&self.entry);
-        if Seal::of(&self.entry).is_none() {
+        if Signature::of(&self.entry).is_none() {
             self.entry.extra = (!seen.is_empty()).then(|| seen.into());
         }
         if let Content::Value(value) = &self.entry.content {

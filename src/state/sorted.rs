@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Key;
+use super::type_id::Key;
 
 /// The most keys in a run, and how many a run grows by. On a router, a full run of slots fills a page.
 const RUN: usize = 36;
@@ -13,7 +13,7 @@ const REACH: usize = 4;
 
 /// Sorted runs, of which none is empty.
 #[derive(Debug)]
-pub(crate) struct Sorted<V> {
+pub struct KeyMap<V> {
     runs: Vec<Vec<(Key, V)>>,
     len: usize,
     /// Where the last search ended. Merging and passing on an entry ask for its key several times,
@@ -22,28 +22,28 @@ pub(crate) struct Sorted<V> {
 }
 
 /// A set.
-pub(crate) type Keys = Sorted<()>;
+pub type KeySet = KeyMap<()>;
 
-impl<V> Default for Sorted<V> {
+impl<V> Default for KeyMap<V> {
     fn default() -> Self {
         Self { runs: Vec::new(), len: 0, finger: AtomicUsize::new(0) }
     }
 }
 
-impl<V: Clone> Clone for Sorted<V> {
+impl<V: Clone> Clone for KeyMap<V> {
     fn clone(&self) -> Self {
         Self { runs: self.runs.clone(), len: self.len, ..Self::default() }
     }
 }
 
-impl Keys {
+impl KeySet {
     /// Returns whether it is new.
     pub fn add(&mut self, key: &Key) -> bool {
         self.insert(key.clone(), ()).is_none()
     }
 }
 
-impl<V> Sorted<V> {
+impl<V> KeyMap<V> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -137,7 +137,7 @@ impl<V> Sorted<V> {
     }
 }
 
-pub(crate) struct Iter<'a, V> {
+pub struct Iter<'a, V> {
     runs: &'a [Vec<(Key, V)>],
     place: usize,
 }
@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn it_holds_what_a_map_would_and_leaves_few_places_empty() {
         let mut random = StdRng::seed_from_u64(0);
-        let (mut slots, mut map) = (Sorted::default(), BTreeMap::new());
+        let (mut slots, mut map) = (KeyMap::default(), BTreeMap::new());
         for changes in 0..20_000 {
             let key: Key = random.random_range(0..2000).to_string().into();
             let (got, wanted) = match random.random_ratio(if changes < 12_000 { 3 } else { 1 }, 4) {

@@ -1,9 +1,12 @@
 //! Taking out of a type what has ended, and what a node may end by itself to get room back.
 
-use super::merge::{self, Fate};
-use super::write::names_to_end;
-use super::{Cause, Change, Key, Kind, Millis, Name, Names, Slot, State, Table, TypeId};
-use super::{Visibility, Write};
+use super::dots::{Dot, Dots};
+use super::merge::Fate;
+use super::slot::{Slot, Visibility};
+use super::table::Table;
+use super::type_id::{Key, Kind, TypeId};
+use super::write::{Write, dots_to_end};
+use super::{Cause, Change, Millis, State, merge};
 use crate::binary::hash;
 use crate::error::Result;
 
@@ -13,12 +16,12 @@ pub(super) const MAX_EMPTIED: usize = 512;
 const SURPLUS_GRACE: Millis = 10 * 60 * 1000;
 
 /// What the store has to know of a sweep.
-pub(crate) struct Swept {
+pub struct Swept {
     pub id: TypeId,
     /// Whether enough has gone to rewrite the type's files now.
     pub is_large: bool,
     /// The writes that have gone although no ending says so.
-    pub let_go: Names,
+    pub let_go: Dots,
 }
 
 impl State {
@@ -28,15 +31,15 @@ impl State {
         let Some(table) = self.table(id).filter(|table| table.is_unswept()) else { return };
         // Peers that have been told to wait learn from any message about the type that they need not.
         let is_told = table.unswept.as_ref().is_some_and(|unswept| unswept.is_told.get());
-        let last = table.endings().last().filter(|_| is_told).map(|ending| ending.entry.name);
-        self.changes.extend(last.map(|name| Change::unseen(id, "", name, Cause::Rewrite)));
+        let last = table.endings().last().filter(|_| is_told).map(|ending| ending.entry.dot);
+        self.changes.extend(last.map(|dot| Change::unseen(id, "", dot, Cause::Rewrite)));
         self.table_mut(id).unswept = None;
-        self.sweep_but(id, &Names::NONE, now);
+        self.sweep_but(id, &Dots::NONE, now);
     }
 
     /// The same, if the endings came from `source`, which has now said all that it had to say. If that is
     /// itself `awaiting` what replaces the writes of one of them, it will say more.
-    pub fn sweep_after(&mut self, id: &TypeId, source: Cause, awaiting: &Names, now: Millis) {
+    pub fn sweep_after(&mut self, id: &TypeId, source: Cause, awaiting: &Dots, now: Millis) {
         let unswept = self.table(id).and_then(|table| table.unswept.as_ref());
         if unswept.is_some_and(|it| it.source == source && !awaiting.contains(it.first)) {
             self.sweep(id, now);
@@ -44,12 +47,12 @@ impl State {
     }
 
     /// Takes out the writes that have ended, but for the `spared` ones.
-    pub(super) fn sweep_but(&mut self, id: &TypeId, spared: &Names, now: Millis) {
+    pub(super) fn sweep_but(&mut self, id: &TypeId, spared: &Dots, now: Millis) {
         let Some(table) = self.table(id) else { return };
         let (sieve, bytes) = (self.sieve(id), table.bytes());
         let has_ended = |(key, slot): &(&Key, &Slot)| {
             !slot.is_displaced()
-                && !spared.contains(slot.entry.name)
+                && !spared.contains(slot.entry.dot)
                 && sieve.fate(key, &slot.entry) != Fate::Live
         };
         let keys: Vec<Key> =
@@ -59,7 +62,7 @@ impl State {
         }
         let is_large =
             !keys.is_empty() && self.table(id).map_or(0, Table::bytes) <= bytes - bytes / 4;
-        self.swept.push(Swept { id: id.clone(), is_large, let_go: Names::default() });
+        self.swept.push(Swept { id: id.clone(), is_large, let_go: Dots::default() });
     }
 
     /// Gives a key those of the `writes` that have not ended.
@@ -81,14 +84,14 @@ impl State {
     }
 
     /// The sweeps since the last call.
-    pub(crate) fn take_swept(&mut self) -> Vec<Swept> {
+    pub fn take_swept(&mut self) -> Vec<Swept> {
         std::mem::take(&mut self.swept)
     }
 
     /// What a drop has to name, so as to end all that this node holds of a type.
-    pub fn held_names(&self, id: &TypeId) -> Names {
+    pub fn held_dots(&self, id: &TypeId) -> Dots {
         let all = self.table(id).into_iter().flat_map(|table| table.writes().iter());
-        names_to_end(
+        dots_to_end(
             &mut all.filter(|(_, slot)| !slot.is_displaced() || self.is_own_displaced(slot)),
         )
     }
@@ -100,52 +103,52 @@ impl State {
         lives.fold(0, |longest, life| longest.max(life.horizon - now))
     }
 
-    /// The names of a type's markers, oldest first: of all, or of those that are no conflicts.
-    pub(crate) fn marker_names(&self, id: &TypeId, with_listed: bool) -> Vec<Name> {
-        let Some(table) = self.table(id).filter(|table| table.markers() > 0) else {
+    /// The names of a type's tombstones, oldest first: of all, or of those that are no conflicts.
+    pub fn tombstone_dots(&self, id: &TypeId, with_listed: bool) -> Vec<Dot> {
+        let Some(table) = self.table(id).filter(|table| table.tombstones() > 0) else {
             return Vec::new();
         };
-        let mut markers = Vec::new();
+        let mut tombstones = Vec::new();
         for (key, Slot { entry, .. }) in table.slots().chain(table.rivals()) {
-            let is_listed = || table.get(key).is_some_and(|shown| !shown.entry.is_marker());
-            if entry.is_marker() && (with_listed || !is_listed()) {
-                markers.push((is_listed(), entry.fortune, entry.name));
+            let is_listed = || table.get(key).is_some_and(|shown| !shown.entry.is_tombstone());
+            if entry.is_tombstone() && (with_listed || !is_listed()) {
+                tombstones.push((is_listed(), entry.fortune, entry.dot));
             }
         }
-        markers.sort_unstable();
-        markers.into_iter().map(|marker| marker.2).collect()
+        tombstones.sort_unstable();
+        tombstones.into_iter().map(|tombstone| tombstone.2).collect()
     }
 
-    /// Ends the oldest markers, if the type has more than `most`. Each ending costs a search on every
+    /// Ends the oldest tombstones, if the type has more than `most`. Each ending costs a search on every
     /// node, so a quarter of the limit goes at once.
-    pub(super) fn trim_markers(&mut self, id: &TypeId, most: usize, now: Millis) {
-        let count = self.table(id).map_or(0, Table::spare_markers);
+    pub(super) fn trim_tombstones(&mut self, id: &TypeId, most: usize, now: Millis) {
+        let count = self.table(id).map_or(0, Table::spare_tombstones);
         if count > most && self.may_end_in(id) {
-            let mut oldest = self.marker_names(id, true);
-            oldest.retain(|name| !name.is_derived());
-            oldest.truncate(count - self.limits.markers() / 4 * 3);
+            let mut oldest = self.tombstone_dots(id, true);
+            oldest.retain(|dot| !dot.is_derived());
+            oldest.truncate(count - self.limits.tombstones() / 4 * 3);
             self.end(id, oldest, now);
         }
     }
 
     /// Ends writes that this node holds, with no command behind it.
-    pub(crate) fn end(&mut self, id: &TypeId, names: Vec<Name>, now: Millis) {
-        if !names.is_empty() {
+    pub fn end(&mut self, id: &TypeId, dots: Vec<Dot>, now: Millis) {
+        if !dots.is_empty() {
             // Where the policy does not let it, the writes stay.
-            let _ = self.write_unasked(Write::ending(id.clone(), names.into()), now);
+            let _ = self.write_unasked(Write::ending(id.clone(), dots.into()), now);
         }
     }
 
     /// Has [`State::tidy`] end a write. One ending then serves a whole frame of them.
-    pub(crate) fn owe_ending(&mut self, id: &TypeId, name: Name) {
+    pub fn owe_ending(&mut self, id: &TypeId, dot: Dot) {
         match self.owed.iter_mut().find(|(known, _)| known == id) {
-            Some((_, names)) => names.push(name),
-            None => self.owed.push((id.clone(), vec![name])),
+            Some((_, dots)) => dots.push(dot),
+            None => self.owed.push((id.clone(), vec![dot])),
         }
     }
 
-    /// Checks that a type may grow by `bytes`, and if need be ends markers to make that room.
-    pub(crate) fn claim_room(
+    /// Checks that a type may grow by `bytes`, and if need be ends tombstones to make that room.
+    pub fn claim_room(
         &mut self,
         id: &TypeId,
         bytes: usize,
@@ -161,34 +164,34 @@ impl State {
                 break;
             }
             for giver in self.givers(id).map(|table| table.id().clone()).collect::<Vec<_>>() {
-                self.end(&giver, self.marker_names(&giver, with_listed), now);
+                self.end(&giver, self.tombstone_dots(&giver, with_listed), now);
             }
         }
         self.check_room(id, bytes, local)
     }
 
-    /// The types whose markers are in the way of one, and that this node may end.
+    /// The types whose tombstones are in the way of one, and that this node may end.
     fn givers<'a>(&'a self, id: &'a TypeId) -> impl Iterator<Item = &'a Table> {
         let held = self.table(id).map_or(0, Table::bytes);
         let is_at_quota =
             self.policy.quota(id).is_some_and(|it| it <= held + self.room_for(id, true));
         let shares_room = !id.is_builtin() && !is_at_quota;
         self.all_tables().filter(move |table| {
-            table.markers() > 0
+            table.tombstones() > 0
                 && (table.id() == id || (shares_room && !table.id().is_builtin()))
                 && self.may_end_in(table.id())
         })
     }
 
     /// The room that [`State::claim_room`] can make for a type.
-    pub(crate) fn reclaimable(&self, id: &TypeId) -> usize {
-        self.givers(id).map(Table::marker_bytes).sum()
+    pub fn reclaimable(&self, id: &TypeId) -> usize {
+        self.givers(id).map(Table::tombstone_bytes).sum()
     }
 
     /// Does what the latest arrivals have left to do, and holds the types to their bounds.
-    pub(crate) fn tidy(&mut self, now: Millis) {
-        for (id, names) in std::mem::take(&mut self.owed) {
-            self.end(&id, names, now);
+    pub fn tidy(&mut self, now: Millis) {
+        for (id, dots) in std::mem::take(&mut self.owed) {
+            self.end(&id, dots, now);
         }
         if self.has_surplus {
             self.forget_surplus(now);
@@ -196,11 +199,11 @@ impl State {
         if !std::mem::take(&mut self.is_untidy) {
             return;
         }
-        // A writer sees to its own markers, and its ending is on its way to the others.
-        let most = 2 * self.limits.markers();
-        let crowded = self.all_tables().filter(|table| table.spare_markers() > most);
+        // A writer sees to its own tombstones, and its ending is on its way to the others.
+        let most = 2 * self.limits.tombstones();
+        let crowded = self.all_tables().filter(|table| table.spare_tombstones() > most);
         for id in crowded.map(|table| table.id().clone()).collect::<Vec<_>>() {
-            self.trim_markers(&id, most, now);
+            self.trim_tombstones(&id, most, now);
         }
         self.trim_displaced();
         self.trim_endings(now);
@@ -238,7 +241,7 @@ impl State {
         };
         for table in self.tables.extract_if(.., is_due) {
             let writes = table.writes().iter().map(|it| it.1).chain(table.endings());
-            let let_go = writes.map(|slot| slot.entry.name).collect::<Vec<_>>().into();
+            let let_go = writes.map(|slot| slot.entry.dot).collect::<Vec<_>>().into();
             self.swept.push(Swept { id: table.id().clone(), is_large: true, let_go });
             (self.bytes, self.is_untidy) = (self.bytes - table.bytes(), true);
         }

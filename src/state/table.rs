@@ -2,12 +2,16 @@
 
 use std::cell::Cell;
 
-use super::{Cause, Key, Kind, Millis, Name, Names, Slot, TypeId, WritesByKey};
+use super::dots::{Dot, Dots};
+use super::slot::Slot;
+use super::type_id::{Key, Kind, TypeId};
+use super::writes_by_key::WritesByKey;
+use super::{Cause, Millis};
 use crate::binary::hash_with;
 
 /// The keys from `start` up to, and without, `end`, in byte order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Span {
+pub struct KeyRange {
     /// The first key.
     pub start: Key,
     /// The first key past the span, or none for all the rest.
@@ -19,12 +23,12 @@ pub struct Span {
 struct Totals {
     digest: u64,
     /// What counts against the state limit, and the parts of it that are this node's own writes
-    /// and multiwriter markers.
+    /// and multiwriter tombstones.
     bytes: usize,
     own_bytes: usize,
-    marker_bytes: usize,
-    markers: usize,
-    old_markers: usize,
+    tombstone_bytes: usize,
+    tombstones: usize,
+    old_tombstones: usize,
     /// The bytes of endings. Users cannot free them, so they have a limit of their own.
     ending_bytes: usize,
     /// The bytes of displaced writes, which also have one: others', and this node's.
@@ -36,12 +40,12 @@ struct Totals {
 pub(super) struct Unswept {
     /// The first of those endings, and where it came from. The successors are expected from there. A node
     /// thus only waits for one that began to wait before it, and never in a circle.
-    pub first: Name,
+    pub first: Dot,
     pub source: Cause,
     /// All of them that came from peers, and whether a peer has been told so.
-    pub endings: Names,
+    pub endings: Dots,
     pub is_told: Cell<bool>,
-    pub names: Names,
+    pub dots: Dots,
     /// How many of them have not been come across. Mostly the write that replaces one arrives with
     /// its ending, and the table need not be searched.
     pub left: u64,
@@ -86,10 +90,10 @@ impl Totals {
         if slot.own {
             add(&mut self.own_bytes, weight);
         }
-        if slot.entry.is_marker() && slot.entry.kind() == Kind::Multiwriter {
-            add(&mut self.markers, 1);
-            add(&mut self.old_markers, slot.entry.name.is_derived().into());
-            add(&mut self.marker_bytes, weight);
+        if slot.entry.is_tombstone() && slot.entry.kind() == Kind::Multiwriter {
+            add(&mut self.tombstones, 1);
+            add(&mut self.old_tombstones, slot.entry.dot.is_derived().into());
+            add(&mut self.tombstone_bytes, weight);
         }
         if slot.is_live() {
             self.digest =
@@ -135,14 +139,14 @@ impl Table {
     }
 
     /// Those of them in a span that peers are offered.
-    pub fn live<'a>(&'a self, span: &'a Span) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
+    pub fn live<'a>(&'a self, span: &'a KeyRange) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
         let from = self.writes.first.from(&span.start);
         from.take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
             .filter(|(_, slot)| slot.is_live())
     }
 
     /// Those of them whose keys begin so.
-    pub(crate) fn starting_with(&self, start: String) -> impl Iterator<Item = (&Key, &Slot)> {
+    pub fn starting_with(&self, start: String) -> impl Iterator<Item = (&Key, &Slot)> {
         self.writes.first.from(&start).take_while(move |(key, _)| key.starts_with(&start))
     }
 
@@ -167,13 +171,13 @@ impl Table {
     }
 
     /// The write with that name, under a key or, if that is empty, also among the endings.
-    pub fn find(&self, key: &str, name: Name) -> Option<&Slot> {
+    pub fn find(&self, key: &str, dot: Dot) -> Option<&Slot> {
         let endings = if key.is_empty() { &self.endings[..] } else { &[] };
-        endings.iter().chain(self.writes.of(key)).find(|slot| slot.entry.name == name)
+        endings.iter().chain(self.writes.of(key)).find(|slot| slot.entry.dot == dot)
     }
 
     /// The number of keys that have a slot.
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.writes.first.len()
     }
 
@@ -192,19 +196,19 @@ impl Table {
         self.values
     }
 
-    /// The number of a multiwriter type's markers.
-    pub fn markers(&self) -> usize {
-        self.totals.markers
+    /// The number of a multiwriter type's tombstones.
+    pub fn tombstones(&self) -> usize {
+        self.totals.tombstones
     }
 
     /// Those of them that have an ending behind them. One of format 1 has not, and is all that keeps
     /// the value that it removed from coming back.
-    pub(super) fn spare_markers(&self) -> usize {
-        self.totals.markers - self.totals.old_markers
+    pub(super) fn spare_tombstones(&self) -> usize {
+        self.totals.tombstones - self.totals.old_tombstones
     }
 
-    pub(crate) fn marker_bytes(&self) -> usize {
-        self.totals.marker_bytes
+    pub fn tombstone_bytes(&self) -> usize {
+        self.totals.tombstone_bytes
     }
 
     pub(super) fn displaced_bytes(&self, own: bool) -> usize {
@@ -217,8 +221,8 @@ impl Table {
     }
 
     /// The peers' endings whose writes may be among those, for a peer that has to wait as well.
-    pub fn tell_unswept(&self) -> &Names {
-        static NONE: Names = Names::NONE;
+    pub fn tell_unswept(&self) -> &Dots {
+        static NONE: Dots = Dots::NONE;
         self.unswept.as_ref().map_or(&NONE, |unswept| {
             unswept.is_told.set(true);
             &unswept.endings
@@ -244,7 +248,7 @@ impl Table {
     }
 
     /// A time before which no entry ends, nor did one that has been replaced.
-    pub(crate) fn due(&self) -> Option<Millis> {
+    pub fn due(&self) -> Option<Millis> {
         self.due
     }
 
@@ -258,7 +262,7 @@ impl Table {
         self.totals.ending_bytes
     }
 
-    pub(crate) fn own_bytes(&self) -> usize {
+    pub fn own_bytes(&self) -> usize {
         self.totals.own_bytes
     }
 
@@ -299,8 +303,8 @@ impl Table {
         let Some(mut unswept) = self.unswept.take() else { return };
         let has_gone = |old: &&Slot| {
             old.is_live()
-                && unswept.names.contains(old.entry.name)
-                && !self.find(key, old.entry.name).is_some_and(Slot::is_live)
+                && unswept.dots.contains(old.entry.dot)
+                && !self.find(key, old.entry.dot).is_some_and(Slot::is_live)
         };
         unswept.left = unswept.left.saturating_sub(earlier.iter().filter(has_gone).count() as u64);
         self.unswept = Some(unswept).filter(|unswept| unswept.left > 0);

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::rc::Rc;
 
-use super::Builtin;
+use super::builtin::Builtin;
 use super::limits::{MAX_KEY, MAX_TYPE_NAME};
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result, excerpt};
 
 /// Format 1 kept its drops and purges in a built-in type, and its displaced entries in another.
-pub(crate) const RETIRED_GONE: &str = "_ss-gone";
-pub(crate) const RETIRED_DISPLACED: &str = "_ss-displaced";
+pub const RETIRED_GONE: &str = "_ss-gone";
+pub const RETIRED_DISPLACED: &str = "_ss-displaced";
 
 /// The two kinds of type. Each has its own namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,12 +67,12 @@ impl TypeId {
     }
 
     /// Whether it is a built-in type that only format 1 had.
-    pub(crate) fn is_retired(&self) -> bool {
+    pub fn is_retired(&self) -> bool {
         self.kind == Kind::Multiwriter && matches!(self.name(), RETIRED_GONE | RETIRED_DISPLACED)
     }
 
     /// Refuses one that is no type for users.
-    pub(crate) fn for_users(self) -> Result<Self> {
+    pub fn for_users(self) -> Result<Self> {
         match self.is_builtin() || self.is_retired() {
             true => Err(Error::input(format!("{self} is built in: use another name"))),
             false => Ok(self),
@@ -80,12 +80,12 @@ impl TypeId {
     }
 
     /// The kind and the name as one key.
-    pub(crate) fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("{}/{}", self.kind.as_str(), self.name)
     }
 
     /// More may follow, after another slash.
-    pub(crate) fn from_path(path: &str) -> Option<Self> {
+    pub fn from_path(path: &str) -> Option<Self> {
         let mut parts = path.split('/');
         let (kind, name) = parts.next().zip(parts.next())?;
         let kinds = [Kind::Multiwriter, Kind::Expiring];

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::Keys;
 use super::limits::{MAX_DEPTH, MAX_VALUE};
+use super::sorted::KeySet;
 use crate::binary::hash_with;
 use crate::error::{Error, Result};
 use crate::json;
@@ -44,7 +44,7 @@ impl Value {
 }
 
 /// What a hash of JSON tells apart.
-pub(crate) struct Lens {
+pub struct Lens {
     /// Hashes a number, `true`, `false` or `null`. A member whose hash is 0 counts as absent.
     pub scalar: fn(&str) -> u64,
     /// The part of a string that counts.
@@ -58,7 +58,7 @@ const EXACT: Lens =
 
 impl Lens {
     /// Hashes valid JSON. It fails only if that is nested too deep.
-    pub(crate) fn hash(&self, text: &str) -> Result<u64> {
+    pub fn hash(&self, text: &str) -> Result<u64> {
         let tokens = &mut json::tokens(text).filter(|t| *t != "," && *t != ":");
         Walk { tokens, lens: self }.value(0)
     }
@@ -90,7 +90,7 @@ impl Walk<'_, '_> {
     /// Sums over the members, each hashed with its name or position, so that order has no say.
     fn container(&mut self, is_object: bool, depth: usize) -> Result<u64> {
         let (mut sum, mut position) = (0_u64, 0);
-        let mut names = Keys::default();
+        let mut names = KeySet::default();
         while let Some(token) = self.tokens.next().filter(|t| *t != "}" && *t != "]") {
             position += 1;
             let (place, member) = if is_object {

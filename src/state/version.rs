@@ -1,7 +1,8 @@
 //! A write's name as text, for the places that hold JSON: Lua peers, snapshots, exports and
 //! `--if-version`.
 
-use super::{Entry, Name};
+use super::dots::Dot;
+use super::entry::Entry;
 use crate::binary::{Reader, hash_with};
 
 const CONDITIONAL: u8 = 1;
@@ -12,19 +13,19 @@ fn short(hash: u64) -> [u8; 3] {
 }
 
 /// Binds a name to the write's other members, so that an edit which keeps the token is another write.
-fn check(key: &str, entry: &Entry, name: Name) -> [u8; 3] {
+fn check(key: &str, entry: &Entry, dot: Dot) -> [u8; 3] {
     let mut plain = entry.clone();
-    plain.derive_name(key);
-    short(hash_with(name.run ^ plain.name.run, name.number.into(), &[]))
+    plain.derive_dot(key);
+    short(hash_with(dot.incarnation ^ plain.dot.incarnation, dot.number.into(), &[]))
 }
 
 impl Entry {
     /// The token of this write: its name, flags, and a check of its members.
     pub fn version(&self, key: &str) -> String {
         let mut bytes = Vec::new();
-        self.name.encode(&mut bytes);
+        self.dot.encode(&mut bytes);
         bytes.push(if self.conditional { CONDITIONAL } else { 0 });
-        bytes.extend(check(key, self, self.name));
+        bytes.extend(check(key, self, self.dot));
         hex::encode(bytes)
     }
 
@@ -36,16 +37,15 @@ impl Entry {
     }
 
     /// Takes its name from the token that it came with or, without a fitting one, from its content.
-    pub(super) fn name_by(&mut self, key: &str, token: Option<&str>) {
-        self.derive_name(key);
+    pub(super) fn take_dot_from(&mut self, key: &str, token: Option<&str>) {
+        self.derive_dot(key);
         let bytes = token.and_then(|token| hex::decode(token).ok()).unwrap_or_default();
         let mut input = Reader(&bytes);
-        if let (Ok(name), Ok([flags, members @ ..])) =
-            (Name::decode(&mut input), input.array::<4>())
-            && members == check(key, self, name)
-            && !name.is_derived()
+        if let (Ok(dot), Ok([flags, members @ ..])) = (Dot::decode(&mut input), input.array::<4>())
+            && members == check(key, self, dot)
+            && !dot.is_derived()
         {
-            self.name = name;
+            self.dot = dot;
             self.conditional = flags & CONDITIONAL != 0;
             self.firsthand = input.0 == short(self.content.hash());
         }

@@ -5,11 +5,17 @@ use std::rc::Rc;
 use rand::RngExt;
 
 use super::arrival::live_weight;
+use super::dots::{Dot, Dots};
+use super::entry::{Content, Entry, FORTUNES, Life};
 use super::limits::MAX_CHANGES;
-use super::seen::{self, Seen};
+use super::seen::Seen;
+use super::slot::Slot;
+use super::sorted::KeySet;
 use super::trust::Identity;
-use super::{Cause, Content, Entry, FORTUNES, Key, Keys, Kind, Life, Millis, Name, Names};
-use super::{Slot, State, TypeId, Value, WritesByKey, merge};
+use super::type_id::{Key, Kind, TypeId};
+use super::value::Value;
+use super::writes_by_key::WritesByKey;
+use super::{Cause, Millis, State, merge, seen};
 use crate::error::Result;
 
 /// When writing what a multiwriter key shows already is a write all the same.
@@ -33,7 +39,7 @@ pub struct Write {
     /// Each key with its value, or with none to remove it. Of a repeated key the last counts.
     pub values: Vec<(Key, Option<Value>)>,
     /// The writes that it ends beside those of its keys.
-    pub ends: Names,
+    pub ends: Dots,
     /// How long the entries and the endings live, if the type is expiring.
     pub ttl: Millis,
     /// The wall clock, in seconds, for `lastModified`.
@@ -54,7 +60,7 @@ impl Write {
     }
 
     /// One that only ends the writes with these names.
-    pub fn ending(id: TypeId, ends: Names) -> Self {
+    pub fn ending(id: TypeId, ends: Dots) -> Self {
         Self { ends, ..Self::new(id, Vec::new()) }
     }
 }
@@ -63,17 +69,17 @@ impl Write {
 pub type Slots = Vec<(Key, Slot)>;
 
 /// What a drop has to name, so as to end an entry. Of an expiring one, that includes what it replaced.
-pub(super) fn names_to_end<'a>(writes: &mut dyn Iterator<Item = (&'a Key, &'a Slot)>) -> Names {
+pub(super) fn dots_to_end<'a>(writes: &mut dyn Iterator<Item = (&'a Key, &'a Slot)>) -> Dots {
     let (mut exact, mut and_earlier) = (Vec::new(), Vec::new());
     for (key, Slot { entry, .. }) in writes {
         if entry.kind() == Kind::Multiwriter {
-            exact.push(entry.name);
+            exact.push(entry.dot);
         } else {
-            let names = Seen::of(entry).writes.into_iter().chain([entry.name]);
-            and_earlier.extend(names.map(|name| seen::under_key(name, key)));
+            let dots = Seen::of(entry).writes.into_iter().chain([entry.dot]);
+            and_earlier.extend(dots.map(|dot| seen::under_key(dot, key)));
         }
     }
-    if exact.is_empty() { Names::up_to(and_earlier) } else { exact.into() }
+    if exact.is_empty() { Dots::up_to(and_earlier) } else { exact.into() }
 }
 
 impl State {
@@ -81,7 +87,7 @@ impl State {
     /// store can fail in between.
     pub fn prepare(&mut self, mut write: Write, now: Millis) -> Result<Slots> {
         let id = write.id.clone();
-        let own = self.trust.identity.clone().filter(|_| self.guard(&id).is_some());
+        let own = self.trust.identity.clone().filter(|_| self.rules(&id).is_some());
         let identity = write.signer.take().or(own);
         let signer = identity.as_ref().map(|identity| identity.signer());
         let (mut slots, freed) = match id.kind() {
@@ -104,12 +110,12 @@ impl State {
     pub fn apply(&mut self, id: &TypeId, slots: Slots, cause: Cause, now: Millis) {
         let (mut ends, mut removes, mut is_overtaken) = (false, false, false);
         let awaited =
-            self.table(id).and_then(|table| table.unswept.as_ref()).map(|it| it.names.clone());
+            self.table(id).and_then(|table| table.unswept.as_ref()).map(|it| it.dots.clone());
         for (key, slot) in slots {
             ends |= slot.entry.ends().is_some();
-            removes |= slot.entry.is_marker();
+            removes |= slot.entry.is_tombstone();
             // A rule may have come while it was on its way to flash.
-            is_overtaken |= self.guard(id).is_some_and(|it| it.judge(&key, &slot.entry).is_err());
+            is_overtaken |= self.rules(id).is_some_and(|it| it.judge(&key, &slot.entry).is_err());
             self.adopt(id, &key, slot, cause, now);
         }
         if is_overtaken {
@@ -122,12 +128,12 @@ impl State {
             _ => {}
         }
         if removes {
-            self.trim_markers(id, self.limits.markers(), now);
+            self.trim_tombstones(id, self.limits.tombstones(), now);
         }
     }
 
     /// Makes a write that no command waits for. It reaches flash as a peer's does.
-    pub(crate) fn write_unasked(&mut self, write: Write, now: Millis) -> Result<()> {
+    pub fn write_unasked(&mut self, write: Write, now: Millis) -> Result<()> {
         let id = write.id.clone();
         let slots = self.prepare(write, now)?;
         self.apply(&id, slots, Cause::Rewrite, now);
@@ -139,7 +145,7 @@ impl State {
         let (id, conditional) = (&write.id, write.insists == Insistence::Conditional);
         let order = u64::from(FORTUNES.start) + self.next_ending_count(id, signer);
         let (mut slots, mut ended, mut freed) = (Slots::new(), Vec::new(), 0);
-        let mut markers_left = self.limits.markers();
+        let mut tombstones_left = self.limits.tombstones();
         for (key, value) in last_of_each_key(std::mem::take(&mut write.values)) {
             let loaded = self.writes_of(id, &key);
             let add =
@@ -158,24 +164,23 @@ impl State {
             let changes = held.iter().map(|it| it.entry.changes).fold(0, u64::max);
             if let Some(shown) = shown.as_ref().filter(|_| conditional) {
                 held.retain(|it| {
-                    it.entry.name == shown.entry.name
-                        || !merge::is_conflict(&it.entry, &shown.entry)
+                    it.entry.dot == shown.entry.dot || !merge::is_conflict(&it.entry, &shown.entry)
                 });
             }
             freed += live_weight(&key, &held).min(live_weight(&key, &loaded));
             // Or this node's earlier write would come back if whoever displaced it were revoked.
             let displaced = loaded.iter().filter(|it| self.is_own_displaced(it) && !conditional);
-            ended.extend(held.iter().chain(displaced).map(|it| it.entry.name));
+            ended.extend(held.iter().chain(displaced).map(|it| it.entry.dot));
             let fortune = match content {
-                Content::Removed if markers_left == 0 => continue,
+                Content::Removed if tombstones_left == 0 => continue,
                 Content::Removed => {
-                    markers_left -= 1;
+                    tombstones_left -= 1;
                     order.min(u64::from(FORTUNES.end - 1)) as u32
                 }
                 _ => self.random.random_range(FORTUNES),
             };
             let entry = Entry {
-                name: self.next_name(id, signer),
+                dot: self.next_dot(id, signer),
                 changes: MAX_CHANGES.min(changes + 1),
                 fortune,
                 conditional,
@@ -198,7 +203,7 @@ impl State {
         // A value under this node's name that its store did not make is from before a reflash. The
         // new write has to stand against the later ones of that time.
         let is_of_lost_store = !own && entry.firsthand && entry.author == self.hostname;
-        entry.content.hash() == content.hash() && (entry.is_marker() || !is_of_lost_store)
+        entry.content.hash() == content.hash() && (entry.is_tombstone() || !is_of_lost_store)
     }
 
     fn prepare_expiring(
@@ -209,15 +214,16 @@ impl State {
     ) -> (Slots, usize) {
         // The entries of one insert differ in little but their keys, and so compress well.
         let (id, fortune) = (&write.id, self.draw());
-        let (name, life) = (self.next_name(id, signer), Some(Life::new(now, now + write.ttl)));
+        let (dot, life) = (self.next_dot(id, signer), Some(Life::new(now, now + write.ttl)));
         let (mut slots, mut freed) = (Slots::new(), 0);
         for (key, value) in last_of_each_key(std::mem::take(&mut write.values)) {
             let held = self.slot(id, &key);
-            if value.is_none() && held.is_none_or(|held| held.is_hidden() || held.entry.is_marker())
+            if value.is_none()
+                && held.is_none_or(|held| held.is_hidden() || held.entry.is_tombstone())
             {
                 continue;
             }
-            let mut entry = Entry { name, fortune, life, ..self.own_entry(value.into(), held) };
+            let mut entry = Entry { dot, fortune, life, ..self.own_entry(value.into(), held) };
             if let Some(held) = held.filter(|_| entry.respelt && write.insists == Insistence::Never)
             {
                 // Peers take a refresh without its value, so all keep the same spelling of it.
@@ -243,27 +249,27 @@ impl State {
 
     /// Makes an upstream peer's expiring `entry`, which has no version, a write of this node's with
     /// that name.
-    pub(crate) fn imported_above(&mut self, held: Option<&Slot>, entry: Entry, name: Name) -> Slot {
-        above(held, Entry { name, fortune: self.draw(), ..entry })
+    pub fn imported_above(&mut self, held: Option<&Slot>, entry: Entry, dot: Dot) -> Slot {
+        above(held, Entry { dot, fortune: self.draw(), ..entry })
     }
 
     /// A name for a write to the type that no other has had.
-    pub(crate) fn next_name(&mut self, id: &TypeId, signer: Option<&[u8; 8]>) -> Name {
+    pub fn next_dot(&mut self, id: &TypeId, signer: Option<&[u8; 8]>) -> Dot {
         let table = self.builtin.iter().chain(&self.tables).find(|table| table.id() == id);
         let ended =
             table.map_or(&[][..], super::Table::endings).iter().filter_map(|it| it.entry.ends());
-        let has_ended = |name| ended.clone().any(|names| names.contains(name));
-        self.runs.next(id, signer, &mut self.random, &has_ended)
+        let has_ended = |dot| ended.clone().any(|dots| dots.contains(dot));
+        self.incarnations.next(id, signer, &mut self.random, &has_ended)
     }
 
     /// A random fortune.
-    pub(crate) fn draw(&mut self) -> u32 {
+    pub fn draw(&mut self) -> u32 {
         self.random.random_range(FORTUNES)
     }
 }
 
 fn last_of_each_key(mut values: Vec<(Key, Option<Value>)>) -> Vec<(Key, Option<Value>)> {
-    let mut seen = Keys::default();
+    let mut seen = KeySet::default();
     values.reverse();
     values.retain(|(key, _)| seen.add(key));
     values.reverse();

@@ -1,6 +1,8 @@
 //! A map from each key to its writes. Nearly every key has one, and that case takes no extra memory.
 
-use super::{Key, Slot, Sorted};
+use super::slot::Slot;
+use super::sorted::KeyMap;
+use super::type_id::Key;
 
 /// A walk over a whole type. Behind a pointer, its code is in the binary once and not for each caller.
 pub type Walk<'a> = Box<dyn Iterator<Item = (&'a Key, &'a Slot)> + 'a>;
@@ -9,9 +11,9 @@ pub type Walk<'a> = Box<dyn Iterator<Item = (&'a Key, &'a Slot)> + 'a>;
 #[derive(Clone, Debug, Default)]
 pub struct WritesByKey {
     /// The one that a key shows.
-    pub(super) first: Sorted<Slot>,
+    pub(super) first: KeyMap<Slot>,
     /// Its rivals and the displaced ones, where there are any.
-    pub(super) others: Sorted<Vec<Slot>>,
+    pub(super) others: KeyMap<Vec<Slot>>,
 }
 
 impl WritesByKey {

@@ -7,11 +7,12 @@ use super::files::{File, Files};
 use super::flash::{Origin, Step, Task};
 use super::fs::Fs;
 use super::journal::Transaction;
+use crate::engine::Instant;
 use crate::notice::Notice;
 use crate::state::{
-    Cause, Change, Content, Key, Keys, Name, Names, State, Table, TypeId, WritesByKey,
+    Cause, Change, Content, Dot, Dots, Key, KeySet, State, Table, TypeId, WritesByKey,
 };
-use crate::time::{Duration, Instant, earliest};
+use crate::time::{Duration, earliest};
 
 /// How long a type has to be quiet before its snapshot is brought up to date.
 pub(super) const QUIET: Duration = Duration::from_mins(60);
@@ -24,14 +25,14 @@ const LOOKUP_BUDGET: usize = 1 << 20;
 pub(super) struct Backlog {
     pub id: TypeId,
     /// Keys whose writes are newer in RAM. The empty one also stands for the endings.
-    pub unsaved: Keys,
+    pub unsaved: KeySet,
     /// The endings that are on flash.
-    stored_endings: Vec<Name>,
+    stored_endings: Vec<Dot>,
     /// Whether a peer has removed a value, so that saving its ending would free flash.
     pub frees: bool,
     /// The first key that did not fit into RAM, and the names of the writes from there on.
     pub unloaded: Option<Key>,
-    pub unloaded_names: Names,
+    pub unloaded_dots: Dots,
     pub save_at: Option<Instant>,
     /// Whether the job that is out has left some of them to the next.
     pub continues: bool,
@@ -43,14 +44,14 @@ pub(super) struct Backlog {
     /// The damaged files that have been reported and not yet set aside.
     damaged: Vec<File>,
     /// The writes that have gone from the table, until the files leave them out too.
-    pub let_go: Names,
+    pub let_go: Dots,
 }
 
 /// What a step has taken on.
 #[derive(Default)]
 pub(super) struct Taken {
     pub keys: Vec<Key>,
-    pub endings: Vec<Name>,
+    pub endings: Vec<Dot>,
     /// Which of its records are a command's slots.
     pub own: std::ops::Range<usize>,
 }
@@ -59,18 +60,18 @@ impl Backlog {
     pub fn new(id: &TypeId) -> Self {
         Self {
             id: id.clone(),
-            unsaved: Keys::default(),
+            unsaved: KeySet::default(),
             stored_endings: Vec::new(),
             frees: false,
             unloaded: None,
-            unloaded_names: Names::default(),
+            unloaded_dots: Dots::default(),
             save_at: None,
             continues: false,
             compact_at: None,
             stuck: false,
             bytes: 0,
             damaged: Vec::new(),
-            let_go: Names::default(),
+            let_go: Dots::default(),
         }
     }
 
@@ -99,11 +100,11 @@ impl Backlog {
                 (files.journal.length, self.unloaded) = (part.journal, part.next);
                 if starts {
                     self.stored_endings =
-                        part.endings.iter().map(|ending| ending.entry.name).collect();
+                        part.endings.iter().map(|ending| ending.entry.dot).collect();
                     state.set_endings(&self.id, part.endings);
                 }
                 if starts || self.unloaded.is_none() {
-                    self.unloaded_names = part.beyond.into();
+                    self.unloaded_dots = part.beyond.into();
                 }
                 part.writes.drain(&mut |key, writes| {
                     if starts {
@@ -174,10 +175,10 @@ impl Backlog {
 
     /// Notes a change that is to be on flash by `deadline`.
     pub fn note(&mut self, change: &Change, state: &State, deadline: Instant) {
-        let had_value = change.replaced.as_ref().is_some_and(|old| !old.is_marker());
+        let had_value = change.replaced.as_ref().is_some_and(|old| !old.is_tombstone());
         self.frees |=
-            had_value && state.slot(&self.id, &change.key).is_none_or(|it| it.entry.is_marker());
-        if let Some(name) = change.name.filter(|name| self.let_go.contains(*name)) {
+            had_value && state.slot(&self.id, &change.key).is_none_or(|it| it.entry.is_tombstone());
+        if let Some(name) = change.dot.filter(|name| self.let_go.contains(*name)) {
             self.let_go = self.let_go.without(&vec![name].into());
         }
         if change.cause != Cause::Upkeep {
@@ -188,19 +189,15 @@ impl Backlog {
 
     /// Adds the endings that flash lacks, and returns their names. They go before any write, which
     /// would otherwise stand beside what it has replaced.
-    pub fn push_endings(&mut self, table: Option<&Table>, to: &mut Transaction) -> Vec<Name> {
+    pub fn push_endings(&mut self, table: Option<&Table>, to: &mut Transaction) -> Vec<Dot> {
         let held = table.map_or(&[][..], Table::endings);
-        self.stored_endings.retain(|name| held.iter().any(|ending| ending.entry.name == *name));
-        let unsaved =
-            held.iter().filter(|ending| !self.stored_endings.contains(&ending.entry.name));
-        unsaved
-            .inspect(|ending| to.push("", ending, true))
-            .map(|ending| ending.entry.name)
-            .collect()
+        self.stored_endings.retain(|name| held.iter().any(|ending| ending.entry.dot == *name));
+        let unsaved = held.iter().filter(|ending| !self.stored_endings.contains(&ending.entry.dot));
+        unsaved.inspect(|ending| to.push("", ending, true)).map(|ending| ending.entry.dot).collect()
     }
 
     /// Has the next saving store an ending again, such as one whose signature has been checked since.
-    pub fn renew_ending(&mut self, name: Name) {
+    pub fn renew_ending(&mut self, name: Dot) {
         self.stored_endings.retain(|stored| *stored != name);
     }
 

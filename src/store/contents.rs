@@ -6,31 +6,32 @@ use std::sync::Arc;
 use super::files::{File, Files};
 use super::format1::Gone;
 use super::fs::Fs;
-use super::journal::{self, Reach};
-use super::snapshot;
+use super::journal::Reach;
 use super::window::Window;
+use super::{journal, snapshot};
 use crate::error::{Error, Result, excerpt};
-use crate::state::merge::{self, Sieve};
-use crate::state::trust::Guard;
+use crate::state;
+use crate::state::merge::Endings;
+use crate::state::trust::Rules;
 use crate::state::{
-    self, Key, Kind, Name, Names, Slot, Visibility, WritesByKey, live_weight, shape,
+    Dot, Dots, Key, Kind, Slot, Visibility, WritesByKey, live_weight, merge, shape,
 };
 
 /// What reading leaves out, beside the writes that the files' own endings name.
 #[derive(Clone, Default)]
 pub struct Filter {
     /// The type's policy.
-    pub guard: Option<Arc<Guard>>,
+    pub rules: Option<Arc<Rules>>,
     /// The writes that the state has let go of.
-    pub let_go: Names,
+    pub let_go: Dots,
     /// The drops and purges of format 1, for the writes that are still in that format.
     pub old_gone: Arc<Vec<Gone>>,
 }
 
 /// Where a write was found.
-pub struct Place {
+pub struct Location {
     pub key: Key,
-    pub name: Name,
+    pub dot: Dot,
     pub file: File,
     pub offset: u64,
 }
@@ -43,9 +44,9 @@ pub struct Part {
     /// The first key that did not fit.
     pub next: Option<Key>,
     /// In the order of reading. Of one write's, the last counts.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     /// The names of the writes from `next` on, and of some that have ended.
-    pub beyond: Vec<Name>,
+    pub beyond: Vec<Dot>,
     pub damage: Vec<(File, Error)>,
     /// The bytes that count of the file that is appended to.
     pub journal: u64,
@@ -55,10 +56,10 @@ pub struct Part {
     pub is_stale: bool,
     pub is_old: bool,
     /// The values that only the meta file has.
-    pub only_in_meta: Names,
-    in_snapshot: Vec<Name>,
+    pub only_in_meta: Dots,
+    in_snapshot: Vec<Dot>,
     /// What had ended here before the type was protected, by endings that no longer count.
-    ended_unsigned: Names,
+    ended_unsigned: Dots,
     filter: Filter,
     from: Key,
     budget: usize,
@@ -111,7 +112,7 @@ impl Part {
     fn read_meta(&mut self, window: &mut Window<'_>, exists: bool) -> io::Result<Option<Error>> {
         let scan = self.read_records(window, File::Meta, true)?;
         let has_value = |(_, slot): &(&Key, &Slot)| slot.entry.content.value().is_some();
-        let values = self.writes.iter().filter(has_value).map(|(_, slot)| slot.entry.name);
+        let values = self.writes.iter().filter(has_value).map(|(_, slot)| slot.entry.dot);
         self.only_in_meta = values.collect::<Vec<_>>().into();
         let ends = scan.last.is_some_and(|last| last.boot != journal::MORE);
         let is_cut = exists && (!ends || scan.length < window.length);
@@ -125,17 +126,17 @@ impl Part {
         is_cut: bool,
     ) -> io::Result<journal::Scan> {
         let scan = journal::scan(window, is_cut, Reach::All, &mut |head, key, slot, offset| {
-            let is_old = head.map_or(slot.entry.name.is_derived(), |head| head.is_old);
+            let is_old = head.map_or(slot.entry.dot.is_derived(), |head| head.is_old);
             let slot = Slot { visibility: Visibility::Live, ..slot };
             if file == File::Meta {
                 (self.is_listed, self.has_new_meta) = (true, self.has_new_meta || !is_old);
             }
-            let name = slot.entry.name;
+            let dot = slot.entry.dot;
             if slot.entry.ends().is_some() {
                 if self.take_ending(slot) {
-                    self.places.push(Place { key, name, file, offset });
+                    self.locations.push(Location { key, dot, file, offset });
                 }
-            } else if slot.entry.kind() == Kind::Expiring || !self.wants(&key, name) {
+            } else if slot.entry.kind() == Kind::Expiring || !self.wants(&key, dot) {
             } else if !is_stub(&slot) {
                 self.take(key, slot, is_old, (file, offset));
             } else if file == File::Meta {
@@ -158,44 +159,44 @@ impl Part {
         Ok(self.drop_strays().or(damage))
     }
 
-    fn wants(&mut self, key: &Key, name: Name) -> bool {
+    fn wants(&mut self, key: &Key, dot: Dot) -> bool {
         let is_beyond = self.next.as_ref().is_some_and(|next| key >= next);
         if is_beyond && self.from.is_empty() {
-            self.beyond.push(name);
+            self.beyond.push(dot);
         }
         *key >= self.from && !is_beyond
     }
 
     fn counts(&self, key: &str, slot: &Slot) -> bool {
-        self.filter.guard.as_ref().is_none_or(|guard| guard.judge(key, &slot.entry).is_ok())
+        self.filter.rules.as_ref().is_none_or(|rules| rules.judge(key, &slot.entry).is_ok())
     }
 
     fn take_ending(&mut self, slot: Slot) -> bool {
         if slot.entry.ends().is_none() || slot.entry.kind() == Kind::Expiring {
             return false;
         }
-        let counts = self.counts("", &slot) && !self.filter.let_go.contains(slot.entry.name);
+        let counts = self.counts("", &slot) && !self.filter.let_go.contains(slot.entry.dot);
         self.is_stale |= !counts;
-        if let Some(names) = slot.entry.ends().filter(|_| !counts && slot.entry.extra.is_none()) {
-            self.ended_unsigned.add(names);
+        if let Some(dots) = slot.entry.ends().filter(|_| !counts && slot.entry.extra.is_none()) {
+            self.ended_unsigned.add(dots);
         }
         counts && merge::merge_ending(&mut self.endings, slot)
     }
 
     fn take(&mut self, key: Key, mut slot: Slot, is_old: bool, (file, offset): (File, u64)) {
-        let (name, counts) = (slot.entry.name, self.counts(&key, &slot));
+        let (dot, counts) = (slot.entry.dot, self.counts(&key, &slot));
         let was_dropped =
             is_old && self.filter.old_gone.iter().any(|gone| gone.has(&key, &slot.entry));
         self.is_old |= was_dropped;
-        let awaits_signing = slot.own && !self.ended_unsigned.contains(name);
-        if was_dropped || self.filter.let_go.contains(name) || !(counts || awaits_signing) {
+        let awaits_signing = slot.own && !self.ended_unsigned.contains(dot);
+        if was_dropped || self.filter.let_go.contains(dot) || !(counts || awaits_signing) {
             self.is_stale = true;
             return;
         }
         let mut writes: Vec<Slot> = self.writes.of(&key).cloned().collect();
         if is_old {
             // Format 1 kept only a key's highest write, and has listed the others already.
-            let is_other = |held: &Slot| held.entry.name != name && held.entry.name.is_derived();
+            let is_other = |held: &Slot| held.entry.dot != dot && held.entry.dot.is_derived();
             if writes.iter().any(|held| is_other(held) && held.entry.rank() > slot.entry.rank()) {
                 return;
             }
@@ -209,17 +210,17 @@ impl Part {
         };
         let (mut waiting, mut writes): (Vec<_>, Vec<_>) = writes.into_iter().partition(waits);
         if counts {
-            let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
+            let sieve = Endings { endings: &self.endings, rules: self.filter.rules.as_deref() };
             writes = merge::merge_write(&key, writes, slot, sieve);
         } else {
             slot.visibility = Visibility::Displaced;
-            waiting.retain(|held| held.entry.name != name);
+            waiting.retain(|held| held.entry.dot != dot);
             waiting.push(slot);
         }
         writes.append(&mut waiting);
         // Only a type that fits whole is ever moved.
         if self.next.is_none() && self.from.is_empty() {
-            self.places.push(Place { key: key.clone(), name, file, offset });
+            self.locations.push(Location { key: key.clone(), dot, file, offset });
         }
         self.set(&key, writes);
     }
@@ -241,8 +242,8 @@ impl Part {
         let Some(last) = self.writes.last_key().cloned() else { return };
         let writes = self.writes.set(&last, Vec::new());
         self.bytes -= live_weight(&last, &writes);
-        self.beyond.extend(writes.iter().filter(|_| self.from.is_empty()).map(|it| it.entry.name));
-        (self.next, self.places) = (Some(last), Vec::new());
+        self.beyond.extend(writes.iter().filter(|_| self.from.is_empty()).map(|it| it.entry.dot));
+        (self.next, self.locations) = (Some(last), Vec::new());
     }
 
     /// Takes an entry of the snapshot. It has no checksum, so the meta file has to vouch for it.
@@ -254,14 +255,13 @@ impl Part {
         }
         let (found, place) =
             (shape::read_multiwriter(&key, text, broken)?, (File::Snapshot, offset));
-        if !self.wants(&key, found.name) {
+        if !self.wants(&key, found.dot) {
             return Ok(());
         }
-        if let Some(held) =
-            writes.iter().find(|held| held.entry.name == found.name && !is_stub(held))
+        if let Some(held) = writes.iter().find(|held| held.entry.dot == found.dot && !is_stub(held))
         {
             self.in_snapshot
-                .extend((held.entry.content.hash() == found.content.hash()).then_some(found.name));
+                .extend((held.entry.content.hash() == found.content.hash()).then_some(found.dot));
             return Ok(());
         }
         // Lua may have rewritten the file, with its members in another order and its values altered.
@@ -271,13 +271,13 @@ impl Part {
         if let Some(index) = writes.iter().position(is_stub) {
             let listed = &writes[index].entry;
             let (is_same, has_its_value) =
-                (found.name == listed.name, found.content.hash() == listed.content.hash());
+                (found.dot == listed.dot, found.content.hash() == listed.content.hash());
             // A compaction that was interrupted leaves a snapshot with earlier writes.
             let has_damaged_members =
-                is_ours && found.name.is_derived() && found.changes >= listed.changes;
+                is_ours && found.dot.is_derived() && found.changes >= listed.changes;
             if has_its_value
                 && (is_same
-                    || (found.name.is_derived() && found.changes <= listed.changes)
+                    || (found.dot.is_derived() && found.changes <= listed.changes)
                     || has_damaged_members)
             {
                 let mut slot = writes.remove(index);
@@ -292,7 +292,7 @@ impl Part {
                 self.set(&key, writes);
             }
         }
-        let is_old = found.name.is_derived();
+        let is_old = found.dot.is_derived();
         self.take(key, Slot::new(found), is_old, place);
         Ok(())
     }
@@ -319,7 +319,7 @@ impl Part {
 
     /// Reports the writes whose value no file has, unless they have ended or Lua has replaced them.
     fn report_missing(&mut self) {
-        let sieve = Sieve { endings: &self.endings, guard: self.filter.guard.as_deref() };
+        let sieve = Endings { endings: &self.endings, rules: self.filter.rules.as_deref() };
         let is_lost = |(key, Slot { entry, .. }): &&(Key, Slot)| {
             self.next.as_ref().is_none_or(|next| key < next)
                 && sieve.fate(key, entry) == merge::Fate::Live
@@ -328,7 +328,7 @@ impl Part {
                 && !self
                     .writes
                     .of(key)
-                    .any(|it| it.entry.name == entry.name || it.entry.changes > entry.changes)
+                    .any(|it| it.entry.dot == entry.dot || it.entry.changes > entry.changes)
         };
         let mut lost = self.missing.iter().filter(is_lost);
         if let Some((first, _)) = lost.next() {

@@ -11,13 +11,14 @@ use super::flash::{Flash, FlashJob, Origin, Step, Task};
 use super::fs::{Fs, or_absent};
 use super::journal::{Moment, Transaction};
 use super::{Tidy, format1, report};
+use crate::engine::Instant;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::RETIRED_DISPLACED;
 use crate::state::{
-    Builtin, Cause, Change, Key, Keys, Kind, Names, Slot, Slots, State, Swept, TypeId, WritesByKey,
+    Builtin, Cause, Change, Dots, Key, KeySet, Kind, RETIRED_DISPLACED, Slot, Slots, State, Swept,
+    TypeId, WritesByKey,
 };
-use crate::time::{Instant, earliest};
+use crate::time::earliest;
 
 /// The fewest bytes of a type that a job reads at once, so that the largest entry fits.
 const LEAST_BUDGET: usize = 256 * 1024;
@@ -26,7 +27,7 @@ const LEAST_BUDGET: usize = 256 * 1024;
 const PIECE: usize = 256 * 1024;
 
 /// What a command writes to one type.
-pub(crate) struct Batch {
+pub struct Batch {
     pub id: TypeId,
     pub slots: Slots,
     /// All its keys, also those that it leaves as they are.
@@ -41,11 +42,11 @@ fn unsaved_writes<'a>(
     key: &'a Key,
 ) -> impl Iterator<Item = (&'a Key, &'a Slot)> + use<'a> {
     let all = state.table(id).into_iter().flat_map(move |table| table.writes().of(key));
-    all.filter(|slot| !slot.is_displaced() || slot.entry.name.is_derived())
+    all.filter(|slot| !slot.is_displaced() || slot.entry.dot.is_derived())
         .map(move |slot| (key, slot))
 }
 
-pub(crate) struct Durable {
+pub struct FlashStore {
     pub(super) folder: PathBuf,
     /// Absent while a job is out. Its types have the indices of `types`.
     flash: Option<Flash>,
@@ -55,7 +56,7 @@ pub(crate) struct Durable {
     taken: Vec<Taken>,
 }
 
-impl Durable {
+impl FlashStore {
     pub(super) fn new(folder: PathBuf) -> Self {
         let flash = Some(Flash::new(folder.clone()));
         Self { folder, flash, types: vec![], steps: vec![], taken: vec![] }
@@ -102,7 +103,7 @@ impl Durable {
         state.read_policy();
         for (order, id, mut files) in found {
             let index = self.index(&id);
-            files.filter.guard = state.shared_guard(&id).cloned();
+            files.filter.rules = state.shared_rules(&id).cloned();
             files.filter.old_gone = format1::gone_of(&gone, &id, state);
             self.types[index].load(fs, &mut files, None, state, notices, now);
             if let Some(flash) = &mut self.flash {
@@ -117,7 +118,7 @@ impl Durable {
             let is_held_down =
                 state.slot(&id, &key).is_some_and(|it| it.entry.changes > slot.entry.changes);
             if is_held_down
-                && state.guard(&id).is_some_and(|guard| guard.judge(&key, &slot.entry).is_ok())
+                && state.rules(&id).is_some_and(|rules| rules.judge(&key, &slot.entry).is_ok())
             {
                 state.adopt(&id, &key, slot, Cause::Rewrite, now.millis());
             }
@@ -144,15 +145,15 @@ impl Durable {
     }
 
     /// The types of which a part did not fit into RAM.
-    pub(crate) fn partial(&self) -> impl Iterator<Item = &TypeId> {
+    pub fn partial(&self) -> impl Iterator<Item = &TypeId> {
         self.types.iter().filter(|backlog| backlog.unloaded.is_some()).map(|backlog| &backlog.id)
     }
 
     /// The names of a type's writes that did not fit into RAM.
-    pub(crate) fn unloaded_names(&self, id: &TypeId) -> Names {
+    pub fn unloaded_dots(&self, id: &TypeId) -> Dots {
         let backlog =
             self.types.iter().find(|backlog| backlog.id == *id && backlog.unloaded.is_some());
-        backlog.map(|backlog| backlog.unloaded_names.clone()).unwrap_or_default()
+        backlog.map(|backlog| backlog.unloaded_dots.clone()).unwrap_or_default()
     }
 
     pub(super) fn unloaded(
@@ -187,7 +188,7 @@ impl Durable {
         }
         let index = self.index(&change.id);
         if let Some(name) =
-            change.name.filter(|_| change.key.is_empty() && state.guard(&change.id).is_some())
+            change.dot.filter(|_| change.key.is_empty() && state.rules(&change.id).is_some())
         {
             self.types[index].renew_ending(name);
         }
@@ -207,7 +208,7 @@ impl Durable {
         self.flash.iter_mut().for_each(|flash| flash.keep_ballast(fs));
     }
 
-    /// When [`Durable::upkeep`] next has a job.
+    /// When [`FlashStore::upkeep`] next has a job.
     pub(super) fn next_due(&self) -> Option<Instant> {
         let due = self.types.iter().filter_map(|b| earliest(b.save_at, b.compact_at));
         due.min().filter(|_| self.flash.is_some())
@@ -241,7 +242,7 @@ impl Durable {
         self.steps.iter_mut().for_each(|step| step.precedes = true);
     }
 
-    /// The steps that have been added, as a job. It has to come back to [`Durable::finish`].
+    /// The steps that have been added, as a job. It has to come back to [`FlashStore::finish`].
     fn job(&mut self, state: &State) -> Option<FlashJob> {
         if self.steps.is_empty() {
             return None;
@@ -251,10 +252,10 @@ impl Durable {
         flash.types.extend(new.map(|backlog| Files::new(&self.folder, backlog.id.name())));
         let budget = (state.limits.bytes / 4).max(LEAST_BUDGET);
         for (files, Backlog { id, let_go, .. }) in flash.types.iter_mut().zip(&self.types) {
-            let guard = state.shared_guard(id).cloned();
-            if files.filter.let_go != *let_go || files.filter.guard != guard {
-                (files.filter.let_go, files.filter.guard, files.measured) =
-                    (let_go.clone(), guard, None);
+            let rules = state.shared_rules(id).cloned();
+            if files.filter.let_go != *let_go || files.filter.rules != rules {
+                (files.filter.let_go, files.filter.rules, files.measured) =
+                    (let_go.clone(), rules, None);
             }
             files.budget = budget;
         }
@@ -266,13 +267,13 @@ impl Durable {
     }
 
     /// The job that makes a command's write durable, if it needs one.
-    pub(crate) fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
+    pub fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.table(id).is_none() {
                 continue;
             }
             let (index, table) = (self.index(id), state.table(id));
-            let (unsaved, mut written) = (&mut self.types[index].unsaved, Keys::default());
+            let (unsaved, mut written) = (&mut self.types[index].unsaved, KeySet::default());
             slots
                 .iter()
                 .filter(|(_, slot)| slot.entry.ends().is_none())
@@ -294,7 +295,7 @@ impl Durable {
             for (key, slot) in slots.iter().map(|(key, slot)| (key, slot)).chain(held) {
                 transaction.push(key, slot, true);
                 inserts |= slot.entry.content.value().is_some();
-                endings.extend(slot.entry.ends().map(|_| slot.entry.name));
+                endings.extend(slot.entry.ends().map(|_| slot.entry.dot));
             }
             if !transaction.is_empty() {
                 let origin = if inserts { Origin::Local } else { Origin::Removal };
@@ -338,7 +339,7 @@ impl Durable {
     }
 
     /// The job that saves what came from peers.
-    pub(crate) fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
+    pub fn save(&mut self, state: &State, id: &TypeId) -> Option<FlashJob> {
         let index = self.types.iter().position(|backlog| backlog.id == *id)?;
         self.add_causes(state, Builtin::of(id));
         self.add_saving(state, index, usize::MAX);
@@ -346,7 +347,7 @@ impl Durable {
     }
 
     /// The job of saving and compacting that is due.
-    pub(crate) fn upkeep(&mut self, state: &State, now: Instant) -> Option<FlashJob> {
+    pub fn upkeep(&mut self, state: &State, now: Instant) -> Option<FlashJob> {
         self.next_due().filter(|due| *due <= now)?;
         self.add_causes(state, None);
         for index in 0..self.types.len() {
@@ -362,7 +363,7 @@ impl Durable {
     }
 
     /// The job that saves everything.
-    pub(crate) fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
+    pub fn close(&mut self, state: &State, tidy: Tidy, now: Instant) -> Option<FlashJob> {
         self.add_causes(state, None);
         for index in 0..self.types.len() {
             self.add_saving(state, index, usize::MAX);

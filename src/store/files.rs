@@ -4,9 +4,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::contents::{Filter, Part, Place};
+use super::contents::{Filter, Location, Part};
 use super::fs::{Fs, or_absent, set_aside, temporary};
-use super::journal::{self, Journal, Moment, Transaction};
+use super::journal;
+use super::journal::{Journal, Moment, Transaction};
 use super::window::PIECE;
 use crate::json;
 use crate::state::{Key, Slot, shape};
@@ -163,7 +164,7 @@ impl Files {
                 let is_shown =
                     part.writes.shown(key).is_some_and(|shown| std::ptr::eq(shown, slot));
                 // The meta file is replaced first, and must not let go of a value that the old snapshot lacks.
-                let is_stub = is_shown && !part.only_in_meta.contains(slot.entry.name);
+                let is_stub = is_shown && !part.only_in_meta.contains(slot.entry.dot);
                 meta.push(key, slot, !is_stub);
                 if let Some(value) = slot.entry.content.value().filter(|_| is_shown) {
                     snapshot.push(std::mem::replace(&mut joint, ','));
@@ -274,7 +275,7 @@ impl Files {
     /// last first, and cuts them off their old files as it goes. There is then no snapshot until
     /// a compaction fits.
     pub fn squeeze(&mut self, fs: &mut dyn Fs) -> io::Result<()> {
-        let Part { mut writes, mut endings, places, next: None, .. } =
+        let Part { mut writes, mut endings, locations, next: None, .. } =
             self.read(fs, Key::default(), self.budget.saturating_mul(4))?
         else {
             return Err(nearly_full());
@@ -283,10 +284,10 @@ impl Files {
         let snapshot = self.path(File::Snapshot);
         let whole = or_absent(fs.len(&snapshot))?;
         let (mut live, mut needed, mut largest) = (Vec::<(Key, Slot, File, u64)>::new(), whole, 0);
-        for Place { key, name, file, offset } in places.into_iter().rev() {
+        for Location { key, dot: name, file, offset } in locations.into_iter().rev() {
             let mut held = writes.set(&key, Vec::new());
             let take = |from: &mut Vec<Slot>| {
-                Some(from.remove(from.iter().position(|it| it.entry.name == name)?))
+                Some(from.remove(from.iter().position(|it| it.entry.dot == name)?))
             };
             let slot = take(&mut held).or_else(|| take(&mut endings));
             writes.set(&key, held);

@@ -26,7 +26,7 @@ pub enum Origin {
     Peer,
     /// All but the ballast.
     Local,
-    /// All. They are endings and markers that free values, from this node or from a peer.
+    /// All. They are endings and tombstones that free values, from this node or from a peer.
     Removal,
 }
 
@@ -149,7 +149,7 @@ impl Flash {
     }
 
     /// Stores a transaction whole. Only a removal that cannot fit so is stored in pieces, each of which
-    /// makes room for the next. It can do without its markers.
+    /// makes room for the next. It can do without its tombstones.
     fn store(
         &mut self,
         fs: &mut dyn Fs,
@@ -159,7 +159,7 @@ impl Flash {
         stored: &mut usize,
     ) -> io::Result<()> {
         self.types[index].largest = self.types[index].largest.max(transaction.largest() as u64);
-        // Many markers at once could take the page that reclaiming their entries needs.
+        // Many tombstones at once could take the page that reclaiming their entries needs.
         let spare = if origin == Origin::Removal && transaction.records() > 16 { PAGE } else { 0 };
         let mut room = self.make_room(fs, transaction.len() + spare as usize, origin);
         if origin != Origin::Removal || room.is_ok() {

@@ -9,15 +9,17 @@ use std::sync::Arc;
 use crate::binary::Reader;
 use crate::error::Result;
 use crate::state::builtin::unpack;
-use crate::state::lineage::{self, Dot, GENERATION_SHIFT};
-use crate::state::{Entry, Key, Kind, RETIRED_GONE, Slot, State, TypeId, WritesByKey, record};
+use crate::state::lineage::{GENERATION_SHIFT, OldDot};
+use crate::state::{
+    Entry, Key, Kind, RETIRED_GONE, Slot, State, TypeId, WritesByKey, lineage, record,
+};
 
 /// The writes that one record has ended.
 pub struct Gone {
     /// Those of an earlier generation, unless `edges` say otherwise.
     generation: u64,
     /// The starts and the ends, in order, of the stretches for which the opposite holds.
-    edges: Vec<Dot>,
+    edges: Vec<OldDot>,
 }
 
 impl Gone {
@@ -46,7 +48,7 @@ pub fn gone_of(records: &WritesByKey, id: &TypeId, state: &State) -> Arc<Vec<Gon
     let path = format!("{}/{RETIRED_GONE}", Kind::Multiwriter.as_str());
     let counts = |(key, slot): &(&Key, &Slot)| {
         TypeId::from_path(key).as_ref() == Some(id)
-            && state.guard(id).is_none_or(|guard| !guard.strikes_record(&path, key, &slot.entry))
+            && state.rules(id).is_none_or(|rules| !rules.strikes_record(&path, key, &slot.entry))
     };
     let read = |(_, slot)| Gone::decode(Reader(&unpack(slot)?)).ok();
     Arc::new(records.iter().filter(counts).filter_map(read).collect())

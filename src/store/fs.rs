@@ -1,9 +1,10 @@
 //! The few file operations that the store needs, so that tests and the simulator can fail each.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{File, OpenOptions};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::window::{PIECE, Window};
 

@@ -269,8 +269,8 @@ pub fn scan(
     let mut decoder = record::Decoder::of_own_files(Kind::Multiwriter, 0);
     while offset < zeros && offset + 8 <= landed {
         let header = file.at(offset, HEADER)?;
-        let Some(&[a, b, c, d, ref guard @ ..]) = header.first_chunk::<8>() else { break };
-        if check(&[a, b, c, d]) != *guard {
+        let Some(&[a, b, c, d, ref length_check @ ..]) = header.first_chunk::<8>() else { break };
+        if check(&[a, b, c, d]) != *length_check {
             scan.damage
                 .get_or_insert_with(|| Error::input(format!("it is corrupt at byte {offset}")));
             let salvaged = decode_slot(record_at(file, offset, file.length)?, &mut decoder, false);

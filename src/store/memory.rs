@@ -2,14 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use super::Fs;
+use super::fs::Fs;
 use super::journal::SECTOR;
 
 /// What goes wrong at a chosen operation.
@@ -29,12 +30,12 @@ struct File {
     synced: Vec<u8>,
 }
 
-type Names = BTreeMap<PathBuf, Rc<RefCell<File>>>;
+type Dots = BTreeMap<PathBuf, Rc<RefCell<File>>>;
 
 #[derive(Default)]
 struct Volume {
-    names: Names,
-    synced_names: Names,
+    names: Dots,
+    synced_names: Dots,
     capacity: Option<u64>,
     fault: Option<(u64, Fault)>,
     operations: u64,
@@ -49,7 +50,7 @@ impl Memory {
     /// Another disk with the same files, of which the same parts are synced.
     pub fn copy(&self) -> Self {
         let volume = self.0.borrow();
-        let copy = |names: &Names| {
+        let copy = |names: &Dots| {
             let file = |(name, file): (&PathBuf, &Rc<RefCell<File>>)| {
                 (name.clone(), Rc::new(RefCell::clone(file)))
             };

@@ -19,16 +19,18 @@ mod window;
 use std::io;
 use std::path::Path;
 
-pub(crate) use durable::{Batch, Durable};
+pub use durable::{Batch, FlashStore};
 pub use flash::{FlashJob, RESERVE};
 pub use fs::{Disk, Fs, or_absent, replace};
+use volatile::RamStore;
 
+use crate::engine::Instant;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::paths::{self, Root};
+use crate::paths;
+use crate::paths::Root;
 use crate::state::{Cause, Change, Key, Kind, State, Swept, TypeId, WritesByKey};
-use crate::time::{Duration, Instant, earliest};
-use volatile::Volatile;
+use crate::time::{Duration, earliest};
 
 /// How long writes from peers gather before they go to flash together.
 const BATCH: Duration = Duration::from_secs(2);
@@ -49,9 +51,9 @@ pub enum Tidy {
 
 /// A node's files.
 pub struct Store {
-    pub(crate) fs: Box<dyn Fs>,
-    pub(crate) durable: Durable,
-    volatile: Volatile,
+    pub fs: Box<dyn Fs>,
+    pub durable: FlashStore,
+    volatile: RamStore,
     copy_at: Option<Instant>,
     /// When all copies are written again, for their TTLs.
     recount_at: Instant,
@@ -64,7 +66,7 @@ pub struct Store {
 impl Store {
     /// Loads what is below `root` into `state`, as far as its limits allow, and writes nothing.
     /// `boot` identifies this boot.
-    pub(crate) fn load(
+    pub fn load(
         fs: Box<dyn Fs>,
         root: &Root,
         boot: u64,
@@ -73,9 +75,9 @@ impl Store {
     ) -> Result<Self> {
         let mut store = Self {
             fs,
-            durable: Durable::new(root.join(paths::PERSISTENT)),
+            durable: FlashStore::new(root.join(paths::PERSISTENT)),
             // A journal's numbers have 56 bits.
-            volatile: Volatile::new(root, boot >> 8),
+            volatile: RamStore::new(root, boot >> 8),
             copy_at: None,
             recount_at: now,
             keep_expiring: true,
@@ -91,50 +93,50 @@ impl Store {
     }
 
     /// Does a job here and now.
-    pub(crate) fn run(&mut self, mut job: Option<FlashJob>, now: Instant) -> Result<()> {
+    pub fn run(&mut self, mut job: Option<FlashJob>, now: Instant) -> Result<()> {
         self.work(&mut job);
         self.finish(job, now).1
     }
 
-    pub(crate) fn work(&mut self, job: &mut Option<FlashJob>) {
+    pub fn work(&mut self, job: &mut Option<FlashJob>) {
         job.iter_mut().for_each(|job| job.run(&mut *self.fs));
     }
 
     /// Takes a job back. Of a write that failed, it also tells how many slots are on flash.
-    pub(crate) fn finish(&mut self, job: Option<FlashJob>, now: Instant) -> (usize, Result<()>) {
+    pub fn finish(&mut self, job: Option<FlashJob>, now: Instant) -> (usize, Result<()>) {
         job.map_or((0, Ok(())), |job| self.durable.finish(job, &mut self.notices, now))
     }
 
     /// Loads what was left on flash, if it has room now.
-    pub(crate) fn load_more(&mut self, state: &mut State, now: Instant) {
+    pub fn load_more(&mut self, state: &mut State, now: Instant) {
         self.durable.load_more(&mut *self.fs, state, &mut self.notices, now);
     }
 
     /// The writes to `keys` that were left on flash, without their values.
-    pub(crate) fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<WritesByKey> {
+    pub fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<WritesByKey> {
         let read = self.durable.unloaded(&mut *self.fs, id, keys);
         read.map_err(|error| Error::io(&format!("nothing was changed: cannot read {id}"), &error))
     }
 
     /// Lets the files in `/var` of a large mesh leave out what peers can give back.
-    pub(crate) fn rely_on_peers(&mut self) {
+    pub fn rely_on_peers(&mut self) {
         self.volatile.serves = true;
     }
 
     /// Sets space aside for removals now, and not only with the first write.
-    pub(crate) fn reserve_flash(&mut self) {
+    pub fn reserve_flash(&mut self) {
         self.durable.reserve(&mut *self.fs);
     }
 
     /// Notes a change, which is then saved when it is due.
-    pub(crate) fn track(&mut self, change: &Change, state: &State, now: Instant) {
+    pub fn track(&mut self, change: &Change, state: &State, now: Instant) {
         match change.id.kind() {
             Kind::Multiwriter => self.durable.note(change, state, now + BATCH),
             Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
                 self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
                 // The journal has no way to say that an entry has gone.
                 self.volatile.stale |=
-                    change.name.is_some() || state.slot(&change.id, &change.key).is_none();
+                    change.dot.is_some() || state.slot(&change.id, &change.key).is_none();
                 match change.visible || change.cause == Cause::Upkeep {
                     true => self.volatile.owe_copy(&change.id),
                     false => self.volatile.owe_recount(&change.id),
@@ -146,22 +148,22 @@ impl Store {
     }
 
     /// Has a multiwriter type's files follow a sweep.
-    pub(crate) fn swept(&mut self, swept: &Swept, now: Instant) {
+    pub fn swept(&mut self, swept: &Swept, now: Instant) {
         self.durable.swept(swept, now);
     }
 
     /// When there is next a job for the flash, or a copy to write.
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         earliest(self.durable.next_due(), self.copy_at)
     }
 
     /// Whether there are expiring entries that are not in their journal yet.
-    pub(crate) fn has_unsaved(&self) -> bool {
+    pub fn has_unsaved(&self) -> bool {
         !self.volatile.unsaved.is_empty()
     }
 
     /// Writes the expiring types' files that are due. Failures become notices, and are tried again.
-    pub(crate) fn tend_expiring(&mut self, state: &mut State, now: Instant) {
+    pub fn tend_expiring(&mut self, state: &mut State, now: Instant) {
         let copy = self.copy_at.is_some_and(|at| at <= now);
         if copy {
             // `bleachTTL` counts down, so a copy falls behind without any change.
@@ -180,12 +182,12 @@ impl Store {
     }
 
     /// Saves the latest expiring entries. A failure leaves them in RAM, and is reported.
-    pub(crate) fn flush_expiring(&mut self, state: &mut State, now: Instant) -> Result<()> {
+    pub fn flush_expiring(&mut self, state: &mut State, now: Instant) -> Result<()> {
         if self.has_unsaved() { self.save_volatile(state, false, None, now) } else { Ok(()) }
     }
 
     /// Picks up a folder of expiring types that was swapped for another.
-    pub(crate) fn follow_folder(&mut self, state: &mut State, now: Instant) {
+    pub fn follow_folder(&mut self, state: &mut State, now: Instant) {
         let followed = self.volatile.follow(&mut *self.fs, state, now.millis());
         if followed.is_err() {
             self.report_volatile(&followed);
@@ -193,13 +195,13 @@ impl Store {
     }
 
     /// Saves everything, for the last time.
-    pub(crate) fn shut(&mut self, state: &mut State, tidy: Tidy, now: Instant) -> Result<()> {
+    pub fn shut(&mut self, state: &mut State, tidy: Tidy, now: Instant) -> Result<()> {
         let job = self.durable.close(state, tidy, now);
         self.run(job, now).and(self.close_expiring(state, Some(tidy), now))
     }
 
     /// Without `tidy`, it only does now what a running daemon would within minutes.
-    pub(crate) fn close_expiring(
+    pub fn close_expiring(
         &mut self,
         state: &mut State,
         tidy: Option<Tidy>,

@@ -5,17 +5,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::fs::{Fs, or_absent, replace_with, set_aside};
-use super::journal::{self, Journal, Moment, Reach, Transaction};
+use super::journal::{Journal, Moment, Reach, Transaction};
 use super::window::{PIECE, Window};
-use super::{Tidy, snapshot};
+use super::{Tidy, journal, snapshot};
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::paths::{self, Root};
-use crate::state::Keys;
+use crate::paths::Root;
 use crate::state::limits::ENTRY_OVERHEAD;
 use crate::state::merge::Fate;
-use crate::state::shape::{self, Shape};
-use crate::state::{self, Cause, Key, Kind, Life, Millis, Slot, State, Table, TypeId, Visibility};
+use crate::state::shape::Shape;
+use crate::state::{
+    Cause, Key, KeySet, Kind, Life, Millis, Slot, State, Table, TypeId, Visibility, shape,
+};
+use crate::{paths, state};
 
 /// How much a journal may hold beyond twice its compacted size.
 const SLACK: u64 = 32 * 1024;
@@ -50,7 +52,7 @@ impl Plan {
 }
 
 /// The expiring types' files.
-pub struct Volatile {
+pub struct RamStore {
     journal: Journal,
     copies: PathBuf,
     boot: u64,
@@ -61,7 +63,7 @@ pub struct Volatile {
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
     /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
-    lean: Option<Keys>,
+    lean: Option<KeySet>,
     /// Whether a daemon keeps the files, and has peers.
     pub serves: bool,
     pub unsaved: Vec<(TypeId, Key)>,
@@ -70,7 +72,7 @@ pub struct Volatile {
     pub damage: Option<(PathBuf, Error)>,
 }
 
-impl Volatile {
+impl RamStore {
     pub fn new(root: &Root, boot: u64) -> Self {
         Self {
             journal: Journal::new(root.join(paths::VOLATILE).join("expiring.journal"), 0),
@@ -103,7 +105,7 @@ impl Volatile {
             && closing.is_none()
             && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
         if lean != self.is_lean() {
-            (self.lean, self.stale) = (lean.then(Keys::default), true);
+            (self.lean, self.stale) = (lean.then(KeySet::default), true);
             expiring(state).for_each(|table| self.owe_copy(table.id()));
         }
         let (mut size, mut copied) = (0, 0);
@@ -129,7 +131,7 @@ impl Volatile {
         let mut take = |id: &TypeId, key: Key, slot: Slot| {
             let counts = !id.is_builtin()
                 && slot.entry.life.is_some()
-                && state.guard(id).is_none_or(|guard| guard.judge(&key, &slot.entry).is_ok());
+                && state.rules(id).is_none_or(|rules| rules.judge(&key, &slot.entry).is_ok());
             if counts && slot.entry.ends().is_some() {
                 endings.push((id.clone(), slot));
             } else if counts
@@ -299,7 +301,7 @@ impl Volatile {
         self.owe(id, true);
     }
 
-    /// Notes a copy whose TTLs are behind. It waits for [`Volatile::recount`].
+    /// Notes a copy whose TTLs are behind. It waits for [`RamStore::recount`].
     pub fn owe_recount(&mut self, id: &TypeId) {
         self.owe(id, false);
     }
@@ -357,10 +359,10 @@ fn write_journal(
     fs: &mut dyn Fs,
     path: &Path,
     state: &State,
-    lean: &mut Option<Keys>,
+    lean: &mut Option<KeySet>,
     at: Moment,
 ) -> io::Result<()> {
-    lean.iter_mut().for_each(|kept| *kept = Keys::default());
+    lean.iter_mut().for_each(|kept| *kept = KeySet::default());
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {

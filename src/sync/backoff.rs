@@ -5,10 +5,11 @@ use super::outbox::Task;
 use super::session::{Session, SessionId};
 use super::silence::remedy;
 use super::{Protocol, RECHECK};
+use crate::engine::Instant;
 use crate::error::Error;
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// A silent peer is forgotten after this many failed sessions in a row.
 const MAX_FAILURES: u32 = 6;
@@ -33,7 +34,7 @@ impl Protocol {
             (peer.failures, peer.failing_since) = (0, now);
         }
         peer.failures += 1;
-        peer.lane.iter_mut().for_each(|lane| lane.ping());
+        peer.channel.iter_mut().for_each(|channel| channel.ping());
         (peer.in_step, peer.last_error) = (false, Some(error.message.clone()));
         if session.is_dialled() && !session.is_greeted() {
             peer.addresses.rotate_left(1);
@@ -55,7 +56,7 @@ impl Protocol {
             let pause = self.jitter(REDIAL.doubled(failures, longest));
             self.peers.0[index].due = Some(now + pause);
             // Another key has been reported already, with its own remedy.
-            if failures == MAX_FAILURES && !session.channel.refused {
+            if failures == MAX_FAILURES && !session.framing.refused {
                 let usual = "check that it runs and that no firewall blocks its TCP port";
                 let cause = &error.message;
                 let text = format!("cannot sync with {label}: {cause}; {}", remedy(cause, usual));
@@ -93,12 +94,12 @@ impl Protocol {
                 self.agree(index);
                 continue;
             }
-            if let (Some(lane), true, 0) = (&mut peer.lane, peer.was_open, peer.failures) {
+            if let (Some(channel), true, 0) = (&mut peer.channel, peer.was_open, peer.failures) {
                 match if apart { Step::Ask(1) } else { peer.doubt.step(busy, now) } {
                     Step::Wait => peer.due = Some(self.changed_at + BUSY),
                     Step::Ask(times) => {
-                        lane.ping();
-                        peer.due = Some(now + lane.timeout() * times.into());
+                        channel.ping();
+                        peer.due = Some(now + channel.timeout() * times.into());
                     }
                     Step::Compare => peer.in_step = false,
                 }
@@ -157,7 +158,7 @@ impl Protocol {
         // An exchange beside the comparison does not end the pause of a peer that stays different.
         if peer.was_open && !refusal && (has_moved || (moved.is_none() && peer.fruitless == 0)) {
             peer.fruitless = 0;
-            return peer.doubt_by_lane(now);
+            return peer.doubt_by_channel(now);
         }
         let mut fruitless = peer.fruitless;
         if let Some(moved) = moved {

@@ -25,7 +25,7 @@ pub struct Beacon {
     pub solicits: bool,
     /// The sender lacks entries that it has no room for.
     pub short: bool,
-    /// The mark of the sender's tree, if it takes lanes.
+    /// The mark of the sender's tree, if it takes channels.
     pub tree: Option<u16>,
 }
 

@@ -1,305 +1,384 @@
-//! Turns a byte stream into frames, and encrypts them when there is a community key.
+//! Frames to and from one peer as datagrams, with no connection to set up. A session opens the channel,
+//! and carries what is too large for it. As there, each side has one frame unacknowledged.
 
+use rand::Rng;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-use snow::params::{CipherChoice, DHChoice, HashChoice};
-use snow::resolvers::{CryptoResolver, DefaultResolver};
-use snow::types::{Cipher, Dh, Hash, Random};
-use snow::{HandshakeState, TransportState};
 
-use super::credentials::{CommunityKey, Credential};
-use super::{VERSION_WORD, message::MAX_FRAME};
-use crate::error::{Error, Result};
+use super::credentials::ChannelKey;
+use super::framing::{NOISE_TAG, cipher};
+use super::message::{Frame, tag};
+use super::outbox::Outbox;
+use super::shortage::Shortages;
+use super::tree::Advert;
+use crate::binary::{Put, Reader};
+use crate::engine::Instant;
+use crate::error::Result;
+use crate::state::State;
+use crate::time::Duration;
 
-const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
-/// The longest Noise message, and the part of it that is its tag.
-const NOISE_MESSAGE: usize = 65535;
-pub const NOISE_TAG: usize = 16;
-/// The longest packet before the other side has said who it is. A greeting has up to 1,300 bytes, and
-/// a later release can add to it.
-const MAX_GREETING: usize = 4096;
-/// How the error about a peer of another release begins.
-pub const OTHER_VERSION: &str = "it speaks protocol version";
-/// The longest after that: a frame with its head and its tags.
-const MAX_PACKET: usize = MAX_FRAME + 1024;
+/// The longest datagram: what IPv6's least MTU leaves for UDP.
+pub const MAX_DATAGRAM: usize = 1232;
+/// The longest from the third try on, in case the link drops large packets. It fits IPv4's 576 bytes.
+const SMALL_DATAGRAM: usize = 528;
+/// The most that a datagram has beside its frame.
+const ENVELOPE: usize = 4 + 8 + 1 + 4 + NOISE_TAG;
+/// What waits goes by session if it is more than these bytes before compression, or these datagrams.
+const MAX_BACKLOG: usize = 24 * 1024;
+const MAX_BURST: usize = 5;
+/// Stamps count in this fraction of a millisecond, so that each datagram can have its own.
+const TICKS: u64 = 64;
+/// A datagram that has waited longer is not taken: its entries have not aged meanwhile.
+const STALE: Duration = Duration::from_secs(5);
+/// The least wait for an acknowledgement. It doubles after the second try and after the fourth.
+const RETRY: Duration = Duration::from_millis(200);
+/// The tries after which a clean link counts as broken, which takes 2 s, and the most for a lossy one.
+const TRIES: u8 = 5;
+const MOST_TRIES: u8 = 16;
+/// A channel that does not open, as behind a NAT, rests for twice as long each time, between these.
+const REST: Duration = Duration::from_secs(10);
+const LONGEST_REST: Duration = Duration::from_mins(120);
+/// How many of a peer's keys can be skipped. It takes a new one for each session.
+const MAX_SKIPPED: u8 = 16;
 
-const PLAIN: u8 = 0;
-const KEYED: u8 = 1;
-const REFUSED: u8 = 2;
+/// How one side's datagrams are known and opened. It tells the other in a session.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    /// Its first bit is set, which tells it from a beacon's.
+    token: [u8; 4],
+    /// None if the session was in the clear.
+    key: Option<ChannelKey>,
+}
 
-/// What both sides say when they share no credential.
-pub const NO_SHARED_KEY: &str =
-    "it has another community key, or only one of the two nodes has one";
+/// A [`Pass`], with the stamp after which its datagrams count.
+pub struct Offer(Pass, u64);
 
-/// snow's ciphers with the caller's randomness.
-struct Resolver([u8; 32]);
-struct Seeded(StdRng);
-
-impl Random for Seeded {
-    fn try_fill_bytes(&mut self, dest: &mut [u8]) -> std::result::Result<(), snow::Error> {
-        self.0.fill_bytes(dest);
-        Ok(())
+impl Offer {
+    pub fn decode(mut body: Reader<'_>, encrypted: bool) -> Result<Self> {
+        let (token, stamp) = (body.array()?, body.number()?);
+        let key = if encrypted {
+            Some(ChannelKey { number: body.byte()?, secret: body.array()? })
+        } else {
+            None
+        };
+        Ok(Self(Pass { token, key }, stamp))
     }
 }
 
-impl CryptoResolver for Resolver {
-    fn resolve_rng(&self) -> Option<Box<dyn Random>> {
-        Some(Box::new(Seeded(StdRng::from_seed(self.0))))
-    }
-
-    fn resolve_dh(&self, choice: &DHChoice) -> Option<Box<dyn Dh>> {
-        DefaultResolver.resolve_dh(choice)
-    }
-
-    /// Naming the hash of [`PATTERN`] keeps BLAKE2b, which is large, out of the binary.
-    fn resolve_hash(&self, _: &HashChoice) -> Option<Box<dyn Hash>> {
-        DefaultResolver.resolve_hash(&HashChoice::Blake2s)
-    }
-
-    fn resolve_cipher(&self, choice: &CipherChoice) -> Option<Box<dyn Cipher>> {
-        DefaultResolver.resolve_cipher(choice)
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Nothing is sent until the peer gives a sign of life.
+    Closed,
+    /// Datagrams have yet to get there and back.
+    Trying,
+    Open,
 }
 
-/// The cipher of sessions, for datagrams.
-pub fn cipher(key: &[u8; 32]) -> Option<Box<dyn Cipher>> {
-    let mut cipher = DefaultResolver.resolve_cipher(&CipherChoice::ChaChaPoly)?;
-    cipher.set(key);
-    Some(cipher)
+/// The frame that is unacknowledged.
+struct Flight {
+    content: Outbox,
+    advert: Option<Advert>,
+    /// The stamp from which on datagrams have had all of `content`.
+    since: u64,
+    tries: u8,
+    retry_at: Instant,
 }
 
-impl From<snow::Error> for Error {
-    fn from(_: snow::Error) -> Self {
-        Self::protocol("a message failed authentication")
-    }
-}
-
-fn handshake(key: &CommunityKey, dials: bool, random: &mut StdRng) -> Result<HandshakeState> {
-    let mut seed = [0; 32];
-    random.fill_bytes(&mut seed);
-    let key = key.session_key();
-    let builder = snow::Builder::with_resolver(PATTERN.parse()?, Box::new(Resolver(seed)));
-    let builder = builder.prologue(&VERSION_WORD)?.psk(0, &key)?;
-    Ok(if dials { builder.build_initiator() } else { builder.build_responder() }?)
-}
-
-fn greeting(noise: &mut HandshakeState) -> Result<Vec<u8>> {
-    let mut packet = vec![KEYED; 128];
-    let length = noise.write_message(&[], &mut packet[1..])?;
-    packet.truncate(1 + length);
-    Ok(packet)
-}
-
-enum Cover {
-    /// Accepted, and the dialler has not yet said which it wants.
-    Undecided,
-    Plain,
-    Dialling(Box<HandshakeState>),
-    Noise(Box<TransportState>),
-}
-
-/// One connection's framing.
 pub struct Channel {
-    cover: Cover,
-    /// The first frame, until the channel is open for it.
-    greeting: Option<Vec<u8>>,
-    input: Vec<u8>,
-    /// Packets read so far; the version word counts as the first.
-    packets: u64,
-    /// Bytes for the socket.
-    pub output: Vec<u8>,
-    /// The index of the credential in use.
-    pub credential: usize,
-    /// Set when the two sides turned out to share no credential.
-    pub refused: bool,
+    own: Pass,
+    key: ChannelKey,
+    /// Of the last datagram sent. It is the nonce, and never repeats.
+    stamp: u64,
+    theirs: Option<Pass>,
+    /// The last stamp that was taken, and this node's clock less that stamp's.
+    their_stamp: u64,
+    offset: Duration,
+    phase: Phase,
+    /// How often in a row it has not opened, and until when it rests for that.
+    duds: (u32, Instant),
+    pub outbox: Outbox,
+    flight: Option<Flight>,
+    /// The stamp to acknowledge.
+    owed: Option<u64>,
+    round_trip: Duration,
+    /// Rises with each try that fails, and falls slowly with each that succeeds at once.
+    losses: u8,
+    /// The last advert that went out, and the last that came in.
+    pub told: Option<Advert>,
+    heard: Option<Advert>,
+}
+
+fn ticks(now: Instant) -> u64 {
+    now.millis().max(0) as u64 * TICKS
+}
+
+fn offset(stamp: u64, now: Instant) -> Duration {
+    now - Instant::from_millis((stamp / TICKS) as i64)
 }
 
 impl Channel {
-    pub fn accept(greeting: Vec<u8>) -> Self {
+    pub fn new(random: &mut StdRng) -> Self {
+        let (token, mut key) = ((random.next_u32() | 1 << 31).to_be_bytes(), [0; 32]);
+        random.fill_bytes(&mut key);
         Self {
-            cover: Cover::Undecided,
-            greeting: Some(greeting),
-            input: Vec::new(),
-            packets: 0,
-            output: Vec::new(),
-            credential: 0,
-            refused: false,
+            own: Pass { token, key: None },
+            key: ChannelKey { number: 0, secret: key },
+            stamp: 0,
+            theirs: None,
+            their_stamp: 0,
+            offset: Duration::ZERO,
+            phase: Phase::Closed,
+            duds: (0, Instant::default()),
+            outbox: Outbox::default(),
+            flight: None,
+            owed: None,
+            round_trip: Duration::ZERO,
+            losses: 0,
+            told: None,
+            heard: None,
         }
     }
 
-    pub fn dial(
-        hello: Vec<u8>,
-        credentials: &[Credential],
-        index: usize,
-        random: &mut StdRng,
-    ) -> Result<Self> {
-        let credential = index % credentials.len();
-        let mut channel = Self { output: VERSION_WORD.to_vec(), credential, ..Self::accept(hello) };
-        channel.cover = match &credentials[credential] {
-            Some(key) => {
-                let mut noise = handshake(key, true, random)?;
-                channel.packet(&greeting(&mut noise)?);
-                Cover::Dialling(Box::new(noise))
-            }
-            None => {
-                channel.packet(&[PLAIN]);
-                Cover::Plain
-            }
-        };
-        Ok(channel)
-    }
-
-    /// Sends the greeting, as soon as it can go.
-    pub fn greet(&mut self) -> Result<()> {
-        let open = self.is_open();
-        self.greeting.take_if(|_| open).map_or(Ok(()), |greeting| self.send(&greeting))
-    }
-
-    /// Whether frames can be sent.
-    fn is_open(&self) -> bool {
-        matches!(self.cover, Cover::Plain | Cover::Noise(_))
-    }
-
-    pub fn is_sealed(&self) -> bool {
-        matches!(self.cover, Cover::Noise(_))
-    }
-
-    /// Whether the other side has shown that it speaks this protocol.
-    pub fn is_native(&self) -> bool {
-        self.packets > 0
-    }
-
-    /// The bytes of an unfinished packet.
-    pub fn buffered(&self) -> usize {
-        self.input.len()
-    }
-
-    fn packet(&mut self, bytes: &[u8]) {
-        self.output.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
-        self.output.extend_from_slice(bytes);
-    }
-
-    pub fn send(&mut self, frame: &[u8]) -> Result<()> {
-        let Cover::Noise(noise) = &mut self.cover else {
-            self.packet(frame);
-            return Ok(());
-        };
-        let mut sealed = Vec::new();
-        for piece in frame.chunks(NOISE_MESSAGE - NOISE_TAG) {
-            let start = sealed.len();
-            sealed.resize(start + piece.len() + NOISE_TAG, 0);
-            noise.write_message(piece, &mut sealed[start..])?;
+    /// The body of this side's [`Offer`], for a session that is `sealed` or not.
+    pub fn offer(&mut self, encrypted: bool, now: Instant) -> Vec<u8> {
+        // Whoever gets this key is not to read what was sent before.
+        self.key = self.key.next();
+        (self.own.key, self.stamp) = (encrypted.then_some(self.key), self.stamp.max(ticks(now)));
+        let mut body = self.own.token.to_vec();
+        body.number(self.stamp);
+        if encrypted {
+            body.push(self.key.number);
+            body.extend(self.key.secret);
         }
-        self.packet(&sealed);
-        Ok(())
+        body
     }
 
-    pub fn push(&mut self, bytes: &[u8]) {
-        // Doubling would take twice the memory that counts against the bound on all sessions.
-        if self.input.capacity() - self.input.len() < bytes.len() {
-            self.input.reserve_exact(bytes.len().max(self.input.len() / 8));
+    pub fn accept(&mut self, Offer(pass, stamp): Offer, now: Instant) {
+        let is_known =
+            |known: Pass| (known.token, known.key.is_some()) == (pass.token, pass.key.is_some());
+        if !self.theirs.is_some_and(is_known) {
+            self.theirs = Some(pass);
+            // The peer has lost its side, and with it what it was told.
+            (self.their_stamp, self.offset) = (stamp, offset(stamp, now));
+            (self.told, self.heard) = (None, None);
         }
-        self.input.extend_from_slice(bytes);
+        // An offer that datagrams have overtaken has an earlier key than they.
+        if stamp >= self.their_stamp {
+            (self.theirs, self.offset) = (Some(pass), self.offset.max(offset(stamp, now)));
+        }
+        self.wake();
     }
 
-    /// The next whole frame.
-    pub fn next(
+    /// Tries again, if it had failed.
+    pub fn wake(&mut self) {
+        if self.phase == Phase::Closed && self.theirs.is_some() {
+            (self.phase, self.told) = (Phase::Trying, None);
+        }
+    }
+
+    /// Whether a beacon is no reason to try it again.
+    pub fn rests(&self, now: Instant) -> bool {
+        now < self.duds.1
+    }
+
+    /// The peer's place, while the channel is open.
+    pub fn advert(&self) -> Option<&Advert> {
+        self.heard.as_ref().filter(|_| self.phase == Phase::Open)
+    }
+
+    pub fn hear(&mut self, advert: Advert) {
+        self.heard = Some(advert);
+    }
+
+    /// Has the peer answer, and so show its digest.
+    pub fn ping(&mut self) {
+        self.told = None;
+    }
+
+    /// Whether the peer has acknowledged all that there was to say.
+    pub fn is_idle(&self) -> bool {
+        self.flight.is_none() && self.outbox.is_empty() && self.told.is_some()
+    }
+
+    /// Whether the peer has yet to acknowledge a frame.
+    pub fn awaits_answer(&self) -> bool {
+        self.flight.is_some()
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.owed.is_some() || (self.phase != Phase::Closed && !self.is_idle())
+    }
+
+    /// How long an answer may take.
+    pub fn timeout(&self) -> Duration {
+        RETRY + self.round_trip * 2
+    }
+
+    /// What the link adds to a way that leads over it.
+    pub fn cost(&self) -> u32 {
+        1 + u32::from(self.losses / 4)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.flight.as_ref().map(|flight| flight.retry_at)
+    }
+
+    /// Whether it has run out of tries.
+    pub fn has_failed(&self, now: Instant) -> bool {
+        let most = (TRIES + self.losses).min(MOST_TRIES);
+        self.flight.as_ref().is_some_and(|flight| flight.retry_at <= now && flight.tries >= most)
+    }
+
+    /// Closes it, and returns what the peer has not acknowledged.
+    pub fn close(&mut self, now: Instant) -> Outbox {
+        if self.phase == Phase::Trying {
+            self.duds = (self.duds.0 + 1, now + REST.doubled(self.duds.0, LONGEST_REST));
+        }
+        if let Some(flight) = self.flight.take() {
+            self.outbox.absorb(flight.content);
+        }
+        self.phase = Phase::Closed;
+        std::mem::take(&mut self.outbox)
+    }
+
+    pub fn is_for(&self, datagram: &[u8]) -> bool {
+        self.theirs.is_some_and(|pass| datagram.starts_with(&pass.token))
+    }
+
+    /// Returns a datagram's frame, unless it is forged, replayed or stale.
+    pub fn receive(&mut self, datagram: &[u8], now: Instant) -> Option<Vec<u8>> {
+        let mut input = Reader(datagram.get(4..)?);
+        let stamp = input.number().ok().filter(|stamp| *stamp > self.their_stamp)?;
+        let mut body = input.0.to_vec();
+        if let Some(known) = &mut self.theirs.as_mut()?.key {
+            let skipped = Some(input.byte().ok()?.wrapping_sub(known.number));
+            let key = (0..skipped.filter(|n| *n <= MAX_SKIPPED)?).fold(*known, |key, _| key.next());
+            let length = input.0.len().checked_sub(NOISE_TAG)?;
+            cipher(&key.secret)?.decrypt(stamp, &[], input.0, &mut body).ok()?;
+            body.truncate(length);
+            *known = key;
+        }
+        let (mut frame, mut is_fresh) = (&body[..], offset(stamp, now) <= self.offset + STALE);
+        self.their_stamp = stamp;
+        self.wake();
+        if Frame::is_acknowledgement(frame) {
+            let echo;
+            (frame, echo) = frame.split_last_chunk()?;
+            let age = (self.stamp as u32).wrapping_sub(u32::from_be_bytes(*echo));
+            let echo = self.stamp.checked_sub(age.into())?;
+            is_fresh |= offset(echo, now) <= STALE;
+            self.acknowledged(echo, now);
+        }
+        if !is_fresh {
+            // The two clocks may only have drifted apart. A quick answer will show that.
+            self.ping();
+            return None;
+        }
+        self.offset = offset(stamp, now);
+        if Frame::has_messages(frame) {
+            self.owed = Some(stamp);
+        }
+        Some(frame.to_vec())
+    }
+
+    fn acknowledged(&mut self, echo: u64, now: Instant) {
+        let sample = offset(echo, now).min(STALE / 2);
+        self.round_trip = sample.max((self.round_trip * 3 + sample) / 4);
+        if let Some(flight) = self.flight.take_if(|flight| echo >= flight.since) {
+            (self.phase, self.duds) = (Phase::Open, Default::default());
+            self.losses = match flight.tries {
+                1 => self.losses.saturating_sub(1),
+                tries => (self.losses + 4 * (tries - 1)).min(2 * MOST_TRIES),
+            };
+        }
+    }
+
+    /// The datagram that is due, if any. `advert` goes with it unless the peer has it. What is too
+    /// large for the channel is added to `bulk`.
+    pub fn speak(
         &mut self,
-        credentials: &[Credential],
-        random: &mut StdRng,
-    ) -> Result<Option<Vec<u8>>> {
-        while let Some(&word) = self.input.first_chunk::<4>() {
-            if self.packets == 0 {
-                self.version(word)?;
-                continue;
-            }
-            let length = u32::from_be_bytes(word) as usize;
-            if length > if self.packets < 3 { MAX_GREETING } else { MAX_PACKET } {
-                return Err(Error::protocol("a frame is past the limit"));
-            }
-            if self.input.len() - 4 < length {
-                break;
-            }
-            // The rest moves to a new buffer, so that a large packet's memory goes with it.
-            let rest = self.input.split_off(4 + length);
-            let packet = std::mem::replace(&mut self.input, rest);
-            self.packets += 1;
-            if self.packets > 2 {
-                return self.open(&packet[4..]).map(Some);
-            }
-            self.negotiate(&packet[4..], credentials, random)?;
-        }
-        Ok(None)
-    }
-
-    fn version(&mut self, word: [u8; 4]) -> Result<()> {
-        if word[..3] != VERSION_WORD[..3] {
-            return Err(Error::protocol("it does not speak the native protocol"));
-        }
-        self.input.drain(..4);
-        self.packets = 1;
-        if matches!(self.cover, Cover::Undecided) {
-            self.output.extend_from_slice(&VERSION_WORD);
-        }
-        if word != VERSION_WORD {
-            return Err(Error::protocol(format!("{OTHER_VERSION} {}", word[3])));
-        }
-        Ok(())
-    }
-
-    fn negotiate(
-        &mut self,
-        packet: &[u8],
-        credentials: &[Credential],
-        random: &mut StdRng,
-    ) -> Result<()> {
-        let cover = std::mem::replace(&mut self.cover, Cover::Undecided);
-        let accepted = matches!(cover, Cover::Undecided);
-        match (cover, packet) {
-            (Cover::Plain, [PLAIN, ..]) => self.cover = Cover::Plain,
-            (Cover::Dialling(mut noise), [KEYED, message @ ..]) => {
-                noise.read_message(message, &mut [0; MAX_GREETING])?;
-                self.cover = Cover::Noise(Box::new(noise.into_transport_mode()?));
-            }
-            (Cover::Undecided, [PLAIN, ..]) => {
-                if let Some(index) = credentials.iter().position(Option::is_none) {
-                    self.packet(&[PLAIN]);
-                    (self.cover, self.credential) = (Cover::Plain, index);
+        state: &State,
+        advert: Option<Advert>,
+        bulk: &mut Outbox,
+        now: Instant,
+    ) -> Option<Vec<u8>> {
+        let advert = advert.filter(|advert| self.told != Some(*advert));
+        let frame = loop {
+            let has_news =
+                advert.is_some_and(|advert| self.told != Some(advert)) || !self.outbox.is_empty();
+            let flight = match self.flight.take_if(|flight| flight.retry_at <= now) {
+                Some(overdue) => overdue,
+                None if self.flight.is_none() && has_news && self.phase != Phase::Closed => {
+                    self.told = advert.or(self.told);
+                    let content = self.outbox.take_messages();
+                    Flight { content, advert, since: self.stamp + 1, tries: 0, retry_at: now }
                 }
+                None => break self.owed.map(|_| self.frame(Vec::new(), state))?,
+            };
+            if let Some(frame) = self.fly(flight, state, bulk, now) {
+                break frame;
             }
-            (Cover::Undecided, [KEYED, message @ ..]) => {
-                for (index, key) in credentials.iter().enumerate() {
-                    let Some(key) = key else { continue };
-                    let mut noise = handshake(key, false, random)?;
-                    if noise.read_message(message, &mut [0; MAX_GREETING]).is_ok() {
-                        self.packet(&greeting(&mut noise)?);
-                        self.cover = Cover::Noise(Box::new(noise.into_transport_mode()?));
-                        self.credential = index;
-                        break;
+        };
+        self.wrap(frame, now)
+    }
+
+    fn frame(&self, messages: Vec<u8>, state: &State) -> Vec<u8> {
+        let (acknowledges, more) = (self.owed.is_some(), !self.outbox.is_empty());
+        let (digest, messages) = (state.digest(), messages.into());
+        Frame { acknowledges, more, digest, messages, ..Frame::default() }.encode()
+    }
+
+    /// Cuts a flight down to one datagram, and returns its frame, unless nothing is left of it.
+    fn fly(
+        &mut self,
+        mut flight: Flight,
+        state: &State,
+        bulk: &mut Outbox,
+        now: Instant,
+    ) -> Option<Vec<u8>> {
+        let room = if flight.tries < 2 { MAX_DATAGRAM } else { SMALL_DATAGRAM } - ENVELOPE;
+        let frame = loop {
+            let mut rest = flight.content.clone();
+            flight.advert.inspect(|advert| rest.prefix(tag::TREE, &advert.encode()));
+            let messages = rest.fill(state, &Shortages::default(), MAX_BACKLOG, now.millis());
+            if messages.is_empty() {
+                return None;
+            }
+            let frame = (messages.len() < MAX_BACKLOG).then(|| self.frame(messages, state));
+            let (size, keys) = (frame.as_ref().map_or(usize::MAX, Vec::len), flight.content.keys());
+            match frame {
+                Some(frame) if size <= room => break frame,
+                _ if keys > 1 && size <= MAX_BURST * MAX_DATAGRAM => {
+                    self.outbox.absorb(flight.content.split_off((keys * room / size).max(1)));
+                }
+                _ => {
+                    if flight.content.has_ending() {
+                        // The peer takes no write before it.
+                        bulk.absorb(self.outbox.split_off(0));
                     }
+                    bulk.absorb(std::mem::take(&mut flight.content));
+                    // Whether the peer is there has yet to be found out.
+                    flight.advert = flight.advert.or(self.told.filter(|_| flight.tries > 0));
                 }
             }
-            (_, [REFUSED, ..]) => {}
-            _ => return Err(Error::protocol("its greeting makes no sense")),
-        }
-        if self.is_open() {
-            return Ok(());
-        }
-        if accepted {
-            self.packet(&[REFUSED]);
-        }
-        self.refused = true;
-        Err(Error::protocol(NO_SHARED_KEY))
+        };
+        flight.retry_at = now + self.timeout() * (1 << (flight.tries / 2).min(2));
+        flight.tries += 1;
+        self.flight = Some(flight);
+        Some(frame)
     }
 
-    fn open(&mut self, packet: &[u8]) -> Result<Vec<u8>> {
-        let Cover::Noise(noise) = &mut self.cover else { return Ok(packet.to_vec()) };
-        let mut frame = vec![0; packet.len()];
-        let mut length = 0;
-        for piece in packet.chunks(NOISE_MESSAGE) {
-            length += noise.read_message(piece, &mut frame[length..])?;
+    fn wrap(&mut self, mut frame: Vec<u8>, now: Instant) -> Option<Vec<u8>> {
+        frame.extend(self.owed.take().iter().flat_map(|echo| (*echo as u32).to_be_bytes()));
+        self.stamp = (self.stamp + 1).max(ticks(now));
+        let mut datagram = self.own.token.to_vec();
+        datagram.number(self.stamp);
+        datagram.extend(self.own.key.map(|key| key.number));
+        let start = datagram.len();
+        datagram.extend_from_slice(&frame);
+        if let Some(key) = &self.own.key {
+            datagram.extend([0; NOISE_TAG]);
+            cipher(&key.secret)?.encrypt(self.stamp, &[], &frame, &mut datagram[start..]);
         }
-        frame.truncate(length);
-        Ok(frame)
+        Some(datagram)
     }
 }

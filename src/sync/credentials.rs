@@ -48,12 +48,12 @@ pub type Credential = Option<CommunityKey>;
 
 /// What seals one node's datagrams to one peer. Each follows from the last, and does not lead back.
 #[derive(Clone, Copy)]
-pub(super) struct LaneKey {
+pub(super) struct ChannelKey {
     pub number: u8,
     pub secret: [u8; 32],
 }
 
-impl LaneKey {
+impl ChannelKey {
     pub fn next(self) -> Self {
         let secret = CommunityKey(self.secret).mac(b"lane", &[]).finalize().into_bytes().into();
         Self { number: self.number.wrapping_add(1), secret }

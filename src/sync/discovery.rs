@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use rand::RngExt;
 
 use super::beacon::Beacon;
-use super::channel::NO_SHARED_KEY;
 use super::doubt::BUSY_SPACING;
+use super::framing::NO_SHARED_KEY;
+use super::peer::scope;
 use super::trickle::Trickle;
-use super::{Effect, Link, Protocol, scope};
+use super::{Effect, Link, Protocol};
 use crate::binary::{hash, hash_with};
+use crate::engine::Instant;
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// Trickle's k: a beacon is left out after this many that agree with it.
 const REDUNDANCY: u32 = 2;
@@ -31,7 +33,7 @@ const MAX_DEPARTED: usize = 4;
 
 /// The beacons heard on one link.
 #[derive(Clone, Copy, Default)]
-pub struct Chatter {
+pub struct BeaconCounts {
     /// Since this node's last turn.
     agreeing: u32,
     total: u32,
@@ -41,7 +43,7 @@ pub struct Chatter {
 
 impl Protocol {
     /// Sets the interfaces to send beacons on.
-    pub(crate) fn on_links(&mut self, links: Vec<Link>, now: Instant) {
+    pub fn on_links(&mut self, links: Vec<Link>, now: Instant) {
         if links == self.links {
             return;
         }
@@ -49,7 +51,7 @@ impl Protocol {
             self.trickle = Trickle::new(now);
         }
         let old = std::mem::replace(&mut self.links, links);
-        self.chatter = vec![Chatter::default(); self.links.len()];
+        self.beacon_counts = vec![BeaconCounts::default(); self.links.len()];
         for gone in old.iter().filter(|link| !self.links.contains(link)).collect::<Vec<_>>() {
             let lost = |address: &SocketAddr| scope(address) == gone.index;
             while let Some(id) = self.sessions.iter().find(|s| lost(&s.address)).map(|s| s.id) {
@@ -85,7 +87,7 @@ impl Protocol {
             }
         }
         self.wants_review = false;
-        self.peers.choose(self.node, self.uses_lanes(), &self.settings, &self.links);
+        self.peers.choose(self.node, self.uses_channels(), &self.settings, &self.links);
         self.choose_eager(now);
         for index in 0..self.peers.0.len() {
             let peer = &self.peers.0[index];
@@ -110,7 +112,7 @@ impl Protocol {
         self.counters.beacons += 1;
         let (node, serial, port) = (self.node, self.serial, self.settings.port);
         let short = !self.shortages.is_empty();
-        let tree = self.uses_lanes().then(|| self.tree.place.mark());
+        let tree = self.uses_channels().then(|| self.tree.position.mark());
         let beacon = Beacon { node, serial, port, digest: state.digest(), solicits, short, tree };
         beacon.encode(&self.settings.credentials)
     }
@@ -126,8 +128,8 @@ impl Protocol {
         // A node that does not listen can only be answered.
         let solicits = self.settings.port == 0;
         for index in 0..self.links.len() {
-            let Chatter { agreeing, total, differing } = self.chatter[index];
-            self.chatter[index] = Chatter { differing, ..Chatter::default() };
+            let BeaconCounts { agreeing, total, differing } = self.beacon_counts[index];
+            self.beacon_counts[index] = BeaconCounts { differing, ..BeaconCounts::default() };
             // Among few nodes, one that falls silent would be asked, which costs more than its beacon.
             let is_watched = self.known_on(self.links[index].index) <= super::peer::CROWD
                 || self.peers.is_full();
@@ -161,7 +163,7 @@ impl Protocol {
     }
 
     /// Takes a datagram, and returns whether it was a beacon.
-    pub(crate) fn on_datagram(
+    pub fn on_datagram(
         &mut self,
         datagram: &[u8],
         from: SocketAddr,
@@ -197,14 +199,14 @@ impl Protocol {
         now: Instant,
     ) {
         let Some(index) = self.peers.admit(beacon.node, &self.links) else { return };
-        let mark = self.uses_lanes().then(|| self.tree.place.mark());
+        let mark = self.uses_channels().then(|| self.tree.position.mark());
         let peer = &mut self.peers.0[index];
         if beacon.serial <= peer.serial {
             return;
         }
         address.set_port(beacon.port);
         // Two trees have to meet before a change needs the way from one to the other.
-        let rests = peer.lane.as_ref().is_some_and(|lane| lane.rests(now));
+        let rests = peer.channel.as_ref().is_some_and(|channel| channel.rests(now));
         peer.apart = !rests && beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
         let mut digest = beacon.digest;
         if !(state.policy.keeps.is_all() && peer.keeps.is_all()) {
@@ -214,14 +216,14 @@ impl Protocol {
             digest = state.digest() ^ u64::from(!stand);
         }
         let agrees = digest == state.digest() && !peer.apart;
-        peer.has_lanes = beacon.tree.is_some();
-        peer.lane.iter_mut().filter(|_| peer.near && !rests).for_each(|lane| lane.wake());
+        peer.has_channels = beacon.tree.is_some();
+        peer.channel.iter_mut().filter(|_| peer.near && !rests).for_each(|channel| channel.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
         peer.digest = Some(digest);
         // The rest of the link has not heard a beacon that was meant for this node alone.
         let is_public = !beacon.solicits && !peer.is_probed();
         if beacon.tree.is_none() {
-            self.drop_lane(index, now);
+            self.drop_channel(index, now);
         }
         self.hear(index, now);
         if self.peers.0[index].learn(address, &self.links) {
@@ -236,15 +238,16 @@ impl Protocol {
         }
         let mut doubt = 2;
         if let Some(link) = self.links.iter().position(|link| link.index == scope(&address)) {
-            let chatter = &mut self.chatter[link];
-            chatter.total += u32::from(is_public);
-            chatter.agreeing += u32::from(agrees && is_public);
-            chatter.differing = if agrees { 0 } else { chatter.differing.saturating_add(1) };
-            doubt = chatter.differing;
+            let beacon_counts = &mut self.beacon_counts[link];
+            beacon_counts.total += u32::from(is_public);
+            beacon_counts.agreeing += u32::from(agrees && is_public);
+            beacon_counts.differing =
+                if agrees { 0 } else { beacon_counts.differing.saturating_add(1) };
+            doubt = beacon_counts.differing;
         }
         let Some(index) = self.peers.index(beacon.node) else { return };
         let peer = &mut self.peers.0[index];
-        // Over a lane, a difference counts once it has been looked into.
+        // Over a channel, a difference counts once it has been looked into.
         peer.in_step = digest == state.digest() || (peer.in_step && peer.was_open);
         if agrees {
             self.agree(index);
@@ -282,7 +285,7 @@ impl Protocol {
                 return;
             }
             // The tree will bring it what is on its way.
-            let is_served = busy && peer.has_lanes && !peer.apart && self.open_lanes > 0;
+            let is_served = busy && peer.has_channels && !peer.apart && self.open_channels > 0;
             if !is_served {
                 self.far_pause.0 = now + FAR_SPACING;
             } else if doubt < BUSY_DOUBT || now < self.served_pause {

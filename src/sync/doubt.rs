@@ -1,7 +1,8 @@
 //! Whether a digest that differs is worth a comparison. In a busy mesh it mostly shows changes that
 //! are on their way.
 
-use crate::time::{Duration, Instant};
+use crate::engine::Instant;
+use crate::time::Duration;
 
 /// A node is busy for so long after each change.
 pub const BUSY: Duration = Duration::from_secs(1);
@@ -18,7 +19,7 @@ pub enum Step {
     Compare,
 }
 
-/// For one peer whose lane is open.
+/// For one peer whose channel is open.
 #[derive(Default)]
 pub struct Doubt {
     asked: u8,

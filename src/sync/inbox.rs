@@ -1,15 +1,18 @@
 //! Acting on the messages of a frame.
 
 use super::message::{COMPARES, Frame, Hello, read_span, tag};
-use super::outbox::{Form, Outbox, Task, name_of, wants_by_name};
-use super::patch;
-use super::shortage::{self, Shortages};
+use super::outbox::{Form, Outbox, Task, dot_of, wants_by_dot};
+use super::shortage::Shortages;
 use super::tree::Advert;
+use super::{patch, shortage};
 use crate::binary::{Reader, hash, hash_with};
-use crate::control::OPERATOR;
 use crate::error::{Error, Result};
-use crate::state::{self, Cause, Content, Key, Millis, Outcome, Span, State, Table, TypeId};
-use crate::state::{Builtin, Entry, Kind, Name, Names, Value, limits::MAX_VALUE, record};
+use crate::state;
+use crate::state::limits::MAX_VALUE;
+use crate::state::{
+    Builtin, Cause, Content, Dot, Dots, Entry, Key, KeyRange, Kind, Millis, Outcome, State, Table,
+    TypeId, Value, record,
+};
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
@@ -44,7 +47,7 @@ pub struct Report {
     pub cause: Option<Error>,
     /// The types that had no room, each with the bytes of an entry that did not fit.
     pub short: Vec<(TypeId, usize)>,
-    /// The body of the peer's offer of a lane.
+    /// The body of the peer's offer of a channel.
     pub offer: Option<Vec<u8>>,
     pub advert: Option<Advert>,
     /// The bytes that patches have been applied to, and have given.
@@ -71,8 +74,8 @@ pub struct Inbox<'a> {
     context: Context<'a>,
     now: Millis,
     /// The type that the frame is about by now, and those of the peer's endings that this node lacks.
-    lacking: Option<(TypeId, Names)>,
-    /// Whether the frame is a lane's, whose peer has read all that this node asked for.
+    lacking: Option<(TypeId, Dots)>,
+    /// Whether the frame is a channel's, whose peer has read all that this node asked for.
     asks_again: bool,
 }
 
@@ -96,7 +99,7 @@ impl<'a> Inbox<'a> {
         Ok(())
     }
 
-    /// The same for a lane's frame, which takes no part in comparing.
+    /// The same for a channel's frame, which takes no part in comparing.
     pub fn read_pushes(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
         self.asks_again = !awaits_answer;
         self.read_some(&frame.messages, |tag| {
@@ -110,7 +113,7 @@ impl<'a> Inbox<'a> {
     fn finish(&mut self, has_said_all: bool) {
         self.want_endings();
         if has_said_all && !self.outbox.expects_writes() {
-            self.outbox.wanted_endings = Names::default();
+            self.outbox.wanted_endings = Dots::default();
             for (id, awaiting) in std::mem::take(&mut self.outbox.to_sweep) {
                 self.state.sweep_after(&id, Cause::Peer(self.peer.node), &awaiting, self.now);
             }
@@ -119,13 +122,13 @@ impl<'a> Inbox<'a> {
 
     /// Reads which endings the peer has of a type.
     fn endings(&mut self, id: TypeId, mut body: Reader<'_>) -> Result<()> {
-        let (flags, theirs) = (body.byte()?, Names::decode(&mut body)?);
+        let (flags, theirs) = (body.byte()?, Dots::decode(&mut body)?);
         self.want_endings();
         if flags & COMPARES != 0 && self.state.shares(&id, &self.peer.keeps) {
             self.outbox.queue_endings(self.state, &id, &theirs);
         }
         self.outbox.to_sweep.retain(|(known, _)| *known != id);
-        let awaiting = Names::decode(&mut body)?.pieces(MAX_AWAITED).next().unwrap_or_default();
+        let awaiting = Dots::decode(&mut body)?.pieces(MAX_AWAITED).next().unwrap_or_default();
         if self.outbox.to_sweep.len() < MAX_TO_SWEEP {
             self.outbox.to_sweep.push((id.clone(), awaiting));
         }
@@ -153,7 +156,7 @@ impl<'a> Inbox<'a> {
             let (tag, mut body) = (input.byte()?, Reader(input.bytes()?));
             match tag {
                 _ if !counts(tag) => {}
-                tag::LANE => self.report.offer = Some(body.0.to_vec()),
+                tag::CHANNEL => self.report.offer = Some(body.0.to_vec()),
                 tag::TREE => self.report.advert = Some(Advert::decode(body)?),
                 tag::SUMMARY if !self.context.asked.contains(&self.peer.node) => {
                     self.summary(body)?
@@ -206,14 +209,14 @@ impl<'a> Inbox<'a> {
                 return;
             }
         }
-        self.compare(id, Span::default(), theirs);
+        self.compare(id, KeyRange::default(), theirs);
     }
 
     /// Compares a span, unless the type could not be held anyway.
-    fn compare(&mut self, id: TypeId, span: Span, digest: u64) {
+    fn compare(&mut self, id: TypeId, span: KeyRange, digest: u64) {
         match self.state.check_room(&id, 0, false) {
             // The peer may have only the endings of a type that was dropped.
-            Err(error) if digest != 0 && span != Span::default() => {
+            Err(error) if digest != 0 && span != KeyRange::default() => {
                 self.lack_room(&id, 0);
                 self.reject(error.about(&id.to_string()));
             }
@@ -298,16 +301,16 @@ impl<'a> Inbox<'a> {
             tag::WANT => {
                 while !body.is_empty() {
                     let key = state::key(body.text()?)?;
-                    let name =
-                        wants_by_name(&id, &key).then(|| Name::decode(&mut body)).transpose()?;
+                    let dot =
+                        wants_by_dot(&id, &key).then(|| Dot::decode(&mut body)).transpose()?;
                     let Some(table) = self.state.table(&id) else { continue };
-                    let named = name.and_then(|name| table.find(&key, name));
+                    let named = dot.and_then(|dot| table.find(&key, dot));
                     // If it has ended since, the peer needs what has replaced it.
                     if let Some(slot) = named.or_else(|| table.get(&key)) {
                         self.outbox.queue(&id, &key, &slot.entry, Form::Full);
                     }
                     if named.is_none() && key.is_empty() {
-                        self.outbox.queue_endings(self.state, &id, &Names::default());
+                        self.outbox.queue_endings(self.state, &id, &Dots::default());
                     }
                 }
             }
@@ -338,13 +341,13 @@ impl<'a> Inbox<'a> {
     }
 
     /// Queues this node's other writes to the multiwriter keys that the peer has `listed`.
-    fn send_unlisted(&mut self, id: &TypeId, listed: &[(Key, Name)]) {
+    fn send_unlisted(&mut self, id: &TypeId, listed: &[(Key, Dot)]) {
         let Some(table) = self.state.table(id).filter(|_| id.kind() == Kind::Multiwriter) else {
             return;
         };
-        for (key, name) in listed {
+        for (key, dot) in listed {
             for (index, slot) in table.writes().of(key).enumerate() {
-                if slot.is_live() && slot.entry.name != *name {
+                if slot.is_live() && slot.entry.dot != *dot {
                     // The peer sends its rivals after the list, and may have these.
                     self.outbox.queue(
                         id,
@@ -363,14 +366,14 @@ impl<'a> Inbox<'a> {
         id: &TypeId,
         mut body: Reader<'_>,
         patches: bool,
-    ) -> Result<Vec<(Key, Name)>> {
+    ) -> Result<Vec<(Key, Dot)>> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
         let (mut read, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
-            (self.state.refused, self.state.trust.gate.held_back) = (None, None);
+            (self.state.refused, self.state.trust.verifier.held_back) = (None, None);
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
             let merged = decoder.decode(record).and_then(|(key, entry)| {
-                read.push((key.clone(), entry.name));
+                read.push((key.clone(), entry.dot));
                 let is_wanted = self.entry(id, &key, entry, patch)?;
                 wanted.extend(read.last().filter(|_| is_wanted).cloned());
                 Ok(())
@@ -396,16 +399,16 @@ impl<'a> Inbox<'a> {
         mut entry: Entry,
         patch: Option<&[u8]>,
     ) -> Result<bool> {
-        let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, names)| names);
+        let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, dots)| dots);
         if let Some(lacking) = lacking
             .filter(|it| !it.is_empty() && entry.ends().is_none() && !self.state.is_protected(id))
         {
             let is_refused =
                 self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
             let is_news = id.kind() == Kind::Expiring
-                || self.state.table(id).and_then(|it| it.find(key, entry.name)).is_none();
+                || self.state.table(id).and_then(|it| it.find(key, entry.dot)).is_none();
             if is_news && !is_refused && self.asks_again {
-                // They may be too large for the lane. Asked for together, the write follows them.
+                // They may be too large for the channel. Asked for together, the write follows them.
                 self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
             }
             return Ok(is_news && !is_refused);
@@ -416,21 +419,21 @@ impl<'a> Inbox<'a> {
             };
             entry.content = Content::Value(value);
         }
-        let (content, name, is_ending) =
-            (entry.content.hash(), name_of(&entry), entry.ends().is_some());
+        let (content, dot, is_ending) =
+            (entry.content.hash(), dot_of(&entry), entry.ends().is_some());
         let outcome = self.state.merge(id, key, entry, Cause::Peer(self.peer.node), self.now)?;
         if let Some((of, lacking)) = self.lacking.as_mut().filter(|_| is_ending) {
             *lacking =
-                self.state.lacking_endings(of, &lacking.without(&Vec::from_iter(name).into()));
+                self.state.lacking_endings(of, &lacking.without(&Vec::from_iter(dot).into()));
         }
         match outcome {
             Outcome::Taken => {
                 self.report.taken += 1;
                 self.report.taken_for_users += u64::from(!id.is_builtin() && !is_ending);
-                self.outbox.unqueue(id, key, name);
+                self.outbox.unqueue(id, key, dot);
             }
-            Outcome::Known => match self.state.trust.gate.held_back.filter(|_| OPERATOR) {
-                None => self.outbox.unqueue(id, key, name),
+            Outcome::Known => match self.state.trust.verifier.held_back {
+                None => self.outbox.unqueue(id, key, dot),
                 // A command has to learn of a refusal, and to wait for a check.
                 Some(Some(cause)) if self.context.serves_command => {
                     return Err(Error::input(cause));
@@ -441,7 +444,7 @@ impl<'a> Inbox<'a> {
             Outcome::Beaten => {
                 let table = self.state.table(id);
                 if let Some(own) =
-                    table.and_then(|it| name.map_or_else(|| it.get(key), |name| it.find(key, name)))
+                    table.and_then(|it| dot.map_or_else(|| it.get(key), |dot| it.find(key, dot)))
                 {
                     let form =
                         if own.entry.content.hash() == content { Form::Bare } else { Form::Full };

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
-use crate::state::{self, Key, Selection, Span};
+use crate::state;
+use crate::state::{KeepList, Key, KeyRange};
 
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
@@ -37,7 +38,7 @@ pub mod tag {
     /// Entries, each with its value as a patch on the one before.
     pub const PATCHES: u8 = 9;
     /// How the sender's datagrams are known and opened.
-    pub const LANE: u8 = 10;
+    pub const CHANNEL: u8 = 10;
     /// The sender's place in the tree.
     pub const TREE: u8 = 11;
     /// The names of a type's endings, which go before anything else about it.
@@ -57,16 +58,17 @@ pub struct Hello {
     pub one_shot: bool,
     /// The dialler pushes its changes to this node, and would like the same in return.
     pub near: bool,
-    /// The sender may take a lane.
-    pub lanes: bool,
+    /// The sender may take a channel.
+    pub channels: bool,
 
     pub name: String,
-    pub keeps: Selection,
+    pub keeps: KeepList,
 }
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
-        let flags = u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.lanes) << 2;
+        let flags =
+            u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.channels) << 2;
         let mut frame = vec![flags];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
@@ -81,12 +83,12 @@ impl Hello {
         Ok(Self {
             one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
-            lanes: flags & 4 != 0,
+            channels: flags & 4 != 0,
 
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
-            keeps: Selection::read(input.bytes().unwrap_or_default()),
+            keeps: KeepList::read(input.bytes().unwrap_or_default()),
         })
     }
 }
@@ -164,7 +166,7 @@ pub fn put_end(out: &mut Vec<u8>, end: Option<&str>) {
 }
 
 /// Reads the end of a span that begins at `start`.
-pub fn read_span(input: &mut Reader<'_>, start: Key) -> Result<Span> {
+pub fn read_span(input: &mut Reader<'_>, start: Key) -> Result<KeyRange> {
     let end = Some(state::key(input.text()?)?).filter(|end| !end.is_empty());
-    Ok(Span { start, end })
+    Ok(KeyRange { start, end })
 }

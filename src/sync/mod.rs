@@ -7,8 +7,8 @@ mod channel;
 mod credentials;
 mod discovery;
 mod doubt;
+mod framing;
 mod inbox;
-mod lane;
 mod message;
 mod one_shot;
 mod outbox;
@@ -27,25 +27,24 @@ mod turns;
 
 use std::net::SocketAddr;
 
+pub use beacon::GROUP;
+pub use channel::MAX_DATAGRAM;
+pub use credentials::{CommunityKey, Credential};
+use peer::Peers;
+pub use peer::{Peer, scope};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
-
-pub use beacon::GROUP;
-pub use credentials::{CommunityKey, Credential};
-pub(crate) use lane::MAX_DATAGRAM;
-pub use peer::{Peer, scope};
-pub(crate) use session::TIMEOUT;
-pub use session::{OneShot, SessionId};
-
-use crate::error::Error;
-use crate::notice::Notice;
-use crate::state::{State, TypeId};
-use crate::time::{Duration, Instant, earliest};
-use peer::Peers;
 use session::Session;
+pub use session::{OneShot, SessionId, TIMEOUT};
 use shortage::Shortages;
 use tree::Tree;
 use trickle::Trickle;
+
+use crate::engine::Instant;
+use crate::error::Error;
+use crate::notice::Notice;
+use crate::state::{State, TypeId};
+use crate::time::{Duration, earliest};
 
 /// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
 pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
@@ -121,9 +120,9 @@ pub struct Counters {
     pub sessions: u64,
     /// Sessions that ended in an error.
     pub failed_sessions: u64,
-    /// Bytes of sessions and lanes received.
+    /// Bytes of sessions and channels received.
     pub bytes_received: u64,
-    /// Bytes of sessions and lanes sent.
+    /// Bytes of sessions and channels sent.
     pub bytes_sent: u64,
     /// Entries of users' types taken from peers.
     pub taken: u64,
@@ -140,7 +139,7 @@ pub struct Protocol {
     random: StdRng,
     links: Vec<Link>,
     /// What was heard on each of `links`.
-    chatter: Vec<discovery::Chatter>,
+    beacon_counts: Vec<discovery::BeaconCounts>,
     trickle: Trickle,
     serial: u64,
     /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
@@ -153,11 +152,11 @@ pub struct Protocol {
 
     keeps_all: bool,
     /// The last near peers that have gone, and when each was last heard.
-    pub(crate) departed: Vec<(String, Instant)>,
-    open_lanes: usize,
+    pub departed: Vec<(String, Instant)>,
+    open_channels: usize,
     tree: Tree,
     gathered: push::Gathered,
-    errands: Vec<one_shot::Errand>,
+    pending_syncs: Vec<one_shot::PendingSync>,
     /// When the state last changed.
     changed_at: Instant,
     shortages: Shortages,
@@ -174,7 +173,7 @@ pub struct Protocol {
 
 impl Protocol {
     /// Its id, timers and session keys follow from `seed`.
-    pub(crate) fn start(seed: [u8; 32], now: Instant) -> Self {
+    pub fn start(seed: [u8; 32], now: Instant) -> Self {
         let mut random = StdRng::from_seed(seed);
         let node = random.next_u64();
         Self {
@@ -183,7 +182,7 @@ impl Protocol {
             own_addresses: Vec::new(),
             random,
             links: Vec::new(),
-            chatter: Vec::new(),
+            beacon_counts: Vec::new(),
             trickle: Trickle::new(now),
             serial: 0,
             far_pause: (now, 0),
@@ -193,10 +192,10 @@ impl Protocol {
 
             keeps_all: true,
             departed: Vec::new(),
-            open_lanes: 0,
+            open_channels: 0,
             tree: Tree::new(node),
             gathered: push::Gathered::default(),
-            errands: Vec::new(),
+            pending_syncs: Vec::new(),
             changed_at: now - doubt::BUSY,
             shortages: Shortages::default(),
             was_short: false,
@@ -213,7 +212,7 @@ impl Protocol {
         &self.peers.0
     }
 
-    pub(crate) fn links(&self) -> usize {
+    pub fn links(&self) -> usize {
         self.links.len()
     }
 
@@ -224,7 +223,7 @@ impl Protocol {
     }
 
     /// Applies the config. New credentials end every session, and peers have to show theirs again.
-    pub(crate) fn apply(&mut self, mut settings: Settings, now: Instant) {
+    pub fn apply(&mut self, mut settings: Settings, now: Instant) {
         settings.peers.retain(|peer| !self.own_addresses.contains(peer));
         if settings.credentials != self.settings.credentials {
             while let Some(id) = self.sessions.last().map(|session| session.id) {
@@ -236,7 +235,7 @@ impl Protocol {
                 let kept = settings.credentials.iter().position(|new| Some(new) == known);
                 (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
                 (peer.failures, peer.due) = (0, Some(now));
-                if peer.lane.take().is_some() {
+                if peer.channel.take().is_some() {
                     peer.digest = None;
                 }
             }
@@ -254,7 +253,7 @@ impl Protocol {
     }
 
     /// Cuts short the pauses before the next comparisons with near peers.
-    pub(crate) fn recompare(&mut self, now: Instant) {
+    pub fn recompare(&mut self, now: Instant) {
         for peer in self.peers.0.iter_mut().filter(|peer| peer.near) {
             peer.futile.clear();
             peer.compare_by(now);
@@ -262,27 +261,27 @@ impl Protocol {
     }
 
     /// Has the near peers learn this node's new hostname, or which types it keeps now.
-    pub(crate) fn greet_again(&mut self, now: Instant) {
+    pub fn greet_again(&mut self, now: Instant) {
         while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
             self.end(id, None, now);
         }
         for peer in &mut self.peers.0 {
-            (peer.digest, peer.lane) = (None, None);
+            (peer.digest, peer.channel) = (None, None);
         }
         self.recompare(now);
     }
 
     /// What this node has no room for, why, and the remedy.
-    pub(crate) fn shortage(&self, state: &State) -> Option<String> {
+    pub fn shortage(&self, state: &State) -> Option<String> {
         self.shortages.describe(state)
     }
 
-    pub(crate) fn lacks_room_for(&self, id: &TypeId) -> bool {
+    pub fn lacks_room_for(&self, id: &TypeId) -> bool {
         self.shortages.types().any(|short| short == id)
     }
 
     /// Runs the timers and returns what is to be done. Call it after every input.
-    pub(crate) fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
+    pub fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
         self.keeps_all = state.policy.keeps.is_all();
         let peers = &self.peers;
         if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
@@ -296,25 +295,25 @@ impl Protocol {
         self.probe_silent_peers(state, now);
         self.compare_with_due_peers(state, now);
         self.release_refreshes(announces, state, now);
-        self.drive_lanes(state, now);
+        self.drive_channels(state, now);
         if announces {
             self.announce(state);
         }
-        self.continue_errands(state, now);
+        self.continue_pending_syncs(state, now);
         self.drive_sessions(state, now);
         std::mem::take(&mut self.effects)
     }
 
     /// When [`Protocol::advance`] next has work without any input.
-    pub(crate) fn next_deadline(&self) -> Instant {
+    pub fn next_deadline(&self) -> Instant {
         let mut next = self.gathered.until.unwrap_or(Instant::NEVER).min(self.trickle.next());
         for peer in &self.peers.0 {
-            let retry = peer.lane.as_ref().and_then(|lane| lane.deadline());
+            let retry = peer.channel.as_ref().and_then(|channel| channel.deadline());
             next = earliest(earliest(peer.due, peer.probe_at()), retry)
                 .map_or(next, |at| at.min(next));
         }
-        let errands = self.errands.iter().map(|errand| errand.until);
-        errands.chain(self.sessions.iter().map(Session::deadline)).fold(next, Ord::min)
+        let pending_syncs = self.pending_syncs.iter().map(|pending| pending.until);
+        pending_syncs.chain(self.sessions.iter().map(Session::deadline)).fold(next, Ord::min)
     }
 
     fn notify(&mut self, notice: Notice) {

@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 
 use super::outbox::Task;
-use super::session::{Purpose, Session, Stage};
-use super::{Completion, Effect, OneShot, Protocol};
+use super::session::{OneShot, Purpose, Session, Stage};
+use super::{Completion, Effect, Protocol};
+use crate::engine::Instant;
 use crate::error::{Error, Result};
-use crate::state::{Span, State};
-use crate::time::Instant;
+use crate::state::{KeyRange, State};
 
 /// A request that waits for a peer's digest, which may make a session needless.
-pub struct Errand {
+pub struct PendingSync {
     address: SocketAddr,
     request: OneShot,
     pub until: Instant,
@@ -18,7 +18,7 @@ pub struct Errand {
 
 impl Protocol {
     /// Brings one type in step with whoever is at `address`. It ends with [`Effect::Done`].
-    pub(crate) fn start_one_shot(
+    pub fn start_one_shot(
         &mut self,
         address: SocketAddr,
         request: OneShot,
@@ -28,23 +28,27 @@ impl Protocol {
         self.release_refreshes(true, state, now);
         let known = self.peers.0.iter().position(|peer| peer.addresses.contains(&address));
         let asks = known.filter(|index| self.peers.0[*index].was_open && !request.confirm);
-        let waits = asks.and_then(|index| self.peers.0[index].lane.as_mut()).map(|lane| {
-            lane.ping();
-            lane.timeout() * 2
+        let waits = asks.and_then(|index| self.peers.0[index].channel.as_mut()).map(|channel| {
+            channel.ping();
+            channel.timeout() * 2
         });
-        self.errands.push(Errand { address, request, until: now + waits.unwrap_or_default() });
-        self.continue_errands(state, now);
+        self.pending_syncs.push(PendingSync {
+            address,
+            request,
+            until: now + waits.unwrap_or_default(),
+        });
+        self.continue_pending_syncs(state, now);
     }
 
-    /// Ends those whose peer has shown by its lane that it has everything, and dials for the others.
-    pub(super) fn continue_errands(&mut self, state: &State, now: Instant) {
-        for errand in std::mem::take(&mut self.errands) {
-            let peer = self.peers.0.iter().find(|peer| peer.addresses.contains(&errand.address));
-            let asked = peer.filter(|peer| peer.was_open && now < errand.until);
-            match asked.and_then(|peer| Some((peer.lane.as_ref()?.is_idle(), peer.digest?))) {
-                Some((false, _)) => self.errands.push(errand),
+    /// Ends those whose peer has shown by its channel that it has everything, and dials for the others.
+    pub(super) fn continue_pending_syncs(&mut self, state: &State, now: Instant) {
+        for pending in std::mem::take(&mut self.pending_syncs) {
+            let peer = self.peers.0.iter().find(|peer| peer.addresses.contains(&pending.address));
+            let asked = peer.filter(|peer| peer.was_open && now < pending.until);
+            match asked.and_then(|peer| Some((peer.channel.as_ref()?.is_idle(), peer.digest?))) {
+                Some((false, _)) => self.pending_syncs.push(pending),
                 Some((_, digest)) if digest == state.digest() => {
-                    let ticket = errand.request.ticket;
+                    let ticket = pending.request.ticket;
                     self.effects.push(Effect::Done(Completion {
                         ticket,
                         native: true,
@@ -52,16 +56,16 @@ impl Protocol {
                     }));
                 }
                 _ => {
-                    let target = (errand.address, peer.map_or(0, |peer| peer.credential));
-                    self.dial_one_shot(target, errand.request, 1, state, now);
+                    let target = (pending.address, peer.map_or(0, |peer| peer.credential));
+                    self.dial_one_shot(target, pending.request, 1, state, now);
                 }
             }
         }
     }
 
     /// Gives up one that nobody waits for any more.
-    pub(crate) fn cancel_one_shot(&mut self, ticket: u64, now: Instant) {
-        self.errands.retain(|errand| errand.request.ticket != ticket);
+    pub fn cancel_one_shot(&mut self, ticket: u64, now: Instant) {
+        self.pending_syncs.retain(|pending| pending.request.ticket != ticket);
         let is_it = |session: &&Session| session.one_shot().is_some_and(|r| r.ticket == ticket);
         if let Some(id) = self.sessions.iter().find(is_it).map(|session| session.id) {
             self.end(id, None, now);
@@ -130,7 +134,7 @@ impl Protocol {
             // it is enough that the peer has all that this node has.
             (Stage::Comparing, true) if gaps.refuses => {
                 *stage = Stage::SendingAll;
-                Task::Send(of, Span::default(), Vec::new())
+                Task::Send(of, KeyRange::default(), Vec::new())
             }
             (Stage::Comparing, true) => Task::Probe(of),
             _ if request.confirm => {

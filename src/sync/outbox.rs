@@ -9,8 +9,10 @@ use super::patch;
 use super::shortage::{Shortages, tell_room};
 use crate::binary::{Put, hash};
 use crate::state::merge::Fate;
-use crate::state::{Content, Entry, Key, Millis, Selection, Slot, Span, State, Table, TypeId};
-use crate::state::{Kind, Name, Names, Value, record};
+use crate::state::{
+    Content, Dot, Dots, Entry, KeepList, Key, KeyRange, Kind, Millis, Slot, State, Table, TypeId,
+    Value, record,
+};
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -44,7 +46,7 @@ pub struct Push {
     pub id: TypeId,
     pub key: Key,
     /// Which of the key's writes, or which ending. Without one, it is an expiring key's latest.
-    pub name: Option<Name>,
+    pub dot: Option<Dot>,
     pub form: Form,
     /// The value that the peer probably holds.
     pub base: Option<Value>,
@@ -62,10 +64,10 @@ pub enum Task {
     /// Ask the peer to compare the whole type.
     Probe(TypeId),
     /// The peer's digest of a span.
-    Compare(TypeId, Span, u64),
+    Compare(TypeId, KeyRange, u64),
     /// Send the entries of a span, except those that the peer listed.
-    Send(TypeId, Span, Vec<Key>),
-    Want(TypeId, Vec<(Key, Name)>),
+    Send(TypeId, KeyRange, Vec<Key>),
+    Want(TypeId, Vec<(Key, Dot)>),
     Save(TypeId),
     Saved(bool),
     /// Tell the peer how much room there is for the type.
@@ -99,12 +101,12 @@ pub struct Outbox {
     keys: VecDeque<Push>,
     base_bytes: usize,
     /// The peer's endings that have been asked for, and have not come.
-    pub wanted_endings: Names,
+    pub wanted_endings: Dots,
     /// The types to sweep, once the peer has said all that it has to say, each with the endings whose
     /// sweep the peer is waiting for itself.
-    pub to_sweep: Vec<(TypeId, Names)>,
+    pub to_sweep: Vec<(TypeId, Dots)>,
     /// The types that the peer keeps.
-    pub keeps: Selection,
+    pub keeps: KeepList,
     /// Whether this node's summary has left, and was unacknowledged when it last spoke.
     pub summary_sent: bool,
     /// Whether the comparison has to be made again: since the last frame, a task has been dropped for
@@ -137,20 +139,20 @@ impl Messages<'_> {
 
     /// Names a type's endings. The peer takes no write of the type until it has them all, since a write
     /// without them could stand beside one that it has replaced, or bring that back.
-    fn name_endings(&mut self, id: &TypeId, compares: bool) {
+    fn list_endings(&mut self, id: &TypeId, compares: bool) {
         let state = self.state;
         let table = state.table(id).filter(|table| !table.endings().is_empty());
         if !compares && (table.is_none() || self.named.as_ref() == Some(id)) {
             return;
         }
         // Each signer of a protected type has its own, and the peer may refuse some.
-        let names =
-            if compares || !state.is_protected(id) { state.ending_names(id) } else { Names::NONE };
+        let dots =
+            if compares || !state.is_protected(id) { state.ending_dots(id) } else { Dots::NONE };
         self.named = Some(id.clone());
         self.put(tag::ENDINGS, id, &mut |body| {
             body.push(if compares { COMPARES } else { 0 });
-            names.encode(body);
-            table.map_or(&Names::NONE, Table::tell_unswept).encode(body);
+            dots.encode(body);
+            table.map_or(&Dots::NONE, Table::tell_unswept).encode(body);
         });
     }
 }
@@ -234,10 +236,9 @@ impl Outbox {
     }
 
     /// Asks for endings before all else, since they may make the rest needless.
-    pub fn want_endings(&mut self, id: &TypeId, names: &Names) {
-        let task =
-            Task::Want(id.clone(), names.iter().map(|name| (Key::default(), name)).collect());
-        self.wanted_endings.add(names);
+    pub fn want_endings(&mut self, id: &TypeId, dots: &Dots) {
+        let task = Task::Want(id.clone(), dots.iter().map(|dot| (Key::default(), dot)).collect());
+        self.wanted_endings.add(dots);
         self.task_bytes += task.weight();
         self.tasks.push_front(task);
     }
@@ -251,8 +252,8 @@ impl Outbox {
         cancelled.is_some()
     }
 
-    fn place(&self, id: &TypeId, key: &Key, name: Option<Name>) -> Result<usize, usize> {
-        let order = |queued: &Push| (&queued.id, &queued.key, queued.name).cmp(&(id, key, name));
+    fn place(&self, id: &TypeId, key: &Key, dot: Option<Dot>) -> Result<usize, usize> {
+        let order = |queued: &Push| (&queued.id, &queued.key, queued.dot).cmp(&(id, key, dot));
         // Keys mostly come in order.
         match self.keys.back().map(order) {
             Some(Ordering::Less) => Err(self.keys.len()),
@@ -262,16 +263,16 @@ impl Outbox {
 
     /// Queues a write that the peer lacks.
     pub fn queue(&mut self, id: &TypeId, key: &Key, entry: &Entry, form: Form) {
-        let name = name_of(entry);
-        let queued = self.place(id, key, name).ok().and_then(|index| self.remove(index));
+        let dot = dot_of(entry);
+        let queued = self.place(id, key, dot).ok().and_then(|index| self.remove(index));
         let form = queued.map_or(form, |queued| queued.form.max(form));
-        self.push(Push { id: id.clone(), key: key.clone(), name, form, base: None });
+        self.push(Push { id: id.clone(), key: key.clone(), dot, form, base: None });
     }
 
     /// Queues the endings of a type, but for those that the peer `has`.
-    pub fn queue_endings(&mut self, state: &State, id: &TypeId, has: &Names) {
+    pub fn queue_endings(&mut self, state: &State, id: &TypeId, has: &Dots) {
         for ending in
-            state.sieve(id).endings.iter().filter(|it| it.is_live() && !has.contains(it.entry.name))
+            state.sieve(id).endings.iter().filter(|it| it.is_live() && !has.contains(it.entry.dot))
         {
             self.queue(id, &Key::default(), &ending.entry, Form::Full);
         }
@@ -279,7 +280,7 @@ impl Outbox {
 
     pub fn push(&mut self, mut push: Push) {
         let probes = |task: &Task| matches!(task, Task::Probe(id) if *id == push.id);
-        match self.place(&push.id, &push.key, push.name) {
+        match self.place(&push.id, &push.key, push.dot) {
             // The peer still holds what it did before the first of these changes.
             Ok(index) if self.keys[index].form > Form::Bare => {
                 self.keys[index].form = push.form.max(self.keys[index].form);
@@ -307,8 +308,8 @@ impl Outbox {
     }
 
     /// Forgets a write that the peer turned out to hold.
-    pub fn unqueue(&mut self, id: &TypeId, key: &Key, name: Option<Name>) {
-        if let Ok(index) = self.place(id, key, name) {
+    pub fn unqueue(&mut self, id: &TypeId, key: &Key, dot: Option<Dot>) {
+        if let Ok(index) = self.place(id, key, dot) {
             self.remove(index);
         }
     }
@@ -356,10 +357,10 @@ impl Outbox {
         let (mut records, mut patches) = (Vec::new(), Vec::new());
         while self.keys.front().is_some_and(|next| next.id == *id)
             && frame.out.len() + records.len() + patches.len() < budget
-            && let Some(Push { key, name, form, base, .. }) = self.remove(0)
+            && let Some(Push { key, dot, form, base, .. }) = self.remove(0)
         {
             let Some(table) = frame.state.table(id) else { continue };
-            let slot = name.map_or_else(|| table.get(&key), |name| table.find(&key, name));
+            let slot = dot.map_or_else(|| table.get(&key), |dot| table.find(&key, dot));
             let is_offered = |it: &&Slot| {
                 !it.is_leftover()
                     && !it.is_displaced()
@@ -384,7 +385,7 @@ impl Outbox {
         }
         for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
             if !run.is_empty() {
-                frame.name_endings(id, false);
+                frame.list_endings(id, false);
                 frame.put(tag, id, &mut |body| body.extend_from_slice(&run));
             }
         }
@@ -392,8 +393,8 @@ impl Outbox {
 
     /// Whether the peer has room for an entry that it lacks, which then counts as taken.
     fn fits(&mut self, id: &TypeId, key: &str, slot: &Slot) -> bool {
-        // A peer without room for a multiwriter marker ends it.
-        let is_free = slot.entry.is_marker() && id.kind() == Kind::Multiwriter;
+        // A peer without room for a multiwriter tombstone ends it.
+        let is_free = slot.entry.is_tombstone() && id.kind() == Kind::Multiwriter;
         let weight = if is_free { 0 } else { slot.weight(key) };
         let Some((_, room)) = self.rooms.iter_mut().find(|(known, _)| known == id) else {
             return true;
@@ -433,13 +434,13 @@ impl Outbox {
                 body.word(state.table(&id).map_or(0, Table::digest));
             }),
             Task::Compare(id, span, 0) => {
-                if span == Span::default() {
-                    self.queue_endings(state, &id, &Names::default());
+                if span == KeyRange::default() {
+                    self.queue_endings(state, &id, &Dots::default());
                 }
                 return Some(Task::Send(id, span, Vec::new()));
             }
             Task::Compare(id, span, theirs) => {
-                if (frame.out.is_empty() || span == Span::default())
+                if (frame.out.is_empty() || span == KeyRange::default())
                     && short.types().any(|it| *it == id)
                 {
                     tell_room(&mut frame.out, state, &id);
@@ -448,13 +449,13 @@ impl Outbox {
             }
             Task::Send(id, span, listed) => {
                 let start = self.send(frame, &id, (&span, &listed), budget, now)?;
-                return Some(Task::Send(id, Span { start, end: span.end }, listed));
+                return Some(Task::Send(id, KeyRange { start, end: span.end }, listed));
             }
             Task::Want(id, writes) => frame.put(tag::WANT, &id, &mut |body| {
-                for (key, name) in &writes {
+                for (key, dot) in &writes {
                     body.text(key);
-                    if wants_by_name(&id, key) {
-                        name.encode(body);
+                    if wants_by_dot(&id, key) {
+                        dot.encode(body);
                     }
                 }
             }),
@@ -470,7 +471,7 @@ impl Outbox {
         &mut self,
         frame: &mut Messages<'_>,
         id: &TypeId,
-        (span, listed): (&Span, &[Key]),
+        (span, listed): (&KeyRange, &[Key]),
         budget: usize,
         now: Millis,
     ) -> Option<Key> {
@@ -492,7 +493,7 @@ impl Outbox {
             }
         }
         if !records.is_empty() {
-            frame.name_endings(id, false);
+            frame.list_endings(id, false);
             frame.put(tag::ENTRIES, id, &mut |body| body.extend_from_slice(&records));
         }
         rest
@@ -503,11 +504,11 @@ impl Outbox {
         &mut self,
         frame: &mut Messages<'_>,
         id: &TypeId,
-        span: &Span,
+        span: &KeyRange,
         theirs: u64,
         now: Millis,
     ) {
-        let (table, is_whole) = (frame.state.table(id), *span == Span::default());
+        let (table, is_whole) = (frame.state.table(id), *span == KeyRange::default());
         if is_whole && table.map_or(0, Table::digest) == theirs {
             return;
         }
@@ -515,7 +516,7 @@ impl Outbox {
         if !is_whole && digest(table, &entries) == theirs {
             return;
         }
-        frame.name_endings(id, is_whole);
+        frame.list_endings(id, is_whole);
         if entries.len() <= LISTED {
             frame.put(tag::LIST, id, &mut |body| {
                 body.text(&span.start);
@@ -544,12 +545,12 @@ impl Outbox {
 }
 
 /// What a [`Push`] of the entry has for its name.
-pub fn name_of(entry: &Entry) -> Option<Name> {
-    (entry.life.is_none() || entry.ends().is_some()).then_some(entry.name)
+pub fn dot_of(entry: &Entry) -> Option<Dot> {
+    (entry.life.is_none() || entry.ends().is_some()).then_some(entry.dot)
 }
 
 /// Whether a `WANT` has a name after that key. An expiring key has only one write.
-pub fn wants_by_name(id: &TypeId, key: &str) -> bool {
+pub fn wants_by_dot(id: &TypeId, key: &str) -> bool {
     id.kind() == Kind::Multiwriter || key.is_empty()
 }
 

@@ -2,16 +2,18 @@
 
 use std::net::SocketAddr;
 
+use super::channel::Channel;
 use super::doubt::Doubt;
-use super::lane::Lane;
+use super::session::SessionId;
 use super::silence::Probes;
 use super::tree::Advert;
-use super::{Link, SessionId, Settings};
+use super::{Link, Settings};
 use crate::binary::hash_with;
-use crate::state::{Millis, Selection};
-use crate::time::{Instant, earliest};
+use crate::engine::Instant;
+use crate::state::{KeepList, Millis};
+use crate::time::earliest;
 
-/// The most nodes in the table, beside one for each link, and beside so many near ones with a lane.
+/// The most nodes in the table, beside one for each link, and beside so many near ones with a channel.
 pub const MAX_PEERS: usize = 32;
 const MAX_SERVED: usize = 256;
 /// The most addresses of one node.
@@ -20,7 +22,7 @@ const MAX_ADDRESSES: usize = 4;
 const NEAR_DIRECT: usize = 8;
 /// Nodes of a cloud, which may be many hops away, fill the near ones up to this number.
 const NEAR_ANY: usize = 4;
-/// The most near nodes, with those that asked to be and have no lane.
+/// The most near nodes, with those that asked to be and have no channel.
 const NEAR_MOST: usize = 16;
 /// A link with more peers than this is crowded.
 pub const CROWD: usize = 8;
@@ -41,14 +43,14 @@ pub struct Peer {
     pub in_step: bool,
     /// When it was last heard.
     pub heard: Option<Millis>,
-    /// Bytes of sessions and lanes, from it and to it.
+    /// Bytes of sessions and channels, from it and to it.
     pub bytes: (u64, u64),
     /// Why the last failed session failed.
     pub last_error: Option<String>,
     /// Whether it lacks entries that it has no room for, and so cannot pass them on.
-    pub(crate) short: bool,
+    pub short: bool,
 
-    pub(super) keeps: Selection,
+    pub(super) keeps: KeepList,
     /// Where either keeps only some types: a hash of both digests at its last beacon.
     pub(super) digests: u64,
     /// Marks of the types that were last compared with it in vain, for lack of room.
@@ -56,7 +58,7 @@ pub struct Peer {
     pub(super) probes: Probes,
     pub(super) digest: Option<u64>,
     pub(super) serial: u64,
-    pub(crate) credential: usize,
+    pub credential: usize,
     /// How many of this node's calls in a row it has turned down, for their credential.
     pub(super) refusals: usize,
     /// How many of its calls in a row this node has turned down.
@@ -64,9 +66,9 @@ pub struct Peer {
     /// Whether this node has chosen it as near, and whether it has chosen this node.
     pub(super) picked: bool,
     pub(super) chose_us: bool,
-    /// Whether it says that it takes lanes.
-    pub(super) has_lanes: bool,
-    /// Whether its lane was open when the tree was last reviewed.
+    /// Whether it says that it takes channels.
+    pub(super) has_channels: bool,
+    /// Whether its channel was open when the tree was last reviewed.
     pub(super) was_open: bool,
     /// Whether it is this node's parent or child.
     pub(super) branch: bool,
@@ -76,7 +78,7 @@ pub struct Peer {
     pub(super) eager_until: Instant,
     /// Whether its first address is on a direct link.
     pub(super) is_reached_directly: bool,
-    pub(super) lane: Option<Box<Lane>>,
+    pub(super) channel: Option<Box<Channel>>,
     pub(super) doubt: Doubt,
     pub(super) session: Option<SessionId>,
     /// When to compare with it.
@@ -97,21 +99,21 @@ impl Peer {
         }
     }
 
-    /// Its place, if its lane is open.
+    /// Its place, if its channel is open.
     pub(super) fn advert(&self) -> Option<Advert> {
-        self.lane.as_ref()?.advert().copied()
+        self.channel.as_ref()?.advert().copied()
     }
 
     pub(super) fn heard_at(&self) -> Option<Instant> {
         self.heard.map(Instant::from_millis)
     }
 
-    pub(crate) fn is_failing(&self) -> bool {
+    pub fn is_failing(&self) -> bool {
         self.failures > 0
     }
 
     /// Whether it has stayed different, although the two have compared.
-    pub(crate) fn stays_different(&self) -> bool {
+    pub fn stays_different(&self) -> bool {
         self.fruitless > 0 && !self.is_failing()
     }
 
@@ -155,10 +157,10 @@ impl Peer {
         }
     }
 
-    /// Looks into a digest that came by its lane and differs, unless it has a pause to sit out.
-    pub(super) fn doubt_by_lane(&mut self, now: Instant) {
-        if let (Some(lane), 0, 0) = (&self.lane, self.failures, self.fruitless) {
-            self.due = self.due.or(Some(now + lane.timeout()));
+    /// Looks into a digest that came by its channel and differs, unless it has a pause to sit out.
+    pub(super) fn doubt_by_channel(&mut self, now: Instant) {
+        if let (Some(channel), 0, 0) = (&self.channel, self.failures, self.fruitless) {
+            self.due = self.due.or(Some(now + channel.timeout()));
         }
     }
 
@@ -220,7 +222,7 @@ impl Peers {
             last_error: None,
             short: false,
 
-            keeps: Selection::default(),
+            keeps: KeepList::default(),
             digests: 0,
             futile: Vec::new(),
             probes: Probes::default(),
@@ -231,13 +233,13 @@ impl Peers {
             refused: 0,
             picked: false,
             chose_us: false,
-            has_lanes: false,
+            has_channels: false,
             was_open: false,
             branch: false,
             apart: false,
             eager_until: Instant::default(),
             is_reached_directly: false,
-            lane: None,
+            channel: None,
             doubt: Doubt::default(),
             session: None,
             due: None,
@@ -250,7 +252,7 @@ impl Peers {
 
     /// Picks the near peers. Two nodes rank each other alike, so the choice tends to be mutual, and
     /// the choices on a large link do not all fall on the same few.
-    pub fn choose(&mut self, own: u64, lanes: bool, settings: &Settings, links: &[Link]) {
+    pub fn choose(&mut self, own: u64, channels: bool, settings: &Settings, links: &[Link]) {
         let mut order = Vec::with_capacity(self.0.len());
         for (index, peer) in self.0.iter().enumerate() {
             let direct = peer.has_direct_link(links);
@@ -265,8 +267,8 @@ impl Peers {
             peer.probes.crowded = on.iter().filter(|link| **link == on[index]).count() > CROWD;
             peer.is_reached_directly =
                 peer.addresses.first().is_some_and(|at| is_direct(at, links));
-            // A lane that is no branch costs nothing, and gives the tree a way round.
-            let is_free = lanes && peer.has_lanes && !peer.probes.crowded;
+            // A channel that is no branch costs nothing, and gives the tree a way round.
+            let is_free = channels && peer.has_channels && !peer.probes.crowded;
             peer.picked = peer.is_configured(settings)
                 || match in_cloud {
                     false => chosen < NEAR_DIRECT || is_free,

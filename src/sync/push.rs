@@ -1,15 +1,17 @@
-//! Passing changes on: to whom, and by lane or by session.
+//! Passing changes on: to whom, and by channel or by session.
 
 use std::net::SocketAddr;
 
+use super::channel::Channel;
 use super::inbox::{Context, Inbox, Report};
-use super::lane::Lane;
 use super::message::{Frame, Hello, tag};
 use super::outbox::{Form, Outbox, Push};
+use super::peer::Peer;
 use super::tree::{Advert, Neighbour};
-use super::{Effect, Peer, Protocol, RECHECK};
+use super::{Effect, Protocol, RECHECK};
+use crate::engine::Instant;
 use crate::state::{Cause, Change, Slot, State, Table};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// What a link across a batman-adv cloud adds to a way. Any chain of direct links is cheaper.
 const CLOUD_COST: u32 = 256;
@@ -31,7 +33,7 @@ pub struct Gathered {
 
 impl Protocol {
     /// A node that does not listen, or cannot pass everything on, stays out of the tree.
-    pub(super) fn uses_lanes(&self) -> bool {
+    pub(super) fn uses_channels(&self) -> bool {
         self.settings.port != 0
             && !self.tree.is_spent()
             && self.keeps_all
@@ -40,17 +42,17 @@ impl Protocol {
 
     /// Whether some peer may learn of a change only from a beacon, or be unknown yet.
     fn needs_beacons(&self) -> bool {
-        let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_lanes);
+        let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_channels);
         self.peers.is_full()
             || self.peers.0.iter().any(is_outside)
             || !self.peers.0.iter().any(|peer| peer.branch)
     }
 
     /// Passes a change on to the peers that did not send it, and do not get it from others.
-    pub(crate) fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
+    pub fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
         self.changed_at = now;
         // A hidden record travels only where it has just displaced a live entry.
-        let news = change.name.is_some()
+        let news = change.dot.is_some()
             || change.visible
             || state.slot(&change.id, &change.key).is_some_and(Slot::is_live);
         if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !news {
@@ -58,7 +60,7 @@ impl Protocol {
         }
         let form = match change.cause {
             Cause::Rewrite => Form::Eager,
-            _ if !change.visible && change.name.is_none() => Form::Bare,
+            _ if !change.visible && change.dot.is_none() => Form::Bare,
             Cause::Local => Form::Full,
             _ => Form::Eager,
         };
@@ -67,7 +69,7 @@ impl Protocol {
             state
                 .slot(&change.id, &change.key)
                 .map(|slot| &slot.entry)
-                .filter(|_| change.name.is_some() && !change.visible)
+                .filter(|_| change.dot.is_some() && !change.visible)
         };
         let base = change
             .replaced
@@ -76,7 +78,7 @@ impl Protocol {
             .and_then(|entry| entry.content.value())
             .cloned();
         let push =
-            Push { id: change.id.clone(), key: change.key.clone(), name: change.name, form, base };
+            Push { id: change.id.clone(), key: change.key.clone(), dot: change.dot, form, base };
         let ends = state.table(&change.id).and_then(Table::due).map(Instant::from_millis);
         if self.needs_beacons() {
             self.trickle.reset(now, &mut self.random);
@@ -103,8 +105,8 @@ impl Protocol {
                 continue;
             }
             let push = Push { form, ..push.clone() };
-            match peer.lane.as_mut().filter(|lane| lane.advert().is_some()) {
-                Some(lane) => lane.outbox.push(push),
+            match peer.channel.as_mut().filter(|channel| channel.advert().is_some()) {
+                Some(channel) => channel.outbox.push(push),
                 None => {
                     if let Some(outbox) = self.outbox_of_session(index, state, now) {
                         outbox.push(push);
@@ -135,10 +137,11 @@ impl Protocol {
 
     /// Sends the refreshes that wait, if their time has come or this node's digest is about to show
     /// them anyway.
-    pub(crate) fn release_refreshes(&mut self, at_once: bool, state: &State, now: Instant) {
+    pub fn release_refreshes(&mut self, at_once: bool, state: &State, now: Instant) {
         let Some(until) = self.gathered.until else { return };
-        let speaks =
-            || self.peers.0.iter().any(|peer| peer.lane.as_deref().is_some_and(Lane::has_news));
+        let speaks = || {
+            self.peers.0.iter().any(|peer| peer.channel.as_deref().is_some_and(Channel::has_news))
+        };
         if at_once || until <= now || !self.sessions.is_empty() || speaks() {
             for push in std::mem::take(&mut self.gathered).pushes {
                 self.push(push, None, state, now);
@@ -146,47 +149,48 @@ impl Protocol {
         }
     }
 
-    /// Offers a lane on a session whose other side has just greeted.
-    pub(super) fn offer_lane(&mut self, index: usize, position: usize, now: Instant) {
-        let lane = &mut self.peers.0[index].lane;
-        let lane = lane.get_or_insert_with(|| Box::new(Lane::new(&mut self.random)));
+    /// Offers a channel on a session whose other side has just greeted.
+    pub(super) fn offer_channel(&mut self, index: usize, position: usize, now: Instant) {
+        let channel = &mut self.peers.0[index].channel;
+        let channel = channel.get_or_insert_with(|| Box::new(Channel::new(&mut self.random)));
         let session = &mut self.sessions[position];
-        session.outbox.prefix(tag::LANE, &lane.offer(session.channel.is_sealed(), now));
+        session.outbox.prefix(tag::CHANNEL, &channel.offer(session.framing.is_encrypted(), now));
     }
 
-    /// Forgets a peer's lane. What was on its way is left to a comparison.
-    pub(super) fn drop_lane(&mut self, index: usize, now: Instant) {
+    /// Forgets a peer's channel. What was on its way is left to a comparison.
+    pub(super) fn drop_channel(&mut self, index: usize, now: Instant) {
         let peer = &mut self.peers.0[index];
-        if peer.lane.take().is_some() && peer.near {
+        if peer.channel.take().is_some() && peer.near {
             peer.compare_by(now);
         }
     }
 
-    /// Takes a datagram, and returns whether it was a lane's.
-    pub fn on_lane(
+    /// Takes a datagram, and returns whether it was a channel's.
+    pub fn on_channel(
         &mut self,
         datagram: &[u8],
         from: SocketAddr,
         state: &mut State,
         now: Instant,
     ) -> bool {
-        let is_its = |peer: &Peer| peer.lane.as_ref().is_some_and(|lane| lane.is_for(datagram));
+        let is_its =
+            |peer: &Peer| peer.channel.as_ref().is_some_and(|channel| channel.is_for(datagram));
         let Some(index) = self.peers.0.iter().position(is_its) else { return false };
-        let Peer { node, name, lane: Some(lane), .. } = &mut self.peers.0[index] else {
+        let Peer { node, name, channel: Some(channel), .. } = &mut self.peers.0[index] else {
             return false;
         };
-        let Some(bytes) = lane.receive(datagram, now) else { return false };
+        let Some(bytes) = channel.receive(datagram, now) else { return false };
         let Ok(frame) = Frame::decode(&bytes) else { return false };
         let sender = Hello { node: *node, name: name.clone(), ..Hello::default() };
         let context =
             Context { asked: &[], shortages: &self.shortages, futile: &[], serves_command: false };
-        let awaits_answer = lane.awaits_answer();
-        let (outbox, mut report) = (&mut lane.outbox, Report::default());
+        let awaits_answer = channel.awaits_answer();
+        let (outbox, mut report) = (&mut channel.outbox, Report::default());
         let mut inbox = Inbox::new(state, outbox, &mut report, &sender, context, now.millis());
         // What is garbage shows as a difference, and a session then names it.
         let _ = inbox.read_pushes(&frame, awaits_answer);
-        report.advert.inspect(|advert| lane.hear(*advert));
-        let is_all = !frame.more && lane.is_idle();
+        report.advert.inspect(|advert| channel.hear(*advert));
+        let is_all = !frame.more && channel.is_idle();
         let peer = &mut self.peers.0[index];
         self.counters.bytes_received += datagram.len() as u64;
         peer.bytes.0 += datagram.len() as u64;
@@ -203,27 +207,27 @@ impl Protocol {
             && !self.sessions.iter().any(|s| s.node == Some(sender.node) && !s.is_settled())
         {
             let peer = &mut self.peers.0[index];
-            peer.doubt_by_lane(now);
+            peer.doubt_by_channel(now);
         }
         self.account(&mut report, &sender, now);
         true
     }
 
-    /// Closes the lanes that have failed, and finds this node's place among the rest.
+    /// Closes the channels that have failed, and finds this node's place among the rest.
     pub(super) fn tend_tree(&mut self, state: &State, now: Instant) {
         let mut neighbours = Vec::new();
         for index in 0..self.peers.0.len() {
-            if !self.uses_lanes() {
-                self.drop_lane(index, now);
+            if !self.uses_channels() {
+                self.drop_channel(index, now);
             }
             let peer = &mut self.peers.0[index];
-            let Some(lane) = &mut peer.lane else { continue };
-            let (was_open, is_direct) = (lane.advert().is_some(), peer.is_reached_directly);
-            if let Some(advert) = lane.advert().filter(|_| !lane.has_failed(now)) {
-                let cost = lane.cost() * if is_direct { 1 } else { CLOUD_COST };
+            let Some(channel) = &mut peer.channel else { continue };
+            let (was_open, is_direct) = (channel.advert().is_some(), peer.is_reached_directly);
+            if let Some(advert) = channel.advert().filter(|_| !channel.has_failed(now)) {
+                let cost = channel.cost() * if is_direct { 1 } else { CLOUD_COST };
                 neighbours.push(Neighbour { node: peer.node, advert: *advert, cost });
-            } else if lane.has_failed(now) {
-                let unsent = lane.close(now);
+            } else if channel.has_failed(now) {
+                let unsent = channel.close(now);
                 if was_open && peer.near {
                     (peer.in_step, peer.digest) = (false, None);
                     peer.doubt.raise();
@@ -235,7 +239,7 @@ impl Protocol {
         }
         self.tree.review(self.node, &neighbours);
 
-        self.open_lanes = neighbours.len();
+        self.open_channels = neighbours.len();
         for index in 0..self.peers.0.len() {
             let (advert, peer) = (self.peers.0[index].advert(), &mut self.peers.0[index]);
             let is_parent = self.tree.parent == Some(peer.node);
@@ -270,32 +274,34 @@ impl Protocol {
         if pushes.is_empty() {
             return;
         }
-        // A dial takes longer than a lane to find that the peer is gone.
-        if let Peer { session: None, lane: Some(lane), .. } = &mut self.peers.0[index] {
-            lane.ping();
+        // A dial takes longer than a channel to find that the peer is gone.
+        if let Peer { session: None, channel: Some(channel), .. } = &mut self.peers.0[index] {
+            channel.ping();
         }
         if let Some(outbox) = self.outbox_of_session(index, state, now) {
             outbox.absorb(pushes);
         }
     }
 
-    pub(super) fn drive_lanes(&mut self, state: &State, now: Instant) {
+    pub(super) fn drive_channels(&mut self, state: &State, now: Instant) {
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
-            let others = self.open_lanes - usize::from(peer.was_open);
-            let (Some(lane), Some(address)) = (&mut peer.lane, peer.addresses.first()) else {
+            let others = self.open_channels - usize::from(peer.was_open);
+            let (Some(channel), Some(address)) = (&mut peer.channel, peer.addresses.first()) else {
                 continue;
             };
             let advert = Advert {
-                place: self.tree.place,
+                position: self.tree.position,
                 picks: peer.picked,
                 follows: self.tree.parent == Some(peer.node),
                 alone: others == 0,
             };
             // A peer that is no longer near is told that much, and then left alone.
-            let concerns_it = peer.near || lane.told.is_none_or(|told| told.picks || told.follows);
+            let concerns_it =
+                peer.near || channel.told.is_none_or(|told| told.picks || told.follows);
             let mut bulk = Outbox::default();
-            if let Some(datagram) = lane.speak(state, concerns_it.then_some(advert), &mut bulk, now)
+            if let Some(datagram) =
+                channel.speak(state, concerns_it.then_some(advert), &mut bulk, now)
             {
                 self.counters.bytes_sent += datagram.len() as u64;
                 peer.bytes.1 += datagram.len() as u64;

@@ -4,19 +4,20 @@ use std::net::SocketAddr;
 
 use rand::rngs::StdRng;
 
-use super::channel::Channel;
 use super::credentials::Credential;
+use super::framing::Framing;
 use super::inbox::{Context, Inbox, Report};
 use super::message::{Frame, Hello};
 use super::outbox::Outbox;
 use super::shortage::Shortages;
 use super::turns::Turns;
+use crate::engine::Instant;
 use crate::error::Result;
 use crate::state::{State, TypeId};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// How long the other side may be silent when it owes something.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a dialler keeps an idle session for the next change. The other side waits a little more.
 const LINGER: Duration = Duration::from_secs(10);
 /// No session lasts longer, however it is kept busy.
@@ -94,7 +95,7 @@ pub struct Session {
     /// While everything is being compared: how many entries have moved.
     pub comparing: Option<u64>,
     pub gaps: Gaps,
-    pub channel: Channel,
+    pub framing: Framing,
     pub outbox: Outbox,
     pub turns: Turns,
     started: Instant,
@@ -106,7 +107,7 @@ impl Session {
         id: SessionId,
         address: SocketAddr,
         purpose: Purpose,
-        channel: Channel,
+        framing: Framing,
         now: Instant,
     ) -> Self {
         Self {
@@ -118,7 +119,7 @@ impl Session {
             digest: None,
             comparing: None,
             gaps: Gaps::default(),
-            channel,
+            framing,
             outbox: Outbox::default(),
             turns: Turns::new(),
             started: now,
@@ -156,8 +157,8 @@ impl Session {
         now: Instant,
     ) -> Result<()> {
         self.active = now;
-        self.channel.push(bytes);
-        while let Some(frame) = self.channel.next(credentials, random)? {
+        self.framing.push(bytes);
+        while let Some(frame) = self.framing.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
                 let hello = Hello::decode(&frame)?;
                 self.outbox.keeps = hello.keeps.clone();
@@ -194,7 +195,7 @@ impl Session {
         near: bool,
         now: Instant,
     ) -> Result<()> {
-        self.channel.greet()?;
+        self.framing.greet()?;
         if !self.is_greeted() {
             return Ok(());
         }
@@ -225,7 +226,7 @@ impl Session {
         let bytes = frame.encode();
         self.turns.spoke(&frame, bytes.len(), now);
         self.active = now;
-        self.channel.send(&bytes)
+        self.framing.send(&bytes)
     }
 
     /// Whether neither side has anything more to say.
@@ -233,7 +234,7 @@ impl Session {
         self.is_greeted()
             && self.turns.is_idle()
             && self.outbox.is_empty()
-            && self.channel.buffered() == 0
+            && self.framing.buffered() == 0
     }
 
     /// Returns whether an exchange has just come to its end, which is then to be judged.

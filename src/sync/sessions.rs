@@ -2,18 +2,18 @@
 
 use std::net::SocketAddr;
 
-use super::channel::Channel;
+use super::channel::Offer;
+use super::framing::Framing;
 use super::inbox::{Context, Report};
-use super::lane::Offer;
 use super::message::Hello;
-use super::session::{Purpose, Session, Stage};
+use super::session::{Purpose, Session, SessionId, Stage};
 use super::shortage::{Shortage, Shortages};
-use super::{Completion, Effect, Protocol, RECHECK, SessionId};
+use super::{Completion, Effect, Protocol, RECHECK};
 use crate::binary::Reader;
+use crate::engine::Instant;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::Instant;
 
 /// The most sessions that are dialled for peers, beside one for each link.
 const MAX_DIALLED: usize = 24;
@@ -23,9 +23,9 @@ const MAX_CREDENTIALS: usize = 3;
 impl Protocol {
     pub(super) fn hello(&self, state: &State, one_shot: bool, near: bool) -> Vec<u8> {
         let name = state.hostname.to_string();
-        let (node, port, lanes) = (self.node, self.settings.port, self.uses_lanes());
+        let (node, port, channels) = (self.node, self.settings.port, self.uses_channels());
         let keeps = state.policy.keeps.clone();
-        Hello { node, port, one_shot, near, lanes, name, keeps }.encode()
+        Hello { node, port, one_shot, near, channels, name, keeps }.encode()
     }
 
     fn position(&self, id: SessionId) -> Option<usize> {
@@ -39,11 +39,11 @@ impl Protocol {
         hello: Vec<u8>,
         now: Instant,
     ) -> Result<&mut Session> {
-        let channel =
-            Channel::dial(hello, &self.settings.credentials, credential, &mut self.random)?;
+        let framing =
+            Framing::dial(hello, &self.settings.credentials, credential, &mut self.random)?;
         let (id, index) = (self.fresh_id(), self.sessions.len());
         self.effects.push(Effect::Connect(id, address));
-        self.sessions.push(Session::new(id, address, purpose, channel, now));
+        self.sessions.push(Session::new(id, address, purpose, framing, now));
         Ok(&mut self.sessions[index])
     }
 
@@ -71,21 +71,15 @@ impl Protocol {
     }
 
     /// Takes a connection that another node opened, under a number from [`Protocol::fresh_id`].
-    pub(crate) fn on_accept(
-        &mut self,
-        id: SessionId,
-        from: SocketAddr,
-        state: &State,
-        now: Instant,
-    ) {
-        let channel = Channel::accept(self.hello(state, false, false));
-        self.sessions.push(Session::new(id, from, Purpose::Accepted, channel, now));
+    pub fn on_accept(&mut self, id: SessionId, from: SocketAddr, state: &State, now: Instant) {
+        let framing = Framing::accept(self.hello(state, false, false));
+        self.sessions.push(Session::new(id, from, Purpose::Accepted, framing, now));
     }
 
     /// Whether a session's other side has said who it is, and the bytes held of an unfinished frame.
     pub fn progress(&self, id: SessionId) -> (bool, usize) {
         let session = self.position(id).map(|position| &self.sessions[position]);
-        session.map_or((false, 0), |session| (session.is_greeted(), session.channel.buffered()))
+        session.map_or((false, 0), |session| (session.is_greeted(), session.framing.buffered()))
     }
 
     /// Whether a session has a large frame unacknowledged. A node that stops resets such a
@@ -95,13 +89,7 @@ impl Protocol {
     }
 
     /// Takes bytes of a session.
-    pub(crate) fn on_bytes(
-        &mut self,
-        id: SessionId,
-        bytes: &[u8],
-        state: &mut State,
-        now: Instant,
-    ) {
+    pub fn on_bytes(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Instant) {
         let Some(position) = self.position(id) else { return };
         // The daemon has stood still, and so have the ages of these entries. The session is over.
         if self.sessions[position].deadline() <= now {
@@ -127,7 +115,7 @@ impl Protocol {
         }
         self.act_on(position, report, now);
         if let Err(error) = result {
-            if self.sessions.iter().any(|session| session.id == id && session.channel.refused) {
+            if self.sessions.iter().any(|session| session.id == id && session.framing.refused) {
                 self.try_next_credential(position, state, now);
             }
             self.end(id, Some(error), now);
@@ -136,7 +124,7 @@ impl Protocol {
 
     fn try_next_credential(&mut self, position: usize, state: &State, now: Instant) {
         let session = &self.sessions[position];
-        let (address, next) = (session.address, session.channel.credential + 1);
+        let (address, next) = (session.address, session.framing.credential + 1);
         if self.retry_one_shot(position, next, state, now) {
             return;
         }
@@ -168,7 +156,7 @@ impl Protocol {
         self.counters.sessions += 1;
         let session = &mut self.sessions[position];
         let (id, dialled, credential) =
-            (session.id, session.is_dialled(), session.channel.credential);
+            (session.id, session.is_dialled(), session.framing.credential);
         let mut address = session.address;
         if !dialled {
             address.set_port(hello.port);
@@ -209,17 +197,17 @@ impl Protocol {
         (peer.refusals, peer.refused) = (0, 0);
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
-        (peer.has_lanes, peer.keeps) = (hello.lanes, hello.keeps);
+        (peer.has_channels, peer.keeps) = (hello.channels, hello.keeps);
         if new && peer.digest != Some(state.digest()) && !dialled {
             // The dialler may have come only to push one change.
             peer.compare_by(now + RECHECK);
         } else if new && dialled && self.sessions[position].comparing.is_none() {
             peer.compare_by(now);
         }
-        if hello.lanes && self.uses_lanes() {
-            self.offer_lane(index, position, now);
+        if hello.channels && self.uses_channels() {
+            self.offer_channel(index, position, now);
         } else {
-            self.drop_lane(index, now);
+            self.drop_channel(index, now);
         }
         self.hear(index, now);
         self.found_again(index);
@@ -261,11 +249,11 @@ impl Protocol {
         let session = &mut self.sessions[position];
         let (id, node) = (session.id, session.node);
         if let Some(offer) = report.offer
-            && let Ok(offer) = Offer::decode(Reader(&offer), session.channel.is_sealed())
+            && let Ok(offer) = Offer::decode(Reader(&offer), session.framing.is_encrypted())
             && let Some(index) = node.and_then(|node| self.peers.index(node))
-            && let Some(lane) = &mut self.peers.0[index].lane
+            && let Some(channel) = &mut self.peers.0[index].channel
         {
-            lane.accept(offer, now);
+            channel.accept(offer, now);
         }
         if report.summary {
             session.comparing.get_or_insert(0);
@@ -308,18 +296,19 @@ impl Protocol {
     }
 
     /// Takes the news that a connection is gone: closed by the other side, or with an error.
-    pub(crate) fn on_close(&mut self, id: SessionId, error: Option<Error>, now: Instant) {
+    pub fn on_close(&mut self, id: SessionId, error: Option<Error>, now: Instant) {
         let Some(position) = self.position(id) else { return };
         let session = &self.sessions[position];
         // It is the dialler that hangs up. If the other side does, it has stopped.
         let mut orderly = !session.is_dialled() && session.is_settled();
-        // Or it has made room. Dialling again would push out the next, and a lane tells which it is.
+        // Or it has made room. Dialling again would push out the next, and a channel tells which it is.
         let is_idle = session.is_settled() && session.one_shot().is_none();
         let peer = session.node.and_then(|node| self.peers.index(node));
         if let Some(index) = peer.filter(|_| is_idle && !orderly)
-            && let super::Peer { was_open: true, lane: Some(lane), .. } = &mut self.peers.0[index]
+            && let super::Peer { was_open: true, channel: Some(channel), .. } =
+                &mut self.peers.0[index]
         {
-            lane.ping();
+            channel.ping();
             orderly = true;
         }
         let error = error.unwrap_or_else(|| Error::protocol("it closed the connection"));
@@ -333,7 +322,7 @@ impl Protocol {
         self.effects.push(Effect::Close(id));
         self.counters.failed_sessions += u64::from(error.is_some());
         if let Some(request) = session.one_shot() {
-            let native = session.channel.is_native();
+            let native = session.framing.is_native();
             self.effects.push(Effect::Done(Completion { ticket: request.ticket, native, error }));
         } else if let Some(index) = session.node.and_then(|node| self.peers.index(node)) {
             let peer = &mut self.peers.0[index];
@@ -348,7 +337,7 @@ impl Protocol {
 
     fn flush(&mut self, position: usize) {
         let session = &mut self.sessions[position];
-        let bytes = std::mem::take(&mut session.channel.output);
+        let bytes = std::mem::take(&mut session.framing.output);
         if bytes.is_empty() {
             return;
         }

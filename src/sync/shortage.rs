@@ -3,8 +3,9 @@
 
 use super::message::tag;
 use crate::binary::Put;
+use crate::engine::Instant;
 use crate::state::{State, TypeId};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// The most types that are kept track of. Peers can name any number.
 const MAX_TYPES: usize = 64;

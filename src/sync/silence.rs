@@ -1,9 +1,11 @@
 //! Noticing that a near peer has died, although nothing is being sent to it.
 
-use super::{Peer, Protocol};
+use super::Protocol;
+use super::peer::Peer;
+use crate::engine::Instant;
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// The longest gap between two beacons of a node that leaves none out.
 const SILENCE: Duration = Duration::from_secs(48);
@@ -43,7 +45,7 @@ fn topic(name: &str) -> String {
 
 /// What to do about a peer that fails with `cause`. It is the `usual`, unless the peer does answer.
 pub(super) fn remedy(cause: &str, usual: &'static str) -> &'static str {
-    if cause.starts_with(super::channel::OTHER_VERSION) {
+    if cause.starts_with(super::framing::OTHER_VERSION) {
         "run the same release on both"
     } else {
         usual
@@ -76,7 +78,7 @@ impl Protocol {
     }
 
     /// Asks the near peers that have been silent for long, also on crowded links.
-    pub(crate) fn check_on_peers(&mut self, now: Instant) {
+    pub fn check_on_peers(&mut self, now: Instant) {
         for peer in &mut self.peers.0 {
             peer.probes.wanted |= peer.heard_at().is_some_and(|heard| heard + SILENCE <= now);
         }

@@ -1,6 +1,6 @@
 //! The spanning tree along which changes are pushed, so that each node gets each change once.
 //!
-//! A node follows the neighbour that offers the best place. Within one tree a place only improves, so
+//! A node follows the neighbour that offers the best position. Within one tree a position only improves, so
 //! there are no loops. Whoever loses a branch begins a tree of the next epoch, which all prefer.
 //! Nothing here can lose a change: what the tree misses, digests find.
 
@@ -12,16 +12,16 @@ use crate::error::Result;
 /// Epochs and costs stop here, so that they can still be encoded after junk.
 const GREATEST: u64 = 1 << 55;
 
-/// Where a node is. The greater place is the better.
+/// Where a node is. The greater position is the better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct Position {
     epoch: u64,
     root: u64,
     /// Of the way to the root.
     cost: Reverse<u64>,
 }
 
-impl Place {
+impl Position {
     fn root(epoch: u64, root: u64) -> Self {
         Self { epoch, root, cost: Reverse(0) }
     }
@@ -35,12 +35,12 @@ impl Place {
 /// What a node tells one neighbour.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Advert {
-    pub place: Place,
+    pub position: Position,
     /// It has chosen the neighbour as near.
     pub picks: bool,
     /// The neighbour is its parent.
     pub follows: bool,
-    /// It has no other lane, so nothing hangs on it.
+    /// It has no other channel, so nothing hangs on it.
     pub alone: bool,
 }
 
@@ -48,20 +48,20 @@ impl Advert {
     pub fn encode(&self) -> Vec<u8> {
         let flags = u8::from(self.picks) | u8::from(self.follows) << 1 | u8::from(self.alone) << 2;
         let mut body = vec![flags];
-        body.number(self.place.epoch);
-        body.word(self.place.root);
-        body.number(self.place.cost.0);
+        body.number(self.position.epoch);
+        body.word(self.position.root);
+        body.number(self.position.cost.0);
         body
     }
 
     pub fn decode(mut body: Reader<'_>) -> Result<Self> {
         let (flags, epoch, root) = (body.byte()?, body.number()?.min(GREATEST), body.word()?);
-        let place = Place { epoch, root, cost: Reverse(body.number()?) };
-        Ok(Self { place, picks: flags & 1 != 0, follows: flags & 2 != 0, alone: flags & 4 != 0 })
+        let position = Position { epoch, root, cost: Reverse(body.number()?) };
+        Ok(Self { position, picks: flags & 1 != 0, follows: flags & 2 != 0, alone: flags & 4 != 0 })
     }
 }
 
-/// A peer whose lane is open.
+/// A peer whose channel is open.
 pub struct Neighbour {
     pub node: u64,
     pub advert: Advert,
@@ -70,7 +70,7 @@ pub struct Neighbour {
 }
 
 pub struct Tree {
-    pub place: Place,
+    pub position: Position,
     pub parent: Option<u64>,
     /// The parent, and the children on which others may hang.
     branches: Vec<u64>,
@@ -78,37 +78,37 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(own: u64) -> Self {
-        Self { place: Place::root(0, own), parent: None, branches: Vec::new() }
+        Self { position: Position::root(0, own), parent: None, branches: Vec::new() }
     }
 
     /// Whether a neighbour is on this node's tree, where changes reach it without a link of its own.
     pub fn includes(&self, advert: &Advert) -> bool {
-        (advert.place.epoch, advert.place.root) == (self.place.epoch, self.place.root)
+        (advert.position.epoch, advert.position.root) == (self.position.epoch, self.position.root)
     }
 
     /// Whether junk has used up the epochs, so that a broken tree could not be replaced.
     pub fn is_spent(&self) -> bool {
-        self.place.epoch >= GREATEST
+        self.position.epoch >= GREATEST
     }
 
-    /// Takes the best place that there is.
+    /// Takes the best position that there is.
     pub fn review(&mut self, own: u64, neighbours: &[Neighbour]) {
         // The branches are in the order of the neighbours, which is that of the table.
         let mut rest = neighbours.iter();
         let holds = |node: &u64| {
             let found = rest.find(|neighbour| neighbour.node == *node);
-            found.is_some_and(|n| self.parent != Some(n.node) || n.advert.place >= self.place)
+            found.is_some_and(|n| self.parent != Some(n.node) || n.advert.position >= self.position)
         };
         if !self.branches.iter().all(holds) {
             // A node that was cut off alone comes back without upsetting the others.
-            let epoch = if neighbours.is_empty() { 0 } else { self.place.epoch + 1 };
-            (self.place, self.parent) = (Place::root(epoch.min(GREATEST), own), None);
+            let epoch = if neighbours.is_empty() { 0 } else { self.position.epoch + 1 };
+            (self.position, self.parent) = (Position::root(epoch.min(GREATEST), own), None);
         }
         for Neighbour { node, advert, cost } in neighbours {
-            let cost = Reverse((advert.place.cost.0 + u64::from(*cost)).min(GREATEST));
-            let place = Place { cost, ..advert.place };
-            if place > self.place {
-                (self.place, self.parent) = (place, Some(*node));
+            let cost = Reverse((advert.position.cost.0 + u64::from(*cost)).min(GREATEST));
+            let position = Position { cost, ..advert.position };
+            if position > self.position {
+                (self.position, self.parent) = (position, Some(*node));
             }
         }
         self.branches.clear();

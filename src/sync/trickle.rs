@@ -3,7 +3,8 @@
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::time::{Duration, Instant};
+use crate::engine::Instant;
+use crate::time::Duration;
 
 /// Imin, after a change.
 const SHORTEST: Duration = Duration::from_secs(1);

@@ -3,7 +3,8 @@
 //! not replace them.
 
 use super::message::Frame;
-use crate::time::{Duration, Instant};
+use crate::engine::Instant;
+use crate::time::Duration;
 
 /// A frame's size starts small, so that a poor link loses little when it is cut.
 const FIRST_BUDGET: usize = 8 * 1024;

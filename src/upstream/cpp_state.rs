@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use super::cpp::MAX_PAYLOAD;
-use super::expiring::{self, Arrival, Clock};
-use super::{Tally, Text, travels};
+use super::expiring::{Arrival, Clock};
+use super::{MergeReport, Text, expiring, travels};
 use crate::error::Result;
-use crate::json::{self, Members};
-use crate::state::Sorted;
+use crate::json::Members;
 use crate::state::limits::MAX_TTL;
 use crate::state::shape::{dump_row, read_wide};
-use crate::state::{self, Content, Entry, Key, Millis, Span, State, TypeId, Value, record};
+use crate::state::{Content, Entry, Key, KeyMap, KeyRange, Millis, State, TypeId, Value, record};
+use crate::{json, state};
 
 /// Copies drift by about 25 s in the field, and TTLs count whole seconds.
 const CLOCK: Clock = Clock { slack: 60_000, lead: 3000, margin: 3000 };
@@ -27,7 +27,7 @@ struct Held {
 /// What a peer holds of a type.
 #[derive(Default)]
 pub struct Inventory {
-    keys: Sorted<Held>,
+    keys: KeyMap<Held>,
     /// The size of its state as it serialises it.
     bytes: usize,
     unreadable: bool,
@@ -84,21 +84,21 @@ pub fn take(
     (write, lifetime): (bool, Millis),
     peer: IpAddr,
     now: Millis,
-) -> (Inventory, Tally) {
+) -> (Inventory, MergeReport) {
     // As to the C++ program, the text ends at a NUL.
     let text = Text::new(payload.split(|byte| *byte == 0).next().unwrap_or_default());
     let source = crate::binary::hash(peer.to_string().as_bytes()) as u32 | 1;
-    let (mut inventory, mut tally) =
-        (Inventory { source, ..Inventory::default() }, Tally::default());
+    let (mut inventory, mut report) =
+        (Inventory { source, ..Inventory::default() }, MergeReport::default());
     let slice = json::check_width(text.as_str(), 4, state.limits.entries())
         .and_then(|()| Members::parse(text.as_str()))
         .map(|all| all.get("stateSlice").unwrap_or_default());
     let rows = slice.and_then(json::elements).unwrap_or_else(|error| {
-        (tally.skipped, tally.cause, inventory.bytes) = (1, Some(error), payload.len());
+        (report.skipped, report.cause, inventory.bytes) = (1, Some(error), payload.len());
         inventory.unreadable = true;
         Vec::new()
     });
-    let name = state.next_name(id, None);
+    let dot = state.next_dot(id, None);
     for row in rows {
         let bytes = indented_size(row);
         inventory.bytes += bytes;
@@ -111,12 +111,12 @@ pub fn take(
             inventory
                 .keys
                 .insert(key.clone(), Held { bytes, fingerprint: entry.fingerprint(), left });
-            let arrival = Arrival { id, key, entry, left, lifetime, name, source };
+            let arrival = Arrival { id, key, entry, left, lifetime, dot, source };
             Ok((write && expiring::merge(state, arrival, &CLOCK, now)?).then_some(0))
         });
-        tally.count(&members.string("key").unwrap_or_default(), merged);
+        report.count(&members.string("key").unwrap_or_default(), merged);
     }
-    (inventory, tally)
+    (inventory, report)
 }
 
 /// Entries for a peer.
@@ -135,7 +135,7 @@ pub const NOTHING: &str = "{\"stateSlice\":[]}";
 /// This node's state, or with `only_news` what the peer lacks of it, as far as the peer has room.
 pub fn offer(state: &State, id: &TypeId, peer: &Inventory, only_news: bool, now: Millis) -> Offer {
     let (mut rows, mut withheld, mut total) = (Vec::new(), 0, peer.bytes);
-    let all = Span::default();
+    let all = KeyRange::default();
     for (key, slot) in state.table(id).iter().flat_map(|table| table.live(&all)) {
         let (Some(value), Some(life)) = (slot.entry.content.value(), slot.entry.life) else {
             continue;

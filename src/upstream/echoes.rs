@@ -26,7 +26,7 @@ impl Slot {
 }
 
 /// Gives a slot the memory of the one that it replaces.
-pub(crate) fn inherit(slot: &mut Slot, earlier: &Slot) {
+pub fn inherit(slot: &mut Slot, earlier: &Slot) {
     slot.echoes.clone_from(&earlier.echoes);
     let same = slot.entry.author == earlier.entry.author
         && slot.entry.content.hash() == earlier.entry.content.hash();
@@ -36,7 +36,7 @@ pub(crate) fn inherit(slot: &mut Slot, earlier: &Slot) {
 }
 
 /// Has a slot remember a value that is `gone`.
-pub(crate) fn remember(slot: &mut Slot, gone: &Slot) {
+pub fn remember(slot: &mut Slot, gone: &Slot) {
     if gone.is_hidden() || matches!(gone.entry.content, Content::Withheld(_)) {
         return;
     }
@@ -53,7 +53,7 @@ pub(crate) fn remember(slot: &mut Slot, gone: &Slot) {
 }
 
 /// Appends what a slot remembers, if anything, for the journal.
-pub(crate) fn encode(slot: &Slot, out: &mut Vec<u8>) {
+pub fn encode(slot: &Slot, out: &mut Vec<u8>) {
     let (Some(echoes), Some(life)) = (&slot.echoes, slot.entry.life) else { return };
     out.number((slot.offered_deadline() - life.deadline) as u64);
     out.number(echoes.past.len() as u64);
@@ -64,7 +64,7 @@ pub(crate) fn encode(slot: &Slot, out: &mut Vec<u8>) {
 }
 
 /// Reads what [`encode`] wrote.
-pub(crate) fn decode(slot: &mut Slot, mut input: Reader<'_>) -> Result<()> {
+pub fn decode(slot: &mut Slot, mut input: Reader<'_>) -> Result<()> {
     let (false, Some(life)) = (input.is_empty(), slot.entry.life) else { return Ok(()) };
     let beyond = input.number()? as Millis;
     let bid = (beyond > 0).then_some(life.deadline + beyond);

@@ -1,7 +1,7 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
 use crate::error::Result;
-use crate::state::{Cause, Entry, Key, Life, Millis, Name, Slot, State, TypeId};
+use crate::state::{Cause, Dot, Entry, Key, Life, Millis, Slot, State, TypeId};
 
 /// The smallest step of an upstream TTL.
 const TICK: Millis = 1000;
@@ -26,7 +26,7 @@ pub struct Arrival<'a> {
     /// The TTL that it presumably began with.
     pub lifetime: Millis,
     /// The name of the write that all of the peer's entries count as.
-    pub name: Name,
+    pub dot: Dot,
     /// Tells a C++ peer from the others, and is 0 for a Lua peer.
     pub source: u32,
 }
@@ -36,7 +36,7 @@ pub struct Arrival<'a> {
 /// is then offered [`Slot::offered_deadline`]. No other is: on the node that wrote the entry, a
 /// raised TTL would undo the next write.
 pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis) -> Result<bool> {
-    let Arrival { id, key, mut entry, left, lifetime, name, source } = arrival;
+    let Arrival { id, key, mut entry, left, lifetime, dot, source } = arrival;
     if left <= 0 {
         return Ok(false);
     }
@@ -75,12 +75,12 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
             return Ok(false);
         }
     }
-    if state.guard(id).is_some() {
-        state.trust.gate.refuse(id, &key, &entry, "it is not signed");
+    if state.rules(id).is_some() {
+        state.trust.verifier.refuse(id, &key, &entry, "it is not signed");
         return Ok(false);
     }
     entry.life = Some(Life::new(now - (lifetime - left).max(0), deadline));
-    let mut slot = state.imported_above(held.as_ref(), entry, name);
+    let mut slot = state.imported_above(held.as_ref(), entry, dot);
     slot.source = source;
     let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
     state.claim_room(id, growth, false, now)?;

@@ -46,14 +46,14 @@ fn rounded(token: &str) -> u64 {
 
 impl Value {
     /// It is 0 for `null`, which upstream turns into no value at all.
-    pub(crate) fn fingerprint(&self) -> u64 {
+    pub fn fingerprint(&self) -> u64 {
         RELAYED.hash(self.text()).unwrap_or(self.hash())
     }
 }
 
 impl Entry {
     /// Of the author and the value.
-    pub(crate) fn fingerprint(&self) -> u64 {
+    pub fn fingerprint(&self) -> u64 {
         let value = self.content.value().map_or(0, Value::fingerprint);
         hash_with(hash(self.author.as_bytes()), value, &[])
     }
@@ -71,7 +71,7 @@ impl Entry {
     }
 
     /// Whether Lua made the write, and did not only relay it.
-    pub(crate) fn was_written_by_lua(&self) -> bool {
+    pub fn was_written_by_lua(&self) -> bool {
         self.fortune == self.lua_fortune()
     }
 }

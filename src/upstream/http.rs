@@ -1,6 +1,7 @@
 //! The client of the Lua program's protocol: POST a whole state, and get the merged one back.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ use ureq::unversioned::transport::{
 use crate::config::address;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::input::{read_limited, too_long};
-use crate::route::{self, Addresses};
+use crate::route;
+use crate::route::Addresses;
 
 /// How long a peer has to accept, and to begin its answer once it has the request.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -2,14 +2,15 @@
 
 use std::net::IpAddr;
 
-use super::expiring::{self, Arrival, Clock};
-use super::{LUA_LIFETIME, Tally, Text, travels};
+use super::expiring::{Arrival, Clock};
+use super::{LUA_LIFETIME, MergeReport, Text, expiring, travels};
 use crate::error::{Error, Result};
 use crate::json::{Members, Object};
+use crate::state;
 use crate::state::merge::{Fate, is_outdated};
-use crate::state::shape::{self, BLEACH_UNIT};
+use crate::state::shape::BLEACH_UNIT;
 use crate::state::{
-    self, Cause, Entry, Key, Kind, Millis, Name, Names, Slot, Sorted, Span, State, TypeId, Write,
+    Cause, Dot, Dots, Entry, Key, KeyMap, KeyRange, Kind, Millis, Slot, State, TypeId, Write, shape,
 };
 
 /// A copy gains up to one unit by rounding, and one by the phase of the peer's cron job.
@@ -27,19 +28,19 @@ pub type Peer = Option<IpAddr>;
 /// The multiwriter writes that each peer held after the last exchange. Lua's entries do not say what
 /// they have replaced, and this stands in for that.
 #[derive(Default)]
-pub struct Holdings(Vec<(Peer, TypeId, Names)>);
+pub struct Holdings(Vec<(Peer, TypeId, Dots)>);
 
 impl Holdings {
-    fn take(&mut self, peer: Peer, id: &TypeId) -> Names {
+    fn take(&mut self, peer: Peer, id: &TypeId) -> Dots {
         let index = self.0.iter().position(|(of, known, _)| *of == peer && known == id);
         index.map(|index| self.0.remove(index).2).unwrap_or_default()
     }
 
-    fn put(&mut self, peer: Peer, id: &TypeId, names: Names) {
+    fn put(&mut self, peer: Peer, id: &TypeId, dots: Dots) {
         if self.0.len() == MAX_HOLDINGS {
             self.0.remove(0);
         }
-        self.0.extend((!names.is_empty()).then(|| (peer, id.clone(), names)));
+        self.0.extend((!dots.is_empty()).then(|| (peer, id.clone(), dots)));
     }
 
     /// Notes that a peer has been answered with this node's state, and so holds what that shows.
@@ -48,9 +49,9 @@ impl Holdings {
         let offered =
             shown.filter(|(key, slot)| slot.entry.life.is_none() && is_offered(key, &slot.entry));
         // Should the answer not arrive, it still holds what it has sent.
-        let mut names = self.take(peer, id);
-        names.add(&offered.map(|(_, slot)| slot.entry.name).collect::<Vec<_>>().into());
-        self.put(peer, id, names);
+        let mut dots = self.take(peer, id);
+        dots.add(&offered.map(|(_, slot)| slot.entry.dot).collect::<Vec<_>>().into());
+        self.put(peer, id, dots);
     }
 }
 
@@ -59,11 +60,11 @@ struct Import<'a> {
     state: &'a mut State,
     id: &'a TypeId,
     /// The name that its expiring entries get.
-    name: Name,
+    dot: Dot,
     /// What the peer held before, what it holds now, and what its edits have ended.
-    held: Names,
-    holds: Vec<Name>,
-    ended: Vec<Name>,
+    held: Dots,
+    holds: Vec<Dot>,
+    ended: Vec<Dot>,
     now: Millis,
 }
 
@@ -74,7 +75,7 @@ pub fn merge(
     body: &[u8],
     (peer, holdings): (Peer, &mut Holdings),
     now: Millis,
-) -> Result<Tally> {
+) -> Result<MergeReport> {
     state.check_shared(id)?;
     if body.utf8_chunks().nth(MAX_STRAY_BYTES).is_some() {
         return Err(Error::input("the state is not UTF-8 text"));
@@ -82,19 +83,18 @@ pub fn merge(
     let text = Text::new(body);
     crate::json::check_width(text.as_str(), 2, state.limits.entries())?;
     let members = Members::parse_table(text.as_str())?.0;
-    let name =
-        if id.kind() == Kind::Expiring { state.next_name(id, None) } else { Name::default() };
-    let (held, mut tally) = (holdings.take(peer, id), Tally::default());
-    let mut import = Import { state, id, name, held, holds: Vec::new(), ended: Vec::new(), now };
+    let dot = if id.kind() == Kind::Expiring { state.next_dot(id, None) } else { Dot::default() };
+    let (held, mut report) = (holdings.take(peer, id), MergeReport::default());
+    let mut import = Import { state, id, dot, held, holds: Vec::new(), ended: Vec::new(), now };
     for (key, fields) in members {
         let checked = text.check(&key).and(text.check(fields));
-        tally.count(&key, checked.and_then(|()| import.entry(state::key(&key)?, fields)));
+        report.count(&key, checked.and_then(|()| import.entry(state::key(&key)?, fields)));
     }
     holdings.put(peer, id, import.holds.into());
     if !import.ended.is_empty() && import.state.may_end_in(id) {
         import.state.write_unasked(Write::ending(id.clone(), import.ended.into()), now)?;
     }
-    Ok(tally)
+    Ok(report)
 }
 
 impl Import<'_> {
@@ -103,34 +103,27 @@ impl Import<'_> {
         let (id, now) = (self.id, self.now);
         if id.kind() == Kind::Expiring {
             let (entry, left) = shape::read_expiring(text)?;
-            let arrival = Arrival {
-                id,
-                key,
-                entry,
-                left,
-                lifetime: LUA_LIFETIME,
-                name: self.name,
-                source: 0,
-            };
+            let arrival =
+                Arrival { id, key, entry, left, lifetime: LUA_LIFETIME, dot: self.dot, source: 0 };
             return Ok(expiring::merge(self.state, arrival, &CLOCK, now)?.then_some(0));
         }
         let entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };
         if entry.changes >= LUA_INTEGERS {
             return Err(Error::input("its write counter is too large for Lua to raise"));
         }
-        self.holds.push(entry.name);
+        self.holds.push(entry.dot);
         let before = self.state.writes_of(id, &key);
         self.state.merge(id, &key, entry.clone(), Cause::Import, now)?;
         let after = self.state.writes_of(id, &key);
-        if entry.name.is_derived() {
+        if entry.dot.is_derived() {
             self.end_replaced(&key, &entry, &before, &after);
         }
         let is_left = |slot: &&Slot| {
             slot.is_live()
-                && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.name)
+                && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.dot)
         };
         let shown = after.iter().find(is_left).map(|slot| &slot.entry);
-        let Some(shown) = shown.filter(|shown| shown.name != entry.name && is_offered(&key, shown))
+        let Some(shown) = shown.filter(|shown| shown.dot != entry.dot && is_offered(&key, shown))
         else {
             return Ok(None);
         };
@@ -141,17 +134,17 @@ impl Import<'_> {
 
     /// Ends what an edit made by Lua has replaced, or else the edit if that has been replaced here.
     fn end_replaced(&mut self, key: &str, edit: &Entry, before: &[Slot], after: &[Slot]) {
-        let has = |writes: &[Slot]| writes.iter().any(|it| it.entry.name == edit.name);
+        let has = |writes: &[Slot]| writes.iter().any(|it| it.entry.dot == edit.dot);
         if has(after) && !has(before) {
-            let was_held = |old: &Entry| self.held.contains(old.name) || old.name.is_derived();
+            let was_held = |old: &Entry| self.held.contains(old.dot) || old.dot.is_derived();
             let earlier = before.iter().map(|slot| &slot.entry);
             let replaced = earlier.filter(|old| old.changes < edit.changes && was_held(old));
-            self.ended.extend(replaced.map(|old| old.name));
+            self.ended.extend(replaced.map(|old| old.dot));
         } else if self.state.sieve(self.id).fate(key, edit) == Fate::Live
             && after.iter().any(|it| it.is_live() && is_outdated(edit, &it.entry))
         {
-            // The peer keeps it for good if the key is removed, and the marker is not.
-            self.ended.push(edit.name);
+            // The peer keeps it for good if the key is removed, and the tombstone is not.
+            self.ended.push(edit.dot);
         }
     }
 }
@@ -162,11 +155,11 @@ fn is_offered(key: &str, entry: &Entry) -> bool {
     (has_data || entry.life.is_some()) && travels(key, entry)
 }
 
-/// This node's state, as a Lua peer is given it. `stale` is from that peer's [`Tally`].
+/// This node's state, as a Lua peer is given it. `stale` is from that peer's [`MergeReport`].
 pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Millis) -> String {
     let table = state.table(id);
     let mut object = Object::with_capacity(table.map_or(0, state::Table::bytes));
-    let (all, mut least) = (Span::default(), Sorted::default());
+    let (all, mut least) = (KeyRange::default(), KeyMap::default());
     stale.iter().for_each(|(key, changes)| _ = least.insert(key.clone(), *changes as usize));
     for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
         let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());

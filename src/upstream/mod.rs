@@ -3,10 +3,10 @@
 //! The engine knows only `bridge`, which decides and does no I/O. [`http`] and [`ping`] are the jobs
 //! that the daemon runs for it. A slot holds `echoes` for it, without looking inside.
 
-pub(crate) mod bridge;
+pub mod bridge;
 pub mod cpp;
 pub mod cpp_state;
-pub(crate) mod echoes;
+pub mod echoes;
 mod expiring;
 mod fingerprint;
 #[cfg(feature = "upstream-peers")]
@@ -28,15 +28,15 @@ use crate::state::{Entry, Key, Millis};
 
 /// Whether this build calls upstream peers and is called by them. Without, the linker drops the
 /// bridge, and only `reqsync` is left.
-pub(crate) const TRANSPORTS: bool = cfg!(feature = "upstream-peers");
+pub const TRANSPORTS: bool = cfg!(feature = "upstream-peers");
 /// The most bytes of a Lua peer's state, whatever the state limit: anyone on the LAN can send one.
-pub(crate) const MAX_BODY: usize = 4 << 20;
+pub const MAX_BODY: usize = 4 << 20;
 /// How long Lua's `insert` lives.
 pub const LUA_LIFETIME: Millis = 3600 * 1000;
 
 /// What became of an upstream peer's state.
 #[derive(Default)]
-pub struct Tally {
+pub struct MergeReport {
     /// Entries that were unreadable or past a limit.
     pub skipped: u64,
     /// Why the first was.
@@ -46,7 +46,7 @@ pub struct Tally {
     pub stale: Vec<(Key, u64)>,
 }
 
-impl Tally {
+impl MergeReport {
     fn count(&mut self, key: &str, merged: Result<Option<u64>>) {
         match merged {
             Ok(stale) => self.stale.extend(stale.map(|least| (key.into(), least))),

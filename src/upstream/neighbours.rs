@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use crate::engine::Instant;
 use crate::error::{Error, exit};
 use crate::state::{Millis, TypeId};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 /// The most hosts that are kept track of.
 const MAX_HOSTS: usize = 64;
@@ -99,7 +100,7 @@ impl Neighbours {
     }
 
     /// Forgets the hosts that have neither shown in a scan nor answered for long.
-    pub(crate) fn expire(&mut self, now: Instant) {
+    pub fn expire(&mut self, now: Instant) {
         self.hosts.retain(|host| {
             let heard = host.contacts.iter().filter_map(|contact| contact.heard);
             now - heard.map(Instant::from_millis).fold(host.seen, Instant::max) < ABSENCE
@@ -107,7 +108,7 @@ impl Neighbours {
     }
 
     /// Notes that a host is there, and returns whether it is new.
-    pub(crate) fn sight(&mut self, address: SocketAddr, now: Instant) -> bool {
+    pub fn sight(&mut self, address: SocketAddr, now: Instant) -> bool {
         if let Some(host) = self.hosts.iter_mut().find(|host| host.address.ip() == address.ip()) {
             (host.seen, host.address) = (now, address);
             return false;
@@ -132,7 +133,7 @@ impl Neighbours {
     }
 
     /// The hosts to try a protocol with now.
-    pub(crate) fn ready(&mut self, protocol: Protocol, now: Instant) -> Vec<SocketAddr> {
+    pub fn ready(&mut self, protocol: Protocol, now: Instant) -> Vec<SocketAddr> {
         let ready = self.chosen(protocol).filter(|(_, contact)| contact.paused_until <= now);
         ready.map(|(address, _)| address).collect()
     }
@@ -147,11 +148,7 @@ impl Neighbours {
     }
 
     /// The next exchange to start. Its end has to be reported to [`Neighbours::finished`].
-    pub(crate) fn take_due(
-        &mut self,
-        protocol: Protocol,
-        now: Instant,
-    ) -> Option<(SocketAddr, TypeId)> {
+    pub fn take_due(&mut self, protocol: Protocol, now: Instant) -> Option<(SocketAddr, TypeId)> {
         self.hosts.iter_mut().find_map(|host| {
             let contact = &mut host.contacts[protocol as usize];
             contact.due().filter(|due| *due <= now)?;
@@ -161,7 +158,7 @@ impl Neighbours {
     }
 
     /// When [`Neighbours::take_due`] has an exchange with a host that is being left alone.
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.hosts.iter().flat_map(|host| &host.contacts).filter_map(Contact::due).min()
     }
 
@@ -182,7 +179,7 @@ impl Neighbours {
     }
 
     /// Takes the outcome of any exchange, and returns a line for the log if it is news.
-    pub(crate) fn learn(
+    pub fn learn(
         &mut self,
         ip: IpAddr,
         protocol: Protocol,

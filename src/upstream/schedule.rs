@@ -1,12 +1,12 @@
 //! When each type is next offered to upstream peers.
 
 use super::neighbours::Protocol;
-
+use crate::engine::Instant;
 use crate::state::TypeId;
-use crate::time::{Duration, Instant, earliest};
+use crate::time::{Duration, earliest};
 
 /// How long changes gather before an offer.
-pub(crate) const GATHERING: Duration = Duration::from_millis(500);
+pub const GATHERING: Duration = Duration::from_millis(500);
 /// The least time from an offer to the next that a change calls for: each moves the whole type.
 const SPACING: Duration = Duration::from_secs(3);
 
@@ -38,24 +38,24 @@ impl Schedule {
     }
 
     /// Plans an offer for `at`, unless one comes earlier.
-    pub(crate) fn plan(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
+    pub fn plan(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
         let offer = self.offer(protocol, id);
         offer.due = earliest(offer.due, Some(at));
     }
 
     /// Plans an offer for `at`, or as soon after as the last one allows.
-    pub(crate) fn plan_spaced(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
+    pub fn plan_spaced(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
         let at = at.max(self.offer(protocol, id).rests_until);
         self.plan(protocol, id, at);
     }
 
     /// When the next offer is due.
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.0.iter().filter_map(|offer| offer.due).min()
     }
 
     /// The offers to make now.
-    pub(crate) fn due(&mut self, now: Instant) -> Vec<(Protocol, TypeId)> {
+    pub fn due(&mut self, now: Instant) -> Vec<(Protocol, TypeId)> {
         self.0.retain(|offer| offer.due.is_some() || now < offer.rests_until);
         let mut due = Vec::new();
         for offer in &mut self.0 {

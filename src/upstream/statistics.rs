@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::json::{self, Object};
+use crate::json;
+use crate::json::Object;
 use crate::state::shape::wide;
 
 /// Upstream's bounds on the samples of a peer: their number, and their age in nanoseconds.

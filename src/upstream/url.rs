@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use crate::config::address::{self, Interfaces};
+use crate::config::address;
+use crate::config::address::Interfaces;
 use crate::error::Result;
-
 use crate::state::{Kind, TypeId};
 
 /// Whether a peer is given as a URL, and not as an address.
@@ -13,7 +13,7 @@ pub fn is_url(peer: &str) -> bool {
 }
 
 /// The host of a URL, if it is an address, with `port` in place of its own.
-pub(crate) fn host_on(interfaces: &dyn Interfaces, url: &str, port: u16) -> Result<SocketAddr> {
+pub fn host_on(interfaces: &dyn Interfaces, url: &str, port: u16) -> Result<SocketAddr> {
     let mut host = address::parse_on(interfaces, url.split('/').nth(2).unwrap_or_default(), port)?;
     host.set_port(port);
     Ok(host)
@@ -31,11 +31,7 @@ pub fn below(endpoint: &str, id: &TypeId) -> String {
 }
 
 /// The URL of a type on the neighbour at `address`.
-pub(crate) fn of_neighbour(
-    interfaces: &dyn Interfaces,
-    address: &SocketAddr,
-    id: &TypeId,
-) -> String {
+pub fn of_neighbour(interfaces: &dyn Interfaces, address: &SocketAddr, id: &TypeId) -> String {
     let host = address::host_on(interfaces, address);
     let host = if address.is_ipv6() { format!("[{host}]") } else { host };
     below(&format!("http://{host}/cgi-bin/shared-state"), id)

@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::check::Violation;
-use crate::data::{self, Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
-use crate::keys;
+use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
 use crate::scenario::step::Untruth;
+use crate::{data, keys};
 
 /// What happens to the packets that one node sends on one link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use crate::scenario::{Overrides, Routing, Scenario};
 use crate::{qemu, report};
 
 /// Marks a folder as the output of a run, which the next run may replace.
-const MARKER: &str = "repeat.sh";
+const TOMBSTONE: &str = "repeat.sh";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum BackendKind {
@@ -85,7 +85,7 @@ pub fn binary(given: Option<&Path>) -> Result<PathBuf> {
 /// Makes `folder` an empty place for a run, with a script that repeats it.
 pub fn prepare_folder(folder: &Path) -> Result<PathBuf> {
     let failed = || format!("cannot use {} for the output", folder.display());
-    if folder.join(MARKER).is_file() {
+    if folder.join(TOMBSTONE).is_file() {
         for name in ["nodes", "pcap", "report.html", "junit.xml", "mesh.log", report::FAILURE]
             .map(|name| folder.join(name))
         {
@@ -97,8 +97,10 @@ pub fn prepare_folder(folder: &Path) -> Result<PathBuf> {
     ensure!(!folder.join("nodes").exists(), "{}: it holds something else's 'nodes'", failed());
     let here = shlex::try_quote(&env::current_dir()?.to_string_lossy())?.into_owned();
     let script = format!("#!/bin/sh\n# Repeats this run.\ncd {here} &&\n{}\n", repeat_command()?);
-    fs::write(folder.join(MARKER), script)
-        .and_then(|()| fs::set_permissions(folder.join(MARKER), fs::Permissions::from_mode(0o755)))
+    fs::write(folder.join(TOMBSTONE), script)
+        .and_then(|()| {
+            fs::set_permissions(folder.join(TOMBSTONE), fs::Permissions::from_mode(0o755))
+        })
         .with_context(failed)?;
     Ok(std::path::absolute(folder)?)
 }

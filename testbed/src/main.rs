@@ -39,9 +39,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
 use backend::Backend;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use launch::{BackendKind, Options};
 use run::{Record, Runner};
 use scenario::Scenario;

@@ -3,7 +3,7 @@
 use crate::support::Node;
 use crate::{FLASH, entries, pair};
 
-/// A node with 200 entries and a removal marker, after `damage` was run among its files.
+/// A node with 200 entries and a removal tombstone, after `damage` was run among its files.
 fn damaged(node: Node, damage: &str) -> Node {
     node.insert(&entries(201, "x", 20));
     node.remove("0100");
@@ -32,7 +32,7 @@ fn a_copy_that_is_unfinished_is_not_said_to_be_set_aside() {
 }
 
 #[test]
-fn a_meta_file_that_is_cut_short_keeps_its_removal_markers_and_is_named() {
+fn a_meta_file_that_is_cut_short_keeps_its_removal_tombstones_and_is_named() {
     let node = damaged(Node::new("alice"), "truncate -s -1 t.meta");
     node.wait_for_problem("t.meta");
     let old = r#"{"0100":{"changes":0,"fortune":5,"author":"bob","data":1}}"#;

@@ -32,7 +32,7 @@ fn new_routers_that_purge_after_a_broken_transfer_take_nothing_from_the_mesh() {
         carol.add_option(&mut carols, &link.as_peer());
         all_have(&nodes.each_ref(), 3000);
     }
-    assert!(partial_transfers > 0, "no marker had arrived before the link failed");
+    assert!(partial_transfers > 0, "no tombstone had arrived before the link failed");
 }
 
 #[test]

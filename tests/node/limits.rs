@@ -247,7 +247,7 @@ fn a_flood_of_beacons_fills_neither_the_peer_table_nor_the_log() {
     }
     rig.assert_serves();
     let peers = rig.node.run(&["peers", "--json"]).json();
-    // The honest peer has a lane, and so a place of its own.
+    // The honest peer has a channel, and so a place of its own.
     assert!((2..=32 + 1).contains(&peers.as_array().unwrap().len()));
     assert!(rig.daemon.log().lines().count() < 100);
 }

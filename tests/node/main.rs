@@ -7,51 +7,37 @@ mod backup;
 mod bad_input;
 mod busy;
 mod commands;
-#[cfg(feature = "mesh-commands")]
 mod conditions;
 mod config;
 mod daemon;
 mod damage;
-#[cfg(feature = "mesh-commands")]
 mod edits;
 mod embedded;
 mod full;
 mod help;
 mod hook_runs;
 mod hooks;
-#[cfg(feature = "mesh-commands")]
 mod joining;
 mod key;
 mod limits;
-#[cfg(feature = "mesh-commands")]
 mod lua;
 mod manual;
 mod memory;
-#[cfg(feature = "mesh-commands")]
 mod mesh;
-#[cfg(feature = "mesh-commands")]
 mod migration;
-#[cfg(feature = "mesh-commands")]
 mod nodes;
-#[cfg(feature = "mesh-commands")]
 mod openwrt;
 mod operators;
 mod outcomes;
 mod peers;
-#[cfg(feature = "mesh-commands")]
 mod protected;
 mod publishers;
-#[cfg(feature = "mesh-commands")]
 mod quotas;
-#[cfg(feature = "mesh-commands")]
 mod reclaim;
 mod restores;
-#[cfg(feature = "mesh-commands")]
 mod rivals;
-#[cfg(feature = "mesh-commands")]
 mod room;
 mod storage;
-#[cfg(feature = "mesh-commands")]
 mod waiting;
 mod wire;
 
@@ -91,7 +77,6 @@ fn pair(alices_options: &str, bobs_options: &str) -> (Node, Node) {
 }
 
 /// Alice, bob and carol in a line, each with its options.
-#[cfg(feature = "mesh-commands")]
 fn line(options: [&str; 3]) -> [Node; 3] {
     let nodes = [("alice", 2), ("bob", 3), ("carol", 4)];
     let nodes = nodes.map(|(name, host)| Node::at(name, [127, 0, 0, host].into()));

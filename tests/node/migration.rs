@@ -95,13 +95,13 @@ fn each_store_opens_whole_and_a_compaction_leaves_none_of_its_old_records() {
 }
 
 #[test]
-fn markers_still_keep_out_the_values_that_they_removed() {
+fn tombstones_still_keep_out_the_values_that_they_removed() {
     for_each_state_of_alice(|alice| {
         let stale = json!({"changes": 0, "fortune": 7, "author": "lua", "data": 1});
         let state = json!({"old": stale, "key": stale}).to_string();
         alice.feed(&["multiwriter", "reqsync", "notes"], state).ok();
         alice.assert_prints_as_before("after a sync with Lua");
-        assert_eq!(alice.mw("purge notes").ok(), "purged 2 markers");
+        assert_eq!(alice.mw("purge notes").ok(), "purged 2 tombstones");
     });
 }
 
@@ -270,7 +270,7 @@ fn a_store_on_a_nearly_full_flash_opens_whole_and_migrates_once_there_is_room() 
 }
 
 #[test]
-fn old_markers_are_kept_past_the_limit_of_markers_since_no_ending_is_behind_them() {
+fn old_tombstones_are_kept_past_the_limit_of_tombstones_since_no_ending_is_behind_them() {
     let export = |entry: &str| {
         let keys: Vec<_> = (0..9000)
             .map(|key| format!(r#""{key}":{{{entry},"fortune":200000,"author":"x"}}"#))

@@ -1,4 +1,4 @@
-//! `drop`, `purge`, and markers that go by themselves.
+//! `drop`, `purge`, and tombstones that go by themselves.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ use crate::{FLASH, entries, line, pair, with_and_without_daemon};
 const EMPTIED_BYTES: u64 = 1000;
 
 impl Node {
-    /// The number of keys of `t` that the node holds, markers included.
+    /// The number of keys of `t` that the node holds, tombstones included.
     pub fn slots(&self) -> usize {
         let metrics = self.run(&["status", "--prometheus"]).ok();
         let read = |name: &str| {
@@ -127,15 +127,15 @@ fn a_purge_waits_for_no_node_and_one_that_was_off_brings_nothing_back() {
     drop(carols);
     carol.set("unseen", "2");
     bob.run(&["multiwriter", "remove", "t", "--author", "alice"]).ok();
-    wait_until("both have the markers", || alice.keys().len() == 1 && alice.slots() == 301);
-    assert_eq!(alice.run(&["multiwriter", "purge", "t"]).ok(), "purged 300 markers");
+    wait_until("both have the tombstones", || alice.keys().len() == 1 && alice.slots() == 301);
+    assert_eq!(alice.run(&["multiwriter", "purge", "t"]).ok(), "purged 300 tombstones");
     wait_until("they are gone", || [alice.slots(), bob.slots()] == [1; 2]);
     let _carols = carol.start();
     all_show(&nodes.each_ref(), json!({"kept": 1, "unseen": 2}), json!([]));
 }
 
 #[test]
-fn a_type_keeps_only_its_latest_few_thousand_markers() {
+fn a_type_keeps_only_its_latest_few_thousand_tombstones() {
     let (alice, bob) = pair("", "");
     let _daemons = (alice.start(), bob.start());
     alice.insert(&entries(6000, "x", 1));
@@ -158,7 +158,7 @@ fn neither_old_files_nor_an_old_export_bring_a_purged_key_back() {
     bob.back_up();
     let (export, bobs) = (bob.run(&["export"]).ok(), bob.start());
     alice.run(&["multiwriter", "remove", "t", "gone", "--wait-all"]).ok();
-    assert_eq!(alice.run(&["purge", "t", "--wait-all"]).ok(), "purged 1 markers");
+    assert_eq!(alice.run(&["purge", "t", "--wait-all"]).ok(), "purged 1 tombstones");
     assert_eq!([alice.slots(), bob.slots()], [1; 2]);
     assert!(alice.feed(&["import"], &export).ok().ends_with("--overwrite would put 1 back"));
     drop(bobs);
@@ -181,14 +181,14 @@ fn a_new_router_that_has_purged_alone_takes_nothing_from_the_mesh_that_it_joins(
     let _alices = alice.start();
     alice.insert(&entries(200, "x", 1));
     alice.run(&["multiwriter", "remove", "t", "--all"]).ok();
-    assert_eq!(alice.run(&["purge", "t"]).ok(), "purged 200 markers");
+    assert_eq!(alice.run(&["purge", "t"]).ok(), "purged 200 tombstones");
     let _bobs = bob.start();
     alice.wait_for_values(r#"{"0001":"of the mesh","kept":1}"#);
     assert_eq!((bob.values(), bob.lost()), (alice.values(), json!([])));
 }
 
 #[test]
-fn a_purge_frees_the_markers_of_an_old_export_and_keeps_its_values() {
+fn a_purge_frees_the_tombstones_of_an_old_export_and_keeps_its_values() {
     let (alice, bob) = pair("", "");
     let entry = |n: u32| {
         let data = if n < 3 { r#","data":1"# } else { "" };
@@ -203,7 +203,10 @@ fn a_purge_frees_the_markers_of_an_old_export_and_keeps_its_values() {
         .ok();
     let daemons = (alice.start(), bob.start());
     alice.wait_for_nodes(&ALL[..2]);
-    assert_eq!(bob.run(&["multiwriter", "purge", "t", "--wait-all"]).ok(), "purged 2997 markers");
+    assert_eq!(
+        bob.run(&["multiwriter", "purge", "t", "--wait-all"]).ok(),
+        "purged 2997 tombstones"
+    );
     drop(daemons);
     for node in [alice, bob] {
         assert_eq!((node.values(), node.slots()), (r#"{"0":1,"1":1,"2":1}"#.into(), 3));
@@ -244,7 +247,7 @@ fn a_router_that_is_alone_purges_a_key_that_many_runs_have_written() {
     (0..9).for_each(|run| node.set("k", &run.to_string()));
     node.remove("k");
     assert_eq!(node.slots(), 1);
-    assert_eq!((node.run(&["purge", "t"]).ok(), node.slots()), ("purged 1 markers".into(), 0));
+    assert_eq!((node.run(&["purge", "t"]).ok(), node.slots()), ("purged 1 tombstones".into(), 0));
 }
 
 #[test]
@@ -279,7 +282,7 @@ fn a_router_that_comes_from_lua_keeps_its_entries_of_a_type_that_the_mesh_once_d
 }
 
 #[test]
-fn markers_that_take_a_quotas_room_make_way_for_a_write() {
+fn tombstones_that_take_a_quotas_room_make_way_for_a_write() {
     let node = Node::new("alice");
     node.configure("list quota 't=16'");
     let _daemon = node.start();

@@ -113,7 +113,7 @@ fn after_hundreds_of_runs_a_stale_router_brings_nothing_back_and_its_own_write_i
 }
 
 #[test]
-fn an_export_carries_versions_rivals_markers_and_what_has_ended() {
+fn an_export_carries_versions_rivals_tombstones_and_what_has_ended() {
     let [alice, bob, carol] = &strangers();
     alice.configure(&bob.as_peer());
     alice.insert(r#"{"changed":0,"purged":0,"removed":0}"#);

@@ -60,7 +60,7 @@ fn a_removal_and_a_purge_free_a_node_whose_own_quota_was_passed() {
 }
 
 #[test]
-fn a_router_restored_from_before_markers_went_by_themselves_raises_no_conflict_and_no_alarm() {
+fn a_router_restored_from_before_tombstones_went_by_themselves_raises_no_conflict_and_no_alarm() {
     let (alice, bob) = pair("option max_state_kib 512", "option max_state_kib 512");
     let (_alices, bobs) = (alice.start(), bob.start());
     alice.insert(&entries(1000, "x", 1));
@@ -70,7 +70,7 @@ fn a_router_restored_from_before_markers_went_by_themselves_raises_no_conflict_a
     bob.back_up();
     let (bobs, before) = (bob.start(), alice.ram_bytes());
     alice.mw("remove t --author alice --wait-all").ok();
-    wait_until("most markers have gone", || alice.ram_bytes().max(bob.ram_bytes()) < before / 2);
+    wait_until("most tombstones have gone", || alice.ram_bytes().max(bob.ram_bytes()) < before / 2);
     drop(bobs);
     bob.restore();
     let _bobs = bob.start();

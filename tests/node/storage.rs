@@ -95,7 +95,7 @@ fn the_folder_of_expiring_types_can_be_swapped_for_a_link_under_the_daemon() {
 /// The files are those of the first release, and must never be written again.
 const FIRST_SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/format-1");
 
-/// Asserts that the node has the entries of the sample's export, and that its markers still count.
+/// Asserts that the node has the entries of the sample's export, and that its tombstones still count.
 #[track_caller]
 fn assert_has_the_first_sample(node: &Node) {
     let export = std::fs::read(format!("{FIRST_SAMPLE}/export.json")).unwrap();

@@ -56,7 +56,7 @@ fn a_confirmed_removal_takes_a_key_that_had_not_reached_its_node() {
 }
 
 #[test]
-fn a_removal_too_large_for_its_markers_fails_if_an_edit_has_kept_a_key() {
+fn a_removal_too_large_for_its_tombstones_fails_if_an_edit_has_kept_a_key() {
     let (alice, bob) = pair("option max_state_kib 256", "");
     alice.insert(&entries(400, "x", 1));
     bob.feed(&["import"], alice.run(&["export"]).ok()).ok();

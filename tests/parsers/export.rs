@@ -24,7 +24,7 @@ pub fn check(input: &[u8]) -> bool {
     let mut router = Router::start(&Memory::default(), "bob", "", START);
     router.fill(r#"{"a":"unseen","gone":1}"#);
     let (id, before) = (TypeId::new(Kind::Multiwriter, "t").unwrap(), router.state().bytes());
-    let unseen = router.state().slot(&id, "a").unwrap().entry.name;
+    let unseen = router.state().slot(&id, "a").unwrap().entry.dot;
     let answer = run(&mut router, if mode % 2 == IMPORT { Op::Import } else { Op::Reqsync }, body);
     let took = router.state().bytes() != before;
     assert!(answer.is_some() || !took, "a refused input was taken in part");

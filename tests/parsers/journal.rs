@@ -7,8 +7,9 @@ use std::path::Path;
 
 use shared_state::internals::binary::hash;
 use shared_state::internals::engine::{Input, Instant};
+use shared_state::internals::store;
+use shared_state::internals::store::Fs;
 use shared_state::internals::store::memory::Memory;
-use shared_state::internals::store::{self, Fs};
 
 use super::rig::{Router, START};
 

@@ -11,7 +11,6 @@ mod gzip;
 mod journal;
 mod native;
 mod rig;
-#[cfg(feature = "mesh-commands")]
 mod signed;
 mod uci;
 
@@ -98,7 +97,6 @@ fn a_config_reads_back_as_it_is_printed_or_names_a_line() {
     survives_mutations(uci::check, &uci::samples(), 20_000);
 }
 
-#[cfg(feature = "mesh-commands")]
 #[test]
 fn a_protected_type_takes_only_what_was_signed_whatever_the_bytes() {
     survives_mutations(signed::check, &signed::samples(), 4000);

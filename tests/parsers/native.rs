@@ -1,4 +1,4 @@
-//! Beacons, sessions and lanes of the native protocol.
+//! Beacons, sessions and channels of the native protocol.
 //!
 //! An input is a run of steps: a byte for the kind, a `u16` length, and that many bytes. Lengths
 //! inside a session are filled in, so that a mutation gets past the framing.

@@ -5,7 +5,7 @@
 use shared_state::internals::binary::{Reader, hash};
 use shared_state::internals::engine::{Input, Instant};
 use shared_state::internals::state::{
-    Cause, Entry, Identity, Key, Kind, Name, Slot, State, TypeId, Value, Write, record,
+    Cause, Dot, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
 };
 use shared_state::internals::store::memory::Memory;
 
@@ -120,7 +120,7 @@ pub fn samples() -> Vec<Vec<u8>> {
     let (key, slot) = write(&id(2), &[("protect/u//0/", "\"\"")], 2).unwrap().remove(0);
     let revocation = format!("revoke//{}/0/\n{}", identity(3).public, "0".repeat(64));
     let mut writer = State::new("writer", [0; 32]);
-    let unseen = Write::ending(id(0), vec![Name::first(7)].into());
+    let unseen = Write::ending(id(0), vec![Dot::first(7)].into());
     let (_, ending) = writer
         .prepare(Write { signer: Some(identity(2).into()), ..unseen }, START)
         .unwrap()

@@ -1,7 +1,7 @@
 //! The config file.
 
-use shared_state::internals::config::Config;
-use shared_state::internals::config::uci::{self, Section};
+use shared_state::internals::config::uci::Section;
+use shared_state::internals::config::{Config, uci};
 
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 

@@ -326,17 +326,3 @@ fn a_helper_may_add_to_this_programs_own_list() {
     node.script("usr/bin/shared-state-async-discover", script);
     assert_eq!(node.sh("shared-state neighbours").ok(), "127.0.0.9");
 }
-
-#[cfg(not(feature = "mesh-commands"))]
-#[test]
-fn mini_takes_the_output_of_get_as_upstream_does_and_warns() {
-    let node = Node::new("alice");
-    node.run(&["multiwriter", "set", "t", "k", "1"]).ok();
-    let piped =
-        |flags| node.sh(&format!("shared-state multiwriter get t {flags} | shared-state insert e"));
-    assert_eq!(piped("--values").stderr, "");
-    let wrapped = piped("");
-    assert!(wrapped.stderr.contains("use 'get --values'"), "{}", wrapped.stderr);
-    wrapped.ok();
-    assert_eq!(node.run(&["get", "e", "--values"]).json()["k"]["data"], 1);
-}

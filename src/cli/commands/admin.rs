@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
         example: "vouchers NODE_KEY --key admin.key",
         parameters: &[
             TYPE,
-            parameter("NODE_KEY", Form::Names, NODE),
+            parameter("NODE_KEY", Form::Dots, NODE),
             parameter("own-key", Form::Valued("NAME"), "Only the key that is the node's hostname"),
             KEY,
             WAIT_ALL,

@@ -1,7 +1,6 @@
 //! The commands and their arguments, with their help. They are data: clap's derived code would add
 //! several KB to the binary for every few of them.
 
-#[cfg(feature = "mesh-commands")]
 mod admin;
 mod table;
 
@@ -11,10 +10,7 @@ use crate::control::Dialect;
 
 /// Which command was given.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(
-    not(all(feature = "mesh-commands", feature = "upstream-peers")),
-    expect(dead_code, reason = "the table lacks some")
-)]
+#[cfg_attr(not(feature = "upstream-peers"), expect(dead_code, reason = "the table lacks some"))]
 pub enum Verb {
     Get,
     Set,
@@ -62,7 +58,7 @@ pub enum Form {
     Value,
     /// Any number of them, or at least one.
     List,
-    Names,
+    Dots,
     Switch,
     /// `--NAME VALUE`.
     Valued(&'static str),
@@ -94,7 +90,6 @@ const fn parameter(name: &'static str, form: Form, help: &'static str) -> Parame
 
 const TYPE: Parameter = parameter("TYPE", Form::Required, "The type's name");
 const JSON: Parameter = parameter("json", Form::Switch, "Print JSON");
-#[cfg(feature = "mesh-commands")]
 const WAIT_ALL: Parameter = parameter(
     "wait-all",
     Form::Patience,
@@ -109,11 +104,10 @@ pub fn below(verb: Verb) -> &'static [Command] {
         also: &[],
         about: "Stop listing nodes that are gone for good",
         example: "old-tower",
-        parameters: &[parameter("NAMES", Form::Names, "Their names")],
+        parameters: &[parameter("NAMES", Form::Dots, "Their names")],
     };
     match verb {
-        Verb::Nodes if cfg!(feature = "mesh-commands") => &[FORGET],
-        #[cfg(feature = "mesh-commands")]
+        Verb::Nodes => &[FORGET],
         Verb::Admin => admin::COMMANDS,
         _ => &[],
     }

@@ -1,8 +1,6 @@
 //! The commands at the top, in the order of `--help`.
 
-#[cfg(feature = "mesh-commands")]
-use super::WAIT_ALL;
-use super::{Command, Form, JSON, Parameter, TYPE, Verb, parameter};
+use super::{Command, Form, JSON, Parameter, TYPE, Verb, WAIT_ALL, parameter};
 use crate::control::Dialect;
 
 const BOTH: &[Dialect] = &[Dialect::Multiwriter, Dialect::Async];
@@ -13,18 +11,14 @@ const WAIT: Parameter = parameter(
     Form::Patience,
     "Return once a neighbour has stored the write; 30 s unless given",
 );
-#[cfg(feature = "mesh-commands")]
 const IF_CHANGES: Parameter =
     parameter("if-changes", Form::Valued("N"), "Only if the key's changes is still N; 0 if absent");
-#[cfg(feature = "mesh-commands")]
 const IF_VERSION: Parameter = parameter(
     "if-version",
     Form::Valued("TOKEN"),
     "Only over the write that 'get --with-version' printed",
 );
-#[cfg(feature = "mesh-commands")]
 const MERGE: Parameter = parameter("merge", Form::Switch, "Apply each value as a JSON merge patch");
-#[cfg(feature = "mesh-commands")]
 const FORCE: Parameter =
     parameter("force", Form::Switch, "Write even the present value, or the output of 'get'");
 
@@ -39,13 +33,11 @@ pub const COMMANDS: &[Command] = &[
             TYPE,
             KEY,
             parameter("values", Form::Switch, "Print bare values, without authors and counters"),
-            #[cfg(feature = "mesh-commands")]
             parameter(
                 "raw",
                 Form::Switch,
                 "Print one key's value alone, and a string without its quotes",
             ),
-            #[cfg(feature = "mesh-commands")]
             parameter("with-version", Form::Switch, "Add each entry's token, for --if-version"),
         ],
     },
@@ -60,19 +52,13 @@ pub const COMMANDS: &[Command] = &[
             parameter("KEY", Form::Required, "The key"),
             parameter("VALUE", Form::Value, "JSON, or else text, which becomes a string"),
             parameter("string", Form::Switch, "Take VALUE as text even if it is JSON"),
-            #[cfg(feature = "mesh-commands")]
             parameter("stdin", Form::Switch, "Read VALUE from standard input"),
             TTL,
-            #[cfg(feature = "mesh-commands")]
             IF_CHANGES,
-            #[cfg(feature = "mesh-commands")]
             IF_VERSION,
-            #[cfg(feature = "mesh-commands")]
             MERGE,
-            #[cfg(feature = "mesh-commands")]
             FORCE,
             WAIT,
-            #[cfg(feature = "mesh-commands")]
             WAIT_ALL,
         ],
     },
@@ -82,19 +68,7 @@ pub const COMMANDS: &[Command] = &[
         also: BOTH,
         about: "Write the keys of a JSON object on standard input",
         example: "notes < notes.json",
-        parameters: &[
-            TYPE,
-            TTL,
-            #[cfg(feature = "mesh-commands")]
-            IF_VERSION,
-            #[cfg(feature = "mesh-commands")]
-            MERGE,
-            #[cfg(feature = "mesh-commands")]
-            FORCE,
-            WAIT,
-            #[cfg(feature = "mesh-commands")]
-            WAIT_ALL,
-        ],
+        parameters: &[TYPE, TTL, IF_VERSION, MERGE, FORCE, WAIT, WAIT_ALL],
     },
     Command {
         verb: Verb::Remove,
@@ -105,20 +79,14 @@ pub const COMMANDS: &[Command] = &[
         parameters: &[
             TYPE,
             parameter("KEYS", Form::List, "The keys"),
-            #[cfg(feature = "mesh-commands")]
             parameter("all", Form::Switch, "Remove every key"),
-            #[cfg(feature = "mesh-commands")]
             parameter("author", Form::Valued("NAME"), "Remove every key whose author that is"),
-            #[cfg(feature = "mesh-commands")]
             IF_CHANGES,
-            #[cfg(feature = "mesh-commands")]
             IF_VERSION,
             WAIT,
-            #[cfg(feature = "mesh-commands")]
             WAIT_ALL,
         ],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Drop,
         name: "drop",
@@ -149,11 +117,7 @@ pub const COMMANDS: &[Command] = &[
         about: "Print a line of JSON for each change",
         example: "notes",
         parameters: &[
-            #[cfg(not(feature = "mesh-commands"))]
-            TYPE,
-            #[cfg(feature = "mesh-commands")]
             parameter("TYPE", Form::Optional, "The type's name; without it, all types"),
-            #[cfg(feature = "mesh-commands")]
             parameter("snapshot", Form::Switch, "Begin with a line for each present key"),
         ],
     },
@@ -200,7 +164,6 @@ pub const COMMANDS: &[Command] = &[
         example: "",
         parameters: &[JSON],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Nodes,
         name: "nodes",
@@ -233,7 +196,6 @@ pub const COMMANDS: &[Command] = &[
         example: "",
         parameters: &[],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Identity,
         name: "identity",
@@ -242,7 +204,6 @@ pub const COMMANDS: &[Command] = &[
         example: "",
         parameters: &[],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Admin,
         name: "admin",
@@ -299,25 +260,20 @@ pub const COMMANDS: &[Command] = &[
         example: "backup.json",
         parameters: &[
             parameter("FILE", Form::Optional, "The backup, in place of standard input"),
-            #[cfg(feature = "mesh-commands")]
             parameter(
                 "overwrite",
                 Form::Switch,
                 "Put back every entry that differs, as a new write",
             ),
-            #[cfg(feature = "mesh-commands")]
             parameter(
                 "prune",
                 Form::Switch,
                 "Remove from the backup's types the keys that it lacks",
             ),
-            #[cfg(feature = "mesh-commands")]
             parameter("dry-run", Form::Switch, "Print what would change, and change nothing"),
-            #[cfg(feature = "mesh-commands")]
             WAIT_ALL,
         ],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Purge,
         name: "purge",
@@ -326,7 +282,6 @@ pub const COMMANDS: &[Command] = &[
         example: "notes",
         parameters: &[TYPE, WAIT_ALL],
     },
-    #[cfg(feature = "mesh-commands")]
     Command {
         verb: Verb::Conflicts,
         name: "conflicts",

@@ -4,13 +4,16 @@ use super::listing::Listing;
 use super::messages::{ANSWER, QUESTION, Question, Version, decode_holding, fitting, read_answer};
 use crate::binary::Reader;
 use crate::control::Response;
+use crate::engine::context::Context;
 use crate::engine::flash::{Queue, Waiter};
-use crate::engine::{Context, Id};
+use crate::engine::io::Id;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::service::Holding;
 use crate::service::roster::is_upstream;
 use crate::state::builtin::{pack, unpack};
-use crate::state::{Builtin, Key, Keys, Kind, Names, Slot, Sorted, Span, State, Table, TypeId};
+use crate::state::{
+    Builtin, Dots, Key, KeyMap, KeyRange, KeySet, Kind, Slot, State, Table, TypeId,
+};
 use crate::time::{Duration, Instant, earliest};
 
 /// A node counts as silent once no answer has come for this long.
@@ -37,7 +40,7 @@ pub enum Subject {
     /// Some keys or, without any, the whole type.
     Keys(Vec<String>),
     /// These endings.
-    Endings(Names),
+    Endings(Dots),
 }
 
 /// A drop that gathers what the other nodes hold.
@@ -63,8 +66,8 @@ struct Call {
     asked_at: Instant,
     news_at: Instant,
     /// The nodes that are waited for, and those that have answered.
-    missing: Keys,
-    answered: Keys,
+    missing: KeySet,
+    answered: KeySet,
 }
 
 #[derive(Default)]
@@ -77,7 +80,7 @@ pub struct Asker {
     look_at: Instant,
     pub due: Option<Instant>,
     /// When each node was last heard of, in any call.
-    heard: Sorted<Instant>,
+    heard: KeyMap<Instant>,
 }
 
 /// The first of them, for a message.
@@ -93,15 +96,15 @@ fn version(state: &State, id: &TypeId, key: &str) -> Version {
     let mut writes = state.writes_of(id, key);
     writes.retain(Slot::is_live);
     let shown = writes.first().map(|slot| &slot.entry);
-    let has_value = shown.is_some_and(|entry| !entry.is_marker());
-    let (mut names, mut rank) = (Names::default(), (0, 0));
+    let has_value = shown.is_some_and(|entry| !entry.is_tombstone());
+    let (mut names, mut rank) = (Dots::default(), (0, 0));
     match id.kind() {
         Kind::Multiwriter => {
-            names = writes.iter().map(|slot| slot.entry.name).collect::<Vec<_>>().into()
+            names = writes.iter().map(|slot| slot.entry.dot).collect::<Vec<_>>().into()
         }
         Kind::Expiring => rank = shown.map_or(rank, |entry| (entry.changes, entry.fortune.into())),
     }
-    Version { key: key.into(), has_value, names, rank }
+    Version { key: key.into(), has_value, dots: names, rank }
 }
 
 impl Purpose {
@@ -110,11 +113,11 @@ impl Purpose {
         match self {
             Self::List(_) => Question::Report(state.policy.keeps.clone()),
             Self::Drop(Dropping { id, own, .. }) => {
-                Question::Drop(id.clone(), digest(id), fitting(&own.names))
+                Question::Drop(id.clone(), digest(id), fitting(&own.dots))
             }
             Self::Confirm(id, Subject::Endings(names), _) => {
                 // Those that have been absorbed since are no longer to be had.
-                let held = state.ending_names(id);
+                let held = state.ending_dots(id);
                 Question::Ended(
                     id.clone(),
                     if names.without(&held).is_empty() { names.clone() } else { held },
@@ -141,7 +144,7 @@ impl Dropping {
         self.own.add(&cx.service.holding(&self.id, cx.now));
         if cx.service.node.state.is_protected(&self.id) {
             // Anyone can answer, and this node's signature would vouch for what they name.
-            self.is_cut |= !self.others.names.without(&self.own.names).is_empty();
+            self.is_cut |= !self.others.dots.without(&self.own.dots).is_empty();
             self.others = Holding::default();
         }
         self.others.add(&self.own);
@@ -149,7 +152,7 @@ impl Dropping {
         let upstream = names(&mut listed.iter().filter(|it| is_upstream(it.1)).map(|it| it.0));
         let warning = if self.is_cut {
             Some("some nodes hold more of the type: run it again".into())
-        } else if self.others.names.is_empty() {
+        } else if self.others.dots.is_empty() {
             let hint = self.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
             let silent = if missing.is_empty() {
                 missing
@@ -190,7 +193,7 @@ impl Call {
     fn count_missing(&mut self, cx: &Context) {
         // Only a listing and a drop do without the nodes that cannot answer.
         let needs_all = matches!(self.purpose, Purpose::Confirm(..));
-        self.missing = Keys::default();
+        self.missing = KeySet::default();
         for (name, version) in cx.service.listed().iter() {
             if !self.answered.contains(name) && (needs_all || !is_upstream(version)) {
                 self.missing.add(name);
@@ -202,7 +205,7 @@ impl Call {
     }
 
     fn gather(&mut self, cx: &Context) {
-        let answers = Span { start: ANSWER.into(), end: Some(QUESTION.into()) };
+        let answers = KeyRange { start: ANSWER.into(), end: Some(QUESTION.into()) };
         let was_waiting = !self.missing.is_empty();
         for (key, slot) in cx.service.node.state.builtin(Builtin::Calls).live(&answers) {
             let Some(name) = key.strip_prefix(ANSWER).filter(|name| !self.answered.contains(name))
@@ -251,7 +254,7 @@ impl Call {
     }
 
     /// Acts on the answers.
-    fn conclude(self, heard: &mut Sorted<Instant>, flash: &mut Queue, cx: &mut Context) {
+    fn conclude(self, heard: &mut KeyMap<Instant>, flash: &mut Queue, cx: &mut Context) {
         let missing = names(&mut self.missing.iter().map(|(name, ())| name));
         let response = match self.purpose {
             Purpose::Drop(dropping) => {
@@ -289,8 +292,8 @@ impl Asker {
             rounds: 0,
             asked_at: cx.now,
             news_at: cx.now,
-            missing: Keys::default(),
-            answered: Keys::default(),
+            missing: KeySet::default(),
+            answered: KeySet::default(),
         };
         call.ask(cx)?;
         self.calls.push(call);

@@ -2,12 +2,12 @@
 
 use super::responder::lasting_digest;
 use crate::binary::Reader;
-use crate::engine::Context;
+use crate::engine::context::Context;
 use crate::error::{OneLine, Result};
 use crate::json;
 use crate::service::columns::{Cell, Columns};
 use crate::service::roster::is_upstream;
-use crate::state::{Selection, Sorted, State};
+use crate::state::{KeepList, KeyMap, State};
 use crate::time::{Duration, Instant};
 
 /// The most states of this node that another's is compared with.
@@ -18,7 +18,7 @@ const RECENT: Duration = Duration::from_mins(11);
 struct Report {
     version: String,
     digest: u64,
-    keeps: Selection,
+    keeps: KeepList,
     is_troubled: bool,
     problems: Vec<String>,
     at: Instant,
@@ -28,9 +28,9 @@ pub struct Listing {
     as_json: bool,
     /// Those that this node has had during the call. A change may be on its way.
     digests: Vec<u64>,
-    reports: Sorted<Report>,
+    reports: KeyMap<Report>,
     /// What neighbours say: when they last heard a node, and whether it is in step, if it answers them.
-    hearsay: Sorted<(Instant, Option<bool>)>,
+    hearsay: KeyMap<(Instant, Option<bool>)>,
 }
 
 impl Listing {
@@ -38,13 +38,13 @@ impl Listing {
         Self {
             as_json,
             digests: Vec::new(),
-            reports: Sorted::default(),
-            hearsay: Sorted::default(),
+            reports: KeyMap::default(),
+            hearsay: KeyMap::default(),
         }
     }
 
     pub fn follow(&mut self, state: &State) {
-        let digest = lasting_digest(state, &Selection::default());
+        let digest = lasting_digest(state, &KeepList::default());
         if self.digests.last() != Some(&digest) && self.digests.len() < MAX_DIGESTS {
             self.digests.push(digest);
         }
@@ -57,7 +57,7 @@ impl Listing {
 
     fn read(&mut self, name: &str, mut input: Reader<'_>, now: Instant) -> Result<()> {
         let (version, digest) = (input.text()?.into(), input.word()?);
-        let (keeps, [is_troubled, count]) = (Selection::read(input.bytes()?), input.array()?);
+        let (keeps, [is_troubled, count]) = (KeepList::read(input.bytes()?), input.array()?);
         let problems = (0..count).map(|_| input.text().map(String::from)).collect::<Result<_>>()?;
         let report =
             Report { version, digest, keeps, is_troubled: is_troubled != 0, problems, at: now };
@@ -73,7 +73,7 @@ impl Listing {
     }
 
     /// `heard` is what earlier calls have found, and takes what this one has.
-    pub fn render(&self, heard: &mut Sorted<Instant>, cx: &Context) -> String {
+    pub fn render(&self, heard: &mut KeyMap<Instant>, cx: &Context) -> String {
         let (state, mut nodes) = (&cx.service.node.state, cx.service.listed());
         for (name, report) in self.reports.iter() {
             nodes.insert(name.clone(), report.version.clone());

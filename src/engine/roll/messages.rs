@@ -4,7 +4,7 @@ use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
 use crate::service::Holding;
 use crate::state::limits::MAX_TTL;
-use crate::state::{Millis, Names, Selection, TypeId};
+use crate::state::{Dots, KeepList, Millis, TypeId};
 
 /// What the keys of questions and of answers begin with. The first come last.
 pub const QUESTION: &str = "?";
@@ -16,13 +16,13 @@ const MAX_RANGES: usize = 4096;
 /// What a node is asked. It answers once that holds.
 pub enum Question {
     /// Say how you are, as to the types that the asker keeps.
-    Report(Selection),
+    Report(KeepList),
     /// Have you stored the type with this digest, or else these versions of some keys?
     Holds(TypeId, u64, Vec<Version>),
     /// What do you hold of the type beside these writes, unless you have this digest?
-    Drop(TypeId, u64, Names),
+    Drop(TypeId, u64, Dots),
     /// Have you stored these endings of the type, and taken out what they end?
-    Ended(TypeId, Names),
+    Ended(TypeId, Dots),
 }
 
 /// What the asker holds under a key.
@@ -31,14 +31,14 @@ pub struct Version {
     /// Whether it shows a value.
     pub has_value: bool,
     /// For a multiwriter key, its writes.
-    pub names: Names,
+    pub dots: Dots,
     /// For an expiring key, the counter and the fortune of its entry.
     pub rank: (u64, u64),
 }
 
 /// As many of the names as fit.
-pub fn fitting(names: &Names) -> Names {
-    names.pieces(MAX_RANGES).next().unwrap_or_default()
+pub fn fitting(dots: &Dots) -> Dots {
+    dots.pieces(MAX_RANGES).next().unwrap_or_default()
 }
 
 impl Question {
@@ -53,21 +53,21 @@ impl Question {
             Self::Report(keeps) => return [&[0], &keeps.0[..]].concat(),
             Self::Holds(id, digest, versions) => {
                 begin(1, id, *digest);
-                for Version { key, has_value, names, rank } in versions {
+                for Version { key, has_value, dots, rank } in versions {
                     out.text(key);
                     out.push((*has_value).into());
-                    names.encode(&mut out);
+                    dots.encode(&mut out);
                     out.number(rank.0);
                     out.number(rank.1);
                 }
             }
-            Self::Drop(id, digest, names) => {
+            Self::Drop(id, digest, dots) => {
                 begin(2, id, *digest);
-                names.encode(&mut out);
+                dots.encode(&mut out);
             }
-            Self::Ended(id, names) => {
+            Self::Ended(id, dots) => {
                 begin(3, id, 0);
-                names.encode(&mut out);
+                dots.encode(&mut out);
             }
         }
         out
@@ -76,7 +76,7 @@ impl Question {
     pub fn decode(mut input: Reader<'_>) -> Result<Self> {
         let tag = input.byte()?;
         if tag == 0 {
-            return Ok(Self::Report(Selection::read(input.0)));
+            return Ok(Self::Report(KeepList::read(input.0)));
         }
         let (id, digest) = (TypeId::decode(&mut input)?, input.word()?);
         Ok(match tag {
@@ -84,24 +84,24 @@ impl Question {
                 let mut versions = Vec::new();
                 while !input.is_empty() {
                     let (key, has_value) = (input.text()?.into(), input.byte()? != 0);
-                    let (names, rank) =
-                        (Names::decode(&mut input)?, (input.number()?, input.number()?));
-                    versions.push(Version { key, has_value, names, rank });
+                    let (dots, rank) =
+                        (Dots::decode(&mut input)?, (input.number()?, input.number()?));
+                    versions.push(Version { key, has_value, dots, rank });
                 }
                 Self::Holds(id, digest, versions)
             }
-            2 => Self::Drop(id, digest, Names::decode(&mut input)?),
-            3 => Self::Ended(id, Names::decode(&mut input)?),
+            2 => Self::Drop(id, digest, Dots::decode(&mut input)?),
+            3 => Self::Ended(id, Dots::decode(&mut input)?),
             _ => return Err(Error::protocol("unknown question")),
         })
     }
 }
 
 /// What a node says to [`Question::Drop`]. It is cut to what fits, and says so.
-pub fn encode_holding(Holding { names, life }: &Holding) -> Vec<u8> {
-    let mut out = vec![u8::from(names.ranges() > MAX_RANGES)];
+pub fn encode_holding(Holding { dots, life }: &Holding) -> Vec<u8> {
+    let mut out = vec![u8::from(dots.ranges() > MAX_RANGES)];
     out.number((*life).max(0) as u64);
-    fitting(names).encode(&mut out);
+    fitting(dots).encode(&mut out);
     out
 }
 
@@ -109,7 +109,7 @@ pub fn encode_holding(Holding { names, life }: &Holding) -> Vec<u8> {
 pub fn decode_holding(mut input: Reader<'_>) -> Result<(Holding, bool)> {
     let (is_cut, life) =
         (input.byte()? != 0, input.number()?.min(u64::from(MAX_TTL) * 1000) as Millis);
-    Ok((Holding { names: Names::decode(&mut input)?, life }, is_cut))
+    Ok((Holding { dots: Dots::decode(&mut input)?, life }, is_cut))
 }
 
 /// What a node's answer says to `call`, if it answers that.

@@ -10,13 +10,15 @@ mod orders;
 
 mod responder;
 
-use super::{Context, Id, flash};
+use asker::Asker;
+use responder::Responder;
+
+use super::context::Context;
+use super::flash;
+use super::io::Id;
 use crate::control::{OPERATOR, Op, Request};
 use crate::error::Result;
 use crate::time::{Instant, earliest};
-use asker::Asker;
-
-use responder::Responder;
 
 #[derive(Default)]
 pub struct Roll {
@@ -27,7 +29,7 @@ pub struct Roll {
 impl Request {
     /// Whether it concerns the whole mesh.
     pub(super) fn is_for_mesh(&self) -> bool {
-        OPERATOR && matches!(self.op, Op::Confirm | Op::Peers) && self.has_flags()
+        matches!(self.op, Op::Confirm | Op::Peers) && self.has_flags()
     }
 }
 
@@ -58,7 +60,6 @@ impl Roll {
             }
         }
         self.responder.advance(flash, cx);
-        (OPERATOR && self.asker.advance(flash, cx))
-            | (before != (cx.service.node.state.digest(), flash.len()))
+        (self.asker.advance(flash, cx)) | (before != (cx.service.node.state.digest(), flash.len()))
     }
 }

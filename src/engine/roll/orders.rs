@@ -2,12 +2,11 @@
 
 use super::asker::{Asker, Dropping, Purpose, Subject, names};
 use super::listing::Listing;
-
 use crate::control::{Op, Request, Response};
-use crate::engine::{Context, Id};
+use crate::engine::context::Context;
+use crate::engine::io::Id;
 use crate::error::{Error, Result, excerpt, exit};
 use crate::json;
-
 use crate::service::roster::is_upstream;
 use crate::state::{Builtin, Kind};
 use crate::time::Duration;
@@ -24,7 +23,7 @@ pub fn start(asker: &mut Asker, client: Id, request: Request, cx: &mut Context) 
         let keys = keys.into_iter().map(json::string).collect::<Result<_>>()?;
         cx.service.node.publish_deferred(Some(&id), cx.now);
         let subject = match request.has("endings") {
-            true => Subject::Endings(cx.service.node.state.ending_names(&id)),
+            true => Subject::Endings(cx.service.node.state.ending_dots(&id)),
             false => Subject::Keys(keys),
         };
         Purpose::Confirm(id, subject, cx.now + Duration::from_millis(request.ttl.into()))

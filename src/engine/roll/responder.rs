@@ -2,12 +2,13 @@
 
 use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::binary::{Put, Reader};
+use crate::engine::context::Context;
 use crate::engine::flash::{Queue, Waiter};
-use crate::engine::{Context, Id};
+use crate::engine::io::Id;
 use crate::service::Holding;
 use crate::service::roster::VERSION;
 use crate::state::builtin::{pack, unpack};
-use crate::state::{Builtin, Kind, Names, Selection, Span, State, Table, TypeId};
+use crate::state::{Builtin, Dots, KeepList, KeyRange, Kind, State, Table, TypeId};
 use crate::time::{Duration, Instant};
 
 /// The most questions that are followed at once.
@@ -52,14 +53,18 @@ pub struct Responder {
 }
 
 /// Of the multiwriter types that this node shares with one that keeps `theirs`.
-pub fn lasting_digest(state: &State, theirs: &Selection) -> u64 {
+pub fn lasting_digest(state: &State, theirs: &KeepList) -> u64 {
     let is_lasting = |id: &TypeId| id.kind() == Kind::Multiwriter && !id.is_builtin();
     state.digest_of(&|id| is_lasting(id) && state.shares(id, theirs))
 }
 
 /// Whether this node has the asker's writes to a key, or what has ended them. Where the asker has no
 /// value, it must have none either, or a removal would be confirmed that has missed one.
-fn has(state: &State, id: &TypeId, Version { key, has_value, names, rank }: &Version) -> bool {
+fn has(
+    state: &State,
+    id: &TypeId,
+    Version { key, has_value, dots: names, rank }: &Version,
+) -> bool {
     let slot = state.slot(id, key).filter(|slot| !slot.is_leftover());
     if !has_value && slot.is_some_and(|slot| slot.entry.content.value().is_some()) {
         return false;
@@ -67,7 +72,7 @@ fn has(state: &State, id: &TypeId, Version { key, has_value, names, rank }: &Ver
         return *rank
             <= slot.map_or((0, 0), |slot| (slot.entry.changes, slot.entry.fortune.into()));
     }
-    let held: Vec<_> = state.writes_of(id, key).iter().map(|slot| slot.entry.name).collect();
+    let held: Vec<_> = state.writes_of(id, key).iter().map(|slot| slot.entry.dot).collect();
     let ended = state.sieve(id).endings.iter().filter_map(|ending| ending.entry.ends());
     ended.fold(names.without(&held.into()), |lacking, ended| lacking.without(ended)).is_empty()
 }
@@ -88,14 +93,14 @@ fn holds(question: &Question, state: &State) -> bool {
 }
 
 /// What this node holds of a type that the asker may not.
-fn holding(id: &TypeId, (digest, names): (u64, &Names), cx: &mut Context) -> Holding {
+fn holding(id: &TypeId, (digest, names): (u64, &Dots), cx: &mut Context) -> Holding {
     let all = cx.service.holding(id, cx.now);
     let is_same = cx.service.node.state.table(id).map_or(0, Table::digest) == digest
         && !cx.service.is_partial(id);
-    Holding { names: if is_same { Names::default() } else { all.names.without(names) }, ..all }
+    Holding { dots: if is_same { Dots::default() } else { all.dots.without(names) }, ..all }
 }
 
-fn report(out: &mut Vec<u8>, theirs: &Selection, cx: &mut Context) {
+fn report(out: &mut Vec<u8>, theirs: &KeepList, cx: &mut Context) {
     let (service, now) = (&mut cx.service, cx.now);
     let problems = service.known_problems(now);
     let differs =
@@ -123,7 +128,7 @@ impl Responder {
     fn read(&mut self, cx: &mut Context) {
         let state = &cx.service.node.state;
         let (questions, mut earlier) =
-            (Span { start: QUESTION.into(), end: None }, std::mem::take(&mut self.asked));
+            (KeyRange { start: QUESTION.into(), end: None }, std::mem::take(&mut self.asked));
         let mut new = Vec::new();
         for (_, slot) in state.builtin(Builtin::Calls).live(&questions).take(MAX_ASKED) {
             let hash = slot.entry.content.hash();

@@ -2,7 +2,7 @@
 
 mod clients;
 mod network;
-#[cfg(all(feature = "mesh-commands", feature = "upstream-peers"))]
+#[cfg(feature = "upstream-peers")]
 mod roll;
 #[cfg(feature = "upstream-peers")]
 mod scan;

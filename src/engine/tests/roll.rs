@@ -4,7 +4,7 @@ use rand::RngExt;
 
 use super::*;
 use crate::state::builtin::{pack, unpack};
-use crate::state::{Builtin, Span};
+use crate::state::{Builtin, KeyRange};
 
 fn insert(cx: &mut Context, dialect: Dialect, name: &str, body: &str) {
     let request = Request { body: body.into(), ..Request::new(Op::Insert, dialect, name) };
@@ -60,7 +60,7 @@ fn damaged_questions_and_answers_end_no_call_and_no_value() {
                     flash.finished(job, cx);
                 }
             }
-            let (state, all) = (&mut cx.service.node.state, Span::default());
+            let (state, all) = (&mut cx.service.node.state, KeyRange::default());
             let calls: Vec<_> = state.builtin(Builtin::Calls).live(&all).collect();
             let (key, slot) = calls[random.random_range(0..calls.len())];
             let (key, mut bytes) = (format!("{}other", &key[..1]), unpack(slot).unwrap());

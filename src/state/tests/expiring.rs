@@ -87,7 +87,7 @@ fn a_hidden_record_answers_a_late_copy_and_stays_out_of_the_digest() {
         assert_eq!(state.hear(late, MINUTE), Outcome::Beaten);
     }
     assert_eq!((state.shows(&expiring()), state.digest()), (None, 0));
-    assert_eq!(state.table(&expiring()).unwrap().live(&Span::default()).count(), 0);
+    assert_eq!(state.table(&expiring()).unwrap().live(&KeyRange::default()).count(), 0);
 }
 
 #[test]

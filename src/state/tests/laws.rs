@@ -18,7 +18,7 @@ fn rows(random: &mut StdRng) -> Vec<Row> {
         let (key, author) = (pick(&["a", "lua", ""]), pick(&["alice", "bob"]));
         let value = pick(&["", "1", "1.0", "null", "{}", "[]"]);
         let mut entry = entry(random.random_range(0..2), random.random_range(0..2), author, value);
-        entry.name = Name::first(entry.digest(key));
+        entry.dot = Dot::first(entry.digest(key));
         entry.modified = random.random_range(0..1 << 32);
         if random.random() {
             entry.firsthand = random.random();
@@ -30,12 +30,12 @@ fn rows(random: &mut StdRng) -> Vec<Row> {
             continue;
         }
         if key == "lua" && random.random() {
-            entry.derive_name(key);
+            entry.derive_dot(key);
             entry.firsthand = false;
         } else if key != "lua" && random.random_ratio(1, 3) {
-            let content = Content::ending(vec![entry.name].into());
-            let name = Name { number: 1, ..entry.name };
-            rows.push((durable(), Key::default(), Entry { name, content, ..entry.clone() }));
+            let content = Content::ending(vec![entry.dot].into());
+            let dot = Dot { number: 1, ..entry.dot };
+            rows.push((durable(), Key::default(), Entry { dot, content, ..entry.clone() }));
             if random.random() {
                 continue;
             }
@@ -55,7 +55,7 @@ fn join(parts: &[&[Row]]) -> (Vec<Row>, u64) {
     let (mut rows, no_key) = (Vec::new(), Key::default());
     for table in state.all_tables() {
         let mut endings: Vec<_> = table.endings().iter().map(|it| (&no_key, it)).collect();
-        endings.sort_by_key(|(_, ending)| ending.entry.name);
+        endings.sort_by_key(|(_, ending)| ending.entry.dot);
         for (key, slot) in endings.into_iter().chain(table.writes().iter()) {
             rows.push((table.id().clone(), key.clone(), slot.entry.clone()));
         }

@@ -1,7 +1,7 @@
 //! Each limit, at its last allowed value and at the first past it.
 
-use super::super::limits::{ENTRY_OVERHEAD, MAX_CHANGES};
 use super::*;
+use crate::state::limits::{ENTRY_OVERHEAD, MAX_CHANGES};
 
 fn insert(state: &mut State, name: &str, object: &str) -> Result<()> {
     let (id, values) = (TypeId::new(Kind::Multiwriter, name)?, shape::read_values(object)?);
@@ -74,8 +74,9 @@ fn a_node_whose_endings_fill_their_room_still_takes_one_that_absorbs_others() {
     state.pull(&peer, &durable());
     let junk = TypeId::new(Kind::Multiwriter, "junk").unwrap();
     let mut take_junk = |number: u32, runs: u64| {
-        let content = Content::ending(Vec::from_iter((0..runs).map(Name::first)).into());
-        let ending = Entry { name: Name { run: 1 << 40, number }, content, ..entry(1, 0, "", "") };
+        let content = Content::ending(Vec::from_iter((0..runs).map(Dot::first)).into());
+        let ending =
+            Entry { dot: Dot { incarnation: 1 << 40, number }, content, ..entry(1, 0, "", "") };
         state.merge(&junk, &Key::default(), ending, Cause::Peer(1), 0).is_ok()
     };
     let large = (0..100).take_while(|number| take_junk(*number, 8000)).count();

@@ -5,7 +5,6 @@ mod laws;
 mod limits;
 mod model;
 mod order;
-#[cfg(feature = "mesh-commands")]
 mod trust;
 mod values;
 mod years;
@@ -31,9 +30,9 @@ fn node(hostname: &str, seed: u8) -> State {
 /// An entry that `author` wrote, in a run of its own. `value` is JSON, or empty for a removal.
 fn entry(changes: u64, fortune: u32, author: &str, value: &str) -> Entry {
     let content = (!value.is_empty()).then(|| Value::parse(value).unwrap()).into();
-    let name = Name::first(hash_with(changes, fortune.into(), [author, value].concat().as_bytes()));
+    let dot = Dot::first(hash_with(changes, fortune.into(), [author, value].concat().as_bytes()));
     let fortune = FORTUNES.start + fortune;
-    Entry { name, changes, fortune, firsthand: true, ..Entry::relayed(author, content) }
+    Entry { dot, changes, fortune, firsthand: true, ..Entry::relayed(author, content) }
 }
 
 fn lasting(entry: Entry, born: Millis, ttl: Millis) -> Entry {

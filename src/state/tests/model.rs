@@ -58,7 +58,7 @@ struct Record {
     entry: Entry,
     operation: usize,
     /// The endings that the protocol sends first.
-    needs: Names,
+    needs: Dots,
 }
 
 /// A node's type, and the truth about what has reached it.
@@ -87,7 +87,7 @@ impl Replica {
 
     fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let unswept = self.table.unswept.as_ref().map(|it| (&it.names, it.left));
+        let unswept = self.table.unswept.as_ref().map(|it| (&it.dots, it.left));
         (self.table.digest(), self.table.own_bytes(), unswept).hash(&mut hasher);
         self.truth().hash(&mut hasher);
         hasher.finish()
@@ -135,7 +135,7 @@ impl Search {
             id: durable(),
             operations: operations.into(),
             flaw,
-            nodes: HOSTNAMES.map(|name| node(name, 0)),
+            nodes: HOSTNAMES.map(|dot| node(dot, 0)),
             facts: Vec::new(),
             network: Vec::new(),
             judged: HashMap::new(),
@@ -169,7 +169,7 @@ impl Search {
 
     /// The write that an entry is a copy of.
     fn bit(&self, entry: &Entry) -> Bits {
-        let made_it = |fact: &Fact| fact.made.as_ref().is_some_and(|it| it.1.name == entry.name);
+        let made_it = |fact: &Fact| fact.made.as_ref().is_some_and(|it| it.1.dot == entry.dot);
         1 << self.facts.iter().position(made_it).unwrap()
     }
 
@@ -190,10 +190,10 @@ impl Search {
     fn losers(&self, table: &Table) -> Bits {
         let mut losers = 0;
         for (key, Slot { entry, .. }) in table.writes().iter() {
-            let values = table.writes().of(key).map(|it| &it.entry).filter(|it| !it.is_marker());
+            let values = table.writes().of(key).map(|it| &it.entry).filter(|it| !it.is_tombstone());
             let text = |it: &Entry| it.content.value().map(|value| value.text.clone());
             if let Some(winner) = values.max_by_key(|it| (it.changes, it.fortune))
-                && winner.name != entry.name
+                && winner.dot != entry.dot
                 && (text(winner) != text(entry) || entry.conditional)
             {
                 losers |= self.bit(entry);
@@ -211,7 +211,7 @@ impl Search {
     /// Those of some writes that have no name, and that the replica has seen a higher counter than.
     fn outdated(&self, replica: &Replica, writes: Bits) -> Bits {
         self.those(writes, |key, entry| {
-            entry.name.is_derived() && entry.changes < replica.highest[usize::from(key != "a")]
+            entry.dot.is_derived() && entry.changes < replica.highest[usize::from(key != "a")]
         })
     }
 
@@ -231,7 +231,7 @@ impl Search {
         let listed = table.conflicts(None).fold(0, |bits, it| bits | self.bit(it.loser));
         self.require(listed == self.losers(table), "the list is not that of the losers")?;
         let is_hidden = |(key, rival): (&Key, &Slot)| {
-            let place = |it: &Entry| (!it.is_marker(), it.changes, it.fortune);
+            let place = |it: &Entry| (!it.is_tombstone(), it.changes, it.fortune);
             place(&rival.entry) > place(&table.get(key).unwrap().entry)
         };
         self.require(!table.rivals().any(is_hidden), "a key does not show its highest value")
@@ -283,9 +283,7 @@ impl Search {
     }
 
     fn is_sent(&self, entry: &Entry) -> bool {
-        self.network
-            .iter()
-            .any(|it| (it.entry.name, it.entry.changes) == (entry.name, entry.changes))
+        self.network.iter().any(|it| (it.entry.dot, it.entry.changes) == (entry.dot, entry.changes))
     }
 
     /// All that deliveries can make of a replica. Where none changes it, it has to have the `end` digest.
@@ -345,7 +343,7 @@ impl Search {
                 (Key::from(key), shape::read_multiwriter(key, &text, false).unwrap());
             let made = Some((key.clone(), entry.clone()));
             self.facts.push(Fact { label, ends: 0, knew: 0, may_have_known: 0, made });
-            self.network.push(Record { key, entry, operation: index, needs: Names::NONE });
+            self.network.push(Record { key, entry, operation: index, needs: Dots::NONE });
             return Some(after);
         }
         let everywhere = (0..index).filter(|it| self.facts[*it].made.is_some());
@@ -354,11 +352,11 @@ impl Search {
         let ends = match operation {
             Set(key) => of_key(key),
             Conditional(key) => of_key(key) & !self.losers(table),
-            Remove(key) if table.get(key)?.entry.is_marker() => return None,
+            Remove(key) if table.get(key)?.entry.is_tombstone() => return None,
             Remove(key) => of_key(key),
             Drop => held,
             DropEverywhere if everywhere != held => everywhere,
-            Purge => self.those(held, |_, entry| entry.is_marker()),
+            Purge => self.those(held, |_, entry| entry.is_tombstone()),
             Clear => self.losers(table),
             Relay if self.is_ahead(table) => 0,
             _ => return None,
@@ -370,7 +368,7 @@ impl Search {
         // The same run as before, and other fortunes.
         let seed = (2 * node) as u8 + u8::from(before.is_reflashed);
         let mut state = super::node(HOSTNAMES[node], seed);
-        (0..=before.named).for_each(|_| _ = state.next_name(&id, None));
+        (0..=before.named).for_each(|_| _ = state.next_dot(&id, None));
         state.random = StdRng::from_seed([8 * seed + index as u8; 32]);
         state.resume_with(table);
         // Alice and carol write the same value, and bob another.
@@ -379,26 +377,26 @@ impl Search {
             insists,
             ..Write::new(id.clone(), vec![(key.into(), value)])
         };
-        let ending = |names: Vec<Name>| Write::ending(id.clone(), names.into());
-        let all_names = || members(everywhere).map(|write| self.made(write).1.name).collect();
+        let ending = |dots: Vec<Dot>| Write::ending(id.clone(), dots.into());
+        let all_names = || members(everywhere).map(|write| self.made(write).1.dot).collect();
         let write = match operation {
             Set(key) => write(key, value, Insistence::Always),
             Conditional(key) => write(key, value, Insistence::Conditional),
             Remove(key) => write(key, None, Insistence::Never),
             Drop if self.flaw != Some(Flaw::DropEndsUnseenWrites) => {
-                Write::ending(id.clone(), state.held_names(&id))
+                Write::ending(id.clone(), state.held_dots(&id))
             }
             Drop | DropEverywhere => ending(all_names()),
-            Purge => ending(state.marker_names(&id, true)),
-            Clear => ending(table.conflicts(None).map(|it| it.loser.name).collect()),
+            Purge => ending(state.tombstone_dots(&id, true)),
+            Clear => ending(table.conflicts(None).map(|it| it.loser.dot).collect()),
             Lua(..) | Relay => ending(Vec::new()),
         };
         let mut slots = state.prepare(write, 0).unwrap();
         if let Some((_, Slot { entry, .. })) =
             slots.first_mut().filter(|_| self.flaw == Some(Flaw::AbsorbingLosesNames))
-            && let Some((names, earlier)) = entry.ends().zip(table.endings().first())
+            && let Some((dots, earlier)) = entry.ends().zip(table.endings().first())
         {
-            entry.content = Content::ending(names.without(earlier.entry.ends().unwrap()));
+            entry.content = Content::ending(dots.without(earlier.entry.ends().unwrap()));
         }
         state.apply(&id, slots.clone(), Cause::Local, 0);
 
@@ -414,7 +412,7 @@ impl Search {
             may_have_known: after.may_know,
             made,
         });
-        let needs = state.ending_names(&id);
+        let needs = state.ending_dots(&id);
         for (key, Slot { entry, .. }) in slots {
             self.network.push(Record { key, entry, operation: index, needs: needs.clone() });
         }

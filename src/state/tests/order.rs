@@ -76,7 +76,7 @@ fn writing_the_value_that_a_multiwriter_key_has_changes_nothing() {
 }
 
 #[test]
-fn a_removed_value_stays_out_for_good_with_or_without_its_marker() {
+fn a_removed_value_stays_out_for_good_with_or_without_its_tombstone() {
     let mut state = node("alice", 1);
     state.hear(entry(4, 0, "bob", "1"), 0);
     state.assign(&durable(), "", 0);
@@ -84,7 +84,7 @@ fn a_removed_value_stays_out_for_good_with_or_without_its_marker() {
     state.expire(years_later);
     assert_eq!(state.hear(entry(4, 0, "bob", "1"), years_later), Outcome::Known);
     assert_eq!((state.shows(&durable()), state.held(&durable()).changes), (None, 5));
-    state.end(&durable(), state.marker_names(&durable(), true), years_later);
+    state.end(&durable(), state.tombstone_dots(&durable(), true), years_later);
     assert_eq!(state.hear(entry(4, 0, "bob", "1"), years_later), Outcome::Known);
     assert!(!state.holds(&durable()));
     state.assign(&durable(), "2", years_later);

@@ -1,10 +1,15 @@
 //! What signatures cost a node, and what a thief cannot make of that.
 
 use crate::binary::Reader;
-use crate::state::trust::{Statement, Verb};
-use crate::state::{
-    Builtin, Cause, Entry, Identity, Key, Kind, Name, Slot, State, TypeId, Value, Write, record,
-};
+use crate::state::builtin::Builtin;
+use crate::state::dots::Dot;
+use crate::state::entry::Entry;
+use crate::state::slot::Slot;
+use crate::state::trust::{Identity, Statement, Verb};
+use crate::state::type_id::{Key, Kind, TypeId};
+use crate::state::value::Value;
+use crate::state::write::Write;
+use crate::state::{Cause, State, record};
 
 fn identity(number: u8) -> Identity {
     Identity::parse(Identity::file([number; 32]).as_bytes()).unwrap()
@@ -35,11 +40,11 @@ fn receive(
     entries: &[(Key, Entry)],
     (peer, budget): (u64, u8),
 ) -> u8 {
-    state.trust.gate.budget = Some(budget);
+    state.trust.verifier.budget = Some(budget);
     for (key, entry) in entries {
         state.merge(id, key, entry.clone(), Cause::Peer(peer), 0).unwrap();
     }
-    budget - state.trust.gate.budget.unwrap()
+    budget - state.trust.verifier.budget.unwrap()
 }
 
 /// It holds the policy, but names no administrator yet.
@@ -52,7 +57,7 @@ fn relay() -> State {
 }
 
 fn enforce(state: &mut State) {
-    state.trust.gate.budget = None;
+    state.trust.verifier.budget = None;
     state.enforce(vec![identity(1).public], 0);
 }
 
@@ -85,7 +90,7 @@ fn a_write_takes_one_check_whatever_its_size_and_none_again_even_after_a_boot() 
         booted.restore(&id(), &key, Slot::new(entry));
     }
     booted.resume_policy(0);
-    assert_eq!((count(&booted), booted.trust.gate.has_work()), (300, false));
+    assert_eq!((count(&booted), booted.trust.verifier.has_work()), (300, false));
 }
 
 #[test]
@@ -96,10 +101,10 @@ fn a_peer_with_many_signatures_holds_up_no_other() {
     receive(&mut state, &id(), &signed(&id(), ["other".into()].into_iter(), 2), (2, 2));
     for turn in 0..24 {
         assert_eq!(count(&state), 3 + 2 * turn);
-        state.trust.gate.budget = Some(2);
+        state.trust.verifier.budget = Some(2);
         state.check_waiting(0);
     }
-    assert_eq!((count(&state), state.trust.gate.has_work()), (51, false));
+    assert_eq!((count(&state), state.trust.verifier.has_work()), (51, false));
 }
 
 #[test]
@@ -109,12 +114,12 @@ fn a_wrong_signature_is_checked_once_and_goes_from_a_node_that_had_taken_it_unch
     receive(&mut state, &id(), &entries, (1, 0));
     assert_eq!(count(&state), 2);
     enforce(&mut state);
-    assert_eq!((count(&state), state.trust.gate.refusals), (1, 1));
+    assert_eq!((count(&state), state.trust.verifier.refusals), (1, 1));
     let mut other = relay();
     enforce(&mut other);
     assert_eq!([0; 2].map(|_| receive(&mut other, &id(), &entries, (1, 9))), [2, 0]);
     assert_eq!(receive(&mut state, &id(), &singles(1), (1, 9)), 1);
-    assert_eq!((count(&state), other.trust.gate.refusals), (2, 1));
+    assert_eq!((count(&state), other.trust.verifier.refusals), (2, 1));
 }
 
 #[test]
@@ -128,14 +133,14 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
         ("1".into(), entry.clone()),
         (key.clone(), Entry { changes: 2, ..entry.clone() }),
         (key.clone(), Entry { fortune: entry.fortune ^ 1, ..entry.clone() }),
-        (key.clone(), Entry { name: Name { number: 9, ..entry.name }, ..entry.clone() }),
+        (key.clone(), Entry { dot: Dot { number: 9, ..entry.dot }, ..entry.clone() }),
         (key.clone(), Entry { conditional: true, ..entry.clone() }),
         (key.clone(), Entry { modified: 1, ..entry.clone() }),
         (key.clone(), Entry { author: "other".into(), ..entry.clone() }),
         (key.clone(), Entry { content: None.into(), ..entry.clone() }),
     ];
     receive(&mut state, &id(), &altered, (1, 99));
-    assert_eq!((state.table(&id()).is_none(), state.trust.gate.refusals), (true, 10));
+    assert_eq!((state.table(&id()).is_none(), state.trust.verifier.refusals), (true, 10));
     receive(&mut state, &id(), &[(key, entry)], (1, 99));
     assert_eq!(count(&state), 1);
 }
@@ -149,10 +154,14 @@ fn a_peer_that_fills_the_queue_keeps_no_other_waiting_or_out() {
     receive(&mut state, &id(), &[singles(1), junk].concat(), (1, 0));
     let honest = signed(&id(), ["a", "b", "c"].map(String::from).into_iter(), 2);
     receive(&mut state, &id(), &honest, (2, 0));
-    state.trust.gate.budget = Some(3);
+    state.trust.verifier.budget = Some(3);
     state.check_waiting(0);
     assert_eq!(count(&state), 4);
-    assert!((50..100).contains(&state.trust.gate.refusals), "{}", state.trust.gate.refusals);
+    assert!(
+        (50..100).contains(&state.trust.verifier.refusals),
+        "{}",
+        state.trust.verifier.refusals
+    );
 }
 
 #[test]
@@ -162,8 +171,8 @@ fn many_forgeries_that_were_taken_unchecked_go_in_one_sweep() {
     receive(&mut state, &id(), &entries, (1, 0));
     let mut turns = 0;
     state.enforce(vec![identity(1).public], 0);
-    while state.trust.gate.has_work() {
-        state.trust.gate.budget = Some(2);
+    while state.trust.verifier.has_work() {
+        state.trust.verifier.budget = Some(2);
         state.check_waiting(0);
         state.catch_up_with_policy(0);
         turns += 1;

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use rand::RngExt;
 
 use super::*;
+use crate::engine::Instant;
 use crate::node::Node;
 use crate::paths::Root;
 use crate::store::Tidy;
 use crate::store::memory::Memory;
-use crate::time::Instant;
 
 const ROUTERS: usize = 50;
 const KIB: usize = 1024;
@@ -20,8 +20,8 @@ impl State {
         let value = value.map(|number| Value::parse(&number.to_string()).unwrap());
         self.try_write(Write::new(id.clone(), vec![(key.into(), value)]), 0).unwrap();
         let mut sent = Vec::new();
-        for Change { key, name, .. } in self.follow_up(0) {
-            let ending = self.table(id).zip(name).and_then(|(table, name)| table.find(&key, name));
+        for Change { key, dot, .. } in self.follow_up(0) {
+            let ending = self.table(id).zip(dot).and_then(|(table, dot)| table.find(&key, dot));
             if let Some(ending) = ending.filter(|_| key.is_empty()) {
                 record::encode(&mut sent, "", &ending.entry, true, 0);
             }
@@ -38,7 +38,7 @@ impl State {
     }
 
     fn reboot(&mut self) {
-        self.runs = runs::Runs::default();
+        self.incarnations = incarnations::Incarnations::default();
     }
 
     fn ending_bytes(&self) -> usize {
@@ -95,10 +95,10 @@ fn ten_years_of_a_village_stay_within_fixed_bounds() {
         let (mean, largest) =
             (sent.iter().sum::<usize>() / sent.len(), *sent.iter().max().unwrap());
         println!(
-            "year {year}: {} values, {} markers, {} KiB of them in RAM, {} KiB of flash; at most {most_endings} \
+            "year {year}: {} values, {} tombstones, {} KiB of them in RAM, {} KiB of flash; at most {most_endings} \
              endings of {} KiB; {mean} bytes of them per write, {largest} at most; corrects {memory} days",
             table.values(),
-            table.markers(),
+            table.tombstones(),
             table.bytes() / KIB,
             flash / KIB,
             most_bytes / KIB
@@ -152,9 +152,9 @@ fn a_node_that_gets_one_piece_of_a_huge_drop_forgets_no_earlier_ending() {
     alice.reboot();
     alice.assign(&id, "2", 0);
     // The first pieces are full with the lower of the two runs, so they are in different pieces.
-    let names: Vec<Name> =
-        (0..3 * 8192 - 1).map(Name::first).chain((0..9).map(Name::derived)).collect();
-    let pieces = alice.prepare(Write::ending(id.clone(), names.into()), 0).unwrap();
+    let dots: Vec<Dot> =
+        (0..3 * 8192 - 1).map(Dot::first).chain((0..9).map(Dot::derived)).collect();
+    let pieces = alice.prepare(Write::ending(id.clone(), dots.into()), 0).unwrap();
     assert_eq!(pieces.len(), 4);
     for (key, piece) in pieces {
         let mut bob = node("bob", 2);
@@ -188,7 +188,7 @@ fn past_512_emptied_types_the_nodes_agree_and_forget_the_same_ones() {
     for id in &ids {
         alice.publish(id, "k", Some(1));
         bob.pull(&alice, id);
-        alice.try_write(Write::ending(id.clone(), alice.held_names(id)), 0).unwrap();
+        alice.try_write(Write::ending(id.clone(), alice.held_dots(id)), 0).unwrap();
         bob.pull(&alice, id);
         carol.pull(&alice, id);
     }

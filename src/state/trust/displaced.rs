@@ -1,18 +1,23 @@
 //! Writes of protected types that another signer has replaced, removed or dropped. They stay hidden in
 //! their type and never leave the node. If that signer is revoked, they come back.
 
-use super::Seal;
+use super::signature::Signature;
+use crate::state::dots::Dot;
+use crate::state::entry::Entry;
 use crate::state::merge::Fate;
-use crate::state::{Cause, Entry, Key, Millis, Name, Slot, State, Swept, TypeId, Visibility};
+use crate::state::slot::{Slot, Visibility};
+use crate::state::sweep::Swept;
+use crate::state::type_id::{Key, TypeId};
+use crate::state::{Cause, Millis, State};
 
 impl State {
     /// Keeps what an expiring key holds, if `entry` is another signer's. Expiring writes replace each
     /// other without an ending. A key keeps the last of this node's own, and the last of another's.
     pub(in crate::state) fn keep_displaced(&mut self, id: &TypeId, key: &Key, entry: &Entry) {
         let is_displaced = |held: &&Slot| {
-            !held.is_leftover() && Seal::signer_of(&held.entry) != Seal::signer_of(entry)
+            !held.is_leftover() && Signature::signer_of(&held.entry) != Signature::signer_of(entry)
         };
-        if let Some(held) = self.guard(id).and(self.slot(id, key)).filter(is_displaced).cloned() {
+        if let Some(held) = self.rules(id).and(self.slot(id, key)).filter(is_displaced).cloned() {
             let mut writes = self.writes_of(id, key);
             writes.retain(|other| !(other.is_displaced() && other.own == held.own));
             writes.push(Slot { visibility: Visibility::Displaced, ..held });
@@ -67,27 +72,27 @@ impl State {
                 table.writes().iter().filter(|it| it.1.is_displaced() && it.1.own == own)
             {
                 let latest = table.writes().of(key).map(|it| it.entry.changes).fold(0, u64::max);
-                order.push((latest - slot.entry.changes, key.clone(), slot.entry.name));
+                order.push((latest - slot.entry.changes, key.clone(), slot.entry.dot));
             }
             order.sort_unstable();
             let (id, mut excess, mut let_go) =
                 (table.id().clone(), held - most / 4 * 3, Vec::new());
             while excess > 0
-                && let Some((_, key, name)) = order.pop()
+                && let Some((_, key, dot)) = order.pop()
             {
-                excess = excess.saturating_sub(self.let_go(&id, &key, name, &mut let_go));
+                excess = excess.saturating_sub(self.let_go(&id, &key, dot, &mut let_go));
             }
             self.swept.push(Swept { id, is_large: false, let_go: let_go.into() });
         }
     }
 
     /// Forgets a displaced write, and those that only its counter holds down. Returns their bytes.
-    fn let_go(&mut self, id: &TypeId, key: &Key, name: Name, gone: &mut Vec<Name>) -> usize {
+    fn let_go(&mut self, id: &TypeId, key: &Key, dot: Dot, gone: &mut Vec<Dot>) -> usize {
         let goes =
-            |it: &Slot| it.is_displaced() && (it.entry.name == name || it.entry.name.is_derived());
+            |it: &Slot| it.is_displaced() && (it.entry.dot == dot || it.entry.dot.is_derived());
         let (going, staying): (Vec<_>, _) = self.writes_of(id, key).into_iter().partition(goes);
         self.set(id, key, staying);
-        gone.extend(going.iter().map(|slot| slot.entry.name));
+        gone.extend(going.iter().map(|slot| slot.entry.dot));
         going.iter().map(|slot| slot.weight(key)).sum()
     }
 }

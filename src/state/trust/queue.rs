@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::state::{Cause, Key, Slot, TypeId};
+use crate::state::Cause;
+use crate::state::slot::Slot;
+use crate::state::type_id::{Key, TypeId};
 
 pub(super) struct Waiting {
     pub id: TypeId,

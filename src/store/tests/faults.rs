@@ -5,7 +5,7 @@ use super::*;
 /// What a write does to each store: two keys, so that half of it would show.
 const WRITE: &str = r#"{"a":"new","z":"new"}"#;
 
-/// A store that is new, one with only Lua's file, and one with all three files and a marker.
+/// A store that is new, one with only Lua's file, and one with all three files and a tombstone.
 fn stores() -> [fn(&Memory) -> Node; 3] {
     let from_lua = |disk: &Memory| {
         put(disk, SNAPSHOT, r#"{"a":{"changes":3,"fortune":1,"author":"bob","data":"lua"}}"#);
@@ -26,7 +26,7 @@ fn stores() -> [fn(&Memory) -> Node; 3] {
 /// Every write that has a key, with its flags, and the names of the endings.
 fn contents(node: &Node) -> String {
     let slots = node.state.table(&durable()).into_iter().flat_map(|table| table.writes().iter());
-    let endings = format!("{:?}\n", node.state.ending_names(&durable()));
+    let endings = format!("{:?}\n", node.state.ending_dots(&durable()));
     slots.map(|slot| format!("{slot:?}\n")).chain([endings]).collect()
 }
 

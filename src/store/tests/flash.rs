@@ -66,7 +66,7 @@ fn unknown_fields_survive_the_journal_and_a_compaction() {
 }
 
 #[test]
-fn the_snapshot_is_luas_format_and_markers_are_kept_beside_it() {
+fn the_snapshot_is_luas_format_and_tombstones_are_kept_beside_it() {
     let (disk, id) = (Memory::default(), durable());
     let mut node = open(&disk);
     node.change(&id, r#"{"kept":{},"removed":1}"#, 0).unwrap();

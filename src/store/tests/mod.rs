@@ -4,9 +4,7 @@ mod damage;
 mod expiring;
 mod faults;
 mod flash;
-#[cfg(feature = "mesh-commands")]
 mod migration;
-#[cfg(feature = "mesh-commands")]
 mod rivals;
 
 use rand::SeedableRng;
@@ -17,9 +15,10 @@ use super::memory::{Fault, Memory};
 use super::*;
 use crate::binary::hash_with;
 use crate::node::Node;
-use crate::state::shape::{self, Shape};
+use crate::state::shape::Shape;
 use crate::state::{
-    Cause, Content, Entry, FORTUNES, Life, Limits, Millis, Name, Outcome, Value, Visibility, Write,
+    Cause, Content, Dot, Entry, FORTUNES, Life, Limits, Millis, Outcome, Value, Visibility, Write,
+    shape,
 };
 
 const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
@@ -58,7 +57,6 @@ fn open_in_boot(disk: &Memory, boot: u64, now: Millis) -> Node {
 }
 
 /// A node that has an administrator's public key, and the file of its own private one.
-#[cfg(feature = "mesh-commands")]
 fn open_under(disk: &Memory, admin: &str, identity: &[u8]) -> Node {
     let (fs, mut random) =
         (Box::new(disk.clone()), StdRng::seed_from_u64(disk.written() + disk.used()));
@@ -92,9 +90,9 @@ fn read(disk: &Memory, path: &str) -> Vec<u8> {
 /// An entry of bob's, in a run of its own.
 fn entry(changes: u64, value: &str) -> Entry {
     let content = Some(Value::parse(value).unwrap()).into();
-    let name = Name::first(hash_with(changes, 0, value.as_bytes()));
+    let name = Dot::first(hash_with(changes, 0, value.as_bytes()));
     Entry {
-        name,
+        dot: name,
         changes,
         fortune: FORTUNES.start,
         firsthand: true,
@@ -140,10 +138,10 @@ impl Node {
     /// Takes a write of bob's that has seen all those of its key.
     fn receive_edit(&mut self, key: &str, entry: Entry, now: Millis) {
         let held = self.state.writes_of(&durable(), key);
-        let names: Vec<Name> = held.iter().map(|slot| slot.entry.name).collect();
+        let names: Vec<Dot> = held.iter().map(|slot| slot.entry.dot).collect();
         if !names.is_empty() {
-            let (name, content) = (Name { number: 1, ..entry.name }, Content::ending(names.into()));
-            self.receive("", Entry { name, content, ..entry.clone() }, now);
+            let (name, content) = (Dot { number: 1, ..entry.dot }, Content::ending(names.into()));
+            self.receive("", Entry { dot: name, content, ..entry.clone() }, now);
         }
         assert_eq!(self.receive(key, entry, now), Outcome::Taken);
     }

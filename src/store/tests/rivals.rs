@@ -100,9 +100,9 @@ impl History {
             set(&mut alice, &[&contested, &kept]);
             alice.change(&id, &format!(r#"["{gone}","{purged}"]"#), 0).unwrap();
             all.extend(records(&alice.state, &id));
-            let mut ended = vec![alice.state.slot(&id, &purged).unwrap().entry.name];
+            let mut ended = vec![alice.state.slot(&id, &purged).unwrap().entry.dot];
             // The value that only the meta file has comes to be shown.
-            ended.extend((round == 2).then(|| alice.state.slot(&id, "c1").unwrap().entry.name));
+            ended.extend((round == 2).then(|| alice.state.slot(&id, "c1").unwrap().entry.dot));
             alice.write(Write::ending(id.clone(), ended.into()), 0).unwrap();
             pull(&mut alice, &bob);
             pull(&mut bob, &alice);
@@ -239,7 +239,7 @@ fn damage_to_any_file_ends_no_write_and_a_peer_makes_it_good() {
                 pull(&mut alice, &bob);
                 for (key, Slot { entry, .. }) in live(&history.bob).filter(|it| !it.0.is_empty()) {
                     for node in [&alice, &bob] {
-                        let held = node.state.table(&durable()).unwrap().find(&key, entry.name);
+                        let held = node.state.table(&durable()).unwrap().find(&key, entry.dot);
                         let held = held.filter(|slot| slot.is_live()).map(|slot| slot.entry.rank());
                         assert_eq!(held, Some(entry.rank()), "{when}: {key}");
                     }

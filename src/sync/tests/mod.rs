@@ -1,5 +1,5 @@
 //! Tests of the protocol's parts, whose bytes the test delivers.
 
-mod lanes;
+mod channels;
 mod sessions;
 mod tree;

@@ -45,7 +45,7 @@ impl Graph {
         let (tree, links) =
             (&self.trees[from as usize], self.links.range((from, 0)..(from + 1, 0)));
         let (follows, alone) = (tree.parent == Some(to), links.count() == 1);
-        Advert { place: tree.place, picks: true, follows, alone }
+        Advert { position: tree.position, picks: true, follows, alone }
     }
 
     /// Delivers one advert that is news, if there is any.

@@ -7,15 +7,16 @@ use std::net::SocketAddr;
 
 use super::{Call, Event, Local};
 use crate::config::{Access, registry};
+use crate::engine::Instant;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::TypeId;
 use crate::sync::TIMEOUT;
-use crate::time::{Duration, Instant};
-use crate::upstream::LUA_LIFETIME;
+use crate::time::Duration;
 use crate::upstream::cpp::{Exchange, Step};
-use crate::upstream::cpp_state::{self, Inventory, Offer};
+use crate::upstream::cpp_state::{Inventory, Offer};
 use crate::upstream::neighbours::Protocol;
+use crate::upstream::{LUA_LIFETIME, cpp_state};
 
 /// The longest that a connection may take, however it is kept busy.
 const LIFETIME: Duration = Duration::from_mins(2);
@@ -150,9 +151,9 @@ impl Connection {
 fn take(id: &TypeId, payload: Vec<u8>, peer: SocketAddr, local: &mut Local<'_>) -> Inventory {
     let lifetime = registry::find(local.registrations, id).map_or(LUA_LIFETIME, |k| k.lifetime());
     let terms = (local.options.upstream == Access::Write, lifetime);
-    let (held, tally) =
+    let (held, report) =
         cpp_state::take(local.state, id, &payload, terms, peer.ip(), local.now.millis());
-    local.events.push(Event::Merged(id.clone(), peer.ip().to_string(), tally));
+    local.events.push(Event::Merged(id.clone(), peer.ip().to_string(), report));
     held
 }
 

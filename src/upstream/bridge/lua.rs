@@ -99,9 +99,9 @@ fn merge(
         return Ok(Vec::new());
     }
     let peer = (address.map(|address| address.ip()), &mut local.neighbours.holdings);
-    let tally = lua::merge(local.state, id, answer, peer, local.now.millis());
-    let mut tally = tally.map_err(|error| Error::protocol(error.message).about("its answer"))?;
-    let stale = std::mem::take(&mut tally.stale);
-    local.events.push(Event::Merged(id.clone(), "a Lua peer".into(), tally));
+    let report = lua::merge(local.state, id, answer, peer, local.now.millis());
+    let mut report = report.map_err(|error| Error::protocol(error.message).about("its answer"))?;
+    let stale = std::mem::take(&mut report.stale);
+    local.events.push(Event::Merged(id.clone(), "a Lua peer".into(), report));
     Ok(stale)
 }

@@ -6,21 +6,22 @@ mod lua;
 
 use std::net::SocketAddr;
 
-use super::neighbours::{Neighbours, Protocol};
-use super::schedule::{GATHERING, Schedule};
-use super::{Tally, url};
-use crate::config::registry::{self, Registration};
-use crate::config::{Access, Options};
-use crate::control::Dialect;
-use crate::error::{Error, Result, exit};
-use crate::machine::Machine;
-use crate::notice::Notice;
-use crate::state::{Cause, Change, Kind, State, TypeId};
-use crate::time::{Duration, Instant, earliest};
 pub use lua::Post;
 
+use super::neighbours::{Neighbours, Protocol};
+use super::schedule::{GATHERING, Schedule};
+use super::{MergeReport, url};
+use crate::config::registry::Registration;
+use crate::config::{Access, Options, registry};
+use crate::control::Dialect;
+use crate::engine::{Instant, Machine};
+use crate::error::{Error, Result, exit};
+use crate::notice::Notice;
+use crate::state::{Cause, Change, Kind, State, TypeId};
+use crate::time::{Duration, earliest};
+
 /// One exchange of one type, begun by this node.
-pub(crate) struct Call {
+pub struct Call {
     /// The engine's name for it, if a command waits for it. Otherwise it is an offer.
     pub ticket: Option<u64>,
     pub id: TypeId,
@@ -32,7 +33,7 @@ pub(crate) struct Call {
 }
 
 /// What the bridge needs done.
-pub(crate) enum Event {
+pub enum Event {
     Dial(u64, SocketAddr),
     /// With the time by which the connection has to have moved on.
     Send(u64, Vec<u8>, Instant),
@@ -44,12 +45,12 @@ pub(crate) enum Event {
     /// [`Bridge::called_by`].
     Caller(SocketAddr, (u64, u64)),
     /// What became of a peer's entries.
-    Merged(TypeId, String, Tally),
+    Merged(TypeId, String, MergeReport),
     Notice(Notice),
 }
 
 /// The node, as far as the bridge is concerned with it.
-pub(crate) struct Local<'a> {
+pub struct Local<'a> {
     pub state: &'a mut State,
     pub neighbours: &'a mut Neighbours,
     pub options: &'a Options,
@@ -108,17 +109,17 @@ impl Local<'_> {
 }
 
 /// Whether Lua peers are offered a type unasked.
-pub(crate) fn is_for_lua(machine: &dyn Machine, id: &TypeId) -> bool {
+pub fn is_for_lua(machine: &dyn Machine, id: &TypeId) -> bool {
     id.kind() == Kind::Multiwriter || machine.lua_uses(id.name())
 }
 
 /// The protocol that upstream's command of a dialect speaks.
-pub(crate) fn protocol_of(dialect: Dialect) -> Protocol {
+pub fn protocol_of(dialect: Dialect) -> Protocol {
     if dialect == Dialect::Async { Protocol::Cpp } else { Protocol::Lua }
 }
 
 /// The protocol to try on a named address, where the native one has failed with `error`.
-pub(crate) fn fallback(dialect: Dialect, error: &Error) -> Option<Protocol> {
+pub fn fallback(dialect: Dialect, error: &Error) -> Option<Protocol> {
     // A C++ server hangs up on another version. A host that is silent has had its deadline.
     match (error.code, dialect) {
         (exit::PROTOCOL, Dialect::Async) => Some(Protocol::Cpp),
@@ -131,7 +132,7 @@ pub(crate) fn fallback(dialect: Dialect, error: &Error) -> Option<Protocol> {
 
 /// The exchanges with upstream peers that are planned or under way.
 #[derive(Default)]
-pub(crate) struct Bridge {
+pub struct Bridge {
     schedule: Schedule,
     cpp: cpp::Connections,
     lua: lua::Posts,

@@ -20,13 +20,12 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use probe::Probe;
 
 use crate::capture::Capture;
-use crate::launch;
 use crate::netns::{self, Programs, isolation};
-use crate::qemu;
 use crate::scenario::Scenario;
-use probe::Probe;
+use crate::{launch, qemu};
 
 const LATENCY: &str = "A write crosses 4 hops, median";
 const RESTING: &str = "Bytes on a link at rest";

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use shared_state::internals::control::{Client, Dialect, Op, Request};
 use shared_state::internals::paths::Root;
 
-use super::Figures;
-use super::chart::{self, Panel, Series};
+use super::chart::{Panel, Series};
 use super::probe::{Probe, entries, median, names, rest};
 use super::publisher::Publisher;
+use super::{Figures, chart};
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;
 use crate::data::Type;

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use shared_state::internals::state::State;
 
-use super::chart::{self, Panel, Series};
+use super::chart;
+use super::chart::{Panel, Series};
 use super::publisher::Publisher;
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;

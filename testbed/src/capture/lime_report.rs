@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, ensure};
 use shared_state::internals::state::limits::MAX_TTL;
 use shared_state::internals::state::{Kind, TypeId};
 
-use super::sections::{self, Section};
-use super::{Capture, Lease, LuaEntry, dump, lua_map};
+use super::sections::Section;
+use super::{Capture, Lease, LuaEntry, dump, lua_map, sections};
 use crate::data::{BLEACH_SECONDS, Type};
 use crate::text::excerpt;
 

@@ -12,8 +12,8 @@ use crate::scenario::Program;
 const LUA_UNIT: Millis = 120_000;
 /// How late an entry can end behind a C++ node.
 const CPP_ROUNDING: Millis = 5000;
-/// A type keeps at least so many markers, with the default state limit.
-const MARKERS: usize = 4096;
+/// A type keeps at least so many tombstones, with the default state limit.
+const TOMBSTONES: usize = 4096;
 
 /// Clocks drift by up to 0.1%, each hop rounds, and entries end in sweeps a tenth of a second apart.
 fn drift(span: Millis) -> Millis {
@@ -53,14 +53,14 @@ impl Case<'_> {
             && self.history.damaged.is_none_or(|at| at < self.operations[write].serials.start)
     }
 
-    /// **Markers.** A removal is listed only while its marker is kept, and any node may end markers
+    /// **Tombstones.** A removal is listed only while its tombstone is kept, and any node may end tombstones
     /// when they are thousands or its room is short. No revocation brings one back.
     pub fn may_make_room(&self, write: usize, serial: Serial) -> bool {
         let all = self.history.types[self.of].values().flat_map(|track| &track.operations);
         self.operations[write].act == Act::Remove
             && (self.history.cramped.is_some_and(|at| at < serial)
                 || self.judged_until() < serial
-                || all.filter(|it| it.act == Act::Remove).count() > MARKERS)
+                || all.filter(|it| it.act == Act::Remove).count() > TOMBSTONES)
     }
 
     /// **Namesakes.** Two nodes with one hostname each take the other's value for an old one of their own.
@@ -129,7 +129,7 @@ impl Case<'_> {
     }
 
     /// **What comes back in a protected type.** What a node has ended without the policy, unless that
-    /// was its own and unsigned. Also a marker, and another node's value that a thief displaced while the
+    /// was its own and unsigned. Also a tombstone, and another node's value that a thief displaced while the
     /// command ran, since the command then no longer found them.
     pub fn may_come_back(&self, write: usize, ender: usize) -> bool {
         let (written, ending) = (&self.track.operations[write], &self.track.operations[ender]);

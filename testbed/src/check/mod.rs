@@ -11,15 +11,15 @@ mod protected;
 #[cfg(test)]
 mod tests;
 
+pub use agreement::Mesh;
+use case::Case;
+use expiring::Expiring;
+use multiwriter::Multiwriter;
 use serde::{Deserialize, Serialize};
 
 use crate::data::Millis;
 use crate::history::History;
 use crate::scenario::Scenario;
-pub use agreement::Mesh;
-use case::Case;
-use expiring::Expiring;
-use multiwriter::Multiwriter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,7 @@
 //! A node whose programs run on the host's kernel, in the node's namespaces.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -14,12 +15,11 @@ use shared_state::internals::store::or_absent;
 
 use super::machine::{Machine, Site, await_reload, count_routes, wait_for};
 use super::namespace::Namespace;
-use super::root::{self, ROM, ROOTS};
-use super::store_files;
-use super::wiring;
+use super::root::{ROM, ROOTS};
+use super::{root, store_files, wiring};
 use crate::backend::{Adjustment, Files, Output};
-use crate::bundle::{self, Content, Item};
-use crate::terminal;
+use crate::bundle::{Content, Item};
+use crate::{bundle, terminal};
 
 const BINARY: &str = "usr/bin/shared-state";
 /// What plug-ins expect of OpenWrt.

@@ -11,14 +11,18 @@ pub mod tree;
 mod upstream;
 pub mod wiring;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use host::Host;
+use machine::{Machine, Site};
+use namespace::Namespace;
+use recorder::Recorder;
+use wiring::Port;
 
 use crate::backend::{Adjustment, Backend, Conditions, Files, Line, Output};
 use crate::bundle::Item;
@@ -28,11 +32,6 @@ use crate::qemu::{Firmwares, Guest};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
 use crate::threads::{join, side_by_side};
-use host::Host;
-use machine::{Machine, Site};
-use namespace::Namespace;
-use recorder::Recorder;
-use wiring::Port;
 
 /// What the nodes run.
 pub struct Programs {

@@ -14,15 +14,14 @@ use super::host::{babeld_routes, limit_flash, start, start_babeld, write_config}
 use super::isolation::mount_new;
 use super::machine::{Machine, Site, await_reload, lua_view, native_write, program, wait_for};
 use super::namespace::Namespace;
-use super::store_files;
 use super::tree::{Root, own_program};
-use super::{root, wiring};
+use super::{root, store_files, wiring};
 use crate::backend::{Adjustment, Files, Output};
 use crate::bundle::Item;
-use crate::capture::{self, Capture};
+use crate::capture::Capture;
 use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View};
 use crate::scenario::{Program, Scenario};
-use crate::terminal;
+use crate::{capture, terminal};
 
 /// Seconds between upstream's exchanges, unless the scenario says.
 const INTERVAL: u32 = 3;

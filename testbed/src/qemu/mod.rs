@@ -18,12 +18,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use guest::Guest;
+use image::Image;
 
 use crate::netns::isolation;
 use crate::scenario::step::{Ability, Step};
 use crate::scenario::{Overlay, Program, Routing, Scenario};
-pub use guest::Guest;
-use image::Image;
 
 /// The overlay of a router with 8 MB of flash.
 const FLASH_KIB: u32 = 576;

@@ -10,7 +10,10 @@ mod trust;
 pub mod values;
 mod writes;
 
+pub use actions::ROOMY_KIB;
+use afflictions::Ailments;
 use anyhow::{Context, Result, anyhow};
+pub use orders::Orders;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -21,9 +24,6 @@ use crate::history::{Event, History, Tone};
 use crate::scenario::step::{Names, Step};
 use crate::scenario::{Program, Scenario};
 use crate::text::{counted, excerpt};
-pub use actions::ROOMY_KIB;
-use afflictions::Ailments;
-pub use orders::Orders;
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.
 const TIMEOUT: u32 = 120;

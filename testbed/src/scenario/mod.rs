@@ -13,14 +13,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use step::Step;
 use toml::Spanned;
+use topology::{Plan, Topology};
 
 use crate::capture::Capture;
 use crate::check::Check;
 use crate::data::Type;
 use crate::text;
-use step::Step;
-use topology::{Plan, Topology};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]

@@ -12,13 +12,15 @@ use shared_state::internals::paths::PERSISTENT;
 use shared_state::internals::state::Identity;
 use shared_state::internals::store::memory::Fault;
 use shared_state::internals::store::{Fs, replace};
-use shared_state::internals::upstream::lua::{self, Holdings};
+use shared_state::internals::upstream::lua;
+use shared_state::internals::upstream::lua::Holdings;
 
 use super::network::Segment;
 use super::router::{Router, conflicts, type_id};
 use super::{Event, Sim};
-use crate::backend::{Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line};
-use crate::backend::{Order, Output};
+use crate::backend::{
+    Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line, Order, Output,
+};
 use crate::capture::Capture;
 use crate::check::Violation;
 use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};

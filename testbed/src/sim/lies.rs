@@ -5,7 +5,7 @@ use rand::RngExt;
 use shared_state::internals::engine::Input;
 use shared_state::internals::state::limits::MAX_CHANGES;
 use shared_state::internals::state::{
-    Cause, Content, Entry, FORTUNES, Identity, Insistence, Key, Kind, Name, Names, Slot, Slots,
+    Cause, Content, Dot, Dots, Entry, FORTUNES, Identity, Insistence, Key, Kind, Slot, Slots,
     TypeId, Value, Write,
 };
 
@@ -17,11 +17,11 @@ use crate::scenario::step::Untruth;
 
 impl Sim {
     /// The names of all that any node holds of a type, endings included.
-    fn all_names(&self, id: &TypeId) -> Names {
-        let mut names = Names::default();
+    fn all_names(&self, id: &TypeId) -> Dots {
+        let mut names = Dots::default();
         for state in self.routers.iter().filter_map(|router| router.state()) {
-            names.add(&state.held_names(id));
-            names.add(&state.ending_names(id));
+            names.add(&state.held_dots(id));
+            names.add(&state.ending_dots(id));
         }
         names
     }
@@ -60,7 +60,7 @@ impl Sim {
         if how == Untruth::Policy {
             let ending = Entry::relayed("", Content::ending(everything));
             let ending = Entry {
-                name: Name::first(random.random()),
+                dot: Dot::first(random.random()),
                 changes: 1000,
                 firsthand: true,
                 ..ending

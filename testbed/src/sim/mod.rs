@@ -20,8 +20,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
+use network::{Connection, Link, Segment, Socket};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use router::Router;
 use shared_state::internals::control::Response;
 use shared_state::internals::engine::{Finished, Id, Input};
 use shared_state::internals::state::{State, Value};
@@ -31,8 +33,6 @@ use crate::check::Violation;
 use crate::data::{Ack, Flows, Millis, Picture, Type};
 use crate::scenario::step::Ability;
 use crate::scenario::{Program, Scenario};
-use network::{Connection, Link, Segment, Socket};
-use router::Router;
 
 /// How many things wait for a frozen daemon before datagrams are dropped.
 const SOCKET_BUFFER: usize = 200;

@@ -22,9 +22,9 @@ use super::disks::Disks;
 use super::machine::{Board, Simulated};
 use super::model::Model;
 use super::network::Socket;
-use crate::data::{self, CPP_ROUND, Conflicts, Held, Millis, Picture, Type, View};
-use crate::keys;
+use crate::data::{CPP_ROUND, Conflicts, Held, Millis, Picture, Type, View};
 use crate::scenario::{Node, Program, Scenario};
+use crate::{data, keys};
 
 const YEAR: i64 = 31_556_952;
 

@@ -12,9 +12,9 @@ use shared_state::internals::error::{Error, exit};
 use shared_state::internals::upstream::cpp::{Exchange, Step};
 
 use super::machine::Simulated;
-use super::network::{self, Segment, Socket};
+use super::network::{Segment, Socket};
 use super::router::{type_id, type_of};
-use super::{Event, Sim};
+use super::{Event, Sim, network};
 use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Picture, Type};
 use crate::scenario::Program;
 

@@ -11,10 +11,9 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use desk::{Desk, PAIR, WRITE};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-
-use desk::{Desk, PAIR, WRITE};
 
 #[test]
 fn a_run_leaves_logs_junit_a_report_and_the_command_that_repeats_it() {

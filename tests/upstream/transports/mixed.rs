@@ -149,7 +149,6 @@ fn a_reflashed_nodes_write_replaces_its_old_one_on_a_lua_peer_in_one_sync() {
     assert_eq!(server.heard().len(), 2 + 1);
 }
 
-#[cfg(feature = "mesh-commands")]
 #[test]
 fn beside_a_listed_lua_peer_a_purge_and_a_multiwriter_drop_work_and_an_expiring_drop_does_not() {
     let first = |data: u32| written(0, "lua", json!(data));
@@ -164,7 +163,7 @@ fn beside_a_listed_lua_peer_a_purge_and_a_multiwriter_drop_work_and_an_expiring_
     node.run(&["multiwriter", "sync", "t"]).ok();
     wait_until("it is listed", || node.run(&["nodes", "--json"]).json()[1].is_object());
     node.run(&["multiwriter", "remove", "t", "purged"]).ok();
-    assert_eq!(node.run(&["purge", "t"]).ok(), "purged 1 markers");
+    assert_eq!(node.run(&["purge", "t"]).ok(), "purged 1 tombstones");
     assert_eq!(synced(), json!({"dropped": 1}));
     node.run(&["multiwriter", "drop", "t"]).ok();
     assert_eq!(synced(), json!({}));

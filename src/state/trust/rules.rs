@@ -5,9 +5,12 @@
 
 use std::sync::Arc;
 
-use super::seal::{self, Hash, Seal};
+use super::signature;
+use super::signature::{Hash, Signature};
 use crate::binary::hash_with;
-use crate::state::{Entry, Kind, runs};
+use crate::state::entry::Entry;
+use crate::state::incarnations;
+use crate::state::type_id::Kind;
 
 /// How high the counter of an expiring entry may be, and how much higher after each revocation. A
 /// thief takes it to the limit, and others still have to write above that.
@@ -16,7 +19,7 @@ pub(super) const COUNTER_STEP: u64 = 1 << 30;
 pub(super) const FORGED: &str = "its signature is wrong";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
+pub enum Verb {
     /// A node may write a type.
     Allow,
     /// A type needs signatures, but for the listed writes.
@@ -33,7 +36,7 @@ impl Verb {
 
 /// One entry of the policy. Keys and hashes are in hexadecimal.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Statement {
+pub struct Statement {
     pub verb: Verb,
     /// The type's, which stands for both kinds.
     pub name: String,
@@ -41,7 +44,7 @@ pub(crate) struct Statement {
     /// For an allowance, the only key that the node may write, and its author. For a list that is too
     /// long for one value, which [page](page_of) this is, as `2/8`. Otherwise it is empty.
     pub scope: String,
-    /// The writes' [`seal::leaf`]s, in order.
+    /// The writes' [`signature::leaf`]s, in order.
     pub listed: String,
 }
 
@@ -59,7 +62,7 @@ impl Statement {
     /// Its key in the policy. No other statement has it, so none ever replaces it.
     pub fn key(&self, admin: &str) -> String {
         let Self { verb, name, node, scope, listed } = self;
-        let mark = hex::encode(&seal::hash(b's', [admin, listed].concat().as_bytes())[..8]);
+        let mark = hex::encode(&signature::hash(b's', [admin, listed].concat().as_bytes())[..8]);
         [verb.as_str(), name, node, &mark, scope].join("/")
     }
 
@@ -93,7 +96,7 @@ impl Statement {
 
 /// The statements that decide over one type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Guard {
+pub struct Rules {
     pub(super) path: String,
     pub(super) statements: Vec<Arc<Statement>>,
     /// The [`fingerprint`]s of writes that were held before they were checked, and failed.
@@ -112,7 +115,7 @@ pub(super) fn fingerprint(key: &str, entry: &Entry) -> u64 {
     hash_with(entry.digest(key), rest, entry.extra.as_deref().unwrap_or_default())
 }
 
-impl Guard {
+impl Rules {
     fn all(&self, verb: Verb) -> impl Iterator<Item = &Statement> {
         self.statements.iter().map(|it| &**it).filter(move |it| it.verb == verb)
     }
@@ -128,10 +131,10 @@ impl Guard {
     }
 
     /// The same for a record of format 1, which was an entry of the type at `path`.
-    pub(crate) fn strikes_record(&self, path: &str, key: &str, entry: &Entry) -> bool {
-        let leaf = || seal::leaf(path, key, entry);
-        match Seal::of(entry) {
-            Some(seal) => self.strikes(seal.signer, &leaf),
+    pub fn strikes_record(&self, path: &str, key: &str, entry: &Entry) -> bool {
+        let leaf = || signature::leaf(path, key, entry);
+        match Signature::of(entry) {
+            Some(signature) => self.strikes(signature.signer, &leaf),
             None => !self.keeps(&leaf()),
         }
     }
@@ -165,26 +168,28 @@ impl Guard {
 
     /// Whether an ending that counts does so for a key. One without an allowance was kept.
     pub(in crate::state) fn may_end(&self, ending: &Entry, key: &str) -> bool {
-        let Some(signer) = Seal::signer_of(ending) else { return true };
+        let Some(signer) = Signature::signer_of(ending) else { return true };
         let mut grants = self.about(Verb::Allow, signer).peekable();
         grants.peek().is_none() || grants.any(|it| it.scope.is_empty() || it.scope == key)
     }
 
     /// Why a write does not count or, if it does, the key that has to have signed it.
     pub fn judge(&self, key: &str, entry: &Entry) -> Result<Option<&str>, &'static str> {
-        let leaf = || seal::leaf(&self.path, key, entry);
+        let leaf = || signature::leaf(&self.path, key, entry);
         let unless_kept = |cause| if self.keeps(&leaf()) { Ok(None) } else { Err(cause) };
-        let Some(seal) = Seal::of(entry) else { return unless_kept("it is not signed") };
+        let Some(signature) = Signature::of(entry) else { return unless_kept("it is not signed") };
         let is_forged =
-            || !seal.fits(&entry.content) || self.forged.contains(&fingerprint(key, entry));
-        if (!seal.is_checked && is_forged()) || !runs::belongs_to(entry.name, seal.signer) {
+            || !signature.fits(&entry.content) || self.forged.contains(&fingerprint(key, entry));
+        if (!signature.is_checked && is_forged())
+            || !incarnations::belongs_to(entry.dot, signature.signer)
+        {
             return Err(FORGED);
         }
-        if self.strikes(seal.signer, &leaf) {
+        if self.strikes(signature.signer, &leaf) {
             return Err("its signer is revoked");
         }
         let is_frozen = || entry.changes / COUNTER_STEP > self.all(Verb::Revoke).count() as u64;
-        match self.grant(seal.signer, key, entry) {
+        match self.grant(signature.signer, key, entry) {
             None => unless_kept("its signer may not write that key"),
             _ if entry.kind() == Kind::Expiring && is_frozen() => {
                 Err("its counter is at the limit: revoke the node that took it there")

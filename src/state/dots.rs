@@ -8,39 +8,39 @@ const DERIVED: u64 = 1 << 63;
 
 /// What tells a write from every other write to its type. It is never used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name {
+pub struct Dot {
     /// Drawn anew by each process that writes to the type. A store can be restored or cloned, and
     /// would then use its numbers twice. A process cannot.
-    pub run: u64,
+    pub incarnation: u64,
     /// Counts the run's writes without gaps, so that a range stands for many.
     pub number: u32,
 }
 
-impl Name {
+impl Dot {
     /// The first name of the run with these random bits.
     pub fn first(random: u64) -> Self {
-        Self { run: random & !DERIVED, number: 0 }
+        Self { incarnation: random & !DERIVED, number: 0 }
     }
 
     /// The name of a write that came without one, and has this hash.
     pub fn derived(hash: u64) -> Self {
-        Self { run: hash | DERIVED, number: 0 }
+        Self { incarnation: hash | DERIVED, number: 0 }
     }
 
     /// Whether the write came from Lua, or from a store or an export of format 1.
     pub fn is_derived(self) -> bool {
-        self.run & DERIVED != 0
+        self.incarnation & DERIVED != 0
     }
 
     /// Appends the binary form.
     pub fn encode(self, out: &mut Vec<u8>) {
-        out.word(self.run);
+        out.word(self.incarnation);
         out.number(self.number.into());
     }
 
     /// Reads the binary form.
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
-        Ok(Self { run: input.word()?, number: number(input.number()?)? })
+        Ok(Self { incarnation: input.word()?, number: number(input.number()?)? })
     }
 }
 
@@ -53,30 +53,31 @@ fn number(read: u64) -> Result<u32> {
 /// The names of one run from `start` up to, and without, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Range {
-    run: u64,
+    incarnation: u64,
     start: u32,
     end: u32,
 }
 
 /// A set of names, as sorted ranges that do not touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Names(Vec<Range>);
+pub struct Dots(Vec<Range>);
 
-impl From<Vec<Name>> for Names {
-    fn from(names: Vec<Name>) -> Self {
-        let range = |Name { run, number }| Range { run, start: number, end: number + 1 };
-        Self::sorted(names.into_iter().map(range).collect())
+impl From<Vec<Dot>> for Dots {
+    fn from(dots: Vec<Dot>) -> Self {
+        let range =
+            |Dot { incarnation, number }| Range { incarnation, start: number, end: number + 1 };
+        Self::sorted(dots.into_iter().map(range).collect())
     }
 }
 
-impl Names {
+impl Dots {
     /// The empty set.
     pub const NONE: Self = Self(Vec::new());
 
     /// Each of these names, and all the earlier ones of its run.
-    pub fn up_to(names: Vec<Name>) -> Self {
-        let range = |Name { run, number }| Range { run, start: 0, end: number + 1 };
-        Self::sorted(names.into_iter().map(range).collect())
+    pub fn up_to(dots: Vec<Dot>) -> Self {
+        let range = |Dot { incarnation, number }| Range { incarnation, start: 0, end: number + 1 };
+        Self::sorted(dots.into_iter().map(range).collect())
     }
 
     fn sorted(mut ranges: Vec<Range>) -> Self {
@@ -87,7 +88,7 @@ impl Names {
     /// Makes one of the sorted ranges that touch.
     fn joined(mut ranges: Vec<Range>) -> Self {
         ranges.dedup_by(|next, last| {
-            let touches = next.run == last.run && next.start <= last.end;
+            let touches = next.incarnation == last.incarnation && next.start <= last.end;
             if touches {
                 last.end = last.end.max(next.end);
             }
@@ -113,8 +114,8 @@ impl Names {
     }
 
     /// The number of runs that it has a name of.
-    pub fn runs(&self) -> usize {
-        self.0.chunk_by(|first, second| first.run == second.run).count()
+    pub fn incarnations(&self) -> usize {
+        self.0.chunk_by(|first, second| first.incarnation == second.incarnation).count()
     }
 
     /// The RAM that it takes.
@@ -123,18 +124,24 @@ impl Names {
     }
 
     /// The ranges that end after a name.
-    fn after(&self, run: u64, number: u32) -> &[Range] {
-        &self.0[self.0.partition_point(|range| (range.run, range.end) <= (run, number))..]
+    fn after(&self, incarnation: u64, number: u32) -> &[Range] {
+        &self.0[self
+            .0
+            .partition_point(|range| (range.incarnation, range.end) <= (incarnation, number))..]
     }
 
     /// Whether it has that name.
-    pub fn contains(&self, Name { run, number }: Name) -> bool {
-        self.after(run, number).first().is_some_and(|it| it.run == run && it.start <= number)
+    pub fn contains(&self, Dot { incarnation, number }: Dot) -> bool {
+        self.after(incarnation, number)
+            .first()
+            .is_some_and(|it| it.incarnation == incarnation && it.start <= number)
     }
 
     /// Every name, in order.
-    pub fn iter(&self) -> impl Iterator<Item = Name> {
-        self.0.iter().flat_map(|it| (it.start..it.end).map(|number| Name { run: it.run, number }))
+    pub fn iter(&self) -> impl Iterator<Item = Dot> {
+        self.0.iter().flat_map(|it| {
+            (it.start..it.end).map(|number| Dot { incarnation: it.incarnation, number })
+        })
     }
 
     /// Takes on the names of another set.
@@ -153,14 +160,16 @@ impl Names {
     /// The names that `other` lacks.
     pub fn without(&self, other: &Self) -> Self {
         let mut left = Vec::new();
-        for &Range { run, mut start, end } in &self.0 {
-            for cut in
-                other.after(run, start).iter().take_while(|it| it.run == run && it.start < end)
+        for &Range { incarnation, mut start, end } in &self.0 {
+            for cut in other
+                .after(incarnation, start)
+                .iter()
+                .take_while(|it| it.incarnation == incarnation && it.start < end)
             {
-                left.push(Range { run, start, end: cut.start });
+                left.push(Range { incarnation, start, end: cut.start });
                 start = cut.end;
             }
-            left.push(Range { run, start, end });
+            left.push(Range { incarnation, start, end });
         }
         left.retain(|range| range.start < range.end);
         Self(left)
@@ -174,8 +183,8 @@ impl Names {
     /// Appends the binary form.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut body = Vec::new();
-        for ranges in self.0.chunk_by(|first, second| first.run == second.run) {
-            body.word(ranges[0].run);
+        for ranges in self.0.chunk_by(|first, second| first.incarnation == second.incarnation) {
+            body.word(ranges[0].incarnation);
             body.number(ranges.len() as u64);
             let mut last = 0;
             for range in ranges {
@@ -191,11 +200,11 @@ impl Names {
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
         let (mut body, mut ranges) = (Reader(input.bytes()?), Vec::new());
         while !body.is_empty() {
-            let (run, mut end) = (body.word()?, 0);
+            let (incarnation, mut end) = (body.word()?, 0);
             for _ in 0..body.number()? {
                 let start = number(u64::from(end) + body.number()?)?;
                 end = number(u64::from(start) + body.number()?)? + 1;
-                ranges.push(Range { run, start, end });
+                ranges.push(Range { incarnation, start, end });
             }
         }
         Ok(Self::sorted(ranges))
@@ -214,13 +223,15 @@ mod tests {
     #[test]
     fn ranges_hold_what_a_plain_set_would() {
         let mut random = StdRng::seed_from_u64(0);
-        let mut draw = || -> BTreeSet<Name> {
+        let mut draw = || -> BTreeSet<Dot> {
             let count = random.random_range(0..60);
-            let name =
-                |_| Name { run: random.random_range(0..3), number: random.random_range(0..20) };
-            (0..count).map(name).collect()
+            let dot = |_| Dot {
+                incarnation: random.random_range(0..3),
+                number: random.random_range(0..20),
+            };
+            (0..count).map(dot).collect()
         };
-        let ranges = |set: &BTreeSet<Name>| Names::from(Vec::from_iter(set.iter().copied()));
+        let ranges = |set: &BTreeSet<Dot>| Dots::from(Vec::from_iter(set.iter().copied()));
         for _ in 0..2000 {
             let (first, second) = (draw(), draw());
             let mut union = ranges(&first);
@@ -228,20 +239,19 @@ mod tests {
             assert_eq!(union, ranges(&(&first | &second)));
             assert_eq!(ranges(&first).without(&ranges(&second)), ranges(&(&first - &second)));
             assert!(ranges(&first).iter().eq(first.iter().copied()));
-            assert!(
-                second.iter().all(|name| ranges(&first).contains(*name) == first.contains(name))
-            );
+            assert!(second.iter().all(|dot| ranges(&first).contains(*dot) == first.contains(dot)));
 
             let mut bytes = Vec::new();
             union.encode(&mut bytes);
-            assert_eq!(Names::decode(&mut Reader(&bytes)), Ok(union));
+            assert_eq!(Dots::decode(&mut Reader(&bytes)), Ok(union));
         }
     }
 
     #[test]
     fn the_writes_of_one_run_take_one_range() {
-        let names =
-            Names::from(Vec::from_iter((0..5000).rev().map(|number| Name { run: 7, number })));
-        assert_eq!((names.ranges(), names.count()), (1, 5000));
+        let dots = Dots::from(Vec::from_iter(
+            (0..5000).rev().map(|number| Dot { incarnation: 7, number }),
+        ));
+        assert_eq!((dots.ranges(), dots.count()), (1, 5000));
     }
 }

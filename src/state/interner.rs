@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Content, Entry};
+use super::entry::{Content, Entry};
 use crate::binary::hash;
 
 /// The most places, and the bytes of state for each below that.
@@ -13,7 +13,7 @@ const SHORT: usize = 32;
 
 /// It has one place for each hash, so it forgets by itself, and at worst misses a copy.
 #[derive(Default)]
-pub struct Pool {
+pub struct Interner {
     texts: Vec<Option<Rc<str>>>,
     fields: Vec<Option<Rc<[u8]>>>,
 }
@@ -29,7 +29,7 @@ fn share<T: ?Sized + AsRef<[u8]>>(places: &mut Vec<Option<Rc<T>>>, size: usize, 
     }
 }
 
-impl Pool {
+impl Interner {
     /// For an entry that joins a state of so many `bytes`.
     pub fn share(&mut self, entry: &mut Entry, bytes: usize) {
         let size = (bytes / BYTES_PER_PLACE).next_power_of_two().clamp(16, MAX_PLACES);

@@ -4,12 +4,15 @@
 //! up. So a router signs and checks a list of 200 vouchers as quickly as one.
 
 use blake2::{Blake2s256, Digest};
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 
 use crate::binary::{Put, Reader};
 use crate::error::{Error, Result};
-
-use crate::state::{Content, Entry, Key, Life, Slot, Value, lineage, record, seen};
+use crate::state::entry::{Content, Entry, Life};
+use crate::state::slot::Slot;
+use crate::state::type_id::Key;
+use crate::state::value::Value;
+use crate::state::{lineage, record, seen};
 
 const TAG: u64 = 3;
 /// What a signature is of, before the root.
@@ -17,7 +20,7 @@ const CONTEXT: &[u8] = b"shared-state entries 1";
 /// What a private key's file begins with. Nobody takes that for a public key.
 const PRIVATE: &str = "private-";
 
-pub(crate) type Hash = [u8; 16];
+pub type Hash = [u8; 16];
 
 /// The first byte keeps its uses apart.
 pub(super) fn hash(purpose: u8, bytes: &[u8]) -> Hash {
@@ -47,11 +50,11 @@ fn leaf_of(path: &str, key: &str, entry: &Entry, fields: &[u8], value: &Hash) ->
 }
 
 /// What names an entry of the type at `path`, in a signature and in the policy.
-pub(crate) fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
-    if let Some(seal) = Seal::of(entry) {
-        return leaf_of(path, key, entry, seal.fields, seal.value);
+pub fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
+    if let Some(signature) = Signature::of(entry) {
+        return leaf_of(path, key, entry, signature.fields, signature.value);
     }
-    if !entry.name.is_derived() {
+    if !entry.dot.is_derived() {
         return leaf_of(path, key, entry, &[], &value_hash(&entry.content));
     }
     // Of the lineage of an unsigned entry of format 1, only this is the same on every node.
@@ -62,7 +65,7 @@ pub(crate) fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Seal<'a> {
+pub struct Signature<'a> {
     /// The entry's other fields.
     fields: &'a [u8],
     /// The start of the public key.
@@ -74,7 +77,7 @@ pub(crate) struct Seal<'a> {
     pub is_checked: bool,
 }
 
-impl<'a> Seal<'a> {
+impl<'a> Signature<'a> {
     pub fn of(entry: &'a Entry) -> Option<Self> {
         let extra = entry.extra.as_deref()?;
         let mut input = Reader(&extra[seen::field(entry).len()..]);
@@ -94,7 +97,7 @@ impl<'a> Seal<'a> {
 
     /// Who has signed an entry, by its own word.
     pub fn signer_of(entry: &'a Entry) -> Option<&'a [u8; 8]> {
-        Self::of(entry).map(|seal| seal.signer)
+        Self::of(entry).map(|signature| signature.signer)
     }
 
     /// Whether that is the text which was signed. The order of its members counts.
@@ -110,7 +113,7 @@ impl<'a> Seal<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Claim {
+pub struct Claim {
     signature: [u8; 64],
     root: Hash,
 }
@@ -119,20 +122,20 @@ impl Claim {
     /// This is what takes a router's time.
     pub fn is_by(&self, key: &str) -> bool {
         let (message, signature) =
-            ([CONTEXT, &self.root].concat(), Signature::from_bytes(&self.signature));
+            ([CONTEXT, &self.root].concat(), ed25519_dalek::Signature::from_bytes(&self.signature));
         public_key(key).is_some_and(|key| key.verify_strict(&message, &signature).is_ok())
     }
 }
 
-pub(crate) fn public_key(text: &str) -> Option<VerifyingKey> {
+pub fn public_key(text: &str) -> Option<VerifyingKey> {
     let mut bytes = [0; 32];
     hex::decode_to_slice(text, &mut bytes).ok()?;
     VerifyingKey::from_bytes(&bytes).ok()
 }
 
 /// Notes whether a signed entry has been checked. Only a node's own files are believed in that.
-pub(crate) fn mark(entry: &mut Entry, is_checked: bool) {
-    if Seal::of(entry).is_some() {
+pub fn mark(entry: &mut Entry, is_checked: bool) {
+    if Signature::of(entry).is_some() {
         let mut extra = entry.extra.as_deref().unwrap_or_default().to_vec();
         extra.pop();
         extra.push(is_checked.into());
@@ -149,7 +152,6 @@ pub struct Identity {
 
 impl Identity {
     /// What its file holds, for so many random bytes.
-    #[cfg(any(test, feature = "mesh-commands", feature = "internals"))]
     pub fn file(random: [u8; 32]) -> String {
         format!("{PRIVATE}{}\n", hex::encode(random))
     }

@@ -2,16 +2,20 @@
 
 use std::collections::VecDeque;
 
-use super::guard::{FORGED, fingerprint};
 use super::queue::{Queue, Waiting};
-use super::seal::{self, Claim, Seal};
+use super::rules::{FORGED, fingerprint};
+use super::signature;
+use super::signature::{Claim, Signature};
 use crate::binary::hash_with;
-use crate::control::OPERATOR;
 use crate::error::excerpt;
+use crate::state::arrival::Outcome;
+use crate::state::builtin::Builtin;
+use crate::state::dots::{Dot, Dots};
+use crate::state::entry::Entry;
 use crate::state::merge::Fate;
-use crate::state::{
-    Builtin, Cause, Entry, Key, Kind, Millis, Name, Names, Outcome, Slot, State, TypeId,
-};
+use crate::state::slot::Slot;
+use crate::state::type_id::{Key, Kind, TypeId};
+use crate::state::{Cause, Millis, State};
 
 /// How many good signatures are remembered. The entries of one write mostly come together.
 const MAX_GOOD: usize = 64;
@@ -19,7 +23,7 @@ const MAX_GOOD: usize = 64;
 const MAX_REFUSED: usize = 4096;
 
 #[derive(Default)]
-pub(crate) struct Gate {
+pub struct Verifier {
     /// How many signatures may still be checked or made before others get a turn, unless any may.
     pub budget: Option<u8>,
     waiting: Queue,
@@ -40,9 +44,9 @@ pub(crate) struct Gate {
     pub(super) expects_policy: bool,
 }
 
-impl Gate {
+impl Verifier {
     pub fn has_work(&self) -> bool {
-        OPERATOR && !self.waiting.is_empty()
+        !self.waiting.is_empty()
     }
 
     pub(super) fn spend(&mut self) {
@@ -66,8 +70,8 @@ impl Gate {
     }
 
     fn is_signed_by(&mut self, signer: &str, id: &TypeId, key: &str, entry: &Entry) -> bool {
-        let Some(seal) = Seal::of(entry) else { return false };
-        let claim = (signer.to_owned(), seal.claim(seal::leaf(&id.path(), key, entry)));
+        let Some(signature) = Signature::of(entry) else { return false };
+        let claim = (signer.to_owned(), signature.claim(signature::leaf(&id.path(), key, entry)));
         if self.good.contains(&claim) {
             return true;
         }
@@ -134,28 +138,28 @@ impl State {
         cause: Cause,
         now: Millis,
     ) -> Option<Outcome> {
-        let is_unchecked = Seal::of(entry).is_some_and(|seal| !seal.is_checked);
-        let gate = &self.trust.gate;
+        let is_unchecked = Signature::of(entry).is_some_and(|signature| !signature.is_checked);
+        let verifier = &self.trust.verifier;
         // What has come before it may be the statement that it needs.
-        let is_behind = is_unchecked && !gate.is_draining && gate.waiting.has(cause);
+        let is_behind = is_unchecked && !verifier.is_draining && verifier.waiting.has(cause);
         if Builtin::of(id) != Some(Builtin::Policy) {
             self.follow_policy(now);
         }
-        let guard = self.shared_guard(id).cloned();
+        let rules = self.shared_rules(id).cloned();
         let is_expiring = id.kind() == Kind::Expiring && entry.ends().is_none();
         let held = if is_expiring {
             self.slot(id, key)
         } else {
-            self.table(id).and_then(|it| it.find(key, entry.name))
+            self.table(id).and_then(|it| it.find(key, entry.dot))
         };
         // Without its value, nobody can find an unsigned entry in a rule's list, and write above it.
         let is_spent = is_unchecked
             && is_expiring
-            && guard.is_some()
-            && held.is_some_and(|held| held.is_hidden() && Seal::of(&held.entry).is_none());
+            && rules.is_some()
+            && held.is_some_and(|held| held.is_hidden() && Signature::of(&held.entry).is_none());
         let held = held.filter(|held| !held.is_leftover() && !is_spent);
-        let verdict = match &guard {
-            Some(guard) => {
+        let verdict = match &rules {
+            Some(rules) => {
                 let counts = |held: &&Slot| self.sieve(id).fate(key, &held.entry) == Fate::Live;
                 // Nothing vouches for a write that is no news, and so it has no say.
                 let answer = match is_expiring {
@@ -168,7 +172,7 @@ impl State {
                 if let Some(held) = held {
                     entry.fill_from(&held.entry);
                 }
-                let verdict = guard.judge(key, entry);
+                let verdict = rules.judge(key, entry);
                 if entry.is_withheld()
                     && !entry.expired(now)
                     && (verdict.is_ok() || !is_unchecked || is_behind)
@@ -180,18 +184,20 @@ impl State {
             _ if is_behind && !entry.is_withheld() => Ok(None),
             _ => return None,
         };
-        let (gate, room) = (&mut self.trust.gate, self.limits.builtin());
+        let (verifier, room) = (&mut self.trust.verifier, self.limits.builtin());
         let needs_check = is_unchecked && matches!(verdict, Ok(Some(_)));
         let refusal = match verdict {
-            _ if is_behind || (needs_check && gate.budget == Some(0)) => {
-                gate.wait(id, key, entry, cause, room);
-                gate.held_back = Some(None);
+            _ if is_behind || (needs_check && verifier.budget == Some(0)) => {
+                verifier.wait(id, key, entry, cause, room);
+                verifier.held_back = Some(None);
                 return Some(Outcome::Known);
             }
-            Ok(Some(signer)) if needs_check && !gate.is_signed_by(signer, id, key, entry) => FORGED,
+            Ok(Some(signer)) if needs_check && !verifier.is_signed_by(signer, id, key, entry) => {
+                FORGED
+            }
             Ok(_) => {
                 if needs_check {
-                    seal::mark(entry, true);
+                    signature::mark(entry, true);
                 }
                 if is_spent {
                     self.set(id, key, self.writes_of(id, key).split_off(1));
@@ -200,79 +206,80 @@ impl State {
             }
             Err(cause) => cause,
         };
-        gate.refuse(id, key, entry, refusal);
+        verifier.refuse(id, key, entry, refusal);
         Some(Outcome::Known)
     }
 
     /// Has the entries checked that came before the node had a reason to.
     pub(super) fn audit(&mut self, id: &TypeId) {
-        let mut gate = std::mem::take(&mut self.trust.gate);
-        gate.waiting.forget_held(id);
+        let mut verifier = std::mem::take(&mut self.trust.verifier);
+        verifier.waiting.forget_held(id);
         let no_key = Key::default();
         let endings = self.sieve(id).endings.iter().map(|ending| (&no_key, ending));
         for (key, slot) in
             endings.chain(self.table(id).into_iter().flat_map(|table| table.writes().iter()))
         {
             if self.unchecked_signer(id, key, slot).is_some() {
-                gate.wait(id, key, &slot.entry, Cause::Upkeep, usize::MAX);
+                verifier.wait(id, key, &slot.entry, Cause::Upkeep, usize::MAX);
             }
         }
-        self.trust.gate = gate;
+        self.trust.verifier = verifier;
     }
 
     fn unchecked_signer(&self, id: &TypeId, key: &str, slot: &Slot) -> Option<String> {
-        Seal::of(&slot.entry)
-            .filter(|seal| !seal.is_checked && !slot.is_leftover() && !slot.is_displaced())?;
-        Some(self.guard(id)?.judge(key, &slot.entry).ok()??.into())
+        Signature::of(&slot.entry).filter(|signature| {
+            !signature.is_checked && !slot.is_leftover() && !slot.is_displaced()
+        })?;
+        Some(self.rules(id)?.judge(key, &slot.entry).ok()??.into())
     }
 
-    fn check_held(&mut self, id: &TypeId, key: &Key, name: Name, now: Millis) -> Option<()> {
-        let mut slot = self.table(id)?.find(key, name)?.clone();
+    fn check_held(&mut self, id: &TypeId, key: &Key, dot: Dot, now: Millis) -> Option<()> {
+        let mut slot = self.table(id)?.find(key, dot)?.clone();
         let signer = self.unchecked_signer(id, key, &slot)?;
-        if self.trust.gate.is_signed_by(&signer, id, key, &slot.entry) {
-            seal::mark(&mut slot.entry, true);
+        if self.trust.verifier.is_signed_by(&signer, id, key, &slot.entry) {
+            signature::mark(&mut slot.entry, true);
             self.adopt(id, key, slot, Cause::Rewrite, now);
         } else {
-            self.trust.gate.refuse(id, key, &slot.entry, FORGED);
+            self.trust.verifier.refuse(id, key, &slot.entry, FORGED);
             self.trust.forged.push(fingerprint(key, &slot.entry));
-            self.trust.gate.has_forgeries = true;
+            self.trust.verifier.has_forgeries = true;
         }
         Some(())
     }
 
     /// Checks what waits, as far as the budget goes.
-    pub(crate) fn check_waiting(&mut self, now: Millis) {
+    pub fn check_waiting(&mut self, now: Millis) {
         let policy = self.builtin(Builtin::Policy).digest();
-        self.trust.gate.is_draining = true;
-        let mut ended = std::mem::take(&mut self.trust.gate.ended);
-        while self.trust.gate.budget != Some(0)
-            && let Some((Waiting { id, key, slot }, cause)) = self.trust.gate.waiting.pop()
+        self.trust.verifier.is_draining = true;
+        let mut ended = std::mem::take(&mut self.trust.verifier.ended);
+        while self.trust.verifier.budget != Some(0)
+            && let Some((Waiting { id, key, slot }, cause)) = self.trust.verifier.waiting.pop()
         {
-            self.trust.gate.expects_policy = false;
+            self.trust.verifier.expects_policy = false;
             if slot.entry.ends().is_some() {
                 ended.push((id.clone(), cause));
             }
             match cause {
-                Cause::Upkeep => drop(self.check_held(&id, &key, slot.entry.name, now)),
+                Cause::Upkeep => drop(self.check_held(&id, &key, slot.entry.dot, now)),
                 // If it has no room, its sender still has it.
                 _ => drop(self.merge(&id, &key, slot.entry, cause, now)),
             }
         }
         // Their senders may have finished while they waited, and found nothing to sweep.
         for (id, cause) in ended {
-            match self.trust.gate.waiting.has(cause) {
-                true => self.trust.gate.ended.push((id, cause)),
-                false => self.sweep_after(&id, cause, &Names::NONE, now),
+            match self.trust.verifier.waiting.has(cause) {
+                true => self.trust.verifier.ended.push((id, cause)),
+                false => self.sweep_after(&id, cause, &Dots::NONE, now),
             }
         }
         let has_grown = policy != self.builtin(Builtin::Policy).digest();
-        let gate = &mut self.trust.gate;
-        let next = gate.waiting.next().and_then(|next| Builtin::of(&next.id));
-        (gate.is_draining, gate.expects_policy) =
+        let verifier = &mut self.trust.verifier;
+        let next = verifier.waiting.next().and_then(|next| Builtin::of(&next.id));
+        (verifier.is_draining, verifier.expects_policy) =
             (false, has_grown && next == Some(Builtin::Policy));
         // They go together, since each sweep reads and rewrites whole types.
-        if !gate.waiting.has(Cause::Upkeep) {
-            self.trust.is_stale |= std::mem::take(&mut gate.has_forgeries);
+        if !verifier.waiting.has(Cause::Upkeep) {
+            self.trust.is_stale |= std::mem::take(&mut verifier.has_forgeries);
         }
     }
 }

@@ -1,18 +1,19 @@
-//! Two ends of a lane, whose datagrams the test delivers, keeps or changes.
+//! Two ends of a channel, whose datagrams the test delivers, keeps or changes.
 
 use rand::distr::Alphanumeric;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::binary::Reader;
+use crate::engine::Instant;
 use crate::state::{Cause, Kind, State, TypeId, Value, Write};
-use crate::sync::lane::{Lane, MAX_DATAGRAM, Offer};
+use crate::sync::channel::{Channel, MAX_DATAGRAM, Offer};
 use crate::sync::outbox::{Form, Outbox};
 use crate::sync::tree::{Advert, Tree};
-use crate::time::{Duration, Instant};
+use crate::time::Duration;
 
 struct Ends {
-    lanes: [Lane; 2],
+    channels: [Channel; 2],
     state: State,
     bulk: Outbox,
     /// Each side's clock.
@@ -20,16 +21,17 @@ struct Ends {
 }
 
 impl Ends {
-    /// A lane that has been open since a moment ago.
-    fn new(sealed: bool) -> Self {
-        let mut lanes = [1, 2].map(|seed| Lane::new(&mut StdRng::seed_from_u64(seed)));
+    /// A channel that has been open since a moment ago.
+    fn new(encrypted: bool) -> Self {
+        let mut channels = [1, 2].map(|seed| Channel::new(&mut StdRng::seed_from_u64(seed)));
         let now = [5000, 987_654_321].map(Instant::from_millis);
         for side in [0, 1] {
-            let offer = lanes[side].offer(sealed, now[side]);
-            lanes[1 - side].accept(Offer::decode(Reader(&offer), sealed).unwrap(), now[1 - side]);
+            let offer = channels[side].offer(encrypted, now[side]);
+            channels[1 - side]
+                .accept(Offer::decode(Reader(&offer), encrypted).unwrap(), now[1 - side]);
         }
         let mut ends =
-            Self { lanes, state: State::new("a", [0; 32]), bulk: Outbox::default(), now };
+            Self { channels, state: State::new("a", [0; 32]), bulk: Outbox::default(), now };
         ends.converse();
         ends
     }
@@ -39,13 +41,14 @@ impl Ends {
     }
 
     fn speak(&mut self, side: usize) -> Option<Vec<u8>> {
-        let advert = Advert { place: Tree::new(0).place, picks: true, follows: false, alone: true };
-        self.lanes[side].speak(&self.state, Some(advert), &mut self.bulk, self.now[side])
+        let advert =
+            Advert { position: Tree::new(0).position, picks: true, follows: false, alone: true };
+        self.channels[side].speak(&self.state, Some(advert), &mut self.bulk, self.now[side])
     }
 
     fn takes(&mut self, side: usize, datagram: &[u8]) -> bool {
-        self.lanes[side].is_for(datagram)
-            && self.lanes[side].receive(datagram, self.now[side]).is_some()
+        self.channels[side].is_for(datagram)
+            && self.channels[side].receive(datagram, self.now[side]).is_some()
     }
 
     /// Returns the sizes of side 0's datagrams.
@@ -59,7 +62,7 @@ impl Ends {
             sizes.extend((side == 0).then_some(datagram.len()));
             self.takes(1 - side, &datagram);
         }
-        assert!(quiet > 50 && self.lanes.iter().all(Lane::is_idle));
+        assert!(quiet > 50 && self.channels.iter().all(Channel::is_idle));
         sizes
     }
 
@@ -75,7 +78,7 @@ impl Ends {
         let slots =
             self.state.prepare(Write::new(id.clone(), (0..count).map(entry).collect()), 0).unwrap();
         for (key, slot) in &slots {
-            self.lanes[0].outbox.queue(&id, key, &slot.entry, Form::Full);
+            self.channels[0].outbox.queue(&id, key, &slot.entry, Form::Full);
         }
         self.state.apply(&id, slots, Cause::Local, 0);
     }
@@ -88,8 +91,8 @@ impl Ends {
 
 #[test]
 fn a_datagram_counts_once() {
-    for sealed in [false, true] {
-        let mut ends = Ends::new(sealed);
+    for encrypted in [false, true] {
+        let mut ends = Ends::new(encrypted);
         let datagram = ends.datagram();
         assert!(ends.takes(1, &datagram));
         ends.converse();
@@ -103,10 +106,10 @@ fn a_datagram_counts_once() {
 fn a_node_that_has_lost_its_side_takes_nothing_from_before_the_new_offer() {
     let mut ends = Ends::new(true);
     let datagram = ends.datagram();
-    ends.lanes[1] = Lane::new(&mut StdRng::seed_from_u64(3));
+    ends.channels[1] = Channel::new(&mut StdRng::seed_from_u64(3));
     assert!(!ends.takes(1, &datagram));
-    let offer = ends.lanes[0].offer(true, ends.now[0]);
-    ends.lanes[1].accept(Offer::decode(Reader(&offer), true).unwrap(), ends.now[1]);
+    let offer = ends.channels[0].offer(true, ends.now[0]);
+    ends.channels[1].accept(Offer::decode(Reader(&offer), true).unwrap(), ends.now[1]);
     assert!(!ends.takes(1, &datagram));
 }
 
@@ -168,7 +171,7 @@ fn a_silent_peer_gets_smaller_datagrams_and_after_two_seconds_none() {
     let mut ends = Ends::new(false);
     ends.push(4, 250);
     let mut sizes = Vec::new();
-    while !ends.lanes[0].has_failed(ends.now[0]) {
+    while !ends.channels[0].has_failed(ends.now[0]) {
         sizes.extend(ends.speak(0).map(|datagram| datagram.len()));
         ends.wait(100);
     }
@@ -177,7 +180,7 @@ fn a_silent_peer_gets_smaller_datagrams_and_after_two_seconds_none() {
         sizes.iter().map(|size| *size > 528).collect::<Vec<_>>(),
         [true, true, false, false, false]
     );
-    assert_eq!(ends.lanes[0].close(ends.now[0]).keys(), 4);
+    assert_eq!(ends.channels[0].close(ends.now[0]).keys(), 4);
     assert_eq!(ends.speak(0), None);
 }
 
@@ -185,13 +188,13 @@ fn a_silent_peer_gets_smaller_datagrams_and_after_two_seconds_none() {
 fn a_later_offer_opens_no_earlier_datagram_and_the_peer_follows_without_it() {
     let mut ends = Ends::new(true);
     let earlier = ends.datagram();
-    let (offer, mut thief) = (ends.lanes[0].offer(true, ends.now[0]), Ends::new(true));
+    let (offer, mut thief) = (ends.channels[0].offer(true, ends.now[0]), Ends::new(true));
     // The token, a stamp from before everything, and the key under the earlier one's number.
     let (token, secret) = (&offer[..4], &offer[offer.len() - 32..]);
     for number in [0, 1, 2] {
         let stolen = [token, &[0, number], secret].concat();
-        thief.lanes[1] = Lane::new(&mut StdRng::seed_from_u64(3));
-        thief.lanes[1].accept(
+        thief.channels[1] = Channel::new(&mut StdRng::seed_from_u64(3));
+        thief.channels[1].accept(
             Offer::decode(Reader(&stolen), true).unwrap(),
             Instant::from_millis(987_654_321),
         );
@@ -212,18 +215,18 @@ fn what_waits_behind_an_entry_that_is_too_large_goes_at_once() {
 }
 
 #[test]
-fn a_lane_that_never_opens_rests_ever_longer() {
+fn a_channel_that_never_opens_rests_ever_longer() {
     let mut ends = Ends::new(false);
-    ends.lanes[0].close(ends.now[0]);
+    ends.channels[0].close(ends.now[0]);
     let mut attempts = 0;
     for _ in 0..86_400 {
         ends.wait(1000);
-        let (lane, now) = (&mut ends.lanes[0], ends.now[0]);
-        if lane.has_failed(now) {
-            lane.close(now);
+        let (channel, now) = (&mut ends.channels[0], ends.now[0]);
+        if channel.has_failed(now) {
+            channel.close(now);
             attempts += 1;
-        } else if !lane.rests(now) {
-            lane.wake();
+        } else if !channel.rests(now) {
+            channel.wake();
         }
         ends.speak(0);
     }
