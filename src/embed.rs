@@ -35,14 +35,18 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::thread::JoinHandle;
 
-use crate::control::{Client, Dialect, Op, Request, Response};
+use crate::codec::json;
+use crate::codec::json::{Members, Object};
+use crate::control::{
+    Client, Command, Dialect, Edit, Insert, Query, Remove, Request, Scope, Target,
+};
+use crate::daemon;
 use crate::daemon::{Mailbox, Workers};
+pub use crate::entry::Kind;
+use crate::entry::TypeId;
 pub use crate::error::{Error, Result, exit};
-use crate::json::{Members, Object};
 use crate::paths::Root;
-pub use crate::state::Kind;
-use crate::state::TypeId;
-use crate::{daemon, json};
+use crate::state::Shape;
 
 /// A running node. Dropping it stops it.
 pub struct Embedded {
@@ -114,41 +118,50 @@ impl Drop for Embedded {
 }
 
 impl Map {
-    fn ask(&self, op: Op, keys: &[&str], input: String) -> Result<(Client, Response)> {
-        let mut client = Client::connect(&self.root)?.ok_or_else(stopped)?;
-        let (arguments, body) = (keys.iter().map(|key| key.to_string()).collect(), input.into());
-        let request = Request::new(op, self.dialect, &self.name);
-        let response =
-            client.ask(&Request { values: true, insists: true, arguments, body, ..request })?;
-        Ok((client, response))
+    fn target(&self) -> Result<Target> {
+        Target::new(self.dialect, &self.name)
     }
 
-    fn call(&self, op: Op, input: String) -> Result<(Client, Vec<u8>)> {
-        let (client, response) = self.ask(op, &[], input)?;
-        Ok((client, response.into_result()?))
+    fn call(&self, request: Request) -> Result<(Client, Vec<u8>)> {
+        let mut client = Client::connect(&self.root)?.ok_or_else(stopped)?;
+        let output = client.ask(&request)?.into_result()?;
+        Ok((client, output))
+    }
+
+    fn get_values(&self, key: Option<&str>) -> Result<Request> {
+        Ok(Query::Get { of: self.target()?, key: key.map(String::from), shape: Shape::Values }
+            .into())
     }
 
     /// Writes a key. In a multiwriter type it is on flash when this succeeds. In an expiring one it
     /// lives for the type's registered lifetime, or else for an hour.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
-        self.call(Op::Insert, Object::default().raw(key, &json::check(value)?).end()).map(drop)
+        let insert =
+            Insert { rewrites: true, takes_any_value: true, ..Insert::new(self.target()?) };
+        let object = Object::default().raw(key, &json::check(value)?).end();
+        self.call(Request::edit(Edit::Insert(insert), object)).map(drop)
     }
 
     /// Removes a key, if the node has it.
     pub fn remove(&self, key: &str) -> Result<()> {
-        self.call(Op::Remove, json::array(&[json::quote(key)])).map(drop)
+        self.call(Request::edit(
+            Edit::Remove(Remove::new(self.target()?)),
+            json::strings(&[key.into()]),
+        ))
+        .map(drop)
     }
 
     /// Every key with its value, in the order of the keys.
     pub fn entries(&self) -> Result<Vec<(String, String)>> {
-        let (_, output) = self.call(Op::Get, String::new())?;
+        let (_, output) = self.call(self.get_values(None)?)?;
         let members = Members::parse(json::decode(&output)?)?.0;
         Ok(members.into_iter().map(|(key, value)| (key, value.into())).collect())
     }
 
     /// One key's value.
     pub fn get(&self, key: &str) -> Result<Option<String>> {
-        match self.ask(Op::Get, &[key], String::new())?.1.into_result() {
+        let mut client = Client::connect(&self.root)?.ok_or_else(stopped)?;
+        match client.ask(&self.get_values(Some(key))?)?.into_result() {
             Ok(output) => Ok(Some(json::decode(&output)?.trim_ascii_end().into())),
             Err(error) if error.code == exit::FAILURE => Ok(None),
             Err(error) => Err(error),
@@ -158,7 +171,8 @@ impl Map {
     /// The changes from now on. Each is waited for. They end when the node stops, or when megabytes
     /// of them have not been read.
     pub fn watch(&self) -> Result<impl Iterator<Item = Update> + Send + use<>> {
-        let (client, _) = self.call(Op::Watch, String::new())?;
+        let (client, _) = self
+            .call(Command::Watch { scope: Scope::Type(self.target()?), snapshot: false }.into())?;
         Ok(BufReader::new(client.0).lines().map_while(|line| {
             let line = line.ok()?;
             let fields = Members::parse(&line).ok()?;

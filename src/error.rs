@@ -56,6 +56,11 @@ impl Error {
         Self::new(exit::BAD_INPUT, message)
     }
 
+    /// A mistake on the command line.
+    pub(crate) fn usage(mistake: &str) -> Self {
+        Self::new(exit::USAGE, format!("{mistake}; see --help"))
+    }
+
     /// An error in what a peer said.
     pub fn protocol(message: impl Into<String>) -> Self {
         Self::new(exit::PROTOCOL, message)
@@ -78,7 +83,7 @@ impl Error {
     }
 
     /// A peer's deadline has passed.
-    pub fn timed_out() -> Self {
+    pub(crate) fn timed_out() -> Self {
         Self::new(exit::TIMED_OUT, "it did not answer in time")
     }
 

@@ -5,34 +5,27 @@
 // Only `embed` is for other programs, and only its items all need a comment.
 #![allow(missing_docs)]
 
-mod binary;
 mod cli;
-mod complaints;
+mod codec;
 mod config;
 mod control;
 mod daemon;
 #[warn(missing_docs)]
 pub mod embed;
 mod engine;
+mod entry;
 mod error;
 mod hooks;
-mod input;
-mod json;
-mod linux;
 mod machine;
 mod node;
 mod notice;
+mod os;
 mod paths;
-mod presence;
-mod program;
-mod route;
-mod service;
-mod spawn;
 mod state;
 mod store;
 mod sync;
-mod system;
 mod time;
+mod trust;
 mod upstream;
 
 #[doc(hidden)]
@@ -46,7 +39,7 @@ pub mod internals {
         ($($layer:ident),*) => { $(pub mod $layer { pub use crate::$layer::*; })* };
     }
     expose!(
-        binary, config, control, engine, error, json, node, notice, paths, service, state, store,
-        sync, upstream
+        codec, entry, trust, config, control, engine, error, node, notice, paths, machine, time,
+        hooks, state, store, sync, upstream
     );
 }

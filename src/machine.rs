@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::codec::address::Interfaces;
 use crate::config::Config;
-use crate::config::address::Interfaces;
 use crate::config::registry::Registration;
 use crate::error::Result;
 
@@ -24,9 +24,7 @@ pub trait Machine: Interfaces {
     /// The types that `register` added.
     fn registry(&self) -> Result<Vec<Registration>>;
     /// The file of the node's private key, which is empty if there is none.
-    fn identity(&self) -> Vec<u8> {
-        Vec::new()
-    }
+    fn identity(&self) -> Vec<u8>;
     /// Whether Lua's commands have used an expiring type since the boot.
     fn lua_uses(&self, name: &str) -> bool;
     /// Makes [`Machine::lua_uses`] true, if there is room.

@@ -1,24 +1,29 @@
-//! What the layers without I/O have to tell the operator.
+//! What the parts without I/O have to tell the operator.
 
-/// Something for the log and for `status`. A topic names one matter, so that it is logged once.
+/// A line for the log, and often for `status` too. A *topic* identifies one matter, so that the matter
+/// is logged only once. Each text says what is wrong and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// An ordinary event.
+    /// An ordinary event. It is only logged.
     Event(String),
-    /// Something is wrong until [`Notice::Solved`] names its topic.
-    Problem {
-        /// The matter.
-        topic: String,
-        /// What is wrong, and the remedy.
-        text: String,
-    },
-    /// Something went wrong, and nothing will say that it is over. `status` shows it for a while.
-    Incident {
-        /// The matter.
-        topic: String,
-        /// What went wrong, and the remedy.
-        text: String,
-    },
-    /// The problem of this topic is over, if there was one.
+    /// `status` shows it until a [`Notice::Solved`] with the same topic.
+    Problem { topic: String, text: String },
+    /// Something went wrong, and nothing will say when it is over. `status` shows it for a while.
+    Incident { topic: String, text: String },
+    /// The problem with this topic is over, if there was one.
     Solved(String),
+}
+
+impl Notice {
+    pub fn incident(topic: &str, text: String) -> Self {
+        Self::Incident { topic: topic.into(), text }
+    }
+
+    /// A problem if there is a `text`, and otherwise the end of that problem.
+    pub fn problem_if(topic: &str, text: Option<String>) -> Self {
+        match text {
+            Some(text) => Self::Problem { topic: topic.into(), text },
+            None => Self::Solved(topic.into()),
+        }
+    }
 }

@@ -1,30 +1,25 @@
-//! Points in time and the spans between them, as types that cannot be mixed up.
-//!
-//! Entries and their formats hold bare [`Millis`] of the same clock, since their fields are public.
+//! The two time types. Both count milliseconds on the monotonic clock, which starts at boot. The
+//! wall clock of a router is often wrong, so nothing is ever decided by it.
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use crate::state::Millis;
+/// A point in time. It is negative for something that happened before the boot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(i64);
 
-/// A reading of the node's monotonic clock, which starts at boot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Instant(Millis);
-
-/// The time from one [`Instant`] to another, which is negative if the second came first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Duration(Millis);
+/// The time from one [`Instant`] to another. It is negative if the second one came first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Duration(i64);
 
 impl Instant {
-    /// Later than any reading.
-    pub const NEVER: Self = Self(Millis::MAX);
+    /// Later than any reading of the clock.
+    pub const NEVER: Self = Self(i64::MAX);
 
-    /// So many milliseconds after the boot.
-    pub const fn from_millis(millis: Millis) -> Self {
-        Self(millis)
+    pub const fn from_millis(since_boot: i64) -> Self {
+        Self(since_boot)
     }
 
-    /// The milliseconds since the boot.
-    pub const fn millis(self) -> Millis {
+    pub const fn millis(self) -> i64 {
         self.0
     }
 }
@@ -32,23 +27,38 @@ impl Instant {
 impl Duration {
     pub const ZERO: Self = Self(0);
 
-    pub const fn from_millis(millis: Millis) -> Self {
+    pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
     }
 
     pub const fn from_secs(seconds: u32) -> Self {
-        Self(seconds as Millis * 1000)
+        Self(seconds as i64 * 1000)
     }
 
     pub const fn from_mins(minutes: u32) -> Self {
         Self::from_secs(minutes * 60)
     }
 
-    pub const fn millis(self) -> Millis {
+    pub const fn millis(self) -> i64 {
         self.0
     }
 
-    /// Exponential back-off: doubled so many `times`, up to `longest`.
+    /// The milliseconds as the binary formats hold them, where a negative duration is 0.
+    pub fn unsigned_millis(self) -> u64 {
+        self.0.max(0) as u64
+    }
+
+    /// The whole seconds, or 0 for a negative duration.
+    pub fn secs(self) -> u64 {
+        self.unsigned_millis() / 1000
+    }
+
+    /// How many of `unit` it takes to cover this duration.
+    pub fn in_units(self, unit: Self) -> i64 {
+        (self.0 + unit.0 - 1) / unit.0
+    }
+
+    /// Exponential back-off: doubles the duration so many `times`, but not past `longest`.
     pub fn doubled(self, times: u32, longest: Self) -> Self {
         Self(self.0 << times.min(16)).min(longest)
     }
@@ -56,7 +66,7 @@ impl Duration {
 
 impl From<Duration> for std::time::Duration {
     fn from(duration: Duration) -> Self {
-        Self::from_millis(duration.0.max(0) as u64)
+        Self::from_millis(duration.unsigned_millis())
     }
 }
 
@@ -93,16 +103,37 @@ impl Add for Duration {
     }
 }
 
-impl Mul<i32> for Duration {
+impl Sub for Duration {
     type Output = Self;
-    fn mul(self, times: i32) -> Self {
-        Self(self.0 * Millis::from(times))
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
     }
 }
 
-impl Div<i32> for Duration {
+impl Mul<i64> for Duration {
     type Output = Self;
-    fn div(self, parts: i32) -> Self {
-        Self(self.0 / Millis::from(parts))
+    fn mul(self, times: i64) -> Self {
+        Self(self.0 * times)
+    }
+}
+
+impl Div<i64> for Duration {
+    type Output = Self;
+    fn div(self, parts: i64) -> Self {
+        Self(self.0 / parts)
+    }
+}
+
+/// Short forms for tests.
+#[cfg(test)]
+pub mod short {
+    use super::{Duration, Instant};
+
+    pub const fn at(millis: i64) -> Instant {
+        Instant(millis)
+    }
+
+    pub const fn millis(millis: i64) -> Duration {
+        Duration(millis)
     }
 }

@@ -5,18 +5,22 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
 
-use crate::config::{Config, Options};
-use crate::control::{Client, Dialect, Op, Request, Response};
-use crate::engine::Call;
+use crate::codec::input;
+use crate::config::Options;
+use crate::control::{Client, Command, Edit, Import, Request, Response, client};
 use crate::error::{Error, Result, exit};
-use crate::hooks::Runner;
+use crate::hooks::runner;
+use crate::hooks::runner::Runner;
+use crate::hooks::schedule::Call;
+use crate::node::commands;
 use crate::notice::Notice;
+use crate::os::config_files::load_config;
+use crate::os::presence::Presence;
+use crate::os::{clock, locks, system};
 use crate::paths::Root;
-use crate::presence::Presence;
-use crate::service::LOCK;
 use crate::store::Tidy;
 use crate::time::Duration;
-use crate::{control, daemon, hooks, input, linux, paths, system};
+use crate::{daemon, paths};
 
 /// How often a daemon has to be seen beside a free lock, before it counts as out of reach.
 const LINGERING: u32 = 30;
@@ -39,7 +43,7 @@ impl Caller {
 
     /// With a broken config, the defaults.
     pub fn options(&self) -> Options {
-        Config::load(&self.root).unwrap_or_default().options
+        load_config(&self.root).unwrap_or_default().options
     }
 
     /// The most bytes of input. With a broken config the daemon knows better, and checks again.
@@ -69,17 +73,17 @@ impl Caller {
     }
 
     fn deliver(&self, request: Request) -> Result<Response> {
-        let path = self.root.join(paths::RUN).join(LOCK);
-        let (start, mut holder) = (system::now(), String::new());
+        let path = self.root.join(paths::RUN).join(locks::STORE);
+        let (start, mut holder) = (clock::now(), String::new());
         let (mut since, mut sightings) = (start, 0);
         loop {
             if let Some(mut client) = Client::connect(&self.root)? {
                 return client.ask(&request);
             }
             // Where nothing has ever been written there is no lock, and reading makes none.
-            let lock = match request.op.only_reads() && !path.exists() {
+            let lock = match request.command.only_reads() && !path.exists() {
                 true => Some(None),
-                false => system::try_lock(&self.root, LOCK)?.map(Some),
+                false => locks::try_lock(&self.root, locks::STORE)?.map(Some),
             };
             match lock {
                 // A daemon that was killed lets go of one thing after the other.
@@ -92,14 +96,14 @@ impl Caller {
                     // However long the queue, a command gives up only on one that stands still.
                     let latest = system::read(&path);
                     if latest != holder {
-                        (holder, since) = (latest, system::now());
-                    } else if control::PATIENCE < (system::now() - since).into() {
+                        (holder, since) = (latest, clock::now());
+                    } else if client::PATIENCE < (clock::now() - since).into() {
                         let text = "another process has kept the store locked for 10 s";
                         return Err(Error::new(exit::LOCKED, text));
                     }
                 }
             }
-            system::sleep(((system::now() - start) / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+            clock::sleep(((clock::now() - start) / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         }
     }
 
@@ -108,7 +112,7 @@ impl Caller {
             "the daemon runs, but cannot be reached from here, as in a jail: mount {} into it",
             self.root.join(paths::RUN).display()
         );
-        if !request.op.only_reads() {
+        if !request.command.only_reads() {
             return Err(Error::new(exit::REFUSED, format!("nothing was changed: {cause}")));
         }
         Ok(self.call_directly(request, lock)?.warn(Some(cause)))
@@ -117,32 +121,37 @@ impl Caller {
     fn call_directly(&self, request: Request, mut lock: Option<File>) -> Result<Response> {
         if let Some(file) = &mut lock {
             // It only tells those who wait that the queue moves.
-            let _ = file.set_len(0).and_then(|()| write!(file, "{}", system::nanos()));
+            let _ = file.set_len(0).and_then(|()| write!(file, "{}", clock::nanos()));
         }
-        let mut service = linux::open(&self.root, Config::load(&self.root)?, lock, system::now())?;
-        let (op, is_read) = (request.op, request.op.only_reads() || request.has("dry-run"));
-        let commits = request.dialect == Dialect::Multiwriter
-            && matches!(op, Op::Insert | Op::Remove | Op::Import);
-        let response;
-        match op.needs_network() {
-            true => (service, response) = daemon::run_once(service, request),
-            false => response = Ok(service.answer(request, system::now())),
-        }
-        let mut response = response?;
-        let failed = response.error().is_some();
-        if is_read || (failed && !op.needs_network()) {
-            service.follow_up(system::now());
+        let mut node = daemon::open(&self.root, load_config(&self.root)?, lock, clock::now())?;
+        let command = &request.command;
+        let only_reads = command.only_reads()
+            || matches!(command, Command::Edit(Edit::Import(Import { dry_run: true, .. })));
+        let needs_network = !only_reads && matches!(command, Command::Peers(_) | Command::Mesh(_));
+        let is_on_flash_at_once = matches!(command, Command::Edit(edit) if edit.uses_flash());
+        let mut response = if needs_network {
+            let response;
+            (node, response) = daemon::run_once(node, request);
+            response?
+        } else {
+            commands::answer(&mut node, request, clock::now())
+        };
+        let has_failed = response.error().is_some();
+        // A `sync` that failed with one peer may have taken entries from another.
+        if only_reads || (has_failed && !needs_network) {
+            node.follow_up(clock::now());
             return Ok(response);
         }
-        let closed = service.node.shut(Tidy::Small, system::now());
-        // With no daemon to hold them in RAM, entries that could not be saved are lost. A multiwriter
-        // write is on flash already.
-        if let (Err(error), false) = (closed, failed || commits) {
-            service.node.store.notices.clear();
+        // There is no daemon to hold entries in RAM, so those that cannot be saved now are lost.
+        if let Err(error) = node.shut(Tidy::Small, clock::now())
+            && !has_failed
+            && !is_on_flash_at_once
+        {
+            node.store.notices.clear();
             response = error.into();
         }
-        service.follow_up(system::now());
-        self.owed_hooks.borrow_mut().append(&mut service.take_hook_calls());
+        node.follow_up(clock::now());
+        self.owed_hooks.borrow_mut().append(&mut node.take_hook_calls());
         Ok(response)
     }
 
@@ -157,8 +166,8 @@ impl Caller {
             return;
         }
         system::close_inherited();
-        let runner = Runner {
-            fetch: &|request| self.call(request.clone()).into_result(),
+        let hooks = Runner {
+            fetch: &|request| self.call(request).into_result(),
             notify: &|notice| {
                 if let Notice::Event(text) | Notice::Problem { text, .. } = notice {
                     system::log(&text);
@@ -168,9 +177,9 @@ impl Caller {
             stop: &AtomicBool::new(false),
         };
         for call in owed {
-            match hooks::request(&self.root, &call, Vec::new()) {
+            match runner::request(&self.root, &call, Vec::new()) {
                 Ok(turn) => {
-                    let jobs = turn.into_iter().flat_map(|turn| turn.run(&runner).jobs);
+                    let jobs = turn.into_iter().flat_map(|turn| turn.run(&hooks).jobs);
                     jobs.for_each(|(_, output)| output.abandon());
                 }
                 Err(error) => system::log(&error.message),

@@ -3,9 +3,11 @@
 use std::io::Read;
 
 use super::caller::Caller;
-use crate::control::{Dialect, Op, Request, Response};
+use crate::codec::input;
+use crate::control::{Chore, Command, Dialect, Request, Response, Target};
 use crate::error::{Result, exit};
-use crate::upstream::http;
+use crate::upstream::MAX_BODY;
+use crate::upstream::lua::http;
 
 fn variable(name: &str) -> String {
     std::env::var_os(name).unwrap_or_default().to_string_lossy().into()
@@ -31,18 +33,21 @@ pub fn respond(caller: &Caller, dialect: Dialect) -> Response {
 
 fn merge(caller: &Caller, dialect: Dialect) -> Result<Vec<u8>> {
     let path = variable("PATH_INFO");
-    let mut request = Request::new(Op::Reqsync, dialect, path.strip_prefix('/').unwrap_or(&path));
-    request.id()?;
-    request.arguments.push(variable("REMOTE_ADDR"));
+    let of = Target::new(dialect, path.strip_prefix('/').unwrap_or(&path))?;
     let (gzip, limit) =
-        (http::is_gzip(&variable("QUERY_STRING")), caller.input_limit().min(http::MAX_BODY));
+        (http::is_gzip(&variable("QUERY_STRING")), caller.input_limit().min(MAX_BODY));
     // A chunked request, which is what Lua peers send, has no length.
     let length = variable("CONTENT_LENGTH").parse::<u64>().ok();
     if length.is_some_and(|length| length > limit as u64) {
-        return Err(crate::input::too_long(limit));
+        return Err(input::too_long(limit));
     }
-    request.body =
+    let input =
         http::read_body(&mut std::io::stdin().take(length.unwrap_or(u64::MAX)), gzip, limit)?;
-    let state = caller.call(request).into_result()?;
+    let state = caller
+        .call(Request {
+            command: Command::Chore(Chore::Reqsync { of, from: Some(variable("REMOTE_ADDR")) }),
+            input,
+        })
+        .into_result()?;
     Ok(if gzip { http::compress(&state) } else { state })
 }

@@ -1,15 +1,18 @@
 //! Running the programs that write this node's entries.
 
 use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
 
 use super::caller::Caller;
-use crate::control::{Dialect, Op, Request};
-use crate::engine::publishers::{Order, Round};
+use crate::control::{Chore, Command, Dialect};
+use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, exit};
-use crate::spawn::{Child, Command, Stream};
+use crate::hooks::publishers::{Order, PublishRun};
+use crate::os::{clock, complaints, program};
+use crate::paths;
 use crate::time::Duration;
-use crate::{complaints, paths, program, system};
 
 /// What a shell exits with when it finds no such program.
 const NOT_FOUND: u8 = 127;
@@ -23,17 +26,21 @@ fn folder(caller: &Caller, dialect: Dialect) -> PathBuf {
 
 /// Under rpcd a publisher is `quiet`, since its output would spoil the answer.
 fn start(caller: &Caller, publisher: &Path, quiet: bool) -> Result<Child> {
-    let variables = &[("SHARED_STATE_ROOT", Some(caller.root.0.as_os_str()))];
-    let output = || if quiet { Stream::Null } else { Stream::Inherited };
-    // Its own group lets all of it be ended at the limit. At a terminal, Ctrl-C has to reach it.
-    let (streams, leads) = ([Stream::Null, output(), output()], !std::io::stderr().is_terminal());
-    Command { path: publisher, variables, streams, leads }.spawn().map_err(|error| {
+    let mut command = program::command(publisher, &caller.root);
+    if quiet {
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+    }
+    // With a group of its own, all of it can be ended at the limit. At a terminal, Ctrl-C has to reach it.
+    if !std::io::stderr().is_terminal() {
+        command.process_group(0);
+    }
+    command.spawn().map_err(|error| {
         Error::new(NOT_FOUND, format!("cannot run publisher {}: {error}", publisher.display()))
     })
 }
 
 /// How a publisher has ended, if it has.
-fn result(child: &Child, publisher: &Path) -> Option<Result<()>> {
+fn result(child: &mut Child, publisher: &Path) -> Option<Result<()>> {
     let status = match child.try_wait().transpose()? {
         Ok(status) => status,
         Err(error) => {
@@ -57,24 +64,19 @@ fn complain(caller: &Caller, publisher: &Path, text: Option<String>) {
     }
 }
 
-/// Runs publishers, and then the `hooks` of a dialect, as the [`Round`] orders.
-fn run(
-    caller: &Caller,
-    paths: &[PathBuf],
-    hooks: Option<Dialect>,
-    quiet: bool,
-) -> Result<Result<()>> {
-    let (began, limit) = (system::now(), Duration::from_secs(caller.options().hook_timeout));
+/// Runs publishers, and then the hooks, as the [`PublishRun`] orders.
+fn run(caller: &Caller, paths: &[PathBuf], runs_hooks: bool, quiet: bool) -> Result<Result<()>> {
+    let (began, limit) = (clock::now(), Duration::from_secs(caller.options().hook_timeout));
     let limit = if quiet { limit.min(RPCD_LIMIT) } else { limit };
-    let mut round = Round::new(paths.len(), limit, hooks.is_some(), began);
+    let mut schedule = PublishRun::new(paths.len(), limit, runs_hooks, began);
     let mut children: Vec<Option<Child>> = Vec::new();
     let (mut first_failure, mut hooks_ran, mut active) = (Ok(()), Ok(Vec::new()), began);
     loop {
-        let now = system::now();
-        let mut running = children.iter().zip(paths).enumerate();
+        let now = clock::now();
+        let mut running = children.iter_mut().zip(paths).enumerate();
         let ended = running
-            .find_map(|(number, (child, path))| Some((number, result(child.as_ref()?, path)?)));
-        let (number, outcome) = match ended.ok_or_else(|| round.next(now)) {
+            .find_map(|(number, (child, path))| Some((number, result(child.as_mut()?, path)?)));
+        let (number, outcome) = match ended.ok_or_else(|| schedule.next(now)) {
             Ok(ended) => ended,
             Err(Order::Start(number)) => match start(caller, &paths[number], quiet) {
                 Ok(child) => {
@@ -88,7 +90,7 @@ fn run(
                 }
             },
             Err(Order::End(number)) => {
-                let _ = children[number].as_ref().map(Child::end);
+                let _ = children[number].as_mut().map(program::end);
                 let (name, seconds) = (paths[number].display(), (now - began).millis() / 1000);
                 let text = format!("publisher {name} was ended after {seconds} s");
                 (number, Err(Error::new(exit::TIMED_OUT, text)))
@@ -101,18 +103,18 @@ fn run(
                     );
                     complain(caller, path, Some(text));
                 }
-                let dialect = hooks.unwrap_or(Dialect::Lua);
-                hooks_ran = caller.call(Request::new(Op::RunHooks, dialect, "")).into_result();
+
+                hooks_ran = caller.call(Command::Chore(Chore::RunHooks).into()).into_result();
                 continue;
             }
             Err(Order::Wait) => {
-                system::sleep(program::next_look(now - active));
+                clock::sleep(program::next_look(now - active));
                 continue;
             }
             Err(Order::Done) => return hooks_ran.map(|_| first_failure),
         };
         children[number] = None;
-        round.ended(number);
+        schedule.ended(number);
         let text =
             outcome.as_ref().err().map(|error| format!("{}; run it to see why", error.message));
         complain(caller, &paths[number], text);
@@ -123,12 +125,12 @@ fn run(
 /// Runs every publisher, also after one that fails or hangs, and then the hooks. The outer error is
 /// that of the hooks, and the inner that of the first publisher that failed.
 pub fn publish_all(caller: &Caller, dialect: Dialect, quiet: bool) -> Result<Result<()>> {
-    run(caller, &program::executables(&folder(caller, dialect)), Some(dialect), quiet)
+    run(caller, &program::executables(&folder(caller, dialect)), true, quiet)
 }
 
 /// Runs the async publisher of one type. A type's name cannot lead out of the folder.
 pub fn publish(caller: &Caller, name: &str) -> Result<()> {
-    let id = Request::new(Op::Get, Dialect::Async, name).id()?;
+    let id = TypeId::new(Kind::Expiring, name)?;
     let path = folder(caller, Dialect::Async).join(format!("shared-state-publish_{}", id.name()));
-    run(caller, &[path], None, true)?
+    run(caller, &[path], false, true)?
 }

@@ -1,64 +1,81 @@
 //! Driving `--wait` and `--wait-all`.
 
-use super::arguments::Given;
 use super::caller::Caller;
-use crate::config::registry;
-use crate::control::{Op, Request, Response};
-use crate::engine::{Instant, Next, Wait};
-use crate::error::Result;
-use crate::json::Members;
-use crate::state::{Kind, TypeId};
-use crate::{json, system};
+use crate::codec::json;
+use crate::codec::json::Members;
+use crate::control::wait::{Next, Wait, Witnesses};
+use crate::control::{Response, Subject, Target};
+use crate::os::clock;
+use crate::time::{Duration, Instant};
 
-/// The most keys that nodes are asked about one by one. For more, they have to agree on the whole type.
+/// The most keys that nodes are asked about one by one. With more keys, they have to agree on the whole type.
 const MAX_KEYS: usize = 64;
 
-pub fn drive(caller: &Caller, mut wait: Wait) -> Response {
+/// How long a write waits to be confirmed.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub for_neighbour: Option<Duration>,
+    pub for_all: Option<Duration>,
+}
+
+impl Patience {
+    pub fn waits(self) -> bool {
+        self.for_neighbour.or(self.for_all).is_some()
+    }
+
+    /// Waits for a write to some `keys` that got `response`. The time counts from when it `began`.
+    pub fn confirm(
+        self,
+        caller: &Caller,
+        of: &Target,
+        keys: &[String],
+        response: Response,
+        began: Instant,
+    ) -> Response {
+        let response =
+            wait(caller, Witnesses::Neighbour(of.clone()), self.for_neighbour, response, began);
+        let all = Witnesses::AllNodes(of.id.clone(), Subject::Keys { keys: keys.to_vec() });
+        wait(caller, all, self.for_all, response, began)
+    }
+}
+
+/// Without any `patience`, it returns the `response` at once.
+pub fn wait(
+    caller: &Caller,
+    witnesses: Witnesses,
+    patience: Option<Duration>,
+    response: Response,
+    began: Instant,
+) -> Response {
+    let Some(patience) = patience else { return response };
+    let mut wait = Wait::new(witnesses, response, patience, began);
     loop {
-        match wait.next(system::now()) {
-            Next::Ask(request) => wait.answered(caller.call(request), system::now()),
-            Next::Sleep(until) => system::sleep(until - system::now()),
+        match wait.next(clock::now()) {
+            Next::Ask(request) => wait.answered(caller.call(request), clock::now()),
+            Next::Sleep(until) => clock::sleep(until - clock::now()),
             Next::End(response) => return response,
         }
     }
 }
 
-impl Given {
-    pub(super) fn seconds(&self, flag: &str) -> Result<Option<u32>> {
-        self.get(flag).map(|text| registry::seconds(&format!("--{flag}"), text)).transpose()
-    }
+/// The keys of an insert's input, or none if they are many. The node says what is wrong with bad input.
+pub fn keys_of_object(input: &[u8]) -> Vec<String> {
+    let members = Members::parse(if_narrow(input)).unwrap_or_default();
+    members.0.into_iter().map(|(key, _)| key).collect()
 }
 
-/// The types that a request writes, each with its keys if they are few. The daemon names what is wrong
-/// with input that cannot be read.
-pub fn written_by(request: &Request) -> Vec<(TypeId, Vec<String>)> {
-    let text = json::decode(&request.body).unwrap_or_default();
-    let names =
-        |text| Members::parse(text).unwrap_or_default().0.into_iter().map(|member| member.0);
-    if request.op == Op::Import {
-        let types = Members::parse(text).ok().and_then(|file| file.get("types"));
-        let ids =
-            names(types.unwrap_or_default()).flat_map(|name| TypeId::new(Kind::Multiwriter, &name));
-        return ids.map(|id| (id, Vec::new())).collect();
-    }
-    let keys = match (json::check_width(text, 1, MAX_KEYS), request.op) {
-        (Err(_), _) => Vec::new(),
-        (_, Op::Insert) => names(text).collect(),
-        _ => json::elements(text).unwrap_or_default().into_iter().flat_map(json::string).collect(),
-    };
-    request.id().map(|id| (id, keys)).into_iter().collect()
+/// The same for a removal's input.
+pub fn keys_of_array(input: &[u8]) -> Vec<String> {
+    json::elements(if_narrow(input))
+        .unwrap_or_default()
+        .into_iter()
+        .flat_map(json::string)
+        .collect()
 }
 
-/// Waits for a write that got `response`, until so many `seconds` after it `began`.
-pub fn for_all(
-    caller: &Caller,
-    written: &[(TypeId, Vec<String>)],
-    response: Response,
-    seconds: u32,
-    began: Instant,
-) -> Response {
-    let wait = |response, (id, keys): &(TypeId, Vec<String>)| {
-        drive(caller, Wait::for_all(id, keys, response, seconds, began))
-    };
-    written.iter().fold(response, wait)
+fn if_narrow(input: &[u8]) -> &str {
+    json::decode(input)
+        .ok()
+        .filter(|text| json::check_width(text, 1, MAX_KEYS).is_ok())
+        .unwrap_or_default()
 }

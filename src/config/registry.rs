@@ -1,11 +1,15 @@
 //! Registered expiring types, and the C++ program's file of them.
 
+use crate::codec::json;
+use crate::codec::json::{Members, Object};
+use crate::entry::limits::MAX_TTL;
+use crate::entry::upstream::shape::{read_wide, wide};
+use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, excerpt};
-use crate::json;
-use crate::json::{Members, Object};
-use crate::state::limits::MAX_TTL;
-use crate::state::shape::{read_wide, wide};
-use crate::state::{Kind, Millis, TypeId};
+use crate::time::Duration;
+
+/// How long an entry lives that Lua's `insert` has written.
+pub const DEFAULT_TTL: Duration = Duration::from_mins(60);
 
 /// What is known of a registered type.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,9 +44,15 @@ impl Registration {
     }
 
     /// How long an insert lives.
-    pub fn lifetime(&self) -> Millis {
-        (Millis::from(self.ttl) + Millis::from(self.interval) + 1) * 1000
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.ttl + self.interval + 1)
     }
+}
+
+/// How long an entry of an expiring type lives unless a TTL is given: the registered lifetime or, as in
+/// Lua, an hour.
+pub fn default_ttl(registrations: &[Registration], id: &TypeId) -> Duration {
+    find(registrations, id).map_or(DEFAULT_TTL, Registration::lifetime)
 }
 
 /// A type's registration.

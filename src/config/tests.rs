@@ -1,5 +1,11 @@
+use super::options::NAMES;
 use super::*;
-use crate::state::KeepList;
+use crate::codec::address;
+use crate::error::exit;
+use crate::os::interfaces::Kernel;
+use crate::state::{KeepList, Limits, TypeOptions};
+use crate::sync::PORT;
+use crate::time::Duration;
 
 const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
@@ -107,6 +113,8 @@ fn every_option_is_read() {
          option read_only 1\n list admin_key {KEY}"
     ));
     let (config, key) = (config.unwrap(), CommunityKey::parse(KEY).ok());
+    let mut keeps = KeepList::default();
+    keeps.add("t");
     let expected = Options {
         address: [127, 0, 0, 1].into(),
         port: 4000,
@@ -118,13 +126,10 @@ fn every_option_is_read() {
         upstream: Access::Read,
         hook_timeout: 5,
         limits: Limits { types: 3, bytes: 4 << 20 },
+        types: TypeOptions { quotas: vec![("t".into(), 2048)], keeps, read_only: true },
+        admins: vec![KEY.into()],
     };
     assert!(config.options == expected && config.complaint.is_none());
-    let (quotas, keeps) = (vec![("t".into(), 2048)], KeepList(KeepList::mark("t").into()));
-    assert!(
-        config.policy().unwrap()
-            == TypeOptions { quotas, keeps, read_only: true, admins: vec![KEY.into()] }
-    );
     assert!(NAMES.iter().all(|name| config.sections[0].get(name).is_some()));
 }
 
@@ -175,7 +180,7 @@ fn a_wrong_data_type_section_costs_only_itself() {
     };
     let config = Config::parse(&(section("bad", 0) + &section("good", 30))).unwrap();
     let types: Vec<_> = config.types.iter().map(|t| (t.id.name(), t.lifetime())).collect();
-    assert_eq!(types, [("good", 91_000)]);
+    assert_eq!(types, [("good", Duration::from_secs(91))]);
     let complaint = config.complaint.unwrap().message;
     assert!(complaint.starts_with("line 1: ") && complaint.contains("update_interval is '0'"));
 }
@@ -203,10 +208,14 @@ fn addresses_are_read_in_every_form_that_people_and_discover_write() {
         ("[fe80::1%7]:80", "[fe80::1%7]:80"),
         ("ipv6://[fe80::1%25lo]:3490", "[fe80::1%1]:3490"),
     ] {
-        assert_eq!(address::parse(text, PORT).unwrap().to_string(), expected);
+        assert_eq!(address::parse(&Kernel, text, PORT).unwrap().to_string(), expected);
     }
     for text in ["", "node.lan", "192.0.2.1:", "192.0.2.1:99999", "fe80::1", "fe80::1%no", "[::1]x"]
     {
-        assert_eq!(address::parse(text, PORT).unwrap_err().code, exit::BAD_ADDRESS, "{text}");
+        assert_eq!(
+            address::parse(&Kernel, text, PORT).unwrap_err().code,
+            exit::BAD_ADDRESS,
+            "{text}"
+        );
     }
 }

@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use super::request::Request;
 use super::response::Response;
-use super::{GREETING, Request, other_release};
+use super::wire::{GREETING, other_release};
 use crate::error::{Error, Result, exit};
 use crate::paths;
 use crate::paths::Root;
@@ -63,7 +64,7 @@ impl Client {
     pub fn ask(&mut self, request: &Request) -> Result<Response> {
         let lost = |_| Error::new(exit::FAILURE, "the daemon stopped before it answered");
         // The daemon answers a request that is too long without reading all of it.
-        let _ = self.0.write_all(&request.head()).and_then(|()| self.0.write_all(&request.body));
+        let _ = self.0.write_all(&request.head()).and_then(|()| self.0.write_all(&request.input));
         let mut length = [0; 4];
         self.0.read_exact(&mut length).map_err(lost)?;
         let mut head = vec![0; (u32::from_be_bytes(length) as usize).min(MAX_HEAD)];

@@ -1,6 +1,7 @@
 //! What a command prints, and how it ends.
 
-use crate::binary::{Put, Reader};
+use super::wire::with_length;
+use crate::codec::binary::{Put, Reader};
 use crate::error::{Error, Result};
 
 /// How a command ends.
@@ -58,13 +59,18 @@ impl Status {
         let mut head = vec![u8::from(!matches!(self, Self::Done)), code];
         head.text(text);
         head.number(output as u64);
-        super::with_length(&head, 0)
+        with_length(&head, 0)
     }
 }
 
 impl Response {
     pub fn error(&self) -> Option<&Error> {
         if let Status::Failed(error) = &self.status { Some(error) } else { None }
+    }
+
+    /// A response with only a line for standard error, if there is one.
+    pub fn warning(text: Option<String>) -> Self {
+        Self::default().warn(text)
     }
 
     /// The output, unless the command failed.

@@ -12,15 +12,16 @@ use super::sockets::Ports;
 use super::stream::{Stream, would_block};
 use super::workers::Workers;
 use super::{jobs, sockets};
-use crate::config::address;
+use crate::codec::address;
 use crate::control::{Request, Response};
 use crate::engine::{Action, Engine, Finished, GRACE, Id, Input, Job};
 use crate::error::Error;
+use crate::os::clock;
+use crate::paths;
 use crate::sync::MAX_DATAGRAM;
-use crate::{paths, system};
 
 /// The descriptors that are watched beside the connections.
-const SOURCES: usize = 6;
+const SOURCES: usize = 5;
 /// What one socket may bring in one turn, so that a flood leaves time for the others.
 const DATAGRAMS: usize = 64;
 const PIECES: usize = 4;
@@ -68,13 +69,13 @@ impl Driver {
         let mut deadline = None;
         loop {
             if self.workers.stopping() && self.control.take().is_some() {
-                let _ = std::fs::remove_file(
-                    self.engine.service().root.join(paths::RUN).join("control"),
-                );
-                (self.ports.listener, deadline) = (None, Some(system::now() + GRACE));
+                let _ =
+                    std::fs::remove_file(self.engine.node().root.join(paths::RUN).join("control"));
+                self.ports.listener = None;
+                deadline = Some(clock::now() + GRACE);
                 self.feed(Input::Stop);
             }
-            if self.engine.next_deadline() <= system::now() {
+            if self.engine.next_deadline() <= clock::now() {
                 self.feed(Input::Tick);
             }
             if let Some(deadline) = deadline.filter(|_| self.engine.has_stopped()) {
@@ -88,7 +89,7 @@ impl Driver {
     fn feed(&mut self, input: Input<'_>) {
         let mut next = Some(input);
         while let Some(input) = next {
-            for action in self.engine.handle(input, system::now()) {
+            for action in self.engine.handle(input, clock::now()) {
                 self.perform(action);
             }
             for index in (0..self.streams.len()).rev() {
@@ -113,16 +114,20 @@ impl Driver {
                     self.inputs.push_back(Input::Closed(id, Some(Error::network(&error))))
                 }
             },
-            Action::OpenBus(id) => match sockets::bus(&self.engine.service().root) {
+            Action::OpenBus(id) => match sockets::bus(&self.engine.node().root) {
                 Some(socket) => self.streams.push(Stream::new(id, socket, None)),
                 None => self.inputs.push_back(Input::Closed(id, None)),
             },
             Action::Send(id, bytes) => {
-                self.position(id).inspect(|index| self.streams[*index].queue(bytes));
+                if let Some(index) = self.position(id) {
+                    self.streams[index].queue(bytes);
+                }
             }
             Action::Close(id) => self.close(id),
             Action::Reset(id) => {
-                self.position(id).inspect(|index| self.streams[*index].reset_on_close());
+                if let Some(index) = self.position(id) {
+                    self.streams[index].reset_on_close();
+                }
                 self.close(id);
             }
             Action::Reply(_, response) => {
@@ -134,7 +139,7 @@ impl Driver {
     }
 
     fn start_job(&mut self, job: Job) {
-        let root = &self.engine.service().root;
+        let root = &self.engine.node().root;
         let finished = match job {
             Job::Flash(job) => return jobs::flash(job, &mut self.workers),
             Job::Post(post) => return jobs::post(post, &mut self.workers),
@@ -184,7 +189,6 @@ impl Driver {
         let (peers, commands) = self.engine.accepts();
         let sources: [_; SOURCES] = [
             Some(self.workers.wake.as_fd()),
-            self.workers.signals.as_ref().map(AsFd::as_fd),
             Some(self.ports.beacons.as_fd()),
             self.link_changes.as_ref().map(AsFd::as_fd),
             self.control.as_ref().filter(|_| commands).map(AsFd::as_fd),
@@ -202,7 +206,7 @@ impl Driver {
             watched.push(PollFd::new(stream.socket.as_fd(), flags));
         }
         let timeout =
-            (self.engine.next_deadline() - system::now()).millis().clamp(0, i32::MAX.into());
+            (self.engine.next_deadline() - clock::now()).millis().clamp(0, i32::MAX.into());
         // If it is interrupted, nothing is ready, and the next turn waits again.
         let _ =
             poll(&mut watched, PollTimeout::try_from(timeout as i32).unwrap_or(PollTimeout::ZERO));
@@ -212,10 +216,10 @@ impl Driver {
         for (source, ready) in ready.into_iter().enumerate().filter(|(_, ready)| !ready.is_empty())
         {
             match source {
-                0 | 1 => self.take_events(),
-                2 => self.take_datagrams(),
-                3 => self.take_link_changes(),
-                4 | 5 => self.accept(source == 4),
+                0 => self.take_events(),
+                1 => self.take_datagrams(),
+                2 => self.take_link_changes(),
+                3 | 4 => self.accept(source == 3),
                 _ => self.serve(ids[source - SOURCES], ready),
             }
         }
@@ -225,7 +229,7 @@ impl Driver {
         for event in self.workers.take_events() {
             event.into_input().into_iter().for_each(|input| self.feed(input));
         }
-        if std::mem::take(&mut self.workers.reload) {
+        if self.workers.take_reload() {
             self.feed(Input::Reload);
         }
     }
@@ -281,7 +285,7 @@ impl Driver {
             let (input, length) = match stream.socket.read(&mut buffer) {
                 Err(error) if would_block(&error) => return,
                 Ok(length @ 1..) => {
-                    stream.meter.received(length, system::nanos());
+                    stream.meter.received(length, clock::nanos());
                     (Input::Bytes(id, &buffer[..length]), length)
                 }
                 ended => (self.lose(id, ended.err().as_ref()), 0),

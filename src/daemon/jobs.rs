@@ -1,23 +1,28 @@
 //! Running the engine's jobs that block, each on a thread. Their results go to the mailbox.
 
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::workers::{Event, Mailbox, Workers};
-use crate::config::address;
+use crate::codec::address;
 use crate::control::{Client, Request};
-use crate::engine::{Call, Findings, Post};
+use crate::engine::Findings;
 use crate::error::{Error, Result, exit};
-use crate::hooks::{Runner, Turn};
-use crate::linux::IN_HELPER;
+use crate::hooks::runner;
+use crate::hooks::runner::{Runner, Turn};
+use crate::hooks::schedule::Call;
 use crate::notice::Notice;
+use crate::os::disk::Disk;
+use crate::os::interfaces::Kernel;
+use crate::os::machine::IN_HELPER;
+use crate::os::{ping, program};
 use crate::paths::Root;
-use crate::spawn::{Command, Stream};
-use crate::store::{Disk, FlashJob};
+use crate::store::FlashJob;
 use crate::sync::Link;
 use crate::time::Duration;
-use crate::upstream::{TRANSPORTS, ping};
-use crate::{hooks, program};
+use crate::upstream::TRANSPORTS;
+use crate::upstream::exchange::Post;
 
 /// How long the discovery helper may take. Commands wait for it.
 const HELPER_LIMIT: Duration = Duration::from_secs(10);
@@ -44,7 +49,7 @@ pub fn hooks(
     root: &Root,
     workers: &mut Workers,
 ) -> bool {
-    let (id, turn) = (&call.id, hooks::request(root, call, failed));
+    let (id, turn) = (&call.id, runner::request(root, call, failed));
     let mut start = |turn| spawn_hooks(call, turn, timeout, root.clone(), workers);
     match turn.and_then(|turn| turn.map(&mut start).transpose()) {
         Ok(started) => started.is_some(),
@@ -65,9 +70,9 @@ fn spawn_hooks(
 ) -> Result<()> {
     let (kind, name) = (call.id.kind(), call.id.name().to_owned());
     let work = move |mailbox: &Mailbox| {
-        let fetch = |request: &Request| {
+        let fetch = |request: Request| {
             let gone = || Error::new(exit::FAILURE, "the daemon is stopping");
-            Client::connect(&root)?.ok_or_else(gone)?.ask(request)?.into_result()
+            Client::connect(&root)?.ok_or_else(gone)?.ask(&request)?.into_result()
         };
         let notify = |notice| mailbox.send(Event::Notice(notice));
         let runner = Runner { fetch: &fetch, notify: &notify, timeout, stop: &mailbox.stop };
@@ -80,11 +85,11 @@ fn spawn_hooks(
 
 #[cfg(feature = "upstream-peers")]
 pub fn post(Post { number, url, peer, body, limit }: Post, workers: &mut Workers) {
-    use crate::system::nanos;
+    use crate::os::clock::nanos;
     let work = move |mailbox: &Mailbox| {
-        let mut meter = crate::upstream::statistics::Meter::default();
+        let mut meter = crate::upstream::cpp::statistics::Meter::default();
         meter.sent(body.len(), nanos());
-        let answer = crate::upstream::http::exchange(&url, body, limit);
+        let answer = crate::upstream::lua::http::exchange(&url, body, limit);
         answer.iter().for_each(|answer| meter.received(answer.len(), nanos()));
         peer.inspect(|peer| mailbox.send(Event::Measured(*peer, meter)));
         mailbox.send(Event::Post(number, answer));
@@ -130,12 +135,10 @@ pub fn scan(
 
 fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findings {
     let (mut hosts, mut junk) = (Vec::new(), None);
-    let ran = program::Output::new().and_then(|(mut output, end)| {
-        let variables =
-            &[(IN_HELPER, Some("1".as_ref())), ("SHARED_STATE_ROOT", Some(root.0.as_os_str()))];
-        let streams = [Stream::Null, Stream::File(end), Stream::Null];
-        let command = Command { path: helper, variables, streams, leads: true };
-        let mut line = |line: &str| match address::parse(line.trim_ascii(), port) {
+    let ran = program::ProgramOutput::new().and_then(|(mut output, end)| {
+        let mut command = program::command(helper, root);
+        command.env(IN_HELPER, "1").stdout(end).stderr(Stdio::null());
+        let mut line = |line: &str| match address::parse(&Kernel, line.trim_ascii(), port) {
             Ok(host) => hosts.push(host),
             Err(error) if !line.is_empty() => junk = Some(error.message),
             Err(_) => {}

@@ -11,15 +11,16 @@ use nix::sys::socket as netlink;
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::interfaces;
 use super::workers::{Event, Mailbox};
-use crate::engine::{Finished, SEGMENT};
+use crate::control::client;
+use crate::engine::Finished;
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
+use crate::os::route::{Addresses, Own};
+use crate::os::{interfaces, route};
 use crate::paths::Root;
-use crate::route::{Addresses, Own};
-use crate::sync::{GROUP, Link};
-use crate::{control, route};
+use crate::store::or_absent;
+use crate::sync::{GROUP, Link, SEGMENT};
 
 /// The netlink groups of links and of addresses.
 const RTMGRP_LINK: u32 = 0x1;
@@ -177,13 +178,13 @@ pub fn tune(socket: &Socket) -> io::Result<()> {
 /// Listens for commands. The caller holds the store's lock, so any socket there is a dead one.
 pub fn control(root: &Root) -> Result<Socket> {
     let bind = |path: &std::path::Path| {
-        crate::store::or_absent(std::fs::remove_file(path))?;
+        or_absent(std::fs::remove_file(path))?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         socket.bind(&SockAddr::unix(path)?)?;
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
         socket.listen(BACKLOG).map(|()| socket)
     };
-    control::at_socket(root, &bind)
+    client::at_socket(root, &bind)
         .map_err(|error| Error::io("cannot open the control socket", &error))
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use socket2::Socket;
 
 use crate::engine::Id;
-use crate::system;
-use crate::upstream::statistics::Meter;
+use crate::os::clock;
+use crate::upstream::cpp::statistics::Meter;
 
 pub struct Stream {
     pub id: Id,
@@ -44,7 +44,7 @@ impl Stream {
                 Err(error) if would_block(&error) => break,
                 written => written?,
             };
-            self.meter.sent(written, system::nanos());
+            self.meter.sent(written, clock::nanos());
             (self.sent, total) = (self.sent + written, total + written);
             if self.sent == piece.len() {
                 self.output.pop_front();

@@ -9,17 +9,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::{io, thread};
 
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::engine::{Findings, Finished, Input, Instant};
+use crate::engine::{Findings, Finished, Input};
+use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
-use crate::state::{Kind, TypeId};
+use crate::os::clock;
 use crate::store::FlashJob;
-use crate::system;
-use crate::time::Duration;
-use crate::upstream::statistics::Meter;
+use crate::time::{Duration, Instant};
+use crate::upstream::cpp::statistics::Meter;
 
 /// A thread's stack. Reading a value nested to the limit is the deepest that one goes.
 const STACK: usize = 192 * 1024;
@@ -57,7 +56,7 @@ pub struct Mailbox {
     events: Mutex<Vec<Event>>,
     bell: UnixStream,
     /// Set when the daemon is to stop.
-    pub stop: AtomicBool,
+    pub stop: Arc<AtomicBool>,
 }
 
 impl Mailbox {
@@ -80,12 +79,10 @@ impl Mailbox {
 
 pub struct Workers {
     pub mailbox: Arc<Mailbox>,
-    /// Readable when there is an event.
+    /// Readable when there is an event or a signal.
     pub wake: UnixStream,
-    /// Readable when there is a signal. A node inside another program has none.
-    pub signals: Option<SignalFd>,
     /// Set by SIGHUP.
-    pub reload: bool,
+    reload: Arc<AtomicBool>,
     /// The threads that run other programs, which a clean stop waits for.
     supervisors: Vec<JoinHandle<()>>,
 }
@@ -99,28 +96,22 @@ impl Workers {
         let (wake, bell) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
         bell.set_nonblocking(true)?;
-        let mut signals = None;
+        let mailbox = Arc::new(Mailbox { events: Mutex::default(), bell, stop: Arc::default() });
+        let reload = Arc::<AtomicBool>::default();
         if catch_signals {
-            // No thread has been started yet, so all of them inherit this.
-            let caught = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
-            caught.thread_block()?;
-            signals = Some(SignalFd::with_flags(
-                &caught,
-                SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-            )?);
-        }
-        let mailbox = Arc::new(Mailbox { events: Mutex::default(), bell, stop: false.into() });
-        Ok(Self { mailbox, wake, signals, reload: false, supervisors: Vec::new() })
-    }
-
-    /// Acts on the signals that have come.
-    pub fn take_signals(&mut self) {
-        while let Some(Ok(Some(signal))) = self.signals.as_ref().map(SignalFd::read_signal) {
-            match signal.ssi_signo == Signal::SIGHUP as u32 {
-                true => self.reload = true,
-                false => self.mailbox.stop(),
+            for (signal, flag) in
+                [(SIGTERM, &mailbox.stop), (SIGINT, &mailbox.stop), (SIGHUP, &reload)]
+            {
+                signal_hook::flag::register(signal, Arc::clone(flag))?;
+                signal_hook::low_level::pipe::register(signal, mailbox.bell.try_clone()?)?;
             }
         }
+        Ok(Self { mailbox, wake, reload, supervisors: Vec::new() })
+    }
+
+    /// Whether SIGHUP has come since the last call.
+    pub fn take_reload(&self) -> bool {
+        self.reload.swap(false, Ordering::Relaxed)
     }
 
     pub fn stopping(&self) -> bool {
@@ -143,8 +134,8 @@ impl Workers {
 
     /// Waits for the programs that are being run to end, at most until `deadline`.
     pub fn join(&mut self, deadline: Instant) {
-        while self.busy() && system::now() < deadline {
-            system::sleep(JOIN_LOOK);
+        while self.busy() && clock::now() < deadline {
+            clock::sleep(JOIN_LOOK);
         }
     }
 
@@ -156,7 +147,7 @@ impl Workers {
     pub fn take_events(&mut self) -> Vec<Event> {
         while (&self.wake).read(&mut [0; 64]).is_ok_and(|read| read > 0) {}
         self.busy();
-        self.take_signals();
+
         std::mem::take(&mut self.mailbox.events.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -1,9 +1,9 @@
 //! An event on OpenWrt's ubus for each change. It speaks to ubusd itself: running `ubus send` would
 //! cost a process each time.
 
-use super::context::Context;
 use super::io::{Action, Id};
-use crate::state::Change;
+use super::output::Output;
+use crate::state::{Change, Tables};
 use crate::time::{Duration, Instant};
 
 const EVENT: &str = "shared-state.change";
@@ -64,12 +64,16 @@ impl Bus {
         self.connection.take_if(|own| *own == id);
     }
 
-    pub fn tell(&mut self, changes: &[Change], cx: &mut Context) {
-        if self.connection.is_none() && self.retry_at <= cx.now {
-            let id = cx.service.node.protocol.fresh_id();
-            cx.actions.push(Action::OpenBus(id));
-            *self = Self { connection: Some(id), unsent: 0, retry_at: cx.now + RETRY };
+    /// Connects to ubusd, unless it is connected or has just failed to.
+    pub fn connect(&mut self, fresh_id: &mut dyn FnMut() -> Id, out: &mut Output, now: Instant) {
+        if self.connection.is_none() && self.retry_at <= now {
+            let id = fresh_id();
+            out.push(Action::OpenBus(id));
+            *self = Self { connection: Some(id), unsent: 0, retry_at: now + RETRY };
         }
+    }
+
+    pub fn tell(&mut self, changes: &[Change], tables: &Tables, out: &mut Output) {
         let Some(id) = self.connection else { return };
         let mut bytes = Vec::new();
         for run in changes.chunk_by(|first, second| first.id == second.id) {
@@ -85,13 +89,13 @@ impl Bus {
                         break;
                     }
                 }
-                let (what, entry) = change.event(&cx.service.node.state);
+                let (what, entry) = change.event(tables);
                 let author = entry.map_or("", |entry| &entry.author);
                 let fields =
                     [kind, name, ("key", &change.key), ("event", what), ("author", author)];
                 bytes.append(&mut event(&fields[..fields.len() - usize::from(entry.is_none())]));
             }
         }
-        self.unsent += cx.send(id, bytes);
+        self.unsent += out.send(id, bytes);
     }
 }

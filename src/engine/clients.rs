@@ -1,10 +1,13 @@
 //! The commands that are being served, and a bound on the memory that they hold together.
 
-use super::context::Context;
 use super::io::{Action, Id};
-use crate::control::{GREETING, Op, Request, Response};
+use super::output::Output;
+use crate::codec::input;
+use crate::control::wire::GREETING;
+use crate::control::{Command, Query, Request, Response};
 use crate::error::{Error, Result, exit};
-use crate::state::Table;
+use crate::node::settings::Settings;
+use crate::state::{Table, Tables};
 use crate::time::{Duration, Instant};
 
 /// How long a command may take to send its request, and to read its reply.
@@ -55,13 +58,12 @@ struct Client {
 #[derive(Default)]
 pub struct Clients(Vec<Client>);
 
-/// About the bytes of a reply.
-fn reply_size(request: &Request, cx: &Context) -> usize {
-    let state = &cx.service.node.state;
-    match request.op {
-        Op::Export | Op::Report => state.bytes(),
-        Op::Get | Op::Dump if request.arguments.is_empty() => {
-            request.id().ok().and_then(|id| state.table(&id)).map_or(0, Table::bytes)
+/// About how many bytes a command's output will have.
+fn reply_size(command: &Command, tables: &Tables) -> usize {
+    match command {
+        Command::Query(Query::Export { .. } | Query::Report) => tables.bytes(),
+        Command::Query(Query::Get { of, key: None, .. }) => {
+            tables.get(&of.id).map_or(0, Table::bytes)
         }
         _ => 0,
     }
@@ -110,10 +112,10 @@ impl Clients {
     }
 
     /// Adds a connection, and greets it.
-    pub fn accept(&mut self, id: Id, cx: &mut Context) {
-        self.admit(id, cx.now);
+    pub fn accept(&mut self, id: Id, out: &mut Output, now: Instant) {
+        self.admit(id, now);
         if let Some(client) = self.0.last_mut() {
-            (client.connected, client.unsent) = (true, cx.send(id, vec![GREETING]));
+            (client.connected, client.unsent) = (true, out.send(id, vec![GREETING]));
         }
     }
 
@@ -122,23 +124,30 @@ impl Clients {
     }
 
     /// Takes bytes, if the connection is a command's, and returns its request once that is whole.
-    pub fn receive(&mut self, id: Id, bytes: &[u8], cx: &mut Context) -> Option<Request> {
+    pub fn receive(
+        &mut self,
+        id: Id,
+        bytes: &[u8],
+        settings: &Settings,
+        out: &mut Output,
+        now: Instant,
+    ) -> Option<Request> {
         let Client { phase: Phase::Asking(input), active, wants, holds, .. } = self.get(id)? else {
             return None;
         };
-        *active = cx.now;
+        *active = now;
         input.extend_from_slice(bytes);
         let length = u32::from_be_bytes(*input.first_chunk()?) as usize;
         let limit = match Request::may_be_import(input) {
-            true => cx.service.import_limit(),
-            false => cx.service.node.state.limits.bytes,
+            true => settings.import_limit(),
+            false => settings.limits().bytes,
         };
         if length > limit + HEAD {
-            cx.answer(id, crate::input::too_long(limit).into());
+            out.answer(id, input::too_long(limit).into());
         } else if input.len() >= 4 + length {
             *wants = 0;
             let request = Request::decode(std::mem::take(input));
-            return request.map_err(|error| cx.answer(id, error.into())).ok();
+            return request.map_err(|error| out.answer(id, error.into())).ok();
         } else if length > SMALL && *holds == 0 {
             *wants = length;
         } else {
@@ -160,8 +169,8 @@ impl Clients {
     }
 
     /// Keeps a request with a large reply for [`Clients::share_memory`], and gives any other back.
-    pub fn hold_if_large(&mut self, id: Id, request: Request, cx: &Context) -> Option<Request> {
-        let size = reply_size(&request, cx);
+    pub fn hold_if_large(&mut self, id: Id, request: Request, tables: &Tables) -> Option<Request> {
+        let size = reply_size(&request.command, tables);
         let Some(client) = self.get(id).filter(|_| size > SMALL) else { return Some(request) };
         (client.wants, client.holds) = (size, 0);
         (client.phase, client.deadline) = (Phase::Held(request), None);
@@ -170,11 +179,11 @@ impl Clients {
 
     /// Lets large requests in and large replies be made, in turn, while they fit the state limit
     /// together. One always does. Returns a request that is to be answered now.
-    pub fn share_memory(&mut self, cx: &Context) -> Option<(Id, Request)> {
+    pub fn share_memory(&mut self, limit: usize, now: Instant) -> Option<(Id, Request)> {
         loop {
             let held: usize = self.0.iter().map(|client| client.holds).sum();
             let next = self.0.iter_mut().find(|client| client.wants > 0)?;
-            if held > 0 && held + next.wants > cx.service.node.state.limits.bytes {
+            if held > 0 && held + next.wants > limit {
                 for client in &mut self.0 {
                     client.deadline = match client.deadline {
                         _ if client.wants > 0 => None,
@@ -184,8 +193,8 @@ impl Clients {
                 }
                 return None;
             }
-            (next.holds, next.active) = (std::mem::take(&mut next.wants), cx.now);
-            next.deadline = Some(cx.now + DEADLINE);
+            (next.holds, next.active) = (std::mem::take(&mut next.wants), now);
+            next.deadline = Some(now + DEADLINE);
             match std::mem::replace(&mut next.phase, Phase::Answered) {
                 Phase::Held(request) => return Some((next.id, request)),
                 phase => next.phase = phase,
@@ -193,32 +202,32 @@ impl Clients {
         }
     }
 
-    pub fn reply(&mut self, id: Id, response: Response, cx: &mut Context) {
+    pub fn reply(&mut self, id: Id, response: Response, out: &mut Output, now: Instant) {
         let Some(client) = self.get(id) else { return };
         if !client.connected {
             self.remove(id);
-            return cx.actions.push(Action::Reply(id, response));
+            return out.push(Action::Reply(id, response));
         }
         let size = response.output.len();
         (client.wants, client.holds) = (0, if size > SMALL { size } else { 0 });
-        client.unsent += cx.send(id, response.status.head(size)) + cx.send(id, response.output);
-        (client.phase, client.active) = (Phase::Answered, cx.now);
-        client.deadline = Some(cx.now + DEADLINE);
+        client.unsent += out.send(id, response.status.head(size)) + out.send(id, response.output);
+        (client.phase, client.active) = (Phase::Answered, now);
+        client.deadline = Some(now + DEADLINE);
     }
 
-    pub fn written(&mut self, id: Id, bytes: usize, cx: &mut Context) {
+    pub fn written(&mut self, id: Id, bytes: usize, now: Instant) {
         let Some(client) = self.get(id) else { return };
-        (client.unsent, client.active) = (client.unsent.saturating_sub(bytes), cx.now);
+        (client.unsent, client.active) = (client.unsent.saturating_sub(bytes), now);
         if client.unsent == 0 && matches!(client.phase, Phase::Answered) {
-            client.deadline = Some(cx.now);
+            client.deadline = Some(now);
         }
     }
 
     /// Closes the connections that are done, or have taken too long.
-    pub fn end_overdue(&mut self, cx: &mut Context) {
+    pub fn end_overdue(&mut self, out: &mut Output, now: Instant) {
         self.0.retain(|client| {
-            let overdue = client.deadline.is_some_and(|deadline| deadline <= cx.now);
-            cx.actions.extend(overdue.then_some(Action::Close(client.id)));
+            let overdue = client.deadline.is_some_and(|deadline| deadline <= now);
+            out.actions.extend(overdue.then_some(Action::Close(client.id)));
             !overdue
         });
     }

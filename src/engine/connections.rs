@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::context::Context;
 use super::io::{Action, Id};
+use super::output::Output;
 use crate::sync::TIMEOUT;
 use crate::time::Instant;
 
@@ -84,29 +84,29 @@ impl Connections {
         Some(connection)
     }
 
-    pub fn send(&mut self, id: Id, bytes: Vec<u8>, deadline: Option<Instant>, cx: &mut Context) {
+    pub fn send(&mut self, id: Id, bytes: Vec<u8>, deadline: Option<Instant>, out: &mut Output) {
         if let Some(connection) = self.get(id) {
-            connection.unsent += cx.send(id, bytes);
+            connection.unsent += out.send(id, bytes);
             connection.deadline = deadline;
         }
     }
 
-    pub fn written(&mut self, id: Id, bytes: usize, cx: &mut Context) {
+    pub fn written(&mut self, id: Id, bytes: usize, out: &mut Output, now: Instant) {
         let Some(connection) = self.get(id) else { return };
-        (connection.unsent, connection.active) = (connection.unsent.saturating_sub(bytes), cx.now);
+        (connection.unsent, connection.active) = (connection.unsent.saturating_sub(bytes), now);
         if connection.unsent == 0 && matches!(connection.owner, Owner::Closing) {
-            self.close(id, cx);
+            self.close(id, out, now);
         }
     }
 
     /// Closes a connection, once its output has gone.
-    pub fn close(&mut self, id: Id, cx: &mut Context) {
+    pub fn close(&mut self, id: Id, out: &mut Output, now: Instant) {
         let Some(connection) = self.get(id) else { return };
-        (connection.owner, connection.deadline) = (Owner::Closing, Some(cx.now + TIMEOUT));
+        (connection.owner, connection.deadline) = (Owner::Closing, Some(now + TIMEOUT));
         // What a dial that never got through has queued is of no use to anyone.
         if connection.unsent == 0 || !connection.answered {
             self.remove(id);
-            cx.actions.push(Action::Close(id));
+            out.push(Action::Close(id));
         }
     }
 

@@ -1,56 +1,57 @@
-//! The queue for the flash. One job at a time is out, and everyone else is served meanwhile.
+//! The queue for the flash. One job is out at a time, and everybody else is served meanwhile.
 
 use std::collections::VecDeque;
 
-use super::context::Context;
 use super::io::{Id, Job};
-use crate::control::{Request, Response};
+use super::output::Output;
+use crate::control::{Edit, Response};
+use crate::entry::{Kind, TypeId};
 use crate::error::Result;
-use crate::service::{Holding, Pending};
-use crate::state::{Kind, TypeId};
+use crate::node::Node;
+use crate::node::commands::endings::Holding;
+use crate::node::commands::pending::{Begun, Pending};
+use crate::node::commands::{edits, endings};
 use crate::store::FlashJob;
+use crate::time::Instant;
 
-/// Who waits for the flash.
+/// What somebody wants of the flash.
 pub enum Waiter {
-    Command(Id, Request),
-    /// A peer's session, to confirm that a type is stored.
-    Peer(Id, TypeId),
-    /// A roll call, for the same, with a ticket.
-    Roll(Id, TypeId),
-    /// A command whose roll call has found what to drop, with what to say beside success.
-    Drop(Id, TypeId, Holding, Option<String>),
+    /// A command, with its input.
+    Edit(Edit, Vec<u8>),
+    /// The last step of a `drop`: what its roll call has found, and its response if it succeeds.
+    Drop(TypeId, Holding, Response),
+    /// A peer's session wants to know that a type is stored.
+    Peer(TypeId),
+    /// A roll call wants to know the same.
+    RollCall(TypeId),
 }
 
 /// Who is told when the job is back.
 enum Purpose {
-    /// With the warning that goes with its answer.
-    Command(Id, Box<Pending>, Option<String>),
+    Command(Id, Box<Pending>),
     Peer(Id),
-    Roll(Id),
+    RollCall(Id),
+    /// The store's own saving and compacting.
     Upkeep,
 }
 
 #[derive(Default)]
-pub struct Queue {
-    waiting: VecDeque<Waiter>,
+pub struct FlashQueue {
+    waiting: VecDeque<(Id, Waiter)>,
     running: Option<Purpose>,
-    /// What has come of the tickets, to be drained by the owner.
+    /// The results for the roll calls, which take them from here.
     pub stored: Vec<(Id, Result<()>)>,
 }
 
-impl Queue {
+impl FlashQueue {
     pub fn is_busy(&self) -> bool {
         self.running.is_some()
     }
 
-    /// A peer has one place, however often it asks.
-    pub fn push(&mut self, waiter: Waiter) {
-        let id = |(Waiter::Command(id, _)
-                  | Waiter::Peer(id, _)
-                  | Waiter::Roll(id, _)
-                  | Waiter::Drop(id, ..)): &Waiter| *id;
-        if !self.waiting.iter().any(|known| id(known) == id(&waiter)) {
-            self.waiting.push_back(waiter);
+    /// A peer has only one place in the queue, however often it asks.
+    pub fn push(&mut self, id: Id, waiter: Waiter) {
+        if self.waiting.iter().all(|(known, _)| *known != id) {
+            self.waiting.push_back((id, waiter));
         }
     }
 
@@ -63,80 +64,79 @@ impl Queue {
     }
 
     /// Serves whoever is next, unless a job is out. Returns whether there was anybody.
-    pub fn step(&mut self, cx: &mut Context) -> bool {
+    pub fn step(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
         if self.is_busy() {
             return false;
         }
-        let node = &mut cx.service.node;
-        // What is due goes first, or a stream of writes would put off every compaction.
-        let upkeep = node.store.durable.upkeep(&node.state, cx.now);
-        let next = if upkeep.is_some() { None } else { self.waiting.pop_front() };
-        let (purpose, job) = match next {
-            None if upkeep.is_none() => return false,
-            None => (Purpose::Upkeep, upkeep),
-            Some(Waiter::Peer(session, id)) => {
-                (Purpose::Peer(session), node.store.durable.save(&node.state, &id))
+        // Upkeep goes first, or a stream of writes would put off every compaction.
+        if let Some(job) = node.store.flash.upkeep(&node.state, now) {
+            self.start(Purpose::Upkeep, Some(job), node, out, now);
+            return true;
+        }
+        let Some((id, waiter)) = self.waiting.pop_front() else { return false };
+        let for_command = |(pending, job): Begun| (Purpose::Command(id, pending.into()), job);
+        let begun = match waiter {
+            Waiter::Edit(edit, input) => {
+                node.catch_up(now);
+                edits::begin(node, edit, input, now).map(for_command)
             }
-            Some(Waiter::Roll(ticket, id)) if id.kind() == Kind::Expiring => {
-                self.stored.push((ticket, node.store.flush_expiring(&mut node.state, cx.now)));
+            Waiter::Drop(of, found, response) => {
+                endings::begin_drop(node, of, found, response, now).map(for_command)
+            }
+            Waiter::Peer(of) => Ok((Purpose::Peer(id), node.store.flash.save(&node.state, &of))),
+            Waiter::RollCall(of) if of.kind() == Kind::Expiring => {
+                self.stored.push((id, node.store.flush_expiring(&mut node.state, now)));
                 return true;
             }
-            Some(Waiter::Roll(ticket, id)) => {
-                (Purpose::Roll(ticket), node.store.durable.save(&node.state, &id))
-            }
-            Some(Waiter::Command(id, request)) => {
-                cx.service.catch_up(cx.now);
-                let warning = cx.service.kind_warning(&request);
-                match cx.service.begin(request, cx.now) {
-                    Ok((pending, job)) => (Purpose::Command(id, pending.into(), warning), job),
-                    Err(error) => {
-                        cx.answer(id, Response::from(error).warn(warning));
-                        return true;
-                    }
-                }
-            }
-            Some(Waiter::Drop(id, of, others, warning)) => {
-                match cx.service.begin_drop(of, others, warning, cx.now) {
-                    Ok((pending, job)) => (Purpose::Command(id, pending.into(), None), job),
-                    Err(error) => {
-                        cx.answer(id, error.into());
-                        return true;
-                    }
-                }
+            Waiter::RollCall(of) => {
+                Ok((Purpose::RollCall(id), node.store.flash.save(&node.state, &of)))
             }
         };
-        match job {
-            Some(job) => {
-                self.running = Some(purpose);
-                cx.run(Job::Flash(job));
-            }
-            None => self.conclude(purpose, None, cx),
+        match begun {
+            Ok((purpose, job)) => self.start(purpose, job, node, out, now),
+            Err(error) => out.answer(id, error.into()),
         }
         true
     }
 
     /// Takes back the job that has run.
-    pub fn finished(&mut self, job: FlashJob, cx: &mut Context) {
+    pub fn finished(&mut self, job: FlashJob, node: &mut Node, out: &mut Output, now: Instant) {
         if let Some(purpose) = self.running.take() {
-            self.conclude(purpose, Some(job), cx);
+            self.conclude(purpose, Some(job), node, out, now);
         }
     }
 
-    fn conclude(&mut self, purpose: Purpose, job: Option<FlashJob>, cx: &mut Context) {
-        let node = &mut cx.service.node;
+    fn start(
+        &mut self,
+        purpose: Purpose,
+        job: Option<FlashJob>,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
+        let Some(job) = job else { return self.conclude(purpose, None, node, out, now) };
+        self.running = Some(purpose);
+        out.run(Job::Flash(job));
+    }
+
+    fn conclude(
+        &mut self,
+        purpose: Purpose,
+        job: Option<FlashJob>,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
         match purpose {
-            Purpose::Command(id, pending, warning) => {
-                let response = cx.service.complete(*pending, job, cx.now);
-                cx.answer(id, response.warn(warning));
-            }
+            Purpose::Command(id, pending) => out.answer(id, pending.complete(node, job, now)),
             Purpose::Peer(session) => {
-                node.protocol.saved(session, node.store.finish(job, cx.now).1.is_ok());
+                node.protocol.saved(session, node.store.finish(job, now).1.is_ok())
             }
-            Purpose::Roll(ticket) => self.stored.push((ticket, node.store.finish(job, cx.now).1)),
+            Purpose::RollCall(id) => self.stored.push((id, node.store.finish(job, now).1)),
             Purpose::Upkeep => {
-                // Its failures have become notices.
-                drop(node.store.finish(job, cx.now));
-                node.store.load_more(&mut node.state, cx.now);
+                // The store has made notices of any failures.
+                drop(node.store.finish(job, now));
+                node.store.load_more(&mut node.state, now);
             }
         }
     }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::control::{Request, Response};
+use crate::entry::TypeId;
 use crate::error::{Error, Result};
 use crate::hooks::schedule::Call;
 use crate::notice::Notice;
-use crate::state::TypeId;
 use crate::store::FlashJob;
 use crate::sync::Link;
-use crate::upstream::bridge::Post;
-use crate::upstream::statistics::Meter;
+use crate::upstream::cpp::statistics::Meter;
+use crate::upstream::exchange::Post;
 
 /// Names a connection or a command. Those that the driver brings get theirs from
 /// [`Engine::fresh_id`](super::Engine::fresh_id).

@@ -1,83 +1,78 @@
-//! All that a node decides, behind [`Engine::handle`]. The daemon and the simulator both drive it.
+//! The event loop of a node, without its I/O. The daemon and the simulator both drive it.
 //!
-//! It has no socket, thread or clock. It reaches files through the store's trait and the machine
-//! through [`Machine`], and whatever would make it wait comes out as a [`Job`]. This file only
-//! passes things between the parts, each of which owns its state.
+//! An [`Input`] goes into [`Engine::handle`], and [`Action`]s come out. The engine has no socket, thread or
+//! clock. It reaches files through the store's [`Fs`](crate::store::Fs), and whatever would make it wait comes
+//! out as a [`Job`]. This file only passes things between the parts, and each part owns its state.
 
 mod bus;
-mod clients;
+pub mod clients;
 mod connections;
-mod context;
 mod flash;
-mod io;
+pub mod io;
+pub mod mesh;
 mod natives;
 mod network;
-pub mod publishers;
-mod roll;
+pub mod output;
 mod scan;
 mod statistics;
 mod survey;
-pub mod syncs;
+mod syncs;
 #[cfg(test)]
 mod tests;
-mod wait;
 mod watchers;
 
 use std::net::SocketAddr;
 
 use bus::Bus;
 use clients::{Clients, Queue};
-use context::Context;
-use flash::Waiter;
+use flash::{FlashQueue, Waiter};
 pub use io::{Action, Findings, Finished, Id, Input, Job};
+use mesh::RollCalls;
 use network::{Network, Report};
-use roll::Roll;
+use output::Output;
 use scan::Scan;
 use statistics::StatisticsFile;
 use survey::Survey;
 use syncs::Syncs;
-pub use wait::{Next, Wait};
 use watchers::Watchers;
 
-use crate::control::{Op, Request};
+use crate::control::{Command, Request, Scope};
 use crate::error::Result;
-pub use crate::hooks::schedule::Call;
-use crate::hooks::schedule::{Reason, Schedule};
-pub use crate::machine::Machine;
-pub use crate::route::SEGMENT;
-use crate::service::Service;
+use crate::hooks;
+use crate::node::{Node, commands};
+use crate::state::expiry;
 use crate::store::Tidy;
-use crate::time::Duration;
-pub use crate::time::Instant;
-pub use crate::upstream::bridge::Post;
+use crate::time::{Duration, Instant};
 
-/// How long a stop waits for commands under way, and for programs to end.
+/// How long a stop waits for the commands that are under way, and for programs to end.
 pub const GRACE: Duration = Duration::from_secs(2);
-
-/// A router takes tens of milliseconds for one. With two, the rest of a write's entries follow its first.
+/// A router takes tens of milliseconds to check a signature, and nobody is served meanwhile. With a budget
+/// of two, the rest of a write's entries can follow its first one at once.
 const SIGNATURES_PER_INPUT: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// Commands that were accepted have until then.
+    /// The commands that were accepted have until then.
     Stopping(Instant),
     /// Only a write that has gone to the flash is still waited for.
     Overdue,
     Stopped,
 }
 
-/// One node.
 pub struct Engine {
-    cx: Context,
+    node: Node,
+    out: Output,
     phase: Phase,
+    /// The time of the last input.
+    last_input: Instant,
     clients: Clients,
     watchers: Watchers,
     bus: Bus,
     syncs: Syncs,
-    roll: Roll,
-    flash: flash::Queue,
-    hooks: Schedule,
+    mesh: RollCalls,
+    flash: FlashQueue,
+    hooks: hooks::schedule::Schedule,
     network: Network,
     survey: Survey,
     scan: Scan,
@@ -85,33 +80,30 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// A daemon that listens at `address`. Its first input is a tick.
-    pub fn serve(mut service: Service, address: SocketAddr, now: Instant) -> Self {
-        service.serving = true;
-
-        service.node.republisher = Some(Default::default());
-        service.node.store.rely_on_peers();
-        service.node.store.reserve_flash();
-        service.owe_all_hooks_for(Reason::Start);
-        let mut engine = Self::visit(service, address, now);
-        engine.statistics.write(&mut engine.cx);
+    /// A daemon that listens at `address`. Its first input has to be a tick.
+    pub fn serve(mut node: Node, address: SocketAddr, now: Instant) -> Self {
+        node.become_daemon();
+        let mut engine = Self::visit(node, address, now);
+        engine.statistics.write(&mut engine.node.store, &engine.node.root);
         engine
     }
 
-    /// A node that only serves commands, and leaves the hooks to its owner.
-    pub fn visit(service: Service, address: SocketAddr, now: Instant) -> Self {
-        let mut cx = Context::new(service, now);
+    /// An engine for one command that needs the network while no daemon runs. It runs no hooks.
+    pub fn visit(mut node: Node, address: SocketAddr, now: Instant) -> Self {
+        let mut out = Output::default();
         Self {
-            survey: Survey::start(address, &mut cx),
-            cx,
+            survey: Survey::start(address, &mut node, &mut out, now),
+            node,
+            out,
             phase: Phase::Running,
+last_input: now,
             clients: Clients::default(),
             watchers: Watchers::default(),
             bus: Bus::default(),
             syncs: Syncs::default(),
-            roll: Roll::default(),
-            flash: flash::Queue::default(),
-            hooks: Schedule::default(),
+            mesh: RollCalls::default(),
+            flash: FlashQueue::default(),
+            hooks: Default::default(),
             network: Network::default(),
             scan: Scan::new(now),
             statistics: StatisticsFile::default(),
@@ -120,33 +112,33 @@ impl Engine {
 
     /// Takes an input, does all that it and the time call for, and returns what the driver is to do.
     pub fn handle(&mut self, input: Input<'_>, now: Instant) -> Vec<Action> {
-        // What it began now would be left half done.
+        // Whatever it began now would be left half done.
         if self.has_stopped() {
             return Vec::new();
         }
-        self.cx.now = now;
-        let state = &mut self.cx.service.node.state;
-        state.expire(now.millis());
-        state.trust.verifier.budget = self.cx.service.serving.then_some(SIGNATURES_PER_INPUT);
-        if matches!(input, Input::Tick) && state.trust.verifier.has_work() {
-            state.check_waiting(now.millis());
+self.last_input = now;
+        let state = &mut self.node.state;
+        expiry::expire(&mut state.tables, now);
+        state.trust.verifier.set_budget(self.node.is_daemon.then_some(SIGNATURES_PER_INPUT));
+        if matches!(input, Input::Tick) && state.trust.has_queued() {
+            state.check_queued(now);
         }
-        self.take(input);
-        self.advance();
-        std::mem::take(&mut self.cx.actions)
+        self.take(input, now);
+        self.advance(now);
+        std::mem::take(&mut self.out.actions)
     }
 
-    /// When it needs a tick, if no other input comes first. That may be at once.
+    /// When it needs a tick, if no other input comes first. That time may have passed.
     pub fn next_deadline(&self) -> Instant {
-        let node = &self.cx.service.node;
+        // This work is left to a tick, so that peers and commands are served first.
+        if self.node.store.has_unsaved() || self.node.state.trust.has_queued() {
+            return self.last_input;
+        }
         let deadlines = [
-            // Peers are served before the journal in RAM.
-            (node.store.has_unsaved() || node.state.trust.verifier.has_work())
-                .then_some(self.cx.now),
             self.clients.next_deadline(),
             self.syncs.next_deadline(),
-            self.roll.next_deadline(),
-            self.network.next_deadline(&self.cx),
+            self.mesh.next_deadline(),
+            self.network.next_deadline(&self.node.upstream),
             self.scan.next_deadline(),
             self.statistics.next_deadline(),
             match self.phase {
@@ -155,13 +147,13 @@ impl Engine {
                 Phase::Overdue | Phase::Stopped => None,
             },
         ];
-        let first = node.next_deadline().min(self.survey.next_deadline());
-        deadlines.iter().flatten().copied().fold(first, Instant::min)
+        let first = self.node.next_deadline().min(self.survey.next_deadline());
+        deadlines.into_iter().flatten().fold(first, Instant::min)
     }
 
-    /// A name for a new connection or command.
+    /// An id for a new connection or command.
     pub fn fresh_id(&mut self) -> Id {
-        self.cx.service.node.protocol.fresh_id()
+        self.node.protocol.fresh_id()
     }
 
     /// Whether it takes new connections now: from peers, and from commands.
@@ -180,191 +172,219 @@ impl Engine {
         self.phase == Phase::Stopped
     }
 
-    /// The node, for a look inside.
-    pub fn service(&self) -> &Service {
-        &self.cx.service
+    pub fn node(&self) -> &Node {
+        &self.node
     }
 
-    /// The same, to tamper with.
+    /// For tests that tamper with the node.
     #[cfg(any(test, feature = "internals"))]
-    pub fn service_mut(&mut self) -> &mut Service {
-        &mut self.cx.service
+    pub fn node_mut(&mut self) -> &mut Node {
+        &mut self.node
     }
 
-    pub fn into_service(self) -> Service {
-        self.cx.service
+    pub fn into_node(self) -> Node {
+        self.node
     }
 
-    /// Saves everything once it has stopped, and waits for the flash. A failure has been logged.
+    /// Saves everything once it has stopped, and waits for the flash. A failure is also logged.
     pub fn close(mut self, now: Instant) -> Result<()> {
-        let saved = self.cx.service.node.shut(Tidy::All, now);
-        self.cx.service.follow_up(now);
+        let saved = self.node.shut(Tidy::All, now);
+        self.node.follow_up(now);
         saved
     }
 
-    fn take(&mut self, input: Input<'_>) {
-        let cx = &mut self.cx;
+    fn take(&mut self, input: Input<'_>, now: Instant) {
+        let (node, out) = (&mut self.node, &mut self.out);
         match input {
-            Input::Tick => cx.service.node.store.tend_expiring(&mut cx.service.node.state, cx.now),
-            Input::Datagram(from, bytes) => self.network.datagram(from, bytes, cx),
-            Input::Accepted(id, from, to) => self.network.accepted(id, from, to, cx),
-            Input::Called(id) => self.clients.accept(id, cx),
-            Input::Exhausted => self.network.exhausted(cx),
-            Input::Bytes(id, bytes) => match self.clients.receive(id, bytes, cx) {
-                Some(request) => self.command(id, request),
-                None => self.network.received(id, bytes, cx),
-            },
+            Input::Tick => node.store.tend_expiring(&mut node.state, now),
+            Input::Datagram(from, bytes) => self.network.datagram(from, bytes, node, now),
+            Input::Accepted(id, from, to) => self.network.accepted(id, from, to, node, out, now),
+            Input::Called(id) => self.clients.accept(id, out, now),
+            Input::Exhausted => self.network.exhausted(node, out, now),
+            Input::Bytes(id, bytes) => {
+                match self.clients.receive(id, bytes, &node.settings, out, now) {
+                    Some(request) => self.command(id, request, now),
+                    None => self.network.received(id, bytes, node, out, now),
+                }
+            }
             Input::Written(id, bytes) => {
-                self.clients.written(id, bytes, cx);
+                self.clients.written(id, bytes, now);
                 self.watchers.written(id, bytes);
                 self.bus.written(id, bytes);
-                self.network.written(id, bytes, cx);
+                self.network.written(id, bytes, out, now);
             }
             Input::Closed(id, error) => {
                 self.clients.remove(id);
                 self.watchers.remove(id);
                 self.bus.closed(id);
-                self.syncs.abandon(id, cx.now);
-                self.roll.abandon(id);
-                self.network.closed(id, error, cx);
+                self.syncs.abandon(id, now);
+                self.mesh.abandon(id);
+                self.network.closed(id, error, node, now);
             }
             Input::Command(id, request) => {
-                self.clients.admit(id, cx.now);
-                self.command(id, request);
+                self.clients.admit(id, now);
+                self.command(id, request, now);
             }
-            Input::Finished(finished) => self.finished(finished),
-            Input::Notice(notice) => cx.tell(notice),
-            Input::Measured(peer, meter) => self.statistics.record(peer, &meter, cx),
-            Input::LinksChanged => self.survey.links_changed(cx.now),
-            Input::Reload => self.survey.reload(cx),
+            Input::Finished(finished) => self.finished(finished, now),
+            Input::Notice(notice) => node.tell(notice, now),
+            Input::Measured(peer, meter) if node.is_daemon => {
+                self.statistics.record(peer, &meter, now)
+            }
+            Input::LinksChanged => self.survey.links_changed(now),
+            Input::Reload => self.survey.reload(node, out, now),
             Input::Stop if self.phase == Phase::Running => {
-                (self.phase, cx.stopping) = (Phase::Stopping(cx.now + GRACE), true);
-                let node = &mut cx.service.node;
-                node.publish_deferred(None, cx.now);
-                node.protocol.release_refreshes(true, &node.state, cx.now);
+                self.phase = Phase::Stopping(now + GRACE);
+                node.is_stopping = true;
+                node.republish_now(None, now);
+                node.protocol.release_refreshes(true, &node.state, now);
             }
-            Input::Stop => {}
+            Input::Stop | Input::Measured(..) => {}
         }
     }
 
-    fn finished(&mut self, finished: Finished) {
-        let cx = &mut self.cx;
+    fn finished(&mut self, finished: Finished, now: Instant) {
+        let (node, out) = (&mut self.node, &mut self.out);
         match finished {
-            Finished::Flash(job) => self.flash.finished(job, cx),
-            Finished::Hooks(id, failed) => self.hooks.ended(&id, failed, cx.now),
-            Finished::Post(number, answer) => self.network.posted(number, answer, cx),
-            Finished::Scan(findings) => self.scan.found(findings, &self.network, cx),
+            Finished::Flash(job) => self.flash.finished(job, node, out, now),
+            Finished::Hooks(id, failed) => self.hooks.ended(&id, failed, now),
+            Finished::Post(number, answer) => self.network.posted(number, answer, node, now),
+            Finished::Scan(findings) => self.scan.found(findings, &self.network, node, now),
             Finished::Survey(links, shared) => {
-                if let Some(links) = self.survey.surveyed(links, cx) {
-                    self.scan.restart(links, cx.now);
+                if let Some(links) = self.survey.surveyed(links, node, now) {
+                    self.scan.restart(links, now);
                 }
-                self.network.surveyed(shared, cx);
-                self.scan.start_if_due(cx);
+                self.network.surveyed(shared, node, now);
+                self.scan.start_if_due(node, out, now);
             }
             Finished::Listen(address) => {
                 if address.is_ok() {
-                    self.scan.restart(Vec::new(), cx.now);
+                    self.scan.restart(Vec::new(), now);
                 }
-                self.survey.listening(address, cx);
+                self.survey.listening(address, node, out, now);
             }
         }
     }
 
-    fn command(&mut self, id: Id, request: Request) {
-        if let Err(error) = self.route(id, request) {
-            self.cx.answer(id, error.into());
+    fn command(&mut self, id: Id, request: Request, now: Instant) {
+        if let Err(error) = self.route(id, request, now) {
+            self.out.answer(id, error.into());
         }
     }
 
-    /// Gives a command to the part that it has to wait for, or else answers it.
-    fn route(&mut self, id: Id, request: Request) -> Result<()> {
-        let cx = &mut self.cx;
-        if request.is_for_mesh() {
-            self.clients.enqueue(id, Queue::Peers)?;
-            self.roll.start(id, request, cx)?;
-        } else if request.op.needs_network() {
-            self.clients.enqueue(id, Queue::Peers)?;
-            self.syncs.start(id, request, &mut self.scan, cx)?;
-        } else if request.op == Op::Watch && cx.service.serving {
-            self.watchers.add(id, &request, cx)?;
-            self.clients.remove(id);
-        } else if request.uses_flash() {
-            self.clients.enqueue(id, Queue::Flash)?;
-            self.flash.push(Waiter::Command(id, request));
-        } else if let Some(request) = self.clients.hold_if_large(id, request, cx) {
-            self.answer(id, request);
+    /// Gives a command to the part that it has to wait for, or answers it at once.
+    fn route(&mut self, id: Id, Request { command, input }: Request, now: Instant) -> Result<()> {
+        let (node, out) = (&mut self.node, &mut self.out);
+        match command {
+            Command::Mesh(command) => {
+                self.clients.enqueue(id, Queue::Peers)?;
+                self.mesh.start(id, command, node, now)?;
+            }
+            Command::Peers(command) => {
+                self.clients.enqueue(id, Queue::Peers)?;
+                self.syncs.start(id, command, &mut self.scan, node, out, now)?;
+            }
+            Command::Watch { scope, snapshot } if node.is_daemon => {
+                node.catch_up(now);
+                if let Scope::Type(of) = &scope {
+                    node.settings.admit(of)?;
+                }
+                self.watchers.add(id, scope, snapshot, &node.state.tables, out)?;
+                self.clients.remove(id);
+            }
+            Command::Edit(edit) if edit.uses_flash() => {
+                self.clients.enqueue(id, Queue::Flash)?;
+                self.flash.push(id, Waiter::Edit(edit, input));
+            }
+            command => {
+                if let Some(request) =
+                    self.clients.hold_if_large(id, Request { command, input }, &node.state.tables)
+                {
+                    self.answer(id, request, now);
+                }
+            }
         }
         Ok(())
     }
 
-    fn answer(&mut self, id: Id, request: Request) {
-        let response = self.cx.service.answer(request, self.cx.now);
-        self.follow_up();
-        // An expiring write is in its journal before it is acknowledged. A failure is reported.
-        let node = &mut self.cx.service.node;
-        let _ = node.store.flush_expiring(&mut node.state, self.cx.now);
-        self.clients.reply(id, response, &mut self.cx);
+    fn answer(&mut self, id: Id, request: Request, now: Instant) {
+        let response = commands::answer(&mut self.node, request, now);
+        self.follow_up(now);
+        // An expiring write is in its journal before it is acknowledged. The store reports a failure.
+        let _ = self.node.store.flush_expiring(&mut self.node.state, now);
+        self.clients.reply(id, response, &mut self.out, now);
     }
 
-    /// Follows up changes while the state still shows their result.
-    fn follow_up(&mut self) {
-        let changes = self.cx.service.follow_up(self.cx.now);
-        if !changes.is_empty() {
-            self.watchers.tell(&changes, &mut self.cx);
-            self.network.changed(&changes, &mut self.cx);
-            if self.cx.service.serving {
-                self.bus.tell(&changes, &mut self.cx);
-            }
+    /// Passes changes on while the state still shows their result.
+    fn follow_up(&mut self, now: Instant) {
+        let (node, out) = (&mut self.node, &mut self.out);
+        let changes = node.follow_up(now);
+        if changes.is_empty() {
+            return;
+        }
+        self.watchers.tell(&changes, &node.state.tables, out);
+        self.network.changed(&changes, node, now);
+        if node.is_daemon {
+            self.bus.connect(&mut || node.protocol.fresh_id(), out, now);
+            self.bus.tell(&changes, &node.state.tables, out);
         }
     }
 
-    fn advance(&mut self) {
-        self.survey.advance(&mut self.cx);
-        self.statistics.advance(&mut self.cx);
-        self.scan.advance(&mut self.network, &mut self.cx);
-        while self.step() {}
-        if self.phase == Phase::Running && self.cx.service.serving {
-            self.start_hooks();
+    fn advance(&mut self, now: Instant) {
+        let (node, out) = (&mut self.node, &mut self.out);
+        self.survey.advance(node, out, now);
+        self.statistics.advance(&mut node.store, &node.root, now);
+        self.scan.advance(&mut self.network, node, now);
+        while self.step(now) {}
+        if self.phase == Phase::Running && self.node.is_daemon {
+            self.start_hooks(now);
         }
-        self.stop_if_done();
+        self.stop_if_done(now);
     }
 
-    /// Gives each part a turn, and returns whether one has left another something to do.
-    fn step(&mut self) -> bool {
-        self.clients.end_overdue(&mut self.cx);
-        while let Some((id, request)) = self.clients.share_memory(&self.cx) {
-            self.answer(id, request);
+    /// Gives each part a turn, and returns whether one of them has left another something to do.
+    fn step(&mut self, now: Instant) -> bool {
+        self.clients.end_overdue(&mut self.out, now);
+        while let Some((id, request)) =
+            self.clients.share_memory(self.node.settings.limits().bytes, now)
+        {
+            self.answer(id, request, now);
         }
-        self.follow_up();
-        let mut busy = self.flash.step(&mut self.cx);
-        busy |= self.roll.advance(&mut self.flash, &mut self.cx);
-        self.syncs.advance(&mut self.network, &self.scan, &mut self.cx);
-        busy |= self.network.advance(&mut self.cx);
+        self.follow_up(now);
+        let (node, out) = (&mut self.node, &mut self.out);
+        let mut busy = self.flash.step(node, out, now);
+        busy |= self.mesh.advance(&mut self.flash, node, out, now);
+        self.syncs.advance(&mut self.network, &self.scan, node, out, now);
+        busy |= self.network.advance(node, out, now);
         for report in std::mem::take(&mut self.network.reports) {
             busy = true;
             match report {
-                Report::Save(session, id) => self.flash.push(Waiter::Peer(session, id)),
-                Report::Done(done) => self.syncs.finished(done, &mut self.network, &mut self.cx),
+                Report::Save(session, id) => self.flash.push(session, Waiter::Peer(id)),
+                Report::Done(done) => self.syncs.finished(done, &mut self.network, node, now),
             }
         }
-        for (id, response) in std::mem::take(&mut self.cx.answers) {
+        for (id, response) in std::mem::take(&mut out.answers) {
             busy = true;
-            self.clients.reply(id, response, &mut self.cx);
+            self.clients.reply(id, response, out, now);
         }
         busy
     }
 
-    fn start_hooks(&mut self) {
-        let (hooks, cx) = (&mut self.hooks, &mut self.cx);
-        cx.service.take_hook_calls().into_iter().for_each(|call| hooks.owe(call, cx.now));
-        while let Some((call, failed)) = hooks.take_due(cx.now) {
-            cx.run(Job::Hooks { call, failed, timeout: cx.service.config.options.hook_timeout });
+    fn start_hooks(&mut self, now: Instant) {
+        for call in self.node.take_hook_calls() {
+            self.hooks.owe(call, now);
+        }
+        while let Some((call, failed)) = self.hooks.take_due(now) {
+            self.out.run(Job::Hooks {
+                call,
+                failed,
+                timeout: self.node.settings.options().hook_timeout,
+            });
         }
     }
 
-    fn stop_if_done(&mut self) {
-        if matches!(self.phase, Phase::Stopping(deadline) if deadline <= self.cx.now) {
-            // Nothing of these has been done, and their commands say so.
+    fn stop_if_done(&mut self, now: Instant) {
+        if matches!(self.phase, Phase::Stopping(deadline) if deadline <= now) {
+            // Nothing has been done for the commands that still wait, and they will say so.
             self.flash.clear();
             self.phase = Phase::Overdue;
         }
@@ -374,7 +394,7 @@ impl Engine {
             Phase::Overdue => true,
         };
         if done && !self.flash.is_busy() {
-            self.network.reset_bulk_senders(&mut self.cx);
+            self.network.reset_bulk_senders(&self.node.protocol, &mut self.out);
             self.phase = Phase::Stopped;
         }
     }

@@ -4,16 +4,20 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use super::connections::{Connections, Owner};
-use super::context::Context;
 use super::io::{Action, Id, Job};
 use super::natives::Natives;
+use super::output::Output;
+use crate::codec::address::scope;
+use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result};
+use crate::node::Node;
 use crate::notice::Notice;
-use crate::route::SEGMENT;
-use crate::state::{Change, Kind, TypeId};
-use crate::sync::{Completion, Effect, GROUP, scope};
+use crate::state::Change;
+use crate::sync::{Completion, Effect, GROUP, Protocol, SEGMENT};
 use crate::time::{Duration, Instant, earliest};
-use crate::upstream::bridge::{Bridge, Event, Local};
+use crate::upstream::bridge::Bridge;
+use crate::upstream::exchange::{Event, Local};
+use crate::upstream::neighbours::Neighbours;
 use crate::upstream::{TRANSPORTS, cpp};
 
 /// [`SEGMENT`] for IPv4's 576 bytes, to redial a peer whose last session failed.
@@ -44,11 +48,27 @@ pub struct Network {
 }
 
 impl Network {
-    /// Calls on the bridge, in a build that has one.
-    pub fn bridge(&mut self, cx: &mut Context, call: impl FnOnce(&mut Bridge, &mut Local<'_>)) {
-        if TRANSPORTS {
-            call(&mut self.bridge, &mut cx.service.for_bridge(&mut self.events, cx.now));
+    /// Calls the bridge to upstream peers, in a build that has one.
+    pub fn bridge(
+        &mut self,
+        node: &mut Node,
+        now: Instant,
+        call: impl FnOnce(&mut Bridge, &mut Local<'_>),
+    ) {
+        if !TRANSPORTS {
+            return;
         }
+        let mut local = Local {
+            state: &mut node.state,
+            neighbours: &mut node.upstream,
+            options: node.settings.options(),
+            registrations: &node.settings.registrations,
+            machine: &*node.machine,
+            serving: node.is_daemon,
+            events: &mut self.events,
+            now,
+        };
+        call(&mut self.bridge, &mut local);
     }
 
     pub fn accepts(&self) -> bool {
@@ -59,198 +79,234 @@ impl Network {
         self.shared.contains(&ip.to_canonical())
     }
 
-    pub fn next_deadline(&self, cx: &Context) -> Option<Instant> {
-        let offers = TRANSPORTS.then(|| self.bridge.next_deadline(&cx.service.neighbours));
+    pub fn next_deadline(&self, upstream: &Neighbours) -> Option<Instant> {
+        let offers = TRANSPORTS.then(|| self.bridge.next_deadline(upstream));
         earliest(earliest(self.connections.next_deadline(), self.accept_at), offers.flatten())
     }
 
-    pub fn surveyed(&mut self, shared: Vec<IpAddr>, cx: &mut Context) {
+    pub fn surveyed(&mut self, shared: Vec<IpAddr>, node: &mut Node, now: Instant) {
         self.shared = shared;
-        self.bridge(cx, |bridge, local| bridge.plan_regular_offers(local));
+        self.bridge(node, now, |bridge, local| bridge.plan_regular_offers(local));
     }
 
-    pub fn changed(&mut self, changes: &[Change], cx: &mut Context) {
-        self.bridge(cx, |bridge, local| bridge.changed(changes, local));
+    pub fn changed(&mut self, changes: &[Change], node: &mut Node, now: Instant) {
+        self.bridge(node, now, |bridge, local| bridge.changed(changes, local));
     }
 
-    pub fn posted(&mut self, number: u64, answer: Result<Vec<u8>>, cx: &mut Context) {
-        self.bridge(cx, |bridge, local| bridge.answered(number, answer, local));
+    pub fn posted(&mut self, number: u64, answer: Result<Vec<u8>>, node: &mut Node, now: Instant) {
+        self.bridge(node, now, |bridge, local| bridge.answered(number, answer, local));
     }
 
-    fn heard_native(&mut self, ip: IpAddr, cx: &mut Context) {
-        self.natives.note(ip, cx.now);
-        self.bridge(cx, |_, local| local.neighbours.hosts.retain(|host| host.address.ip() != ip));
+    fn heard_native(&mut self, ip: IpAddr, node: &mut Node, now: Instant) {
+        self.natives.note(ip, now);
+        self.bridge(node, now, |_, local| {
+            local.neighbours.hosts.retain(|host| host.address.ip() != ip)
+        });
     }
 
-    pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], cx: &mut Context) {
-        let node = &mut cx.service.node;
+    pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], node: &mut Node, now: Instant) {
         if !self.is_shared(from.ip())
-            && (node.protocol.on_channel(bytes, from, &mut node.state, cx.now)
-                || node.protocol.on_datagram(bytes, from, &node.state, cx.now))
+            && (node.protocol.on_channel(bytes, from, &mut node.state, now)
+                || node.protocol.on_datagram(bytes, from, &node.state, now))
         {
-            self.heard_native(from.ip(), cx);
+            self.heard_native(from.ip(), node, now);
         }
     }
 
-    pub fn accepted(&mut self, id: Id, from: SocketAddr, to: IpAddr, cx: &mut Context) {
+    pub fn accepted(
+        &mut self,
+        id: Id,
+        from: SocketAddr,
+        to: IpAddr,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
         if self.is_shared(from.ip()) || self.is_shared(to) {
-            return cx.actions.push(Action::Close(id));
+            return out.push(Action::Close(id));
         }
-        let (descriptors, links) =
-            (cx.service.machine.descriptors(), cx.service.node.protocol.links());
-        while self.connections.is_full(descriptors, links) && self.evict(cx) {}
-        self.connections.add(id, from, Owner::Unknown(Vec::new()), cx.now);
+        let (descriptors, links) = (node.machine.descriptors(), node.protocol.links());
+        while self.connections.is_full(descriptors, links) && self.evict(node, out, now) {}
+        self.connections.add(id, from, Owner::Unknown(Vec::new()), now);
     }
 
-    pub fn exhausted(&mut self, cx: &mut Context) {
-        if !self.evict(cx) {
-            self.accept_at = Some(cx.now + ACCEPT_PAUSE);
+    pub fn exhausted(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
+        if !self.evict(node, out, now) {
+            self.accept_at = Some(now + ACCEPT_PAUSE);
         }
     }
 
-    fn evict(&mut self, cx: &mut Context) -> bool {
-        let victim = self.connections.least_useful(&|id| cx.service.node.protocol.progress(id).0);
-        victim.inspect(|id| self.end(*id, Error::protocol("there are too many connections"), cx));
-        victim.is_some()
+    fn evict(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
+        let victim = self.connections.least_useful(&|id| node.protocol.progress(id).0);
+        let Some(victim) = victim else { return false };
+        self.end(victim, Error::protocol("there are too many connections"), node, out, now);
+        true
     }
 
     /// Takes bytes, if the connection is a peer's. Then those that hold too much memory go.
-    pub fn received(&mut self, id: Id, bytes: &[u8], cx: &mut Context) {
-        self.deliver(id, bytes, cx);
+    pub fn received(
+        &mut self,
+        id: Id,
+        bytes: &[u8],
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
+        self.deliver(id, bytes, node, out, now);
         while let Some(id) = self.connections.too_large(&|id| {
-            cx.service.node.protocol.progress(id).1
-                + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
+            node.protocol.progress(id).1 + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
         }) {
-            self.end(id, Error::protocol("too much data is waiting"), cx);
+            self.end(id, Error::protocol("too much data is waiting"), node, out, now);
         }
     }
 
-    fn deliver(&mut self, id: Id, bytes: &[u8], cx: &mut Context) {
-        let Some(connection) = self.connections.heard(id, cx.now) else { return };
-        let (from, node) = (connection.peer, &mut cx.service.node);
+    fn deliver(&mut self, id: Id, bytes: &[u8], node: &mut Node, out: &mut Output, now: Instant) {
+        let Some(connection) = self.connections.heard(id, now) else { return };
+        let from = connection.peer;
         match &mut connection.owner {
             Owner::Unknown(first) => {
                 first.extend_from_slice(bytes);
-                if first.len() < cpp::VERSION_WORD.len() {
+                if first.len() < cpp::wire::VERSION_WORD.len() {
                     return;
                 }
                 let first = std::mem::take(first);
-                if TRANSPORTS && first.starts_with(&cpp::VERSION_WORD) {
+                if TRANSPORTS && first.starts_with(&cpp::wire::VERSION_WORD) {
                     connection.owner = Owner::Bridge;
-                    self.bridge(cx, |bridge, local| bridge.accept(id, from, local));
+                    self.bridge(node, now, |bridge, local| bridge.accept(id, from, local));
                 } else {
                     (connection.owner, connection.deadline) = (Owner::Native, None);
-                    node.protocol.on_accept(id, from, &node.state, cx.now);
+                    node.protocol.on_accept(id, from, &node.state, now);
                 }
-                self.deliver(id, &first, cx);
+                self.deliver(id, &first, node, out, now);
             }
             Owner::Native => {
-                node.protocol.on_bytes(id, bytes, &mut node.state, cx.now);
+                node.protocol.on_bytes(id, bytes, &mut node.state, now);
                 if node.protocol.progress(id).0 {
-                    self.heard_native(from.ip(), cx);
+                    self.heard_native(from.ip(), node, now);
                 }
             }
-            Owner::Bridge => self.bridge(cx, |bridge, local| bridge.received(id, bytes, local)),
+            Owner::Bridge => {
+                self.bridge(node, now, |bridge, local| bridge.received(id, bytes, local))
+            }
             Owner::Closing => {}
         }
     }
 
-    pub fn written(&mut self, id: Id, bytes: usize, cx: &mut Context) {
-        self.connections.written(id, bytes, cx);
+    pub fn written(&mut self, id: Id, bytes: usize, out: &mut Output, now: Instant) {
+        self.connections.written(id, bytes, out, now);
     }
 
     /// Tells the owner of a connection that it is gone. Without an error, the other end closed it.
-    pub fn closed(&mut self, id: Id, error: Option<Error>, cx: &mut Context) {
+    pub fn closed(&mut self, id: Id, error: Option<Error>, node: &mut Node, now: Instant) {
         match self.connections.remove(id) {
-            Some(Owner::Native) => cx.service.node.protocol.on_close(id, error, cx.now),
-            Some(Owner::Bridge) => self.bridge(cx, |bridge, local| bridge.closed(id, error, local)),
+            Some(Owner::Native) => node.protocol.on_close(id, error, now),
+            Some(Owner::Bridge) => {
+                self.bridge(node, now, |bridge, local| bridge.closed(id, error, local))
+            }
             _ => {}
         }
     }
 
-    fn end(&mut self, id: Id, error: Error, cx: &mut Context) {
-        cx.actions.push(Action::Close(id));
-        self.closed(id, Some(error), cx);
+    fn end(&mut self, id: Id, error: Error, node: &mut Node, out: &mut Output, now: Instant) {
+        out.push(Action::Close(id));
+        self.closed(id, Some(error), node, now);
     }
 
     /// A stopped node resets the connections that are in the middle of a large frame, or the kernel
     /// would go on sending what its next start sends again.
-    pub fn reset_bulk_senders(&self, cx: &mut Context) {
-        let bulk =
-            self.connections.ids().filter(|id| cx.service.node.protocol.is_sending_bulk(*id));
-        cx.actions.extend(bulk.map(Action::Reset));
+    pub fn reset_bulk_senders(&self, protocol: &Protocol, out: &mut Output) {
+        let bulk = self.connections.ids().filter(|id| protocol.is_sending_bulk(*id));
+        out.actions.extend(bulk.map(Action::Reset));
     }
 
     /// Runs the timers, and does what the two have asked for. Returns whether there was anything.
-    pub fn advance(&mut self, cx: &mut Context) -> bool {
-        self.accept_at.take_if(|at| *at <= cx.now);
-        while let Some(id) = self.connections.overdue(cx.now) {
-            self.end(id, Error::timed_out(), cx);
+    pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
+        self.accept_at.take_if(|at| *at <= now);
+        while let Some(id) = self.connections.overdue(now) {
+            self.end(id, Error::timed_out(), node, out, now);
         }
-        let stopping = cx.stopping;
-        self.bridge(cx, |bridge, local| bridge.advance(stopping, local));
+        let stopping = node.is_stopping;
+        self.bridge(node, now, |bridge, local| bridge.advance(stopping, local));
         let events = if TRANSPORTS { std::mem::take(&mut self.events) } else { Vec::new() };
-        let effects = cx.service.node.advance(cx.now);
+        let effects = node.advance(now);
         let busy = !(events.is_empty() && effects.is_empty());
-        events.into_iter().for_each(|event| self.on_event(event, cx));
-        effects.into_iter().for_each(|effect| self.on_effect(effect, cx));
+        for event in events {
+            self.on_event(event, node, out, now);
+        }
+        for effect in effects {
+            self.on_effect(effect, node, out, now);
+        }
         busy
     }
 
-    fn dial(&mut self, id: Id, to: SocketAddr, owner: Owner, segment: u32, cx: &mut Context) {
-        self.connections.add(id, to, owner, cx.now);
-        cx.actions.push(Action::Dial(id, to, segment));
+    fn dial(
+        &mut self,
+        id: Id,
+        to: SocketAddr,
+        owner: Owner,
+        segment: u32,
+        out: &mut Output,
+        now: Instant,
+    ) {
+        self.connections.add(id, to, owner, now);
+        out.push(Action::Dial(id, to, segment));
     }
 
-    fn on_effect(&mut self, effect: Effect, cx: &mut Context) {
-        let node = &mut cx.service.node;
+    fn on_effect(&mut self, effect: Effect, node: &mut Node, out: &mut Output, now: Instant) {
         match effect {
             Effect::Multicast(link, datagram) => {
-                let to = SocketAddrV6::new(GROUP, cx.service.config.options.port, 0, link);
-                cx.actions.push(Action::Datagram(to.into(), datagram));
+                let to = SocketAddrV6::new(GROUP, node.settings.options().port, 0, link);
+                out.push(Action::Datagram(to.into(), datagram));
             }
-            Effect::Unicast(to, datagram) => cx.actions.push(Action::Datagram(to, datagram)),
+            Effect::Unicast(to, datagram) => out.push(Action::Datagram(to, datagram)),
             Effect::Connect(id, to) => {
                 let mut peers = node.protocol.peers().iter();
                 let redials = peers.any(|peer| peer.is_failing() && peer.addresses.contains(&to));
-                self.dial(id, to, Owner::Native, if redials { SMALL_SEGMENT } else { SEGMENT }, cx);
+                self.dial(
+                    id,
+                    to,
+                    Owner::Native,
+                    if redials { SMALL_SEGMENT } else { SEGMENT },
+                    out,
+                    now,
+                );
             }
-            Effect::Send(id, bytes) => self.connections.send(id, bytes, None, cx),
-            Effect::Close(id) => self.connections.close(id, cx),
+            Effect::Send(id, bytes) => self.connections.send(id, bytes, None, out),
+            Effect::Close(id) => self.connections.close(id, out, now),
             Effect::Save(session, id) if id.kind() == Kind::Expiring => {
-                let saved = node.store.flush_expiring(&mut node.state, cx.now);
+                let saved = node.store.flush_expiring(&mut node.state, now);
                 node.protocol.saved(session, saved.is_ok());
             }
             Effect::Save(session, id) => self.reports.push(Report::Save(session, id)),
             Effect::Done(completion) => self.reports.push(Report::Done(completion)),
             // A single command keeps no log of peers coming and going.
-            Effect::Notice(Notice::Event(_)) if !cx.service.serving => {}
-            Effect::Notice(notice) => cx.tell(notice),
+            Effect::Notice(Notice::Event(_)) if !node.is_daemon => {}
+            Effect::Notice(notice) => node.tell(notice, now),
         }
     }
 
-    fn on_event(&mut self, event: Event, cx: &mut Context) {
+    fn on_event(&mut self, event: Event, node: &mut Node, out: &mut Output, now: Instant) {
         match event {
-            Event::Dial(id, to) => self.dial(id, to, Owner::Bridge, SEGMENT, cx),
+            Event::Dial(id, to) => self.dial(id, to, Owner::Bridge, SEGMENT, out, now),
             Event::Send(id, bytes, deadline) => {
-                self.connections.send(id, bytes, Some(deadline), cx)
+                self.connections.send(id, bytes, Some(deadline), out)
             }
-            Event::Close(id) => self.connections.close(id, cx),
-            Event::Post(post) => cx.run(Job::Post(post)),
+            Event::Close(id) => self.connections.close(id, out, now),
+            Event::Post(post) => out.run(Job::Post(post)),
             Event::Finished(ticket, error) => {
                 self.reports.push(Report::Done(Completion { ticket, native: false, error }));
             }
             Event::Caller(peer, bytes) => {
-                let is_upstream = scope(&peer) != 0 && !self.natives.just_heard(peer.ip(), cx.now);
+                let is_upstream = scope(&peer) != 0 && !self.natives.just_heard(peer.ip(), now);
                 if is_upstream {
                     self.natives.forget(peer.ip());
                 }
-                self.bridge(cx, |bridge, local| bridge.called_by(peer, bytes, is_upstream, local));
+                self.bridge(node, now, |bridge, local| {
+                    bridge.called_by(peer, bytes, is_upstream, local)
+                });
             }
-            Event::Merged(id, peer, report) => {
-                drop(cx.service.note_skipped(&id, &peer, report, cx.now))
-            }
-            Event::Notice(notice) => cx.tell(notice),
+            Event::Merged(id, peer, report) => drop(node.note_skipped(&id, &peer, report, now)),
+            Event::Notice(notice) => node.tell(notice, now),
         }
     }
 }

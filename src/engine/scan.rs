@@ -5,15 +5,18 @@
 
 use std::net::SocketAddr;
 
-use super::context::Context;
 use super::io::{Findings, Job};
 use super::network::Network;
-use crate::config::{Access, address};
+use super::output::Output;
+use crate::codec::address;
+use crate::config::Access;
+use crate::node::Node;
 use crate::notice::Notice;
 use crate::paths;
 use crate::sync::{Link, Peer};
 use crate::time::{Duration, Instant};
-use crate::upstream::{TRANSPORTS, url};
+use crate::upstream::TRANSPORTS;
+use crate::upstream::lua::url;
 
 /// The waits between echoes after the interfaces change. Upstream's nodes also call by themselves.
 /// An echo goes out with the next survey, so the second wait ends well between two of those.
@@ -54,7 +57,7 @@ pub struct Scan {
 /// The wait after so many echoes. Every node of a link answers every other's, so once the first
 /// two are done, it grows with the square of the known `peers`.
 fn pause(echoes: usize, peers: usize) -> Duration {
-    let crowd = if echoes < 2 { 1 } else { (peers / 4).max(1) as i32 };
+    let crowd = if echoes < 2 { 1 } else { (peers / 4).max(1) as i64 };
     PAUSES[echoes] * (crowd * crowd)
 }
 
@@ -87,109 +90,104 @@ impl Scan {
         self.finished.is_none_or(|finished| now - finished >= FRESH)
     }
 
-    pub fn start_if_due(&mut self, cx: &mut Context) {
-        let echo = self.echo_at <= cx.now;
-        let has_helper = || cx.service.machine.discovery_helper().is_some();
-        if cx.service.serving && (echo || (self.is_stale(cx.now) && has_helper())) {
-            self.start(echo, cx);
+    pub fn start_if_due(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
+        let echo = self.echo_at <= now;
+        let has_helper = || node.machine.discovery_helper().is_some();
+        if node.is_daemon && (echo || (self.is_stale(now) && has_helper())) {
+            self.start(echo, node, out, now);
         }
     }
 
     /// Whether the regular scans will do: the node has native peers, and nothing else to ask.
-    pub fn is_kept_up(&self, cx: &Context) -> bool {
-        let service = &cx.service;
-        service.serving
+    pub fn is_kept_up(&self, node: &Node) -> bool {
+        node.is_daemon
             && self.finished.is_some()
-            && service.node.protocol.peers().iter().any(|peer| peer.near && peer.in_step)
-            && service.config.options.candidates.is_empty()
-            && service.machine.discovery_helper().is_none()
+            && node.protocol.peers().iter().any(|peer| peer.near && peer.in_step)
+            && node.settings.options().candidates.is_empty()
+            && node.machine.discovery_helper().is_none()
     }
 
     /// Makes sure of a recent scan.
-    pub fn start_if_stale(&mut self, cx: &mut Context) {
-        if self.is_stale(cx.now) || self.fault.is_some() {
-            self.start(true, cx);
+    pub fn start_if_stale(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
+        if self.is_stale(now) || self.fault.is_some() {
+            self.start(true, node, out, now);
         }
     }
 
-    fn start(&mut self, echo: bool, cx: &mut Context) {
-        if self.is_running() || cx.stopping {
+    fn start(&mut self, echo: bool, node: &mut Node, out: &mut Output, now: Instant) {
+        if self.is_running() || node.is_stopping {
             return;
         }
         if echo {
             self.echoes = (self.echoes + 1).min(PAUSES.len() - 1);
-            self.echo_at = cx.now + pause(self.echoes, cx.service.node.protocol.peers().len());
+            self.echo_at = now + pause(self.echoes, node.protocol.peers().len());
         }
-        let options = &cx.service.config.options;
+        let options = node.settings.options();
         let echo = TRANSPORTS && echo && options.upstream != Access::Off;
         let echo = if echo { self.links.clone() } else { Vec::new() };
-        cx.run(Job::Scan {
-            helper: cx.service.machine.discovery_helper(),
-            echo,
-            port: options.port,
-        });
+        out.run(Job::Scan { helper: node.machine.discovery_helper(), echo, port: options.port });
         self.phase = Phase::Collecting;
     }
 
-    pub fn found(&mut self, findings: Findings, network: &Network, cx: &mut Context) {
-        let (Findings { mut hosts, fault, junk }, topic) = (findings, "helper".to_owned());
+    pub fn found(&mut self, findings: Findings, network: &Network, node: &mut Node, now: Instant) {
+        let Findings { mut hosts, fault, junk } = findings;
         // Without a daemon, the command itself says why the helper failed.
-        cx.tell(match fault.clone().filter(|_| cx.service.serving).or(junk) {
-            Some(text) => Notice::Problem { topic, text },
-            None => Notice::Solved(topic),
-        });
-        let (options, machine) = (&cx.service.config.options, &*cx.service.machine);
+        node.tell(
+            Notice::problem_if("helper", fault.clone().filter(|_| node.is_daemon).or(junk)),
+            now,
+        );
+        let (options, machine) = (node.settings.options(), &*node.machine);
         let host = |base: &String| url::host_on(machine, base, options.port).ok();
         hosts.extend(options.candidates.iter().filter_map(host));
         hosts.retain(|host| !network.is_shared(host.ip()));
         hosts.truncate(MAX_HOSTS);
-        (self.hosts, self.fault, self.phase) = (hosts, fault, Phase::Asking(0, cx.now));
+        (self.hosts, self.fault, self.phase) = (hosts, fault, Phase::Asking(0, now));
     }
 
-    pub fn advance(&mut self, network: &mut Network, cx: &mut Context) {
+    pub fn advance(&mut self, network: &mut Network, node: &mut Node, now: Instant) {
         let Phase::Asking(asked, until) = self.phase else { return };
-        if until > cx.now {
+        if until > now {
             return;
         }
-        if asked < ASKINGS && self.ask(network, cx) {
-            self.phase = Phase::Asking(asked + 1, cx.now + ANSWER);
+        if asked < ASKINGS && self.ask(network, node, now) {
+            self.phase = Phase::Asking(asked + 1, now + ANSWER);
             return;
         }
-        (self.phase, self.finished) = (Phase::Idle, Some(cx.now));
+        (self.phase, self.finished) = (Phase::Idle, Some(now));
         for host in &self.hosts {
-            if !network.natives.contains(host.ip(), cx.now) {
-                network.bridge(cx, |bridge, local| bridge.found(*host, local));
+            if !network.natives.contains(host.ip(), now) {
+                network.bridge(node, now, |bridge, local| bridge.found(*host, local));
             }
         }
-        network.bridge(cx, |_, local| local.neighbours.expire(local.now));
-        cx.publish(paths::NEIGHBOURS, &self.list(false, cx));
+        network.bridge(node, now, |_, local| local.neighbours.expire(local.now));
+        let list = self.list(false, node);
+        node.store.publish(&node.root.join(paths::NEIGHBOURS), &list);
     }
 
     /// Asks the hosts for a beacon, and returns whether any has to be waited for.
-    fn ask(&self, network: &Network, cx: &mut Context) -> bool {
+    fn ask(&self, network: &Network, node: &mut Node, now: Instant) -> bool {
         // A command without a daemon has yet to hear the answers to its own multicast.
-        let mut waits = !cx.service.serving && !self.links.is_empty();
-        for host in self.hosts.iter().filter(|host| !network.natives.just_heard(host.ip(), cx.now))
-        {
-            cx.service.node.protocol.solicit(*host, &cx.service.node.state);
+        let mut waits = !node.is_daemon && !self.links.is_empty();
+        for host in self.hosts.iter().filter(|host| !network.natives.just_heard(host.ip(), now)) {
+            node.protocol.solicit(*host, &node.state);
             waits = true;
         }
         waits
     }
 
     /// One neighbour a line: as bare addresses, or as the C++ program's `discover` prints them.
-    pub fn list(&self, as_urls: bool, cx: &Context) -> String {
-        let near = || cx.service.node.protocol.peers().iter().filter(|peer| peer.near);
+    pub fn list(&self, as_urls: bool, node: &Node) -> String {
+        let near = || node.protocol.peers().iter().filter(|peer| peer.near);
         let first = |peer: &Peer| peer.addresses.first().copied();
         let mut all: Vec<SocketAddr> = near().filter_map(first).collect();
-        let upstream = cx.service.neighbours.hosts.iter().filter(|_| TRANSPORTS);
+        let upstream = node.upstream.hosts.iter().filter(|_| TRANSPORTS);
         for host in self.hosts.iter().chain(upstream.map(|host| &host.address)) {
             let known = near().any(|peer| peer.addresses.contains(host));
             if !known && !all.iter().any(|listed| listed.ip() == host.ip()) {
                 all.push(*host);
             }
         }
-        let line = |at: &SocketAddr| match (as_urls, address::host_on(&*cx.service.machine, at)) {
+        let line = |at: &SocketAddr| match (as_urls, address::host_on(&*node.machine, at)) {
             (false, host) => host + "\n",
             (true, host) => {
                 let prefix = if at.is_ipv4() { "::ffff:" } else { "" };

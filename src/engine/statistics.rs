@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::context::Context;
 use crate::paths;
+use crate::paths::Root;
+use crate::store::Store;
 use crate::time::{Duration, Instant};
-use crate::upstream::statistics::{Meter, Statistics};
+use crate::upstream::cpp::statistics::{Meter, Statistics};
 
 /// How long samples gather, so that a round of sessions costs one write.
 const GATHER: Duration = Duration::from_millis(500);
@@ -17,9 +18,9 @@ pub struct StatisticsFile {
 }
 
 impl StatisticsFile {
-    pub fn record(&mut self, peer: IpAddr, meter: &Meter, cx: &Context) {
-        if cx.service.serving && self.samples.record(peer, meter, cx.now.millis() * 1_000_000) {
-            self.due.get_or_insert(cx.now + GATHER);
+    pub fn record(&mut self, peer: IpAddr, meter: &Meter, now: Instant) {
+        if self.samples.record(peer, meter, now.millis() * 1_000_000) {
+            self.due.get_or_insert(now + GATHER);
         }
     }
 
@@ -27,13 +28,13 @@ impl StatisticsFile {
         self.due
     }
 
-    pub fn advance(&mut self, cx: &mut Context) {
-        if self.due.take_if(|due| *due <= cx.now).is_some() {
-            self.write(cx);
+    pub fn advance(&mut self, store: &mut Store, root: &Root, now: Instant) {
+        if self.due.take_if(|due| *due <= now).is_some() {
+            self.write(store, root);
         }
     }
 
-    pub fn write(&self, cx: &mut Context) {
-        cx.publish(paths::STATISTICS, &self.samples.render());
+    pub fn write(&self, store: &mut Store, root: &Root) {
+        store.publish(&root.join(paths::STATISTICS), &self.samples.render());
     }
 }

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 
-use super::context::Context;
 use super::io::Job;
-use crate::config::address;
+use super::output::Output;
+use crate::codec::address;
 use crate::error::Result;
 use crate::hooks::schedule::Reason;
+use crate::node::Node;
+use crate::node::settings::Take;
 use crate::notice::Notice;
-use crate::sync::{Link, Settings};
+use crate::sync::{Link, ProtocolSettings};
 use crate::time::{Duration, Instant};
 
 /// The wait before the next look starts short after a change, since addresses come late, and
@@ -26,10 +28,10 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn start(address: SocketAddr, cx: &mut Context) -> Self {
-        let look_at = cx.now + FIRST_PAUSE;
+    pub fn start(address: SocketAddr, node: &mut Node, out: &mut Output, now: Instant) -> Self {
+        let look_at = now + FIRST_PAUSE;
         let survey = Self { address, links: Vec::new(), look_at, pause: FIRST_PAUSE };
-        survey.look(cx);
+        survey.look(node, out, now);
         survey
     }
 
@@ -41,19 +43,19 @@ impl Survey {
         (self.look_at, self.pause) = (now, FIRST_PAUSE);
     }
 
-    pub fn advance(&mut self, cx: &mut Context) {
-        if self.look_at <= cx.now {
-            (self.look_at, self.pause) = (cx.now + self.pause, (self.pause * 2).min(LONGEST_PAUSE));
-            cx.service.catch_up(cx.now);
-            self.look(cx);
+    pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
+        if self.look_at <= now {
+            (self.look_at, self.pause) = (now + self.pause, (self.pause * 2).min(LONGEST_PAUSE));
+            node.catch_up(now);
+            self.look(node, out, now);
         }
     }
 
     /// Gives the protocol the config, whose addresses may name interfaces, and asks for those.
-    fn look(&self, cx: &mut Context) {
-        let (options, machine) = (&cx.service.config.options, &*cx.service.machine);
-        let parse = |peer: &String| address::parse_on(machine, peer, options.port).ok();
-        let settings = Settings {
+    fn look(&self, node: &mut Node, out: &mut Output, now: Instant) {
+        let (options, machine) = (node.settings.options(), &*node.machine);
+        let parse = |peer: &String| address::parse(machine, peer, options.port).ok();
+        let settings = ProtocolSettings {
             port: self.address.port(),
             credentials: options.credentials.clone(),
             peers: options.peers.iter().filter_map(parse).collect(),
@@ -61,63 +63,72 @@ impl Survey {
         // Multicast reaches only a socket that is bound to no address.
         let discovers = self.address.is_ipv6() && self.address.ip().is_unspecified();
         let wanted = discovers.then(|| options.interfaces.clone());
-        cx.service.node.protocol.apply(settings, cx.now);
-        cx.run(Job::Survey(wanted));
+        node.protocol.apply(settings, now);
+        out.run(Job::Survey(wanted));
     }
 
     /// Takes the interfaces that are there now, and returns their links if they have changed.
-    pub fn surveyed(&mut self, found: Vec<(Link, String)>, cx: &mut Context) -> Option<Vec<Link>> {
+    pub fn surveyed(
+        &mut self,
+        found: Vec<(Link, String)>,
+        node: &mut Node,
+        now: Instant,
+    ) -> Option<Vec<Link>> {
         if found == self.links {
             return None;
         }
-        if cx.service.serving {
+        if node.is_daemon {
             let names: Vec<&str> = found.iter().map(|link| link.1.as_str()).collect();
             let names = if names.is_empty() { "no interface".into() } else { names.join(", ") };
-            cx.tell(Notice::Event(format!("looking for peers on {names}")));
+            node.tell(Notice::Event(format!("looking for peers on {names}")), now);
         }
         let links: Vec<Link> = found.iter().map(|link| link.0.clone()).collect();
-        let protocol = &mut cx.service.node.protocol;
-        protocol.interface_names =
-            found.iter().map(|link| (link.0.index, link.1.clone())).collect();
-        protocol.on_links(links.clone(), cx.now);
+        let protocol = &mut node.protocol;
+        protocol.on_links(&found, now);
         self.links = found;
         Some(links)
     }
 
-    pub fn reload(&mut self, cx: &mut Context) {
-        if !cx.service.read_config(true, cx.now) {
-            return self.reloaded(cx);
+    pub fn reload(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
+        if !node.read_config(Take::Everything, now) {
+            return self.reloaded(node, out, now);
         }
-        let options = &cx.service.config.options;
+        let options = node.settings.options();
         match SocketAddr::new(options.address, options.port) {
-            address if address == self.address => self.listening(Ok(address), cx),
-            address => cx.run(Job::Listen(address)),
+            address if address == self.address => self.listening(Ok(address), node, out, now),
+            address => out.run(Job::Listen(address)),
         }
     }
 
     /// Goes on with a reload, once it is known where the node listens.
-    pub fn listening(&mut self, address: Result<SocketAddr>, cx: &mut Context) {
+    pub fn listening(
+        &mut self,
+        address: Result<SocketAddr>,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
         let topic = "port".to_owned();
         match address {
             Ok(address) => {
                 if std::mem::replace(&mut self.address, address) != address {
                     self.links.clear();
-                    cx.service.node.protocol.on_links(Vec::new(), cx.now);
+                    node.protocol.on_links(&[], now);
                 }
-                cx.tell(Notice::Solved(topic));
+                node.tell(Notice::Solved(topic), now);
             }
             Err(error) => {
                 let text = format!("{}; still at {} until a restart", error.message, self.address);
-                cx.tell(Notice::Problem { topic, text });
+                node.tell(Notice::Problem { topic, text }, now);
             }
         }
-        cx.tell(Notice::Event("config reloaded".into()));
-        self.reloaded(cx);
+        node.tell(Notice::Event("config reloaded".into()), now);
+        self.reloaded(node, out, now);
     }
 
-    fn reloaded(&self, cx: &mut Context) {
-        cx.service.catch_up(cx.now);
-        self.look(cx);
-        cx.service.owe_all_hooks_for(Reason::Reload);
+    fn reloaded(&self, node: &mut Node, out: &mut Output, now: Instant) {
+        node.catch_up(now);
+        self.look(node, out, now);
+        node.owed_hooks.add_all(&node.state.tables, Reason::Reload);
     }
 }

@@ -1,43 +1,47 @@
-//! Commands that wait for the network: `sync`, `discover`, and each round of `--wait`. Peers are
-//! tried side by side.
+//! The commands that wait for peers: `sync`, `discover`, and each round of `--wait`. The peers of a command
+//! are tried side by side.
 
 use std::net::SocketAddr;
 
-use super::context::Context;
 use super::io::Id;
 use super::network::Network;
+use super::output::Output;
 use super::scan::Scan;
-use crate::config::{Access, address};
-use crate::control::{Dialect, Op, Request, Response, Status};
+use crate::codec::address;
+use crate::config::{Access, Options};
+use crate::control::{Dialect, PeerCommand, Response, Status, Target};
+use crate::entry::TypeId;
 use crate::error::{Error, Result, exit};
-use crate::service::Service;
-use crate::state::TypeId;
+use crate::node::Node;
+use crate::node::commands::chores;
 use crate::sync::{Completion, OneShot};
-use crate::time::{Duration, Instant};
-use crate::upstream::bridge::Call;
-use crate::upstream::neighbours::Protocol;
-use crate::upstream::{TRANSPORTS, bridge, url};
+use crate::time::Instant;
+use crate::upstream::exchange::Call;
+use crate::upstream::lua::url;
+use crate::upstream::neighbours::Program;
+use crate::upstream::{TRANSPORTS, exchange};
 
 /// The most peers that one command may name.
 const MAX_NAMED: usize = 64;
-/// Each attempt takes a descriptor. All commands share so many, and each may always have the few
-/// that follow, so that one with frozen peers does not hold up the next.
+/// Each attempt takes a descriptor, and all commands share this many.
 const SHARED_ATTEMPTS: usize = 64;
+/// Each command may always have this many, so that one with frozen peers does not hold up the next.
 const OWN_ATTEMPTS: usize = 4;
 
-/// A peer that is yet to be tried.
-struct Target {
+/// A peer that has yet to be tried.
+struct Candidate {
     /// An address or a URL.
     text: String,
-    /// The protocol that it is known to speak, if that is not the native one.
-    upstream: Option<Protocol>,
+    /// The program that it is known to run, if that is one of upstream's.
+    program: Option<Program>,
 }
 
-struct Command {
+/// A command that is being served.
+struct Running {
     client: Id,
-    request: Request,
-    /// Last first. None while it waits for a scan, before it knows whom to try.
-    untried: Option<Vec<Target>>,
+    command: PeerCommand,
+    /// The last one is tried first. It is none while the command waits for a scan.
+    untried: Option<Vec<Candidate>>,
     deadline: Option<Instant>,
     succeeded: bool,
     failures: Vec<Error>,
@@ -47,60 +51,16 @@ struct Command {
 struct Attempt {
     ticket: u64,
     client: Id,
-    /// How the user wrote the peer. Only such a peer can make `sync` fail.
+    /// The peer as the user wrote it. Only a peer that the user named can make `sync` fail.
     named: Option<String>,
-    /// Where an upstream protocol may be tried, if the native one fails.
+    /// Where one of upstream's protocols may be tried, if the native one fails.
     fallback: Option<SocketAddr>,
 }
 
 #[derive(Default)]
 pub struct Syncs {
-    commands: Vec<Command>,
+    commands: Vec<Running>,
     attempts: Vec<Attempt>,
-}
-
-fn speaks_upstream(cx: &Context) -> bool {
-    TRANSPORTS && cx.service.config.options.upstream != Access::Off
-}
-
-/// Those that a request names or, if none, the config's candidates and the neighbours.
-fn targets(request: &Request, id: &TypeId, network: &mut Network, cx: &mut Context) -> Vec<Target> {
-    let (mut texts, syncs) = (request.arguments.clone(), request.op == Op::Sync);
-    let mut targets = Vec::new();
-    if texts.is_empty() {
-        if syncs && request.dialect != Dialect::Async {
-            texts.extend(
-                cx.service.config.options.candidates.iter().map(|base| url::below(base, id)),
-            );
-        }
-        let near = cx.service.node.protocol.peers().iter().filter(|peer| peer.near);
-        texts.extend(near.filter_map(|peer| Some(peer.addresses.first()?.to_string())));
-        if syncs && speaks_upstream(cx) {
-            let protocol = bridge::protocol_of(request.dialect);
-            let target = |at: SocketAddr| Target { text: at.to_string(), upstream: Some(protocol) };
-            network.bridge(cx, |_, local| {
-                targets.extend(local.neighbours_to_sync(protocol).into_iter().map(target));
-            });
-        }
-    }
-    targets.extend(texts.into_iter().map(|text| Target { text, upstream: None }));
-    targets.reverse();
-    targets
-}
-
-/// Refuses a request that cannot begin.
-pub fn check(request: &Request, service: &mut Service, now: Instant) -> Result<()> {
-    service.catch_up(now);
-    if request.op != Op::Discover {
-        service.resolve(request)?;
-    }
-    if request.arguments.len() > MAX_NAMED {
-        return Err(Error::new(exit::USAGE, format!("name at most {MAX_NAMED} peers")));
-    }
-    for peer in request.arguments.iter().filter(|peer| !url::is_url(peer)) {
-        address::parse_on(&*service.machine, peer, 0)?;
-    }
-    Ok(())
 }
 
 impl Syncs {
@@ -111,164 +71,283 @@ impl Syncs {
     pub fn start(
         &mut self,
         client: Id,
-        request: Request,
+        command: PeerCommand,
         scan: &mut Scan,
-        cx: &mut Context,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
     ) -> Result<()> {
-        check(&request, &mut cx.service, cx.now)?;
-        // Crontabs call `sync` every few minutes, and every host of a link answers an echo.
-        let is_routine = request.op == Op::Sync && scan.is_kept_up(cx);
-        if needs_scan(&request, cx) && !is_routine {
-            scan.start_if_stale(cx);
-        }
-        if let (Op::Confirm, Ok(id)) = (request.op, request.id()) {
-            cx.service.node.publish_deferred(Some(&id), cx.now);
-        }
-        let limited = request.op == Op::Confirm && request.ttl > 0;
-        self.commands.push(Command {
+        node.catch_up(now);
+        let mut running = Running {
             client,
-            deadline: limited.then(|| cx.now + Duration::from_millis(request.ttl.into())),
-            request,
+            command,
             untried: None,
+            deadline: None,
             succeeded: false,
             failures: Vec::new(),
-        });
+        };
+        if let Some(of) = running.target() {
+            node.settings.admit(of)?;
+            chores::note_lua_use(&*node.machine, of);
+        }
+        if running.named_peers().len() > MAX_NAMED {
+            return Err(Error::new(exit::USAGE, format!("name at most {MAX_NAMED} peers")));
+        }
+        for peer in running.named_peers().iter().filter(|peer| !url::is_url(peer)) {
+            address::parse(&*node.machine, peer, 0)?;
+        }
+        // Crontabs call `sync` every few minutes, and a scan makes every host of a link answer.
+        let is_routine =
+            matches!(running.command, PeerCommand::Sync { .. }) && scan.is_kept_up(node);
+        if running.needs_scan(node.is_daemon) && !is_routine {
+            scan.start_if_stale(node, out, now);
+        }
+        if let PeerCommand::Confirm { of, within } = &running.command {
+            node.republish_now(Some(&of.id), now);
+            running.deadline = Some(now + *within);
+        }
+        self.commands.push(running);
         Ok(())
     }
 
-    /// Ends the work for a command that is gone.
+    /// Ends the work for a command whose connection is gone.
     pub fn abandon(&mut self, client: Id, now: Instant) {
         for command in self.commands.iter_mut().filter(|command| command.client == client) {
             command.deadline = Some(now);
         }
     }
 
-    fn tickets(&self, client: Id) -> impl Iterator<Item = u64> {
-        self.attempts.iter().filter(move |attempt| attempt.client == client).map(|a| a.ticket)
-    }
-
     /// Tries more peers, and answers the commands that are done.
-    pub fn advance(&mut self, network: &mut Network, scan: &Scan, cx: &mut Context) {
+    pub fn advance(
+        &mut self,
+        network: &mut Network,
+        scan: &Scan,
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
         for index in (0..self.commands.len()).rev() {
-            let Command { client, request, untried, deadline, .. } = &mut self.commands[index];
-            let (client, late) = (*client, deadline.is_some_and(|deadline| deadline <= cx.now));
-            if untried.is_none() && !late && needs_scan(request, cx) && scan.is_running() {
+            let running = &mut self.commands[index];
+            let is_late = running.deadline.is_some_and(|deadline| deadline <= now);
+            if running.untried.is_none()
+                && !is_late
+                && running.needs_scan(node.is_daemon)
+                && scan.is_running()
+            {
                 continue;
             }
-            if let (Ok(id), false) = (request.id(), late) {
-                untried.get_or_insert_with(|| targets(request, &id, network, cx));
-                self.try_peers(index, &id, network, cx);
+            if !is_late && let Some(of) = running.target().cloned() {
+                if running.untried.is_none() {
+                    running.untried = Some(running.candidates(&of, network, node, now));
+                }
+                self.try_peers(index, &of.id, network, node, now);
             }
-            let command = &self.commands[index];
-            let confirmed = command.request.op == Op::Confirm && command.succeeded;
-            let tickets: Vec<u64> = self.tickets(client).collect();
-            if !(confirmed || late || tickets.is_empty()) {
+            let running = &self.commands[index];
+            let is_confirmed = running.confirms() && running.succeeded;
+            let tickets: Vec<u64> = self.tickets(running.client).collect();
+            if !(is_confirmed || is_late || tickets.is_empty()) {
                 continue;
             }
-            let mut command = self.commands.remove(index);
-            if !confirmed && !tickets.is_empty() {
-                let protocol = &mut cx.service.node.protocol;
-                tickets.into_iter().for_each(|ticket| protocol.cancel_one_shot(ticket, cx.now));
-                let text = "a peer that did not answer in time";
-                command.failures.push(Error::new(exit::TIMED_OUT, text));
+            let mut running = self.commands.remove(index);
+            if !is_confirmed && !tickets.is_empty() {
+                for ticket in tickets {
+                    node.protocol.cancel_one_shot(ticket, now);
+                }
+                running
+                    .failures
+                    .push(Error::new(exit::TIMED_OUT, "a peer that did not answer in time"));
             }
-            cx.answer(client, command.response(scan, cx));
+            out.answer(running.client, running.response(scan, node));
         }
     }
 
-    /// Tries as many more of a command's peers as there are descriptors for.
-    fn try_peers(&mut self, index: usize, id: &TypeId, network: &mut Network, cx: &mut Context) {
-        let Command { client, request, .. } = &self.commands[index];
-        let (client, confirm) = (*client, request.op == Op::Confirm);
-        let (is_named, port) = (!request.arguments.is_empty(), cx.service.config.options.port);
-        while (self.attempts.len() < SHARED_ATTEMPTS || self.tickets(client).count() < OWN_ATTEMPTS)
-            && let Some(target) = self.commands[index].untried.as_mut().and_then(Vec::pop)
-        {
-            let (Target { text, upstream }, machine) = (target, &*cx.service.machine);
-            let is_url = url::is_url(&text);
-            let address = match is_url {
-                true => url::host_on(machine, &text, port),
-                false => address::parse_on(machine, &text, port),
-            };
-            let at = address.clone().ok();
-            let is_native = at.is_some_and(|at| network.natives.contains(at.ip(), cx.now));
-            let lua = (is_url && speaks_upstream(cx) && !is_native).then_some(Protocol::Lua);
-            let (ticket, upstream) = (cx.service.node.protocol.fresh_id(), upstream.or(lua));
-            let fallback = at.filter(|_| is_named && !confirm && upstream.is_none());
-            let named = (is_named || confirm).then(|| text.clone());
-            self.attempts.push(Attempt { ticket, client, named, fallback });
-            match (upstream, address) {
-                (Some(protocol), _) => {
-                    let (ticket, url) = (Some(ticket), is_url.then_some(text));
-                    let call = Call { ticket, id: id.clone(), protocol, address: at, url };
-                    network.bridge(cx, |bridge, local| bridge.call(call, local));
-                }
-                (None, Ok(address)) => {
-                    let (node, request) =
-                        (&mut cx.service.node, OneShot { ticket, id: id.clone(), confirm });
-                    node.protocol.start_one_shot(address, request, &node.state, cx.now);
-                }
-                (None, Err(error)) => {
-                    let error = Some(error);
-                    self.finished(Completion { ticket, native: true, error }, network, cx);
-                }
-            }
-        }
-    }
-
-    /// Takes the end of an attempt, or goes on with it in an upstream protocol.
-    pub fn finished(&mut self, done: Completion, network: &mut Network, cx: &mut Context) {
-        let Some(index) = self.attempts.iter().position(|a| a.ticket == done.ticket) else {
+    /// Takes the end of an attempt, or goes on with it in one of upstream's protocols.
+    pub fn finished(
+        &mut self,
+        done: Completion,
+        network: &mut Network,
+        node: &mut Node,
+        now: Instant,
+    ) {
+        let Some(index) = self.attempts.iter().position(|attempt| attempt.ticket == done.ticket)
+        else {
             return;
         };
         let attempt = &mut self.attempts[index];
-        let command = self.commands.iter_mut().find(|command| command.client == attempt.client);
-        if speaks_upstream(cx)
+        let running = self.commands.iter_mut().find(|command| command.client == attempt.client);
+        if speaks_upstream(node.settings.options())
             && let (Some(address), Some(error), false) =
                 (attempt.fallback.take(), &done.error, done.native)
-            && !network.natives.contains(address.ip(), cx.now)
-            && let Some(Command { request, .. }) = &command
-            && let (Some(protocol), Ok(id)) =
-                (bridge::fallback(request.dialect, error), request.id())
+            && !network.natives.contains(address.ip(), now)
+            && let Some(of) = running.as_ref().and_then(|running| running.target())
+            && let Some(program) = exchange::fallback(of.dialect, error)
         {
-            let (ticket, address) = (Some(done.ticket), Some(address));
-            let call = Call { ticket, id, protocol, address, url: None };
-            return network.bridge(cx, |bridge, local| bridge.call(call, local));
+            let call = Call {
+                ticket: Some(done.ticket),
+                id: of.id.clone(),
+                program,
+                address: Some(address),
+                url: None,
+            };
+            return network.bridge(node, now, |bridge, local| bridge.call(call, local));
         }
-        match (command, done.error, self.attempts.remove(index).named) {
-            (Some(command), None, _) => command.succeeded = true,
-            (Some(command), Some(error), Some(peer)) => command.failures.push(error.about(&peer)),
+        match (running, done.error, self.attempts.remove(index).named) {
+            (Some(running), None, _) => running.succeeded = true,
+            (Some(running), Some(error), Some(peer)) => running.failures.push(error.about(&peer)),
             _ => {}
         }
     }
-}
 
-/// Whether a request goes to the neighbours, and has to know them as they are now.
-fn needs_scan(request: &Request, cx: &Context) -> bool {
-    match request.op {
-        // With `values`, it is a discovery helper that asks, and the scan waits for that helper.
-        Op::Discover if request.values => false,
-        Op::Confirm if cx.service.serving => false,
-        _ => request.arguments.is_empty(),
+    fn tickets(&self, client: Id) -> impl Iterator<Item = u64> {
+        self.attempts
+            .iter()
+            .filter(move |attempt| attempt.client == client)
+            .map(|attempt| attempt.ticket)
+    }
+
+    /// Tries as many more of a command's peers as there are descriptors for.
+    fn try_peers(
+        &mut self,
+        index: usize,
+        id: &TypeId,
+        network: &mut Network,
+        node: &mut Node,
+        now: Instant,
+    ) {
+        let running = &self.commands[index];
+        let client = running.client;
+        let confirm = running.confirms();
+        let is_named = !running.named_peers().is_empty();
+        let port = node.settings.options().port;
+        while (self.attempts.len() < SHARED_ATTEMPTS || self.tickets(client).count() < OWN_ATTEMPTS)
+            && let Some(Candidate { text, program }) =
+                self.commands[index].untried.as_mut().and_then(Vec::pop)
+        {
+            let is_url = url::is_url(&text);
+            let address = if is_url {
+                url::host_on(&*node.machine, &text, port)
+            } else {
+                address::parse(&*node.machine, &text, port)
+            };
+            let at = address.clone().ok();
+            let is_native = at.is_some_and(|at| network.natives.contains(at.ip(), now));
+            let is_lua = is_url && speaks_upstream(node.settings.options()) && !is_native;
+            let program = program.or(is_lua.then_some(Program::Lua));
+            let ticket = node.protocol.fresh_id();
+            let fallback = at.filter(|_| is_named && !confirm && program.is_none());
+            self.attempts.push(Attempt {
+                ticket,
+                client,
+                named: (is_named || confirm).then(|| text.clone()),
+                fallback,
+            });
+            match (program, address) {
+                (Some(program), _) => {
+                    let call = Call {
+                        ticket: Some(ticket),
+                        id: id.clone(),
+                        program,
+                        address: at,
+                        url: is_url.then_some(text),
+                    };
+                    network.bridge(node, now, |bridge, local| bridge.call(call, local));
+                }
+                (None, Ok(address)) => node.protocol.start_one_shot(
+                    address,
+                    OneShot { ticket, id: id.clone(), confirm },
+                    &node.state,
+                    now,
+                ),
+                (None, Err(error)) => self.finished(
+                    Completion { ticket, native: true, error: Some(error) },
+                    network,
+                    node,
+                    now,
+                ),
+            }
+        }
     }
 }
 
-impl Command {
-    fn response(&self, scan: &Scan, cx: &Context) -> Response {
-        let request = &self.request;
-        let failures: Vec<&str> = self.failures.iter().map(|e| e.message.as_str()).collect();
-        let mut response = Response::from(match (request.op, self.failures.first()) {
-            (Op::Discover, _) => Ok(scan.list(request.dialect == Dialect::Async, cx)),
-            (Op::Confirm, _) if self.succeeded => Ok(String::new()),
-            (_, Some(first)) => {
-                Err(Error::new(first.code, format!("cannot sync with {}", failures.join("; "))))
+fn speaks_upstream(options: &Options) -> bool {
+    TRANSPORTS && options.upstream != Access::Off
+}
+
+impl Running {
+    fn target(&self) -> Option<&Target> {
+        match &self.command {
+            PeerCommand::Sync { of, .. } | PeerCommand::Confirm { of, .. } => Some(of),
+            PeerCommand::Discover { .. } => None,
+        }
+    }
+
+    fn named_peers(&self) -> &[String] {
+        if let PeerCommand::Sync { peers, .. } = &self.command { peers } else { &[] }
+    }
+
+    fn confirms(&self) -> bool {
+        matches!(self.command, PeerCommand::Confirm { .. })
+    }
+
+    /// Whether the command goes to the neighbours, and has to know them as they are now.
+    fn needs_scan(&self, is_daemon: bool) -> bool {
+        match &self.command {
+            PeerCommand::Sync { peers, .. } => peers.is_empty(),
+            PeerCommand::Confirm { .. } => !is_daemon,
+            // A scan waits for the helper, so the helper must not wait for the scan.
+            PeerCommand::Discover { is_from_helper, .. } => !is_from_helper,
+        }
+    }
+
+    /// The peers that the command names or, if it names none, the config's candidates and the neighbours.
+    fn candidates(
+        &self,
+        of: &Target,
+        network: &mut Network,
+        node: &mut Node,
+        now: Instant,
+    ) -> Vec<Candidate> {
+        let mut texts = self.named_peers().to_vec();
+        let mut candidates = Vec::new();
+        if texts.is_empty() {
+            let options = node.settings.options();
+            if !self.confirms() && of.dialect != Dialect::Async {
+                texts.extend(options.candidates.iter().map(|base| url::below(base, &of.id)));
             }
-            (Op::Confirm, None) => Err(Error::new(exit::REFUSED, "no native peer is known")),
-            (_, None) => Ok(String::new()),
+            let near = node.protocol.peers().iter().filter(|peer| peer.near);
+            texts.extend(near.filter_map(|peer| Some(peer.addresses.first()?.to_string())));
+            if !self.confirms() && speaks_upstream(options) {
+                let program = exchange::program_of(of.dialect);
+                let candidate =
+                    |at: SocketAddr| Candidate { text: at.to_string(), program: Some(program) };
+                network.bridge(node, now, |_, local| {
+                    candidates.extend(local.neighbours_to_sync(program).into_iter().map(candidate))
+                });
+            }
+        }
+        candidates.extend(texts.into_iter().map(|text| Candidate { text, program: None }));
+        candidates.reverse();
+        candidates
+    }
+
+    fn response(&self, scan: &Scan, node: &Node) -> Response {
+        let causes: Vec<&str> = self.failures.iter().map(|error| error.message.as_str()).collect();
+        let mut response = Response::from(match (&self.command, self.failures.first()) {
+            (PeerCommand::Discover { as_urls, .. }, _) => Ok(scan.list(*as_urls, node)),
+            (PeerCommand::Confirm { .. }, _) if self.succeeded => Ok(String::new()),
+            (_, Some(first)) => {
+                Err(Error::new(first.code, format!("cannot sync with {}", causes.join("; "))))
+            }
+            (PeerCommand::Confirm { .. }, None) => {
+                Err(Error::new(exit::REFUSED, "no native peer is known"))
+            }
+            (PeerCommand::Sync { .. }, None) => Ok(String::new()),
         });
-        // A helper that asks for the neighbours must not fail for its own last failure.
-        let scanned = request.arguments.is_empty() && !request.values && request.op != Op::Confirm;
-        if let (Some(fault), true, None) = (&scan.fault, scanned, response.error()) {
+        // As upstream's commands do, one that relied on the discovery helper fails if the helper failed.
+        if let Some(fault) = &scan.fault
+            && self.needs_scan(true)
+            && response.error().is_none()
+        {
             response.status = Status::Failed(Error::new(exit::FAILURE, fault));
         }
         response

@@ -2,26 +2,29 @@
 
 use std::rc::Rc;
 
-use super::context::Context;
 use super::io::{Action, Id};
-use crate::control::{Dialect, Request, Response};
+use super::output::Output;
+use crate::codec::json::Object;
+use crate::control::{Dialect, Response, Scope};
+use crate::entry::{Entry, Kind, TypeId};
 use crate::error::{Error, Result};
-use crate::json::Object;
-use crate::state::{Change, Entry, Kind, TypeId};
+use crate::node::commands::hints;
+use crate::state::{Change, Tables};
 
 /// The most at once. Each keeps one of the places for commands.
 const MAX_WATCHERS: usize = 16;
 /// The most bytes that all watchers together may be behind, before the lines of one more write.
 const MAX_BACKLOG: usize = 4 << 20;
 
+/// The types that a watcher follows.
 #[derive(Clone, PartialEq, Eq)]
-enum Scope {
+enum Watched {
     Type(TypeId),
-    /// Every type, or those of one kind.
+    /// Every type, or every type of one kind.
     All(Option<Kind>),
 }
 
-impl Scope {
+impl Watched {
     fn has(&self, id: &TypeId) -> bool {
         match self {
             Self::Type(own) => own == id,
@@ -36,7 +39,7 @@ impl Scope {
 
 struct Watcher {
     id: Id,
-    watches: Scope,
+    watches: Watched,
     unsent: usize,
     /// Those of `unsent` that came before the first change.
     snapshot: usize,
@@ -57,24 +60,30 @@ impl Watchers {
     }
 
     /// Answers `watch`, and takes its connection over.
-    pub fn add(&mut self, id: Id, request: &Request, cx: &mut Context) -> Result<()> {
-        cx.service.catch_up(cx.now);
-        let watches = match request.dialect {
-            _ if !request.has("all") => Scope::Type(cx.service.resolve(request)?),
-            Dialect::Lua => Scope::All(None),
-            dialect => Scope::All(Some(dialect.kind())),
+    pub fn add(
+        &mut self,
+        id: Id,
+        scope: Scope,
+        with_snapshot: bool,
+        tables: &Tables,
+        out: &mut Output,
+    ) -> Result<()> {
+        let (watches, hint) = match scope {
+            Scope::Type(of) => (Watched::Type(of.id.clone()), hints::other_kind(tables, &of)),
+            Scope::All(Dialect::Lua) => (Watched::All(None), None),
+            Scope::All(dialect) => (Watched::All(Some(dialect.kind())), None),
         };
         if self.0.len() >= MAX_WATCHERS {
             return Err(Error::input(format!("{MAX_WATCHERS} commands are watching already")));
         }
-        let accepted = Response::default().warn(cx.service.kind_warning(request));
-        self.shed(cx);
+        let accepted = Response::warning(hint);
+        self.shed(out);
         let mut first = accepted.status.head(0);
-        if request.has("snapshot") {
-            first.append(&mut snapshot(&watches, cx).into());
+        if with_snapshot {
+            first.append(&mut snapshot(&watches, tables).into());
         }
         // Its snapshot may be larger than the backlog, and must have time to be read.
-        let unsent = cx.send(id, first);
+        let unsent = out.send(id, first);
         self.0.push(Watcher { id, watches, unsent, snapshot: unsent });
         Ok(())
     }
@@ -91,7 +100,7 @@ impl Watchers {
     }
 
     /// Sends the lines of `changes`. The watchers of one type share them.
-    pub fn tell(&mut self, changes: &[Change], cx: &mut Context) {
+    pub fn tell(&mut self, changes: &[Change], tables: &Tables, out: &mut Output) {
         for run in changes.chunk_by(|first, second| first.id == second.id) {
             for is_all in [false, true] {
                 let is_told =
@@ -99,15 +108,15 @@ impl Watchers {
                 if !self.0.iter().any(is_told) {
                     continue;
                 }
-                self.shed(cx);
+                self.shed(out);
                 let describe = |change: &Change| {
-                    let (event, entry) = change.event(&cx.service.node.state);
+                    let (event, entry) = change.event(tables);
                     line(is_all.then_some(&change.id), &change.key, event, entry)
                 };
                 let lines = Rc::new(run.iter().map(describe).collect::<String>().into_bytes());
                 for watcher in self.0.iter_mut().filter(|watcher| is_told(watcher)) {
                     watcher.unsent += lines.len();
-                    cx.actions.push(Action::Send(watcher.id, Rc::clone(&lines)));
+                    out.push(Action::Send(watcher.id, Rc::clone(&lines)));
                 }
             }
         }
@@ -126,31 +135,35 @@ impl Watchers {
     }
 
     /// Ends the watchers that are furthest behind, until the rest fit.
-    fn shed(&mut self, cx: &mut Context) {
+    fn shed(&mut self, out: &mut Output) {
         while self.backlog() > MAX_BACKLOG
             && let Some(id) = self.0.iter().max_by_key(|watcher| watcher.unsent).map(|w| w.id)
         {
             self.remove(id);
-            cx.actions.push(Action::Close(id));
+            out.push(Action::Close(id));
         }
     }
 }
 
 fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> String {
     let mut line = Object::default();
-    id.inspect(|id| _ = line.text("kind", id.kind().as_str()).text("type", id.name()));
+    if let Some(id) = id {
+        line.text("kind", id.kind().as_str()).text("type", id.name());
+    }
     line.text("key", key).text("event", event);
     if let Some(entry) = entry {
         line.text("author", &entry.author);
-        entry.content.value().inspect(|value| _ = line.raw("value", &value.text()));
+        if let Some(value) = entry.content.value() {
+            line.raw("value", &value.text());
+        }
     }
     line.end() + "\n"
 }
 
 /// A line for each key that has a value, and one that says that those were all.
-fn snapshot(scope: &Scope, cx: &Context) -> String {
+fn snapshot(scope: &Watched, tables: &Tables) -> String {
     let mut text = String::new();
-    for table in cx.service.node.state.tables().filter(|table| scope.has(table.id())) {
+    for table in tables.visible().filter(|table| scope.has(table.id())) {
         for (key, slot) in table.shown().filter(|(_, slot)| slot.entry.content.value().is_some()) {
             text += &line(scope.is_all().then_some(table.id()), key, "set", Some(&slot.entry));
         }

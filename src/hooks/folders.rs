@@ -5,21 +5,22 @@
 
 use std::path::PathBuf;
 
-use crate::engine::Call;
+use super::schedule::Call;
+use crate::entry::{Kind, TypeId};
 use crate::paths;
 use crate::paths::Root;
-use crate::state::{Kind, State, TypeId};
+use crate::state::{Shape, Tables};
 use crate::store::Fs;
 
-/// The folders of a call that exist, and whether their hooks read bare values.
-pub(super) fn of(root: &Root, call: &Call) -> Vec<(PathBuf, bool)> {
+/// The folders of a call that exist, each with the shape in which its hooks read the type.
+pub(super) fn of(root: &Root, call: &Call) -> Vec<(PathBuf, Shape)> {
     let bases = [
-        (paths::LUA_PLUGINS, call.owns_lua_folder, false),
-        (paths::ASYNC_PLUGINS, call.id.kind() == Kind::Expiring, true),
+        (paths::LUA_PLUGINS, call.owns_lua_folder, Shape::LuaWithoutRemoved),
+        (paths::ASYNC_PLUGINS, call.id.kind() == Kind::Expiring, Shape::Values),
     ];
-    let folder = |(base, serves, values): (&str, bool, bool)| {
+    let folder = |(base, serves, shape): (&str, bool, Shape)| {
         let folder = root.join(base).join("hooks").join(call.id.name());
-        (serves && folder.is_dir()).then_some((folder, values))
+        (serves && folder.is_dir()).then_some((folder, shape))
     };
     bases.into_iter().filter_map(folder).collect()
 }
@@ -44,12 +45,12 @@ pub(super) fn keep_for_expiring(root: &Root, name: &str) {
 pub fn lua_folder_serves(
     fs: &mut dyn Fs,
     root: &Root,
-    state: &State,
+    tables: &Tables,
     call: &Call,
     written_here: bool,
 ) -> bool {
     let id = &call.id;
-    let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| state.holds(&id));
+    let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| tables.holds(&id));
     let mark = mark(root, id.name());
     let expiring = match fs.len(&mark).is_ok() {
         true if written_here && !holds(Kind::Expiring) => fs.remove(&mark).is_err(),

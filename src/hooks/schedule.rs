@@ -3,9 +3,8 @@
 
 use std::path::PathBuf;
 
-use crate::engine::Instant;
-use crate::state::{Key, TypeId};
-use crate::time::{Duration, earliest};
+use crate::entry::{Key, TypeId};
+use crate::time::{Duration, Instant, earliest};
 
 /// The pause after a run grows by this much with each further one, up to [`LONGEST_PAUSE`]. Hooks
 /// restart services, and 40 changes in 10 s then run them five or six times.
@@ -160,15 +159,15 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::{Kind, Millis};
+    use crate::entry::Kind;
 
     fn id() -> TypeId {
         TypeId::new(Kind::Expiring, "t").unwrap()
     }
 
     /// The time and the call of each run, for changes at `changes`. A run takes 50 ms.
-    fn runs(changes: &[Millis], fails_until: Millis, end: Millis) -> Vec<(Millis, Call)> {
-        let (mut schedule, mut runs) = (Schedule::default(), Vec::<(Millis, Call)>::new());
+    fn runs(changes: &[i64], fails_until: i64, end: i64) -> Vec<(i64, Call)> {
+        let (mut schedule, mut runs) = (Schedule::default(), Vec::<(i64, Call)>::new());
         for now in (0..end).step_by(50) {
             let at = Instant::from_millis(now);
             if runs.last().is_some_and(|run| run.0 + 50 == now) {
@@ -184,22 +183,22 @@ mod tests {
         runs
     }
 
-    fn times(runs: &[(Millis, Call)]) -> Vec<Millis> {
+    fn times(runs: &[(i64, Call)]) -> Vec<i64> {
         runs.iter().map(|run| run.0).collect()
     }
 
     #[test]
     fn forty_changes_in_ten_seconds_run_the_hooks_five_times_and_each_key_is_named_once() {
-        let changes: Vec<Millis> = (0..40).map(|number| number * 250).collect();
+        let changes: Vec<i64> = (0..40).map(|number| number * 250).collect();
         let runs = runs(&changes, 0, 60_000);
         assert_eq!(times(&runs), [0, 1050, 3100, 6150, 10_200]);
         let keys = runs.iter().flat_map(|(_, call)| call.keys.clone().unwrap());
-        assert_eq!(keys.map(|key| key.parse().unwrap()).collect::<Vec<Millis>>(), changes);
+        assert_eq!(keys.map(|key| key.parse().unwrap()).collect::<Vec<i64>>(), changes);
     }
 
     #[test]
     fn a_publisher_that_never_rests_gets_a_run_every_five_seconds() {
-        let changes: Vec<Millis> = (0..600).map(|number| number * 100).collect();
+        let changes: Vec<i64> = (0..600).map(|number| number * 100).collect();
         let times = times(&runs(&changes, 0, 90_000));
         assert!(times[4..].windows(2).all(|pair| pair[1] - pair[0] == 5050), "{times:?}");
     }

@@ -1,64 +1,48 @@
-//! The names that this process gives its writes.
+//! Handing out the dots of this process's writes.
 
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use super::dots::Dot;
-use super::type_id::TypeId;
+use crate::entry::{Dot, Signer, Slot, TypeId};
 
-/// The most types whose runs are remembered. A write to any other begins a new run.
-const MAX_INCARNATIONS: usize = 1024;
-/// The bits of a run that name its signer, and the one of them which says that it has one.
-const SIGNER_BITS: u64 = 0xffff << 48;
-const SIGNED: u64 = 1 << 62;
+/// The most types whose incarnations are remembered. A write to any other type begins a new incarnation.
+const MAX_TYPES: usize = 1024;
 
-/// What the runs of a signer begin with. A thief can then give no write the name of another's, and
-/// so have an honest node end that one unseen.
-fn prefix(signer: &[u8; 8]) -> u64 {
-    Dot::first(u64::from_be_bytes(*signer)).incarnation & SIGNER_BITS | SIGNED
-}
-
-/// The name that an unsigned write has once its writer has signed it.
-pub fn signed(dot: Dot, signer: &[u8; 8]) -> Dot {
-    Dot { incarnation: dot.incarnation & !SIGNER_BITS | prefix(signer), ..dot }
-}
-
-/// Whether that signer may use the name.
-pub fn belongs_to(dot: Dot, signer: &[u8; 8]) -> bool {
-    dot.is_derived() || dot.incarnation & SIGNER_BITS == prefix(signer)
-}
-
-/// For each type, the name of the next write.
+/// The dot of the next write to each type, with the most recently written type last.
 #[derive(Default)]
 pub struct Incarnations(Vec<(TypeId, Dot)>);
 
 impl Incarnations {
-    /// A name that no write has had. `has_ended` tells those that junk has ended in advance.
+    /// A dot that no write has had. If a junk ending lists the next dot in advance, the write would end at
+    /// once, so a new incarnation begins instead.
     pub fn next(
         &mut self,
         id: &TypeId,
-        signer: Option<&[u8; 8]>,
+        signer: Option<&Signer>,
+        endings: &[Slot],
         random: &mut StdRng,
-        has_ended: &dyn Fn(Dot) -> bool,
     ) -> Dot {
-        let suits = |dot: &Dot| {
+        let is_usable = |dot: &Dot| {
             dot.number < u32::MAX - 1
-                && signer.map_or(dot.incarnation & SIGNED == 0, |signer| belongs_to(*dot, signer))
-                && !has_ended(*dot)
+                && dot.belongs_to(signer)
+                && !endings
+                    .iter()
+                    .filter_map(|ending| ending.entry.ends())
+                    .any(|dots| dots.contains(*dot))
         };
-        let known = self.0.iter().rposition(|(known, _)| known == id);
-        let dot = known.map(|index| self.0.remove(index).1).filter(suits).unwrap_or_else(|| {
-            let bits = random.next_u64();
-            Dot::first(signer.map_or(bits & !SIGNED, |signer| bits & !SIGNER_BITS | prefix(signer)))
-        });
-        if self.0.len() == MAX_INCARNATIONS {
+        let known =
+            self.0.iter().rposition(|(known, _)| known == id).map(|index| self.0.remove(index).1);
+        let dot = known
+            .filter(is_usable)
+            .unwrap_or_else(|| Dot::first(random.next_u64()).for_signer(signer));
+        if self.0.len() == MAX_TYPES {
             self.0.remove(0);
         }
         self.0.push((id.clone(), Dot { number: dot.number + 1, ..dot }));
         dot
     }
 
-    /// Whether this process gave the name.
+    /// Whether this process handed out the dot.
     pub fn is_current(&self, dot: Dot) -> bool {
         self.0.iter().any(|(_, next)| next.incarnation == dot.incarnation)
     }

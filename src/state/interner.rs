@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::entry::{Content, Entry};
-use crate::binary::hash;
+use crate::codec::binary::hash;
+use crate::entry::{Content, Entry};
 
 /// The most places, and the bytes of state for each below that.
 const MAX_PLACES: usize = 8192;

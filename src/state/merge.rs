@@ -5,13 +5,9 @@
 //! the writes that an ending names. Nothing ends in any other way, but for writes without a history:
 //! see [`goes_by_counter`].
 
-use super::dots::Dots;
-use super::entry::Entry;
-use super::seen;
-use super::seen::Seen;
-use super::slot::{Slot, Visibility};
-use super::trust::{Rules, Signature};
-use super::type_id::Kind;
+use crate::entry::seen::Seen;
+use crate::entry::{Dots, Entry, Kind, Signature, Signer, Slot, Visibility, seen};
+use crate::trust::Rules;
 
 /// What becomes of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,11 +20,10 @@ pub enum Fate {
     Gone,
 }
 
-/// All that decides which writes of a type have ended.
+/// The endings of a type, with all else that decides which of its writes have ended.
 #[derive(Clone, Copy, Default)]
 pub struct Endings<'a> {
-    /// The type's endings.
-    pub endings: &'a [Slot],
+    pub all: &'a [Slot],
     /// Its policy, if it is protected and this node enforces that.
     pub rules: Option<&'a Rules>,
 }
@@ -56,19 +51,19 @@ fn absorbs(ending: &Entry, earlier: &Entry) -> bool {
 }
 
 /// Adds a write to those of its key. Of two copies of one write, the better one stays.
-pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, sieve: Endings<'_>) -> Vec<Slot> {
+pub fn merge_write(key: &str, mut writes: Vec<Slot>, new: Slot, endings: Endings<'_>) -> Vec<Slot> {
     match writes.iter_mut().find(|held| held.entry.dot == new.entry.dot) {
         Some(held) if held.entry.improves_on(&new.entry) => {}
         Some(held) => *held = Slot { own: held.own || new.own, ..new },
         None => writes.push(new),
     }
-    sift(key, writes, sieve)
+    sift(key, writes, endings)
 }
 
 /// Takes out the writes of a key that have ended, and puts the one to show first: the highest value
 /// or, if there is none, a tombstone. So a removal never hides an edit that it did not see.
-pub fn sift(key: &str, writes: Vec<Slot>, sieve: Endings<'_>) -> Vec<Slot> {
-    let fates: Vec<Fate> = writes.iter().map(|it| sieve.fate_among(key, it, &writes)).collect();
+pub fn sift(key: &str, writes: Vec<Slot>, endings: Endings<'_>) -> Vec<Slot> {
+    let fates: Vec<Fate> = writes.iter().map(|it| endings.fate_among(key, it, &writes)).collect();
     let mut kept: Vec<Slot> = Vec::with_capacity(writes.len());
     for (mut write, fate) in writes.into_iter().zip(fates) {
         write.visibility = match fate {
@@ -102,7 +97,26 @@ pub fn is_outdated(write: &Entry, other: &Entry) -> bool {
     goes_by_counter(write) && other.changes > write.changes
 }
 
-impl Endings<'_> {
+impl<'a> Endings<'a> {
+    /// The dots of the endings themselves. A peer is told these before it gets any write of the type.
+    pub fn dots(&self) -> Dots {
+        self.all
+            .iter()
+            .filter(|ending| ending.is_live())
+            .map(|ending| ending.entry.dot)
+            .collect::<Vec<_>>()
+            .into()
+    }
+
+    /// The endings by one signer, or the unsigned ones.
+    pub fn by(&self, signer: Option<&Signer>) -> Vec<&'a Entry> {
+        self.all
+            .iter()
+            .map(|ending| &ending.entry)
+            .filter(|ending| Signature::signer_of(ending) == signer)
+            .collect()
+    }
+
     /// What the endings make of a write.
     pub fn fate(&self, key: &str, write: &Entry) -> Fate {
         let (dot, unsigned) = match write.kind() {
@@ -116,7 +130,7 @@ impl Endings<'_> {
             ending.ends().is_some_and(has_it)
                 && self.rules.is_none_or(|rules| rules.may_end(ending, key))
         };
-        let endings = self.endings.iter().map(|ending| &ending.entry).filter(lists_it);
+        let endings = self.all.iter().map(|ending| &ending.entry).filter(lists_it);
         endings.map(|ending| self.ended_by(write, ending)).fold(Fate::Live, Fate::max)
     }
 

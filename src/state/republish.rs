@@ -2,14 +2,12 @@
 //! every entry would change its author, travel and run hooks once for each node. So the write is put
 //! off, and is made only if no later one has come by the time that it matters.
 
+use super::State;
+use super::author::Write;
 use super::expiring::is_earlier;
-use super::slot::Slot;
-use super::sorted::KeySet;
-use super::type_id::TypeId;
-use super::value::Value;
-use super::write::Write;
-use super::{Millis, State, earliest};
-use crate::binary::hash_with;
+use crate::codec::binary::hash_with;
+use crate::entry::{KeySet, Life, Slot, TypeId, Value};
+use crate::time::{Duration, Instant, earliest};
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
 /// has moved is one, and no router gains a hundred at once.
@@ -20,16 +18,16 @@ const AGAIN: usize = 2;
 /// The part of an insert that has been put off.
 struct Deferred {
     write: Write,
-    born: Millis,
+    born: Instant,
     /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
-    lead: Millis,
-    due: Millis,
+    lead: Duration,
+    due: Instant,
 }
 
 #[derive(Default)]
 pub struct Republisher {
     /// For each type, hashes of the keys and values of this node's last insert, and when that ends.
-    last: Vec<(TypeId, Vec<u32>, Millis)>,
+    last: Vec<(TypeId, Vec<u32>, Instant)>,
     deferred: Vec<Deferred>,
 }
 
@@ -50,20 +48,18 @@ fn shows(slot: &Slot, value: &Option<Value>) -> bool {
 
 impl Republisher {
     /// Takes from an expiring write what can be put off.
-    pub fn split(&self, write: &mut Write, state: &State, now: Millis) -> Split {
+    pub fn split(&self, write: &mut Write, state: &State, now: Instant) -> Split {
         let Write { id, values, ttl, .. } = write;
         let (mut keys, mut marks, mut is_shared) = (KeySet::default(), Vec::new(), Vec::new());
         for (key, value) in values.iter() {
             keys.add(key);
             marks.push(mark(key, value));
-            is_shared.push(state.slot(id, key).is_some_and(|slot| {
+            is_shared.push(state.tables.slot(id, key).is_some_and(|slot| {
                 // If this node dies, the entry is to have had half of what it asked for at least.
-                let lasts = |life: super::Life| {
-                    life.deadline - life.born == *ttl && life.deadline - now >= *ttl / 2
-                };
+                let lasts = |life: Life| life.ttl() == *ttl && life.deadline - now >= *ttl / 2;
                 shows(slot, value)
                     && !slot.own
-                    && slot.entry.author != state.hostname
+                    && slot.entry.author != state.author.hostname
                     && slot.entry.life.is_some_and(lasts)
             }));
         }
@@ -88,41 +84,47 @@ impl Republisher {
         Split { write: Write { ttl: *ttl, ..Write::new(id.clone(), taken) }, marks, keys }
     }
 
-    pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Millis) {
-        self.last.retain(|(id, ..)| *id != write.id && state.table(id).is_some());
+    pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Instant) {
+        self.last.retain(|(id, ..)| *id != write.id && state.tables.get(id).is_some());
         self.last.push((write.id.clone(), marks, now + write.ttl));
         for earlier in self.deferred.iter_mut().filter(|earlier| earlier.write.id == write.id) {
             earlier.write.values.retain(|(key, _)| !keys.contains(key));
             earlier.due = now;
         }
         let step = write.ttl / 16;
-        let lead = step + (hash_with(state.run.into(), 0, &[]) % (step as u64 + 1)) as Millis;
+        let lead = step
+            + Duration::from_millis(
+                (hash_with(state.author.process.into(), 0, &[]) % (step.unsigned_millis() + 1))
+                    as i64,
+            );
 
         self.deferred.push(Deferred { write, born: now, lead, due: now });
     }
 
     /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
     /// they are made.
-    pub fn review(&mut self, id: Option<&TypeId>, at_once: bool, now: Millis) {
+    pub fn review(&mut self, id: Option<&TypeId>, at_once: bool, now: Instant) {
         for deferred in &mut self.deferred {
             if id.is_none_or(|id| *id == deferred.write.id) {
                 deferred.due = now;
-                deferred.lead += if at_once { deferred.write.ttl } else { 0 };
+                if at_once {
+                    deferred.lead = deferred.lead + deferred.write.ttl;
+                }
             }
         }
     }
 
-    pub fn next_due(&self) -> Option<Millis> {
+    pub fn next_due(&self) -> Option<Instant> {
         self.deferred.iter().map(|deferred| deferred.due).min()
     }
 
     /// A write that cannot wait any longer, and when it was asked for.
-    pub fn take_due(&mut self, state: &State, now: Millis) -> Option<(Write, Millis)> {
+    pub fn take_due(&mut self, state: &State, now: Instant) -> Option<(Write, Instant)> {
         let index = self.deferred.iter().position(|deferred| deferred.due <= now)?;
         let Deferred { write, born, lead, due, .. } = &mut self.deferred[index];
         let (mut urgent, mut next) = (Vec::new(), None);
         for (key, value) in std::mem::take(&mut write.values) {
-            let slot = state.slot(&write.id, &key);
+            let slot = state.tables.slot(&write.id, &key);
             let life = slot.and_then(|slot| slot.entry.life);
             if *born + write.ttl <= now
                 || life.is_some_and(|life| !is_earlier(life.born, *born, now))

@@ -2,12 +2,10 @@
 
 use std::cell::Cell;
 
-use super::dots::{Dot, Dots};
-use super::slot::Slot;
-use super::type_id::{Key, Kind, TypeId};
 use super::writes_by_key::WritesByKey;
-use super::{Cause, Millis};
-use crate::binary::hash_with;
+use crate::codec::binary::hash_with;
+use crate::entry::{Cause, Dot, Dots, Key, Kind, Slot, TypeId};
+use crate::time::{Duration, Instant, earliest};
 
 /// The keys from `start` up to, and without, `end`, in byte order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,7 +48,7 @@ pub(super) struct Unswept {
     /// its ending, and the table need not be searched.
     pub left: u64,
     /// When it is searched at the latest.
-    pub until: Millis,
+    pub until: Instant,
 }
 
 /// One type's writes.
@@ -64,13 +62,13 @@ pub struct Table {
     values: usize,
     pub(super) unswept: Option<Box<Unswept>>,
     /// No slot is due before this.
-    pub(super) due: Option<Millis>,
+    pub(super) due: Option<Instant>,
     /// Since when it is one emptied type too many.
-    pub(super) surplus_since: Option<Millis>,
+    pub(super) surplus_since: Option<Instant>,
     /// Whether this node has written to the type.
     pub(super) written_here: bool,
     /// When a value last changed, if one has since the store was opened.
-    pub changed: Option<Millis>,
+    pub changed: Option<Instant>,
 }
 
 impl Totals {
@@ -118,7 +116,6 @@ impl Table {
         }
     }
 
-    /// The type.
     pub fn id(&self) -> &TypeId {
         &self.id
     }
@@ -165,7 +162,6 @@ impl Table {
         self.writes.unshown().filter(|(_, slot)| slot.is_live())
     }
 
-    /// The endings.
     pub fn endings(&self) -> &[Slot] {
         &self.endings
     }
@@ -248,7 +244,7 @@ impl Table {
     }
 
     /// A time before which no entry ends, nor did one that has been replaced.
-    pub fn due(&self) -> Option<Millis> {
+    pub fn due(&self) -> Option<Instant> {
         self.due
     }
 
@@ -266,6 +262,37 @@ impl Table {
         self.totals.own_bytes
     }
 
+    /// Every write and then every ending, each with its key. An ending's key is `no_key`.
+    pub fn with_endings<'a>(
+        &'a self,
+        no_key: &'a Key,
+    ) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
+        self.writes.iter().chain(self.endings.iter().map(move |ending| (no_key, ending)))
+    }
+
+    /// How long the ending of a drop has to live, so that it outlasts every entry of an expiring type.
+    pub fn longest_life(&self, now: Instant) -> Duration {
+        let lives = self.slots().filter_map(|(_, slot)| slot.entry.life);
+        lives.fold(Duration::ZERO, |longest, life| longest.max(life.horizon - now))
+    }
+
+    /// The dots of the tombstones, oldest first. Those that are listed as conflicts come last, and only
+    /// `with_listed`.
+    pub fn tombstone_dots(&self, with_listed: bool) -> Vec<Dot> {
+        if self.tombstones() == 0 {
+            return Vec::new();
+        }
+        let mut tombstones = Vec::new();
+        for (key, Slot { entry, .. }) in self.slots().chain(self.rivals()) {
+            let is_listed = || self.get(key).is_some_and(|shown| !shown.entry.is_tombstone());
+            if entry.is_tombstone() && (with_listed || !is_listed()) {
+                tombstones.push((is_listed(), entry.fortune, entry.dot));
+            }
+        }
+        tombstones.sort_unstable();
+        tombstones.into_iter().map(|(.., dot)| dot).collect()
+    }
+
     fn shows_value(&self, key: &str) -> usize {
         self.get(key).is_some_and(|slot| slot.entry.content.value().is_some()).into()
     }
@@ -275,7 +302,7 @@ impl Table {
         old.iter().for_each(|slot| self.totals.count(key, slot, -1));
         for slot in new {
             self.totals.count(key, slot, 1);
-            self.due = super::earliest(self.due, slot.due());
+            self.due = earliest(self.due, slot.due());
         }
     }
 

@@ -1,8 +1,6 @@
 //! A map from each key to its writes. Nearly every key has one, and that case takes no extra memory.
 
-use super::slot::Slot;
-use super::sorted::KeyMap;
-use super::type_id::Key;
+use crate::entry::{Key, KeyMap, Slot};
 
 /// A walk over a whole type. Behind a pointer, its code is in the binary once and not for each caller.
 pub type Walk<'a> = Box<dyn Iterator<Item = (&'a Key, &'a Slot)> + 'a>;
@@ -95,4 +93,9 @@ impl WritesByKey {
         }
         others.drain().for_each(|(key, writes)| each(key, writes));
     }
+}
+
+/// What the writes of a key count against the state limit.
+pub fn live_weight(key: &str, writes: &[Slot]) -> usize {
+    writes.iter().filter(|slot| !slot.is_displaced()).map(|slot| slot.weight(key)).sum()
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::fs::{Fs, or_absent};
 use super::window::Window;
-use crate::binary::{Put, Reader, hash};
+use crate::codec::binary::{Put, Reader, hash};
+use crate::entry::limits::MAX_VALUE;
+use crate::entry::upstream::echoes::Echoes;
+use crate::entry::{Key, Kind, Slot, TypeId, Visibility, record};
 use crate::error::{Error, Result};
-use crate::state::limits::MAX_VALUE;
-use crate::state::{Key, Kind, Millis, Slot, TypeId, Visibility, record};
-use crate::upstream::echoes;
+use crate::time::Instant;
 
 /// The format of a transaction's content.
 const VERSION: u8 = 2;
@@ -32,7 +33,7 @@ pub const MORE: u64 = 1;
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
     pub boot: u64,
-    pub now: Millis,
+    pub now: Instant,
 }
 
 /// Builds one transaction.
@@ -43,7 +44,7 @@ pub struct Transaction {
     starts: Vec<usize>,
     /// How many of them it takes to have all its endings.
     endings: usize,
-    now: Millis,
+    now: Instant,
 }
 
 impl Transaction {
@@ -60,7 +61,7 @@ impl Transaction {
         bytes.extend([VERSION, kind as u8]);
         bytes.text(name);
         bytes.number(at.boot);
-        bytes.number(at.now.max(0) as u64);
+        bytes.number(at.now.millis().max(0) as u64);
         Self { bytes, starts: Vec::new(), endings: 0, now: at.now }
     }
 
@@ -114,7 +115,9 @@ impl Transaction {
         // Reading works out anew which writes are displaced.
         let visibility = if slot.is_displaced() { Visibility::Live } else { slot.visibility };
         let mut local = vec![visibility as u8, slot.own.into()];
-        echoes::encode(slot, &mut local);
+        if let (Some(echoes), Some(life)) = (&slot.echoes, slot.entry.life) {
+            echoes.encode(life.deadline, &mut local);
+        }
         if slot.entry.life.is_none() {
             self.bytes.push(CHECKED as u8);
             self.bytes.append(&mut local);
@@ -159,7 +162,7 @@ fn decode_prefix(content: &[u8]) -> Result<(Head, Moment, usize)> {
         return Err(Error::input("it was written by a later release"));
     }
     let id = TypeId::decode(&mut input)?;
-    let at = Moment { boot: input.number()?, now: input.number()? as Millis };
+    let at = Moment { boot: input.number()?, now: Instant::from_millis(input.number()? as i64) };
     Ok((Head { id, is_old: version == OLD_VERSION }, at, content.len() - input.0.len()))
 }
 
@@ -183,7 +186,11 @@ fn decode_slot(
         _ => Visibility::Leftover,
     };
     let mut slot = Slot { visibility, own: local.byte()? != 0, ..Slot::new(entry) };
-    echoes::decode(&mut slot, local)?;
+    if let Some(life) = slot.entry.life
+        && !local.is_empty()
+    {
+        slot.echoes = Some(Box::new(Echoes::decode(life.deadline, local)?));
+    }
     Ok((key, slot, length))
 }
 
@@ -266,7 +273,7 @@ pub fn scan(
     let zeros = file.end_of_data()?;
     let landed = if shortened { file.length } else { zeros.next_multiple_of(SECTOR) };
     let (mut scan, mut offset) = (Scan::default(), 0);
-    let mut decoder = record::Decoder::of_own_files(Kind::Multiwriter, 0);
+    let mut decoder = record::Decoder::of_own_files(Kind::Multiwriter, Instant::default());
     while offset < zeros && offset + 8 <= landed {
         let header = file.at(offset, HEADER)?;
         let Some(&[a, b, c, d, ref length_check @ ..]) = header.first_chunk::<8>() else { break };

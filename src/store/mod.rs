@@ -1,36 +1,35 @@
 //! Keeps a node's state in files: multiwriter types durably, expiring types across a restart.
 
-mod backlog;
-mod contents;
-mod durable;
-mod files;
-mod flash;
-mod format1;
-mod fs;
+pub mod damage;
+pub mod flash;
+pub mod fs;
 mod journal;
 #[cfg(any(test, feature = "internals"))]
 pub mod memory;
+mod ram;
 mod snapshot;
 #[cfg(test)]
 mod tests;
-mod volatile;
+mod tidy;
 mod window;
 
 use std::io;
 use std::path::Path;
 
-pub use durable::{Batch, FlashStore};
-pub use flash::{FlashJob, RESERVE};
-pub use fs::{Disk, Fs, or_absent, replace};
-use volatile::RamStore;
+use damage::{damaged, report};
+pub use flash::job::{FlashJob, RESERVE};
+pub use flash::{Batch, FlashStore};
+pub use fs::{Fs, or_absent, replace};
+use ram::RamStore;
+pub use tidy::Tidy;
 
-use crate::engine::Instant;
+use crate::entry::{Cause, Key, Kind, TypeId};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths;
 use crate::paths::Root;
-use crate::state::{Cause, Change, Key, Kind, State, Swept, TypeId, WritesByKey};
-use crate::time::{Duration, earliest};
+use crate::state::{Change, State, Swept, WritesByKey, expiry};
+use crate::time::{Duration, Instant, earliest};
 
 /// How long writes from peers gather before they go to flash together.
 const BATCH: Duration = Duration::from_secs(2);
@@ -38,22 +37,11 @@ const BATCH: Duration = Duration::from_secs(2);
 const COPY: Duration = Duration::from_secs(55);
 const RECOUNT: Duration = Duration::from_mins(10);
 
-/// How much closing the store tidies up.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tidy {
-    /// Only small snapshots are rewritten: the end of one command.
-    Small,
-    /// Every snapshot is, as far as there is room: a clean stop of the daemon.
-    All,
-    /// Every snapshot is, even into the reserve, or else it is an error: going back to Lua.
-    Forced,
-}
-
 /// A node's files.
 pub struct Store {
     pub fs: Box<dyn Fs>,
-    pub durable: FlashStore,
-    volatile: RamStore,
+    pub flash: FlashStore,
+    ram: RamStore,
     copy_at: Option<Instant>,
     /// When all copies are written again, for their TTLs.
     recount_at: Instant,
@@ -75,20 +63,20 @@ impl Store {
     ) -> Result<Self> {
         let mut store = Self {
             fs,
-            durable: FlashStore::new(root.join(paths::PERSISTENT)),
+            flash: FlashStore::new(root.join(paths::PERSISTENT)),
             // A journal's numbers have 56 bits.
-            volatile: RamStore::new(root, boot >> 8),
+            ram: RamStore::new(root, boot >> 8),
             copy_at: None,
             recount_at: now,
             keep_expiring: true,
             notices: Vec::new(),
         };
-        store.durable.open(&mut *store.fs, state, &mut store.notices, now)?;
-        let loaded = store.volatile.load(&mut *store.fs, state, now.millis());
-        let damage = store.volatile.damage.iter();
+        store.flash.open(&mut *store.fs, state, &mut store.notices, now)?;
+        let loaded = store.ram.load(&mut *store.fs, state, now);
+        let damage = store.ram.damage.iter();
         store.notices.extend(damage.map(|(path, cause)| damaged(path, cause)));
-        store.report_volatile(&loaded);
-        store.copy_at = state.next_expiry().map(|_| now + COPY);
+        store.report_ram(&loaded);
+        store.copy_at = expiry::next_due(&state.tables).map(|_| now + COPY);
         Ok(store)
     }
 
@@ -104,42 +92,42 @@ impl Store {
 
     /// Takes a job back. Of a write that failed, it also tells how many slots are on flash.
     pub fn finish(&mut self, job: Option<FlashJob>, now: Instant) -> (usize, Result<()>) {
-        job.map_or((0, Ok(())), |job| self.durable.finish(job, &mut self.notices, now))
+        job.map_or((0, Ok(())), |job| self.flash.finish(job, &mut self.notices, now))
     }
 
     /// Loads what was left on flash, if it has room now.
     pub fn load_more(&mut self, state: &mut State, now: Instant) {
-        self.durable.load_more(&mut *self.fs, state, &mut self.notices, now);
+        self.flash.load_more(&mut *self.fs, state, &mut self.notices, now);
     }
 
     /// The writes to `keys` that were left on flash, without their values.
     pub fn unloaded(&mut self, id: &TypeId, keys: &[Key]) -> Result<WritesByKey> {
-        let read = self.durable.unloaded(&mut *self.fs, id, keys);
+        let read = self.flash.unloaded(&mut *self.fs, id, keys);
         read.map_err(|error| Error::io(&format!("nothing was changed: cannot read {id}"), &error))
     }
 
     /// Lets the files in `/var` of a large mesh leave out what peers can give back.
     pub fn rely_on_peers(&mut self) {
-        self.volatile.serves = true;
+        self.ram.serves = true;
     }
 
     /// Sets space aside for removals now, and not only with the first write.
     pub fn reserve_flash(&mut self) {
-        self.durable.reserve(&mut *self.fs);
+        self.flash.reserve(&mut *self.fs);
     }
 
     /// Notes a change, which is then saved when it is due.
     pub fn track(&mut self, change: &Change, state: &State, now: Instant) {
         match change.id.kind() {
-            Kind::Multiwriter => self.durable.note(change, state, now + BATCH),
+            Kind::Multiwriter => self.flash.note(change, state, now + BATCH),
             Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
-                self.volatile.unsaved.push((change.id.clone(), change.key.clone()));
+                self.ram.unsaved.push((change.id.clone(), change.key.clone()));
                 // The journal has no way to say that an entry has gone.
-                self.volatile.stale |=
-                    change.dot.is_some() || state.slot(&change.id, &change.key).is_none();
+                self.ram.stale |=
+                    change.dot.is_some() || state.tables.slot(&change.id, &change.key).is_none();
                 match change.visible || change.cause == Cause::Upkeep {
-                    true => self.volatile.owe_copy(&change.id),
-                    false => self.volatile.owe_recount(&change.id),
+                    true => self.ram.owe_copy(&change.id),
+                    false => self.ram.owe_recount(&change.id),
                 }
                 self.copy_at.get_or_insert(now + BATCH);
             }
@@ -149,17 +137,17 @@ impl Store {
 
     /// Has a multiwriter type's files follow a sweep.
     pub fn swept(&mut self, swept: &Swept, now: Instant) {
-        self.durable.swept(swept, now);
+        self.flash.swept(swept, now);
     }
 
     /// When there is next a job for the flash, or a copy to write.
     pub fn next_deadline(&self) -> Option<Instant> {
-        earliest(self.durable.next_due(), self.copy_at)
+        earliest(self.flash.next_due(), self.copy_at)
     }
 
     /// Whether there are expiring entries that are not in their journal yet.
     pub fn has_unsaved(&self) -> bool {
-        !self.volatile.unsaved.is_empty()
+        !self.ram.unsaved.is_empty()
     }
 
     /// Writes the expiring types' files that are due. Failures become notices, and are tried again.
@@ -167,36 +155,36 @@ impl Store {
         let copy = self.copy_at.is_some_and(|at| at <= now);
         if copy {
             // `bleachTTL` counts down, so a copy falls behind without any change.
-            let live = state.tables().filter(|table| table.id().kind() == Kind::Expiring);
+            let live = state.tables.visible().filter(|table| table.id().kind() == Kind::Expiring);
             let live = live.filter(|table| table.shown().next().is_some());
-            live.for_each(|table| self.volatile.owe_recount(table.id()));
-            self.copy_at = self.volatile.owes_copies().then_some(now + COPY);
+            live.for_each(|table| self.ram.owe_recount(table.id()));
+            self.copy_at = self.ram.owes_copies().then_some(now + COPY);
             if self.recount_at <= now {
                 self.recount_at = now + RECOUNT;
-                self.volatile.recount();
+                self.ram.recount();
             }
         }
         if copy || self.has_unsaved() {
-            let _ = self.save_volatile(state, copy, None, now);
+            let _ = self.save_ram(state, copy, None, now);
         }
     }
 
     /// Saves the latest expiring entries. A failure leaves them in RAM, and is reported.
     pub fn flush_expiring(&mut self, state: &mut State, now: Instant) -> Result<()> {
-        if self.has_unsaved() { self.save_volatile(state, false, None, now) } else { Ok(()) }
+        if self.has_unsaved() { self.save_ram(state, false, None, now) } else { Ok(()) }
     }
 
     /// Picks up a folder of expiring types that was swapped for another.
     pub fn follow_folder(&mut self, state: &mut State, now: Instant) {
-        let followed = self.volatile.follow(&mut *self.fs, state, now.millis());
+        let followed = self.ram.follow(&mut *self.fs, state, now);
         if followed.is_err() {
-            self.report_volatile(&followed);
+            self.report_ram(&followed);
         }
     }
 
     /// Saves everything, for the last time.
     pub fn shut(&mut self, state: &mut State, tidy: Tidy, now: Instant) -> Result<()> {
-        let job = self.durable.close(state, tidy, now);
+        let job = self.flash.close(state, tidy, now);
         self.run(job, now).and(self.close_expiring(state, Some(tidy), now))
     }
 
@@ -207,75 +195,63 @@ impl Store {
         tidy: Option<Tidy>,
         now: Instant,
     ) -> Result<()> {
-        let is_done = !self.volatile.owes_copies() && !self.volatile.is_lean();
+        let is_done = !self.ram.owes_copies() && !self.ram.is_lean();
         if is_done && (tidy == Some(Tidy::Small) || self.copy_at.is_none()) {
             return Ok(());
         }
-        self.volatile.recount();
+        self.ram.recount();
         self.copy_at = Some(now + COPY);
-        self.save_volatile(state, true, tidy, now)
+        self.save_ram(state, true, tidy, now)
     }
 
     /// The bytes that a multiwriter type takes on flash.
     pub fn flash_bytes(&self, id: &TypeId) -> u64 {
-        self.durable.bytes(id)
+        self.flash.bytes(id)
+    }
+
+    /// Replaces a file in RAM that only other programs read. If that fails, the next time makes up for it.
+    pub fn publish(&mut self, path: &Path, text: &str) {
+        let _ = replace(&mut *self.fs, path, text.as_bytes(), false);
+    }
+
+    /// Whether a part of a type is on flash and did not fit into RAM.
+    pub fn is_partial(&self, id: &TypeId) -> bool {
+        self.flash.partial().any(|partial| partial == id)
+    }
+
+    /// Whether only the reserve is left on flash.
+    pub fn is_flash_full(&mut self) -> bool {
+        self.flash_free().is_some_and(|free| free < RESERVE)
     }
 
     /// The bytes left on flash.
     pub fn flash_free(&mut self) -> Option<u64> {
-        self.durable.folder.ancestors().find_map(|folder| self.fs.free(folder).ok())
+        self.flash.folder.ancestors().find_map(|folder| self.fs.free(folder).ok())
     }
 
-    fn save_volatile(
+    fn save_ram(
         &mut self,
         state: &mut State,
         copy: bool,
         closing: Option<Tidy>,
         now: Instant,
     ) -> Result<()> {
-        let (fs, plan, now) = (&mut *self.fs, self.volatile.plan(state, closing), now.millis());
+        let (fs, plan, now) = (&mut *self.fs, self.ram.plan(state, closing), now);
         // Copies that have lost their room go first, and new ones come last.
-        let dropped = if plan.copies { Ok(()) } else { self.volatile.drop_copies(fs, state) };
-        let saved = self.volatile.save(fs, state, plan.journal, copy, now);
-        let copied = if copy && plan.copies { self.volatile.copy(fs, state, now) } else { dropped };
+        let dropped = if plan.copies { Ok(()) } else { self.ram.drop_copies(fs, state) };
+        let saved = self.ram.save(fs, state, plan.journal, copy, now);
+        let copied = if copy && plan.copies { self.ram.copy(fs, state, now) } else { dropped };
         // The entries are safe without their copies, so that failure is only reported.
-        self.report_volatile(if saved.is_err() { &saved } else { &copied });
+        self.report_ram(if saved.is_err() { &saved } else { &copied });
         if closing.is_none() {
             self.notices.push(plan.notice());
         }
         saved.map_err(|error| Error::io("cannot write to /var/shared-state", &error))
     }
 
-    fn report_volatile(&mut self, result: &io::Result<()>) {
+    fn report_ram(&mut self, result: &io::Result<()>) {
         let what = "expiring entries will not survive a restart of the daemon";
         let remedy = "check /var/shared-state";
         let _ = report(&mut self.notices, "volatile".into(), what, remedy, result);
-    }
-}
-
-fn report(
-    notices: &mut Vec<Notice>,
-    topic: String,
-    what: &str,
-    remedy: &str,
-    result: &io::Result<()>,
-) -> Result<()> {
-    let Err(cause) = result else {
-        notices.push(Notice::Solved(topic));
-        return Ok(());
-    };
-    let error = Error::io(what, cause);
-    notices.push(Notice::Problem { topic, text: format!("{}; {remedy}", error.message) });
-    Err(error)
-}
-
-fn damaged(path: &Path, cause: &Error) -> Notice {
-    let path = path.display();
-    Notice::Incident {
-        topic: format!("damaged {path}"),
-        text: format!(
-            "{path} is damaged ({}); it is kept as {path}.damaged-*, and peers refill the rest",
-            cause.message
-        ),
     }
 }

@@ -3,9 +3,9 @@
 use std::io;
 
 use super::window::Window;
+use crate::codec::json::Members;
+use crate::entry::limits::MAX_VALUE;
 use crate::error::{Error, Result, excerpt};
-use crate::json::Members;
-use crate::state::limits::MAX_VALUE;
 
 /// The longest member, with room for indentation.
 const MAX_MEMBER: usize = 5 * MAX_VALUE;

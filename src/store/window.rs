@@ -38,7 +38,7 @@ impl<'a> Window<'a> {
         Ok(&self.bytes[(offset - self.start) as usize..][..count])
     }
 
-    /// The [`crate::binary::hash`] of a stretch.
+    /// The [`binary::hash`] of a stretch.
     pub fn hash(&mut self, offset: u64, length: u64) -> io::Result<u64> {
         use std::hash::Hasher;
         let (mut hasher, mut done) = (siphasher::sip::SipHasher13::new(), 0);

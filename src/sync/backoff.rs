@@ -5,11 +5,10 @@ use super::outbox::Task;
 use super::session::{Session, SessionId};
 use super::silence::remedy;
 use super::{Protocol, RECHECK};
-use crate::engine::Instant;
 use crate::error::Error;
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// A silent peer is forgotten after this many failed sessions in a row.
 const MAX_FAILURES: u32 = 6;
@@ -40,7 +39,7 @@ impl Protocol {
             peer.addresses.rotate_left(1);
         }
         let (failures, topic, label) = (peer.failures, peer.topic(), peer.label());
-        let audible = peer.heard_at().is_some_and(|heard| heard > peer.failing_since);
+        let audible = peer.heard.is_some_and(|heard| heard > peer.failing_since);
         let configured = peer.is_configured(&self.settings);
         if !configured && (!peer.near || (failures >= MAX_FAILURES && !audible)) {
             if peer.near {
@@ -90,7 +89,7 @@ impl Protocol {
             }
             let met = !peer.name.is_empty() || !peer.near;
             let apart = std::mem::take(&mut peer.apart);
-            if met && !apart && peer.failures == 0 && peer.digest == Some(state.digest()) {
+            if met && !apart && peer.failures == 0 && peer.digest == Some(state.tables.digest()) {
                 self.agree(index);
                 continue;
             }
@@ -131,7 +130,8 @@ impl Protocol {
         let (moved, refusal) =
             (session.comparing.take(), short || session.gaps.refuses || session.gaps.refused);
         let tried = std::mem::take(&mut session.outbox.tried);
-        let (agrees, refused) = (session.digest == Some(state.digest()), session.gaps.refused);
+        let (agrees, refused) =
+            (session.digest == Some(state.tables.digest()), session.gaps.refused);
         let unfinished = std::mem::take(&mut session.gaps.unfinished);
         let Some(index) = session.node.and_then(|node| self.peers.index(node)) else { return };
         let peer = &mut self.peers.0[index];

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use super::VERSION_WORD;
 use super::credentials::{Credential, TAG};
-use crate::binary::{Put, Reader};
+use crate::codec::binary::{Put, Reader};
 use crate::error::{Error, Result};
 
 /// The link-local multicast group of beacons. Its id is in the range that RFC 3307 leaves to hosts.

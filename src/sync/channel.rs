@@ -10,11 +10,10 @@ use super::message::{Frame, tag};
 use super::outbox::Outbox;
 use super::shortage::Shortages;
 use super::tree::Advert;
-use crate::binary::{Put, Reader};
-use crate::engine::Instant;
+use crate::codec::binary::{Put, Reader};
 use crate::error::Result;
 use crate::state::State;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// The longest datagram: what IPv6's least MTU leaves for UDP.
 pub const MAX_DATAGRAM: usize = 1232;
@@ -323,7 +322,7 @@ impl Channel {
 
     fn frame(&self, messages: Vec<u8>, state: &State) -> Vec<u8> {
         let (acknowledges, more) = (self.owed.is_some(), !self.outbox.is_empty());
-        let (digest, messages) = (state.digest(), messages.into());
+        let (digest, messages) = (state.tables.digest(), messages.into());
         Frame { acknowledges, more, digest, messages, ..Frame::default() }.encode()
     }
 
@@ -339,7 +338,7 @@ impl Channel {
         let frame = loop {
             let mut rest = flight.content.clone();
             flight.advert.inspect(|advert| rest.prefix(tag::TREE, &advert.encode()));
-            let messages = rest.fill(state, &Shortages::default(), MAX_BACKLOG, now.millis());
+            let messages = rest.fill(state, &Shortages::default(), MAX_BACKLOG, now);
             if messages.is_empty() {
                 return None;
             }

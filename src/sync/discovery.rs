@@ -7,14 +7,13 @@ use rand::RngExt;
 use super::beacon::Beacon;
 use super::doubt::BUSY_SPACING;
 use super::framing::NO_SHARED_KEY;
-use super::peer::scope;
 use super::trickle::Trickle;
 use super::{Effect, Link, Protocol};
-use crate::binary::{hash, hash_with};
-use crate::engine::Instant;
+use crate::codec::address::scope;
+use crate::codec::binary::{hash, hash_with};
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// Trickle's k: a beacon is left out after this many that agree with it.
 const REDUNDANCY: u32 = 2;
@@ -43,7 +42,10 @@ pub struct BeaconCounts {
 
 impl Protocol {
     /// Sets the interfaces to send beacons on.
-    pub fn on_links(&mut self, links: Vec<Link>, now: Instant) {
+    pub fn on_links(&mut self, found: &[(Link, String)], now: Instant) {
+        self.interface_names =
+            found.iter().map(|(link, name)| (link.index, name.clone())).collect();
+        let links: Vec<Link> = found.iter().map(|(link, _)| link.clone()).collect();
         if links == self.links {
             return;
         }
@@ -69,7 +71,7 @@ impl Protocol {
         let peer = self.peers.0.remove(index);
         self.shortages.settle(peer.node);
         self.notify(Notice::Solved(peer.topic()));
-        if let (true, false, Some(heard)) = (peer.near, peer.name.is_empty(), peer.heard_at()) {
+        if let (true, false, Some(heard)) = (peer.near, peer.name.is_empty(), peer.heard) {
             self.departed.retain(|(name, _)| *name != peer.name);
             self.departed.truncate(MAX_DEPARTED - 1);
             self.departed.insert(0, (peer.name, heard));
@@ -113,7 +115,8 @@ impl Protocol {
         let (node, serial, port) = (self.node, self.serial, self.settings.port);
         let short = !self.shortages.is_empty();
         let tree = self.uses_channels().then(|| self.tree.position.mark());
-        let beacon = Beacon { node, serial, port, digest: state.digest(), solicits, short, tree };
+        let beacon =
+            Beacon { node, serial, port, digest: state.tables.digest(), solicits, short, tree };
         beacon.encode(&self.settings.credentials)
     }
 
@@ -209,13 +212,13 @@ impl Protocol {
         let rests = peer.channel.as_ref().is_some_and(|channel| channel.rests(now));
         peer.apart = !rests && beacon.tree.zip(mark).is_some_and(|(theirs, own)| theirs != own);
         let mut digest = beacon.digest;
-        if !(state.policy.keeps.is_all() && peer.keeps.is_all()) {
+        if !(state.room.options.keeps.is_all() && peer.keeps.is_all()) {
             // Their digests always differ. They agree while neither has changed since they compared.
-            let both = hash_with(digest, state.digest(), &[]);
+            let both = hash_with(digest, state.tables.digest(), &[]);
             let stand = std::mem::replace(&mut peer.digests, both) == both && peer.in_step;
-            digest = state.digest() ^ u64::from(!stand);
+            digest = state.tables.digest() ^ u64::from(!stand);
         }
-        let agrees = digest == state.digest() && !peer.apart;
+        let agrees = digest == state.tables.digest() && !peer.apart;
         peer.has_channels = beacon.tree.is_some();
         peer.channel.iter_mut().filter(|_| peer.near && !rests).for_each(|channel| channel.wake());
         (peer.serial, peer.credential, peer.short) = (beacon.serial, credential, beacon.short);
@@ -248,7 +251,7 @@ impl Protocol {
         let Some(index) = self.peers.index(beacon.node) else { return };
         let peer = &mut self.peers.0[index];
         // Over a channel, a difference counts once it has been looked into.
-        peer.in_step = digest == state.digest() || (peer.in_step && peer.was_open);
+        peer.in_step = digest == state.tables.digest() || (peer.in_step && peer.was_open);
         if agrees {
             self.agree(index);
         } else {

@@ -1,8 +1,7 @@
 //! Whether a digest that differs is worth a comparison. In a busy mesh it mostly shows changes that
 //! are on their way.
 
-use crate::engine::Instant;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// A node is busy for so long after each change.
 pub const BUSY: Duration = Duration::from_secs(1);

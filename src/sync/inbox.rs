@@ -5,14 +5,14 @@ use super::outbox::{Form, Outbox, Task, dot_of, wants_by_dot};
 use super::shortage::Shortages;
 use super::tree::Advert;
 use super::{patch, shortage};
-use crate::binary::{Reader, hash, hash_with};
+use crate::codec::binary::{Reader, hash, hash_with};
+use crate::entry;
+use crate::entry::limits::MAX_VALUE;
+use crate::entry::{Builtin, Cause, Content, Dot, Dots, Entry, Key, Kind, TypeId, Value, record};
 use crate::error::{Error, Result};
-use crate::state;
-use crate::state::limits::MAX_VALUE;
-use crate::state::{
-    Builtin, Cause, Content, Dot, Dots, Entry, Key, KeyRange, Kind, Millis, Outcome, State, Table,
-    TypeId, Value, record,
-};
+use crate::state::arrival::NoRoom;
+use crate::state::{KeyRange, Outcome, State, Table, Writer, endings, sweep};
+use crate::time::Instant;
 
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
@@ -72,7 +72,7 @@ pub struct Inbox<'a> {
     report: &'a mut Report,
     peer: &'a Hello,
     context: Context<'a>,
-    now: Millis,
+    now: Instant,
     /// The type that the frame is about by now, and those of the peer's endings that this node lacks.
     lacking: Option<(TypeId, Dots)>,
     /// Whether the frame is a channel's, whose peer has read all that this node asked for.
@@ -86,7 +86,7 @@ impl<'a> Inbox<'a> {
         report: &'a mut Report,
         peer: &'a Hello,
         context: Context<'a>,
-        now: Millis,
+        now: Instant,
     ) -> Self {
         Self { state, outbox, report, peer, context, now, lacking: None, asks_again: false }
     }
@@ -115,7 +115,13 @@ impl<'a> Inbox<'a> {
         if has_said_all && !self.outbox.expects_writes() {
             self.outbox.wanted_endings = Dots::default();
             for (id, awaiting) in std::mem::take(&mut self.outbox.to_sweep) {
-                self.state.sweep_after(&id, Cause::Peer(self.peer.node), &awaiting, self.now);
+                sweep::sweep_after(
+                    &mut self.state.tables,
+                    &id,
+                    Cause::Peer(self.peer.node),
+                    &awaiting,
+                    self.now,
+                );
             }
         }
     }
@@ -124,7 +130,7 @@ impl<'a> Inbox<'a> {
     fn endings(&mut self, id: TypeId, mut body: Reader<'_>) -> Result<()> {
         let (flags, theirs) = (body.byte()?, Dots::decode(&mut body)?);
         self.want_endings();
-        if flags & COMPARES != 0 && self.state.shares(&id, &self.peer.keeps) {
+        if flags & COMPARES != 0 && self.state.room.shares(&id, &self.peer.keeps) {
             self.outbox.queue_endings(self.state, &id, &theirs);
         }
         self.outbox.to_sweep.retain(|(known, _)| *known != id);
@@ -132,7 +138,7 @@ impl<'a> Inbox<'a> {
         if self.outbox.to_sweep.len() < MAX_TO_SWEEP {
             self.outbox.to_sweep.push((id.clone(), awaiting));
         }
-        let lacking = self.state.lacking_endings(&id, &theirs);
+        let lacking = endings::lacking(&self.state.tables, &id, &theirs);
         self.lacking = Some((id, lacking));
         Ok(())
     }
@@ -193,7 +199,7 @@ impl<'a> Inbox<'a> {
     /// Compares a type that differs, unless that came to nothing the last time for lack of room,
     /// and neither side's entries nor its room have changed since.
     fn compare_type(&mut self, id: TypeId, theirs: u64) {
-        if !self.state.shares(&id, &self.peer.keeps) {
+        if !self.state.room.shares(&id, &self.peer.keeps) {
             return;
         }
         let own = self.context.shortages.types().find(|short| **short == id);
@@ -202,7 +208,8 @@ impl<'a> Inbox<'a> {
         let rooms = [own.map(|id| shortage::room(self.state, id)), told];
         if rooms != [None; 2] && self.outbox.tried.len() < 2 * MAX_SHORT {
             let rooms = rooms.map(|room| room.map_or(0, |room| 1 + room.leading_zeros() as u8));
-            let mark = hash_with(theirs, self.state.table(&id).map_or(0, Table::digest), &rooms);
+            let mark =
+                hash_with(theirs, self.state.tables.get(&id).map_or(0, Table::digest), &rooms);
             self.outbox.tried.push(mark);
             if self.context.futile.contains(&mark) {
                 self.outbox.withheld |= told.is_some();
@@ -214,7 +221,7 @@ impl<'a> Inbox<'a> {
 
     /// Compares a span, unless the type could not be held anyway.
     fn compare(&mut self, id: TypeId, span: KeyRange, digest: u64) {
-        match self.state.check_room(&id, 0, false) {
+        match self.state.room.check(&self.state.tables, &id, 0, Writer::Peer) {
             // The peer may have only the endings of a type that was dropped.
             Err(error) if digest != 0 && span != KeyRange::default() => {
                 self.lack_room(&id, 0);
@@ -228,7 +235,8 @@ impl<'a> Inbox<'a> {
         self.report.summary = true;
         let mut unnamed: Vec<TypeId> = self
             .state
-            .all_tables()
+            .tables
+            .all()
             .filter(|table| table.is_compared())
             .map(Table::id)
             .filter(|id| !id.is_builtin())
@@ -242,7 +250,7 @@ impl<'a> Inbox<'a> {
             id.ok().and_then(|id| Builtin::of(&id)).inspect(|it| builtin[*it as usize] = digest);
         }
         for (which, digest) in Builtin::ALL.into_iter().zip(builtin) {
-            if self.state.builtin(which).digest() != digest {
+            if self.state.tables.builtin(which).digest() != digest {
                 self.compare_type(which.into(), digest);
             }
         }
@@ -254,7 +262,7 @@ impl<'a> Inbox<'a> {
                     if let Ok(index) = unnamed.binary_search(&id) {
                         unnamed.remove(index);
                     }
-                    if self.state.table(&id).map_or(0, Table::digest) != digest {
+                    if self.state.tables.get(&id).map_or(0, Table::digest) != digest {
                         self.compare_type(id, digest);
                     }
                 }
@@ -266,7 +274,7 @@ impl<'a> Inbox<'a> {
     }
 
     fn typed(&mut self, tag: u8, id: TypeId, mut body: Reader<'_>) -> Result<()> {
-        if !self.state.policy.keeps.has(&id) || id.is_retired() {
+        if !self.state.room.keeps(&id) || id.is_retired() {
             // A command has to learn of it. A peer that pushes it knows no better.
             if self.peer.one_shot {
                 self.reject(Error::input(format!("{id} is not in list keep")));
@@ -276,7 +284,7 @@ impl<'a> Inbox<'a> {
         match tag {
             tag::ENDINGS => self.endings(id, body)?,
             tag::SPANS => {
-                let mut start = Some(state::key(body.text()?)?);
+                let mut start = Some(entry::key(body.text()?)?);
                 while let Some(first) = start.filter(|_| !body.is_empty()) {
                     let span = read_span(&mut body, first)?;
                     start = span.end.clone();
@@ -284,7 +292,7 @@ impl<'a> Inbox<'a> {
                 }
             }
             tag::LIST => {
-                let start = state::key(body.text()?)?;
+                let start = entry::key(body.text()?)?;
                 let span = read_span(&mut body, start)?;
                 let listed = self.entries(&id, body, false)?;
                 if listed.len() > MAX_LISTED {
@@ -300,10 +308,10 @@ impl<'a> Inbox<'a> {
             tag::ENTRIES | tag::PATCHES => drop(self.entries(&id, body, tag == tag::PATCHES)?),
             tag::WANT => {
                 while !body.is_empty() {
-                    let key = state::key(body.text()?)?;
+                    let key = entry::key(body.text()?)?;
                     let dot =
                         wants_by_dot(&id, &key).then(|| Dot::decode(&mut body)).transpose()?;
-                    let Some(table) = self.state.table(&id) else { continue };
+                    let Some(table) = self.state.tables.get(&id) else { continue };
                     let named = dot.and_then(|dot| table.find(&key, dot));
                     // If it has ended since, the peer needs what has replaced it.
                     if let Some(slot) = named.or_else(|| table.get(&key)) {
@@ -328,7 +336,7 @@ impl<'a> Inbox<'a> {
 
     /// The value whose text has the hash `check`, if this node holds it or the one before.
     fn patched(&mut self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
-        let held = self.state.slot(id, key)?.entry.content.value()?;
+        let held = self.state.tables.slot(id, key)?.entry.content.value()?;
         self.report.patched =
             Some(self.report.patched).filter(|done| *done < MAX_PATCHED)? + held.text().len();
         if hash(held.text().as_bytes()) == check {
@@ -342,7 +350,8 @@ impl<'a> Inbox<'a> {
 
     /// Queues this node's other writes to the multiwriter keys that the peer has `listed`.
     fn send_unlisted(&mut self, id: &TypeId, listed: &[(Key, Dot)]) {
-        let Some(table) = self.state.table(id).filter(|_| id.kind() == Kind::Multiwriter) else {
+        let Some(table) = self.state.tables.get(id).filter(|_| id.kind() == Kind::Multiwriter)
+        else {
             return;
         };
         for (key, dot) in listed {
@@ -370,7 +379,6 @@ impl<'a> Inbox<'a> {
         let mut decoder = record::Decoder::new(id.kind(), self.now);
         let (mut read, mut wanted) = (Vec::new(), Vec::new());
         while !body.is_empty() {
-            (self.state.refused, self.state.trust.verifier.held_back) = (None, None);
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
             let merged = decoder.decode(record).and_then(|(key, entry)| {
                 read.push((key.clone(), entry.dot));
@@ -379,9 +387,6 @@ impl<'a> Inbox<'a> {
                 Ok(())
             });
             if let Err(error) = merged {
-                if let Some(needed) = self.state.refused.take() {
-                    self.lack_room(id, needed);
-                }
                 self.reject(error.about(&id.to_string()));
             }
         }
@@ -400,13 +405,13 @@ impl<'a> Inbox<'a> {
         patch: Option<&[u8]>,
     ) -> Result<bool> {
         let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, dots)| dots);
-        if let Some(lacking) = lacking
-            .filter(|it| !it.is_empty() && entry.ends().is_none() && !self.state.is_protected(id))
-        {
+        if let Some(lacking) = lacking.filter(|it| {
+            !it.is_empty() && entry.ends().is_none() && !self.state.tables.is_protected(id)
+        }) {
             let is_refused =
                 self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
             let is_news = id.kind() == Kind::Expiring
-                || self.state.table(id).and_then(|it| it.find(key, entry.dot)).is_none();
+                || self.state.tables.get(id).and_then(|it| it.find(key, entry.dot)).is_none();
             if is_news && !is_refused && self.asks_again {
                 // They may be too large for the channel. Asked for together, the write follows them.
                 self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
@@ -421,10 +426,22 @@ impl<'a> Inbox<'a> {
         }
         let (content, dot, is_ending) =
             (entry.content.hash(), dot_of(&entry), entry.ends().is_some());
-        let outcome = self.state.merge(id, key, entry, Cause::Peer(self.peer.node), self.now)?;
+        let outcome = match self.state.merge(id, key, entry, Cause::Peer(self.peer.node), self.now)
+        {
+            Ok(outcome) => outcome,
+            Err(NoRoom { error, needed }) => {
+                if let Some(needed) = needed {
+                    self.lack_room(id, needed);
+                }
+                return Err(error);
+            }
+        };
         if let Some((of, lacking)) = self.lacking.as_mut().filter(|_| is_ending) {
-            *lacking =
-                self.state.lacking_endings(of, &lacking.without(&Vec::from_iter(dot).into()));
+            *lacking = endings::lacking(
+                &self.state.tables,
+                of,
+                &lacking.without(&Vec::from_iter(dot).into()),
+            );
         }
         match outcome {
             Outcome::Taken => {
@@ -432,17 +449,17 @@ impl<'a> Inbox<'a> {
                 self.report.taken_for_users += u64::from(!id.is_builtin() && !is_ending);
                 self.outbox.unqueue(id, key, dot);
             }
-            Outcome::Known => match self.state.trust.verifier.held_back {
-                None => self.outbox.unqueue(id, key, dot),
-                // A command has to learn of a refusal, and to wait for a check.
-                Some(Some(cause)) if self.context.serves_command => {
-                    return Err(Error::input(cause));
-                }
-                Some(_) => self.outbox.overflowed |= self.context.serves_command,
-            },
+            Outcome::Known => self.outbox.unqueue(id, key, dot),
+            // A command has to learn of a refusal, and has to wait for a check.
+            Outcome::Refused(cause) if self.context.serves_command => {
+                return Err(Error::input(cause));
+            }
+            Outcome::Refused(_) | Outcome::Queued => {
+                self.outbox.overflowed |= self.context.serves_command
+            }
             Outcome::Wanted => return Ok(true),
             Outcome::Beaten => {
-                let table = self.state.table(id);
+                let table = self.state.tables.get(id);
                 if let Some(own) =
                     table.and_then(|it| dot.map_or_else(|| it.get(key), |dot| it.find(key, dot)))
                 {

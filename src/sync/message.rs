@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::binary::{Put, Reader};
+use crate::codec::binary::{Put, Reader};
+use crate::entry;
+use crate::entry::Key;
 use crate::error::{Error, Result};
-use crate::state;
-use crate::state::{KeepList, Key, KeyRange};
+use crate::state::{KeepList, KeyRange};
 
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
@@ -73,7 +74,7 @@ impl Hello {
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
-        frame.bytes(&self.keeps.0);
+        frame.bytes(self.keeps.as_bytes());
         frame
     }
 
@@ -88,7 +89,7 @@ impl Hello {
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
-            keeps: KeepList::read(input.bytes().unwrap_or_default()),
+            keeps: KeepList::from_bytes(input.bytes().unwrap_or_default()),
         })
     }
 }
@@ -167,6 +168,6 @@ pub fn put_end(out: &mut Vec<u8>, end: Option<&str>) {
 
 /// Reads the end of a span that begins at `start`.
 pub fn read_span(input: &mut Reader<'_>, start: Key) -> Result<KeyRange> {
-    let end = Some(state::key(input.text()?)?).filter(|end| !end.is_empty());
+    let end = Some(entry::key(input.text()?)?).filter(|end| !end.is_empty());
     Ok(KeyRange { start, end })
 }

@@ -8,7 +8,7 @@ mod credentials;
 mod discovery;
 mod doubt;
 mod framing;
-mod inbox;
+pub mod inbox;
 mod message;
 mod one_shot;
 mod outbox;
@@ -30,8 +30,8 @@ use std::net::SocketAddr;
 pub use beacon::GROUP;
 pub use channel::MAX_DATAGRAM;
 pub use credentials::{CommunityKey, Credential};
+pub use peer::Peer;
 use peer::Peers;
-pub use peer::{Peer, scope};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 use session::Session;
@@ -40,14 +40,18 @@ use shortage::Shortages;
 use tree::Tree;
 use trickle::Trickle;
 
-use crate::engine::Instant;
+use crate::codec::address::scope;
+use crate::entry::TypeId;
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::state::{State, TypeId};
-use crate::time::{Duration, earliest};
+use crate::state::State;
+use crate::time::{Duration, Instant, earliest};
 
 /// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
 pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
+/// TCP's segments for the 1,280 bytes that every IPv6 link carries. VLANs and batman-adv often
+/// leave less than an interface says, and drop the rest without the ICMP that TCP needs.
+pub const SEGMENT: u32 = 1220;
 /// The port of beacons and sessions.
 pub const PORT: u16 = 3490;
 /// How long a comparison is put off while something else may make it needless.
@@ -55,7 +59,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 /// What the config says about the protocol.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Settings {
+pub struct ProtocolSettings {
     /// The port that this node listens on, or 0 if it does not.
     pub port: u16,
     /// What lets a peer in, the preferred first. Never empty.
@@ -64,7 +68,7 @@ pub struct Settings {
     pub peers: Vec<SocketAddr>,
 }
 
-impl Default for Settings {
+impl Default for ProtocolSettings {
     fn default() -> Self {
         Self { port: PORT, credentials: vec![None], peers: Vec::new() }
     }
@@ -133,7 +137,7 @@ pub struct Counters {
 /// One node's side of the protocol.
 pub struct Protocol {
     node: u64,
-    settings: Settings,
+    settings: ProtocolSettings,
     /// Configured peers that turned out to be this node.
     own_addresses: Vec<SocketAddr>,
     random: StdRng,
@@ -178,7 +182,7 @@ impl Protocol {
         let node = random.next_u64();
         Self {
             node,
-            settings: Settings::default(),
+            settings: ProtocolSettings::default(),
             own_addresses: Vec::new(),
             random,
             links: Vec::new(),
@@ -207,6 +211,10 @@ impl Protocol {
         }
     }
 
+    pub fn departed(&self) -> &[(String, Instant)] {
+        &self.departed
+    }
+
     /// The known nodes.
     pub fn peers(&self) -> &[Peer] {
         &self.peers.0
@@ -223,7 +231,7 @@ impl Protocol {
     }
 
     /// Applies the config. New credentials end every session, and peers have to show theirs again.
-    pub fn apply(&mut self, mut settings: Settings, now: Instant) {
+    pub fn apply(&mut self, mut settings: ProtocolSettings, now: Instant) {
         settings.peers.retain(|peer| !self.own_addresses.contains(peer));
         if settings.credentials != self.settings.credentials {
             while let Some(id) = self.sessions.last().map(|session| session.id) {
@@ -282,7 +290,7 @@ impl Protocol {
 
     /// Runs the timers and returns what is to be done. Call it after every input.
     pub fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
-        self.keeps_all = state.policy.keeps.is_all();
+        self.keeps_all = state.room.options.keeps.is_all();
         let peers = &self.peers;
         if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
             self.recompare(now);

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use super::outbox::Task;
 use super::session::{OneShot, Purpose, Session, Stage};
 use super::{Completion, Effect, Protocol};
-use crate::engine::Instant;
 use crate::error::{Error, Result};
 use crate::state::{KeyRange, State};
+use crate::time::Instant;
 
 /// A request that waits for a peer's digest, which may make a session needless.
 pub struct PendingSync {
@@ -47,7 +47,7 @@ impl Protocol {
             let asked = peer.filter(|peer| peer.was_open && now < pending.until);
             match asked.and_then(|peer| Some((peer.channel.as_ref()?.is_idle(), peer.digest?))) {
                 Some((false, _)) => self.pending_syncs.push(pending),
-                Some((_, digest)) if digest == state.digest() => {
+                Some((_, digest)) if digest == state.tables.digest() => {
                     let ticket = pending.request.ticket;
                     self.effects.push(Effect::Done(Completion {
                         ticket,

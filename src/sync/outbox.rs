@@ -7,12 +7,11 @@ use std::collections::VecDeque;
 use super::message::{COMPARES, put_end, tag};
 use super::patch;
 use super::shortage::{Shortages, tell_room};
-use crate::binary::{Put, hash};
+use crate::codec::binary::{Put, hash};
+use crate::entry::{Content, Dot, Dots, Entry, Key, Kind, Slot, TypeId, Value, record};
 use crate::state::merge::Fate;
-use crate::state::{
-    Content, Dot, Dots, Entry, KeepList, Key, KeyRange, Kind, Millis, Slot, State, Table, TypeId,
-    Value, record,
-};
+use crate::state::{KeepList, KeyRange, State, Table};
+use crate::time::Instant;
 
 /// A span with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
@@ -141,13 +140,16 @@ impl Messages<'_> {
     /// without them could stand beside one that it has replaced, or bring that back.
     fn list_endings(&mut self, id: &TypeId, compares: bool) {
         let state = self.state;
-        let table = state.table(id).filter(|table| !table.endings().is_empty());
+        let table = state.tables.get(id).filter(|table| !table.endings().is_empty());
         if !compares && (table.is_none() || self.named.as_ref() == Some(id)) {
             return;
         }
         // Each signer of a protected type has its own, and the peer may refuse some.
-        let dots =
-            if compares || !state.is_protected(id) { state.ending_dots(id) } else { Dots::NONE };
+        let dots = if compares || !state.tables.is_protected(id) {
+            state.tables.endings(id).dots()
+        } else {
+            Dots::NONE
+        };
         self.named = Some(id.clone());
         self.put(tag::ENDINGS, id, &mut |body| {
             body.push(if compares { COMPARES } else { 0 });
@@ -172,7 +174,7 @@ fn digest(table: Option<&Table>, entries: &[(&Key, &Slot)]) -> u64 {
 fn has_ended(state: &State, table: &Table, key: &str, entry: &Entry) -> bool {
     table.is_unswept()
         && entry.ends().is_none()
-        && state.sieve(table.id()).fate(key, entry) != Fate::Live
+        && state.tables.endings(table.id()).fate(key, entry) != Fate::Live
 }
 
 impl Outbox {
@@ -271,8 +273,12 @@ impl Outbox {
 
     /// Queues the endings of a type, but for those that the peer `has`.
     pub fn queue_endings(&mut self, state: &State, id: &TypeId, has: &Dots) {
-        for ending in
-            state.sieve(id).endings.iter().filter(|it| it.is_live() && !has.contains(it.entry.dot))
+        for ending in state
+            .tables
+            .endings(id)
+            .all
+            .iter()
+            .filter(|it| it.is_live() && !has.contains(it.entry.dot))
         {
             self.queue(id, &Key::default(), &ending.entry, Form::Full);
         }
@@ -320,7 +326,7 @@ impl Outbox {
         state: &State,
         short: &Shortages,
         budget: usize,
-        now: Millis,
+        now: Instant,
     ) -> Vec<u8> {
         let mut frame = Messages { out: std::mem::take(&mut self.preface), state, named: None };
         let (mut eager, mut awaits_endings) = (EAGER, false);
@@ -352,14 +358,14 @@ impl Outbox {
         id: &TypeId,
         budget: usize,
         eager: &mut usize,
-        now: Millis,
+        now: Instant,
     ) {
         let (mut records, mut patches) = (Vec::new(), Vec::new());
         while self.keys.front().is_some_and(|next| next.id == *id)
             && frame.out.len() + records.len() + patches.len() < budget
             && let Some(Push { key, dot, form, base, .. }) = self.remove(0)
         {
-            let Some(table) = frame.state.table(id) else { continue };
+            let Some(table) = frame.state.tables.get(id) else { continue };
             let slot = dot.map_or_else(|| table.get(&key), |dot| table.find(&key, dot));
             let is_offered = |it: &&Slot| {
                 !it.is_leftover()
@@ -412,7 +418,7 @@ impl Outbox {
         short: &Shortages,
         frame: &mut Messages<'_>,
         budget: usize,
-        now: Millis,
+        now: Instant,
     ) -> Option<Task> {
         let state = frame.state;
         match task {
@@ -420,7 +426,7 @@ impl Outbox {
                 self.summary_sent = true;
                 short.types().for_each(|id| tell_room(&mut frame.out, state, id));
                 let mut body = Vec::new();
-                let shared = state.all_tables().filter(|t| state.shares(t.id(), &self.keeps));
+                let shared = state.tables.all().filter(|t| state.room.shares(t.id(), &self.keeps));
                 for table in shared.filter(|table| table.is_compared()) {
                     table.id().encode(&mut body);
                     body.word(table.digest());
@@ -431,7 +437,7 @@ impl Outbox {
             Task::Probe(id) => frame.put(tag::SPANS, &id, &mut |body| {
                 body.text("");
                 put_end(body, None);
-                body.word(state.table(&id).map_or(0, Table::digest));
+                body.word(state.tables.get(&id).map_or(0, Table::digest));
             }),
             Task::Compare(id, span, 0) => {
                 if span == KeyRange::default() {
@@ -473,10 +479,10 @@ impl Outbox {
         id: &TypeId,
         (span, listed): (&KeyRange, &[Key]),
         budget: usize,
-        now: Millis,
+        now: Instant,
     ) -> Option<Key> {
         let (state, mut records, mut rest) = (frame.state, Vec::new(), None);
-        let table = state.table(id)?;
+        let table = state.tables.get(id)?;
         for (key, slot) in table.live(span).filter(|(key, _)| !listed.contains(key)) {
             // Rivals go one by one, since those of one key may not fit a frame.
             if frame.out.len() + records.len() >= budget || self.keys.len() >= MAX_KEYS / 2 {
@@ -506,9 +512,9 @@ impl Outbox {
         id: &TypeId,
         span: &KeyRange,
         theirs: u64,
-        now: Millis,
+        now: Instant,
     ) {
-        let (table, is_whole) = (frame.state.table(id), *span == KeyRange::default());
+        let (table, is_whole) = (frame.state.tables.get(id), *span == KeyRange::default());
         if is_whole && table.map_or(0, Table::digest) == theirs {
             return;
         }

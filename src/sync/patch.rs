@@ -1,9 +1,9 @@
 //! A value as its difference from the one before: pieces of new text, each followed by a stretch to
 //! copy from the old. `docs/protocol.md` has the layout.
 
-use crate::binary::{Put, Reader};
+use crate::codec::binary::{Put, Reader};
+use crate::entry::limits::MAX_VALUE;
 use crate::error::{Error, Result};
-use crate::state::limits::MAX_VALUE;
 
 /// The bytes by which a stretch is looked up. A shorter one is not worth naming.
 const ANCHOR: usize = 6;

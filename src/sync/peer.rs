@@ -7,11 +7,11 @@ use super::doubt::Doubt;
 use super::session::SessionId;
 use super::silence::Probes;
 use super::tree::Advert;
-use super::{Link, Settings};
-use crate::binary::hash_with;
-use crate::engine::Instant;
-use crate::state::{KeepList, Millis};
-use crate::time::earliest;
+use super::{Link, ProtocolSettings};
+use crate::codec::address::scope;
+use crate::codec::binary::hash_with;
+use crate::state::KeepList;
+use crate::time::{Instant, earliest};
 
 /// The most nodes in the table, beside one for each link, and beside so many near ones with a channel.
 pub const MAX_PEERS: usize = 32;
@@ -42,7 +42,7 @@ pub struct Peer {
     /// Whether it had this node's digest when they last compared.
     pub in_step: bool,
     /// When it was last heard.
-    pub heard: Option<Millis>,
+    pub heard: Option<Instant>,
     /// Bytes of sessions and channels, from it and to it.
     pub bytes: (u64, u64),
     /// Why the last failed session failed.
@@ -104,8 +104,10 @@ impl Peer {
         self.channel.as_ref()?.advert().copied()
     }
 
-    pub(super) fn heard_at(&self) -> Option<Instant> {
-        self.heard.map(Instant::from_millis)
+    /// Whether it is in step. A peer that is short of room can have the same digest only because it
+    /// passes too little on.
+    pub fn agrees(&self) -> bool {
+        self.in_step && !self.short
     }
 
     pub fn is_failing(&self) -> bool {
@@ -121,7 +123,7 @@ impl Peer {
         format!("peer {:x}", self.node)
     }
 
-    pub(super) fn is_configured(&self, settings: &Settings) -> bool {
+    pub(super) fn is_configured(&self, settings: &ProtocolSettings) -> bool {
         self.addresses.iter().any(|address| settings.peers.contains(address))
     }
 
@@ -167,14 +169,6 @@ impl Peer {
     /// Compares at `at` at the latest.
     pub(super) fn compare_by(&mut self, at: Instant) {
         self.due = earliest(self.due, Some(at));
-    }
-}
-
-/// The interface of a link-local address, or 0.
-pub fn scope(address: &SocketAddr) -> u32 {
-    match address {
-        SocketAddr::V6(address) => address.scope_id(),
-        SocketAddr::V4(_) => 0,
     }
 }
 
@@ -252,7 +246,13 @@ impl Peers {
 
     /// Picks the near peers. Two nodes rank each other alike, so the choice tends to be mutual, and
     /// the choices on a large link do not all fall on the same few.
-    pub fn choose(&mut self, own: u64, channels: bool, settings: &Settings, links: &[Link]) {
+    pub fn choose(
+        &mut self,
+        own: u64,
+        channels: bool,
+        settings: &ProtocolSettings,
+        links: &[Link],
+    ) {
         let mut order = Vec::with_capacity(self.0.len());
         for (index, peer) in self.0.iter().enumerate() {
             let direct = peer.has_direct_link(links);

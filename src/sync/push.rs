@@ -9,9 +9,9 @@ use super::outbox::{Form, Outbox, Push};
 use super::peer::Peer;
 use super::tree::{Advert, Neighbour};
 use super::{Effect, Protocol, RECHECK};
-use crate::engine::Instant;
-use crate::state::{Cause, Change, Slot, State, Table};
-use crate::time::Duration;
+use crate::entry::{Cause, Slot};
+use crate::state::{Change, State, Table};
+use crate::time::{Duration, Instant};
 
 /// What a link across a batman-adv cloud adds to a way. Any chain of direct links is cheaper.
 const CLOUD_COST: u32 = 256;
@@ -54,7 +54,7 @@ impl Protocol {
         // A hidden record travels only where it has just displaced a live entry.
         let news = change.dot.is_some()
             || change.visible
-            || state.slot(&change.id, &change.key).is_some_and(Slot::is_live);
+            || state.tables.slot(&change.id, &change.key).is_some_and(Slot::is_live);
         if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !news {
             return;
         }
@@ -67,6 +67,7 @@ impl Protocol {
         // A write that changes nothing for users has the value that the key shows, or is its rival.
         let shown = || {
             state
+                .tables
                 .slot(&change.id, &change.key)
                 .map(|slot| &slot.entry)
                 .filter(|_| change.dot.is_some() && !change.visible)
@@ -79,7 +80,7 @@ impl Protocol {
             .cloned();
         let push =
             Push { id: change.id.clone(), key: change.key.clone(), dot: change.dot, form, base };
-        let ends = state.table(&change.id).and_then(Table::due).map(Instant::from_millis);
+        let ends = state.tables.get(&change.id).and_then(Table::due);
         if self.needs_beacons() {
             self.trickle.reset(now, &mut self.random);
         } else if (change.cause, form) == (Cause::Local, Form::Bare)
@@ -100,7 +101,7 @@ impl Protocol {
         let form = if settled && push.form == Form::Eager { Form::Full } else { push.form };
         for index in 0..self.peers.0.len() {
             let peer = &mut self.peers.0[index];
-            let is_wanted = state.shares(&push.id, &peer.keeps);
+            let is_wanted = state.room.shares(&push.id, &peer.keeps);
             if peer.eager_until <= now || sender == Some(peer.node) || !is_wanted {
                 continue;
             }
@@ -186,7 +187,7 @@ impl Protocol {
             Context { asked: &[], shortages: &self.shortages, futile: &[], serves_command: false };
         let awaits_answer = channel.awaits_answer();
         let (outbox, mut report) = (&mut channel.outbox, Report::default());
-        let mut inbox = Inbox::new(state, outbox, &mut report, &sender, context, now.millis());
+        let mut inbox = Inbox::new(state, outbox, &mut report, &sender, context, now);
         // What is garbage shows as a difference, and a session then names it.
         let _ = inbox.read_pushes(&frame, awaits_answer);
         report.advert.inspect(|advert| channel.hear(*advert));
@@ -201,7 +202,7 @@ impl Protocol {
                 std::mem::replace(&mut peer.chose_us, advert.picks) != advert.picks;
         }
         self.hear(index, now);
-        if frame.digest == state.digest() {
+        if frame.digest == state.tables.digest() {
             self.agree(index);
         } else if is_all
             && !self.sessions.iter().any(|s| s.node == Some(sender.node) && !s.is_settled())

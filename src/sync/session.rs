@@ -11,10 +11,10 @@ use super::message::{Frame, Hello};
 use super::outbox::Outbox;
 use super::shortage::Shortages;
 use super::turns::Turns;
-use crate::engine::Instant;
+use crate::entry::TypeId;
 use crate::error::Result;
-use crate::state::{State, TypeId};
-use crate::time::Duration;
+use crate::state::State;
+use crate::time::{Duration, Instant};
 
 /// How long the other side may be silent when it owes something.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -170,13 +170,16 @@ impl Session {
             self.gaps.refused |= frame.refuses;
             self.gaps.unfinished |= frame.postpones;
             report.near |= frame.near;
-            let (outbox, peer, now) = (&mut self.outbox, &*hello, now.millis());
+            let (outbox, peer) = (&mut self.outbox, &*hello);
             let serves_command = context.serves_command || peer.one_shot;
             let context = Context { serves_command, ..context };
             let read = Inbox::new(state, outbox, report, peer, context, now)
                 .read(&frame, self.turns.unacknowledged().is_some());
             // What the two do not exchange counts as the same on both sides.
-            let unshared = state.digest().wrapping_sub(state.digest_with(&hello.keeps));
+            let unshared = state
+                .tables
+                .digest()
+                .wrapping_sub(state.room.shared_digest(&state.tables, &hello.keeps));
             (self.digest, self.phase) = (
                 Some(frame.digest.wrapping_add(unshared)),
                 Phase::Exchanging(std::mem::take(hello)),
@@ -204,7 +207,7 @@ impl Session {
         }
         let is_ours = self.turns.is_ours(!self.outbox.is_empty());
         let messages = match is_ours {
-            true => self.outbox.fill(state, short, self.turns.budget, now.millis()),
+            true => self.outbox.fill(state, short, self.turns.budget, now),
             false => Vec::new(),
         };
         self.gaps.refused |= std::mem::take(&mut self.outbox.withheld);
@@ -220,7 +223,7 @@ impl Session {
             refuses: self.gaps.refuses,
             postpones,
             near,
-            digest: state.digest_with(&self.outbox.keeps),
+            digest: state.room.shared_digest(&state.tables, &self.outbox.keeps),
             messages: messages.into(),
         };
         let bytes = frame.encode();
@@ -254,7 +257,7 @@ impl Session {
     pub fn deadline(&self) -> Instant {
         let deadline = match (&self.phase, self.turns.unacknowledged()) {
             (Phase::Greeting, _) => self.started + TIMEOUT,
-            (_, Some(bytes)) => self.active + TIMEOUT + PER_BYTE * bytes as i32,
+            (_, Some(bytes)) => self.active + TIMEOUT + PER_BYTE * bytes as i64,
             // The other side's frame may be stuck behind retransmissions.
             _ if !self.is_settled() => self.active + TIMEOUT * 2,
             _ if self.is_dialled() => self.active + LINGER,

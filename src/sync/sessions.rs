@@ -9,11 +9,11 @@ use super::message::Hello;
 use super::session::{Purpose, Session, SessionId, Stage};
 use super::shortage::{Shortage, Shortages};
 use super::{Completion, Effect, Protocol, RECHECK};
-use crate::binary::Reader;
-use crate::engine::Instant;
+use crate::codec::binary::Reader;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::state::State;
+use crate::time::Instant;
 
 /// The most sessions that are dialled for peers, beside one for each link.
 const MAX_DIALLED: usize = 24;
@@ -22,9 +22,9 @@ const MAX_CREDENTIALS: usize = 3;
 
 impl Protocol {
     pub(super) fn hello(&self, state: &State, one_shot: bool, near: bool) -> Vec<u8> {
-        let name = state.hostname.to_string();
+        let name = state.author.hostname.to_string();
         let (node, port, channels) = (self.node, self.settings.port, self.uses_channels());
-        let keeps = state.policy.keeps.clone();
+        let keeps = state.room.options.keeps.clone();
         Hello { node, port, one_shot, near, channels, name, keeps }.encode()
     }
 
@@ -198,7 +198,7 @@ impl Protocol {
         peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name };
         let name = peer.name.clone();
         (peer.has_channels, peer.keeps) = (hello.channels, hello.keeps);
-        if new && peer.digest != Some(state.digest()) && !dialled {
+        if new && peer.digest != Some(state.tables.digest()) && !dialled {
             // The dialler may have come only to push one change.
             peer.compare_by(now + RECHECK);
         } else if new && dialled && self.sessions[position].comparing.is_none() {
@@ -213,7 +213,7 @@ impl Protocol {
         self.found_again(index);
         self.review(now);
         self.acquaintance(&address);
-        if *name == *state.hostname {
+        if *name == *state.author.hostname {
             let host = self.host(&address);
             self.notify(Notice::Incident {
                 topic: "namesake".into(),

@@ -2,10 +2,10 @@
 //! room there is, so that they send only what fits.
 
 use super::message::tag;
-use crate::binary::Put;
-use crate::engine::Instant;
-use crate::state::{State, TypeId};
-use crate::time::Duration;
+use crate::codec::binary::Put;
+use crate::entry::TypeId;
+use crate::state::{State, Writer};
+use crate::time::{Duration, Instant};
 
 /// The most types that are kept track of. Peers can name any number.
 const MAX_TYPES: usize = 64;
@@ -26,7 +26,9 @@ pub struct Shortages(Vec<Shortage>);
 
 /// The bytes that a peer's entries of a type may take.
 pub fn room(state: &State, id: &TypeId) -> usize {
-    state.check_room(id, 0, false).map_or(0, |()| state.room_for(id, false) + state.reclaimable(id))
+    let State { tables, room, .. } = state;
+    room.check(tables, id, 0, Writer::Peer)
+        .map_or(0, |()| room.left_for(tables, id, Writer::Peer) + state.reclaimable(id))
 }
 
 /// Appends the message that tells a peer of the [`room`].
@@ -77,7 +79,7 @@ impl Shortages {
     /// What this node lacks, why, and the remedy.
     pub fn describe(&self, state: &State) -> Option<String> {
         self.0.iter().find_map(|Shortage { id, needed, .. }| {
-            let cause = state.check_room(id, *needed, false).err()?.message;
+            let cause = state.room.check(&state.tables, id, *needed, Writer::Peer).err()?.message;
             Some(format!("this node lacks entries of {id}, because {cause}"))
         })
     }

@@ -2,10 +2,9 @@
 
 use super::Protocol;
 use super::peer::Peer;
-use crate::engine::Instant;
 use crate::notice::Notice;
 use crate::state::State;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// The longest gap between two beacons of a node that leaves none out.
 const SILENCE: Duration = Duration::from_secs(48);
@@ -28,9 +27,7 @@ impl Peer {
     pub(super) fn probe_at(&self) -> Option<Instant> {
         let Probes { count, next, crowded, wanted } = self.probes;
         let watched = self.near && !self.name.is_empty() && (wanted || !crowded);
-        self.heard_at()
-            .filter(|_| watched && count <= PROBES)
-            .map(|heard| next.max(heard + SILENCE))
+        self.heard.filter(|_| watched && count <= PROBES).map(|heard| next.max(heard + SILENCE))
     }
 
     /// Whether a beacon from it may be an answer, which the rest of its link has not heard.
@@ -56,7 +53,7 @@ impl Protocol {
     /// Notes a sign of life.
     pub(super) fn hear(&mut self, index: usize, now: Instant) {
         let peer = &mut self.peers.0[index];
-        (peer.heard, peer.probes.wanted) = (Some(now.millis()), false);
+        (peer.heard, peer.probes.wanted) = (Some(now), false);
         if std::mem::take(&mut peer.probes.count) > PROBES {
             self.found_again(index);
         }
@@ -80,7 +77,7 @@ impl Protocol {
     /// Asks the near peers that have been silent for long, also on crowded links.
     pub fn check_on_peers(&mut self, now: Instant) {
         for peer in &mut self.peers.0 {
-            peer.probes.wanted |= peer.heard_at().is_some_and(|heard| heard + SILENCE <= now);
+            peer.probes.wanted |= peer.heard.is_some_and(|heard| heard + SILENCE <= now);
         }
     }
 

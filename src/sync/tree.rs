@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use crate::binary::{Put, Reader, hash_with};
+use crate::codec::binary::{Put, Reader, hash_with};
 use crate::error::Result;
 
 /// Epochs and costs stop here, so that they can still be encoded after junk.

@@ -3,8 +3,7 @@
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::engine::Instant;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// Imin, after a change.
 const SHORTEST: Duration = Duration::from_secs(1);

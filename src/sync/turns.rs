@@ -3,8 +3,7 @@
 //! not replace them.
 
 use super::message::Frame;
-use crate::engine::Instant;
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// A frame's size starts small, so that a poor link loses little when it is cut.
 const FIRST_BUDGET: usize = 8 * 1024;

@@ -1,19 +1,21 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
+use crate::entry::{Cause, Dot, Entry, Key, Life, Slot, TypeId};
 use crate::error::Result;
-use crate::state::{Cause, Dot, Entry, Key, Life, Millis, Slot, State, TypeId};
+use crate::state::{State, Writer, author};
+use crate::time::{Duration, Instant};
 
 /// The smallest step of an upstream TTL.
-const TICK: Millis = 1000;
+const TICK: Duration = Duration::from_secs(1);
 
 /// How one of the two programs counts time.
 pub struct Clock {
     /// How far a copy's deadline drifts as it is passed around, since TTLs do not age in transit.
-    pub slack: Millis,
+    pub slack: Duration,
     /// How much later a deadline has to be for its value to win there.
-    pub lead: Millis,
+    pub lead: Duration,
     /// How much later it is made when it has to win.
-    pub margin: Millis,
+    pub margin: Duration,
 }
 
 /// An entry from an upstream peer.
@@ -22,9 +24,9 @@ pub struct Arrival<'a> {
     pub key: Key,
     pub entry: Entry,
     /// The TTL that it has.
-    pub left: Millis,
+    pub left: Duration,
     /// The TTL that it presumably began with.
-    pub lifetime: Millis,
+    pub lifetime: Duration,
     /// The name of the write that all of the peer's entries count as.
     pub dot: Dot,
     /// Tells a C++ peer from the others, and is 0 for a Lua peer.
@@ -35,14 +37,14 @@ pub struct Arrival<'a> {
 /// Returns whether it is an old value that the held entry's own TTL would not displace. That peer
 /// is then offered [`Slot::offered_deadline`]. No other is: on the node that wrote the entry, a
 /// raised TTL would undo the next write.
-pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis) -> Result<bool> {
+pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instant) -> Result<bool> {
     let Arrival { id, key, mut entry, left, lifetime, dot, source } = arrival;
-    if left <= 0 {
+    if left <= Duration::ZERO {
         return Ok(false);
     }
-    state.check_shared(id)?;
+    state.room.check_kept(id)?;
     let deadline = now + left;
-    let held = state.slot(id, &key).filter(|slot| !slot.is_leftover()).cloned();
+    let held = state.tables.slot(id, &key).filter(|slot| !slot.is_leftover()).cloned();
     if let Some(held) = &held {
         let (fingerprint, offered) = (entry.fingerprint(), held.offered_deadline());
         let ends = held.entry.life.map_or(offered, |life| life.deadline);
@@ -62,7 +64,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
             if stale && offered < deadline + clock.lead {
                 let mut slot: Slot = held.clone();
                 slot.echoes.get_or_insert_default().bid = Some(deadline + clock.margin);
-                state.replace(id, &key, slot, Cause::Upkeep, now);
+                state.tables.replace(id, &key, slot, Cause::Upkeep, now);
             }
             return Ok(stale);
         }
@@ -75,15 +77,18 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Millis
             return Ok(false);
         }
     }
-    if state.rules(id).is_some() {
+    if state.tables.rules(id).is_some() {
         state.trust.verifier.refuse(id, &key, &entry, "it is not signed");
         return Ok(false);
     }
-    entry.life = Some(Life::new(now - (lifetime - left).max(0), deadline));
-    let mut slot = state.imported_above(held.as_ref(), entry, dot);
+    entry.life = Some(Life::new(now - (lifetime - left).max(Duration::ZERO), deadline));
+    let mut slot = author::successor(
+        held.as_ref(),
+        Entry { dot, fortune: state.author.draw_fortune(), ..entry },
+    );
     slot.source = source;
     let growth = slot.weight(&key).saturating_sub(held.map_or(0, |held| held.weight(&key)));
-    state.claim_room(id, growth, false, now)?;
-    state.replace(id, &key, slot, Cause::Import, now);
+    state.claim_room(id, growth, Writer::Peer, now)?;
+    state.tables.replace(id, &key, slot, Cause::Import, now);
     Ok(false)
 }

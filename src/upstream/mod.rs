@@ -1,102 +1,19 @@
-//! Talking to LibreMesh's Lua and C++ programs. `docs/upstream.md` says what differs from them.
+//! Talking to LibreMesh's Lua and C++ programs.
 //!
-//! The engine knows only `bridge`, which decides and does no I/O. [`http`] and [`ping`] are the jobs
-//! that the daemon runs for it. A slot holds `echoes` for it, without looking inside.
+//! The engine knows only the [`bridge`], which decides when to call whom and does no I/O. [`lua`] and
+//! [`cpp`] have each program's formats. [`expiring`] merges their entries, which have no versions.
 
 pub mod bridge;
 pub mod cpp;
-pub mod cpp_state;
-pub mod echoes;
-mod expiring;
-mod fingerprint;
-#[cfg(feature = "upstream-peers")]
-mod gzip;
-#[cfg(feature = "upstream-peers")]
-pub mod http;
+pub mod entries;
+pub mod exchange;
+pub mod expiring;
 pub mod lua;
 pub mod neighbours;
-pub mod ping;
 pub mod schedule;
-pub mod statistics;
-pub mod url;
-
-use std::borrow::Cow;
-
-use crate::error::{Error, Result, excerpt};
-use crate::json;
-use crate::state::{Entry, Key, Millis};
 
 /// Whether this build calls upstream peers and is called by them. Without, the linker drops the
 /// bridge, and only `reqsync` is left.
 pub const TRANSPORTS: bool = cfg!(feature = "upstream-peers");
 /// The most bytes of a Lua peer's state, whatever the state limit: anyone on the LAN can send one.
 pub const MAX_BODY: usize = 4 << 20;
-/// How long Lua's `insert` lives.
-pub const LUA_LIFETIME: Millis = 3600 * 1000;
-
-/// What became of an upstream peer's state.
-#[derive(Default)]
-pub struct MergeReport {
-    /// Entries that were unreadable or past a limit.
-    pub skipped: u64,
-    /// Why the first was.
-    pub cause: Option<Error>,
-    /// The keys of which the peer holds an old value, and may keep it against the last offer. Each
-    /// has the least counter that a multiwriter entry needs there.
-    pub stale: Vec<(Key, u64)>,
-}
-
-impl MergeReport {
-    fn count(&mut self, key: &str, merged: Result<Option<u64>>) {
-        match merged {
-            Ok(stale) => self.stale.extend(stale.map(|least| (key.into(), least))),
-            Err(error) => {
-                self.skipped += 1;
-                self.cause.get_or_insert_with(|| error.about(&format!("entry {}", excerpt(key))));
-            }
-        }
-    }
-}
-
-/// Whether upstream peers can be given an entry. Both programs cut a key at a NUL, and would send it
-/// back as another. Over a number that no double holds the C++ program drops a whole state, and Lua
-/// begins to write what is not JSON.
-fn travels(key: &str, entry: &Entry) -> bool {
-    let overflows = |token: &str| {
-        let exponent = token.split_once(['e', 'E']).map(|parts| parts.1.trim_start_matches('+'));
-        let is_high = exponent.is_some_and(|exponent| {
-            !exponent.starts_with('-') && !exponent.parse::<u32>().is_ok_and(|value| value <= 308)
-        });
-        fingerprint::double(token).is_some_and(|number| number.is_infinite() || is_high)
-    };
-    let text = entry.content.value().map_or("", |value| value.text());
-    !key.contains('\0') && !json::tokens(text).any(overflows)
-}
-
-/// A peer's text. Upstream passes on bytes that are not UTF-8, and Lua writes numbers that JSON does
-/// not have. Both are replaced with a mark, so that they spoil only their own entry.
-struct Text<'a>(Cow<'a, str>);
-
-impl<'a> Text<'a> {
-    fn new(bytes: &'a [u8]) -> Self {
-        let text = String::from_utf8_lossy(bytes);
-        let foreign = |token: &str| ["NaN", "Infinity", "-Infinity"].contains(&token);
-        if !json::tokens(&text).any(foreign) {
-            return Self(text);
-        }
-        let mark = |token| if foreign(token) { "\"\u{fffd}\"" } else { token };
-        Self(json::tokens(&text).map(mark).collect())
-    }
-
-    fn as_str(&self) -> &str {
-        self.0.trim_start_matches('\u{feff}')
-    }
-
-    /// Fails if `part` of this text has the mark.
-    fn check(&self, part: &str) -> Result<()> {
-        if matches!(self.0, Cow::Owned(_)) && part.contains('\u{fffd}') {
-            return Err(Error::input("it is not UTF-8, or holds NaN or Infinity"));
-        }
-        Ok(())
-    }
-}

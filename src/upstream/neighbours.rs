@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::engine::Instant;
+use super::TRANSPORTS;
+use crate::entry::TypeId;
 use crate::error::{Error, exit};
-use crate::state::{Millis, TypeId};
-use crate::time::Duration;
+use crate::time::{Duration, Instant};
 
 /// The most hosts that are kept track of.
 const MAX_HOSTS: usize = 64;
@@ -20,16 +20,16 @@ const LONGEST_PEER_PAUSE: Duration = Duration::from_mins(10);
 const HOST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_HOST_PAUSE: Duration = Duration::from_mins(12 * 60);
 
-/// One of upstream's two protocols.
+/// One of upstream's two programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
+pub enum Program {
     /// `shared-state-async`, over TCP.
     Cpp,
     /// `shared-state`, over HTTP.
     Lua,
 }
 
-impl Protocol {
+impl Program {
     /// Both.
     pub const ALL: [Self; 2] = [Self::Cpp, Self::Lua];
 
@@ -46,7 +46,7 @@ impl Protocol {
 #[derive(Default)]
 pub struct Contact {
     /// When an exchange last succeeded.
-    pub heard: Option<Millis>,
+    pub heard: Option<Instant>,
     /// Why the last exchange failed, if it did.
     pub error: Option<String>,
     /// Bytes from it and to it.
@@ -78,7 +78,7 @@ impl Contact {
 pub struct Host {
     /// Where its C++ program would listen.
     pub address: SocketAddr,
-    /// By [`Protocol`].
+    /// By [`Program`].
     pub contacts: [Contact; 2],
     seen: Instant,
 }
@@ -94,16 +94,27 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    fn contact(&mut self, ip: IpAddr, protocol: Protocol) -> Option<&mut Contact> {
+    /// Each program that has answered, with the address of its host.
+    pub fn heard(&self) -> impl Iterator<Item = (SocketAddr, Program, &Contact)> {
+        let contacts = self.hosts.iter().flat_map(|host| {
+            Program::ALL
+                .into_iter()
+                .zip(&host.contacts)
+                .map(|(program, contact)| (host.address, program, contact))
+        });
+        contacts.filter(|(.., contact)| TRANSPORTS && contact.heard.is_some())
+    }
+
+    fn contact(&mut self, ip: IpAddr, program: Program) -> Option<&mut Contact> {
         let host = self.hosts.iter_mut().find(|host| host.address.ip() == ip)?;
-        Some(&mut host.contacts[protocol as usize])
+        Some(&mut host.contacts[program as usize])
     }
 
     /// Forgets the hosts that have neither shown in a scan nor answered for long.
     pub fn expire(&mut self, now: Instant) {
         self.hosts.retain(|host| {
             let heard = host.contacts.iter().filter_map(|contact| contact.heard);
-            now - heard.map(Instant::from_millis).fold(host.seen, Instant::max) < ABSENCE
+            now - heard.fold(host.seen, Instant::max) < ABSENCE
         });
     }
 
@@ -123,24 +134,24 @@ impl Neighbours {
     }
 
     /// The hosts that are offered state in a protocol: a few that speak it, and those that may.
-    fn chosen(&mut self, protocol: Protocol) -> impl Iterator<Item = (SocketAddr, &mut Contact)> {
+    fn chosen(&mut self, program: Program) -> impl Iterator<Item = (SocketAddr, &mut Contact)> {
         let mut active = 0;
         self.hosts.iter_mut().map_while(move |host| {
-            let (contact, has_room) = (&mut host.contacts[protocol as usize], active < MAX_ACTIVE);
+            let (contact, has_room) = (&mut host.contacts[program as usize], active < MAX_ACTIVE);
             active += usize::from(contact.works());
             has_room.then_some((host.address, contact))
         })
     }
 
     /// The hosts to try a protocol with now.
-    pub fn ready(&mut self, protocol: Protocol, now: Instant) -> Vec<SocketAddr> {
-        let ready = self.chosen(protocol).filter(|(_, contact)| contact.paused_until <= now);
+    pub fn ready(&mut self, program: Program, now: Instant) -> Vec<SocketAddr> {
+        let ready = self.chosen(program).filter(|(_, contact)| contact.paused_until <= now);
         ready.map(|(address, _)| address).collect()
     }
 
     /// Queues a type for the chosen hosts, or `only` for one of them.
-    pub fn offer(&mut self, protocol: Protocol, id: &TypeId, only: Option<IpAddr>) {
-        for (address, contact) in self.chosen(protocol) {
+    pub fn offer(&mut self, program: Program, id: &TypeId, only: Option<IpAddr>) {
+        for (address, contact) in self.chosen(program) {
             if only.is_none_or(|ip| ip == address.ip()) {
                 contact.owe(id);
             }
@@ -148,9 +159,9 @@ impl Neighbours {
     }
 
     /// The next exchange to start. Its end has to be reported to [`Neighbours::finished`].
-    pub fn take_due(&mut self, protocol: Protocol, now: Instant) -> Option<(SocketAddr, TypeId)> {
+    pub fn take_due(&mut self, program: Program, now: Instant) -> Option<(SocketAddr, TypeId)> {
         self.hosts.iter_mut().find_map(|host| {
-            let contact = &mut host.contacts[protocol as usize];
+            let contact = &mut host.contacts[program as usize];
             contact.due().filter(|due| *due <= now)?;
             contact.busy = true;
             Some((host.address, contact.queue.remove(0)))
@@ -163,16 +174,16 @@ impl Neighbours {
     }
 
     /// Counts the bytes of an exchange.
-    pub fn count(&mut self, ip: IpAddr, protocol: Protocol, (received, sent): (u64, u64)) {
-        if let Some(contact) = self.contact(ip, protocol) {
+    pub fn count(&mut self, ip: IpAddr, program: Program, (received, sent): (u64, u64)) {
+        if let Some(contact) = self.contact(ip, program) {
             contact.bytes = (contact.bytes.0 + received, contact.bytes.1 + sent);
         }
     }
 
     /// Lets the host's queue go on after an exchange that was due. A type that did
     /// not get through is owed `again`.
-    pub fn finished(&mut self, ip: IpAddr, protocol: Protocol, again: Option<&TypeId>) {
-        if let Some(contact) = self.contact(ip, protocol) {
+    pub fn finished(&mut self, ip: IpAddr, program: Program, again: Option<&TypeId>) {
+        if let Some(contact) = self.contact(ip, program) {
             contact.busy = false;
             again.into_iter().for_each(|id| contact.owe(id));
         }
@@ -182,18 +193,18 @@ impl Neighbours {
     pub fn learn(
         &mut self,
         ip: IpAddr,
-        protocol: Protocol,
+        program: Program,
         error: Option<&Error>,
         now: Instant,
     ) -> Option<String> {
-        let contact = self.contact(ip, protocol)?;
+        let contact = self.contact(ip, program)?;
         let worked = contact.works();
-        let name = protocol.as_str();
+        let name = program.as_str();
         // A peer that lacks a type has still shown that it speaks the protocol.
         let error = error.filter(|error| error.code != exit::UNREGISTERED);
         contact.error = error.map(|error| error.message.clone());
         let Some(error) = error else {
-            (contact.heard, contact.failures, contact.paused_until) = (Some(now.millis()), 0, now);
+            (contact.heard, contact.failures, contact.paused_until) = (Some(now), 0, now);
             return (!worked).then(|| format!("{name} peer found at {ip}"));
         };
         // Exchanges that ran side by side fail as one.
@@ -221,7 +232,7 @@ impl Neighbours {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Kind;
+    use crate::entry::Kind;
 
     fn at(millis: i64) -> Instant {
         Instant::from_millis(millis)
@@ -244,10 +255,10 @@ mod tests {
         let (mut neighbours, mut tries, mut lines) = (Neighbours::default(), 0, 0);
         for now in (0..24 * 3600).map(|second| at(second * 1000)) {
             neighbours.sight(host(1), now);
-            neighbours.offer(Protocol::Lua, &id(), None);
-            if let Some((address, id)) = neighbours.take_due(Protocol::Lua, now) {
-                neighbours.finished(address.ip(), Protocol::Lua, Some(&id));
-                let line = neighbours.learn(address.ip(), Protocol::Lua, Some(&refused()), now);
+            neighbours.offer(Program::Lua, &id(), None);
+            if let Some((address, id)) = neighbours.take_due(Program::Lua, now) {
+                neighbours.finished(address.ip(), Program::Lua, Some(&id));
+                let line = neighbours.learn(address.ip(), Program::Lua, Some(&refused()), now);
                 (tries, lines) = (tries + 1, lines + usize::from(line.is_some()));
             }
         }
@@ -259,10 +270,10 @@ mod tests {
         let mut neighbours = Neighbours::default();
         neighbours.sight(host(1), at(0));
         for _ in 0..6 {
-            neighbours.learn(host(1).ip(), Protocol::Lua, Some(&refused()), at(0));
+            neighbours.learn(host(1).ip(), Program::Lua, Some(&refused()), at(0));
         }
-        assert_eq!(neighbours.ready(Protocol::Lua, at(15_000)), []);
-        assert_eq!(neighbours.ready(Protocol::Lua, at(16_000)), [host(1)]);
+        assert_eq!(neighbours.ready(Program::Lua, at(15_000)), []);
+        assert_eq!(neighbours.ready(Program::Lua, at(16_000)), [host(1)]);
     }
 
     #[test]
@@ -270,9 +281,9 @@ mod tests {
         let mut neighbours = Neighbours::default();
         for address in (1..=30).map(host) {
             neighbours.sight(address, at(0));
-            neighbours.learn(address.ip(), Protocol::Cpp, None, at(0));
+            neighbours.learn(address.ip(), Program::Cpp, None, at(0));
         }
-        assert_eq!(neighbours.ready(Protocol::Cpp, at(0)).len(), MAX_ACTIVE);
+        assert_eq!(neighbours.ready(Program::Cpp, at(0)).len(), MAX_ACTIVE);
     }
 
     #[test]
@@ -280,8 +291,8 @@ mod tests {
         let mut neighbours = Neighbours::default();
         neighbours.sight(host(1), at(0));
         neighbours.sight(host(2), at(0));
-        neighbours.learn(host(2).ip(), Protocol::Cpp, None, at(1));
+        neighbours.learn(host(2).ip(), Program::Cpp, None, at(1));
         neighbours.expire(at(0) + ABSENCE);
-        assert_eq!(neighbours.ready(Protocol::Cpp, at(0) + ABSENCE), [host(2)]);
+        assert_eq!(neighbours.ready(Program::Cpp, at(0) + ABSENCE), [host(2)]);
     }
 }

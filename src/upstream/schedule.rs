@@ -1,9 +1,8 @@
 //! When each type is next offered to upstream peers.
 
-use super::neighbours::Protocol;
-use crate::engine::Instant;
-use crate::state::TypeId;
-use crate::time::{Duration, earliest};
+use super::neighbours::Program;
+use crate::entry::TypeId;
+use crate::time::{Duration, Instant, earliest};
 
 /// How long changes gather before an offer.
 pub const GATHERING: Duration = Duration::from_millis(500);
@@ -11,7 +10,7 @@ pub const GATHERING: Duration = Duration::from_millis(500);
 const SPACING: Duration = Duration::from_secs(3);
 
 struct Plan {
-    protocol: Protocol,
+    program: Program,
     id: TypeId,
     due: Option<Instant>,
     /// Until when changes have to wait.
@@ -23,11 +22,11 @@ struct Plan {
 pub struct Schedule(Vec<Plan>);
 
 impl Schedule {
-    fn offer(&mut self, protocol: Protocol, id: &TypeId) -> &mut Plan {
-        let known = self.0.iter().position(|offer| offer.protocol == protocol && offer.id == *id);
+    fn offer(&mut self, program: Program, id: &TypeId) -> &mut Plan {
+        let known = self.0.iter().position(|offer| offer.program == program && offer.id == *id);
         let index = known.unwrap_or_else(|| {
             self.0.push(Plan {
-                protocol,
+                program,
                 id: id.clone(),
                 due: None,
                 rests_until: Instant::from_millis(i64::MIN),
@@ -38,15 +37,15 @@ impl Schedule {
     }
 
     /// Plans an offer for `at`, unless one comes earlier.
-    pub fn plan(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
-        let offer = self.offer(protocol, id);
+    pub fn plan(&mut self, program: Program, id: &TypeId, at: Instant) {
+        let offer = self.offer(program, id);
         offer.due = earliest(offer.due, Some(at));
     }
 
     /// Plans an offer for `at`, or as soon after as the last one allows.
-    pub fn plan_spaced(&mut self, protocol: Protocol, id: &TypeId, at: Instant) {
-        let at = at.max(self.offer(protocol, id).rests_until);
-        self.plan(protocol, id, at);
+    pub fn plan_spaced(&mut self, program: Program, id: &TypeId, at: Instant) {
+        let at = at.max(self.offer(program, id).rests_until);
+        self.plan(program, id, at);
     }
 
     /// When the next offer is due.
@@ -55,13 +54,13 @@ impl Schedule {
     }
 
     /// The offers to make now.
-    pub fn due(&mut self, now: Instant) -> Vec<(Protocol, TypeId)> {
+    pub fn due(&mut self, now: Instant) -> Vec<(Program, TypeId)> {
         self.0.retain(|offer| offer.due.is_some() || now < offer.rests_until);
         let mut due = Vec::new();
         for offer in &mut self.0 {
             if offer.due.take_if(|due| *due <= now).is_some() {
                 offer.rests_until = now + SPACING;
-                due.push((offer.protocol, offer.id.clone()));
+                due.push((offer.program, offer.id.clone()));
             }
         }
         due
@@ -71,25 +70,25 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::{Kind, Millis};
+    use crate::entry::Kind;
 
     #[test]
     fn a_type_that_changes_all_the_time_is_offered_every_three_seconds() {
         let (mut schedule, id) = (Schedule::default(), TypeId::new(Kind::Expiring, "t").unwrap());
-        let offered = |now: &Millis| {
-            schedule.plan_spaced(Protocol::Lua, &id, Instant::from_millis(*now) + GATHERING);
+        let offered = |now: &i64| {
+            schedule.plan_spaced(Program::Lua, &id, Instant::from_millis(*now) + GATHERING);
             !schedule.due(Instant::from_millis(*now)).is_empty()
         };
-        let times: Vec<Millis> = (0..8000).step_by(100).filter(offered).collect();
+        let times: Vec<i64> = (0..8000).step_by(100).filter(offered).collect();
         assert_eq!(times, [500, 3500, 6500]);
     }
 
     #[test]
     fn a_change_brings_a_regular_offer_forward() {
         let (mut schedule, id) = (Schedule::default(), TypeId::new(Kind::Expiring, "t").unwrap());
-        schedule.plan(Protocol::Cpp, &id, Instant::from_millis(30_000));
-        schedule.plan_spaced(Protocol::Cpp, &id, Instant::from_millis(500));
-        schedule.plan(Protocol::Cpp, &id, Instant::from_millis(30_100));
+        schedule.plan(Program::Cpp, &id, Instant::from_millis(30_000));
+        schedule.plan_spaced(Program::Cpp, &id, Instant::from_millis(500));
+        schedule.plan(Program::Cpp, &id, Instant::from_millis(30_100));
         assert_eq!(schedule.next_deadline(), Some(Instant::from_millis(500)));
     }
 }

@@ -156,10 +156,15 @@ pub trait Backend {
 
     /// Like [`Backend::write`], but may return none, and leave it to [`Backend::answer`].
     fn begin_write(&mut self, node: usize, batch: &Batch, manner: &Manner) -> Result<Option<Ack>> {
-        let (Manner::Set(flag), [(key, Some(value))]) = (manner, &batch.values[..]) else {
+        let flag = match manner {
+            Manner::Plain => return self.write(node, batch).map(Some),
+            Manner::Set => None,
+            Manner::IfChanges(changes) => Some(format!("--if-changes={changes}")),
+            Manner::IfVersion(token) => Some(format!("--if-version={token}")),
+        };
+        let [(key, Some(value))] = &batch.values[..] else {
             return self.write(node, batch).map(Some);
         };
-        let flag = flag.as_ref().map(|flag| format!("--{flag}"));
         let words = flag.as_deref().into_iter().chain(["--", &batch.of.name, key, value]);
         let script = format!("shared-state multiwriter set {}", shlex::try_join(words)?);
         Ok(Some(self.shell(node, &script)?.ack()))

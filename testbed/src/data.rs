@@ -61,8 +61,12 @@ impl Batch {
 pub enum Manner {
     /// `insert` or `remove`.
     Plain,
-    /// `set` of one multiwriter key, with a flag such as `if-changes=2`.
-    Set(Option<String>),
+    /// `set` of one multiwriter key.
+    Set,
+    /// `set --if-changes`.
+    IfChanges(u64),
+    /// `set --if-version`.
+    IfVersion(String),
 }
 
 /// What a node said to a write.

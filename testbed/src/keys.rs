@@ -1,6 +1,6 @@
 //! The keys of a scenario's administrators, of its thief, and of simulated nodes. None is secret.
 
-use shared_state::internals::state::Identity;
+use shared_state::internals::trust::Identity;
 
 /// Two administrators, who take turns by the node that they work on, and a thief's own.
 pub const ADMINS: [u8; 2] = [1, 2];
@@ -12,8 +12,9 @@ pub fn admin_file(admin: u8) -> String {
 
 pub fn node_file(name: &str) -> String {
     let mut secret = [0; 32];
-    secret[..8]
-        .copy_from_slice(&shared_state::internals::binary::hash(name.as_bytes()).to_be_bytes());
+    secret[..8].copy_from_slice(
+        &shared_state::internals::codec::binary::hash(name.as_bytes()).to_be_bytes(),
+    );
     Identity::file(secret)
 }
 

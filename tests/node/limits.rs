@@ -182,7 +182,7 @@ fn expiring_entries_may_fill_the_whole_state_too() {
         rig.node.feed(&["insert", "large"], large).ok();
         // The journal and the copy in Lua's format can fall due while a reply waits to be read.
         let mut slow = UnixStream::connect(rig.node.path("var/run/shared-state/control")).unwrap();
-        slow.write_all(&wire::request(wire::GET_EXPIRING, "large")).unwrap();
+        slow.write_all(&wire::get_expiring("large")).unwrap();
         slow.read_exact(&mut [0; 1000]).unwrap();
         rig.node.run(&["compact"]).ok();
         let copy: serde_json::Value =

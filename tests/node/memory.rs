@@ -73,7 +73,7 @@ fn sixteen_watchers_that_stop_reading_cost_four_mib_together() {
     wait_until("the last command has left", || daemon.commands() == 0);
     let watcher = |_| {
         let mut stream = UnixStream::connect(node.path("var/run/shared-state/control")).unwrap();
-        stream.write_all(&wire::request(wire::WATCH_MULTIWRITER, "t")).unwrap();
+        stream.write_all(&wire::watch_multiwriter("t")).unwrap();
         stream
     };
     let _watchers: Vec<_> = (0..16).map(watcher).collect();

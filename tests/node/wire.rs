@@ -42,15 +42,21 @@ pub fn packet(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
-/// The first bytes of two requests on the control socket: the command, and then its form.
-pub const GET_EXPIRING: [u8; 2] = [0, 0];
-pub const WATCH_MULTIWRITER: [u8; 2] = [15, 1];
-
-/// A request on the control socket for the type `name`, with no flags and no arguments.
-pub fn request(command: [u8; 2], name: &str) -> Vec<u8> {
-    let mut request = [command, [0, 0]].concat();
+/// `get NAME` on the control socket.
+pub fn get_expiring(name: &str) -> Vec<u8> {
+    // A query, its variant, the dialect and the kind. After the name: no key, and Lua's shape.
+    let mut request = vec![0, 0, 0, 1];
     request.text(name);
     request.extend([0, 0]);
+    packet(&request)
+}
+
+/// `multiwriter watch NAME` on the control socket.
+pub fn watch_multiwriter(name: &str) -> Vec<u8> {
+    // A watch, of one type, the dialect and the kind. After the name: no snapshot.
+    let mut request = vec![5, 0, 1, 0];
+    request.text(name);
+    request.push(0);
     packet(&request)
 }
 

@@ -1,6 +1,6 @@
 //! The packed bodies of Lua peers.
 
-use shared_state::internals::upstream::http::{compress, read_body};
+use shared_state::internals::upstream::lua::http::{compress, read_body};
 
 const LIMIT: usize = 1 << 16;
 

@@ -5,11 +5,12 @@
 
 use std::path::Path;
 
-use shared_state::internals::binary::hash;
-use shared_state::internals::engine::{Input, Instant};
+use shared_state::internals::codec::binary::hash;
+use shared_state::internals::engine::Input;
 use shared_state::internals::store;
 use shared_state::internals::store::Fs;
 use shared_state::internals::store::memory::Memory;
+use shared_state::internals::time::Duration;
 
 use super::rig::{Router, START};
 
@@ -50,8 +51,8 @@ fn disk(mode: u8) -> (Memory, &'static Path) {
     }
     let mut node = Router::start(&disk, "alice", "", START);
     node.fill(r#"{"a":{"b":[1,null]},"c":"ñ","gone":1}"#);
-    node.engine.close(Instant::from_millis(START)).unwrap();
-    let mut node = Router::start(&disk, "alice", "", START + 5);
+    node.engine.close(START).unwrap();
+    let mut node = Router::start(&disk, "alice", "", START + Duration::from_millis(5));
     node.fill(r#"{"a":2,"d":0.1,"gone":2}"#);
     node.handle(Input::Tick);
     (disk, Path::new(FILES[index]))
@@ -75,7 +76,7 @@ pub fn check(input: &[u8]) -> bool {
         reseal(&mut content);
     }
     store::replace(&mut disk, path, &content, true).unwrap();
-    let mut node = Router::start(&disk, "alice", "", START + 1000);
+    let mut node = Router::start(&disk, "alice", "", START + Duration::from_millis(1000));
     let clean = node.opened_clean;
     node.fill(r#"{"written after the damage":1}"#);
     node.assert_sound();

@@ -5,10 +5,10 @@
 
 use std::net::SocketAddr;
 
-use shared_state::internals::engine::{Action, Id, Input, Instant};
-use shared_state::internals::state::Millis;
+use shared_state::internals::engine::{Action, Id, Input};
 use shared_state::internals::store::memory::Memory;
 use shared_state::internals::sync::VERSION_WORD;
+use shared_state::internals::time::Duration;
 
 use super::rig::{Router, START};
 
@@ -46,13 +46,13 @@ pub fn check(mut input: &[u8]) -> bool {
                 node.handle(Input::Bytes(session, &packet));
             }
             DATAGRAM => node.handle(Input::Datagram(address(), bytes)),
-            _ => node.now += Millis::from(kind).pow(2),
+            _ => node.now = node.now + Duration::from_millis(i64::from(kind).pow(2)),
         }
         node.handle(Input::Tick);
-        let is_stuck = node.engine.next_deadline() <= Instant::from_millis(node.now - 1000);
+        let is_stuck = node.engine.next_deadline() <= node.now - Duration::from_secs(1);
         assert!(!is_stuck, "a timer is stuck in the past");
     }
-    let took = node.engine.service().node.protocol.counters.taken > 0;
+    let took = node.engine.node().protocol.counters.taken > 0;
     node.assert_sound();
     took
 }
@@ -75,9 +75,9 @@ list peer {}",
     let mut dialler = Router::start(&Memory::default(), "peer", &options, START);
     dialler.fill(object);
     let (mut input, mut dialled) = (Vec::new(), 0);
-    for now in (START..START + 1000).step_by(20) {
+    for now in (0..1000).step_by(20).map(|passed| START + Duration::from_millis(passed)) {
         (dialler.now, listener.now) = (now, now);
-        if now == START + 500 {
+        if now == START + Duration::from_millis(500) {
             dialler.fill(change);
         }
         dialler.handle(Input::Tick);
@@ -114,7 +114,7 @@ list peer {}",
             }
         }
     }
-    assert_eq!(dialler.state().digest(), listener.state().digest());
+    assert_eq!(dialler.state().tables.digest(), listener.state().tables.digest());
     step(&mut input, PAUSE + 248, &[]);
     input
 }

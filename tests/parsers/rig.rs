@@ -1,124 +1,61 @@
 //! A daemon on a simulated disk, and what has to hold of it after any input.
 
-use std::path::{Path, PathBuf};
-
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-use shared_state::internals::config::Config;
-use shared_state::internals::config::address::Interfaces;
-use shared_state::internals::config::registry::Registration;
-use shared_state::internals::control::{Dialect, Op, Request, Response};
-use shared_state::internals::engine::{Action, Engine, Finished, Input, Instant, Job, Machine};
-use shared_state::internals::error::Result;
-use shared_state::internals::json;
+use shared_state::internals::codec::json;
+use shared_state::internals::control::{Dialect, Edit, Insert, Remove, Request, Response, Target};
+use shared_state::internals::engine::{Action, Engine, Finished, Input, Job};
+use shared_state::internals::entry::{Slot, TypeId, Visibility};
+use shared_state::internals::node::Node;
+use shared_state::internals::node::bare::Bare;
 use shared_state::internals::notice::Notice;
-use shared_state::internals::paths::Root;
-use shared_state::internals::service::Service;
-use shared_state::internals::state::shape::Shape;
-use shared_state::internals::state::{Millis, Slot, State, Table, TypeId, Visibility};
+use shared_state::internals::state::{Shape, State, Table, sweep};
 use shared_state::internals::store::memory::Memory;
+use shared_state::internals::time::{Duration, Instant};
 
 /// The time at which an input arrives.
-pub const START: Millis = 1_000_000;
+pub const START: Instant = Instant::from_millis(1_000_000);
 
-/// A machine with nothing on it but a config.
-struct Bare(Config);
-
-impl Interfaces for Bare {
-    fn index(&self, _: &str) -> Option<u32> {
-        None
-    }
-    fn name(&self, _: u32) -> Option<String> {
-        None
-    }
+/// Each start has an incarnation of its own, and the same in each trial.
+fn open(disk: &Memory, machine: &Bare, now: Instant) -> Node {
+    let name = machine.config.options.hostname.as_ref().map_or(0, String::len) as u64;
+    machine.clone().open(disk, disk.written() << 8 | name, now)
 }
 
-impl Machine for Bare {
-    fn hostname(&self) -> String {
-        String::new()
-    }
-    fn wall_clock(&self) -> u64 {
-        1
-    }
-    fn memory(&self) -> u64 {
-        u64::MAX
-    }
-    fn descriptors(&self) -> usize {
-        1024
-    }
-    fn config_stamp(&self) -> u64 {
-        1
-    }
-    fn config(&self) -> Result<Config> {
-        Ok(self.0.clone())
-    }
-    fn registry(&self) -> Result<Vec<Registration>> {
-        Ok(Vec::new())
-    }
-    fn lua_uses(&self, _: &str) -> bool {
-        true
-    }
-    fn note_lua_use(&self, _: &str) {}
-    fn is_executable(&self, _: &Path) -> bool {
-        false
-    }
-    fn idle_plugins(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-    fn discovery_helper(&self) -> Option<PathBuf> {
-        None
-    }
-    fn complaints(&self) -> Vec<String> {
-        Vec::new()
-    }
-    fn log(&self, _: &str) {}
-}
-
-/// Each start has a run of its own, and the same in each trial.
-fn service(disk: &Memory, config: &Config, now: Millis) -> Service {
-    let (machine, fs, root) =
-        (Box::new(Bare(config.clone())), Box::new(disk.clone()), Root("/".into()));
-    let name = config.options.hostname.as_ref().map_or(0, String::len) as u64;
-    let random = &mut StdRng::seed_from_u64(disk.written() << 8 | name);
-    Service::start(machine, fs, &root, config.clone(), 1 << 8, random, Instant::from_millis(now))
-        .expect("no content keeps a store from opening")
-}
-
-fn is_clean(service: &Service) -> bool {
-    service.node.store.notices.iter().all(|notice| matches!(notice, Notice::Solved(_)))
+fn is_clean(node: &Node) -> bool {
+    node.store.notices.iter().all(|notice| matches!(notice, Notice::Solved(_)))
 }
 
 pub struct Router {
     pub engine: Engine,
-    pub now: Millis,
+    pub now: Instant,
     /// What it has asked of the network.
     pub actions: Vec<Action>,
     /// Whether its store opened without a complaint.
     #[allow(dead_code, reason = "not every fuzzer damages files")]
     pub opened_clean: bool,
     disk: Memory,
+    machine: Bare,
 }
 
 impl Router {
     /// `options` are more lines of its config.
-    pub fn start(disk: &Memory, name: &str, options: &str, now: Millis) -> Self {
-        let text = format!("config shared-state 'options'\noption hostname {name}\n{options}\n");
-        let service = service(disk, &Config::parse(&text).unwrap(), now);
-        let (opened_clean, address) = (is_clean(&service), ([0, 0, 0, 0], 3490).into());
-        let engine = Engine::serve(service, address, Instant::from_millis(now));
+    pub fn start(disk: &Memory, name: &str, options: &str, now: Instant) -> Self {
+        let machine = Bare::new(&format!("option hostname {name}\n{options}"));
+        let node = open(disk, &machine, now);
+        let (opened_clean, address) = (is_clean(&node), ([0, 0, 0, 0], 3490).into());
+        let engine = Engine::serve(node, address, now);
         let mut router =
-            Self { engine, now, actions: Vec::new(), opened_clean, disk: disk.clone() };
+            Self { engine, now, actions: Vec::new(), opened_clean, disk: disk.clone(), machine };
         router.handle(Input::Tick);
         router
     }
 
     pub fn state(&mut self) -> &mut State {
-        &mut self.engine.service_mut().node.state
+        &mut self.engine.node_mut().state
     }
 
     /// Gives the engine an input, and does its work on the flash at once.
     pub fn handle(&mut self, input: Input<'_>) {
-        for action in self.engine.handle(input, Instant::from_millis(self.now)) {
+        for action in self.engine.handle(input, self.now) {
             match action {
                 Action::Run(Job::Flash(mut job)) => {
                     job.run(&mut self.disk);
@@ -141,23 +78,23 @@ impl Router {
     /// Inserts a JSON object into the type `t` of each kind, and removes the key `gone`.
     pub fn fill(&mut self, object: &str) {
         for dialect in [Dialect::Multiwriter, Dialect::Lua] {
-            for (op, body) in [(Op::Insert, object), (Op::Remove, r#"["gone"]"#)] {
-                let request =
-                    Request { body: body.into(), ttl: 60, ..Request::new(op, dialect, "t") };
-                self.command(request).into_result().unwrap();
-            }
+            let of = Target::new(dialect, "t").unwrap();
+            let insert = Insert { ttl: Some(Duration::from_secs(60)), ..Insert::new(of.clone()) };
+            self.command(Request::edit(Edit::Insert(insert), object)).into_result().unwrap();
+            let remove = Edit::Remove(Remove::new(of));
+            self.command(Request::edit(remove, r#"["gone"]"#)).into_result().unwrap();
         }
     }
 
     /// Asserts that the totals add up, that all output is JSON, and that a restart loses nothing.
     pub fn assert_sound(mut self) {
-        let (now, config) = (self.now, self.engine.service().config.clone());
+        let now = self.now;
         for (id, _) in digests(self.state()) {
-            self.state().sweep(&id, now);
+            sweep::sweep(&mut self.state().tables, &id, now);
         }
         self.handle(Input::Tick);
         let (state, mut bytes) = (self.state(), 0);
-        for table in state.all_tables() {
+        for table in state.tables.all() {
             let digests =
                 writes(table).filter(|it| it.1.is_live()).map(|(key, slot)| slot.entry.digest(key));
             assert_eq!(digests.fold(0, u64::wrapping_add), table.digest());
@@ -169,12 +106,12 @@ impl Router {
                 json::check(&shape.render(Some(table), now)).unwrap();
             }
         }
-        assert_eq!(bytes, state.bytes());
+        assert_eq!(bytes, state.tables.bytes());
         let before = digests(state);
-        self.engine.close(Instant::from_millis(now)).unwrap();
-        let again = service(&self.disk, &config, now);
-        assert!(is_clean(&again), "{:?}", again.node.store.notices);
-        assert_eq!(digests(&again.node.state), before);
+        self.engine.close(now).unwrap();
+        let again = open(&self.disk, &self.machine, now);
+        assert!(is_clean(&again), "{:?}", again.store.notices);
+        assert_eq!(digests(&again.state), before);
     }
 }
 
@@ -185,6 +122,6 @@ fn writes(table: &Table) -> impl Iterator<Item = (&str, &Slot)> {
 
 /// Those of the types that are stored.
 fn digests(state: &State) -> Vec<(TypeId, u64)> {
-    let stored = state.all_tables().filter(|it| it.id().name() != "_ss-calls" && it.digest() != 0);
+    let stored = state.tables.all().filter(|it| it.id().name() != "_ss-calls" && it.digest() != 0);
     stored.map(|table| (table.id().clone(), table.digest())).collect()
 }

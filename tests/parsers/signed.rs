@@ -2,12 +2,13 @@
 //!
 //! An input is a run of steps: a byte for the kind, a `u16` length, and that many bytes.
 
-use shared_state::internals::binary::{Reader, hash};
-use shared_state::internals::engine::{Input, Instant};
-use shared_state::internals::state::{
-    Cause, Dot, Entry, Identity, Key, Kind, Slot, State, TypeId, Value, Write, record,
-};
+use shared_state::internals::codec::binary::{Reader, hash};
+use shared_state::internals::engine::Input;
+use shared_state::internals::entry::{Cause, Dot, Entry, Key, Kind, Slot, TypeId, Value, record};
+use shared_state::internals::state::{State, Write};
 use shared_state::internals::store::memory::Memory;
+use shared_state::internals::time::Duration;
+use shared_state::internals::trust::Identity;
 
 use super::rig::{Router, START};
 
@@ -31,12 +32,12 @@ fn id(index: usize) -> TypeId {
 /// A write of those keys and values, if they are within the limits.
 fn write(id: &TypeId, values: &[(&str, &str)], signer: u8) -> Option<Vec<(Key, Slot)>> {
     let read = |(key, json): &(&str, &str)| {
-        Some((shared_state::internals::state::key(key).ok()?, Some(Value::parse(json).ok()?)))
+        Some((shared_state::internals::entry::key(key).ok()?, Some(Value::parse(json).ok()?)))
     };
     let seed = hash(format!("{values:?}").as_bytes()) as u8;
     let values = values.iter().map(read).collect::<Option<_>>()?;
     let write = Write {
-        ttl: 60_000,
+        ttl: Duration::from_secs(60),
         wall: 1,
         signer: Some(identity(signer).into()),
         ..Write::new(id.clone(), values)
@@ -89,12 +90,12 @@ pub fn check(mut input: &[u8]) -> bool {
             index => receive(state, &id(index.into()), bytes),
         }
     }
-    while node.engine.next_deadline() <= Instant::from_millis(START) {
+    while node.engine.next_deadline() <= START {
         node.handle(Input::Tick);
     }
     node.handle(Input::Tick);
     let state = node.state();
-    let tables = [0, 1].map(|index| state.table(&id(index)));
+    let tables = [0, 1].map(|index| state.tables.get(&id(index)));
     let held: Vec<_> = tables.into_iter().flatten().flat_map(|table| table.shown()).collect();
     for (key, slot) in held.iter().filter(|_| !is_amended) {
         let value = slot.entry.content.value().map_or("", Value::text);
@@ -104,7 +105,7 @@ pub fn check(mut input: &[u8]) -> bool {
             ("writer", u64::from(slot.entry.life.is_none()))
         );
     }
-    assert!(is_amended || state.table(&id(2)).unwrap().slots().count() == 2);
+    assert!(is_amended || state.tables.get(&id(2)).unwrap().slots().count() == 2);
     let took = !held.is_empty();
     node.assert_sound();
     took

@@ -1,114 +1,83 @@
-//! The commands and their arguments, with their help. They are data: clap's derived code would add
-//! several KB to the binary for every few of them.
+//! The commands, in the groups that `--help` shows. A command's doc comment is its help.
 
-mod admin;
-mod table;
+mod backups;
+mod flags;
+mod mesh;
+mod reading;
+mod router;
+mod scripts;
+mod security;
+mod writing;
 
-pub use table::COMMANDS;
-
-use crate::control::Dialect;
-
-/// Which command was given.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(feature = "upstream-peers"), expect(dead_code, reason = "the table lacks some"))]
+#[derive(Subcommand)]
 pub enum Verb {
-    Get,
-    Set,
-    Insert,
-    Remove,
-    Sync,
-    Watch,
-    History,
-    Drop,
-    Bleach,
-    Daemon,
-    Status,
-    Peers,
-    Nodes,
-    Forget,
-    Neighbours,
-    Report,
-    Keygen,
-    Compact,
-    Rpcd,
-    Reqsync,
-    Export,
-    Import,
-    Purge,
-    Conflicts,
-    Dump,
-    Register,
-    Discover,
-    PublishAll,
-    Cgi,
-    Identity,
-    Admin,
-    AdminKeygen,
-    AdminShow,
-    Amend,
+    #[command(flatten)]
+    Reading(Reading),
+    #[command(flatten)]
+    Writing(Writing),
+    #[command(flatten)]
+    Router(Router),
+    #[command(flatten)]
+    Mesh(Mesh),
+    #[command(flatten)]
+    Backups(Backups),
+    #[command(flatten)]
+    Security(Security),
+    #[command(flatten)]
+    Scripts(Scripts),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    Required,
-    /// A required one that may begin with a minus.
-    Number,
-    Optional,
-    /// An optional one that may.
-    Value,
-    /// Any number of them, or at least one.
-    List,
-    Dots,
-    Switch,
-    /// `--NAME VALUE`.
-    Valued(&'static str),
-    /// `--NAME[=SECONDS]`.
-    Patience,
-}
+use backups::Backups;
+use clap::Subcommand;
+use mesh::Mesh;
+use reading::Reading;
+use router::Router;
+use scripts::Scripts;
+use security::Security;
+use writing::Writing;
 
-pub struct Parameter {
-    /// In capitals, if it goes by its position.
-    pub name: &'static str,
-    pub form: Form,
-    pub help: &'static str,
-}
+use super::caller::Caller;
+use crate::control::{Dialect, Response};
+use crate::error::Result;
 
-pub struct Command {
-    pub verb: Verb,
-    pub name: &'static str,
-    /// The dialects that have it, beside `shared-state`'s own.
-    pub also: &'static [Dialect],
-    pub about: &'static str,
-    /// The arguments of an example.
-    pub example: &'static str,
-    pub parameters: &'static [Parameter],
-}
-
-const fn parameter(name: &'static str, form: Form, help: &'static str) -> Parameter {
-    Parameter { name, form, help }
-}
-
-const TYPE: Parameter = parameter("TYPE", Form::Required, "The type's name");
-const JSON: Parameter = parameter("json", Form::Switch, "Print JSON");
-const WAIT_ALL: Parameter = parameter(
-    "wait-all",
-    Form::Patience,
-    "Return once every listed node has stored it; 30 s unless given",
-);
-
-/// Those that belong to a command, by that one's verb.
-pub fn below(verb: Verb) -> &'static [Command] {
-    const FORGET: Command = Command {
-        verb: Verb::Forget,
-        name: "forget",
-        also: &[],
-        about: "Stop listing nodes that are gone for good",
-        example: "old-tower",
-        parameters: &[parameter("NAMES", Form::Dots, "Their names")],
-    };
-    match verb {
-        Verb::Nodes => &[FORGET],
-        Verb::Admin => admin::COMMANDS,
-        _ => &[],
+impl Verb {
+    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
+        match self {
+            Self::Reading(verb) => verb.run(dialect, caller),
+            Self::Writing(verb) => verb.run(dialect, caller),
+            Self::Router(verb) => verb.run(dialect, caller),
+            Self::Mesh(verb) => verb.run(dialect, caller),
+            Self::Backups(verb) => verb.run(dialect, caller),
+            Self::Security(verb) => verb.run(caller),
+            Self::Scripts(verb) => verb.run(dialect, caller),
+        }
     }
+
+    pub fn is_cgi(&self) -> bool {
+        matches!(self, Self::Scripts(Scripts::Cgi))
+    }
+}
+
+/// The list of commands for `--help`.
+pub fn list() -> String {
+    let none = || clap::Command::new("");
+    let groups = [
+        ("Reading a type", Reading::augment_subcommands(none())),
+        ("Writing a type", Writing::augment_subcommands(none())),
+        ("This router", Router::augment_subcommands(none())),
+        ("The whole mesh", Mesh::augment_subcommands(none())),
+        ("Backups and flash", Backups::augment_subcommands(none())),
+        ("Keys and protected types", Security::augment_subcommands(none())),
+    ];
+    let mut text = String::new();
+    for (heading, group) in groups {
+        text += &format!("\n{heading}:\n");
+        for command in group.get_subcommands() {
+            let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+            text += &format!("  {:13}{about}\n", command.get_name());
+        }
+    }
+    let scripts = Scripts::augment_subcommands(none());
+    let names: Vec<&str> = scripts.get_subcommands().map(clap::Command::get_name).collect();
+    text + &format!("\nOnly for LibreMesh's scripts:\n  {}\n", names.join(", "))
 }

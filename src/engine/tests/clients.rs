@@ -3,51 +3,53 @@
 use super::*;
 
 const LIMIT: &str = "option max_state_kib '100'";
+const LIMIT_BYTES: usize = 100 * 1024;
 
 /// Commands that have each announced a request of 60 KiB.
-fn large_requests(count: Id, cx: &mut Context) -> Clients {
-    let mut clients = Clients::default();
+fn large_requests(count: Id, out: &mut Output) -> Clients {
+    let (mut clients, settings) = (Clients::default(), surroundings(LIMIT).0.settings);
     for id in 1..=count {
-        clients.accept(id, cx);
-        assert!(clients.receive(id, &(60 * 1024_u32).to_be_bytes(), cx).is_none());
-        assert!(clients.share_memory(cx).is_none());
+        clients.accept(id, out, at(0));
+        assert!(
+            clients.receive(id, &(60 * 1024_u32).to_be_bytes(), &settings, out, at(0)).is_none()
+        );
+        assert!(clients.share_memory(LIMIT_BYTES, at(0)).is_none());
     }
     clients
 }
 
 #[test]
 fn large_requests_that_do_not_fit_together_are_read_in_turn() {
-    let cx = &mut context(LIMIT);
-    let mut clients = large_requests(3, cx);
+    let out = &mut Output::default();
+    let mut clients = large_requests(3, out);
     assert_eq!([1, 2, 3].map(|id| clients.waits_for_memory(id)), [false, true, true]);
-    clients.reply(1, Response::default(), cx);
-    clients.share_memory(cx);
+    clients.reply(1, Response::default(), out, at(0));
+    clients.share_memory(LIMIT_BYTES, at(0));
     assert_eq!([2, 3].map(|id| clients.waits_for_memory(id)), [false, true]);
 }
 
 #[test]
 fn a_command_that_stalls_is_ended_early_only_while_another_waits_for_its_memory() {
-    let cx = &mut context(LIMIT);
-    assert_eq!(large_requests(1, cx).next_deadline(), Some(at(60_000)));
-    let mut clients = large_requests(2, cx);
-    cx.now = at(5000);
-    clients.end_overdue(cx);
-    assert_eq!(closed(&cx.actions), [1]);
+    let out = &mut Output::default();
+    assert_eq!(large_requests(1, out).next_deadline(), Some(at(60_000)));
+    let mut clients = large_requests(2, out);
+    clients.end_overdue(out, at(5000));
+    assert_eq!(closed(&out.actions), [1]);
 }
 
 #[test]
 fn a_connection_is_closed_once_its_reply_has_gone() {
-    let (cx, mut clients) = (&mut context(""), Clients::default());
-    clients.accept(1, cx);
-    clients.reply(1, Ok("answer".into()).into(), cx);
+    let (out, mut clients) = (&mut Output::default(), Clients::default());
+    clients.accept(1, out, at(0));
+    clients.reply(1, Ok("answer".into()).into(), out, at(0));
     let length =
         |action: &Action| if let Action::Send(_, bytes) = action { bytes.len() } else { 0 };
     for (bytes, expected) in
-        [(cx.actions.iter().map(length).sum::<usize>() - 1, &[][..]), (1, &[1])]
+        [(out.actions.iter().map(length).sum::<usize>() - 1, &[][..]), (1, &[1])]
     {
-        clients.written(1, bytes, cx);
-        clients.end_overdue(cx);
-        assert_eq!(closed(&cx.actions), expected);
+        clients.written(1, bytes, at(0));
+        clients.end_overdue(out, at(0));
+        assert_eq!(closed(&out.actions), expected);
     }
 }
 
@@ -65,16 +67,18 @@ fn writers_that_wait_for_the_flash_leave_room_for_readers() {
 
 #[test]
 fn a_watcher_that_reads_nothing_is_ended_and_one_that_keeps_up_is_not() {
-    let (cx, mut watchers) = (&mut context(""), Watchers::default());
+    let ((node, out), mut watchers) = (&mut surroundings(""), Watchers::default());
     for id in [1, 2] {
-        watchers.add(id, &Request::new(Op::Watch, Dialect::Lua, "t"), cx).unwrap();
+        watchers
+            .add(id, Scope::Type(target(Dialect::Lua, "t")), false, &node.state.tables, out)
+            .unwrap();
     }
     for number in 0..30 {
         let object = format!(r#"{{"k":"{number}{}"}}"#, "x".repeat(200_000));
-        cx.service.answer(insert(Dialect::Lua, &object), cx.now).into_result().unwrap();
-        watchers.tell(&cx.service.follow_up(cx.now), cx);
+        commands::answer(node, insert(Dialect::Lua, &object), at(0)).into_result().unwrap();
+        watchers.tell(&node.follow_up(at(0)), &node.state.tables, out);
         watchers.written(2, usize::MAX);
         // 4 MiB hold 20 such lines.
-        assert_eq!(closed(&cx.actions), if number <= 20 { &[][..] } else { &[1] });
+        assert_eq!(closed(&out.actions), if number <= 20 { &[][..] } else { &[1] });
     }
 }

@@ -1,108 +1,45 @@
 //! What the tests of the engine's parts share: a node on a disk in memory, and a look at actions.
 
 mod clients;
-mod network;
 #[cfg(feature = "upstream-peers")]
-mod roll;
+mod mesh;
+mod network;
 #[cfg(feature = "upstream-peers")]
 mod scan;
 mod stop;
 mod syncs;
 
-use std::path::{Path, PathBuf};
-
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-
 use super::*;
-use crate::config::Config;
-use crate::config::address::Interfaces;
-use crate::config::registry::Registration;
-use crate::control::{Dialect, Response};
-use crate::paths::Root;
+use crate::control::{Dialect, Edit, Insert, Response, Target};
+use crate::node::bare::Bare;
 use crate::store::memory::Memory;
-
-/// A machine with nothing on it but a config.
-struct Bare(Config);
-
-impl Interfaces for Bare {
-    fn index(&self, _: &str) -> Option<u32> {
-        None
-    }
-    fn name(&self, _: u32) -> Option<String> {
-        None
-    }
-}
-
-impl Machine for Bare {
-    fn hostname(&self) -> String {
-        "alice".into()
-    }
-    fn wall_clock(&self) -> u64 {
-        0
-    }
-    fn memory(&self) -> u64 {
-        u64::MAX
-    }
-    fn descriptors(&self) -> usize {
-        1024
-    }
-    fn config_stamp(&self) -> u64 {
-        1
-    }
-    fn config(&self) -> Result<Config> {
-        Ok(self.0.clone())
-    }
-    fn registry(&self) -> Result<Vec<Registration>> {
-        Ok(Vec::new())
-    }
-    fn lua_uses(&self, _: &str) -> bool {
-        false
-    }
-    fn note_lua_use(&self, _: &str) {}
-    fn is_executable(&self, _: &Path) -> bool {
-        true
-    }
-    fn idle_plugins(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-    fn discovery_helper(&self) -> Option<PathBuf> {
-        None
-    }
-    fn complaints(&self) -> Vec<String> {
-        Vec::new()
-    }
-    fn log(&self, _: &str) {}
-}
-
-fn at(millis: i64) -> Instant {
-    Instant::from_millis(millis)
-}
+use crate::time::short::at;
 
 fn host(number: u8) -> SocketAddr {
     ([192, 0, 2, number], 3490).into()
 }
 
-fn service(options: &str, disk: &Memory) -> Service {
-    let config = Config::parse(&format!("config shared-state 'options'\n{options}\n")).unwrap();
-    let (machine, fs) = (Box::new(Bare(config.clone())), Box::new(disk.clone()));
-    let random = &mut StdRng::seed_from_u64(0);
-    Service::start(machine, fs, &Root("/".into()), config, 1 << 8, random, at(0)).unwrap()
+fn node(options: &str, disk: &Memory) -> Node {
+    Bare::new(options).open(disk, 0, at(0))
 }
 
-/// For a part that is tested alone.
-fn context(options: &str) -> Context {
-    Context::new(service(options, &Memory::default()), at(0))
+/// What a part that is tested alone is given.
+fn surroundings(options: &str) -> (Node, Output) {
+    (node(options, &Memory::default()), Output::default())
 }
 
 fn engine(options: &str, disk: &Memory) -> Engine {
-    let mut engine = Engine::serve(service(options, disk), host(1), at(0));
+    let mut engine = Engine::serve(node(options, disk), host(1), at(0));
     engine.handle(Input::Tick, at(0));
     engine
 }
 
+fn target(dialect: Dialect, name: &str) -> Target {
+    Target::new(dialect, name).unwrap()
+}
+
 fn insert(dialect: Dialect, object: &str) -> Request {
-    Request { body: object.into(), ..Request::new(Op::Insert, dialect, "t") }
+    Request::edit(Edit::Insert(Insert::new(target(dialect, "t"))), object)
 }
 
 fn closed(actions: &[Action]) -> Vec<Id> {

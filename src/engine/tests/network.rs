@@ -4,47 +4,46 @@ use super::*;
 use crate::error::{Error, exit};
 use crate::sync::VERSION_WORD;
 
-fn accept(network: &mut Network, id: Id, cx: &mut Context) {
-    network.accepted(id, host(2), host(1).ip(), cx);
+fn accept(network: &mut Network, id: Id, node: &mut Node, out: &mut Output) {
+    network.accepted(id, host(2), host(1).ip(), node, out, at(0));
 }
 
 #[test]
 fn a_flood_of_silent_connections_pushes_out_its_own_oldest() {
-    let (cx, mut network) = (&mut context(""), Network::default());
-    accept(&mut network, 1, cx);
-    network.received(1, &VERSION_WORD, cx);
-    (2..=66).for_each(|id| accept(&mut network, id, cx));
-    assert_eq!(closed(&cx.actions), [2, 3]);
+    let ((node, out), mut network) = (&mut surroundings(""), Network::default());
+    accept(&mut network, 1, node, out);
+    network.received(1, &VERSION_WORD, node, out, at(0));
+    (2..=66).for_each(|id| accept(&mut network, id, node, out));
+    assert_eq!(closed(&out.actions), [2, 3]);
 }
 
 #[test]
 fn a_connection_that_says_nothing_is_closed_after_ten_seconds() {
-    let (cx, mut network) = (&mut context(""), Network::default());
-    accept(&mut network, 1, cx);
-    assert_eq!(network.next_deadline(cx), Some(at(10_000)));
-    cx.now = at(10_000);
-    network.advance(cx);
-    assert_eq!(closed(&cx.actions), [1]);
+    let ((node, out), mut network) = (&mut surroundings(""), Network::default());
+    accept(&mut network, 1, node, out);
+    assert_eq!(network.next_deadline(&node.upstream), Some(at(10_000)));
+    network.advance(node, out, at(10_000));
+    assert_eq!(closed(&out.actions), [1]);
 }
 
 #[test]
 fn a_connection_to_an_address_that_all_routers_share_is_closed_unread() {
-    let (cx, mut network) = (&mut context(""), Network::default());
-    network.surveyed(vec![host(1).ip()], cx);
-    accept(&mut network, 1, cx);
-    assert_eq!(closed(&cx.actions), [1]);
+    let ((node, out), mut network) = (&mut surroundings(""), Network::default());
+    network.surveyed(vec![host(1).ip()], node, at(0));
+    accept(&mut network, 1, node, out);
+    assert_eq!(closed(&out.actions), [1]);
 }
 
 #[test]
 fn without_descriptors_a_peer_makes_room_or_else_accepting_pauses() {
-    let (cx, mut network) = (&mut context(""), Network::default());
-    accept(&mut network, 1, cx);
-    network.exhausted(cx);
-    assert_eq!((closed(&cx.actions), network.accepts()), (vec![1], true));
-    network.exhausted(cx);
+    let ((node, out), mut network) = (&mut surroundings(""), Network::default());
+    accept(&mut network, 1, node, out);
+    network.exhausted(node, out, at(0));
+    assert_eq!((closed(&out.actions), network.accepts()), (vec![1], true));
+    network.exhausted(node, out, at(0));
     assert!(!network.accepts());
-    cx.now = network.next_deadline(cx).unwrap();
-    network.advance(cx);
+    let resumes = network.next_deadline(&node.upstream).unwrap();
+    network.advance(node, out, resumes);
     assert!(network.accepts());
 }
 

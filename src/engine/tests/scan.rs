@@ -5,7 +5,7 @@ use crate::sync::Link;
 
 /// The seconds of the first 100 in which an echo goes out. The interfaces change in the first.
 fn echoes(first_input: Input<'_>, first_survey_takes: i64) -> Vec<i64> {
-    let mut engine = Engine::serve(service("", &Memory::default()), host(1), at(0));
+    let mut engine = Engine::serve(node("", &Memory::default()), host(1), at(0));
     let (mut now, mut inputs, mut lag, mut echoes) =
         (0, vec![first_input], first_survey_takes, vec![]);
     while now < 100_000 {

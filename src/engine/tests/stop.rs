@@ -1,6 +1,8 @@
 //! A slow flash, and stopping beside one.
 
 use super::*;
+use crate::control::Query;
+use crate::state::Shape;
 use crate::store::FlashJob;
 
 /// An engine with two writes, of which the first is on its way to flash.
@@ -38,7 +40,8 @@ fn flash_job(actions: Vec<Action>) -> Option<FlashJob> {
 fn a_write_is_answered_once_it_is_on_flash_and_a_read_meanwhile() {
     let disk = Memory::default();
     let (mut engine, job) = writing(&disk);
-    let get = Request::new(Op::Get, Dialect::Multiwriter, "t");
+    let get =
+        Query::Get { of: target(Dialect::Multiwriter, "t"), key: None, shape: Shape::Lua }.into();
     assert_eq!(replies(&engine.handle(Input::Command(103, get), at(1))), [(103, 0)]);
     assert_eq!(replies(&finish(&mut engine, job, &disk, at(2))), [(101, 0)]);
 }

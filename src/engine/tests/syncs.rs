@@ -1,12 +1,13 @@
 //! `sync` and `--wait`.
 
 use super::*;
-use crate::control::Status;
+use crate::control::wait::{Next, Wait, Witnesses};
+use crate::control::{PeerCommand, Status};
 use crate::error::{Error, exit};
 
 fn sync(id: Id, peers: u8) -> Input<'static> {
-    let arguments = (1..=peers).map(|number| host(100 + number).to_string()).collect();
-    Input::Command(id, Request { arguments, ..Request::new(Op::Sync, Dialect::Multiwriter, "t") })
+    let peers = (1..=peers).map(|number| host(100 + number).to_string()).collect();
+    Input::Command(id, PeerCommand::Sync { of: target(Dialect::Multiwriter, "t"), peers }.into())
 }
 
 fn refusal() -> Error {
@@ -47,12 +48,20 @@ fn a_named_peer_that_refuses_is_tried_as_a_lua_peer_unless_those_are_off() {
 
 /// When a wait of two seconds asks, and when and how it ends, if it is confirmed from `from` on.
 fn wait(written: Response, from: i64) -> (Vec<i64>, i64, Status) {
-    let mut wait = Wait::new(Dialect::Multiwriter, "t", written, 2, at(0));
+    let mut wait = Wait::new(
+        Witnesses::Neighbour(target(Dialect::Multiwriter, "t")),
+        written,
+        Duration::from_secs(2),
+        at(0),
+    );
     let (mut asked, mut now) = (Vec::new(), at(0));
     loop {
         match wait.next(now) {
             Next::Ask(request) => {
-                assert_eq!(i64::from(request.ttl), 2000 - now.millis());
+                let Command::Peers(PeerCommand::Confirm { within, .. }) = request.command else {
+                    panic!("{request:?}")
+                };
+                assert_eq!(within, at(2000) - now);
                 asked.push(now.millis());
                 wait.answered(
                     if now < at(from) { refusal().into() } else { Response::default() },

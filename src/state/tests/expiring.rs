@@ -1,6 +1,7 @@
 //! Ages, expiry, refreshes and hidden records.
 
 use super::*;
+use crate::entry::{Content, Entry, Kind, Life, Visibility, record};
 
 fn without_value(entry: Entry) -> Entry {
     Entry { content: Content::Withheld(entry.content.hash()), ..entry }
@@ -10,13 +11,13 @@ fn without_value(entry: Entry) -> Entry {
 fn an_entry_ends_at_its_deadline_as_a_change_that_users_see() {
     let mut state = node("alice", 1);
     state.assign(&expiring(), "1", 0);
-    state.take_changes();
-    assert_eq!(state.next_expiry(), Some(MINUTE));
-    state.expire(MINUTE - 1);
+    state.tables.take_changes();
+    assert_eq!(expiry::next_due(&state.tables), Some(at(MINUTE)));
+    expiry::expire(&mut state.tables, at(MINUTE - 1));
     assert_eq!(state.shows(&expiring()), Some("1"));
-    state.expire(MINUTE);
+    expiry::expire(&mut state.tables, at(MINUTE));
     assert_eq!((state.visible_changes(), state.shows(&expiring())), (vec![true], None));
-    assert_eq!(shape::Shape::Lua.render(state.table(&expiring()), MINUTE), "[]");
+    assert_eq!(Shape::Lua.render(state.tables.get(&expiring()), at(MINUTE)), "[]");
 }
 
 #[test]
@@ -24,7 +25,7 @@ fn a_second_copy_never_extends_a_lifetime() {
     let mut state = node("alice", 1);
     state.hear(lasting(entry(0, 0, "bob", "1"), 0, MINUTE), 0);
     assert_eq!(state.hear(lasting(entry(0, 0, "bob", "1"), 5000, MINUTE), 5000), Outcome::Known);
-    state.expire(MINUTE);
+    expiry::expire(&mut state.tables, at(MINUTE));
     assert_eq!(state.shows(&expiring()), None);
 }
 
@@ -34,7 +35,7 @@ fn a_refresh_is_a_write_that_users_do_not_see_unless_the_author_changes() {
     state.assign(&expiring(), "1", 0);
     state.assign(&expiring(), "1", 30_000);
     let held = state.held(&expiring());
-    assert_eq!((held.changes, held.life.unwrap().deadline), (1, 30_000 + MINUTE));
+    assert_eq!((held.changes, held.life.unwrap().deadline), (1, at(30_000 + MINUTE)));
     state.hear(lasting(entry(2, 0, "bob", "1"), 40_000, MINUTE), 40_000);
     assert_eq!(state.visible_changes(), [true, false, true]);
 }
@@ -44,7 +45,7 @@ fn a_refresh_needs_no_value_where_the_value_is_held() {
     let mut state = node("alice", 1);
     let refresh = without_value(lasting(entry(1, 0, "bob", "1"), 9, MINUTE));
     assert_eq!(state.hear(refresh.clone(), 9), Outcome::Wanted);
-    assert_eq!(state.all_tables().count(), 0);
+    assert_eq!(state.tables.all().count(), 0);
     state.hear(lasting(entry(0, 0, "bob", "1"), 0, MINUTE), 9);
     assert_eq!(state.hear(refresh, 9), Outcome::Taken);
     assert_eq!((state.shows(&expiring()), state.held(&expiring()).changes), (Some("1"), 1));
@@ -58,7 +59,10 @@ fn the_writer_repeats_its_write_above_an_older_entry_and_keeps_its_deadline() {
     assert_eq!(state.hear(older, 11_000), Outcome::Beaten);
     let held = state.held(&expiring());
     assert_eq!((held.changes, state.shows(&expiring())), (41, Some("\"moved\"")));
-    assert_eq!(held.life.map(|life| (life.born, life.deadline)), Some((10_000, 10_000 + MINUTE)));
+    assert_eq!(
+        held.life.map(|life| (life.born, life.deadline)),
+        Some((at(10_000), at(10_000 + MINUTE)))
+    );
 }
 
 #[test]
@@ -81,13 +85,13 @@ fn a_node_that_only_holds_the_younger_entry_repeats_nothing() {
 fn a_hidden_record_answers_a_late_copy_and_stays_out_of_the_digest() {
     let mut state = node("alice", 1);
     state.hear(lasting(entry(3, 0, "bob", "1"), 0, MINUTE), 0);
-    state.expire(MINUTE);
+    expiry::expire(&mut state.tables, at(MINUTE));
     for changes in [3, 2] {
         let late = lasting(entry(changes, 0, "bob", "1"), 500, MINUTE);
         assert_eq!(state.hear(late, MINUTE), Outcome::Beaten);
     }
-    assert_eq!((state.shows(&expiring()), state.digest()), (None, 0));
-    assert_eq!(state.table(&expiring()).unwrap().live(&KeyRange::default()).count(), 0);
+    assert_eq!((state.shows(&expiring()), state.tables.digest()), (None, 0));
+    assert_eq!(state.tables.get(&expiring()).unwrap().live(&KeyRange::default()).count(), 0);
 }
 
 #[test]
@@ -95,11 +99,11 @@ fn a_hidden_record_ends_a_neighbours_copy_but_is_not_stored_where_the_key_is_unk
     let [mut early, mut late, mut stranger] = [node("a", 1), node("b", 2), node("c", 3)];
     early.hear(lasting(entry(3, 0, "bob", "1"), 0, MINUTE), 0);
     late.hear(lasting(entry(3, 0, "bob", "1"), 500, MINUTE), 500);
-    early.expire(MINUTE);
+    expiry::expire(&mut early.tables, at(MINUTE));
     assert_eq!(late.hear(early.held(&expiring()), MINUTE), Outcome::Taken);
     assert_eq!(late.shows(&expiring()), None);
     assert_eq!(stranger.hear(early.held(&expiring()), MINUTE), Outcome::Known);
-    assert_eq!(stranger.all_tables().count(), 0);
+    assert_eq!(stranger.tables.all().count(), 0);
 }
 
 #[test]
@@ -109,12 +113,12 @@ fn a_hidden_record_lasts_ten_minutes_past_the_latest_deadline_that_it_replaced()
     for arrivals in [[&long, &short], [&short, &long]] {
         let mut state = node("alice", 1);
         arrivals.into_iter().for_each(|entry| _ = state.hear(entry.clone(), 0));
-        state.expire(59 * MINUTE);
+        expiry::expire(&mut state.tables, at(59 * MINUTE));
         assert_eq!(state.hear(long.clone(), 59 * MINUTE), Outcome::Beaten);
-        state.expire(70 * MINUTE - 1);
-        assert_eq!(state.slot(&expiring(), "k").unwrap().visibility, Visibility::Hidden);
-        state.expire(70 * MINUTE);
-        assert_eq!((state.all_tables().count(), state.bytes()), (0, 0));
+        expiry::expire(&mut state.tables, at(70 * MINUTE - 1));
+        assert_eq!(state.tables.slot(&expiring(), "k").unwrap().visibility, Visibility::Hidden);
+        expiry::expire(&mut state.tables, at(70 * MINUTE));
+        assert_eq!((state.tables.all().count(), state.tables.bytes()), (0, 0));
     }
 }
 
@@ -122,8 +126,8 @@ fn a_hidden_record_lasts_ten_minutes_past_the_latest_deadline_that_it_replaced()
 fn a_new_write_brings_an_expired_key_back_above_its_record() {
     let mut state = node("alice", 1);
     state.assign(&expiring(), "1", 0);
-    state.expire(MINUTE);
-    state.take_changes();
+    expiry::expire(&mut state.tables, at(MINUTE));
+    state.tables.take_changes();
     state.assign(&expiring(), "1", MINUTE);
     assert_eq!((state.shows(&expiring()), state.held(&expiring()).changes), (Some("1"), 1));
     assert_eq!(state.visible_changes(), [true]);
@@ -134,15 +138,21 @@ fn a_removed_key_shows_only_in_luas_shape_and_without_data() {
     let mut state = node("alice", 1);
     state.assign(&expiring(), "1", 0);
     state.assign(&expiring(), "", 0);
-    let render = |shape: shape::Shape| shape.render(state.table(&expiring()), 0);
-    assert_eq!(render(shape::Shape::Lua), r#"{"k":{"bleachTTL":1,"author":"alice"}}"#);
-    assert_eq!([render(shape::Shape::Values), render(shape::Shape::Dump)], ["{}", "{}"]);
+    let render = |shape: Shape| shape.render(state.tables.get(&expiring()), at(0));
+    assert_eq!(render(Shape::Lua), r#"{"k":{"bleachTTL":1,"author":"alice"}}"#);
+    assert_eq!([render(Shape::Values), render(Shape::Dump)], ["{}", "{}"]);
 }
 
 #[test]
 fn a_record_carries_an_age_so_clocks_need_not_agree() {
     let mut bytes = Vec::new();
-    record::encode(&mut bytes, "k", &lasting(entry(0, 0, "a", "1"), 9000, MINUTE), true, 10_000);
-    let (_, entry) = record::Decoder::new(Kind::Expiring, 50).decode(&bytes[1..]).unwrap();
-    assert_eq!(entry.life, Some(Life::new(-950, MINUTE - 950)));
+    record::encode(
+        &mut bytes,
+        "k",
+        &lasting(entry(0, 0, "a", "1"), 9000, MINUTE),
+        true,
+        at(10_000),
+    );
+    let (_, entry) = record::Decoder::new(Kind::Expiring, at(50)).decode(&bytes[1..]).unwrap();
+    assert_eq!(entry.life, Some(Life::new(at(-950), at(MINUTE - 950))));
 }

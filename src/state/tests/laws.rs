@@ -1,9 +1,11 @@
 //! Merging is commutative, associative and idempotent, over seeded states full of ties.
 
-use rand::RngExt;
+use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::entry::{Cause, Content, Entry, Key, Value};
 
 type Row = (TypeId, Key, Entry);
 
@@ -35,12 +37,12 @@ fn rows(random: &mut StdRng) -> Vec<Row> {
         } else if key != "lua" && random.random_ratio(1, 3) {
             let content = Content::ending(vec![entry.dot].into());
             let dot = Dot { number: 1, ..entry.dot };
-            rows.push((durable(), Key::default(), Entry { dot, content, ..entry.clone() }));
+            rows.push((multiwriter(), Key::default(), Entry { dot, content, ..entry.clone() }));
             if random.random() {
                 continue;
             }
         }
-        rows.push((durable(), key.into(), entry));
+        rows.push((multiwriter(), key.into(), entry));
     }
     rows
 }
@@ -49,18 +51,18 @@ fn rows(random: &mut StdRng) -> Vec<Row> {
 fn join(parts: &[&[Row]]) -> (Vec<Row>, u64) {
     let mut state = node("observer", 0);
     for (id, key, entry) in parts.concat() {
-        state.merge(&id, &key, entry, Cause::Peer(1), 0).unwrap();
+        state.merge(&id, &key, entry, Cause::Peer(1), at(0)).unwrap();
     }
-    state.sweep(&durable(), 0);
+    sweep::sweep(&mut state.tables, &multiwriter(), at(0));
     let (mut rows, no_key) = (Vec::new(), Key::default());
-    for table in state.all_tables() {
+    for table in state.tables.all() {
         let mut endings: Vec<_> = table.endings().iter().map(|it| (&no_key, it)).collect();
         endings.sort_by_key(|(_, ending)| ending.entry.dot);
         for (key, slot) in endings.into_iter().chain(table.writes().iter()) {
             rows.push((table.id().clone(), key.clone(), slot.entry.clone()));
         }
     }
-    (rows, state.digest())
+    (rows, state.tables.digest())
 }
 
 #[track_caller]
@@ -99,12 +101,12 @@ fn merging_is_idempotent_and_a_repeat_announces_nothing() {
         let (all, mut state) = (states(seed).concat(), node("observer", 0));
         assert_same(&join(&[&all, &all]), &join(&[&all]), seed);
         for _ in 0..2 {
-            state.take_changes();
+            state.tables.take_changes();
             for (id, key, entry) in all.clone() {
-                state.merge(&id, &key, entry, Cause::Peer(1), 0).unwrap();
+                state.merge(&id, &key, entry, Cause::Peer(1), at(0)).unwrap();
             }
         }
-        assert!(state.take_changes().is_empty(), "seed {seed}");
+        assert!(state.tables.take_changes().is_empty(), "seed {seed}");
     }
 }
 
@@ -124,9 +126,9 @@ fn the_digest_changes_with_each_entry_that_is_taken_and_with_no_other() {
     for seed in SEEDS {
         let mut state = node("observer", 0);
         for (id, key, entry) in rows(&mut StdRng::seed_from_u64(seed)) {
-            let before = state.digest();
-            let outcome = state.merge(&id, &key, entry, Cause::Peer(1), 0).unwrap();
-            assert_eq!(outcome == Outcome::Taken, state.digest() != before, "seed {seed}");
+            let before = state.tables.digest();
+            let outcome = state.merge(&id, &key, entry, Cause::Peer(1), at(0)).unwrap();
+            assert_eq!(outcome == Outcome::Taken, state.tables.digest() != before, "seed {seed}");
         }
     }
 }

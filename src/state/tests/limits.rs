@@ -1,7 +1,8 @@
 //! Each limit, at its last allowed value and at the first past it.
 
 use super::*;
-use crate::state::limits::{ENTRY_OVERHEAD, MAX_CHANGES};
+use crate::entry::limits::{ENTRY_OVERHEAD, MAX_CHANGES};
+use crate::entry::{Cause, Content, Entry, FORTUNES, Key, Kind, Value, key, record};
 
 fn insert(state: &mut State, name: &str, object: &str) -> Result<()> {
     let (id, values) = (TypeId::new(Kind::Multiwriter, name)?, shape::read_values(object)?);
@@ -10,7 +11,9 @@ fn insert(state: &mut State, name: &str, object: &str) -> Result<()> {
 
 fn receive(state: &mut State, name: &str, key: &str) -> Result<Outcome> {
     let id = TypeId::new(Kind::Multiwriter, name)?;
-    state.merge(&id, &key.into(), entry(0, 0, "b", "1"), Cause::Peer(1), 0)
+    state
+        .merge(&id, &key.into(), entry(0, 0, "b", "1"), Cause::Peer(1), at(0))
+        .map_err(|refusal| refusal.error)
 }
 
 #[test]
@@ -46,53 +49,53 @@ fn a_value_is_nested_at_most_28_deep() {
 #[test]
 fn a_write_that_passes_the_state_limit_changes_nothing() {
     let mut state = node("a", 1);
-    state.limits.bytes = 2 * (ENTRY_OVERHEAD + 3);
+    state.room.limits.bytes = 2 * (ENTRY_OVERHEAD + 3);
     assert!(insert(&mut state, "t", r#"{"x":1,"y":22}"#).is_err());
-    assert_eq!(state.all_tables().count(), 0);
+    assert_eq!(state.tables.all().count(), 0);
     insert(&mut state, "t", r#"{"x":1,"y":2}"#).unwrap();
 }
 
 #[test]
 fn a_node_that_is_past_a_lowered_limit_can_still_shrink() {
     let mut state = node("a", 1);
-    state.assign(&durable(), "1234", 0);
-    state.limits = Limits { types: 1, bytes: 1 };
-    state.assign(&durable(), "12", 0);
+    state.assign(&multiwriter(), "1234", 0);
+    state.room.limits = Limits { types: 1, bytes: 1 };
+    state.assign(&multiwriter(), "12", 0);
     let mut peer = node("b", 2);
-    peer.pull(&state, &durable());
-    peer.assign(&durable(), "1", 0);
-    state.pull(&peer, &durable());
-    assert_eq!(state.shows(&durable()), Some("1"));
-    state.assign(&durable(), "", 0);
-    assert_eq!(state.shows(&durable()), None);
+    peer.pull(&state, &multiwriter());
+    peer.assign(&multiwriter(), "1", 0);
+    state.pull(&peer, &multiwriter());
+    assert_eq!(state.shows(&multiwriter()), Some("1"));
+    state.assign(&multiwriter(), "", 0);
+    assert_eq!(state.shows(&multiwriter()), None);
 }
 
 #[test]
 fn a_node_whose_endings_fill_their_room_still_takes_one_that_absorbs_others() {
     let (mut state, mut peer) = (node("a", 1), node("b", 2));
-    ["1", "2"].into_iter().for_each(|value| peer.assign(&durable(), value, 0));
-    state.pull(&peer, &durable());
+    ["1", "2"].into_iter().for_each(|value| peer.assign(&multiwriter(), value, 0));
+    state.pull(&peer, &multiwriter());
     let junk = TypeId::new(Kind::Multiwriter, "junk").unwrap();
     let mut take_junk = |number: u32, runs: u64| {
         let content = Content::ending(Vec::from_iter((0..runs).map(Dot::first)).into());
         let ending =
             Entry { dot: Dot { incarnation: 1 << 40, number }, content, ..entry(1, 0, "", "") };
-        state.merge(&junk, &Key::default(), ending, Cause::Peer(1), 0).is_ok()
+        state.merge(&junk, &Key::default(), ending, Cause::Peer(1), at(0)).is_ok()
     };
     let large = (0..100).take_while(|number| take_junk(*number, 8000)).count();
     let small = (100..2000).take_while(|number| take_junk(*number, 1)).count();
     assert!(large < 100 && small < 1900);
     for value in ["3", "4"] {
-        peer.assign(&durable(), value, 0);
-        state.pull(&peer, &durable());
-        assert_eq!(state.shows(&durable()), Some(value));
+        peer.assign(&multiwriter(), value, 0);
+        state.pull(&peer, &multiwriter());
+        assert_eq!(state.shows(&multiwriter()), Some(value));
     }
 }
 
 #[test]
 fn peers_leave_a_sixteenth_of_the_state_for_local_writes() {
     let mut state = node("a", 1);
-    state.limits.bytes = 16 * (ENTRY_OVERHEAD + 3);
+    state.room.limits.bytes = 16 * (ENTRY_OVERHEAD + 3);
     let taken = ('a'..='z').filter(|key| receive(&mut state, "t", &key.to_string()).is_ok());
     assert_eq!(taken.count(), 15);
     insert(&mut state, "own", r#"{"x":1}"#).unwrap();
@@ -101,7 +104,7 @@ fn peers_leave_a_sixteenth_of_the_state_for_local_writes() {
 #[test]
 fn a_flood_of_types_leaves_room_for_local_and_registered_ones() {
     let mut state = node("a", 1);
-    (state.limits.types, state.registered) = (2, vec![expiring()]);
+    (state.room.limits.types, state.room.registered) = (2, vec![expiring()]);
     let taken = (0..10).filter(|n| receive(&mut state, &format!("flood{n}"), "k").is_ok());
     assert_eq!(taken.count(), 2);
     assert_eq!(state.hear(lasting(entry(0, 0, "b", "1"), 0, MINUTE), 0), Outcome::Taken);
@@ -118,12 +121,12 @@ fn a_key_whose_counter_is_at_its_limit_can_be_overwritten_and_removed_everywhere
         nodes.iter_mut().for_each(|node| _ = node.hear(junk.clone(), 0));
         for (turn, value) in ["3", "4", "", "5", ""].into_iter().enumerate() {
             let [writer, other] = nodes.get_disjoint_mut([turn % 2, 1 - turn % 2]).unwrap();
-            writer.assign(&durable(), value, 0);
-            other.pull(writer, &durable());
+            writer.assign(&multiwriter(), value, 0);
+            other.pull(writer, &multiwriter());
             for node in &mut nodes {
                 node.hear(junk.clone(), 0);
-                assert_eq!(node.shows(&durable()).unwrap_or_default(), value, "{fortune}");
-                assert_eq!(node.held(&durable()).changes, MAX_CHANGES);
+                assert_eq!(node.shows(&multiwriter()).unwrap_or_default(), value, "{fortune}");
+                assert_eq!(node.held(&multiwriter()).changes, MAX_CHANGES);
             }
         }
     }

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::*;
+use crate::entry::{Cause, Content, Dots, Entry, Key, Slot, Value};
 
 /// A set of operations, or of the writes that they made.
 type Bits = u8;
@@ -77,7 +78,7 @@ struct Replica {
 
 impl Replica {
     fn new(is_reflashed: bool) -> Self {
-        let table = Table::new(durable());
+        let table = Table::new(multiwriter());
         Self { table, is_reflashed, named: 0, got: 0, knows: 0, may_know: 0, highest: [0; 2] }
     }
 
@@ -96,16 +97,6 @@ impl Replica {
     fn note(&mut self, operation: usize, key: &str, entry: &Entry) {
         let highest = &mut self.highest[usize::from(key != "a")];
         (self.got, *highest) = (self.got | 1 << operation, entry.changes.max(*highest));
-    }
-}
-
-impl State {
-    /// Makes `table` all that it holds.
-    fn resume_with(&mut self, table: &Table) {
-        (self.digest, self.bytes, self.tables) =
-            (table.share(), table.bytes(), vec![table.clone()]);
-        self.changes.clear();
-        self.swept.clear();
     }
 }
 
@@ -132,7 +123,7 @@ fn members(bits: Bits) -> impl Iterator<Item = usize> {
 impl Search {
     fn run(operations: &[Operation], depth: usize, flaw: Option<Flaw>) -> Verdict<u64> {
         let mut search = Self {
-            id: durable(),
+            id: multiwriter(),
             operations: operations.into(),
             flaw,
             nodes: HOSTNAMES.map(|dot| node(dot, 0)),
@@ -228,7 +219,7 @@ impl Search {
             held & self.ended_by(held) == 0,
             "a write stands beside one that it replaced",
         )?;
-        let listed = table.conflicts(None).fold(0, |bits, it| bits | self.bit(it.loser));
+        let listed = conflicts::in_table(table, None).fold(0, |bits, it| bits | self.bit(it.loser));
         self.require(listed == self.losers(table), "the list is not that of the losers")?;
         let is_hidden = |(key, rival): (&Key, &Slot)| {
             let place = |it: &Entry| (!it.is_tombstone(), it.changes, it.fortune);
@@ -241,8 +232,8 @@ impl Search {
     /// last record, it is swept. The node keeps the replica's table for as long as that is unchanged.
     fn deliver(&mut self, node: usize, replica: &Replica, record: usize) -> Option<Replica> {
         let (state, id) = (&mut self.nodes[node], &self.id);
-        if state.tables.is_empty() {
-            state.resume_with(&replica.table);
+        if state.tables.users().is_empty() {
+            state.tables.resume_with(&replica.table);
         }
         let mut after = Replica { table: Table::new(id.clone()), ..*replica };
         if let Some(Record { key, entry, operation, needs }) = self.network.get(record) {
@@ -250,7 +241,7 @@ impl Search {
             after.may_know |= fact.may_have_known;
             if entry.ends().is_some() {
                 after.knows |= 1 << operation;
-            } else if state.lacking_endings(id, needs).is_empty()
+            } else if endings::lacking(&state.tables, id, needs).is_empty()
                 || self.flaw == Some(Flaw::WritesOvertakeEndings)
             {
                 after.knows |= fact.knew;
@@ -258,17 +249,17 @@ impl Search {
             } else {
                 return None;
             }
-            state.merge(id, key, entry.clone(), Cause::Peer(1), 0).unwrap();
-            if state.digest() == replica.table.share()
-                && state.changes.is_empty()
+            state.merge(id, key, entry.clone(), Cause::Peer(1), at(0)).unwrap();
+            if state.tables.digest() == replica.table.share()
+                && state.tables.take_changes().is_empty()
                 && after.truth() == replica.truth()
             {
                 return None;
             }
         } else {
-            state.sweep(id, 0);
+            sweep::sweep(&mut state.tables, id, at(0));
         }
-        after.table = state.tables.pop().unwrap();
+        after.table = state.tables.take_last().unwrap();
         for (key, slot) in after.table.writes().iter().filter(|(_, slot)| slot.own) {
             // It may have raised its own write.
             let highest = &mut after.highest[usize::from(&**key != "a")];
@@ -296,7 +287,7 @@ impl Search {
         let (mut all, mut known) = (vec![start.clone()], HashSet::from([start.fingerprint()]));
         let mut next = 0;
         while next < all.len() {
-            self.nodes[node].tables.clear();
+            self.nodes[node].tables.take_last();
             let mut is_settled = !all[next].table.is_unswept();
             for record in 0..self.network.len() + usize::from(!is_settled) {
                 let Some(after) = self.deliver(node, &all[next], record) else { continue };
@@ -321,12 +312,12 @@ impl Search {
     /// Two nodes have to agree on what they hold themselves, when all other records are lost.
     fn meet(&mut self, nodes: [usize; 2], replicas: [&Replica; 2]) -> Verdict {
         let [first, second] = self.nodes.get_disjoint_mut(nodes).unwrap();
-        first.resume_with(&replicas[0].table);
-        second.resume_with(&replicas[1].table);
+        first.tables.resume_with(&replicas[0].table);
+        second.tables.resume_with(&replicas[1].table);
         let mut agree = |_| {
             first.pull(second, &self.id);
             second.pull(first, &self.id);
-            first.digest() == second.digest()
+            first.tables.digest() == second.tables.digest()
         };
         let agrees = (0..3).any(&mut agree);
         self.require(agrees, "two nodes that meet never agree")
@@ -368,37 +359,37 @@ impl Search {
         // The same run as before, and other fortunes.
         let seed = (2 * node) as u8 + u8::from(before.is_reflashed);
         let mut state = super::node(HOSTNAMES[node], seed);
-        (0..=before.named).for_each(|_| _ = state.next_dot(&id, None));
-        state.random = StdRng::from_seed([8 * seed + index as u8; 32]);
-        state.resume_with(table);
+        (0..=before.named).for_each(|_| _ = state.author.next_dot(&state.tables, &id, None));
+        state.author.reseed([8 * seed + index as u8; 32]);
+        state.tables.resume_with(table);
         // Alice and carol write the same value, and bob another.
         let value = Value::parse(&(node % 2).to_string()).ok();
         let write = |key: &str, value, insists| Write {
-            insists,
+            rewrite: insists,
             ..Write::new(id.clone(), vec![(key.into(), value)])
         };
         let ending = |dots: Vec<Dot>| Write::ending(id.clone(), dots.into());
         let all_names = || members(everywhere).map(|write| self.made(write).1.dot).collect();
         let write = match operation {
-            Set(key) => write(key, value, Insistence::Always),
-            Conditional(key) => write(key, value, Insistence::Conditional),
-            Remove(key) => write(key, None, Insistence::Never),
+            Set(key) => write(key, value, Rewrite::Always),
+            Conditional(key) => write(key, value, Rewrite::Conditional),
+            Remove(key) => write(key, None, Rewrite::Never),
             Drop if self.flaw != Some(Flaw::DropEndsUnseenWrites) => {
-                Write::ending(id.clone(), state.held_dots(&id))
+                Write::ending(id.clone(), state.dots_to_drop(&id))
             }
             Drop | DropEverywhere => ending(all_names()),
-            Purge => ending(state.tombstone_dots(&id, true)),
-            Clear => ending(table.conflicts(None).map(|it| it.loser.dot).collect()),
+            Purge => ending(state.tombstones(&id)),
+            Clear => ending(conflicts::in_table(table, None).map(|it| it.loser.dot).collect()),
             Lua(..) | Relay => ending(Vec::new()),
         };
-        let mut slots = state.prepare(write, 0).unwrap();
+        let mut slots = state.prepare(write, at(0)).unwrap();
         if let Some((_, Slot { entry, .. })) =
             slots.first_mut().filter(|_| self.flaw == Some(Flaw::AbsorbingLosesNames))
             && let Some((dots, earlier)) = entry.ends().zip(table.endings().first())
         {
             entry.content = Content::ending(dots.without(earlier.entry.ends().unwrap()));
         }
-        state.apply(&id, slots.clone(), Cause::Local, 0);
+        state.apply(&id, slots.clone(), Cause::Local, at(0));
 
         after.named += slots.len() as u32;
         (after.knows, after.may_know) = (after.knows | 1 << index, after.may_know | 1 << index);
@@ -412,11 +403,11 @@ impl Search {
             may_have_known: after.may_know,
             made,
         });
-        let needs = state.ending_dots(&id);
+        let needs = state.tables.endings(&id).dots();
         for (key, Slot { entry, .. }) in slots {
             self.network.push(Record { key, entry, operation: index, needs: needs.clone() });
         }
-        after.table = state.tables.pop().unwrap();
+        after.table = state.tables.take_last().unwrap();
         for (key, Slot { entry, .. }) in after.table.writes().iter() {
             if !self.is_sent(entry) {
                 let (key, operation) = (key.clone(), self.bit(entry).ilog2() as usize);

@@ -1,15 +1,11 @@
 //! What signatures cost a node, and what a thief cannot make of that.
 
-use crate::binary::Reader;
-use crate::state::builtin::Builtin;
-use crate::state::dots::Dot;
-use crate::state::entry::Entry;
-use crate::state::slot::Slot;
-use crate::state::trust::{Identity, Statement, Verb};
-use crate::state::type_id::{Key, Kind, TypeId};
-use crate::state::value::Value;
-use crate::state::write::Write;
-use crate::state::{Cause, State, record};
+use crate::codec::binary::Reader;
+use crate::entry::{Builtin, Cause, Dot, Entry, Key, Kind, Slot, TypeId, Value, record};
+use crate::state::State;
+use crate::state::author::Write;
+use crate::time::short::at;
+use crate::trust::{Identity, Statement, Verb};
 
 fn identity(number: u8) -> Identity {
     Identity::parse(Identity::file([number; 32]).as_bytes()).unwrap()
@@ -23,13 +19,16 @@ fn id() -> TypeId {
 fn signed(id: &TypeId, keys: impl Iterator<Item = String>, signer: u8) -> Vec<(Key, Entry)> {
     let values = keys.map(|key| (key.into(), Some(Value::parse("\"\"").unwrap()))).collect();
     let write = Write { signer: Some(identity(signer).into()), ..Write::new(id.clone(), values) };
-    let slots = State::new("writer", [0; 32]).prepare(write, 0).unwrap();
-    slots.iter().map(|(key, slot)| copied(key, slot, record::Decoder::new(id.kind(), 0))).collect()
+    let slots = State::new("writer", [0; 32]).prepare(write, at(0)).unwrap();
+    slots
+        .iter()
+        .map(|(key, slot)| copied(key, slot, record::Decoder::new(id.kind(), at(0))))
+        .collect()
 }
 
 fn copied(key: &str, slot: &Slot, mut decoder: record::Decoder) -> (Key, Entry) {
     let mut bytes = Vec::new();
-    record::encode(&mut bytes, key, &slot.entry, true, 0);
+    record::encode(&mut bytes, key, &slot.entry, true, at(0));
     decoder.decode(Reader(&bytes).bytes().unwrap()).unwrap()
 }
 
@@ -40,9 +39,9 @@ fn receive(
     entries: &[(Key, Entry)],
     (peer, budget): (u64, u8),
 ) -> u8 {
-    state.trust.verifier.budget = Some(budget);
+    state.trust.verifier.set_budget(Some(budget));
     for (key, entry) in entries {
-        state.merge(id, key, entry.clone(), Cause::Peer(peer), 0).unwrap();
+        state.merge(id, key, entry.clone(), Cause::Peer(peer), at(0)).unwrap();
     }
     budget - state.trust.verifier.budget.unwrap()
 }
@@ -57,8 +56,9 @@ fn relay() -> State {
 }
 
 fn enforce(state: &mut State) {
-    state.trust.verifier.budget = None;
-    state.enforce(vec![identity(1).public], 0);
+    state.trust.verifier.set_budget(None);
+    state.set_admins(vec![identity(1).public]);
+    state.catch_up_with_policy(at(0));
 }
 
 fn singles(count: usize) -> Vec<(Key, Entry)> {
@@ -74,7 +74,7 @@ fn spoil(entry: &mut Entry) {
 }
 
 fn count(state: &State) -> usize {
-    state.table(&id()).map_or(0, |table| table.values())
+    state.tables.get(&id()).map_or(0, |table| table.values())
 }
 
 #[test]
@@ -85,12 +85,13 @@ fn a_write_takes_one_check_whatever_its_size_and_none_again_even_after_a_boot() 
     assert_eq!(receive(&mut state, &id(), &write, (1, 200)), 1);
     assert_eq!(receive(&mut state, &id(), &singles(100), (1, 200)), 100);
     assert_eq!(receive(&mut state, &id(), &[write, singles(100)].concat(), (2, 200)), 0);
-    for (key, slot) in state.table(&id()).unwrap().slots() {
-        let (key, entry) = copied(key, slot, record::Decoder::of_own_files(Kind::Multiwriter, 0));
-        booted.restore(&id(), &key, Slot::new(entry));
+    for (key, slot) in state.tables.get(&id()).unwrap().slots() {
+        let (key, entry) =
+            copied(key, slot, record::Decoder::of_own_files(Kind::Multiwriter, at(0)));
+        booted.tables.restore(&id(), &key, Slot::new(entry));
     }
-    booted.resume_policy(0);
-    assert_eq!((count(&booted), booted.trust.verifier.has_work()), (300, false));
+    booted.resume_policy(at(0));
+    assert_eq!((count(&booted), booted.trust.has_queued()), (300, false));
 }
 
 #[test]
@@ -101,10 +102,10 @@ fn a_peer_with_many_signatures_holds_up_no_other() {
     receive(&mut state, &id(), &signed(&id(), ["other".into()].into_iter(), 2), (2, 2));
     for turn in 0..24 {
         assert_eq!(count(&state), 3 + 2 * turn);
-        state.trust.verifier.budget = Some(2);
-        state.check_waiting(0);
+        state.trust.verifier.set_budget(Some(2));
+        state.check_queued(at(0));
     }
-    assert_eq!((count(&state), state.trust.verifier.has_work()), (51, false));
+    assert_eq!((count(&state), state.trust.has_queued()), (51, false));
 }
 
 #[test]
@@ -114,12 +115,12 @@ fn a_wrong_signature_is_checked_once_and_goes_from_a_node_that_had_taken_it_unch
     receive(&mut state, &id(), &entries, (1, 0));
     assert_eq!(count(&state), 2);
     enforce(&mut state);
-    assert_eq!((count(&state), state.trust.verifier.refusals), (1, 1));
+    assert_eq!((count(&state), state.trust.verifier.refusals()), (1, 1));
     let mut other = relay();
     enforce(&mut other);
     assert_eq!([0; 2].map(|_| receive(&mut other, &id(), &entries, (1, 9))), [2, 0]);
     assert_eq!(receive(&mut state, &id(), &singles(1), (1, 9)), 1);
-    assert_eq!((count(&state), other.trust.verifier.refusals), (2, 1));
+    assert_eq!((count(&state), other.trust.verifier.refusals()), (2, 1));
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
         (key.clone(), Entry { content: None.into(), ..entry.clone() }),
     ];
     receive(&mut state, &id(), &altered, (1, 99));
-    assert_eq!((state.table(&id()).is_none(), state.trust.verifier.refusals), (true, 10));
+    assert_eq!((state.tables.get(&id()).is_none(), state.trust.verifier.refusals()), (true, 10));
     receive(&mut state, &id(), &[(key, entry)], (1, 99));
     assert_eq!(count(&state), 1);
 }
@@ -149,18 +150,19 @@ fn a_signature_is_bound_to_the_type_the_key_the_version_and_the_author() {
 fn a_peer_that_fills_the_queue_keeps_no_other_waiting_or_out() {
     let (mut state, mut junk) = (relay(), singles(400));
     enforce(&mut state);
-    let padding = Value::parse(&format!("\"{}\"", "x".repeat(state.limits.builtin() / 100))).ok();
+    let padding =
+        Value::parse(&format!("\"{}\"", "x".repeat(state.room.limits.builtin() / 100))).ok();
     junk.iter_mut().for_each(|(_, entry)| entry.content = padding.clone().into());
     receive(&mut state, &id(), &[singles(1), junk].concat(), (1, 0));
     let honest = signed(&id(), ["a", "b", "c"].map(String::from).into_iter(), 2);
     receive(&mut state, &id(), &honest, (2, 0));
-    state.trust.verifier.budget = Some(3);
-    state.check_waiting(0);
+    state.trust.verifier.set_budget(Some(3));
+    state.check_queued(at(0));
     assert_eq!(count(&state), 4);
     assert!(
-        (50..100).contains(&state.trust.verifier.refusals),
+        (50..100).contains(&state.trust.verifier.refusals()),
         "{}",
-        state.trust.verifier.refusals
+        state.trust.verifier.refusals()
     );
 }
 
@@ -170,13 +172,14 @@ fn many_forgeries_that_were_taken_unchecked_go_in_one_sweep() {
     entries.iter_mut().skip(1).for_each(|(_, entry)| spoil(entry));
     receive(&mut state, &id(), &entries, (1, 0));
     let mut turns = 0;
-    state.enforce(vec![identity(1).public], 0);
-    while state.trust.verifier.has_work() {
-        state.trust.verifier.budget = Some(2);
-        state.check_waiting(0);
-        state.catch_up_with_policy(0);
+    state.set_admins(vec![identity(1).public]);
+    state.catch_up_with_policy(at(0));
+    while state.trust.has_queued() {
+        state.trust.verifier.set_budget(Some(2));
+        state.check_queued(at(0));
+        state.catch_up_with_policy(at(0));
         turns += 1;
     }
-    let sweeps = state.take_swept().iter().filter(|swept| swept.id == id()).count();
+    let sweeps = state.tables.take_swept().iter().filter(|swept| swept.id == id()).count();
     assert_eq!((count(&state), turns, sweeps), (1, 51, 2));
 }

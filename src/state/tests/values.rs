@@ -1,11 +1,13 @@
 //! What is read is the JSON that was written.
 
-use rand::RngExt;
+use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::binary::Reader;
-use crate::json::Members;
+use crate::codec::binary::Reader;
+use crate::codec::json::Members;
+use crate::entry::{Content, Entry, Kind, Value, record};
 
 const SCALARS: &[&str] = &[
     "null",
@@ -51,12 +53,12 @@ fn values_come_back_exact_through_a_write_the_wire_and_luas_format() {
         generate(&mut random, 0, &mut tokens);
         let space = ["", " ", "\r\n\t"].choose(&mut random).unwrap();
         let (mut writer, mut reader, mut wire) = (node("alice", 1), node("bob", 2), Vec::new());
-        writer.assign(&durable(), &tokens.join(space), 0);
-        record::encode(&mut wire, "k", &writer.held(&durable()), true, 0);
-        let mut decoder = record::Decoder::new(Kind::Multiwriter, 0);
+        writer.assign(&multiwriter(), &tokens.join(space), 0);
+        record::encode(&mut wire, "k", &writer.held(&multiwriter()), true, at(0));
+        let mut decoder = record::Decoder::new(Kind::Multiwriter, at(0));
         reader.hear(decoder.decode(Reader(&wire).bytes().unwrap()).unwrap().1, 0);
-        assert_eq!(reader.digest(), writer.digest(), "seed {seed}");
-        let file = shape::Shape::Lua.render(reader.table(&durable()), 0);
+        assert_eq!(reader.tables.digest(), writer.tables.digest(), "seed {seed}");
+        let file = Shape::Lua.render(reader.tables.get(&multiwriter()), at(0));
         let stored = Members::parse(&file).unwrap().require("k").unwrap();
         let entry = shape::read_multiwriter("k", stored, true).unwrap();
         assert_eq!(entry.content.value().unwrap().text(), tokens.concat(), "seed {seed}");
@@ -99,11 +101,11 @@ fn an_object_that_repeats_a_name_is_not_the_same_in_another_order() {
 #[test]
 fn unknown_fields_of_a_record_are_passed_on() {
     let (mut first, mut second) = (Vec::new(), Vec::new());
-    record::encode(&mut first, "k", &entry(0, 0, "a", "1"), true, 0);
+    record::encode(&mut first, "k", &entry(0, 0, "a", "1"), true, at(0));
     first.extend([99, 3, b'n', b'e', b'w']);
     first[0] += 5;
-    let (key, entry) = record::Decoder::new(Kind::Multiwriter, 0).decode(&first[1..]).unwrap();
-    record::encode(&mut second, &key, &entry, true, 0);
+    let (key, entry) = record::Decoder::new(Kind::Multiwriter, at(0)).decode(&first[1..]).unwrap();
+    record::encode(&mut second, &key, &entry, true, at(0));
     assert_eq!(first, second);
 }
 
@@ -111,7 +113,8 @@ fn unknown_fields_of_a_record_are_passed_on() {
 fn unknown_members_cannot_stand_in_for_known_ones_or_break_the_output() {
     for members in [r#"{"data":2,"author":"mallory"}"#, r#"{"a":"#, "[1]"] {
         let extra = Some(record::with_lua_members(members));
-        let text = shape::lua_entry("k", &Entry { extra, ..entry(0, 0, "a", "1") }, Some(1));
+        let text =
+            shape::lua_entry("k", &Entry { extra, ..entry(0, 0, "a", "1") }, Some(millis(1)));
         assert_eq!(text, r#"{"bleachTTL":1,"author":"a","data":1}"#);
     }
 }

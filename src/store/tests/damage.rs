@@ -1,6 +1,7 @@
 //! Damaged files are reported and set aside, and what can be read of them is kept.
 
 use super::*;
+use crate::codec::binary::hash;
 
 /// The content of each file that was set aside.
 fn set_aside(disk: &Memory) -> Vec<Vec<u8>> {
@@ -15,13 +16,19 @@ fn journal() -> Vec<u8> {
     let disk = Memory::default();
     let mut node = open(&disk);
     for key in ["a", "b", "c"] {
-        node.change(&durable(), &format!(r#"{{"{key}":"{}"}}"#, "x".repeat(60)), 0).unwrap();
+        node.change(&multiwriter(), &format!(r#"{{"{key}":"{}"}}"#, "x".repeat(60)), 0).unwrap();
     }
     read(&disk, JOURNAL)
 }
 
 fn keys(node: &Node) -> String {
-    node.state.table(&durable()).iter().flat_map(|t| t.slots()).map(|(key, _)| &**key).collect()
+    node.state
+        .tables
+        .get(&multiwriter())
+        .iter()
+        .flat_map(|t| t.slots())
+        .map(|(key, _)| &**key)
+        .collect()
 }
 
 #[test]
@@ -66,7 +73,7 @@ fn a_flipped_bit_anywhere_in_a_journal_costs_at_most_its_record() {
         let (kept, others) = (keys(&node), ["bc", "ac", "ab"][position * 3 / file.len()]);
         assert!(kept == others || kept == "abc", "byte {position}: {kept}");
         let value = format!(r#""{}""#, "x".repeat(60));
-        assert_eq!(node.values(&durable()).matches(&value).count(), kept.len());
+        assert_eq!(node.values(&multiwriter()).matches(&value).count(), kept.len());
         assert_eq!(node.complaints().len(), 1);
         node.tidy(0);
         assert_eq!(set_aside(&disk), [file]);
@@ -83,7 +90,7 @@ fn an_unfinished_last_frame_is_no_damage_and_the_next_write_replaces_it() {
     {
         let disk = Memory::default();
         put(&disk, JOURNAL, file);
-        open(&disk).change(&durable(), r#"{"d":1}"#, 0).unwrap();
+        open(&disk).change(&multiwriter(), r#"{"d":1}"#, 0).unwrap();
         let mut node = after_power_cut(&disk);
         assert_eq!((keys(&node), node.complaints()), ("abd".into(), vec![]));
     }
@@ -94,7 +101,7 @@ fn a_last_write_whose_length_landed_without_its_last_sector_is_no_damage_and_gon
     let write = |node: &mut Node, keys: &[&str], bytes: usize| {
         let members = keys.iter().map(|key| format!(r#""{key}":"{}""#, "x".repeat(bytes)));
         let text = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
-        node.change(&durable(), &text, 0).unwrap();
+        node.change(&multiwriter(), &text, 0).unwrap();
     };
     let mut cuts = 0;
     // The sector's end falls on each byte of the second write in turn, its header included.
@@ -129,7 +136,7 @@ fn a_write_to_a_journal_that_is_both_damaged_and_unfinished_is_durable() {
     for length in 2 * transaction..3 * transaction {
         let disk = Memory::default();
         put(&disk, JOURNAL, &damaged[..length]);
-        open(&disk).change(&durable(), r#"{"d":1}"#, 0).unwrap();
+        open(&disk).change(&multiwriter(), r#"{"d":1}"#, 0).unwrap();
         assert_eq!(keys(&after_power_cut(&disk)), "bd", "cut at {length}");
     }
 }
@@ -139,7 +146,7 @@ fn a_write_does_not_put_off_the_repair_of_a_damaged_file() {
     let disk = Memory::default();
     put(&disk, SNAPSHOT, "{");
     let mut node = open(&disk);
-    node.change(&durable(), r#"{"a":1}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"a":1}"#, 0).unwrap();
     node.tidy(0);
     assert_eq!(set_aside(&disk), [b"{"]);
 }
@@ -156,8 +163,7 @@ fn a_damaged_meta_file_costs_no_value() {
 
 #[test]
 fn a_frame_of_a_later_release_is_named_as_such_and_kept() {
-    let (disk, checksum) =
-        (Memory::default(), |b: &[u8]| (crate::binary::hash(b) as u32).to_be_bytes());
+    let (disk, checksum) = (Memory::default(), |b: &[u8]| (hash(b) as u32).to_be_bytes());
     let length = 1_u32.to_be_bytes();
     let file =
         [[length, checksum(&length), checksum(&[99])].as_flattened(), &[99], &journal()].concat();

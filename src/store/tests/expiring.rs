@@ -6,7 +6,7 @@ const EXPIRING: &str = "/var/shared-state/expiring.journal";
 const LUA_COPY: &str = "/var/shared-state/data/t.json";
 
 /// A disk where `{"k":1}` was written at 0, and the daemon stopped at `stop`.
-fn written(stop: Millis) -> Memory {
+fn written(stop: i64) -> Memory {
     let disk = Memory::default();
     let mut node = open(&disk);
     node.change(&expiring(), r#"{"k":1}"#, 0).unwrap();
@@ -15,9 +15,9 @@ fn written(stop: Millis) -> Memory {
     disk
 }
 
-fn life(node: &Node) -> (Visibility, Millis) {
-    let slot = node.state.slot(&expiring(), "k").unwrap();
-    (slot.visibility, slot.entry.life.unwrap().deadline)
+fn life(node: &Node) -> (Visibility, i64) {
+    let slot = node.state.tables.slot(&expiring(), "k").unwrap();
+    (slot.visibility, slot.entry.life.unwrap().deadline.millis())
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_restart_keeps_an_entry_with_its_deadline_and_nothing_goes_to_flash() {
 #[test]
 fn an_entry_that_expired_while_the_daemon_was_down_stays_gone() {
     let mut node = open_in_boot(&written(1000), 1, TTL);
-    let late = Entry { life: Some(Life::new(500, TTL + 500)), ..entry(0, "1") };
+    let late = Entry { life: Some(Life::new(at(500), at(TTL + 500))), ..entry(0, "1") };
     assert_eq!(node.receive("k", late, TTL), Outcome::Beaten);
     assert_eq!(node.values(&expiring()), "{}");
 }
@@ -38,11 +38,11 @@ fn an_entry_that_expired_while_the_daemon_was_down_stays_gone() {
 #[test]
 fn an_entry_from_an_earlier_boot_is_shown_for_the_time_it_had_left_and_never_offered() {
     let mut node = open_in_boot(&written(TTL - 9000), 2, 100);
-    assert_eq!((node.values(&expiring()), node.state.digest()), (r#"{"k":1}"#.into(), 0));
+    assert_eq!((node.values(&expiring()), node.state.tables.digest()), (r#"{"k":1}"#.into(), 0));
     assert_eq!(life(&node), (Visibility::Leftover, 9100));
-    assert_eq!(crate::upstream::lua::offer(&node.state, &expiring(), &[], 100), "[]");
-    node.state.expire(9100);
-    assert_eq!(node.state.all_tables().count(), 0);
+    assert_eq!(crate::upstream::lua::offer(&node.state, &expiring(), &[], at(100)), "[]");
+    expiry::expire(&mut node.state.tables, at(9100));
+    assert_eq!(node.state.tables.all().count(), 0);
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_journal_from_later_than_now_is_of_an_earlier_boot_whatever_its_number() {
 #[test]
 fn an_entry_from_an_earlier_boot_yields_to_any_version() {
     let mut node = open_in_boot(&written(0), 2, 0);
-    let lowest = Entry { life: Some(Life::new(-5000, 1000)), ..entry(0, "2") };
+    let lowest = Entry { life: Some(Life::new(at(-5000), at(1000))), ..entry(0, "2") };
     assert_eq!(node.receive("k", lowest, 0), Outcome::Taken);
     assert_eq!(life(&node), (Visibility::Live, 1000));
 }
@@ -90,7 +90,7 @@ fn the_copy_in_luas_format_is_at_most_a_minute_behind_in_its_values_and_ten_in_i
         node.advance(at(now));
         node.tidy(now);
         let without_ttl = |text: &str| text.split_once(',').map(|(_, rest)| rest.to_owned());
-        shown.push(Shape::Lua.render(node.state.table(&expiring()), now));
+        shown.push(Shape::Lua.render(node.state.tables.get(&expiring()), at(now)));
         values.push(without_ttl(&shown[shown.len() - 1]));
         let copy = disk.clone().read(Path::new(LUA_COPY)).unwrap_or(b"[]".into());
         let copy = String::from_utf8(copy).unwrap();
@@ -163,11 +163,11 @@ fn refreshes_leave_the_copy_alone_until_the_store_is_closed() {
 fn in_a_large_mesh(disk: &Memory) -> Node {
     let mut node = open(disk);
     node.store.rely_on_peers();
-    node.state.registered.push(expiring());
+    node.state.room.registered.push(expiring());
     let unregistered = TypeId::new(Kind::Expiring, "u").unwrap();
     node.change(&unregistered, r#"{"k":1}"#, 0).unwrap();
     node.change(&expiring(), r#"{"own":1,"replaced":1}"#, 0).unwrap();
-    let bobs = || Entry { life: Some(Life::new(5000, TTL)), ..entry(9, "2") };
+    let bobs = || Entry { life: Some(Life::new(at(5000), at(TTL))), ..entry(9, "2") };
     (0..5000).for_each(|key| _ = node.receive(&key.to_string(), bobs(), 5000));
     node.tidy(5000);
     assert_eq!(node.receive("replaced", bobs(), 6000), Outcome::Taken);
@@ -179,7 +179,7 @@ fn in_a_large_mesh(disk: &Memory) -> Node {
 fn a_large_mesh_leaves_out_of_var_what_peers_and_dump_can_give() {
     let disk = Memory::default();
     let node = in_a_large_mesh(&disk);
-    assert_eq!(node.state.table(&expiring()).unwrap().values(), 5002);
+    assert_eq!(node.state.tables.get(&expiring()).unwrap().values(), 5002);
     assert!(disk.used() < 1000, "{} bytes", disk.used());
     assert!(!read(&disk, "/var/shared-state/data/u.json").is_empty());
     let crashed = open_in_boot(&disk, 1, 7000);
@@ -191,10 +191,10 @@ fn a_clean_stop_in_a_large_mesh_keeps_every_entry_and_writes_every_copy() {
     let disk = Memory::default();
     let mut node = in_a_large_mesh(&disk);
     node.close(Tidy::All, 7000).unwrap();
-    assert_eq!(open_in_boot(&disk, 1, 8000).state.digest(), node.state.digest());
+    assert_eq!(open_in_boot(&disk, 1, 8000).state.tables.digest(), node.state.tables.digest());
     assert_eq!(
         read(&disk, LUA_COPY),
-        Shape::Lua.render(node.state.table(&expiring()), 7000).as_bytes()
+        Shape::Lua.render(node.state.tables.get(&expiring()), at(7000)).as_bytes()
     );
 }
 

@@ -1,6 +1,7 @@
 //! A crash, a short write and a full disk at every file operation of a write and of a compaction.
 
 use super::*;
+use crate::codec::json;
 
 /// What a write does to each store: two keys, so that half of it would show.
 const WRITE: &str = r#"{"a":"new","z":"new"}"#;
@@ -13,11 +14,11 @@ fn stores() -> [fn(&Memory) -> Node; 3] {
     };
     let used = |disk: &Memory| {
         let mut node = open(disk);
-        node.change(&durable(), r#"{"a":1,"b":2,"c":3,"d":4}"#, 0).unwrap();
-        node.change(&durable(), r#"["d"]"#, 0).unwrap();
+        node.change(&multiwriter(), r#"{"a":1,"b":2,"c":3,"d":4}"#, 0).unwrap();
+        node.change(&multiwriter(), r#"["d"]"#, 0).unwrap();
         node.close(Tidy::All, 0).unwrap();
-        node.change(&durable(), r#"{"b":5,"e":6}"#, 0).unwrap();
-        node.change(&durable(), r#"["c"]"#, 0).unwrap();
+        node.change(&multiwriter(), r#"{"b":5,"e":6}"#, 0).unwrap();
+        node.change(&multiwriter(), r#"["c"]"#, 0).unwrap();
         node
     };
     [open, from_lua, used]
@@ -25,8 +26,9 @@ fn stores() -> [fn(&Memory) -> Node; 3] {
 
 /// Every write that has a key, with its flags, and the names of the endings.
 fn contents(node: &Node) -> String {
-    let slots = node.state.table(&durable()).into_iter().flat_map(|table| table.writes().iter());
-    let endings = format!("{:?}\n", node.state.ending_dots(&durable()));
+    let slots =
+        node.state.tables.get(&multiwriter()).into_iter().flat_map(|table| table.writes().iter());
+    let endings = format!("{:?}\n", node.state.tables.endings(&multiwriter()).dots());
     slots.map(|slot| format!("{slot:?}\n")).chain([endings]).collect()
 }
 
@@ -52,7 +54,7 @@ impl Trial {
 
     /// Asserts that `node` takes a write and a compaction, and has everything after each.
     fn assert_usable(&self, node: &mut Node) {
-        node.change(&durable(), r#"{"later":true}"#, 0).unwrap();
+        node.change(&multiwriter(), r#"{"later":true}"#, 0).unwrap();
         assert_eq!(contents(&open(&self.disk)), contents(node), "{}", self.name);
         node.close(Tidy::Forced, 0).unwrap();
         assert_eq!(contents(&self.cut_power()), contents(node), "{}", self.name);
@@ -95,7 +97,7 @@ fn in_stores(
 }
 
 fn write(node: &mut Node) -> Result<()> {
-    node.change(&durable(), WRITE, 0)
+    node.change(&multiwriter(), WRITE, 0)
 }
 
 #[test]
@@ -105,7 +107,7 @@ fn after_a_power_cut_a_write_is_there_if_acknowledged_absent_if_refused_and_neve
         if trial.outcome.is_ok() || trial.fault != Fault::Crash {
             assert_eq!(contents(&node), contents(&trial.node), "{}", trial.name);
         } else if contents(&node) != trial.before {
-            assert_eq!(node.values(&durable()).matches("new").count(), 2, "{}", trial.name);
+            assert_eq!(node.values(&multiwriter()).matches("new").count(), 2, "{}", trial.name);
         }
         trial.assert_usable(&mut node);
     });
@@ -135,7 +137,7 @@ fn a_compaction_that_is_interrupted_loses_nothing_and_leaves_lua_a_whole_file() 
         |trial| {
             let mut node = trial.cut_power();
             assert_eq!(contents(&node), trial.before, "{}", trial.name);
-            crate::json::check(str::from_utf8(&read(&trial.disk, SNAPSHOT)).unwrap()).unwrap();
+            json::check(str::from_utf8(&read(&trial.disk, SNAPSHOT)).unwrap()).unwrap();
             trial.assert_usable(&mut node);
         },
     );
@@ -162,8 +164,8 @@ fn an_interrupted_compaction_lets_no_removed_value_come_back() {
     };
     // The first write of the store that has been used, which follows from the same seed.
     let mut first = open(&Memory::default());
-    first.change(&durable(), r#"{"a":1,"b":2,"c":3,"d":4}"#, 0).unwrap();
-    let removed = &first.state.slot(&durable(), "d").unwrap().entry;
+    first.change(&multiwriter(), r#"{"a":1,"b":2,"c":3,"d":4}"#, 0).unwrap();
+    let removed = &first.state.tables.slot(&multiwriter(), "d").unwrap().entry;
     in_stores(&stores()[2..], act, |trial| {
         let outcome = trial.cut_power().receive("d", removed.clone(), 0);
         assert_eq!(outcome, Outcome::Known, "{}", trial.name);
@@ -187,11 +189,11 @@ fn entries_from_peers_that_could_not_be_saved_are_saved_later() {
 fn cramped(disk: &Memory) -> Node {
     let mut node = open(disk);
     for key in 0..24 {
-        node.change(&durable(), &format!(r#"{{"k{key}":"{}"}}"#, "x".repeat(4000)), 0).unwrap();
+        node.change(&multiwriter(), &format!(r#"{{"k{key}":"{}"}}"#, "x".repeat(4000)), 0).unwrap();
     }
     node.close(Tidy::All, 0).unwrap();
-    node.change(&durable(), r#"["k1","k3","k5","k7","k9"]"#, 0).unwrap();
-    node.change(&durable(), r#"{"k2":"short"}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"["k1","k3","k5","k7","k9"]"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"k2":"short"}"#, 0).unwrap();
     disk.set_capacity(Some(disk.used() + 8192));
     node
 }
@@ -199,7 +201,7 @@ fn cramped(disk: &Memory) -> Node {
 #[test]
 fn a_write_that_is_interrupted_while_it_reclaims_space_loses_nothing() {
     let act = |node: &mut Node| {
-        node.change(&durable(), &format!(r#"{{"new":"{}"}}"#, "x".repeat(9000)), 0)
+        node.change(&multiwriter(), &format!(r#"{{"new":"{}"}}"#, "x".repeat(9000)), 0)
     };
     let disk = Memory::default();
     act(&mut cramped(&disk)).unwrap();
@@ -210,7 +212,7 @@ fn a_write_that_is_interrupted_while_it_reclaims_space_loses_nothing() {
         let (new, old): (Vec<_>, Vec<_>) = found.lines().partition(|l| l.starts_with("(\"new\""));
         assert!(old == trial.before.lines().collect::<Vec<_>>(), "{}", trial.name);
         assert!(trial.outcome.is_err() || new.len() == 1, "{}", trial.name);
-        node.change(&durable(), r#"["k0"]"#, 0).unwrap();
+        node.change(&multiwriter(), r#"["k0"]"#, 0).unwrap();
         trial.disk.set_capacity(None);
         trial.assert_usable(&mut node);
     });

@@ -1,7 +1,7 @@
 //! Multiwriter types on a healthy disk: Lua's file, batching, compaction and the reserve.
 
 use super::*;
-use crate::json::Members;
+use crate::codec::json::Members;
 
 /// Every form of entry that the Lua program leaves.
 const FROM_LUA: &str = r#"{
@@ -28,8 +28,8 @@ fn a_lua_file_opens_whole_and_is_not_written_to() {
     let disk = Memory::default();
     put(&disk, SNAPSHOT, FROM_LUA);
     let (written, mut node) = (disk.written(), open(&disk));
-    assert_eq!(node.values(&durable()), LUA_VALUES);
-    let plain = &node.state.slot(&durable(), "plain").unwrap().entry;
+    assert_eq!(node.values(&multiwriter()), LUA_VALUES);
+    let plain = &node.state.tables.slot(&multiwriter(), "plain").unwrap().entry;
     assert_eq!((plain.changes, &*plain.author, plain.modified), (4, "bob", 1_798_195_037));
     assert_eq!(node.receive("dataless", from_lua(8), 0), Outcome::Known);
     node.close(Tidy::All, 0).unwrap();
@@ -45,7 +45,7 @@ fn what_lua_leaves_for_an_empty_type_or_numbered_keys_opens_too() {
         let disk = Memory::default();
         put(&disk, SNAPSHOT, file);
         let mut node = open(&disk);
-        assert_eq!((node.values(&durable()), node.complaints()), (values.into(), vec![]));
+        assert_eq!((node.values(&multiwriter()), node.complaints()), (values.into(), vec![]));
     }
 }
 
@@ -59,20 +59,20 @@ fn unknown_fields_survive_the_journal_and_a_compaction() {
         node.save().unwrap();
         tidy.then(|| node.close(Tidy::All, 0).unwrap());
         let again = after_power_cut(&disk);
-        assert_eq!(again.state.slot(&durable(), "later").unwrap().entry.extra, extra);
-        assert_eq!(again.state.digest(), node.state.digest());
+        assert_eq!(again.state.tables.slot(&multiwriter(), "later").unwrap().entry.extra, extra);
+        assert_eq!(again.state.tables.digest(), node.state.tables.digest());
     }
     assert!(in_snapshot(&disk, "clé/").unwrap().ends_with(r#""signature":{"v":7}}"#));
 }
 
 #[test]
 fn the_snapshot_is_luas_format_and_tombstones_are_kept_beside_it() {
-    let (disk, id) = (Memory::default(), durable());
+    let (disk, id) = (Memory::default(), multiwriter());
     let mut node = open(&disk);
     node.change(&id, r#"{"kept":{},"removed":1}"#, 0).unwrap();
     node.change(&id, r#"["removed"]"#, 0).unwrap();
     node.close(Tidy::All, 0).unwrap();
-    let kept = &node.state.slot(&id, "kept").unwrap().entry;
+    let kept = &node.state.tables.slot(&id, "kept").unwrap().entry;
     let (fortune, version) = (kept.fortune, kept.version("kept"));
     let check = kept.content.hash() & 0xff_ffff;
     let expected = format!(
@@ -86,20 +86,20 @@ fn the_snapshot_is_luas_format_and_tombstones_are_kept_beside_it() {
 fn what_lua_wrote_in_between_wins_over_the_files_that_it_does_not_know() {
     let disk = Memory::default();
     let mut node = open(&disk);
-    node.change(&durable(), r#"{"a":1}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"a":1}"#, 0).unwrap();
     node.close(Tidy::All, 0).unwrap();
     put(&disk, SNAPSHOT, r#"{"a":{"changes":2,"fortune":1,"author":"alice","data":2}}"#);
-    assert_eq!(open(&disk).values(&durable()), r#"{"a":2}"#);
+    assert_eq!(open(&disk).values(&multiwriter()), r#"{"a":2}"#);
 }
 
 #[test]
 fn a_node_still_defends_its_own_write_after_a_reboot() {
     let disk = Memory::default();
-    open(&disk).change(&durable(), r#"{"k":"new"}"#, 0).unwrap();
+    open(&disk).change(&multiwriter(), r#"{"k":"new"}"#, 0).unwrap();
     after_power_cut(&disk).close(Tidy::All, 0).unwrap();
     let mut node = after_power_cut(&disk);
     node.receive("k", Entry { author: "alice".into(), ..entry(5, "\"old\"") }, 0);
-    assert_eq!(node.values(&durable()), r#"{"k":"new"}"#);
+    assert_eq!(node.values(&multiwriter()), r#"{"k":"new"}"#);
 }
 
 #[test]
@@ -107,22 +107,22 @@ fn entries_from_peers_gather_before_they_go_to_flash() {
     let disk = Memory::default();
     let mut node = open(&disk);
     for changes in 0..100 {
-        node.receive_edit("k", entry(changes, &changes.to_string()), changes as Millis);
-        node.tidy(changes as Millis);
+        node.receive_edit("k", entry(changes, &changes.to_string()), changes as i64);
+        node.tidy(changes as i64);
     }
     assert_eq!((disk.written(), node.store.next_deadline()), (0, Some(at(BATCH))));
     node.tidy(BATCH);
-    assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"k":99}"#);
+    assert_eq!(after_power_cut(&disk).values(&multiwriter()), r#"{"k":99}"#);
 }
 
 #[test]
 fn writing_the_value_that_a_peer_has_just_sent_makes_it_durable() {
     let disk = Memory::default();
     let mut node = open(&disk);
-    node.change(&durable(), r#"{"own":1}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"own":1}"#, 0).unwrap();
     node.receive_edit("own", entry(3, "2"), 0);
-    node.change(&durable(), r#"{"own":2}"#, 0).unwrap();
-    assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"own":2}"#);
+    node.change(&multiwriter(), r#"{"own":2}"#, 0).unwrap();
+    assert_eq!(after_power_cut(&disk).values(&multiwriter()), r#"{"own":2}"#);
 }
 
 #[test]
@@ -130,8 +130,8 @@ fn the_snapshot_catches_up_an_hour_after_the_last_change_and_then_the_flash_rest
     let disk = Memory::default();
     put(&disk, SNAPSHOT, FROM_LUA);
     let mut node = open(&disk);
-    node.change(&durable(), r#"{"k":1}"#, 0).unwrap();
-    node.change(&durable(), r#"{"k":2}"#, 1000).unwrap();
+    node.change(&multiwriter(), r#"{"k":1}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"k":2}"#, 1000).unwrap();
     node.tidy(QUIET);
     assert_eq!(in_snapshot(&disk, "k"), None);
     node.tidy(QUIET + 1000);
@@ -144,11 +144,11 @@ fn a_journal_that_outgrows_its_snapshot_is_compacted() {
     let disk = Memory::default();
     let mut node = open(&disk);
     for round in 0..1000 {
-        node.change(&durable(), &format!(r#"{{"k":{round}}}"#), round).unwrap();
+        node.change(&multiwriter(), &format!(r#"{{"k":{round}}}"#), round).unwrap();
         node.tidy(round);
         assert!(disk.used() < 5000 + BALLAST);
     }
-    assert_eq!(after_power_cut(&disk).values(&durable()), r#"{"k":999}"#);
+    assert_eq!(after_power_cut(&disk).values(&multiwriter()), r#"{"k":999}"#);
 }
 
 #[test]
@@ -157,10 +157,10 @@ fn one_change_writes_two_bytes_more_with_10_000_entries_than_with_100() {
         let disk = Memory::default();
         let mut node = open(&disk);
         let members: Vec<String> = (0..entries).map(|key| format!(r#""{key}":1"#)).collect();
-        node.change(&durable(), &format!("{{{}}}", members.join(",")), 0).unwrap();
+        node.change(&multiwriter(), &format!("{{{}}}", members.join(",")), 0).unwrap();
         node.tidy(0);
         let before = disk.written();
-        node.change(&durable(), r#"{"5":2}"#, 0).unwrap();
+        node.change(&multiwriter(), r#"{"5":2}"#, 0).unwrap();
         node.tidy(0);
         disk.written() - before
     };
@@ -176,11 +176,11 @@ fn peers_entries_stay_in_ram_rather_than_take_the_last_64_kib() {
     node.receive("peer", entry(0, &format!("\"{}\"", "x".repeat(2000))), 0);
     node.tidy(BATCH);
     assert!(node.complaints()[0].contains("held in RAM only"));
-    assert!(disk.used() == 0 && node.values(&durable()).contains("peer"));
-    node.change(&durable(), &format!(r#"{{"own":"{}"}}"#, "x".repeat(2000)), BATCH).unwrap();
+    assert!(disk.used() == 0 && node.values(&multiwriter()).contains("peer"));
+    node.change(&multiwriter(), &format!(r#"{{"own":"{}"}}"#, "x".repeat(2000)), BATCH).unwrap();
     disk.set_capacity(None);
     node.tidy(BATCH + RETRY);
-    assert_eq!(after_power_cut(&disk).state.digest(), node.state.digest());
+    assert_eq!(after_power_cut(&disk).state.tables.digest(), node.state.tables.digest());
 }
 
 #[test]
@@ -189,9 +189,9 @@ fn a_write_that_cannot_fit_does_not_touch_the_flash() {
     disk.set_capacity(Some(4000));
     let mut node = open(&disk);
     let large = format!(r#"{{"large":"{}"}}"#, "x".repeat(4000));
-    assert!(node.change(&durable(), &large, 0).unwrap_err().message.contains("No space left"));
+    assert!(node.change(&multiwriter(), &large, 0).unwrap_err().message.contains("No space left"));
     assert_eq!(disk.written(), 0);
-    node.change(&durable(), r#"{"small":1}"#, 0).unwrap();
+    node.change(&multiwriter(), r#"{"small":1}"#, 0).unwrap();
 }
 
 #[test]
@@ -199,9 +199,9 @@ fn a_flood_from_peers_goes_to_flash_in_pieces_and_whole() {
     let (disk, value) = (Memory::default(), format!("\"{}\"", "x".repeat(10_000)));
     let mut node = open(&disk);
     (0..100).for_each(|key| _ = node.receive(&key.to_string(), entry(0, &value), 0));
-    let job = node.store.durable.upkeep(&node.state, at(BATCH));
+    let job = node.store.flash.upkeep(&node.state, at(BATCH));
     node.store.run(job, at(BATCH)).unwrap();
     assert!((200_000..300_000).contains(&read(&disk, JOURNAL).len()));
     node.tidy(BATCH);
-    assert_eq!(after_power_cut(&disk).values(&durable()), node.values(&durable()));
+    assert_eq!(after_power_cut(&disk).values(&multiwriter()), node.values(&multiwriter()));
 }

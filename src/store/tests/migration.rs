@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::state::Identity;
+use crate::trust::Identity;
 
 const FOLDER: &str = "/etc/shared-state/persistent-data";
 /// Each is some folders of `tests/node`, laid over each other.
@@ -56,7 +56,7 @@ impl Sample {
 /// Every write that is held, displaced ones included, but for those of the key `new`.
 fn writes(node: &Node) -> Vec<String> {
     let mut lines = Vec::new();
-    for table in node.state.all_tables() {
+    for table in node.state.tables.all() {
         for (key, slot) in table.writes().iter().filter(|(key, _)| &***key != "new") {
             lines.push(format!("{} {key} {slot:?}", table.id().name()));
         }
@@ -122,8 +122,8 @@ fn each_sample_shows_what_the_release_that_wrote_it_printed() {
         ] {
             let printed =
                 std::fs::read_to_string(path(folders[0], &format!("printed/{name}.json")));
-            let table = node.state.table(&TypeId::new(Kind::Multiwriter, name).unwrap());
-            assert_eq!(Shape::Lua.render(table, 0), printed.unwrap().trim_end());
+            let table = node.state.tables.get(&TypeId::new(Kind::Multiwriter, name).unwrap());
+            assert_eq!(Shape::Lua.render(table, at(0)), printed.unwrap().trim_end());
         }
     }
 }

@@ -10,26 +10,27 @@ mod rivals;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::flash::BALLAST;
+use super::flash::backlog;
+use super::flash::job::BALLAST;
 use super::memory::{Fault, Memory};
 use super::*;
-use crate::binary::hash_with;
+use crate::codec::binary::hash_with;
+use crate::entry::upstream::shape;
+use crate::entry::{Cause, Content, Dot, Entry, FORTUNES, Life, Value, Visibility};
 use crate::node::Node;
-use crate::state::shape::Shape;
-use crate::state::{
-    Cause, Content, Dot, Entry, FORTUNES, Life, Limits, Millis, Outcome, Value, Visibility, Write,
-    shape,
-};
+use crate::node::bare::Bare;
+use crate::state::{Outcome, Shape, Write};
+use crate::time::short::{at, millis};
 
 const SNAPSHOT: &str = "/etc/shared-state/persistent-data/t.json";
 const META: &str = "/etc/shared-state/persistent-data/t.meta";
 const JOURNAL: &str = "/etc/shared-state/persistent-data/t.journal";
-const TTL: Millis = 600_000;
-const QUIET: Millis = backlog::QUIET.millis();
-const RETRY: Millis = backlog::RETRY.millis();
-const BATCH: Millis = super::BATCH.millis();
+const TTL: i64 = 600_000;
+const QUIET: i64 = backlog::QUIET.millis();
+const RETRY: i64 = backlog::RETRY.millis();
+const BATCH: i64 = super::BATCH.millis();
 
-fn durable() -> TypeId {
+fn multiwriter() -> TypeId {
     TypeId::new(Kind::Multiwriter, "t").unwrap()
 }
 
@@ -37,34 +38,15 @@ fn expiring() -> TypeId {
     TypeId::new(Kind::Expiring, "t").unwrap()
 }
 
-fn at(now: Millis) -> Instant {
-    Instant::from_millis(now)
-}
-
-fn open_in_boot(disk: &Memory, boot: u64, now: Millis) -> Node {
-    let (fs, mut random) = (Box::new(disk.clone()), StdRng::seed_from_u64(disk.written()));
-    let mut node = Node::load(
-        fs,
-        &Root("/".into()),
-        boot << 8,
-        (Limits::default(), Vec::new()),
-        &mut random,
-        at(now),
-    )
-    .unwrap();
-    node.state.hostname = "alice".into();
-    node
+fn open_in_boot(disk: &Memory, boot: u64, now: i64) -> Node {
+    Bare { boot: boot << 8, ..Bare::new("") }.open(disk, disk.written(), at(now))
 }
 
 /// A node that has an administrator's public key, and the file of its own private one.
 fn open_under(disk: &Memory, admin: &str, identity: &[u8]) -> Node {
-    let (fs, mut random) =
-        (Box::new(disk.clone()), StdRng::seed_from_u64(disk.written() + disk.used()));
-    let nature = (Limits::default(), vec![admin.into()]);
-    let mut node = Node::load(fs, &Root("/".into()), 1 << 8, nature, &mut random, at(0)).unwrap();
-    node.state.hostname = "alice".into();
-    node.state.trust.identity = crate::state::Identity::parse(identity).ok().map(Into::into);
-    node.state.resume_policy(0);
+    let machine =
+        Bare { identity: identity.into(), ..Bare::new(&format!("list admin_key '{admin}'")) };
+    let mut node = machine.open(disk, disk.written() + disk.used(), at(0));
     node.propagate(at(0));
     node
 }
@@ -102,13 +84,13 @@ fn entry(changes: u64, value: &str) -> Entry {
 
 impl Node {
     /// Inserts a JSON object, or removes the keys of a JSON array.
-    fn change(&mut self, id: &TypeId, text: &str, now: Millis) -> Result<()> {
+    fn change(&mut self, id: &TypeId, text: &str, now: i64) -> Result<()> {
         let read = if text.starts_with('[') { shape::read_keys } else { shape::read_values };
-        self.write(Write { ttl: TTL, wall: 7, ..Write::new(id.clone(), read(text)?) }, now)
+        self.write(Write { ttl: millis(TTL), wall: 7, ..Write::new(id.clone(), read(text)?) }, now)
     }
 
     /// Does what the engine does for a command, and waits for the flash.
-    fn write(&mut self, write: Write, now: Millis) -> Result<()> {
+    fn write(&mut self, write: Write, now: i64) -> Result<()> {
         let batch = self.prepare(write, at(now))?;
         let (commit, mut job) = self.begin(vec![batch]);
         self.store.work(&mut job);
@@ -118,8 +100,8 @@ impl Node {
     }
 
     /// Does the saving and compacting that is due.
-    fn tidy(&mut self, now: Millis) {
-        while let job @ Some(_) = self.store.durable.upkeep(&self.state, at(now)) {
+    fn tidy(&mut self, now: i64) {
+        while let job @ Some(_) = self.store.flash.upkeep(&self.state, at(now)) {
             let _ = self.store.run(job, at(now));
         }
         self.store.tend_expiring(&mut self.state, at(now));
@@ -127,17 +109,17 @@ impl Node {
 
     /// Saves what peers have sent of the multiwriter type.
     fn save(&mut self) -> Result<()> {
-        let job = self.store.durable.save(&self.state, &durable());
+        let job = self.store.flash.save(&self.state, &multiwriter());
         self.store.run(job, at(0))
     }
 
-    fn close(&mut self, tidy: Tidy, now: Millis) -> Result<()> {
+    fn close(&mut self, tidy: Tidy, now: i64) -> Result<()> {
         self.shut(tidy, at(now))
     }
 
     /// Takes a write of bob's that has seen all those of its key.
-    fn receive_edit(&mut self, key: &str, entry: Entry, now: Millis) {
-        let held = self.state.writes_of(&durable(), key);
+    fn receive_edit(&mut self, key: &str, entry: Entry, now: i64) {
+        let held = self.state.tables.writes_of(&multiwriter(), key);
         let names: Vec<Dot> = held.iter().map(|slot| slot.entry.dot).collect();
         if !names.is_empty() {
             let (name, content) = (Dot { number: 1, ..entry.dot }, Content::ending(names.into()));
@@ -146,15 +128,15 @@ impl Node {
         assert_eq!(self.receive(key, entry, now), Outcome::Taken);
     }
 
-    fn receive(&mut self, key: &str, entry: Entry, now: Millis) -> Outcome {
-        let id = if entry.life.is_some() { expiring() } else { durable() };
-        let outcome = self.state.merge(&id, &key.into(), entry, Cause::Peer(1), now).unwrap();
+    fn receive(&mut self, key: &str, entry: Entry, now: i64) -> Outcome {
+        let id = if entry.life.is_some() { expiring() } else { multiwriter() };
+        let outcome = self.state.merge(&id, &key.into(), entry, Cause::Peer(1), at(now)).unwrap();
         self.propagate(at(now));
         outcome
     }
 
     fn values(&self, id: &TypeId) -> String {
-        Shape::Values.render(self.state.table(id), 0)
+        Shape::Values.render(self.state.tables.get(id), at(0))
     }
 
     /// What has been reported since the last call.

@@ -1,8 +1,9 @@
 //! Power cuts and damage in a type that has rivals, endings and displaced writes.
 
 use super::*;
-use crate::state::trust::{Statement, Verb};
-use crate::state::{Builtin, Identity, Slot};
+use crate::entry::{Builtin, Slot};
+use crate::state::{conflicts, sweep};
+use crate::trust::{Identity, Statement, Verb};
 
 const ADMIN: u8 = 1;
 const ALICE: u8 = 2;
@@ -22,21 +23,21 @@ fn open_alice(disk: &Memory) -> Node {
 
 /// The type's endings, and then its other writes.
 fn records(state: &State, id: &TypeId) -> Vec<(Key, Slot)> {
-    let endings = state.sieve(id).endings.iter().map(|it| (Key::default(), it.clone()));
-    let writes = state.table(id).into_iter().flat_map(|table| table.writes().iter());
+    let endings = state.tables.endings(id).all.iter().map(|it| (Key::default(), it.clone()));
+    let writes = state.tables.get(id).into_iter().flat_map(|table| table.writes().iter());
     endings.chain(writes.map(|(key, slot)| (key.clone(), slot.clone()))).collect()
 }
 
 fn take(node: &mut Node, id: &TypeId, records: &[(Key, Slot)]) {
     for (key, slot) in records.iter().filter(|(_, slot)| slot.is_live()) {
-        node.state.merge(id, key, slot.entry.clone(), Cause::Peer(1), 0).unwrap();
+        node.state.merge(id, key, slot.entry.clone(), Cause::Peer(1), at(0)).unwrap();
     }
-    node.state.sweep(id, 0);
+    sweep::sweep(&mut node.state.tables, id, at(0));
     node.propagate(at(0));
 }
 
 fn pull(node: &mut Node, peer: &Node) {
-    for id in [Builtin::Policy.into(), durable()] {
+    for id in [Builtin::Policy.into(), multiwriter()] {
         take(node, &id, &records(&peer.state, &id));
     }
 }
@@ -54,7 +55,7 @@ fn contents(node: &Node) -> Vec<String> {
     let line = |(key, Slot { entry, visibility, own, .. }): (Key, Slot)| {
         format!("{key} {visibility:?} {own} {:?} {}", entry.rank(), entry.is_withheld())
     };
-    let mut lines: Vec<_> = records(&node.state, &durable()).into_iter().map(line).collect();
+    let mut lines: Vec<_> = records(&node.state, &multiwriter()).into_iter().map(line).collect();
     lines.sort();
     lines
 }
@@ -69,11 +70,11 @@ struct History {
 impl History {
     /// It leaves each kind of write both in the compacted files and in the journal.
     fn new(is_protected: bool, value_bytes: usize) -> Self {
-        let (disk, id, mut all) = (Memory::default(), durable(), Vec::new());
+        let (disk, id, mut all) = (Memory::default(), multiwriter(), Vec::new());
         let (mut alice, elsewhere) = (open_alice(&disk), Memory::default());
         put(&elsewhere, "/seed", "another run");
         let mut bob = open_under(&elsewhere, &identity(ADMIN).public, &key_file(BOB));
-        bob.state.hostname = "bob".into();
+        bob.state.author.hostname = "bob".into();
         if is_protected {
             protect(&mut alice);
             pull(&mut bob, &alice);
@@ -100,17 +101,19 @@ impl History {
             set(&mut alice, &[&contested, &kept]);
             alice.change(&id, &format!(r#"["{gone}","{purged}"]"#), 0).unwrap();
             all.extend(records(&alice.state, &id));
-            let mut ended = vec![alice.state.slot(&id, &purged).unwrap().entry.dot];
+            let mut ended = vec![alice.state.tables.slot(&id, &purged).unwrap().entry.dot];
             // The value that only the meta file has comes to be shown.
-            ended.extend((round == 2).then(|| alice.state.slot(&id, "c1").unwrap().entry.dot));
+            ended.extend(
+                (round == 2).then(|| alice.state.tables.slot(&id, "c1").unwrap().entry.dot),
+            );
             alice.write(Write::ending(id.clone(), ended.into()), 0).unwrap();
             pull(&mut alice, &bob);
             pull(&mut bob, &alice);
             if round == 1 { alice.close(Tidy::All, 0) } else { alice.save() }.unwrap();
         }
-        let table = alice.state.table(&id).unwrap();
+        let table = alice.state.tables.get(&id).unwrap();
         let displaced = table.writes().iter().filter(|(_, slot)| slot.is_displaced()).count();
-        assert_eq!((table.conflicts(None).count(), displaced >= 4), (3, is_protected));
+        assert_eq!((conflicts::in_table(table, None).count(), displaced >= 4), (3, is_protected));
         disk.power_cut(None);
         assert_eq!(contents(&open_alice(&disk)), contents(&alice));
         Self { disk, bob, all }
@@ -150,7 +153,7 @@ impl History {
                         let mut found = contents(&node);
                         found.retain(|line| !line.starts_with("new "));
                         assert_eq!(found, expected, "{when}, {pass}, {has_heard_old_records}");
-                        take(&mut node, &durable(), &self.all);
+                        take(&mut node, &multiwriter(), &self.all);
                     }
                     assert_eq!(node.complaints(), [""; 0], "{when}, {pass}");
                     node.close(Tidy::Forced, 0).unwrap();
@@ -175,7 +178,7 @@ fn an_interrupted_squeeze_keeps_every_rival_ending_and_displaced_write() {
     let object = format!(r#"{{"new":"{}"}}"#, "x".repeat(9000));
     for is_protected in [false, true] {
         let history = History::new(is_protected, 4000);
-        let disk = history.interrupt(Some(8192), |node| node.change(&durable(), &object, 0));
+        let disk = history.interrupt(Some(8192), |node| node.change(&multiwriter(), &object, 0));
         assert_eq!(read(&disk, SNAPSHOT), [0; 0], "there was room for a compaction");
     }
 }
@@ -186,16 +189,18 @@ fn what_a_node_had_replaced_or_removed_before_a_protection_does_not_come_back_fr
         let disk = Memory::default();
         let mut alice = open_alice(&disk);
         for change in [r#"{"replaced":1,"removed":1}"#, r#"{"replaced":2}"#, r#"["removed"]"#] {
-            alice.change(&durable(), change, 0).unwrap();
+            alice.change(&multiwriter(), change, 0).unwrap();
         }
         protect(&mut alice);
         is_compacted.then(|| alice.close(Tidy::All, 0).unwrap());
         disk.power_cut(None);
         let alice = open_alice(&disk);
-        assert_eq!(alice.values(&durable()), r#"{"replaced":2}"#);
-        assert!(
-            !["replaced", "removed"].iter().any(|key| alice.state.is_contested(&durable(), key))
-        );
+        assert_eq!(alice.values(&multiwriter()), r#"{"replaced":2}"#);
+        assert!(!["replaced", "removed"].iter().any(|key| conflicts::is_contested(
+            &alice.state.tables,
+            &multiwriter(),
+            key
+        )));
     }
 }
 
@@ -216,8 +221,9 @@ fn damages(file: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
 fn damage_to_any_file_ends_no_write_and_a_peer_makes_it_good() {
     for is_protected in [false, true] {
         let history = History::new(is_protected, 10);
-        let live =
-            |node: &Node| records(&node.state, &durable()).into_iter().filter(|it| it.1.is_live());
+        let live = |node: &Node| {
+            records(&node.state, &multiwriter()).into_iter().filter(|it| it.1.is_live())
+        };
         for path in [META, SNAPSHOT, JOURNAL] {
             let file = read(&history.disk, path);
             let cases = damages(&file).map(|(place, file)| (place, Some(file)));
@@ -230,7 +236,7 @@ fn damage_to_any_file_ends_no_write_and_a_peer_makes_it_good() {
                 let mut alice = open_alice(&disk);
                 // Her next ending absorbs whatever she has read of the others.
                 for object in [r#"{"new":1}"#, r#"{"new":2}"#] {
-                    alice.change(&durable(), object, 0).unwrap();
+                    alice.change(&multiwriter(), object, 0).unwrap();
                 }
                 alice.close(Tidy::All, 0).unwrap();
                 let (mut alice, mut bob) = (open_alice(&disk), open_alice(&Memory::default()));
@@ -239,7 +245,8 @@ fn damage_to_any_file_ends_no_write_and_a_peer_makes_it_good() {
                 pull(&mut alice, &bob);
                 for (key, Slot { entry, .. }) in live(&history.bob).filter(|it| !it.0.is_empty()) {
                     for node in [&alice, &bob] {
-                        let held = node.state.table(&durable()).unwrap().find(&key, entry.dot);
+                        let held =
+                            node.state.tables.get(&multiwriter()).unwrap().find(&key, entry.dot);
                         let held = held.filter(|slot| slot.is_live()).map(|slot| slot.entry.rank());
                         assert_eq!(held, Some(entry.rank()), "{when}: {key}");
                     }

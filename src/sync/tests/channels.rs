@@ -4,13 +4,14 @@ use rand::distr::Alphanumeric;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::binary::Reader;
-use crate::engine::Instant;
-use crate::state::{Cause, Kind, State, TypeId, Value, Write};
+use crate::codec::binary::Reader;
+use crate::entry::{Cause, Kind, TypeId, Value};
+use crate::state::{State, Write};
 use crate::sync::channel::{Channel, MAX_DATAGRAM, Offer};
 use crate::sync::outbox::{Form, Outbox};
 use crate::sync::tree::{Advert, Tree};
-use crate::time::Duration;
+use crate::time::short::at;
+use crate::time::{Duration, Instant};
 
 struct Ends {
     channels: [Channel; 2],
@@ -75,12 +76,14 @@ impl Ends {
             let text = format!("\"secret{}\"", String::from_iter(letters));
             (format!("{}/{key}", 9999 - bytes).into(), Some(Value::parse(&text).unwrap()))
         };
-        let slots =
-            self.state.prepare(Write::new(id.clone(), (0..count).map(entry).collect()), 0).unwrap();
+        let slots = self
+            .state
+            .prepare(Write::new(id.clone(), (0..count).map(entry).collect()), at(0))
+            .unwrap();
         for (key, slot) in &slots {
             self.channels[0].outbox.queue(&id, key, &slot.entry, Form::Full);
         }
-        self.state.apply(&id, slots, Cause::Local, 0);
+        self.state.apply(&id, slots, Cause::Local, at(0));
     }
 
     fn datagram(&mut self) -> Vec<u8> {

@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use rand::distr::Alphanumeric;
 
-use crate::state::{Cause, Kind, Value, Write};
+use crate::entry::{Cause, Kind, Value};
+use crate::state::Write;
 use crate::sync::*;
 
 /// The bytes of a value, and about what is left of them after compression.
@@ -65,8 +66,8 @@ impl Pair {
         };
         let values = (0..count).map(|_| entry()).collect();
         let (id, state) = (TypeId::new(Kind::Multiwriter, "t").unwrap(), &mut self.states[side]);
-        let slots = state.prepare(Write::new(id.clone(), values), self.now.millis()).unwrap();
-        state.apply(&id, slots, Cause::Local, self.now.millis());
+        let slots = state.prepare(Write::new(id.clone(), values), self.now).unwrap();
+        state.apply(&id, slots, Cause::Local, self.now);
     }
 
     /// Gives a side the other's beacon.
@@ -154,7 +155,7 @@ impl Pair {
     #[track_caller]
     fn assert_agree_for(&mut self, count: u64) {
         self.settle();
-        assert_eq!(self.states[0].digest(), self.states[1].digest());
+        assert_eq!(self.states[0].tables.digest(), self.states[1].tables.digest());
         let bytes: u64 = self.protocols.iter().map(|protocol| protocol.counters.bytes_sent).sum();
         assert!(bytes < count * PACKED * 11 / 10, "{bytes} bytes for {count} entries");
     }
@@ -252,16 +253,16 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     pair.compare(&[1]);
     // Any message keeps the other session open.
     pair.wait(TIMEOUT.millis() - 100);
-    let id = pair.states[0].tables().next().unwrap().id().clone();
+    let id = pair.states[0].tables.visible().next().unwrap().id().clone();
     let session = pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
     session.outbox.add(outbox::Task::Want(id, Vec::new()));
     pair.speak();
     pair.settle();
-    assert_ne!(pair.states[0].digest(), pair.states[1].digest());
+    assert_ne!(pair.states[0].tables.digest(), pair.states[1].tables.digest());
     pair.wait(1000);
     pair.speak();
     pair.settle();
-    assert_eq!(pair.states[0].digest(), pair.states[1].digest());
+    assert_eq!(pair.states[0].tables.digest(), pair.states[1].tables.digest());
     assert_eq!(pair.protocols.each_ref().map(|protocol| protocol.counters.failed_sessions), [0, 0]);
 }
 

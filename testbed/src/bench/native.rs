@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use shared_state::internals::control::{Client, Dialect, Op, Request};
+use shared_state::internals::control::{Client, Dialect, Edit, Insert, Request, Target};
 use shared_state::internals::paths::Root;
 
 use super::chart::{Panel, Series};
@@ -182,7 +182,10 @@ pub fn wear(probe: &mut Probe, figures: &mut Figures) -> Result<()> {
     for number in 1..=100_000 {
         let key = number * 7 % 1000;
         let body = entries(&lasting(), key..key + 1, number).input().1.into_bytes();
-        let request = Request { body, ..Request::new(Op::Insert, Dialect::Multiwriter, "bench") };
+        let request = Request::edit(
+            Edit::Insert(Insert::new(Target::new(Dialect::Multiwriter, "bench")?)),
+            body,
+        );
         Client::connect(&root)?.context("the daemon has stopped")?.ask(&request)?.into_result()?;
         if number == 10_000 {
             let each = (probe.written(node)? - written) / 10_000.0;

@@ -50,7 +50,7 @@ struct Row {
 
 /// Every entry of a node, for comparing it with another's without trusting digests.
 pub fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<&str>)> {
-    state.tables().flat_map(|table| {
+    state.tables.visible().flat_map(|table| {
         table.shown().map(|(key, slot)| {
             let value = slot.entry.content.value().map(|value| value.text());
             (table.id().name(), &**key, &*slot.entry.author, value)
@@ -61,7 +61,7 @@ pub fn entries(state: &State) -> impl Iterator<Item = (&str, &str, &str, Option<
 /// Runs until every node's digest is the same, and returns how long that took.
 pub fn settle(sim: &mut Sim, nodes: usize) -> Result<Millis> {
     let began = sim.now();
-    let digest = |sim: &Sim, node| sim.state(node).map(State::digest);
+    let digest = |sim: &Sim, node| sim.state(node).map(|state| state.tables.digest());
     while (1..nodes).any(|node| digest(sim, node) != digest(sim, 0)) {
         ensure!(sim.now() < began + PATIENCE, "the nodes did not agree in half an hour");
         sim.wait(sim.now() + 1000)?;
@@ -95,7 +95,7 @@ fn measure(name: String, plan: Plan, publisher: &Publisher) -> Result<Row> {
     let states: Vec<&State> = (0..nodes).filter_map(|node| sim.state(node)).collect();
     ensure!(entries(states[0]).count() == nodes * publisher.size().0, "entries are missing");
     ensure!(states.iter().all(|state| entries(state).eq(entries(states[0]))), "the nodes differ");
-    let held = states[0].bytes() as f64;
+    let held = states[0].tables.bytes() as f64;
     let per_node =
         |sim: &mut Sim| sim.traffic().map(|all| all.iter().sum::<u64>() as f64 / nodes as f64);
     sim.run_for(120_000);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use shared_state::internals::control::{Dialect, Op, Request};
+use shared_state::internals::control::{Format, MeshCommand};
 
 use super::scale::{LINK, settle};
 use crate::backend::{Backend, Conditions};
@@ -63,7 +63,7 @@ fn cycle(cycles: usize) -> Result<()> {
             write(&mut sim, writer, first..first + BATCH, Some("1"))?;
             write(&mut sim, 2 - writer, first..first + BATCH, None)?;
             for node in 0..nodes {
-                let ram = sim.state(node).map_or(0, |state| state.bytes() as u64);
+                let ram = sim.state(node).map_or(0, |state| state.tables.bytes() as u64);
                 peak = [peak[0].max(ram), peak[1].max(sim.flash_used(node))];
             }
         }
@@ -81,7 +81,7 @@ fn cycle(cycles: usize) -> Result<()> {
         ensure!(most(late) <= most(early) + most(early) / 10, "the store grows");
     }
     settle(&mut sim, nodes)?;
-    let values = |node| sim.state(node).map(|s| s.tables().map(|t| t.values()).sum());
+    let values = |node| sim.state(node).map(|s| s.tables.visible().map(|t| t.values()).sum());
     ensure!((0..nodes).all(|node| values(node) == Some(LASTING)), "keys have gone or come back");
     Ok(())
 }
@@ -90,8 +90,8 @@ fn call_the_roll(nodes: usize) -> Result<()> {
     let (mut sim, nodes) = mesh(Plan::random(nodes, nodes.saturating_mul(3) / 2, 0), true)?;
     let bytes = |sim: &mut Sim| sim.traffic().map(|links| links.iter().sum::<u64>());
     let (began, before) = (sim.now(), bytes(&mut sim)?);
-    let request = Request::new(Op::Peers, Dialect::Multiwriter, "").with("nodes");
-    let response = sim.response(0, Request { json: true, ..request }).context("no answer")?;
+    let request = MeshCommand::Nodes { format: Format::Json }.into();
+    let response = sim.response(0, request).context("no answer")?;
     let rows: Vec<Value> = serde_json::from_slice(&response.into_result()?)?;
     let (answered, took) =
         (rows.iter().filter(|row| row["in_step"] == true).count(), sim.now() - began);

@@ -185,7 +185,8 @@ impl Village {
     fn report(&mut self) {
         let (nodes, [bytes, ..]) = (self.air.nodes(), self.totals());
         let sent = (bytes - std::mem::replace(&mut self.reported, bytes)) / nodes as u64 / 1000;
-        let held = (0..nodes).filter_map(|node| self.sim.state(node)).map(|s| s.bytes() / 1000);
+        let held =
+            (0..nodes).filter_map(|node| self.sim.state(node)).map(|s| s.tables.bytes() / 1000);
         let mut held: Vec<_> = held.collect();
         held.sort();
         let [Some(least), Some(median)] = [0, held.len() / 2].map(|place| held.get(place)) else {

@@ -1,8 +1,8 @@
 //! The parts of a `lime-report` that bear on shared-state.
 
 use anyhow::{Result, anyhow, ensure};
-use shared_state::internals::state::limits::MAX_TTL;
-use shared_state::internals::state::{Kind, TypeId};
+use shared_state::internals::entry::limits::MAX_TTL;
+use shared_state::internals::entry::{Kind, TypeId};
 
 use super::sections::Section;
 use super::{Capture, Lease, LuaEntry, dump, lua_map, sections};

@@ -12,8 +12,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use shared_state::internals::state::limits::MAX_TTL;
-use shared_state::internals::state::{Kind, TypeId, shape};
+use shared_state::internals::entry::limits::MAX_TTL;
+use shared_state::internals::entry::upstream::shape;
+use shared_state::internals::entry::{Kind, TypeId};
 
 use crate::data::{BLEACH_SECONDS, Batch, Type};
 use crate::text;

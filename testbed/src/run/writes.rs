@@ -120,24 +120,23 @@ impl Runner<'_> {
         let batch = values::batch(self.scenario, write, node);
         let (manner, guard) = match write.set {
             None => (Manner::Plain, None),
-            Some(Condition::Always) => (Manner::Set(None), None),
+            Some(Condition::Always) => (Manner::Set, None),
             Some(condition) => {
                 let entries: Value =
                     serde_json::from_str(&self.backend.versions(node, &batch.of)?)?;
                 let entry = &entries[&batch.values[0].0];
                 self.pass(self.backend.now() + self.patience(write.after.or(Some(0.0))))?;
-                let (flag, guard) = match (condition, entry["version"].as_str()) {
+                let (manner, guard) = match (condition, entry["version"].as_str()) {
                     (Condition::IfVersion, Some(token)) => (
-                        format!("if-version={token}"),
+                        Manner::IfVersion(token.into()),
                         Guard::Version(entry["data"].to_string().into()),
                     ),
                     // A key that is absent has no version.
-                    _ => (
-                        format!("if-changes={}", entry["changes"].as_u64().unwrap_or(0)),
-                        Guard::Changes,
-                    ),
+                    _ => {
+                        (Manner::IfChanges(entry["changes"].as_u64().unwrap_or(0)), Guard::Changes)
+                    }
                 };
-                (Manner::Set(Some(flag)), Some(guard))
+                (manner, Some(guard))
             }
         };
         let is_guarded = guard.is_some();

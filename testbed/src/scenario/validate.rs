@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shared_state::internals::config::Config;
-use shared_state::internals::state::limits::{MAX_TTL, MAX_VALUE};
-use shared_state::internals::state::{Kind, TypeId};
+use shared_state::internals::entry::limits::{MAX_TTL, MAX_VALUE};
+use shared_state::internals::entry::{Kind, TypeId};
 
 use super::step::{Ability, Condition, Step, Write, json_of};
 use super::{Node, Program, Routing, Scenario};

@@ -6,15 +6,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
 use shared_state::internals::config::Config;
-use shared_state::internals::control::{Dialect, Op, Request};
+use shared_state::internals::control::{Edit, Import, Query, Request};
 use shared_state::internals::engine::Input;
 use shared_state::internals::paths::PERSISTENT;
-use shared_state::internals::state::Identity;
+use shared_state::internals::state::Shape;
 use shared_state::internals::store::memory::Fault;
 use shared_state::internals::store::{Fs, replace};
+use shared_state::internals::time::Instant;
+use shared_state::internals::trust::Identity;
 use shared_state::internals::upstream::lua;
 use shared_state::internals::upstream::lua::Holdings;
 
+use super::commands::target;
 use super::network::Segment;
 use super::router::{Router, conflicts, type_id};
 use super::{Event, Sim};
@@ -203,14 +206,13 @@ impl Backend for Sim {
     }
 
     fn versions(&mut self, node: usize, of: &Type) -> Result<String> {
-        let request =
-            Request { versions: true, ..Request::new(Op::Get, Dialect::Multiwriter, &of.name) };
+        let request = Query::Get { of: target(of)?, key: None, shape: Shape::Versioned }.into();
         let response = self.response(node, request).context("it is off")?;
         Ok(String::from_utf8(response.into_result()?)?)
     }
 
     fn conflicts(&mut self, node: usize) -> Result<BTreeMap<String, Conflicts>> {
-        Ok(self.routers[node].service().map(conflicts).unwrap_or_default())
+        Ok(self.routers[node].node().map(conflicts).unwrap_or_default())
     }
 
     fn stored(&mut self) -> Option<Vec<(usize, Picture)>> {
@@ -264,25 +266,24 @@ impl Backend for Sim {
                 .types()
                 .try_for_each(|of| capture.lua_state(&of).map(|s| model.load(&of, &s)));
         }
-        let body = capture.backup()?.into_bytes();
-        self.start_command(
-            index,
-            Request { body, ..Request::new(Op::Import, Dialect::Multiwriter, "") },
-        );
+        let import = Import { overwrite: false, prune: false, dry_run: false };
+        self.start_command(index, Ok(Request::edit(Edit::Import(import), capture.backup()?)));
         if let Ack::Refused(cause) = self.await_answer() {
             bail!(cause);
         }
         let router = &mut self.routers[index];
         let Some(daemon) = &mut router.daemon else { return Ok(()) };
-        let (state, now) =
-            (&mut daemon.engine.service_mut().node.state, router.clock.read(self.now));
+        let (state, now) = (
+            &mut daemon.engine.node_mut().state,
+            Instant::from_millis(router.clock.read(self.now)),
+        );
         for of in capture.types().filter(|of| of.expiring) {
             // This way in is a peer's, and the node had the part of its limit that is its own.
-            let (limits, text) = (state.limits, capture.lua_state(&of)?);
-            state.limits.bytes += limits.bytes / 15;
+            let (limits, text) = (state.room.limits, capture.lua_state(&of)?);
+            state.room.limits.bytes += limits.bytes / 15;
             let (id, peer) = (type_id(&of)?, (None, &mut Holdings::default()));
             let merged = lua::merge(state, &id, text.as_bytes(), peer, now);
-            state.limits = limits;
+            state.room.limits = limits;
             merged.and_then(|tally| tally.cause.map_or(Ok(()), Err))?;
         }
         self.feed(index, Input::Tick);

@@ -4,8 +4,14 @@ use std::collections::BTreeSet;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use shared_state::internals::control::{Dialect, Op, Request, Response, Status};
-use shared_state::internals::engine::{Id, Input, Next, Wait};
+use shared_state::internals::control::wait::{Next, Wait, Witnesses};
+use shared_state::internals::control::{
+    Amendment, Condition, Dialect, Edit, Insert, MeshCommand, PeerCommand, Remove, Request,
+    Response, Status, Subject, Target,
+};
+use shared_state::internals::engine::{Id, Input};
+use shared_state::internals::error::Result;
+use shared_state::internals::time::Duration;
 
 use super::disks::Disks;
 use super::router::{picture, type_id};
@@ -13,6 +19,7 @@ use super::{Event, Sim};
 use crate::backend::Order;
 use crate::check::Check;
 use crate::data::{Ack, Batch, Manner, Millis, Picture, Type};
+use crate::keys;
 use crate::text::duration;
 
 /// What the simulator's own clock may add to a `--wait`.
@@ -42,13 +49,49 @@ struct Confirmation {
     deadline: Millis,
 }
 
-fn dialect(of: &Type) -> Dialect {
-    if of.expiring { Dialect::Lua } else { Dialect::Multiwriter }
+/// The type, as the command of its own kind names it.
+pub fn target(of: &Type) -> Result<Target> {
+    let id = type_id(of)?;
+    Ok(Target { dialect: Dialect::of(id.kind()), id })
 }
 
-fn amendment(admin: u8) -> Request {
-    let body = crate::keys::admin_file(admin).into();
-    Request { body, ..Request::new(Op::Insert, Dialect::Multiwriter, "").with("admin") }
+fn write_request(batch: &Batch, manner: &Manner) -> Result<Request> {
+    let (of, (verb, input)) = (target(&batch.of)?, batch.input());
+    if verb == "remove" {
+        return Ok(Request::edit(Edit::Remove(Remove::new(of)), input));
+    }
+    let condition = match manner {
+        Manner::Plain | Manner::Set => Condition::default(),
+        Manner::IfChanges(changes) => Condition { changes: Some(*changes), version: None },
+        Manner::IfVersion(token) => Condition { changes: None, version: Some(token.clone()) },
+    };
+    let insert = Insert {
+        ttl: batch.ttl.map(Duration::from_secs),
+        condition,
+        rewrites: *manner != Manner::Plain,
+        ..Insert::new(of)
+    };
+    Ok(Request::edit(Edit::Insert(insert), input))
+}
+
+fn order_request(order: &Order) -> Result<Request> {
+    let amend =
+        |admin: &u8, amendment| Request::edit(Edit::Amend(amendment), keys::admin_file(*admin));
+    Ok(match order {
+        Order::Drop(of) => MeshCommand::Drop { of: target(of)?, dry_run: false }.into(),
+        Order::Purge(of) => Request::edit(Edit::Purge { id: type_id(of)? }, ""),
+        Order::Clear(of) => {
+            Request::edit(Edit::ClearConflicts { of: Some(type_id(of)?), key: None }, "")
+        }
+        Order::Allow(admin, name, nodes) => amend(
+            admin,
+            Amendment::Allow { name: name.clone(), nodes: nodes.clone(), own_key: None },
+        ),
+        Order::Revoke(admin, node, discard) => {
+            amend(admin, Amendment::Revoke { node: node.clone(), discard: *discard })
+        }
+        Order::Forget(name) => MeshCommand::Forget { names: vec![name.clone()] }.into(),
+    })
 }
 
 fn ack(response: Response) -> Ack {
@@ -69,9 +112,16 @@ impl Sim {
         Some(id)
     }
 
-    pub(super) fn start_command(&mut self, node: usize, request: Request) {
-        self.command = Some(Command { node, asked: self.ask(node, request), confirmation: None });
-        self.continue_command();
+    /// Begins a command. One that the command line would not accept is refused at once.
+    pub(super) fn start_command(&mut self, node: usize, request: Result<Request>) {
+        match request {
+            Ok(request) => {
+                self.command =
+                    Some(Command { node, asked: self.ask(node, request), confirmation: None });
+                self.continue_command();
+            }
+            Err(error) => self.answer = Some(Ack::Refused(error.message)),
+        }
     }
 
     pub(super) fn start_write(&mut self, node: usize, batch: &Batch, manner: &Manner) {
@@ -80,23 +130,15 @@ impl Sim {
             self.answer = Some(model.write(batch));
             return;
         }
-        let (verb, input) = batch.input();
-        let op = if verb == "remove" { Op::Remove } else { Op::Insert };
-        let (body, ttl) = (input.into_bytes(), batch.ttl.unwrap_or_default());
-        let request = Request { body, ttl, ..Request::new(op, dialect(&batch.of), &batch.of.name) };
-        let request = match manner {
-            Manner::Plain => request,
-            Manner::Set(flag) => flag
-                .iter()
-                .fold(Request { insists: true, ..request }, |request, flag| request.with(flag)),
-        };
-        self.start_command(node, request);
+        self.start_command(node, write_request(batch, manner));
     }
 
     /// Runs `sync` as a crontab does, which waits for nothing and reads no answer.
     pub fn start_sync(&mut self, node: usize, of: &Type) {
         self.replies.clear();
-        self.ask(node, Request::new(Op::Sync, dialect(of), &of.name));
+        if let Ok(of) = target(of) {
+            self.ask(node, PeerCommand::Sync { of, peers: Vec::new() }.into());
+        }
     }
 
     /// Runs a command to its end.
@@ -109,32 +151,17 @@ impl Sim {
     }
 
     pub(super) fn start_order(&mut self, node: usize, order: &Order) {
-        let about = |op, of: &Type| Request::new(op, dialect(of), &of.name);
-        let request = match order {
-            Order::Drop(of) => about(Op::Confirm, of).with("drop"),
-            Order::Purge(of) => about(Op::Remove, of).with("purge"),
-            Order::Clear(of) => about(Op::Remove, of).with("clear"),
-            Order::Allow(admin, name, keys) => {
-                let request = amendment(*admin).with(&format!("allow={name}"));
-                keys.iter().fold(request, |request, key| request.with(&format!("of={key}")))
-            }
-            Order::Revoke(admin, key, false) => amendment(*admin).with(&format!("of={key}")),
-            Order::Revoke(admin, key, true) => {
-                amendment(*admin).with(&format!("of={key}")).with("discard")
-            }
-            Order::Forget(name) => Request::new(Op::Confirm, Dialect::Multiwriter, "")
-                .with("forget")
-                .with(&format!("of={name}")),
-        };
-        self.start_command(node, request);
+        self.start_command(node, order_request(order));
     }
 
     pub(super) fn start_confirmation(&mut self, node: usize, of: &Type, seconds: u32, all: bool) {
-        let (now, written) = (self.routers[node].instant(self.now), Response::default());
-        let wait = match type_id(of) {
-            Ok(id) if all => Wait::for_all(&id, &[], written, seconds, now),
-            _ => Wait::new(dialect(of), &of.name, written, seconds, now),
+        let witnesses = match target(of) {
+            Ok(of) if all => Witnesses::AllNodes(of.id, Subject::Keys { keys: Vec::new() }),
+            Ok(of) => Witnesses::Neighbour(of),
+            Err(error) => return self.start_command(node, Err(error)),
         };
+        let now = self.routers[node].instant(self.now);
+        let wait = Wait::new(witnesses, Response::default(), Duration::from_secs(seconds), now);
         let deadline = now.millis() + Millis::from(seconds) * 1000;
         let confirmation = Some(Confirmation { of: of.clone(), all, wait, deadline });
         self.command = Some(Command { node, asked: None, confirmation });
@@ -223,8 +250,8 @@ impl Sim {
         let disks = Disks { flash: router.disks.flash.copy(), ram: router.disks.ram.copy() };
         disks.flash.power_cut(None);
         let log = router.board.log.take();
-        let service = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
+        let opened = router.open(disks, &mut StdRng::seed_from_u64(0), self.now);
         router.board.log.replace(log);
-        service.map(|service| picture(&service, of)).unwrap_or_default()
+        opened.map(|opened| picture(&opened, of)).unwrap_or_default()
     }
 }

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use shared_state::internals::state::{State, TypeId};
+use shared_state::internals::entry::TypeId;
+use shared_state::internals::state::State;
+use shared_state::internals::time::Instant;
 
 use crate::check::{Check, Violation};
 use crate::data::Millis;
@@ -78,8 +80,12 @@ impl Conduct {
     /// Notes the changes that hooks have to run for.
     pub fn look(&mut self, state: &State) {
         let Some(since) = self.hooks_since else { return };
-        for table in state.tables() {
-            let Some(changed) = table.changed.filter(|changed| *changed > since) else { continue };
+        for table in state.tables.visible() {
+            let Some(changed) =
+                table.changed.map(Instant::millis).filter(|changed| *changed > since)
+            else {
+                continue;
+            };
             let never = || Runs { ended: Some(since), ..Runs::default() };
             let runs = self.runs.entry(table.id().clone()).or_insert_with(never);
             if changed > runs.started {

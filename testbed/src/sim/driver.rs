@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use rand::RngExt;
 use shared_state::internals::engine::{Action, Findings, Finished, Input, Job};
-use shared_state::internals::state::{Content, Entry, Slot, State, Value};
+use shared_state::internals::entry::{Content, Entry, Slot, Value};
+use shared_state::internals::state::State;
 use shared_state::internals::sync::Link;
 
 use super::network::{Segment, address};
@@ -31,13 +32,13 @@ type Inputs = VecDeque<Input<'static>>;
 
 /// Something that differs whenever a node may show something new.
 fn outline(state: Option<&State>) -> Option<(u64, usize)> {
-    state.map(|state| (state.digest(), state.bytes()))
+    state.map(|state| (state.tables.digest(), state.tables.bytes()))
 }
 
 /// Replaces a node's copies of values by those that other nodes have.
 fn share_values(state: &mut State, values: &mut HashMap<u64, Value>) {
     let mut copies = Vec::new();
-    for table in state.tables() {
+    for table in state.tables.visible() {
         for (key, slot) in table.slots() {
             let Some(own) = slot.entry.content.value() else { continue };
             let shared = values.entry(own.hash()).or_insert_with(|| own.clone());
@@ -47,15 +48,15 @@ fn share_values(state: &mut State, values: &mut HashMap<u64, Value>) {
             }
         }
     }
-    copies.into_iter().for_each(|(id, key, slot)| state.restore(&id, &key, slot));
+    copies.into_iter().for_each(|(id, key, slot)| state.tables.restore(&id, &key, slot));
 }
 
 impl Sim {
     /// Gives a node's engine an input, and then ticks until it has nothing more to do now.
     pub(super) fn feed(&mut self, node: usize, input: Input<'_>) {
         let router = &mut self.routers[node];
-        if let (Some(at), Some(service)) = (router.unread.take(), router.service()) {
-            let glimpse = |of: &Type| (node, of.clone(), picture(service, of), at);
+        if let (Some(at), Some(opened)) = (router.unread.take(), router.node()) {
+            let glimpse = |of: &Type| (node, of.clone(), picture(opened, of), at);
             self.glimpses.extend(self.types.iter().map(glimpse));
         }
         let (now, before) = (router.instant(self.now), outline(router.state()));
@@ -93,16 +94,16 @@ impl Sim {
         }
         let router = &mut self.routers[node];
         let Some(daemon) = &mut router.daemon else { return };
-        let state = &mut daemon.engine.service_mut().node.state;
+        let state = &mut daemon.engine.node_mut().state;
         daemon.conduct.look(state);
         for (check, text) in daemon.conduct.found.drain(..) {
             let (name, at) = (&router.board.hostname, crate::text::duration(self.now));
             self.misconduct.push((check, format!("at {at}, {name} {text}")));
         }
         if let Some(values) = &mut self.shared_values
-            && state.bytes() > daemon.shared_at + SHARING_STEP
+            && state.tables.bytes() > daemon.shared_at + SHARING_STEP
         {
-            daemon.shared_at = state.bytes();
+            daemon.shared_at = state.tables.bytes();
             share_values(state, values);
         }
         let wake = router.clock.when(daemon.engine.next_deadline().millis()).max(self.now + 1);

@@ -3,27 +3,31 @@
 use anyhow::{Context, Result};
 use rand::RngExt;
 use shared_state::internals::engine::Input;
-use shared_state::internals::state::limits::MAX_CHANGES;
-use shared_state::internals::state::{
-    Cause, Content, Dot, Dots, Entry, FORTUNES, Identity, Insistence, Key, Kind, Slot, Slots,
-    TypeId, Value, Write,
+use shared_state::internals::entry::limits::MAX_CHANGES;
+use shared_state::internals::entry::{
+    Cause, Content, Dot, Dots, Entry, FORTUNES, Key, Kind, Slot, Slots, TypeId, Value,
 };
+use shared_state::internals::state::{Rewrite, Write, sweep};
+use shared_state::internals::time::{Duration, Instant};
+use shared_state::internals::trust::Identity;
 
 use super::Sim;
 use super::router::type_id;
-use crate::data::{Batch, Millis};
+use crate::data::Batch;
 use crate::keys;
 use crate::scenario::step::Untruth;
 
 impl Sim {
-    /// The names of all that any node holds of a type, endings included.
-    fn all_names(&self, id: &TypeId) -> Dots {
-        let mut names = Dots::default();
+    /// The dots of all that any node holds of a type, endings included.
+    fn all_dots(&self, id: &TypeId) -> Dots {
+        let mut dots = Dots::default();
         for state in self.routers.iter().filter_map(|router| router.state()) {
-            names.add(&state.held_dots(id));
-            names.add(&state.ending_dots(id));
+            if let Some(table) = state.tables.get(id) {
+                dots.add(&state.author.dots_to_drop(table));
+            }
+            dots.add(&state.tables.endings(id).dots());
         }
-        names
+        dots
     }
 
     /// Returns whether the node had what that takes.
@@ -34,14 +38,13 @@ impl Sim {
         };
         let Some(slots) = self.invent(node, &id, batch, how)? else { return Ok(false) };
         let router = &mut self.routers[node];
-        let now = router.clock.read(self.now);
-        let state =
-            &mut router.daemon.as_mut().context("it is off")?.engine.service_mut().node.state;
+        let now = Instant::from_millis(router.clock.read(self.now));
+        let state = &mut router.daemon.as_mut().context("it is off")?.engine.node_mut().state;
         for (key, slot) in slots {
             // As its own write, the node would sign it anew.
             state.adopt(&id, &key, Slot { own: false, ..slot }, Cause::Rewrite, now);
         }
-        state.sweep(&id, now);
+        sweep::sweep(&mut state.tables, &id, now);
         self.changed.insert(node);
         self.feed(node, Input::Tick);
         Ok(true)
@@ -54,7 +57,7 @@ impl Sim {
         batch: &Batch,
         how: Untruth,
     ) -> Result<Option<Slots>> {
-        let (everything, random) = (self.all_names(id), &mut self.random);
+        let (everything, random) = (self.all_dots(id), &mut self.random);
         let stranger =
             self.routers[random.random_range(0..self.routers.len())].board.hostname.clone();
         if how == Untruth::Policy {
@@ -69,13 +72,12 @@ impl Sim {
         }
         let router = &mut self.routers[node];
         let (now, own) = (
-            router.clock.read(self.now),
+            Instant::from_millis(router.clock.read(self.now)),
             Identity::parse(keys::node_file(&router.name).as_bytes())?,
         );
-        let state =
-            &mut router.daemon.as_mut().context("it is off")?.engine.service_mut().node.state;
+        let state = &mut router.daemon.as_mut().context("it is off")?.engine.node_mut().state;
         let (key, json) = batch.values.first().context("it names no key")?;
-        let held = state.slot(id, key).map(|slot| slot.entry.clone());
+        let held = state.tables.slot(id, key).map(|slot| slot.entry.clone());
         let write = match how {
             Untruth::UnsignedDrop | Untruth::SweepingDrop => Write::ending(id.clone(), everything),
             _ => Write::new(
@@ -83,9 +85,9 @@ impl Sim {
                 vec![(key.as_str().into(), json.as_deref().map(Value::parse).transpose()?)],
             ),
         };
-        let ttl = Millis::from(batch.ttl.unwrap_or(0)) * 1000;
+        let ttl = Duration::from_secs(batch.ttl.unwrap_or(0));
         let mut slots = state
-            .prepare(Write { ttl, insists: Insistence::Always, ..write }, now)
+            .prepare(Write { ttl, rewrite: Rewrite::Always, ..write }, now)
             .unwrap_or_default();
         let Some((_, Slot { entry, .. })) = slots.last_mut() else { return Ok(None) };
         match (how, held) {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use shared_state::internals::codec::address::Interfaces;
 use shared_state::internals::config::Config;
-use shared_state::internals::config::address::Interfaces;
 use shared_state::internals::config::registry::Registration;
-use shared_state::internals::engine::Machine;
 use shared_state::internals::error::Result;
+use shared_state::internals::machine::Machine;
 
 use crate::data::Millis;
 

@@ -26,7 +26,8 @@ use rand::rngs::StdRng;
 use router::Router;
 use shared_state::internals::control::Response;
 use shared_state::internals::engine::{Finished, Id, Input};
-use shared_state::internals::state::{State, Value};
+use shared_state::internals::entry::Value;
+use shared_state::internals::state::State;
 
 use crate::backend::Glimpse;
 use crate::check::Violation;
@@ -310,7 +311,7 @@ impl Sim {
             return Ok(());
         }
         let daemon = self.routers[node].start_daemon(&mut self.random, self.now)?;
-        daemon.engine.service_mut().node.store.keep_expiring = self.shared_values.is_none();
+        daemon.engine.node_mut().store.keep_expiring = self.shared_values.is_none();
         self.feed(node, Input::Tick);
         Ok(())
     }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use rand::RngExt;
+use shared_state::internals::codec::address::scope;
 use shared_state::internals::engine::{Id, Input};
 use shared_state::internals::error::{Error, exit};
-use shared_state::internals::sync::{PORT, scope};
+use shared_state::internals::sync::PORT;
 
 use super::{Event, Sim};
 use crate::backend::Conditions;

@@ -9,12 +9,15 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use shared_state::internals::config::Config;
 use shared_state::internals::config::registry::Registration;
-use shared_state::internals::engine::{Engine, Id, Instant};
+use shared_state::internals::engine::{Engine, Id};
+use shared_state::internals::entry::{Kind, TypeId};
+use shared_state::internals::node::Node;
+use shared_state::internals::node::commands::conflicts;
 use shared_state::internals::paths::Root;
-use shared_state::internals::service::Service;
-use shared_state::internals::state::{Kind, State, TypeId};
+use shared_state::internals::state::State;
 use shared_state::internals::store::FlashJob;
 use shared_state::internals::sync::PORT;
+use shared_state::internals::time::Instant;
 
 use super::Event;
 use super::conduct::Conduct;
@@ -23,8 +26,8 @@ use super::machine::{Board, Simulated};
 use super::model::Model;
 use super::network::Socket;
 use crate::data::{CPP_ROUND, Conflicts, Held, Millis, Picture, Type, View};
-use crate::scenario::{Node, Program, Scenario};
-use crate::{data, keys};
+use crate::scenario::{Program, Scenario};
+use crate::{data, keys, scenario};
 
 const YEAR: i64 = 31_556_952;
 
@@ -105,7 +108,7 @@ fn registry(scenario: &Scenario) -> Result<Vec<Registration>> {
 }
 
 impl Router {
-    pub fn new(node: &Node, scenario: &Scenario) -> Result<Self> {
+    pub fn new(node: &scenario::Node, scenario: &Scenario) -> Result<Self> {
         let board = Board {
             hostname: node.hostname.clone(),
             identity: if scenario.protects() {
@@ -150,16 +153,16 @@ impl Router {
     }
 
     /// Opens the node that is on `disks`.
-    pub fn open(&self, disks: Disks, random: &mut StdRng, now: Millis) -> Result<Service> {
+    pub fn open(&self, disks: Disks, random: &mut StdRng, now: Millis) -> Result<Node> {
         let (machine, root) = (Box::new(Simulated(self.board.clone())), Root("/".into()));
         let (config, now) = (self.board.config.borrow().clone(), self.instant(now));
-        Ok(Service::start(machine, Box::new(disks), &root, config, self.boot, random, now)?)
+        Ok(Node::open(machine, Box::new(disks), &root, config, self.boot, random, now)?)
     }
 
     pub fn start_daemon(&mut self, random: &mut StdRng, now: Millis) -> Result<&mut Daemon> {
-        let service = self.open(self.disks.clone(), random, now)?;
+        let node = self.open(self.disks.clone(), random, now)?;
         let address = SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT));
-        let engine = Engine::serve(service, address, self.instant(now));
+        let engine = Engine::serve(node, address, self.instant(now));
         Ok(self.daemon.insert(Daemon {
             engine,
             sockets: BTreeMap::new(),
@@ -182,24 +185,24 @@ impl Router {
     }
 
     pub fn state(&self) -> Option<&State> {
-        self.daemon.as_ref().map(|daemon| &daemon.engine.service().node.state)
+        self.daemon.as_ref().map(|daemon| &daemon.engine.node().state)
     }
 
-    pub fn service(&self) -> Option<&Service> {
-        self.daemon.as_ref().map(|daemon| daemon.engine.service())
+    pub fn node(&self) -> Option<&Node> {
+        self.daemon.as_ref().map(|daemon| daemon.engine.node())
     }
 
     pub fn view(&self, of: &Type) -> View {
         match &self.model {
             Some(model) => model.view(of),
-            None => self.service().map(|service| view(service, of)).unwrap_or_default(),
+            None => self.node().map(|node| view(node, of)).unwrap_or_default(),
         }
     }
 }
 
 /// What `get` prints.
-fn view(service: &Service, of: &Type) -> View {
-    let table = type_id(of).ok().and_then(|id| service.node.state.table(&id));
+fn view(node: &Node, of: &Type) -> View {
+    let table = type_id(of).ok().and_then(|id| node.state.tables.get(&id));
     let held = table.into_iter().flat_map(|table| table.shown()).filter_map(|(key, slot)| {
         let value = slot.entry.content.value()?.text().into();
         Some((key.to_string(), Held { value, author: slot.entry.author.to_string() }))
@@ -208,11 +211,12 @@ fn view(service: &Service, of: &Type) -> View {
 }
 
 /// What `conflicts` prints.
-pub fn conflicts(service: &Service) -> BTreeMap<String, Conflicts> {
-    data::conflicts(&service.conflicts(None, None).json()).expect("'conflicts' prints JSON")
+pub fn conflicts(node: &Node) -> BTreeMap<String, Conflicts> {
+    data::conflicts(&conflicts::list(&node.state.tables, None, None).json())
+        .expect("'conflicts' prints JSON")
 }
 
-pub fn picture(service: &Service, of: &Type) -> Picture {
-    let listed = if of.expiring { None } else { conflicts(service).remove(&of.name) };
-    Picture { shown: view(service, of), listed: listed.unwrap_or_default() }
+pub fn picture(node: &Node, of: &Type) -> Picture {
+    let listed = if of.expiring { None } else { conflicts(node).remove(&of.name) };
+    Picture { shown: view(node, of), listed: listed.unwrap_or_default() }
 }

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use rand::RngExt;
-use shared_state::internals::config::address;
-use shared_state::internals::control::{Dialect, Op, Request};
-use shared_state::internals::engine::{Finished, Post, SEGMENT};
+use shared_state::internals::codec::address;
+use shared_state::internals::control::{Chore, Command, Request};
+use shared_state::internals::engine::Finished;
 use shared_state::internals::error::{Error, exit};
-use shared_state::internals::upstream::cpp::{Exchange, Step};
+use shared_state::internals::sync::SEGMENT;
+use shared_state::internals::upstream::cpp::wire::{Exchange, Step};
+use shared_state::internals::upstream::exchange::Post;
 
+use super::commands::target;
 use super::machine::Simulated;
 use super::network::{Segment, Socket};
 use super::router::{type_id, type_of};
@@ -92,7 +95,9 @@ impl Sim {
             (Some(model), _) if model.program == own.program => {
                 types.extend(model.types.keys().cloned())
             }
-            (_, Some(state)) => types.extend(state.tables().map(|table| type_of(table.id()))),
+            (_, Some(state)) => {
+                types.extend(state.tables.visible().map(|table| type_of(table.id())))
+            }
             _ => types.clear(),
         }
         types.retain(|of| own.program.holds(of));
@@ -129,15 +134,9 @@ impl Sim {
     /// What a native node answers to a Lua node's state.
     fn call_cgi(&mut self, node: usize, from: IpAddr, of: &Type, state: &str) -> Option<String> {
         self.routers[node].daemon.as_ref().filter(|daemon| daemon.frozen.is_none())?;
-        let dialect = Dialect::of(type_id(of).ok()?.kind());
-        let id = self.ask(
-            node,
-            Request {
-                body: state.into(),
-                arguments: vec![from.to_string()],
-                ..Request::new(Op::Reqsync, dialect, &of.name)
-            },
-        )?;
+        let reqsync = Chore::Reqsync { of: target(of).ok()?, from: Some(from.to_string()) };
+        let id =
+            self.ask(node, Request { command: Command::Chore(reqsync), input: state.into() })?;
         String::from_utf8(self.replies.remove(&(node, id))?.into_result().ok()?).ok()
     }
 
@@ -148,7 +147,7 @@ impl Sim {
         let ["http:", "", host, "cgi-bin", program, name] = parts[..] else {
             return failed(0, network::refusal());
         };
-        let host = address::parse_on(&Simulated(self.routers[node].board.clone()), host, 80);
+        let host = address::parse(&Simulated(self.routers[node].board.clone()), host, 80);
         let Some((other, link)) = host.ok().and_then(network::locate) else {
             return failed(0, network::refusal());
         };

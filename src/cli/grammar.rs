@@ -1,0 +1,133 @@
+//! Reading the command line, under any of the program's names, and the help that lists the commands.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+use super::commands;
+use super::commands::Verb;
+use crate::control::Dialect;
+use crate::error::{Error, Result, exit};
+
+#[derive(Parser)]
+#[command(name = "shared-state", version, arg_required_else_help = false)]
+struct Line {
+    /// Put every path below DIR, as SHARED_STATE_ROOT does
+    #[arg(long, value_name = "DIR", global = true)]
+    root: Option<String>,
+    #[command(subcommand)]
+    form: Form,
+}
+
+/// Every command can follow the word `multiwriter` or `async`, which picks its [`Dialect`].
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Form {
+    #[command(subcommand, arg_required_else_help = false)]
+    Multiwriter(Verb),
+    #[command(subcommand, arg_required_else_help = false)]
+    Async(Verb),
+    #[command(flatten)]
+    Plain(Verb),
+}
+
+pub struct Invocation {
+    pub root: Option<String>,
+    pub dialect: Dialect,
+    pub verb: Verb,
+}
+
+pub enum Parsed {
+    Run(Invocation),
+    /// The help or the version.
+    Print(String),
+}
+
+/// The other names that the program is installed under, and the words that each stands for.
+const ALIASES: [(&str, &[&str]); 6] = [
+    ("shared-state-multiwriter", &["multiwriter"]),
+    ("shared-state-async", &["async"]),
+    ("shared-state-publish-all", &["publish-all"]),
+    ("shared-state-async-publish-all", &["async", "publish-all"]),
+    ("shared-state-async-discover", &["neighbours"]),
+    ("shared-state-get_candidates_neigh", &["neighbours"]),
+];
+
+const INTRODUCTION: &str = "\
+Keeps named JSON maps, called types, the same on every router of a mesh.
+
+Usage:
+  shared-state multiwriter COMMAND  For types that live on flash until their keys are removed
+  shared-state COMMAND              For types whose entries expire, and for the node itself
+  shared-state async COMMAND        For registered expiring types, as bare values
+";
+
+const CONCLUSION: &str = "
+Options:
+  --root DIR   Put every path below DIR, as SHARED_STATE_ROOT does
+  --version    Print the version
+  --help       Print this help or, after a command, that command's help
+
+Example:
+  shared-state multiwriter set notes greeting hello
+";
+
+/// Reads a command line, whose first word is one of the program's names.
+pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
+    let name = words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
+    let alias =
+        ALIASES.iter().find(|(alias, _)| name == *alias).map_or(&[][..], |(_, words)| words);
+    let asks_version = matches!(&words[..], [_, flag] if flag == "--version" || flag == "-V");
+    let start = ["shared-state"].iter().chain(alias.iter().filter(|_| !asks_version));
+    words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
+    check_wait(&words)?;
+    match Line::try_parse_from(words) {
+        Ok(Line { root, form }) => {
+            let (dialect, verb) = match form {
+                Form::Multiwriter(verb) => (Dialect::Multiwriter, verb),
+                Form::Async(verb) => (Dialect::Async, verb),
+                Form::Plain(verb) => (Dialect::Lua, verb),
+            };
+            Ok(Parsed::Run(Invocation { root, dialect, verb }))
+        }
+        Err(error) if error.use_stderr() => Err(one_line(&error.to_string())),
+        Err(error) => {
+            // clap would list all commands in one heap.
+            let text = error.to_string();
+            let lists_all =
+                error.kind() == ErrorKind::DisplayHelp && text.contains("\n  publish-all ");
+            Ok(Parsed::Print(if lists_all {
+                [INTRODUCTION, &commands::list(), CONCLUSION].concat()
+            } else {
+                text
+            }))
+        }
+    }
+}
+
+/// Makes one line of clap's message about a mistake.
+fn one_line(message: &str) -> Error {
+    let lines = message
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let lines = lines.filter(|line| !line.contains("[subcommands:"));
+    let words: Vec<&str> = lines.flat_map(str::split_ascii_whitespace).skip(1).collect();
+    Error::usage(&words.join(" ").replace(" tip:", ";"))
+}
+
+/// Refuses `--wait 5`, where `remove` would take the 5 for one more key.
+fn check_wait(words: &[OsString]) -> Result<()> {
+    let is_number = |word: &OsString| word.to_str().is_some_and(|word| word.parse::<u32>().is_ok());
+    let pairs = || words.windows(2).take_while(|pair| pair[0] != "--");
+    for flag in ["--wait", "--wait-all"] {
+        if pairs().any(|pair| pair[0] == flag && is_number(&pair[1])) {
+            let text = format!(
+                "a number after {flag} is ambiguous: write {flag}=SECONDS, or put {flag} last"
+            );
+            return Err(Error::new(exit::USAGE, text));
+        }
+    }
+    Ok(())
+}

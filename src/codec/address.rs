@@ -1,0 +1,76 @@
+//! Peers' addresses as people write them.
+
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+
+use crate::error::{Error, Result, excerpt, exit};
+
+/// The names of a machine's interfaces.
+pub trait Interfaces {
+    /// The index of the interface with that name.
+    fn index(&self, name: &str) -> Option<u32>;
+    /// The name of the interface with that index.
+    fn name(&self, index: u32) -> Option<String>;
+}
+
+/// Reads `192.0.2.1`, `fe80::1%eth0`, `192.0.2.1:3490` or `[fe80::1%eth0]:3490`, and also the
+/// `ipv6://[fe80::1%25eth0]:3490` that `discover` prints.
+pub fn parse(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> Result<SocketAddr> {
+    let bad = |cause: &str| {
+        Error::new(exit::BAD_ADDRESS, format!("bad peer address {}: {cause}", excerpt(text)))
+    };
+    let bare = text.strip_prefix("ipv6://").unwrap_or(text);
+    let (host, port) = match bare.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, "")) => (host, None),
+        Some((host, rest)) => (host, Some(rest.strip_prefix(':').unwrap_or_default())),
+        None => match bare.split_once(':').filter(|(_, port)| !port.contains(':')) {
+            Some((host, port)) => (host, Some(port)),
+            None => (bare, None),
+        },
+    };
+    let port = port.map_or(Ok(default_port), str::parse).map_err(|_| bad("the port is wrong"))?;
+    let (ip, zone) = host.split_once('%').unwrap_or((host, ""));
+    let ip: IpAddr = ip.parse().map_err(|_| bad("use an IP address such as fe80::1%br-lan"))?;
+    match ip.to_canonical() {
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+            // In a URL the percent sign is itself escaped.
+            let scope =
+                interfaces.index(zone).or_else(|| interfaces.index(zone.strip_prefix("25")?));
+            let scope = scope.or_else(|| zone.parse().ok());
+            let scope = scope.ok_or_else(|| bad("it needs an existing interface after a %"))?;
+            Ok(SocketAddrV6::new(ip, port, 0, scope).into())
+        }
+        ip => Ok(SocketAddr::new(ip, port)),
+    }
+}
+
+/// The name of a link-local address's interface, or nothing.
+pub fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
+    match scope(address) {
+        0 => String::new(),
+        index => interfaces.name(index).unwrap_or_else(|| index.to_string()),
+    }
+}
+
+/// An address without its port, as `fe80::1%eth0`.
+pub fn host_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
+    match interface_on(interfaces, address).as_str() {
+        "" => address.ip().to_string(),
+        name => format!("{}%{name}", address.ip()),
+    }
+}
+
+/// An address from a socket that serves both families, with IPv4 as itself.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        IpAddr::V4(ip) => (ip, address.port()).into(),
+        IpAddr::V6(ip) => SocketAddrV6::new(ip, address.port(), 0, scope(&address)).into(),
+    }
+}
+
+/// The interface of a link-local address, or 0.
+pub fn scope(address: &SocketAddr) -> u32 {
+    match address {
+        SocketAddr::V6(address) => address.scope_id(),
+        SocketAddr::V4(_) => 0,
+    }
+}

@@ -1,0 +1,128 @@
+//! Questions and answers. `docs/protocol.md` has the layouts.
+
+use crate::codec::binary::{Put, Reader};
+use crate::entry::limits::MAX_TTL;
+use crate::entry::{Dots, TypeId};
+use crate::error::{Error, Result};
+use crate::node::commands::endings::Holding;
+use crate::state::KeepList;
+use crate::time::Duration;
+
+/// What the keys of questions and of answers begin with. The first come last.
+pub const QUESTION: &str = "?";
+pub const ANSWER: &str = "!";
+
+/// The most ranges of names in a question or an answer, which has to fit a value.
+const MAX_RANGES: usize = 4096;
+
+/// What a node is asked. It answers once that holds.
+pub enum Question {
+    /// Say how you are, as to the types that the asker keeps.
+    Report(KeepList),
+    /// Have you stored the type with this digest, or else these versions of some keys?
+    Holds(TypeId, u64, Vec<Version>),
+    /// What do you hold of the type beside these writes, unless you have this digest?
+    Drop(TypeId, u64, Dots),
+    /// Have you stored these endings of the type, and taken out what they end?
+    Ended(TypeId, Dots),
+}
+
+/// What the asker holds under a key.
+pub struct Version {
+    pub key: String,
+    /// Whether it shows a value.
+    pub has_value: bool,
+    /// For a multiwriter key, its writes.
+    pub dots: Dots,
+    /// For an expiring key, the counter and the fortune of its entry.
+    pub rank: (u64, u64),
+}
+
+/// As many of the names as fit.
+pub fn fitting(dots: &Dots) -> Dots {
+    dots.pieces(MAX_RANGES).next().unwrap_or_default()
+}
+
+impl Question {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let mut begin = |tag, id: &TypeId, word| {
+            out.push(tag);
+            id.encode(&mut out);
+            out.word(word);
+        };
+        match self {
+            Self::Report(keeps) => return [&[0], keeps.as_bytes()].concat(),
+            Self::Holds(id, digest, versions) => {
+                begin(1, id, *digest);
+                for Version { key, has_value, dots, rank } in versions {
+                    out.text(key);
+                    out.push((*has_value).into());
+                    dots.encode(&mut out);
+                    out.number(rank.0);
+                    out.number(rank.1);
+                }
+            }
+            Self::Drop(id, digest, dots) => {
+                begin(2, id, *digest);
+                dots.encode(&mut out);
+            }
+            Self::Ended(id, dots) => {
+                begin(3, id, 0);
+                dots.encode(&mut out);
+            }
+        }
+        out
+    }
+
+    pub fn decode(mut input: Reader<'_>) -> Result<Self> {
+        let tag = input.byte()?;
+        if tag == 0 {
+            return Ok(Self::Report(KeepList::from_bytes(input.0)));
+        }
+        let (id, digest) = (TypeId::decode(&mut input)?, input.word()?);
+        Ok(match tag {
+            1 => {
+                let mut versions = Vec::new();
+                while !input.is_empty() {
+                    let (key, has_value) = (input.text()?.into(), input.byte()? != 0);
+                    let (dots, rank) =
+                        (Dots::decode(&mut input)?, (input.number()?, input.number()?));
+                    versions.push(Version { key, has_value, dots, rank });
+                }
+                Self::Holds(id, digest, versions)
+            }
+            2 => Self::Drop(id, digest, Dots::decode(&mut input)?),
+            3 => Self::Ended(id, Dots::decode(&mut input)?),
+            _ => return Err(Error::protocol("unknown question")),
+        })
+    }
+}
+
+/// What a node says to [`Question::Drop`]. It is cut to what fits, and says so.
+pub fn encode_holding(Holding { dots, life }: &Holding) -> Vec<u8> {
+    let mut out = vec![u8::from(dots.ranges() > MAX_RANGES)];
+    out.number(life.unsigned_millis());
+    fitting(dots).encode(&mut out);
+    out
+}
+
+/// Reads that, and whether it was cut.
+pub fn decode_holding(mut input: Reader<'_>) -> Result<(Holding, bool)> {
+    let (is_cut, life) = (
+        input.byte()? != 0,
+        Duration::from_millis(input.number()? as i64).min(Duration::from_secs(MAX_TTL)),
+    );
+    Ok((Holding { dots: Dots::decode(&mut input)?, life }, is_cut))
+}
+
+/// What a node's answer says to `call`, if it answers that.
+pub fn read_answer(bytes: &[u8], call: [u8; 4]) -> Option<Reader<'_>> {
+    let mut input = Reader(bytes);
+    loop {
+        let (answered, body) = (input.array().ok()?, input.bytes().ok()?);
+        if answered == call {
+            return Some(Reader(body));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! This node's part in every roll call, its own included.
+
+use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
+use crate::codec::binary::{Put, Reader};
+use crate::engine::flash::{FlashQueue, Waiter};
+use crate::engine::io::Id;
+use crate::entry::{Builtin, Dots, Kind, TypeId, Value};
+use crate::node::commands::endings::Holding;
+use crate::node::{Node, problems, roster};
+use crate::state::{KeepList, KeyRange, State, Table, endings};
+use crate::time::{Duration, Instant};
+
+/// The most questions that are followed at once.
+const MAX_ASKED: usize = 64;
+/// A question that does not hold is looked at again this soon after a change. That may read a whole type.
+const PACE: Duration = Duration::from_millis(200);
+/// The most bytes of an answer. In hexadecimal it has to fit a value.
+const MAX_ANSWER: usize = 120 * 1024;
+/// What a report has at most. Every node gets every report.
+const MAX_PROBLEMS: usize = 4;
+const MAX_PROBLEM: usize = 240;
+const MAX_NEIGHBOURS: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// With the digest of the state in which it did not hold.
+    Waiting(Option<u64>),
+    /// With its ticket for the flash.
+    Storing(Id),
+    Answered,
+}
+
+struct Asked {
+    /// Of its entry's value.
+    hash: u64,
+    call: [u8; 4],
+    question: Question,
+    /// What the answer says, unless it is a report.
+    body: Vec<u8>,
+    phase: Phase,
+}
+
+#[derive(Default)]
+pub struct Responder {
+    /// The digest of the calls when they were last read.
+    seen: u64,
+    asked: Vec<Asked>,
+    /// When those that wait may be looked at again, and whether there is a reason to.
+    look_at: Instant,
+    is_behind: bool,
+    owes_answer: bool,
+}
+
+/// Of the multiwriter types that this node shares with one that keeps `theirs`.
+pub fn lasting_digest(state: &State, theirs: &KeepList) -> u64 {
+    let is_lasting = |id: &TypeId| id.kind() == Kind::Multiwriter && !id.is_builtin();
+    state.tables.digest_of(&|id| is_lasting(id) && state.room.shares(id, theirs))
+}
+
+/// Whether this node has the asker's writes to a key, or what has ended them. Where the asker has no
+/// value, it must have none either, or a removal would be confirmed that has missed one.
+fn has(state: &State, id: &TypeId, Version { key, has_value, dots, rank }: &Version) -> bool {
+    let slot = state.tables.slot(id, key).filter(|slot| !slot.is_leftover());
+    if !has_value && slot.is_some_and(|slot| slot.entry.content.value().is_some()) {
+        return false;
+    } else if id.kind() == Kind::Expiring {
+        return *rank
+            <= slot.map_or((0, 0), |slot| (slot.entry.changes, slot.entry.fortune.into()));
+    }
+    let held: Vec<_> = state.tables.writes_of(id, key).iter().map(|slot| slot.entry.dot).collect();
+    let ended = state.tables.endings(id).all.iter().filter_map(|ending| ending.entry.ends());
+    ended.fold(dots.without(&held.into()), |lacking, ended| lacking.without(ended)).is_empty()
+}
+
+fn holds(question: &Question, state: &State) -> bool {
+    match question {
+        Question::Holds(id, ..) | Question::Ended(id, _) if !state.room.keeps(id) => true,
+        Question::Holds(id, digest, versions) => {
+            state.tables.get(id).map_or(0, Table::digest) == *digest
+                || (!versions.is_empty() && versions.iter().all(|version| has(state, id, version)))
+        }
+        Question::Ended(id, dots) => {
+            endings::lacking(&state.tables, id, dots).is_empty()
+                && !state.tables.get(id).is_some_and(Table::is_unswept)
+        }
+        Question::Report(_) | Question::Drop(..) => true,
+    }
+}
+
+/// What this node holds of a type that the asker may not.
+fn holding(id: &TypeId, (digest, dots): (u64, &Dots), node: &mut Node, now: Instant) -> Holding {
+    let all = Holding::of(node, id, now);
+    let is_same =
+        node.state.tables.get(id).map_or(0, Table::digest) == digest && !node.store.is_partial(id);
+    Holding { dots: if is_same { Dots::default() } else { all.dots.without(dots) }, ..all }
+}
+
+fn report(out: &mut Vec<u8>, theirs: &KeepList, node: &mut Node, now: Instant) {
+    let problems = problems::known(node, now);
+    let differs = node.protocol.peers().iter().any(|peer| peer.stays_different() && !peer.short);
+    out.text(roster::VERSION);
+    out.word(lasting_digest(&node.state, theirs));
+    out.bytes(node.state.room.options.keeps.as_bytes());
+    out.extend([
+        u8::from(problems::is_short_of_room(node) || differs),
+        problems.len().min(MAX_PROBLEMS) as u8,
+    ]);
+    for problem in problems.iter().take(MAX_PROBLEMS) {
+        out.text(&problem.chars().take(MAX_PROBLEM).collect::<String>());
+    }
+    for neighbour in roster::neighbours(&node.state.tables, &node.protocol, &node.upstream)
+        .iter()
+        .take(MAX_NEIGHBOURS)
+    {
+        out.text(&neighbour.name);
+        out.number((now - neighbour.heard).secs());
+        out.push(neighbour.in_step.map_or(0, |in_step| 1 + u8::from(in_step)));
+    }
+}
+
+impl Responder {
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.is_behind.then_some(self.look_at)
+    }
+
+    /// Takes on the new questions, and forgets those that have ended.
+    fn read(&mut self, node: &mut Node, now: Instant) {
+        let state = &node.state;
+        let (questions, mut earlier) =
+            (KeyRange { start: QUESTION.into(), end: None }, std::mem::take(&mut self.asked));
+        let mut new = Vec::new();
+        for (_, slot) in state.tables.builtin(Builtin::Calls).live(&questions).take(MAX_ASKED) {
+            let hash = slot.entry.content.hash();
+            match earlier.iter().position(|asked| asked.hash == hash) {
+                Some(index) => self.asked.push(earlier.remove(index)),
+                None => new.extend(
+                    slot.entry.content.value().and_then(Value::to_bytes).map(|bytes| (hash, bytes)),
+                ),
+            }
+        }
+        for (hash, bytes) in new {
+            let Some((call, rest)) = bytes.split_first_chunk() else { continue };
+            let Ok(question) = Question::decode(Reader(rest)) else { continue };
+            // It is worked out once, so that a write which is made after the answer stays out of it.
+            let body = match &question {
+                Question::Drop(id, digest, dots) => {
+                    encode_holding(&holding(id, (*digest, dots), node, now))
+                }
+                _ => Vec::new(),
+            };
+            self.asked.push(Asked {
+                hash,
+                call: *call,
+                question,
+                body,
+                phase: Phase::Waiting(None),
+            });
+        }
+    }
+
+    /// Takes the news that a type is on flash, or is not.
+    pub fn stored(&mut self, ticket: Id, is_stored: bool, digest: u64) {
+        for asked in self.asked.iter_mut().filter(|asked| asked.phase == Phase::Storing(ticket)) {
+            asked.phase = Phase::Waiting(Some(digest));
+            if is_stored {
+                (asked.phase, self.owes_answer) = (Phase::Answered, true);
+            }
+        }
+    }
+
+    pub fn advance(&mut self, flash: &mut FlashQueue, node: &mut Node, now: Instant) {
+        let calls = node.state.tables.builtin(Builtin::Calls).digest();
+        if std::mem::replace(&mut self.seen, calls) != calls {
+            self.read(node, now);
+        }
+        let (digest, is_due) = (node.state.tables.digest(), self.look_at <= now);
+        self.is_behind = false;
+        for asked in &mut self.asked {
+            match asked.phase {
+                Phase::Waiting(Some(then)) if then == digest => continue,
+                Phase::Waiting(Some(_)) if !is_due => self.is_behind = true,
+                Phase::Waiting(_) if !holds(&asked.question, &node.state) => {
+                    (asked.phase, self.look_at) = (Phase::Waiting(Some(digest)), now + PACE);
+                }
+                Phase::Waiting(_) => {
+                    let (Question::Holds(id, ..) | Question::Ended(id, _)) = &asked.question else {
+                        (asked.phase, self.owes_answer) = (Phase::Answered, true);
+                        continue;
+                    };
+                    let ticket = node.protocol.fresh_id();
+                    flash.push(ticket, Waiter::RollCall(id.clone()));
+                    (asked.phase, self.look_at) = (Phase::Storing(ticket), now + PACE);
+                }
+                _ => {}
+            }
+        }
+        if std::mem::take(&mut self.owes_answer) {
+            self.answer(node, now);
+        }
+    }
+
+    /// One entry answers all the calls that can be.
+    fn answer(&self, node: &mut Node, now: Instant) {
+        let mut out = Vec::new();
+        // The latest go first, in case the others do not fit.
+        for asked in self.asked.iter().rev().filter(|asked| asked.phase == Phase::Answered) {
+            let mut body = asked.body.clone();
+            if let Question::Report(keeps) = &asked.question {
+                report(&mut body, keeps, node, now);
+            }
+            if out.len() + body.len() < MAX_ANSWER {
+                out.extend(asked.call);
+                out.bytes(&body);
+            }
+        }
+        let state = &mut node.state;
+        let key = format!("{ANSWER}{}", state.author.hostname);
+        // The asker names a node that has no room for its answer.
+        let _ = Value::from_bytes(&out)
+            .and_then(|value| state.write_builtin(Builtin::Calls, &key, Some(value), now));
+    }
+}

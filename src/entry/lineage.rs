@@ -1,0 +1,37 @@
+//! What is still read of format 1's lineages: the place that they gave a write. Its drops and purges
+//! name writes by that, and so do its lists of unsigned writes that a protection keeps.
+
+use super::{Entry, seen};
+use crate::codec::binary::{Reader, hash, hash_with};
+use crate::error::Result;
+
+/// A write's run, and its place in that: its generation, and then its depth.
+pub type OldDot = (u64, u64);
+
+/// Where a place has its generation.
+pub const GENERATION_SHIFT: u32 = 40;
+const MAX_DEPTH: u64 = (1 << GENERATION_SHIFT) - 1;
+
+/// The dot of a lineage's own write, and the hash of its author. Only a write with a depth has one.
+fn first_mark(mut input: Reader<'_>) -> Result<(Option<OldDot>, u16)> {
+    let ([flags, _repeats], forgotten) = (input.array()?, input.number()?);
+    input.take(if forgotten > 0 { 16 } else { 0 })?;
+    let generation = if flags & 4 != 0 { input.number()?.min(0xfffe) } else { 0 };
+    let (run, author) = (u32::from_be_bytes(input.array()?), u16::from_be_bytes(input.array()?));
+    let depth = (input.number()? >> 1).min(MAX_DEPTH);
+    Ok(((depth > 0).then_some((run.into(), generation << GENERATION_SHIFT | depth)), author))
+}
+
+/// The dot of a write of format 1.
+pub fn dot(key: &str, entry: &Entry) -> OldDot {
+    let mark = match seen::field(entry) {
+        [seen::LINEAGE_TAG, _, lineage @ ..] => first_mark(Reader(lineage)).ok(),
+        _ => None,
+    };
+    let (dot, author) = mark.unwrap_or((None, hash(entry.author.as_bytes()) as u16));
+    dot.unwrap_or_else(|| {
+        let is_as_written = entry.firsthand || entry.was_written_by_lua();
+        let place = hash_with(entry.fortune.into(), 0, key.as_bytes()) >> (64 - GENERATION_SHIFT);
+        (1 << 32 | u64::from(is_as_written) << 16 | u64::from(author), place.min(MAX_DEPTH - 1))
+    })
+}

@@ -1,0 +1,106 @@
+//! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that
+//! wrote them, so each also names the runs whose writes it has replaced, while those may still live.
+
+use super::Entry;
+use super::dots::Dot;
+use super::limits::MAX_EXTRA;
+use crate::codec::binary::{Put, Reader, hash_with};
+use crate::time::Duration;
+
+/// The tag of the field. It comes first, and is short enough for a length of one byte.
+const TAG: u8 = 4;
+/// The tag of the field that format 1 had in its place.
+pub const LINEAGE_TAG: u8 = 2;
+/// The most bytes of the field, which is about a dozen runs. A write of any other is ordered by its age alone.
+const MAX_FIELD: usize = 0x7f;
+/// How long a replaced write may outlive its deadline elsewhere, since ages stand still in transit.
+const LATENESS: Duration = Duration::from_mins(10);
+const MINUTE: Duration = Duration::from_mins(1);
+
+/// The bytes at the start of an entry's `extra` that hold either field.
+pub fn field(entry: &Entry) -> &[u8] {
+    match entry.extra.as_deref() {
+        Some(extra @ [TAG | LINEAGE_TAG, length @ ..0x80, ..]) => {
+            extra.get(..2 + usize::from(*length)).unwrap_or_default()
+        }
+        _ => &[],
+    }
+}
+
+/// What an ending calls an expiring write by. The entries of one insert share their name.
+pub fn under_key(Dot { incarnation, number }: Dot, key: &str) -> Dot {
+    Dot { incarnation: hash_with(incarnation, 0, key.as_bytes()), number }
+}
+
+#[derive(Default)]
+pub struct Seen {
+    /// How often the write has been repeated with a higher counter.
+    pub reissues: u8,
+    /// The minutes after the entry's birth by which those writes have expired everywhere.
+    pub lapse: u64,
+    /// For each other run, the last write to the key that it stands in place of. Latest first.
+    pub writes: Vec<Dot>,
+}
+
+impl Seen {
+    pub fn of(entry: &Entry) -> Self {
+        let [TAG, _, reissues, rest @ ..] = field(entry) else { return Self::default() };
+        let mut input = Reader(rest);
+        let lapse = input.number().unwrap_or(0).min(u32::MAX.into());
+        Self {
+            reissues: *reissues,
+            lapse,
+            writes: std::iter::from_fn(|| Dot::decode(&mut input).ok()).collect(),
+        }
+    }
+
+    /// What a `new` write over `held` has seen.
+    pub fn after(held: &Entry, new: &Entry) -> Self {
+        let (Some(old), Some(life)) = (held.life, new.life) else { return Self::default() };
+        let Self { lapse, mut writes, .. } = Self::of(held);
+        let mut until = old.born + MINUTE * lapse as i64;
+        if until <= life.born {
+            writes.clear();
+        }
+        if held.dot.incarnation != new.dot.incarnation {
+            writes.retain(|dot| dot.incarnation != new.dot.incarnation);
+            writes.insert(0, held.dot);
+            until = until.max(old.horizon + LATENESS);
+        }
+        let lapse = if writes.is_empty() { 0 } else { (until - life.born).secs() / 60 };
+        Self { reissues: 0, lapse, writes }
+    }
+
+    /// Puts it into an entry, unless the entry's other fields leave no room.
+    pub fn attach(&self, entry: &mut Entry) -> bool {
+        let (mut body, mut extra) = (vec![self.reissues], Vec::new());
+        body.number(self.lapse);
+        for dot in &self.writes {
+            let length = body.len();
+            dot.encode(&mut body);
+            if body.len() > MAX_FIELD {
+                body.truncate(length);
+                break;
+            }
+        }
+        if body != [0, 0] {
+            extra.push(TAG);
+            extra.bytes(&body);
+        }
+        extra.extend_from_slice(&entry.extra.as_deref().unwrap_or_default()[field(entry).len()..]);
+        let fits = extra.len() <= MAX_EXTRA;
+        if fits {
+            entry.extra = (!extra.is_empty()).then(|| extra.into());
+        }
+        fits
+    }
+}
+
+impl Entry {
+    /// Whether this expiring write is known to stand in place of `other`.
+    pub fn saw(&self, other: &Self) -> bool {
+        let covers =
+            |dot: &Dot| dot.incarnation == other.dot.incarnation && dot.number >= other.dot.number;
+        self.dot != other.dot && (covers(&self.dot) || Seen::of(self).writes.iter().any(covers))
+    }
+}

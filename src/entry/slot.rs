@@ -1,0 +1,146 @@
+//! A write as a node holds it, with what only this node knows of it.
+
+use super::dots::Dots;
+use super::limits::ENTRY_OVERHEAD;
+use super::signature::Signature;
+use super::type_id::Key;
+use super::upstream::echoes::Echoes;
+use super::{Content, Entry, seen};
+use crate::time::{Duration, Instant};
+
+/// How long a hidden record outlasts the latest deadline that it stands against.
+const RECORD_GRACE: Duration = Duration::from_mins(10);
+
+/// The slots of one write, each with its key. The endings come first.
+pub type Slots = Vec<(Key, Slot)>;
+
+/// Why a slot changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A write on this node.
+    Local,
+    /// This node made or raised a write by itself, with no command waiting for it.
+    Rewrite,
+    /// An entry from the native peer with this id.
+    Peer(u64),
+    /// An entry from an upstream peer.
+    Import,
+    /// The entry's time ran out.
+    Expiry,
+    /// Something that concerns this node alone, such as a leftover being loaded, or an entry
+    /// being taken away because its type was dropped.
+    Upkeep,
+}
+
+/// Who gets to see a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    /// Users and peers.
+    Live,
+    /// Nobody: it has expired, and only answers versions that it beats.
+    Hidden,
+    /// Users only: it is from an earlier boot, so its age is unknown.
+    Leftover,
+    /// Nobody: another signer has ended it, and it returns if that one is revoked.
+    Displaced,
+}
+
+/// A write that a node holds.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    /// The write.
+    pub entry: Entry,
+    /// Who sees it.
+    pub visibility: Visibility,
+    /// Whether this store made it.
+    pub own: bool,
+    /// The C++ peer that it came from, as the bridge knows that, or else 0.
+    pub source: u32,
+    /// What the bridge to upstream peers remembers of the key. Absent until there is something to remember.
+    pub echoes: Option<Box<Echoes>>,
+}
+
+impl Slot {
+    /// A live slot that this node did not write.
+    pub fn new(entry: Entry) -> Self {
+        Self { entry, visibility: Visibility::Live, own: false, source: 0, echoes: None }
+    }
+
+    /// Whether users and peers see it.
+    pub fn is_live(&self) -> bool {
+        self.visibility == Visibility::Live
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.visibility == Visibility::Hidden
+    }
+
+    pub fn is_leftover(&self) -> bool {
+        self.visibility == Visibility::Leftover
+    }
+
+    pub fn is_displaced(&self) -> bool {
+        self.visibility == Visibility::Displaced
+    }
+
+    /// The bytes that count against the state limit. The overhead covers what a write had seen, and
+    /// a tombstone's author, so that neither a repeat nor a removal ever needs room.
+    pub fn weight(&self, key: &str) -> usize {
+        let entry = &self.entry;
+        let extra = entry.extra.as_ref().map_or(0, |it| it.len() - seen::field(entry).len());
+        let value =
+            entry.content.value().map_or(0, |value| entry.author.len() + value.text().len());
+        ENTRY_OVERHEAD + key.len() + value + entry.ends().map_or(0, Dots::bytes) + extra
+    }
+
+    /// When the slot expires or, if it has, when it is forgotten.
+    pub fn due(&self) -> Option<Instant> {
+        self.entry.life.map(|life| match self.visibility {
+            Visibility::Live | Visibility::Leftover => life.deadline,
+            _ => life.horizon.max(self.offered_deadline()) + RECORD_GRACE,
+        })
+    }
+
+    /// Takes over what `earlier`, which this slot replaces, stood against.
+    pub fn succeed(&mut self, earlier: &Self) {
+        let (Some(life), Some(old)) = (&mut self.entry.life, earlier.entry.life) else { return };
+        life.horizon = life.horizon.max(old.horizon).max(earlier.offered_deadline());
+        self.echoes.clone_from(&earlier.echoes);
+        let is_same = self.entry.author == earlier.entry.author
+            && self.entry.content.hash() == earlier.entry.content.hash();
+        if !is_same {
+            self.remember_echo(earlier);
+        }
+    }
+
+    /// Remembers a value that is `gone`, in case an upstream peer sends it back.
+    fn remember_echo(&mut self, gone: &Self) {
+        if !gone.is_hidden() && !gone.entry.is_withheld() {
+            self.echoes
+                .get_or_insert_default()
+                .remember(gone.entry.fingerprint(), gone.offered_deadline());
+        }
+    }
+
+    /// The deadline that upstream peers are told.
+    pub fn offered_deadline(&self) -> Instant {
+        let deadline = self.entry.life.map_or(Instant::NEVER, |life| life.deadline);
+        self.echoes.as_ref().and_then(|echoes| echoes.bid).map_or(deadline, |bid| bid.max(deadline))
+    }
+
+    /// Turns the slot into a hidden record, which holds no value.
+    pub fn hide(&mut self, now: Instant) {
+        self.remember_echo(&self.clone());
+        self.visibility = Visibility::Hidden;
+        let seen = seen::field(&self.entry);
+        if Signature::of(&self.entry).is_none() {
+            self.entry.extra = (!seen.is_empty()).then(|| seen.into());
+        }
+        if let Content::Value(value) = &self.entry.content {
+            self.entry.content = Content::Withheld(value.hash());
+        }
+        if let Some(life) = &mut self.entry.life {
+            life.deadline = life.deadline.min(now).max(life.born);
+        }
+    }
+}

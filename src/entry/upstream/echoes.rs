@@ -1,0 +1,51 @@
+//! Upstream's expiring entries have no version. So a value that this node has replaced can come back from
+//! an upstream peer and look new: that is an *echo*. Each key remembers its last values to recognise them.
+
+use crate::codec::binary::{Put, Reader};
+use crate::error::Result;
+use crate::time::{Duration, Instant};
+
+/// How many earlier values of a key are recognised. A peer holds only one, and soon gets the new one.
+const REMEMBERED: usize = 6;
+
+/// What is remembered of a key for the sake of upstream peers.
+#[derive(Clone, Debug, Default)]
+pub struct Echoes {
+    /// The fingerprint and the deadline of each value that the key had, oldest first.
+    pub past: Vec<(u64, Instant)>,
+    /// The deadline to offer to upstream peers, so that the present entry beats an echo there.
+    pub bid: Option<Instant>,
+}
+
+impl Echoes {
+    /// Remembers a value that has gone.
+    pub fn remember(&mut self, fingerprint: u64, mut deadline: Instant) {
+        self.bid = None;
+        if let Some(known) = self.past.iter().position(|echo| echo.0 == fingerprint) {
+            deadline = deadline.max(self.past.remove(known).1);
+        } else if self.past.len() >= REMEMBERED {
+            self.past.remove(0);
+        }
+        self.past.push((fingerprint, deadline));
+    }
+
+    /// Appends the form that the journal holds. `deadline` is that of the present entry.
+    pub fn encode(&self, deadline: Instant, out: &mut Vec<u8>) {
+        out.number(self.bid.map_or(0, |bid| (bid - deadline).unsigned_millis()));
+        out.number(self.past.len() as u64);
+        for (fingerprint, deadline) in &self.past {
+            out.word(*fingerprint);
+            out.number(deadline.millis().max(0) as u64);
+        }
+    }
+
+    pub fn decode(deadline: Instant, mut input: Reader<'_>) -> Result<Self> {
+        let beyond = Duration::from_millis(input.number()? as i64);
+        let bid = (beyond > Duration::ZERO).then_some(deadline + beyond);
+        let mut past = Vec::new();
+        for _ in 0..input.number()? {
+            past.push((input.word()?, Instant::from_millis(input.number()? as i64)));
+        }
+        Ok(Self { past, bid })
+    }
+}

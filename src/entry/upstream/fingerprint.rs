@@ -1,0 +1,106 @@
+//! Hashes that are the same before and after an upstream relay, which turns `{}` into `[]`, drops
+//! nulls, rounds numbers and cuts strings at a NUL.
+
+use crate::codec::binary::{hash, hash_with};
+use crate::entry::value::{Lens, Value};
+use crate::entry::{Entry, FORTUNES};
+
+const RELAYED: Lens = Lens {
+    scalar: |token| if token == "null" { 0 } else { rounded(token) },
+    string: |all| all.split(|byte| *byte == 0).next().unwrap_or_default(),
+    objects: false,
+};
+
+/// The size of a number that is whole, however it is spelt.
+fn whole(token: &str) -> Option<u64> {
+    let (digits, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
+    let (integer, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let shift = exponent.parse::<u32>().ok()?.checked_sub(fraction.len() as u32)?;
+    let digits: u64 = [integer, fraction].concat().parse().ok()?;
+    digits.checked_mul(10_u64.checked_pow(shift)?)
+}
+
+/// Reads a token that is a number. The standard library's reader would add 13 KB to the binary.
+/// serde_json's can be off in the last bit, which counts only in whole numbers.
+pub fn double(token: &str) -> Option<f64> {
+    let (sign, size) = token.strip_prefix('-').map_or((1.0, token), |size| (-1.0, size));
+    size.bytes().next().filter(u8::is_ascii_digit)?;
+    let inexact = || serde_json::from_str(size).unwrap_or(f64::INFINITY);
+    Some(sign * whole(size).map_or_else(inexact, |whole| whole as f64))
+}
+
+/// Hashes a scalar as upstream reads it: integers clamp to 64 bits, and numbers become doubles.
+fn rounded(token: &str) -> u64 {
+    let Some(mut number) = double(token) else { return hash_with(0, 0, token.as_bytes()) };
+    if !token.contains(['.', 'e', 'E']) {
+        number = number.clamp(i64::MIN as f64, i64::MAX as f64);
+    }
+    // Adding zero turns -0 into 0.
+    let mut bits = (number + 0.0).to_bits();
+    if number != number as i64 as f64 {
+        // The C++ program misreads the last bits of a long fraction. About 11 digits are kept.
+        bits = (bits + 0x8000) & !0xffff;
+    }
+    hash_with(bits, 4, &[])
+}
+
+impl Value {
+    /// It is 0 for `null`, which upstream turns into no value at all.
+    pub fn fingerprint(&self) -> u64 {
+        RELAYED.hash(self.text()).unwrap_or(self.hash())
+    }
+}
+
+impl Entry {
+    /// Of the author and the value.
+    pub fn fingerprint(&self) -> u64 {
+        let value = self.content.value().map_or(0, Value::fingerprint);
+        hash_with(hash(self.author.as_bytes()), value, &[])
+    }
+
+    /// Replaces a fortune from Lua, which is the same for every write, with one that every node
+    /// derives alike from the author and the value.
+    pub fn settle_fortune(&mut self) {
+        if self.fortune < FORTUNES.start {
+            self.fortune = self.lua_fortune();
+        }
+    }
+
+    fn lua_fortune(&self) -> u32 {
+        FORTUNES.start + (self.fingerprint() % u64::from(FORTUNES.end - FORTUNES.start)) as u32
+    }
+
+    /// Whether Lua made the write, and did not only relay it.
+    pub fn was_written_by_lua(&self) -> bool {
+        self.fortune == self.lua_fortune()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::double;
+
+    #[test]
+    fn a_number_is_read_as_the_standard_library_would_and_a_whole_one_to_the_bit() {
+        let mut random = StdRng::seed_from_u64(0);
+        for _ in 0..20_000 {
+            let integer = random.random::<i64>() >> random.random_range(0..64);
+            let (whole, part) = (integer as f64, integer as f64 / 7777.0);
+            for token in [format!("{integer}"), format!("{whole:.1}"), format!("{whole:.16e}")] {
+                assert_eq!(double(&token), token.parse().ok(), "{token}");
+            }
+            for token in [format!("{part}"), format!("{part:.19e}"), format!("{integer}e-200")] {
+                let (read, exact) = (double(&token).unwrap(), token.parse::<f64>().unwrap());
+                assert!(read.to_bits().abs_diff(exact.to_bits()) <= 4, "{token}");
+            }
+        }
+        assert_eq!(
+            ["1e999", "-1e999", "true"].map(double),
+            [Some(f64::INFINITY), Some(f64::NEG_INFINITY), None]
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! The runs of hooks that changes have called for, until the daemon or a command takes them.
+
+use super::folders;
+use super::schedule::{Call, Reason};
+use crate::entry::{Cause, Kind};
+use crate::paths::Root;
+use crate::state::{Change, Tables};
+use crate::store::Fs;
+
+/// At most one call for each type, and whether it is for a multiwriter write that was made on this node.
+#[derive(Default)]
+pub struct OwedHooks(Vec<(Call, bool)>);
+
+impl OwedHooks {
+    pub fn add_change(&mut self, change: &Change) {
+        let reason = if change.cause == Cause::Expiry { Reason::Expiry } else { Reason::Change };
+        let is_written_here = change.cause == Cause::Local && change.id.kind() == Kind::Multiwriter;
+        self.add(Call::new(&change.id, reason, Some(&change.key)), is_written_here);
+    }
+
+    /// Adds a run for every type that has entries.
+    pub fn add_all(&mut self, tables: &Tables, reason: Reason) {
+        for table in tables.visible().filter(|table| table.shown().next().is_some()) {
+            self.add(Call::new(table.id(), reason, None), false);
+        }
+    }
+
+    pub fn take(&mut self, fs: &mut dyn Fs, root: &Root, tables: &Tables) -> Vec<Call> {
+        let with_folder = |(mut call, is_written_here): (Call, bool)| {
+            call.owns_lua_folder =
+                folders::lua_folder_serves(fs, root, tables, &call, is_written_here);
+            call
+        };
+        std::mem::take(&mut self.0).into_iter().map(with_folder).collect()
+    }
+
+    fn add(&mut self, call: Call, is_written_here: bool) {
+        match self.0.iter_mut().find(|(known, _)| known.id == call.id) {
+            Some((known, here)) => {
+                known.fold(call);
+                *here |= is_written_here;
+            }
+            None => self.0.push((call, is_written_here)),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Running a type's hooks: one at a time, a burst folded into one run, ending on the latest state.
+//!
+//! A flag file says that a run is owed, and a lock says who runs it. So the rule holds between the
+//! daemon and commands without one, and a hook may insert into its own type.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::schedule::Call;
+use super::{TOPIC, folders};
+use crate::codec::json;
+use crate::control::{Dialect, Query, Request, Target};
+use crate::entry::Kind;
+use crate::error::{Error, Result};
+use crate::notice::Notice;
+use crate::os::program::ProgramOutput;
+use crate::os::{clock, locks, program, system};
+use crate::paths;
+use crate::paths::Root;
+use crate::state::Shape;
+use crate::time::Duration;
+
+/// How long a hook waits for a dnsmasq that is starting.
+const DNSMASQ_START: Duration = Duration::from_secs(30);
+/// How often it looks, since dnsmasq gives no sign.
+const DNSMASQ_LOOK: Duration = Duration::from_millis(250);
+/// How long background jobs' output is waited for, before the next look at whether to stop.
+const FOLLOW: Duration = Duration::from_millis(500);
+/// Programs that hooks find before the system's.
+const TOOLS: &str = "usr/libexec/shared-state";
+
+/// The right to run one type's hooks.
+pub struct Turn {
+    root: Root,
+    /// The type. A `TypeId` cannot go to another thread.
+    kind: Kind,
+    type_name: String,
+    /// Each folder of hooks, with the shape in which they read the type.
+    folders: Vec<(PathBuf, Shape)>,
+    /// The name of the lock and of the flag file.
+    name: String,
+    lock: File,
+    reasons: String,
+    /// The changed keys, as JSON.
+    keys: Option<String>,
+    /// The hooks that failed in their last run, and whether only those are to run.
+    failed: Vec<PathBuf>,
+    retries: bool,
+}
+
+/// Notes that a type's hooks have to run. Returns the turn to do so, unless there are no hooks or
+/// somebody has the turn, who will then run them again.
+pub fn request(root: &Root, call: &Call, failed: Vec<PathBuf>) -> Result<Option<Turn>> {
+    let (id, folders) = (&call.id, folders::of(root, call));
+    if folders.is_empty() {
+        return Ok(None);
+    }
+    let name = format!("hooks-{}-{}", id.kind().as_str(), id.name());
+    let flag = locks::run_folder(root)?.join(format!("{name}.owed"));
+    // Nothing is known of the changes behind a flag that is there already.
+    let keys = call.keys.as_ref().filter(|_| !flag.exists());
+    let keys =
+        keys.map(|keys| json::array(&keys.iter().map(|key| json::quote(key)).collect::<Vec<_>>()));
+    File::create(flag).map_err(|error| Error::io("cannot run hooks", &error))?;
+    Ok(locks::try_lock(root, &name)?.map(|lock| Turn {
+        root: root.clone(),
+        kind: id.kind(),
+        type_name: id.name().into(),
+        folders,
+        name,
+        lock,
+        reasons: call.reasons(),
+        keys,
+        failed,
+        retries: call.is_retry(),
+    }))
+}
+
+/// What a run needs from whoever has the turn.
+pub struct Runner<'a> {
+    /// Answers a `get`.
+    pub fetch: &'a dyn Fn(Request) -> Result<Vec<u8>>,
+    /// Takes hooks' error output and failures.
+    pub notify: &'a dyn Fn(Notice),
+    /// Seconds that one hook may take.
+    pub timeout: u32,
+    /// Ends the running hook when set.
+    pub stop: &'a AtomicBool,
+}
+
+impl Runner<'_> {
+    fn stops(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    fn log(&self, hook: &Path, line: &str) {
+        (self.notify)(Notice::Event(format!("{TOPIC}{}: {line}", hook.display())));
+    }
+
+    /// Logs what hooks' background jobs say, until they end or the runner stops.
+    pub fn follow(&self, mut jobs: Vec<(PathBuf, ProgramOutput)>) {
+        while !jobs.is_empty() && !self.stops() {
+            let wait = (FOLLOW / jobs.len() as i64).max(Duration::from_millis(1));
+            jobs.iter_mut()
+                .for_each(|(hook, output)| output.read(wait, &mut |l| self.log(hook, l)));
+            jobs.retain(|(_, output)| !output.ended);
+        }
+        jobs.into_iter().for_each(|(_, output)| output.abandon());
+    }
+}
+
+/// What a turn leaves behind.
+#[derive(Default)]
+pub struct Aftermath {
+    pub failed: Vec<PathBuf>,
+    /// For [`Runner::follow`].
+    pub jobs: Vec<(PathBuf, ProgramOutput)>,
+}
+
+impl Turn {
+    /// Runs the hooks until no run is owed.
+    pub fn run(mut self, runner: &Runner<'_>) -> Aftermath {
+        let flag = self.root.join(paths::RUN).join(format!("{}.owed", self.name));
+        let mut jobs = Vec::new();
+        if self.kind == Kind::Expiring && self.folders[0].1 != Shape::Values {
+            folders::keep_for_expiring(&self.root, &self.type_name);
+        }
+        loop {
+            while !runner.stops() && fs::remove_file(&flag).is_ok() {
+                let failed = std::mem::take(&mut self.failed);
+                for (folder, shape) in &self.folders {
+                    for hook in program::executables(folder) {
+                        // One that failed has missed more than the latest keys.
+                        let behind = failed.contains(&hook);
+                        if (behind || !self.retries)
+                            && !self.run_one(&hook, *shape, behind, runner, &mut jobs)
+                        {
+                            self.failed.push(hook);
+                        }
+                    }
+                }
+                self.reasons = "change".into();
+                self.keys = None;
+                self.retries = false;
+            }
+            // A request can come between the last look at the flag and the unlocking.
+            let owed = self.lock.unlock().is_ok() && flag.exists();
+            if !owed || runner.stops() || self.lock.try_lock().is_err() {
+                return Aftermath { failed: self.failed, jobs };
+            }
+        }
+    }
+
+    /// Runs a hook on `state`, as [`program::supervise`] does.
+    fn start(
+        &self,
+        hook: &Path,
+        behind: bool,
+        state: Vec<u8>,
+        runner: &Runner<'_>,
+    ) -> io::Result<(Option<ExitStatus>, ProgramOutput)> {
+        // Unlike a pipe, a file in RAM never blocks its writer.
+        let mut input = File::from(memfd_create("shared-state", MFdFlags::MFD_CLOEXEC)?);
+        input.write_all(&state)?;
+        input.rewind()?;
+        drop(state);
+        let (mut output, end) = ProgramOutput::new()?;
+        let mut command = program::command(hook, &self.root);
+        command.stdin(input).stdout(Stdio::null()).stderr(end);
+        command.env("SHARED_STATE_TYPE", &self.type_name).env("SHARED_STATE_REASON", &self.reasons);
+        match self.keys.as_ref().filter(|_| !behind) {
+            Some(keys) => command.env("SHARED_STATE_KEYS", keys),
+            None => command.env_remove("SHARED_STATE_KEYS"),
+        };
+        if let Some(system) = std::env::var_os("PATH") {
+            let mut path = self.root.join(TOOLS).into_os_string();
+            path.push(":");
+            path.push(system);
+            command.env("PATH", path);
+        }
+        let (mut line, limit) =
+            (|line: &str| runner.log(hook, line), Duration::from_secs(runner.timeout));
+        Ok((program::supervise(command, &mut output, &mut line, limit, runner.stop)?, output))
+    }
+
+    /// Returns whether it succeeded.
+    fn run_one(
+        &self,
+        hook: &Path,
+        shape: Shape,
+        behind: bool,
+        runner: &Runner<'_>,
+        jobs: &mut Vec<(PathBuf, ProgramOutput)>,
+    ) -> bool {
+        // LibreMesh's hooks send SIGHUP to every process of that name.
+        let deadline = clock::now() + DNSMASQ_START;
+        while system::dies_of_hangup("dnsmasq") && clock::now() < deadline && !runner.stops() {
+            clock::sleep(DNSMASQ_LOOK);
+        }
+        let topic = format!("{TOPIC}{}", hook.display());
+        let of = Target::new(Dialect::of(self.kind), &self.type_name);
+        let state = of
+            .and_then(|of| (runner.fetch)(Query::Get { of, key: None, shape }.into()))
+            .map_err(|error| io::Error::other(error.message));
+        let outcome = state.and_then(|state| {
+            let (status, output) = self.start(hook, behind, state, runner)?;
+            jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));
+            Ok(status)
+        });
+        let fault = match outcome {
+            _ if runner.stops() => return true,
+            Ok(Some(status)) if status.success() => {
+                (runner.notify)(Notice::Solved(topic));
+                return true;
+            }
+            Ok(Some(status)) => format!("failed ({status}); its error output is in the log"),
+            Ok(None) => format!("was ended after {} s; raise option hook_timeout", runner.timeout),
+            Err(error) => format!("cannot be run ({error}); check its first line"),
+        };
+        (runner.notify)(Notice::Problem { text: format!("{topic} {fault}"), topic });
+        false
+    }
+}

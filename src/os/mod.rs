@@ -1,0 +1,15 @@
+//! All that touches the operating system, apart from the daemon's sockets. Nothing here decides anything,
+//! and the simulator uses none of it.
+
+pub mod clock;
+pub mod complaints;
+pub mod config_files;
+pub mod disk;
+pub mod interfaces;
+pub mod locks;
+pub mod machine;
+pub mod ping;
+pub mod presence;
+pub mod program;
+pub mod route;
+pub mod system;

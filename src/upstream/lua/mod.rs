@@ -1,0 +1,197 @@
+//! Whole states in the Lua program's format: what `reqsync` and its HTTP protocol exchange.
+
+#[cfg(feature = "upstream-peers")]
+pub mod gzip;
+#[cfg(feature = "upstream-peers")]
+pub mod http;
+pub mod posts;
+pub mod url;
+
+use std::net::IpAddr;
+
+use super::entries::{MergeReport, Text, travels};
+use super::expiring;
+use super::expiring::{Arrival, Clock};
+use crate::codec::json;
+use crate::codec::json::{Members, Object};
+use crate::config::registry::DEFAULT_TTL;
+use crate::entry;
+use crate::entry::upstream::shape;
+use crate::entry::upstream::shape::BLEACH_UNIT;
+use crate::entry::{Cause, Dot, Dots, Entry, Key, KeyMap, Kind, Slot, TypeId};
+use crate::error::{Error, Result};
+use crate::state::merge::{Fate, is_outdated};
+use crate::state::{KeyRange, State, Table, Write};
+use crate::time::{Duration, Instant};
+
+/// A copy gains up to one unit by rounding, and one by the phase of the peer's cron job.
+const CLOCK: Clock = Clock {
+    slack: Duration::from_millis(2 * BLEACH_UNIT.millis()),
+    lead: Duration::from_millis(1),
+    margin: BLEACH_UNIT,
+};
+/// The most bytes that are not UTF-8 in a state. The mark for each takes three.
+const MAX_STRAY_BYTES: usize = 64 * 1024;
+/// Where the integers of OpenWrt's Lua end.
+const LUA_INTEGERS: u64 = 1 << 31;
+/// For so many pairs of a peer and a type, a node remembers what the peer holds.
+const MAX_HOLDINGS: usize = 64;
+
+/// A Lua peer. One that calls `reqsync` at a shell has no address.
+pub type Peer = Option<IpAddr>;
+
+/// The multiwriter writes that each peer held after the last exchange. Lua's entries do not say what
+/// they have replaced, and this stands in for that.
+#[derive(Default)]
+pub struct Holdings(Vec<(Peer, TypeId, Dots)>);
+
+impl Holdings {
+    fn take(&mut self, peer: Peer, id: &TypeId) -> Dots {
+        let index = self.0.iter().position(|(of, known, _)| *of == peer && known == id);
+        index.map(|index| self.0.remove(index).2).unwrap_or_default()
+    }
+
+    fn put(&mut self, peer: Peer, id: &TypeId, dots: Dots) {
+        if self.0.len() == MAX_HOLDINGS {
+            self.0.remove(0);
+        }
+        self.0.extend((!dots.is_empty()).then(|| (peer, id.clone(), dots)));
+    }
+
+    /// Notes that a peer has been answered with this node's state, and so holds what that shows.
+    pub fn note_answer(&mut self, peer: Peer, state: &State, id: &TypeId) {
+        let shown = state.tables.get(id).into_iter().flat_map(Table::slots);
+        let offered =
+            shown.filter(|(key, slot)| slot.entry.life.is_none() && is_offered(key, &slot.entry));
+        // Should the answer not arrive, it still holds what it has sent.
+        let mut dots = self.take(peer, id);
+        dots.add(&offered.map(|(_, slot)| slot.entry.dot).collect::<Vec<_>>().into());
+        self.put(peer, id, dots);
+    }
+}
+
+/// One state from one peer.
+struct Import<'a> {
+    state: &'a mut State,
+    id: &'a TypeId,
+    /// The name that its expiring entries get.
+    dot: Dot,
+    /// What the peer held before, what it holds now, and what its edits have ended.
+    held: Dots,
+    holds: Vec<Dot>,
+    ended: Vec<Dot>,
+    now: Instant,
+}
+
+/// Merges a peer's state. It fails, and changes nothing, only if that is no JSON object.
+pub fn merge(
+    state: &mut State,
+    id: &TypeId,
+    body: &[u8],
+    (peer, holdings): (Peer, &mut Holdings),
+    now: Instant,
+) -> Result<MergeReport> {
+    state.room.check_kept(id)?;
+    if body.utf8_chunks().nth(MAX_STRAY_BYTES).is_some() {
+        return Err(Error::input("the state is not UTF-8 text"));
+    }
+    let text = Text::new(body);
+    json::check_width(text.as_str(), 2, state.room.limits.entries())?;
+    let members = Members::parse_table(text.as_str())?.0;
+    let dot = if id.kind() == Kind::Expiring {
+        state.author.next_dot(&state.tables, id, None)
+    } else {
+        Dot::default()
+    };
+    let (held, mut report) = (holdings.take(peer, id), MergeReport::default());
+    let mut import = Import { state, id, dot, held, holds: Vec::new(), ended: Vec::new(), now };
+    for (key, fields) in members {
+        let checked = text.check(&key).and(text.check(fields));
+        report.count(&key, checked.and_then(|()| import.entry(entry::key(&key)?, fields)));
+    }
+    holdings.put(peer, id, import.holds.into());
+    if !import.ended.is_empty() && import.state.may_end_in(id) {
+        import.state.write_unasked(Write::ending(id.clone(), import.ended.into()), now)?;
+    }
+    Ok(report)
+}
+
+impl Import<'_> {
+    /// If the peer has to be offered another entry, it returns the least counter that this needs.
+    fn entry(&mut self, key: Key, text: &str) -> Result<Option<u64>> {
+        let (id, now) = (self.id, self.now);
+        if id.kind() == Kind::Expiring {
+            let (entry, left) = shape::read_expiring(text)?;
+            let arrival =
+                Arrival { id, key, entry, left, lifetime: DEFAULT_TTL, dot: self.dot, source: 0 };
+            return Ok(expiring::merge(self.state, arrival, &CLOCK, now)?.then_some(0));
+        }
+        let entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };
+        if entry.changes >= LUA_INTEGERS {
+            return Err(Error::input("its write counter is too large for Lua to raise"));
+        }
+        self.holds.push(entry.dot);
+        let before = self.state.tables.writes_of(id, &key);
+        self.state.merge(id, &key, entry.clone(), Cause::Import, now)?;
+        let after = self.state.tables.writes_of(id, &key);
+        if entry.dot.is_derived() {
+            self.end_replaced(&key, &entry, &before, &after);
+        }
+        let is_left = |slot: &&Slot| {
+            slot.is_live()
+                && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.dot)
+        };
+        let shown = after.iter().find(is_left).map(|slot| &slot.entry);
+        let Some(shown) = shown.filter(|shown| shown.dot != entry.dot && is_offered(&key, shown))
+        else {
+            return Ok(None);
+        };
+        // Its own rule lets the peer take a higher entry. This node may have raised one just now.
+        let is_higher = (shown.changes, shown.fortune) > (entry.changes, entry.fortune);
+        Ok(Some(if is_higher { 0 } else { entry.changes + 1 }))
+    }
+
+    /// Ends what an edit made by Lua has replaced, or else the edit if that has been replaced here.
+    fn end_replaced(&mut self, key: &str, edit: &Entry, before: &[Slot], after: &[Slot]) {
+        let has = |writes: &[Slot]| writes.iter().any(|it| it.entry.dot == edit.dot);
+        if has(after) && !has(before) {
+            let was_held = |old: &Entry| self.held.contains(old.dot) || old.dot.is_derived();
+            let earlier = before.iter().map(|slot| &slot.entry);
+            let replaced = earlier.filter(|old| old.changes < edit.changes && was_held(old));
+            self.ended.extend(replaced.map(|old| old.dot));
+        } else if self.state.tables.endings(self.id).fate(key, edit) == Fate::Live
+            && after.iter().any(|it| it.is_live() && is_outdated(edit, &it.entry))
+        {
+            // The peer keeps it for good if the key is removed, and the tombstone is not.
+            self.ended.push(edit.dot);
+        }
+    }
+}
+
+/// Lua reads `null` as no data, and its callers crash on a multiwriter entry without any.
+fn is_offered(key: &str, entry: &Entry) -> bool {
+    let has_data = entry.content.value().is_some_and(|value| value.text() != "null");
+    (has_data || entry.life.is_some()) && travels(key, entry)
+}
+
+/// This node's state, as a Lua peer is given it. `stale` is from that peer's [`MergeReport`].
+pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Instant) -> String {
+    let table = state.tables.get(id);
+    let mut object = Object::with_capacity(table.map_or(0, Table::bytes));
+    let (all, mut least) = (KeyRange::default(), KeyMap::default());
+    for (key, changes) in stale {
+        least.insert(key.clone(), *changes as usize);
+    }
+    for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
+        let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());
+        let deadline =
+            entry.life.map(|life| theirs.map_or(life.deadline, |_| slot.offered_deadline()));
+        // The peer's entry may have ended here, and Lua takes only a higher counter.
+        entry.changes = entry.changes.max(theirs.unwrap_or(0) as u64);
+        if is_offered(key, &entry) {
+            object
+                .raw(key, &shape::lua_entry(key, &entry, deadline.map(|deadline| deadline - now)));
+        }
+    }
+    object.end_as_lua()
+}
