@@ -81,9 +81,10 @@ impl Caller {
                 return client.ask(&request);
             }
             // Where nothing has ever been written there is no lock, and reading makes none.
-            let lock = match request.command.only_reads() && !path.exists() {
-                true => Some(None),
-                false => locks::try_lock(&self.root, locks::STORE)?.map(Some),
+            let lock = if request.command.only_reads() && !path.exists() {
+                Some(None)
+            } else {
+                locks::try_lock(&self.root, locks::STORE)?.map(Some)
             };
             match lock {
                 // A daemon that was killed lets go of one thing after the other.
@@ -96,7 +97,8 @@ impl Caller {
                     // However long the queue, a command gives up only on one that stands still.
                     let latest = system::read(&path);
                     if latest != holder {
-                        (holder, since) = (latest, clock::now());
+                        holder = latest;
+                        since = clock::now();
                     } else if client::PATIENCE < (clock::now() - since).into() {
                         let text = "another process has kept the store locked for 10 s";
                         return Err(Error::new(exit::LOCKED, text));
@@ -180,7 +182,9 @@ impl Caller {
             match runner::request(&self.root, &call, Vec::new()) {
                 Ok(turn) => {
                     let jobs = turn.into_iter().flat_map(|turn| turn.run(&hooks).jobs);
-                    jobs.for_each(|(_, output)| output.abandon());
+                    for (_, output) in jobs {
+                        output.abandon();
+                    }
                 }
                 Err(error) => system::log(&error.message),
             }

@@ -100,7 +100,9 @@ pub fn check_width(text: &str, levels: usize, most: usize) -> Result<()> {
         match (token, commas.get_mut(depth.wrapping_sub(1))) {
             ("{" | "[", _) => depth += 1,
             ("}" | "]", count) => {
-                count.into_iter().for_each(|count| *count = 0);
+                if let Some(count) = count {
+                    *count = 0;
+                }
                 depth = depth.saturating_sub(1);
             }
             (",", Some(count)) if *count + 1 < most => *count += 1,

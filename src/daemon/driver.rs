@@ -227,7 +227,9 @@ impl Driver {
 
     fn take_events(&mut self) {
         for event in self.workers.take_events() {
-            event.into_input().into_iter().for_each(|input| self.feed(input));
+            if let Some(input) = event.into_input() {
+                self.feed(input);
+            }
         }
         if self.workers.take_reload() {
             self.feed(Input::Reload);
@@ -276,7 +278,9 @@ impl Driver {
     fn serve(&mut self, id: Id, ready: PollFlags) {
         if let Some(index) = self.position(id).filter(|_| ready.contains(PollFlags::POLLOUT)) {
             self.write(index);
-            self.inputs.pop_front().into_iter().for_each(|input| self.feed(input));
+            if let Some(input) = self.inputs.pop_front() {
+                self.feed(input);
+            }
         }
         let mut buffer = [0; PIECE];
         for _ in 0..if ready == PollFlags::POLLOUT { 0 } else { PIECES } {

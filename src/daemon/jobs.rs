@@ -90,8 +90,12 @@ pub fn post(Post { number, url, peer, body, limit }: Post, workers: &mut Workers
         let mut meter = crate::upstream::cpp::statistics::Meter::default();
         meter.sent(body.len(), nanos());
         let answer = crate::upstream::lua::http::exchange(&url, body, limit);
-        answer.iter().for_each(|answer| meter.received(answer.len(), nanos()));
-        peer.inspect(|peer| mailbox.send(Event::Measured(*peer, meter)));
+        if let Ok(answer) = &answer {
+            meter.received(answer.len(), nanos());
+        }
+        if let Some(peer) = peer {
+            mailbox.send(Event::Measured(peer, meter));
+        }
         mailbox.send(Event::Post(number, answer));
     };
     if let Err(error) = workers.spawn(false, Box::new(work)) {

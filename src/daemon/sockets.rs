@@ -113,9 +113,10 @@ impl Ports {
 
     /// Sends a datagram. One that cannot go is like one that is lost: the next follows.
     pub fn send(&self, datagram: &[u8], mut to: SocketAddr) {
-        let own = match to.ip().is_multicast() || !self.address.ip().is_unspecified() {
-            true => Ok(None),
-            false => self.addresses.source(to),
+        let own = if to.ip().is_multicast() || !self.address.ip().is_unspecified() {
+            Ok(None)
+        } else {
+            self.addresses.source(to)
         };
         let Ok(own) = own.map(|own| own.map(|own| (own, own.reaches(to.ip())))) else { return };
         if let (true, IpAddr::V4(ip)) = (self.address.is_ipv6(), to.ip()) {
@@ -123,7 +124,9 @@ impl Ports {
         }
         match own {
             Some((own, on_link)) => self.send_from(own, on_link, datagram, to),
-            None => drop(self.beacons.send_to(datagram, to)),
+            None => {
+                let _ = self.beacons.send_to(datagram, to);
+            }
         }
     }
 

@@ -45,7 +45,8 @@ impl Stream {
                 written => written?,
             };
             self.meter.sent(written, clock::nanos());
-            (self.sent, total) = (self.sent + written, total + written);
+            self.sent = self.sent + written;
+            total = total + written;
             if self.sent == piece.len() {
                 self.output.pop_front();
                 self.sent = 0;

@@ -115,7 +115,8 @@ impl Clients {
     pub fn accept(&mut self, id: Id, out: &mut Output, now: Instant) {
         self.admit(id, now);
         if let Some(client) = self.0.last_mut() {
-            (client.connected, client.unsent) = (true, out.send(id, vec![GREETING]));
+            client.connected = true;
+            client.unsent = out.send(id, vec![GREETING]);
         }
     }
 
@@ -138,9 +139,10 @@ impl Clients {
         *active = now;
         input.extend_from_slice(bytes);
         let length = u32::from_be_bytes(*input.first_chunk()?) as usize;
-        let limit = match Request::may_be_import(input) {
-            true => settings.import_limit(),
-            false => settings.limits().bytes,
+        let limit = if Request::may_be_import(input) {
+            settings.import_limit()
+        } else {
+            settings.limits().bytes
         };
         if length > limit + HEAD {
             out.answer(id, input::too_long(limit).into());
@@ -163,7 +165,8 @@ impl Clients {
             return Err(Error::new(exit::LOCKED, text));
         }
         if let Some(client) = self.get(id) {
-            (client.phase, client.deadline) = (Phase::Waiting(queue), None);
+            client.phase = Phase::Waiting(queue);
+            client.deadline = None;
         }
         Ok(())
     }
@@ -172,8 +175,10 @@ impl Clients {
     pub fn hold_if_large(&mut self, id: Id, request: Request, tables: &Tables) -> Option<Request> {
         let size = reply_size(&request.command, tables);
         let Some(client) = self.get(id).filter(|_| size > SMALL) else { return Some(request) };
-        (client.wants, client.holds) = (size, 0);
-        (client.phase, client.deadline) = (Phase::Held(request), None);
+        client.wants = size;
+        client.holds = 0;
+        client.phase = Phase::Held(request);
+        client.deadline = None;
         None
     }
 
@@ -193,7 +198,8 @@ impl Clients {
                 }
                 return None;
             }
-            (next.holds, next.active) = (std::mem::take(&mut next.wants), now);
+            next.holds = std::mem::take(&mut next.wants);
+            next.active = now;
             next.deadline = Some(now + DEADLINE);
             match std::mem::replace(&mut next.phase, Phase::Answered) {
                 Phase::Held(request) => return Some((next.id, request)),
@@ -209,15 +215,18 @@ impl Clients {
             return out.push(Action::Reply(id, response));
         }
         let size = response.output.len();
-        (client.wants, client.holds) = (0, if size > SMALL { size } else { 0 });
+        client.wants = 0;
+        client.holds = if size > SMALL { size } else { 0 };
         client.unsent += out.send(id, response.status.head(size)) + out.send(id, response.output);
-        (client.phase, client.active) = (Phase::Answered, now);
+        client.phase = Phase::Answered;
+        client.active = now;
         client.deadline = Some(now + DEADLINE);
     }
 
     pub fn written(&mut self, id: Id, bytes: usize, now: Instant) {
         let Some(client) = self.get(id) else { return };
-        (client.unsent, client.active) = (client.unsent.saturating_sub(bytes), now);
+        client.unsent = client.unsent.saturating_sub(bytes);
+        client.active = now;
         if client.unsent == 0 && matches!(client.phase, Phase::Answered) {
             client.deadline = Some(now);
         }

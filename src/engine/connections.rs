@@ -80,7 +80,8 @@ impl Connections {
     pub fn heard(&mut self, id: Id, now: Instant) -> Option<&mut Connection> {
         let connection =
             self.get(id).filter(|c| c.deadline.is_none_or(|deadline| now < deadline))?;
-        (connection.answered, connection.active) = (true, now);
+        connection.answered = true;
+        connection.active = now;
         Some(connection)
     }
 
@@ -93,7 +94,8 @@ impl Connections {
 
     pub fn written(&mut self, id: Id, bytes: usize, out: &mut Output, now: Instant) {
         let Some(connection) = self.get(id) else { return };
-        (connection.unsent, connection.active) = (connection.unsent.saturating_sub(bytes), now);
+        connection.unsent = connection.unsent.saturating_sub(bytes);
+        connection.active = now;
         if connection.unsent == 0 && matches!(connection.owner, Owner::Closing) {
             self.close(id, out, now);
         }
@@ -102,7 +104,8 @@ impl Connections {
     /// Closes a connection, once its output has gone.
     pub fn close(&mut self, id: Id, out: &mut Output, now: Instant) {
         let Some(connection) = self.get(id) else { return };
-        (connection.owner, connection.deadline) = (Owner::Closing, Some(now + TIMEOUT));
+        connection.owner = Owner::Closing;
+        connection.deadline = Some(now + TIMEOUT);
         // What a dial that never got through has queued is of no use to anyone.
         if connection.unsent == 0 || !connection.answered {
             self.remove(id);

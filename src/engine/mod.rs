@@ -96,7 +96,7 @@ impl Engine {
             node,
             out,
             phase: Phase::Running,
-last_input: now,
+            last_input: now,
             clients: Clients::default(),
             watchers: Watchers::default(),
             bus: Bus::default(),
@@ -116,7 +116,7 @@ last_input: now,
         if self.has_stopped() {
             return Vec::new();
         }
-self.last_input = now;
+        self.last_input = now;
         let state = &mut self.node.state;
         expiry::expire(&mut state.tables, now);
         state.trust.verifier.set_budget(self.node.is_daemon.then_some(SIGNATURES_PER_INPUT));
@@ -236,7 +236,7 @@ self.last_input = now;
                 self.phase = Phase::Stopping(now + GRACE);
                 node.is_stopping = true;
                 node.republish_now(None, now);
-                node.protocol.release_refreshes(true, &node.state, now);
+                node.protocol.release_refreshes(&node.state, now);
             }
             Input::Stop | Input::Measured(..) => {}
         }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::notice::Notice;
 use crate::state::Change;
-use crate::sync::{Completion, Effect, GROUP, Protocol, SEGMENT};
+use crate::sync::{Completion, Effect, GROUP, Protocol, SEGMENT, Session};
 use crate::time::{Duration, Instant, earliest};
 use crate::upstream::bridge::Bridge;
 use crate::upstream::exchange::{Event, Local};
@@ -106,8 +106,7 @@ impl Network {
 
     pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], node: &mut Node, now: Instant) {
         if !self.is_shared(from.ip())
-            && (node.protocol.on_channel(bytes, from, &mut node.state, now)
-                || node.protocol.on_datagram(bytes, from, &node.state, now))
+            && node.protocol.on_datagram(bytes, from, &mut node.state, now)
         {
             self.heard_native(from.ip(), node, now);
         }
@@ -137,7 +136,9 @@ impl Network {
     }
 
     fn evict(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
-        let victim = self.connections.least_useful(&|id| node.protocol.progress(id).0);
+        let victim = self
+            .connections
+            .least_useful(&|id| node.protocol.session(id).is_some_and(Session::is_greeted));
         let Some(victim) = victim else { return false };
         self.end(victim, Error::protocol("there are too many connections"), node, out, now);
         true
@@ -154,7 +155,8 @@ impl Network {
     ) {
         self.deliver(id, bytes, node, out, now);
         while let Some(id) = self.connections.too_large(&|id| {
-            node.protocol.progress(id).1 + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
+            node.protocol.session(id).map_or(0, |session| session.framing.buffered())
+                + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
         }) {
             self.end(id, Error::protocol("too much data is waiting"), node, out, now);
         }
@@ -174,14 +176,15 @@ impl Network {
                     connection.owner = Owner::Bridge;
                     self.bridge(node, now, |bridge, local| bridge.accept(id, from, local));
                 } else {
-                    (connection.owner, connection.deadline) = (Owner::Native, None);
+                    connection.owner = Owner::Native;
+                    connection.deadline = None;
                     node.protocol.on_accept(id, from, &node.state, now);
                 }
                 self.deliver(id, &first, node, out, now);
             }
             Owner::Native => {
                 node.protocol.on_bytes(id, bytes, &mut node.state, now);
-                if node.protocol.progress(id).0 {
+                if node.protocol.session(id).is_some_and(Session::is_greeted) {
                     self.heard_native(from.ip(), node, now);
                 }
             }
@@ -215,7 +218,9 @@ impl Network {
     /// A stopped node resets the connections that are in the middle of a large frame, or the kernel
     /// would go on sending what its next start sends again.
     pub fn reset_bulk_senders(&self, protocol: &Protocol, out: &mut Output) {
-        let bulk = self.connections.ids().filter(|id| protocol.is_sending_bulk(*id));
+        let bulk = self.connections.ids().filter(|id| {
+            protocol.session(*id).is_some_and(|session| session.turns.is_sending_bulk())
+        });
         out.actions.extend(bulk.map(Action::Reset));
     }
 
@@ -305,7 +310,9 @@ impl Network {
                     bridge.called_by(peer, bytes, is_upstream, local)
                 });
             }
-            Event::Merged(id, peer, report) => drop(node.note_skipped(&id, &peer, report, now)),
+            Event::Merged(id, peer, report) => {
+                node.note_skipped(&id, &peer, report, now);
+            }
             Event::Notice(notice) => node.tell(notice, now),
         }
     }

@@ -75,7 +75,10 @@ impl Scan {
     }
 
     pub fn restart(&mut self, links: Vec<Link>, now: Instant) {
-        (self.links, self.echo_at, self.echoes, self.finished) = (links, now + PAUSES[0], 0, None);
+        self.links = links;
+        self.echo_at = now + PAUSES[0];
+        self.echoes = 0;
+        self.finished = None;
     }
 
     pub fn is_running(&self) -> bool {
@@ -141,7 +144,9 @@ impl Scan {
         hosts.extend(options.candidates.iter().filter_map(host));
         hosts.retain(|host| !network.is_shared(host.ip()));
         hosts.truncate(MAX_HOSTS);
-        (self.hosts, self.fault, self.phase) = (hosts, fault, Phase::Asking(0, now));
+        self.hosts = hosts;
+        self.fault = fault;
+        self.phase = Phase::Asking(0, now);
     }
 
     pub fn advance(&mut self, network: &mut Network, node: &mut Node, now: Instant) {
@@ -153,7 +158,8 @@ impl Scan {
             self.phase = Phase::Asking(asked + 1, now + ANSWER);
             return;
         }
-        (self.phase, self.finished) = (Phase::Idle, Some(now));
+        self.phase = Phase::Idle;
+        self.finished = Some(now);
         for host in &self.hosts {
             if !network.natives.contains(host.ip(), now) {
                 network.bridge(node, now, |bridge, local| bridge.found(*host, local));

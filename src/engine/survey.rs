@@ -40,12 +40,14 @@ impl Survey {
     }
 
     pub fn links_changed(&mut self, now: Instant) {
-        (self.look_at, self.pause) = (now, FIRST_PAUSE);
+        self.look_at = now;
+        self.pause = FIRST_PAUSE;
     }
 
     pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
         if self.look_at <= now {
-            (self.look_at, self.pause) = (now + self.pause, (self.pause * 2).min(LONGEST_PAUSE));
+            self.look_at = now + self.pause;
+            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
             node.catch_up(now);
             self.look(node, out, now);
         }

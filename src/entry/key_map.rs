@@ -109,7 +109,8 @@ impl<V> KeyMap<V> {
             if let Some(displaced) = full.pop_if(|_| place < RUN) {
                 full.insert(place, std::mem::replace(&mut carried, displaced));
             }
-            (run, place) = (run + 1, 0);
+            run = run + 1;
+            place = 0;
         }
         if self.runs.get(run).is_none_or(|run| run.len() == RUN) {
             self.runs.insert(run, Vec::new());
@@ -152,7 +153,8 @@ impl<'a, V> Iterator for Iter<'a, V> {
                 self.place += 1;
                 return Some((key, value));
             }
-            (self.runs, self.place) = (rest, 0);
+            self.runs = rest;
+            self.place = 0;
         }
     }
 }

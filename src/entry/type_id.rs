@@ -75,9 +75,10 @@ impl TypeId {
 
     /// Refuses one that is no type for users.
     pub fn for_users(self) -> Result<Self> {
-        match self.is_builtin() || self.is_retired() {
-            true => Err(Error::input(format!("{self} is built in: use another name"))),
-            false => Ok(self),
+        if self.is_builtin() || self.is_retired() {
+            Err(Error::input(format!("{self} is built in: use another name")))
+        } else {
+            Ok(self)
         }
     }
 

@@ -52,10 +52,12 @@ pub fn lua_folder_serves(
     let id = &call.id;
     let holds = |kind| TypeId::new(kind, id.name()).is_ok_and(|id| tables.holds(&id));
     let mark = mark(root, id.name());
-    let expiring = match fs.len(&mark).is_ok() {
-        true if written_here && !holds(Kind::Expiring) => fs.remove(&mark).is_err(),
-        true => id.kind() == Kind::Expiring || call.keys.is_none() || holds(Kind::Expiring),
-        false => id.kind() == Kind::Expiring && !holds(Kind::Multiwriter),
+    let expiring = if fs.len(&mark).is_err() {
+        id.kind() == Kind::Expiring && !holds(Kind::Multiwriter)
+    } else if written_here && !holds(Kind::Expiring) {
+        fs.remove(&mark).is_err()
+    } else {
+        id.kind() == Kind::Expiring || call.keys.is_none() || holds(Kind::Expiring)
     };
     expiring == (id.kind() == Kind::Expiring)
 }

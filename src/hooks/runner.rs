@@ -107,11 +107,14 @@ impl Runner<'_> {
     pub fn follow(&self, mut jobs: Vec<(PathBuf, ProgramOutput)>) {
         while !jobs.is_empty() && !self.stops() {
             let wait = (FOLLOW / jobs.len() as i64).max(Duration::from_millis(1));
-            jobs.iter_mut()
-                .for_each(|(hook, output)| output.read(wait, &mut |l| self.log(hook, l)));
+            for (hook, output) in jobs.iter_mut() {
+                output.read(wait, &mut |l| self.log(hook, l));
+            }
             jobs.retain(|(_, output)| !output.ended);
         }
-        jobs.into_iter().for_each(|(_, output)| output.abandon());
+        for (_, output) in jobs {
+            output.abandon();
+        }
     }
 }
 

@@ -50,8 +50,8 @@ impl Call {
 
     /// Makes it stand for a later call too.
     pub fn fold(&mut self, later: Self) {
-        (self.reasons, self.owns_lua_folder) =
-            (self.reasons | later.reasons, later.owns_lua_folder);
+        self.reasons = self.reasons | later.reasons;
+        self.owns_lua_folder = later.owns_lua_folder;
         self.keys = self.keys.take().zip(later.keys).and_then(|(mut keys, more)| {
             for key in more {
                 if !keys.contains(&key) {
@@ -134,7 +134,8 @@ impl Schedule {
         let retry = Call::new(&pace.id, Reason::Retry, None);
         let call =
             pace.owed.take().unwrap_or(Call { owns_lua_folder: pace.owns_lua_folder, ..retry });
-        (pace.running, pace.owns_lua_folder) = (true, call.owns_lua_folder);
+        pace.running = true;
+        pace.owns_lua_folder = call.owns_lua_folder;
         Some((call, pace.failed.clone()))
     }
 
@@ -142,15 +143,19 @@ impl Schedule {
     pub fn ended(&mut self, id: &TypeId, failed: Option<Vec<PathBuf>>, now: Instant) {
         let Some(index) = self.0.iter().position(|pace| pace.id == *id) else { return };
         let Some(failed) = failed else {
-            let owed = self.0.remove(index).owed;
-            return owed.into_iter().for_each(|call| self.owe(call, now));
+            if let Some(call) = self.0.remove(index).owed {
+                self.owe(call, now);
+            }
+            return;
         };
         let pace = &mut self.0[index];
-        (pace.running, pace.ended) = (false, now);
+        pace.running = false;
+        pace.ended = now;
         pace.pause = (pace.pause + PAUSE_STEP).min(LONGEST_PAUSE);
-        pace.backoff = match pace.failed.is_empty() {
-            true => FIRST_RETRY,
-            false => (pace.backoff * 2).min(LONGEST_RETRY),
+        pace.backoff = if pace.failed.is_empty() {
+            FIRST_RETRY
+        } else {
+            (pace.backoff * 2).min(LONGEST_RETRY)
         };
         pace.failed = failed;
     }

@@ -230,7 +230,7 @@ impl Node {
         now: Instant,
     ) -> Option<String> {
         let MergeReport { skipped, cause, .. } = report;
-        self.protocol.counters.rejected += skipped;
+        self.protocol.count_rejected(skipped);
         let text = format!(
             "skipped {skipped} of the entries of {id} from {peer}; the first is {}",
             cause?.message

@@ -22,7 +22,7 @@ pub fn current(node: &mut Node, now: Instant) -> Vec<String> {
 pub fn known(node: &mut Node, now: Instant) -> Vec<String> {
     node.log_store_notices(now);
     let mut problems = node.log.current(&|hook| node.machine.is_executable(hook), now);
-    problems.extend(node.protocol.shortage(&node.state));
+    problems.extend(node.protocol.shortages().describe(&node.state));
     of_peers(node, &mut problems);
     of_room(&node.state, &mut problems);
     problems.extend(of_identity(&node.state));
@@ -41,7 +41,8 @@ pub fn known(node: &mut Node, now: Instant) -> Vec<String> {
 
 /// Whether this node lacks entries because it has no room for them.
 pub fn is_short_of_room(node: &Node) -> bool {
-    node.protocol.shortage(&node.state).is_some() || node.store.flash.partial().next().is_some()
+    node.protocol.shortages().describe(&node.state).is_some()
+        || node.store.flash.partial().next().is_some()
 }
 
 fn of_peers(node: &Node, problems: &mut Vec<String>) {

@@ -179,7 +179,7 @@ impl Roster {
         let heard =
             upstream.heard().filter_map(|(.., contact)| contact.heard).max().unwrap_or_default();
         let stamp = list.digest()
-            ^ protocol.counters.sessions
+            ^ protocol.counters().sessions
             ^ (heard.millis() as u64) << 20
             ^ key.map_or(0, |key| hash(key.as_bytes()));
         let is_renamed = self.name.as_ref().is_some_and(|old| *old != name);

@@ -89,7 +89,8 @@ impl ProgramOutput {
             let (mut buffer, now) = ([0; 4096], clock::now());
             let length = self.pipe.read(&mut buffer).unwrap_or(0);
             if now >= self.period + PERIOD {
-                (self.period, self.passed) = (now, 0);
+                self.period = now;
+                self.passed = 0;
             }
             self.passed = self.passed.saturating_add(length);
             self.ended = length == 0;

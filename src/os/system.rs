@@ -49,9 +49,10 @@ pub fn memory() -> u64 {
 /// Whether a process of that name would be ended by SIGHUP, as a daemon is while it starts.
 pub fn dies_of_hangup(name: &str) -> bool {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().any(|item| {
-        let status = match read(item.path().join("comm")).trim_ascii_end() == name {
-            true => read(item.path().join("status")),
-            false => return false,
+        let status = if read(item.path().join("comm")).trim_ascii_end() == name {
+            read(item.path().join("status"))
+        } else {
+            return false;
         };
         // SIGHUP is the lowest bit of a mask in hexadecimal.
         let has = |label| field(&status, label).ends_with(['1', '3', '5', '7', '9', 'b', 'd', 'f']);

@@ -30,9 +30,12 @@ pub struct Endings<'a> {
 
 /// Adds an ending to a type's, and takes out those that it has absorbed. Returns whether it is news.
 pub fn merge_ending(endings: &mut Vec<Slot>, new: Slot) -> bool {
-    let makes_needless = |held: &Slot| match held.entry.dot == new.entry.dot {
-        true => held.entry.improves_on(&new.entry),
-        false => absorbs(&held.entry, &new.entry),
+    let makes_needless = |held: &Slot| {
+        if held.entry.dot == new.entry.dot {
+            held.entry.improves_on(&new.entry)
+        } else {
+            absorbs(&held.entry, &new.entry)
+        }
     };
     if endings.iter().any(makes_needless) {
         return false;
@@ -157,9 +160,10 @@ impl<'a> Endings<'a> {
         let can_be_voided = self.rules.is_some() && signer.is_some();
         // An expiring tombstone is all that stands against the value which it has removed.
         let is_needed = !write.is_tombstone() || write.kind() == Kind::Expiring;
-        match can_be_voided && signer != Signature::signer_of(write) && is_needed {
-            true => Fate::Displaced,
-            false => Fate::Gone,
+        if can_be_voided && signer != Signature::signer_of(write) && is_needed {
+            Fate::Displaced
+        } else {
+            Fate::Gone
         }
     }
 }

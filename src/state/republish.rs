@@ -69,10 +69,9 @@ impl Republisher {
                 .iter()
                 .find(|last| last.0 == *id && now < last.2)
                 .map_or(&[][..], |l| &l.1);
-            is_shared
-                .iter_mut()
-                .zip(&marks)
-                .for_each(|(is, mark)| *is = *is && last.contains(mark));
+            for (is, mark) in is_shared.iter_mut().zip(&marks) {
+                *is = *is && last.contains(mark);
+            }
         }
         let mut taken = Vec::new();
         // Of a key that is named twice, the last counts.
@@ -140,7 +139,9 @@ impl Republisher {
         let made = (Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) }, *born);
         match next {
             Some(next) => *due = next,
-            None => drop(self.deferred.remove(index)),
+            None => {
+                self.deferred.remove(index);
+            }
         }
         Some(made)
     }

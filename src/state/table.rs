@@ -299,7 +299,9 @@ impl Table {
 
     /// Counts the slots that come in place of others.
     fn exchange(&mut self, key: &str, old: &[Slot], new: &[Slot]) {
-        old.iter().for_each(|slot| self.totals.count(key, slot, -1));
+        for slot in old.iter() {
+            self.totals.count(key, slot, -1);
+        }
         for slot in new {
             self.totals.count(key, slot, 1);
             self.due = earliest(self.due, slot.due());

@@ -76,9 +76,10 @@ impl WritesByKey {
             }
             None => self.first.remove(key),
         };
-        let others = match writes.is_empty() {
-            true => self.others.remove(key),
-            false => self.others.insert(key.clone(), writes),
+        let others = if writes.is_empty() {
+            self.others.remove(key)
+        } else {
+            self.others.insert(key.clone(), writes)
         };
         first.into_iter().chain(others.into_iter().flatten()).collect()
     }
@@ -91,7 +92,9 @@ impl WritesByKey {
             writes.insert(0, slot);
             each(key, writes);
         }
-        others.drain().for_each(|(key, writes)| each(key, writes));
+        for (key, writes) in others.drain() {
+            each(key, writes);
+        }
     }
 }
 

@@ -239,7 +239,8 @@ impl Scan {
             Ok(prefix) => prefix,
             Err(error) => return Ok(Err(error)),
         };
-        (self.first, self.last) = (self.first.or(Some(at)), Some(at));
+        self.first = self.first.or(Some(at));
+        self.last = Some(at);
         self.has_old |= head.is_old;
         let (mut decoder, mut offset) =
             (record::Decoder::of_own_files(head.id.kind(), at.now), start + length as u64);

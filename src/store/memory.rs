@@ -117,7 +117,9 @@ impl Memory {
             }
             *file = Rc::new(RefCell::new(File { data: synced.clone(), synced }));
         }
-        (volume.synced_names, volume.names, volume.fault) = (names.clone(), names, None);
+        volume.synced_names = names.clone();
+        volume.names = names;
+        volume.fault = None;
     }
 }
 
@@ -178,7 +180,8 @@ impl Fs for Memory {
             Err(_) => data.len() / 2,
         };
         if length as u64 > volume.free() {
-            (length, result) = (volume.free() as usize, Err(ErrorKind::StorageFull.into()));
+            length = volume.free() as usize;
+            result = Err(ErrorKind::StorageFull.into());
         }
         volume.written += length as u64;
         let file = volume.names.entry(path.into()).or_default();

@@ -87,7 +87,9 @@ impl Store {
     }
 
     pub fn work(&mut self, job: &mut Option<FlashJob>) {
-        job.iter_mut().for_each(|job| job.run(&mut *self.fs));
+        if let Some(job) = job {
+            job.run(&mut *self.fs);
+        }
     }
 
     /// Takes a job back. Of a write that failed, it also tells how many slots are on flash.
@@ -125,9 +127,10 @@ impl Store {
                 // The journal has no way to say that an entry has gone.
                 self.ram.stale |=
                     change.dot.is_some() || state.tables.slot(&change.id, &change.key).is_none();
-                match change.visible || change.cause == Cause::Upkeep {
-                    true => self.ram.owe_copy(&change.id),
-                    false => self.ram.owe_recount(&change.id),
+                if change.visible || change.cause == Cause::Upkeep {
+                    self.ram.owe_copy(&change.id)
+                } else {
+                    self.ram.owe_recount(&change.id)
                 }
                 self.copy_at.get_or_insert(now + BATCH);
             }
@@ -157,7 +160,9 @@ impl Store {
             // `bleachTTL` counts down, so a copy falls behind without any change.
             let live = state.tables.visible().filter(|table| table.id().kind() == Kind::Expiring);
             let live = live.filter(|table| table.shown().next().is_some());
-            live.for_each(|table| self.ram.owe_recount(table.id()));
+            for table in live {
+                self.ram.owe_recount(table.id());
+            }
             self.copy_at = self.ram.owes_copies().then_some(now + COPY);
             if self.recount_at <= now {
                 self.recount_at = now + RECOUNT;

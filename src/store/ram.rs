@@ -107,8 +107,11 @@ impl RamStore {
             && closing.is_none()
             && bytes > if self.is_lean() { LARGE / 4 * 3 } else { LARGE };
         if lean != self.is_lean() {
-            (self.lean, self.stale) = (lean.then(KeySet::default), true);
-            expiring(state).for_each(|table| self.owe_copy(table.id()));
+            self.lean = lean.then(KeySet::default);
+            self.stale = true;
+            for table in expiring(state) {
+                self.owe_copy(table.id());
+            }
         }
         let (mut size, mut copied) = (0, 0);
         for table in expiring(state) {
@@ -255,7 +258,9 @@ impl RamStore {
             if self.journal.length + new.sum::<usize>() as u64 > room {
                 // There is no room for the old journal beside the new one.
                 or_absent(fs.remove(&self.journal.path))?;
-                (self.journal.length, self.stale, self.damage) = (0, true, None);
+                self.journal.length = 0;
+                self.stale = true;
+                self.damage = None;
             }
             match room {
                 0 => Ok(()),
@@ -283,7 +288,8 @@ impl RamStore {
             let lean = &mut self.lean;
             replace_with(fs, path, &mut |fs, to| write_journal(fs, to, state, lean, at), false)?;
             let length = fs.len(path)?;
-            (self.journal.length, self.compacted) = (length, length);
+            self.journal.length = length;
+            self.compacted = length;
             return Ok(());
         }
         let mut transactions = Vec::new();
@@ -319,7 +325,9 @@ impl RamStore {
     }
 
     pub fn recount(&mut self) {
-        self.uncopied.iter_mut().for_each(|(_, is_due)| *is_due = true);
+        for (_, is_due) in &mut self.uncopied {
+            *is_due = true;
+        }
     }
 
     pub fn owes_copies(&self) -> bool {
@@ -333,7 +341,9 @@ impl RamStore {
     /// Deletes the copies in Lua's format.
     pub fn drop_copies(&mut self, fs: &mut dyn Fs, state: &State) -> io::Result<()> {
         if !std::mem::replace(&mut self.dropped, true) {
-            expiring(state).for_each(|table| self.owe_copy(table.id()));
+            for table in expiring(state) {
+                self.owe_copy(table.id());
+            }
         }
         let ids = std::mem::take(&mut self.uncopied);
         ids.iter().try_for_each(|(id, _)| or_absent(fs.remove(&self.copy_of(id))))
@@ -342,7 +352,9 @@ impl RamStore {
     /// Rewrites the copies in Lua's format that are behind.
     pub fn copy(&mut self, fs: &mut dyn Fs, state: &State, now: Instant) -> io::Result<()> {
         if std::mem::take(&mut self.dropped) {
-            expiring(state).for_each(|table| self.owe_copy(table.id()));
+            for table in expiring(state) {
+                self.owe_copy(table.id());
+            }
         }
         while let Some(place) = self.uncopied.iter().position(|(_, is_due)| *is_due) {
             let (id, _) = self.uncopied.remove(place);
@@ -375,21 +387,28 @@ fn write_journal(
     lean: &mut Option<KeySet>,
     at: Moment,
 ) -> io::Result<()> {
-    lean.iter_mut().for_each(|kept| *kept = KeySet::default());
+    for kept in lean.iter_mut() {
+        *kept = KeySet::default();
+    }
     // Without any type there is still a file.
     fs.append(path, &[])?;
     for table in expiring(state) {
         let (mut transaction, mut weight) = (Transaction::new(table.id(), at), 0);
-        table.endings().iter().for_each(|ending| transaction.push("", ending, true));
+        for ending in table.endings().iter() {
+            transaction.push("", ending, true);
+        }
         for (key, slot) in table.slots() {
             match lean {
                 Some(_) if !slot.own => continue,
-                Some(kept) => _ = kept.add(key),
+                Some(kept) => {
+                    kept.add(key);
+                }
                 None => {}
             }
             if weight >= PIECE {
                 fs.append(path, &transaction.finish())?;
-                (transaction, weight) = (Transaction::new(table.id(), at), 0);
+                transaction = Transaction::new(table.id(), at);
+                weight = 0;
             }
             transaction.push(key, slot, true);
             weight += slot.weight(key);

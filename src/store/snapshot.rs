@@ -76,7 +76,8 @@ pub fn scan(file: &mut Window<'_>, each: &mut Each<'_>) -> io::Result<Option<Err
         };
         let Ok(members) = Members::parse(&text) else {
             fault.get_or_insert_with(|| corrupt(offset));
-            (broken, searched) = (true, searched + text.len());
+            broken = true;
+            searched = searched + text.len();
             offset = find(file, offset + 1, |byte| byte == b',')?;
             continue;
         };
@@ -90,7 +91,8 @@ pub fn scan(file: &mut Window<'_>, each: &mut Each<'_>) -> io::Result<Option<Err
             if after.is_none() || find(file, end + 1, is_text)? < file.length {
                 fault.get_or_insert_with(|| corrupt(end));
             }
-            (broken, offset) = (true, find(file, end, |byte| byte == b',')?);
+            broken = true;
+            offset = find(file, end, |byte| byte == b',')?;
             if offset + 1 == file.length {
                 break;
             }

@@ -29,7 +29,8 @@ impl<'a> Window<'a> {
         if offset < self.start || offset + count as u64 > self.start + self.bytes.len() as u64 {
             // Twice as much, so that a search which moves by a byte does not read each time.
             let size = left.min(PIECE.max(2 * count) as u64) as usize;
-            (self.start, self.bytes) = (offset, Vec::new());
+            self.start = offset;
+            self.bytes = Vec::new();
             self.bytes = vec![0; size];
             if size > 0 {
                 self.fs.read_at(self.path, offset, &mut self.bytes)?;

@@ -1,344 +1,385 @@
 //! The native protocol, as a state machine. Datagrams, bytes and the time come in as arguments, and
-//! [`Effect`]s come out. `docs/protocol.md` describes it.
+//! [`Effect`]s come out. `docs/internals/protocol.md` describes it.
+//!
+//! [`discovery`] finds the [`peers`], [`push`] passes each change on at once, and [`compare`] repairs what
+//! that has missed. Both use the [`sessions`]. This file only hands each input to the right part.
 
-mod backoff;
-mod beacon;
-mod channel;
-mod credentials;
+mod compare;
 mod discovery;
-mod doubt;
-mod framing;
-pub mod inbox;
-mod message;
-mod one_shot;
-mod outbox;
-mod patch;
-mod peer;
+mod effect;
+mod exchange;
+mod local;
+mod peers;
 mod push;
-mod session;
 mod sessions;
 mod shortage;
-mod silence;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod trickle;
-mod turns;
+mod wire;
 
 use std::net::SocketAddr;
 
-pub use beacon::GROUP;
-pub use channel::MAX_DATAGRAM;
-pub use credentials::{CommunityKey, Credential};
-pub use peer::Peer;
-use peer::Peers;
-use rand::rngs::StdRng;
-use rand::{Rng, RngExt, SeedableRng};
-use session::Session;
-pub use session::{OneShot, SessionId, TIMEOUT};
+use compare::Comparisons;
+use discovery::trickle::Trickle;
+use discovery::{Discovery, Sighting};
+pub use effect::{Completion, Effect};
+pub use exchange::channel::MAX_DATAGRAM;
+use exchange::outbox::Task;
+use exchange::session::Purpose;
+pub use exchange::session::{OneShot, Session, SessionId, TIMEOUT};
+use local::Local;
+pub use local::{Counters, Link, PORT, ProtocolSettings};
+pub use peers::Peer;
+use peers::Peers;
+use push::{Refreshes, channels};
+use sessions::one_shot::PendingSyncs;
+use sessions::{Sessions, arrival};
 use shortage::Shortages;
-use tree::Tree;
-use trickle::Trickle;
+use wire::beacon::Beacon;
+pub use wire::beacon::GROUP;
+pub use wire::credentials::{CommunityKey, Credential};
+use wire::framing::Framing;
+#[cfg(any(test, feature = "internals"))]
+pub use wire::message::VERSION_WORD;
 
 use crate::codec::address::scope;
-use crate::entry::TypeId;
+use crate::entry::Cause;
 use crate::error::Error;
-use crate::notice::Notice;
-use crate::state::State;
-use crate::time::{Duration, Instant, earliest};
+use crate::state::{Change, State};
+use crate::time::Instant;
 
-/// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
-pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
 /// TCP's segments for the 1,280 bytes that every IPv6 link carries. VLANs and batman-adv often
 /// leave less than an interface says, and drop the rest without the ICMP that TCP needs.
 pub const SEGMENT: u32 = 1220;
-/// The port of beacons and sessions.
-pub const PORT: u16 = 3490;
-/// How long a comparison is put off while something else may make it needless.
-const RECHECK: Duration = Duration::from_secs(1);
-
-/// What the config says about the protocol.
-#[derive(Clone, PartialEq, Eq)]
-pub struct ProtocolSettings {
-    /// The port that this node listens on, or 0 if it does not.
-    pub port: u16,
-    /// What lets a peer in, the preferred first. Never empty.
-    pub credentials: Vec<Credential>,
-    /// Peers to reach without hearing them.
-    pub peers: Vec<SocketAddr>,
-}
-
-impl Default for ProtocolSettings {
-    fn default() -> Self {
-        Self { port: PORT, credentials: vec![None], peers: Vec::new() }
-    }
-}
-
-/// An interface that beacons go out on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    /// The interface's index, which is the scope of its addresses.
-    pub index: u32,
-    /// Whether it spans a batman-adv cloud, so that its neighbours may be many hops away.
-    pub cloud: bool,
-}
-
-/// Something for the owner of the sockets to do.
-#[derive(Debug)]
-pub enum Effect {
-    /// Send a datagram to [`GROUP`] on the link with this index.
-    Multicast(u32, Vec<u8>),
-    /// Send a datagram to an address.
-    Unicast(SocketAddr, Vec<u8>),
-    /// Open a connection.
-    Connect(SessionId, SocketAddr),
-    /// Send bytes, once the connection is open.
-    Send(SessionId, Vec<u8>),
-    /// Close a connection, after what was sent.
-    Close(SessionId),
-    /// Save a type now, and call [`Protocol::saved`].
-    Save(SessionId, TypeId),
-    /// A [`OneShot`] is over.
-    Done(Completion),
-    /// Tell the operator.
-    Notice(Notice),
-}
-
-/// How a [`OneShot`] ended.
-#[derive(Debug)]
-pub struct Completion {
-    /// The request's.
-    pub ticket: u64,
-    /// Whether the other side showed that it speaks the native protocol.
-    pub native: bool,
-    /// Why it failed, if it did.
-    pub error: Option<Error>,
-}
-
-/// Totals since the start.
-#[derive(Clone, Copy, Default)]
-pub struct Counters {
-    /// Beacons sent.
-    pub beacons: u64,
-    /// Sessions that got as far as a greeting.
-    pub sessions: u64,
-    /// Sessions that ended in an error.
-    pub failed_sessions: u64,
-    /// Bytes of sessions and channels received.
-    pub bytes_received: u64,
-    /// Bytes of sessions and channels sent.
-    pub bytes_sent: u64,
-    /// Entries of users' types taken from peers.
-    pub taken: u64,
-    /// Entries from peers that were unreadable or past a limit.
-    pub rejected: u64,
-}
 
 /// One node's side of the protocol.
 pub struct Protocol {
-    node: u64,
-    settings: ProtocolSettings,
-    /// Configured peers that turned out to be this node.
-    own_addresses: Vec<SocketAddr>,
-    random: StdRng,
-    links: Vec<Link>,
-    /// What was heard on each of `links`.
-    beacon_counts: Vec<discovery::BeaconCounts>,
-    trickle: Trickle,
-    serial: u64,
-    /// Far peers are left alone until then, and how often in a row comparing with one was in vain.
-    far_pause: (Instant, u32),
-    /// Far peers of its own tree are left alone until then, while it is busy.
-    served_pause: Instant,
+    local: Local,
     peers: Peers,
-    /// Set when the near peers have to be chosen again.
-    wants_review: bool,
-
-    keeps_all: bool,
-    /// The last near peers that have gone, and when each was last heard.
-    pub departed: Vec<(String, Instant)>,
-    open_channels: usize,
-    tree: Tree,
-    gathered: push::Gathered,
-    pending_syncs: Vec<one_shot::PendingSync>,
-    /// When the state last changed.
-    changed_at: Instant,
-    shortages: Shortages,
-    /// Whether there were any at the last poll.
+    sessions: Sessions,
+    discovery: Discovery,
+    comparisons: Comparisons,
+    refreshes: Refreshes,
+    pending_syncs: PendingSyncs,
+    /// Whether this node was short of room at the last [`Protocol::advance`].
     was_short: bool,
-    sessions: Vec<Session>,
-    next_session: SessionId,
-    effects: Vec<Effect>,
-    /// Interfaces by index, so that a message can name the one that a link-local address is on.
-    pub interface_names: Vec<(u32, String)>,
-    /// Totals since the start.
-    pub counters: Counters,
 }
 
+/// What other layers ask.
 impl Protocol {
-    /// Its id, timers and session keys follow from `seed`.
-    pub fn start(seed: [u8; 32], now: Instant) -> Self {
-        let mut random = StdRng::from_seed(seed);
-        let node = random.next_u64();
-        Self {
-            node,
-            settings: ProtocolSettings::default(),
-            own_addresses: Vec::new(),
-            random,
-            links: Vec::new(),
-            beacon_counts: Vec::new(),
-            trickle: Trickle::new(now),
-            serial: 0,
-            far_pause: (now, 0),
-            served_pause: now,
-            peers: Peers::default(),
-            wants_review: false,
-
-            keeps_all: true,
-            departed: Vec::new(),
-            open_channels: 0,
-            tree: Tree::new(node),
-            gathered: push::Gathered::default(),
-            pending_syncs: Vec::new(),
-            changed_at: now - doubt::BUSY,
-            shortages: Shortages::default(),
-            was_short: false,
-            sessions: Vec::new(),
-            next_session: 0,
-            effects: Vec::new(),
-            interface_names: Vec::new(),
-            counters: Counters::default(),
-        }
-    }
-
-    pub fn departed(&self) -> &[(String, Instant)] {
-        &self.departed
-    }
-
-    /// The known nodes.
     pub fn peers(&self) -> &[Peer] {
-        &self.peers.0
+        &self.peers.all
+    }
+
+    /// The last near peers that have gone, and when each was last heard.
+    pub fn departed(&self) -> &[(String, Instant)] {
+        &self.peers.departed
     }
 
     pub fn links(&self) -> usize {
-        self.links.len()
+        self.local.links.len()
     }
 
-    /// A number that no session has, for a connection of another protocol.
-    pub fn fresh_id(&mut self) -> SessionId {
-        self.next_session += 1;
-        self.next_session
+    pub fn counters(&self) -> &Counters {
+        &self.local.counters
     }
 
-    /// Applies the config. New credentials end every session, and peers have to show theirs again.
-    pub fn apply(&mut self, mut settings: ProtocolSettings, now: Instant) {
-        settings.peers.retain(|peer| !self.own_addresses.contains(peer));
-        if settings.credentials != self.settings.credentials {
-            while let Some(id) = self.sessions.last().map(|session| session.id) {
-                self.end(id, Some(Error::protocol("the community key changed")), now);
-            }
-            for peer in &mut self.peers.0 {
-                // What let a peer in before is tried first, which spares it a refusal.
-                let known = self.settings.credentials.get(peer.credential);
-                let kept = settings.credentials.iter().position(|new| Some(new) == known);
-                (peer.credential, peer.refusals) = (kept.unwrap_or(0), 0);
-                (peer.failures, peer.due) = (0, Some(now));
-                if peer.channel.take().is_some() {
-                    peer.digest = None;
-                }
-            }
-            self.trickle = Trickle::new(now);
-        }
-        let dropped = std::mem::replace(&mut self.settings, settings);
-        while let Some(index) =
-            self.peers.0.iter().position(|peer| {
-                peer.is_configured(&dropped) && !peer.is_configured(&self.settings)
-            })
-        {
-            self.forget(index);
-        }
-        self.review(now);
+    /// The types of which this node has turned entries down for lack of room.
+    pub fn shortages(&self) -> &Shortages {
+        &self.local.shortages
     }
 
-    /// Cuts short the pauses before the next comparisons with near peers.
-    pub fn recompare(&mut self, now: Instant) {
-        for peer in self.peers.0.iter_mut().filter(|peer| peer.near) {
-            peer.futile.clear();
-            peer.compare_by(now);
-        }
-    }
-
-    /// Has the near peers learn this node's new hostname, or which types it keeps now.
-    pub fn greet_again(&mut self, now: Instant) {
-        while let Some(id) = self.sessions.iter().find(|s| s.node.is_some()).map(|s| s.id) {
-            self.end(id, None, now);
-        }
-        for peer in &mut self.peers.0 {
-            (peer.digest, peer.channel) = (None, None);
-        }
-        self.recompare(now);
-    }
-
-    /// What this node has no room for, why, and the remedy.
-    pub fn shortage(&self, state: &State) -> Option<String> {
-        self.shortages.describe(state)
-    }
-
-    pub fn lacks_room_for(&self, id: &TypeId) -> bool {
-        self.shortages.types().any(|short| short == id)
-    }
-
-    /// Runs the timers and returns what is to be done. Call it after every input.
-    pub fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
-        self.keeps_all = state.room.options.keeps.is_all();
-        let peers = &self.peers;
-        if self.shortages.review(state, &|node| peers.index(node).is_some(), now) {
-            self.recompare(now);
-        }
-        if std::mem::replace(&mut self.was_short, !self.shortages.is_empty()) != self.was_short {
-            self.trickle.reset(now, &mut self.random);
-        }
-        self.tend_tree(state, now);
-        let announces = self.trickle.fires(now, &mut self.random);
-        self.probe_silent_peers(state, now);
-        self.compare_with_due_peers(state, now);
-        self.release_refreshes(announces, state, now);
-        self.drive_channels(state, now);
-        if announces {
-            self.announce(state);
-        }
-        self.continue_pending_syncs(state, now);
-        self.drive_sessions(state, now);
-        std::mem::take(&mut self.effects)
+    pub fn session(&self, id: SessionId) -> Option<&Session> {
+        self.sessions.get(id)
     }
 
     /// When [`Protocol::advance`] next has work without any input.
     pub fn next_deadline(&self) -> Instant {
-        let mut next = self.gathered.until.unwrap_or(Instant::NEVER).min(self.trickle.next());
-        for peer in &self.peers.0 {
-            let retry = peer.channel.as_ref().and_then(|channel| channel.deadline());
-            next = earliest(earliest(peer.due, peer.probe_at()), retry)
-                .map_or(next, |at| at.min(next));
+        let parts =
+            [self.refreshes.until, self.peers.next_deadline(), self.pending_syncs.next_deadline()];
+        let sessions = self.sessions.all.iter().map(Session::deadline);
+        parts
+            .into_iter()
+            .flatten()
+            .chain(sessions)
+            .fold(self.discovery.trickle.next(), Instant::min)
+    }
+}
+
+/// What the node and its commands tell it.
+impl Protocol {
+    /// Its id, timers and session keys follow from `seed`.
+    pub fn start(seed: [u8; 32], now: Instant) -> Self {
+        Self {
+            local: Local::new(seed),
+            peers: Peers::default(),
+            sessions: Sessions::default(),
+            discovery: Discovery::new(now),
+            comparisons: Comparisons::new(now),
+            refreshes: Refreshes::default(),
+            pending_syncs: PendingSyncs::default(),
+            was_short: false,
         }
-        let pending_syncs = self.pending_syncs.iter().map(|pending| pending.until);
-        pending_syncs.chain(self.sessions.iter().map(Session::deadline)).fold(next, Ord::min)
     }
 
-    fn notify(&mut self, notice: Notice) {
-        self.effects.push(Effect::Notice(notice));
+    /// A number that no session has, for a command or for a connection of another protocol.
+    pub fn fresh_id(&mut self) -> SessionId {
+        self.sessions.fresh_id()
     }
 
-    /// An address as `ping` and `ssh` take it: `fe80::1%eth0`.
-    fn host(&self, address: &SocketAddr) -> String {
-        match self.interface_names.iter().find(|(index, _)| *index == scope(address)) {
-            Some((_, name)) => format!("{}%{name}", address.ip()),
-            None => address.ip().to_string(),
+    /// Applies the config. New credentials end every session, and peers have to show theirs again.
+    pub fn apply(&mut self, mut settings: ProtocolSettings, now: Instant) {
+        settings.peers.retain(|peer| !self.local.own_addresses.contains(peer));
+        if settings.credentials != self.local.settings.credentials {
+            while let Some(session) = self.sessions.all.last() {
+                self.end(session.id, Some("the community key changed"), now);
+            }
+            self.peers.change_credentials(
+                &self.local.settings.credentials,
+                &settings.credentials,
+                now,
+            );
+            self.discovery.trickle = Trickle::new(now);
+        }
+        let old = std::mem::replace(&mut self.local.settings, settings.clone());
+        let is_dropped = |peer: &Peer| peer.is_configured(&old) && !peer.is_configured(&settings);
+        while let Some(index) = self.peers.all.iter().position(is_dropped) {
+            self.peers.forget(index, &mut self.local);
+        }
+        self.peers.review(&mut self.local, now);
+    }
+
+    /// Sets the interfaces to send beacons on, each with its name.
+    pub fn on_links(&mut self, found: &[(Link, String)], now: Instant) {
+        self.local.interface_names =
+            found.iter().map(|(link, name)| (link.index, name.clone())).collect();
+        let links: Vec<Link> = found.iter().map(|(link, _)| link.clone()).collect();
+        if links == self.local.links {
+            return;
+        }
+        self.discovery.change_links(&self.local.links, &links, now);
+        let old = std::mem::replace(&mut self.local.links, links.clone());
+        for gone in old.iter().filter(|link| !links.contains(link)) {
+            let is_lost = |address: &SocketAddr| scope(address) == gone.index;
+            while let Some(session) = self.sessions.all.iter().find(|it| is_lost(&it.address)) {
+                self.end(session.id, Some("its interface is gone"), now);
+            }
+            for peer in &mut self.peers.all {
+                peer.addresses.retain(|address| !is_lost(address));
+            }
+        }
+        while let Some(index) = self.peers.all.iter().position(|peer| peer.addresses.is_empty()) {
+            self.peers.forget(index, &mut self.local);
+        }
+        self.peers.review(&mut self.local, now);
+    }
+
+    /// Cuts short the pauses before the next comparisons with near peers.
+    pub fn recompare(&mut self, now: Instant) {
+        self.peers.recompare(now);
+    }
+
+    /// Has the near peers learn this node's new hostname, or which types it keeps now.
+    pub fn greet_again(&mut self, now: Instant) {
+        while let Some(session) = self.sessions.all.iter().find(|it| it.node.is_some()) {
+            self.end(session.id, None, now);
+        }
+        for peer in &mut self.peers.all {
+            peer.digest = None;
+            peer.channel = None;
+        }
+        self.peers.recompare(now);
+    }
+
+    /// Asks the near peers that have been silent for long, also on crowded links.
+    pub fn check_on_peers(&mut self, now: Instant) {
+        for peer in &mut self.peers.all {
+            peer.probes.insist(peer.heard, now);
         }
     }
 
-    /// Between three quarters of `delay` and all of it.
-    fn jitter(&mut self, delay: Duration) -> Duration {
-        let longest = delay.millis() as u32;
-        Duration::from_millis((longest - self.random.random_range(0..=longest / 4)).into())
+    /// Asks whoever is at `address` for a beacon.
+    pub fn solicit(&mut self, address: SocketAddr, state: &State) {
+        self.discovery.solicit(address, &mut self.local, state);
+    }
+
+    /// Counts entries that were turned down outside this protocol.
+    pub fn count_rejected(&mut self, entries: u64) {
+        self.local.counters.rejected += entries;
+    }
+
+    /// Passes a change of the state on.
+    pub fn on_change(&mut self, change: &Change, state: &State, now: Instant) {
+        self.comparisons.note_change(now);
+        let Some(mut push) = push::for_change(change, state) else { return };
+        if push::needs_beacons(&self.peers) {
+            self.discovery.trickle.reset(now, &mut self.local.random);
+        } else {
+            let Some(urgent) = self.refreshes.gather(push, change.cause, state, now) else {
+                return;
+            };
+            push = urgent;
+        }
+        let sender = if let Cause::Peer(node) = change.cause { Some(node) } else { None };
+        push::send(push, sender, &mut self.peers, &mut self.sessions, &mut self.local, state, now);
+    }
+
+    /// Sends the refreshes that wait.
+    pub fn release_refreshes(&mut self, state: &State, now: Instant) {
+        for push in self.refreshes.take() {
+            push::send(
+                push,
+                None,
+                &mut self.peers,
+                &mut self.sessions,
+                &mut self.local,
+                state,
+                now,
+            );
+        }
+    }
+
+    /// Brings one type in step with whoever is at `address`. It ends with [`Effect::Done`].
+    pub fn start_one_shot(
+        &mut self,
+        address: SocketAddr,
+        request: OneShot,
+        state: &State,
+        now: Instant,
+    ) {
+        self.release_refreshes(state, now);
+        self.pending_syncs.add(address, request, &mut self.peers, now);
+        self.pending_syncs.advance(
+            &mut self.peers,
+            &mut self.sessions,
+            &mut self.local,
+            state,
+            now,
+        );
+    }
+
+    /// Gives up one that nobody waits for any more.
+    pub fn cancel_one_shot(&mut self, ticket: u64, now: Instant) {
+        self.pending_syncs.cancel(ticket);
+        let is_it = |session: &&Session| session.one_shot().is_some_and(|it| it.ticket == ticket);
+        if let Some(session) = self.sessions.all.iter().find(is_it) {
+            self.end(session.id, None, now);
+        }
+    }
+
+    /// Answers [`Effect::Save`].
+    pub fn saved(&mut self, id: SessionId, saved: bool) {
+        if let Some(position) = self.sessions.position(id) {
+            self.sessions.all[position].outbox.add(Task::Saved(saved));
+        }
+    }
+
+    fn end(&mut self, id: SessionId, cause: Option<&str>, now: Instant) {
+        self.sessions.end(id, cause.map(Error::protocol), &mut self.peers, &mut self.local, now);
+    }
+}
+
+/// What the network and the clock bring.
+impl Protocol {
+    /// Takes a datagram, and returns whether it came from a native node.
+    pub fn on_datagram(
+        &mut self,
+        datagram: &[u8],
+        from: SocketAddr,
+        state: &mut State,
+        now: Instant,
+    ) -> bool {
+        let Self { peers, sessions, local, .. } = self;
+        if channels::receive(datagram, from, peers, sessions, local, state, now) {
+            return true;
+        }
+        let Ok((beacon, credential)) = Beacon::decode(datagram, &local.settings.credentials) else {
+            return false;
+        };
+        if beacon.node == local.node {
+            return true;
+        }
+        self.discovery.answer(&beacon, from, local, state);
+        let Some(credential) = credential else {
+            local.report_stranger(&from);
+            return true;
+        };
+        if beacon.port != 0 {
+            let mut address = from;
+            address.set_port(beacon.port);
+            let sighting = Sighting { beacon, address, credential };
+            if let Some(difference) = self.discovery.hear(&sighting, peers, local, state, now) {
+                self.comparisons.consider(difference, peers, local, now);
+            }
+        }
+        true
+    }
+
+    /// Takes a connection that another node opened, under a number from [`Protocol::fresh_id`].
+    pub fn on_accept(&mut self, id: SessionId, from: SocketAddr, state: &State, now: Instant) {
+        let framing = Framing::accept(self.local.hello(state).encode());
+        self.sessions.all.push(Session::new(id, from, Purpose::Accepted, framing, now));
+    }
+
+    /// Takes bytes of a session.
+    pub fn on_bytes(&mut self, id: SessionId, bytes: &[u8], state: &mut State, now: Instant) {
+        arrival::receive(
+            id,
+            bytes,
+            &mut self.sessions,
+            &mut self.peers,
+            &mut self.local,
+            state,
+            now,
+        );
+    }
+
+    /// Takes the news that a connection is gone: closed by the other side, or with an error.
+    pub fn on_close(&mut self, id: SessionId, error: Option<Error>, now: Instant) {
+        self.sessions.closed(id, error, &mut self.peers, &mut self.local, now);
+    }
+
+    /// Runs the timers and returns what is to be done. Call it after every input.
+    pub fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
+        self.review_room(state, now);
+        let Self { peers, sessions, local, discovery, .. } = self;
+        channels::close_failed(peers, sessions, &mut discovery.trickle, local, state, now);
+        channels::tend_tree(peers, local, now);
+        let announces = discovery.trickle.fires(now, &mut local.random);
+        discovery.probe(peers, local, state, now);
+        self.comparisons.start_due(peers, sessions, local, state, now);
+        if announces || self.refreshes.are_due(peers, sessions, now) {
+            self.release_refreshes(state, now);
+        }
+        let Self { peers, sessions, local, .. } = self;
+        channels::drive(peers, sessions, local, state, now);
+        if announces {
+            self.discovery.announce(peers, local, state);
+        }
+        self.pending_syncs.advance(peers, sessions, local, state, now);
+        // From the last to the first, because a session that ends leaves the table.
+        for position in (0..sessions.all.len()).rev() {
+            if let Some(result) = sessions.drive(position, peers, local, state, now)
+                && let Some(peer) = peers.get(result.node)
+            {
+                self.comparisons.judge(result, peer, local, now);
+            }
+        }
+        std::mem::take(&mut local.effects)
+    }
+
+    /// When room comes back, the peers are compared with again. Beacons tell them of each change in that.
+    fn review_room(&mut self, state: &State, now: Instant) {
+        let Self { peers, local, .. } = self;
+        local.keeps_all = state.room.options.keeps.is_all();
+        if local.shortages.review(state, &|node| peers.index(node).is_some(), now) {
+            peers.recompare(now);
+        }
+        let is_short = !local.shortages.is_empty();
+        if is_short != self.was_short {
+            self.was_short = is_short;
+            self.discovery.trickle.reset(now, &mut local.random);
+        }
     }
 }

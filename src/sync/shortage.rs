@@ -1,7 +1,7 @@
 //! The types of which this node has turned entries down for lack of room. Peers are told how much
 //! room there is, so that they send only what fits.
 
-use super::message::tag;
+use super::wire::message::tag;
 use crate::codec::binary::Put;
 use crate::entry::TypeId;
 use crate::state::{State, Writer};
@@ -53,6 +53,10 @@ impl Shortages {
 
     pub fn types(&self) -> impl Iterator<Item = &TypeId> {
         self.0.iter().map(|shortage| &shortage.id)
+    }
+
+    pub fn includes(&self, id: &TypeId) -> bool {
+        self.types().any(|short| short == id)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -102,13 +102,15 @@ impl Tree {
         if !self.branches.iter().all(holds) {
             // A node that was cut off alone comes back without upsetting the others.
             let epoch = if neighbours.is_empty() { 0 } else { self.position.epoch + 1 };
-            (self.position, self.parent) = (Position::root(epoch.min(GREATEST), own), None);
+            self.position = Position::root(epoch.min(GREATEST), own);
+            self.parent = None;
         }
         for Neighbour { node, advert, cost } in neighbours {
             let cost = Reverse((advert.position.cost.0 + u64::from(*cost)).min(GREATEST));
             let position = Position { cost, ..advert.position };
             if position > self.position {
-                (self.position, self.parent) = (position, Some(*node));
+                self.position = position;
+                self.parent = Some(*node);
             }
         }
         self.branches.clear();

@@ -120,7 +120,9 @@ impl Bridge {
     /// Makes the offers that are due or, if the node is `stopping`, drops them.
     pub fn advance(&mut self, stopping: bool, local: &mut Local<'_>) {
         let due = self.schedule.due(local.now);
-        due.iter().for_each(|(program, id)| local.neighbours.offer(*program, id, None));
+        for (program, id) in due.iter() {
+            local.neighbours.offer(*program, id, None);
+        }
         if !due.is_empty() {
             self.plan_regular_offers(local);
         }

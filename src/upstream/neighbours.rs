@@ -121,7 +121,8 @@ impl Neighbours {
     /// Notes that a host is there, and returns whether it is new.
     pub fn sight(&mut self, address: SocketAddr, now: Instant) -> bool {
         if let Some(host) = self.hosts.iter_mut().find(|host| host.address.ip() == address.ip()) {
-            (host.seen, host.address) = (now, address);
+            host.seen = now;
+            host.address = address;
             return false;
         }
         if self.hosts.len() >= MAX_HOSTS {
@@ -185,7 +186,9 @@ impl Neighbours {
     pub fn finished(&mut self, ip: IpAddr, program: Program, again: Option<&TypeId>) {
         if let Some(contact) = self.contact(ip, program) {
             contact.busy = false;
-            again.into_iter().for_each(|id| contact.owe(id));
+            if let Some(id) = again {
+                contact.owe(id);
+            }
         }
     }
 
@@ -204,7 +207,9 @@ impl Neighbours {
         let error = error.filter(|error| error.code != exit::UNREGISTERED);
         contact.error = error.map(|error| error.message.clone());
         let Some(error) = error else {
-            (contact.heard, contact.failures, contact.paused_until) = (Some(now), 0, now);
+            contact.heard = Some(now);
+            contact.failures = 0;
+            contact.paused_until = now;
             return (!worked).then(|| format!("{name} peer found at {ip}"));
         };
         // Exchanges that ran side by side fail as one.
@@ -259,7 +264,8 @@ mod tests {
             if let Some((address, id)) = neighbours.take_due(Program::Lua, now) {
                 neighbours.finished(address.ip(), Program::Lua, Some(&id));
                 let line = neighbours.learn(address.ip(), Program::Lua, Some(&refused()), now);
-                (tries, lines) = (tries + 1, lines + usize::from(line.is_some()));
+                tries = tries + 1;
+                lines = lines + usize::from(line.is_some());
             }
         }
         assert_eq!((tries, lines), (8, 1));

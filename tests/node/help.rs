@@ -69,15 +69,23 @@ fn a_command_that_names_a_type_of_the_other_kind_says_so() {
     let node = Node::new("alice");
     node.run(&["multiwriter", "set", "blocklist", "mac1", "1"]).ok();
     node.run(&["set", "notes", "k", "v"]).ok();
-    for command in [&["remove", "blocklist", "mac1"][..], &["drop", "blocklist"], &["get", "blocklist"]] {
+    for command in
+        [&["remove", "blocklist", "mac1"][..], &["drop", "blocklist"], &["get", "blocklist"]]
+    {
         let advice = node.run(command).stderr;
-        assert!(advice.contains("multiwriter type blocklist, use 'shared-state multiwriter'"), "{advice}");
+        assert!(
+            advice.contains("multiwriter type blocklist, use 'shared-state multiwriter'"),
+            "{advice}"
+        );
     }
     let advice = node.run(&["multiwriter", "remove", "notes", "k"]).stderr;
     assert!(advice.contains("leave out 'multiwriter'"), "{advice}");
     for command in [&["purge", "notes"][..], &["multiwriter", "purge", "notes"]] {
         let advice = node.run(command).stderr;
-        assert!(advice.contains("only for multiwriter types") && !advice.contains("leave out"), "{advice}");
+        assert!(
+            advice.contains("only for multiwriter types") && !advice.contains("leave out"),
+            "{advice}"
+        );
     }
 }
 

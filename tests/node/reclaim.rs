@@ -108,7 +108,9 @@ fn a_node_that_missed_a_drop_brings_nothing_back_and_keeps_what_only_it_held() {
     drop((bobs, carols));
     carol.set("unseen", "2");
     let dropped = alice.run(&["multiwriter", "drop", "t"]);
-    assert!(dropped.ok().contains("1 entry") && dropped.stderr.contains("bob, carol did not answer"));
+    assert!(
+        dropped.ok().contains("1 entry") && dropped.stderr.contains("bob, carol did not answer")
+    );
     alice.set("new", "3");
     let _bobs = bob.start();
     bob.wait_for_values(r#"{"new":3}"#);

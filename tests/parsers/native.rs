@@ -52,7 +52,7 @@ pub fn check(mut input: &[u8]) -> bool {
         let is_stuck = node.engine.next_deadline() <= node.now - Duration::from_secs(1);
         assert!(!is_stuck, "a timer is stuck in the past");
     }
-    let took = node.engine.node().protocol.counters.taken > 0;
+    let took = node.engine.node().protocol.counters().taken > 0;
     node.assert_sound();
     took
 }

@@ -111,7 +111,11 @@ impl Scripts {
             #[cfg(feature = "upstream-peers")]
             Self::Cgi => return Ok(crate::cli::cgi::respond(caller, lua_dialect)),
             #[cfg(not(feature = "upstream-peers"))]
-            Self::Cgi => return Err(Error::usage("the mini package does not serve Lua peers")),
+            Self::Cgi => {
+                return Err(crate::error::Error::usage(
+                    "the mini package does not serve Lua peers",
+                ));
+            }
         };
         Ok(caller.call(request))
     }

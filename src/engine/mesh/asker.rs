@@ -177,7 +177,8 @@ impl Call {
         }
         let is_current = self.purpose.question(&node.state).encode() == self.question;
         if is_current && now < self.asked_at + LAST_RETRY {
-            (self.rounds, self.news_at) = (self.rounds + 1, now);
+            self.rounds = self.rounds + 1;
+            self.news_at = now;
             self.count_missing(&node.state);
             return Ok(true);
         }
@@ -261,7 +262,8 @@ impl Asker {
         let is_alone = !node.is_daemon;
         let reads = self.seen != digest && (self.look_at <= now || is_alone) && count > 0;
         if reads {
-            (self.seen, self.look_at) = (digest, now + PACE);
+            self.seen = digest;
+            self.look_at = now + PACE;
         }
         self.due = None;
         for mut call in std::mem::take(&mut self.calls) {
@@ -272,10 +274,12 @@ impl Asker {
             if let Purpose::List(listing) = &mut call.purpose {
                 listing.follow(&node.state);
             }
-            let goes_on = match call.missing.is_empty() || (is_alone && !call.answered.is_empty()) {
-                true => Ok(false),
-                false if call.deadline() <= now => call.persist(node, now),
-                false => Ok(true),
+            let goes_on = if call.missing.is_empty() || (is_alone && !call.answered.is_empty()) {
+                Ok(false)
+            } else if call.deadline() <= now {
+                call.persist(node, now)
+            } else {
+                Ok(true)
             };
             if goes_on == Ok(true) {
                 let unread = (self.seen != digest).then_some(self.look_at);

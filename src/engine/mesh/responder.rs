@@ -163,7 +163,8 @@ impl Responder {
         for asked in self.asked.iter_mut().filter(|asked| asked.phase == Phase::Storing(ticket)) {
             asked.phase = Phase::Waiting(Some(digest));
             if is_stored {
-                (asked.phase, self.owes_answer) = (Phase::Answered, true);
+                asked.phase = Phase::Answered;
+                self.owes_answer = true;
             }
         }
     }
@@ -180,16 +181,19 @@ impl Responder {
                 Phase::Waiting(Some(then)) if then == digest => continue,
                 Phase::Waiting(Some(_)) if !is_due => self.is_behind = true,
                 Phase::Waiting(_) if !holds(&asked.question, &node.state) => {
-                    (asked.phase, self.look_at) = (Phase::Waiting(Some(digest)), now + PACE);
+                    asked.phase = Phase::Waiting(Some(digest));
+                    self.look_at = now + PACE;
                 }
                 Phase::Waiting(_) => {
                     let (Question::Holds(id, ..) | Question::Ended(id, _)) = &asked.question else {
-                        (asked.phase, self.owes_answer) = (Phase::Answered, true);
+                        asked.phase = Phase::Answered;
+                        self.owes_answer = true;
                         continue;
                     };
                     let ticket = node.protocol.fresh_id();
                     flash.push(ticket, Waiter::RollCall(id.clone()));
-                    (asked.phase, self.look_at) = (Phase::Storing(ticket), now + PACE);
+                    asked.phase = Phase::Storing(ticket);
+                    self.look_at = now + PACE;
                 }
                 _ => {}
             }

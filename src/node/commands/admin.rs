@@ -140,7 +140,7 @@ impl Plan {
     ) -> Result<()> {
         for (id, touches) in listing.keys {
             let is_incomplete = node.store.is_partial(&id)
-                || node.protocol.lacks_room_for(&id)
+                || node.protocol.shortages().includes(&id)
                 || !node.state.room.keeps(&id);
             if is_incomplete && matters(&id) {
                 return Err(Error::input(format!("this node lacks entries of {id}: use another")));

@@ -37,10 +37,12 @@ pub fn begin(
     if insert.is_from_visitor {
         check_visitors_share(&node.state, &id, &values)?;
     }
-    let rewrite = match insert.rewrites {
-        _ if insert.condition.is_given() => Rewrite::Conditional,
-        true => Rewrite::Always,
-        false => Rewrite::Never,
+    let rewrite = if insert.condition.is_given() {
+        Rewrite::Conditional
+    } else if insert.rewrites {
+        Rewrite::Always
+    } else {
+        Rewrite::Never
     };
     let ttl =
         insert.ttl.unwrap_or_else(|| registry::default_ttl(&node.settings.registrations, &id));

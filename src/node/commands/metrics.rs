@@ -42,8 +42,8 @@ pub fn metrics(node: &mut Node, now: Instant) -> String {
     };
     by_peer("peer_in_step", &|peer| Some(peer.agrees().into()));
     by_peer("peer_silent_seconds", &|peer| Some((now - peer.heard?).secs()));
-    by_peer("peer_received_bytes_total", &|peer| Some(peer.bytes.0));
-    by_peer("peer_sent_bytes_total", &|peer| Some(peer.bytes.1));
+    by_peer("peer_received_bytes_total", &|peer| Some(peer.bytes_received));
+    by_peer("peer_sent_bytes_total", &|peer| Some(peer.bytes_sent));
     text
 }
 

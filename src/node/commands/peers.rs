@@ -40,7 +40,7 @@ pub fn list(node: &Node, now: Instant) -> Columns {
             protocol: "native",
             in_step,
             heard: peer.heard,
-            bytes: peer.bytes,
+            bytes: (peer.bytes_received, peer.bytes_sent),
             error: peer.last_error.as_deref(),
             key,
         };

@@ -56,7 +56,7 @@ pub fn flash_used(node: &Node) -> u64 {
 
 /// The totals since the daemon started, by their names.
 pub fn counters(node: &Node) -> [(&'static str, u64); 8] {
-    let counters = node.protocol.counters;
+    let counters = node.protocol.counters();
     [
         ("beacons_sent", counters.beacons),
         ("sessions", counters.sessions),

@@ -97,7 +97,8 @@ impl Backlog {
                     part.give_up_last();
                 }
                 notices.extend(part.damage.iter().map(|(file, e)| damaged(&files.path(*file), e)));
-                (files.journal.length, self.unloaded) = (part.journal, part.next);
+                files.journal.length = part.journal;
+                self.unloaded = part.next;
                 if starts {
                     self.stored_endings =
                         part.endings.iter().map(|ending| ending.entry.dot).collect();
@@ -124,7 +125,8 @@ impl Backlog {
                 ),
             }),
         }
-        (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
+        self.bytes = files.bytes();
+        self.damaged = files.damaged.clone();
         // What had no room may have been dropped since.
         let wait = if files.needs_rewriting() || (!starts && self.unloaded.is_none()) {
             Duration::ZERO
@@ -178,7 +180,7 @@ impl Backlog {
         let had_value = change.replaced.as_ref().is_some_and(|old| !old.is_tombstone());
         self.frees |= had_value
             && state.tables.slot(&self.id, &change.key).is_none_or(|it| it.entry.is_tombstone());
-        if let Some(name) = change.dot.filter(|name| self.let_go.contains(*name)) {
+        if let Some(name) = change.dot.filter(|dot| self.let_go.contains(*dot)) {
             self.let_go = self.let_go.without(&vec![name].into());
         }
         if change.cause != Cause::Upkeep {
@@ -191,9 +193,14 @@ impl Backlog {
     /// would otherwise stand beside what it has replaced.
     pub fn push_endings(&mut self, table: Option<&Table>, to: &mut Transaction) -> Vec<Dot> {
         let held = table.map_or(&[][..], Table::endings);
-        self.stored_endings.retain(|name| held.iter().any(|ending| ending.entry.dot == *name));
+        self.stored_endings.retain(|dot| held.iter().any(|ending| ending.entry.dot == *dot));
         let unsaved = held.iter().filter(|ending| !self.stored_endings.contains(&ending.entry.dot));
-        unsaved.inspect(|ending| to.push("", ending, true)).map(|ending| ending.entry.dot).collect()
+        let mut dots = Vec::new();
+        for ending in unsaved {
+            to.push("", ending, true);
+            dots.push(ending.entry.dot);
+        }
+        dots
     }
 
     /// Has the next saving store an ending again, such as one whose signature has been checked since.
@@ -208,7 +215,9 @@ impl Backlog {
             self.frees &=
                 !(step.is_fallback || (self.unsaved.is_empty() && !taken.keys.is_empty()));
         } else if !taken.keys.is_empty() {
-            taken.keys.iter().for_each(|key| _ = self.unsaved.add(key));
+            for key in &taken.keys {
+                self.unsaved.add(key);
+            }
             self.save_at = earliest(self.save_at, Some(now + RETRY));
         }
         if let (Task::Append(_, Origin::Peer), Some(Ok(())), true) =
@@ -241,13 +250,15 @@ impl Backlog {
             notices.push(Notice::Solved(format!("flash {}", files.name)));
         }
         if self.stuck && files.is_compact() {
-            (self.stuck, self.compact_at) = (false, None);
+            self.stuck = false;
+            self.compact_at = None;
             notices.push(Notice::Solved(format!("snapshot {}", files.name)));
         }
         for file in self.damaged.iter().filter(|file| !files.damaged.contains(file)) {
             // From here on `status` points to the copy.
             notices.push(Notice::Solved(format!("damaged {}", files.path(*file).display())));
         }
-        (self.bytes, self.damaged) = (files.bytes(), files.damaged.clone());
+        self.bytes = files.bytes();
+        self.damaged = files.damaged.clone();
     }
 }

@@ -91,7 +91,9 @@ impl Part {
         // What has ended must not use up the budget, so the latest endings are read first.
         for file in [File::Journal, File::Spill] {
             let (path, shortened) = (file.at(stem), moving && file != File::Spill);
-            let mut each = |_: Option<&_>, _, slot, _| _ = part.take_ending(slot);
+            let mut each = |_: Option<&_>, _, slot, _| {
+                part.take_ending(slot);
+            };
             journal::scan(&mut Window::open(fs, &path)?, shortened, Reach::Endings, &mut each)?;
         }
         for file in File::ALL {
@@ -138,7 +140,8 @@ impl Part {
             let is_old = head.map_or(slot.entry.dot.is_derived(), |head| head.is_old);
             let slot = Slot { visibility: Visibility::Live, ..slot };
             if file == File::Meta {
-                (self.is_listed, self.has_new_meta) = (true, self.has_new_meta || !is_old);
+                self.is_listed = true;
+                self.has_new_meta = self.has_new_meta || !is_old;
             }
             let dot = slot.entry.dot;
             if slot.entry.ends().is_some() {
@@ -252,7 +255,8 @@ impl Part {
         let writes = self.writes.set(&last, Vec::new());
         self.bytes -= live_weight(&last, &writes);
         self.beyond.extend(writes.iter().filter(|_| self.from.is_empty()).map(|it| it.entry.dot));
-        (self.next, self.locations) = (Some(last), Vec::new());
+        self.next = Some(last);
+        self.locations = Vec::new();
     }
 
     /// Takes an entry of the snapshot. It has no checksum, so the meta file has to vouch for it.

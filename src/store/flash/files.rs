@@ -90,7 +90,9 @@ impl Files {
         let length = lengths[File::appended(self.moving) as usize].unwrap_or(0);
         self.journal = Journal::new(self.path(File::appended(self.moving)), length);
         self.compacted = lengths.iter().flatten().sum::<u64>() - length;
-        (self.measured, self.is_stale, self.is_old) = (None, false, false);
+        self.measured = None;
+        self.is_stale = false;
+        self.is_old = false;
     }
 
     pub fn bytes(&self) -> u64 {
@@ -137,7 +139,9 @@ impl Files {
         let (more, last) = (fresh(journal::MORE), fresh(0));
         let (mut snapshot, mut meta, mut joint) = (String::new(), more.clone(), '{');
         let (mut later, mut values) = (None, 0);
-        first.endings.iter().for_each(|ending| meta.push("", ending, true));
+        for ending in &first.endings {
+            meta.push("", ending, true);
+        }
         loop {
             let part: &Part = later.as_ref().unwrap_or(first);
             let is_in_part =
@@ -203,7 +207,8 @@ impl Files {
                 or_absent(fs.remove(&self.path(*file)).and_then(|()| fs.sync(self.folder())))
             });
         self.survey(fs);
-        (self.is_stale, self.is_old) = (erased.is_err(), erased.is_err());
+        self.is_stale = erased.is_err();
+        self.is_old = erased.is_err();
         self.damaged.clear();
         erased
     }
@@ -293,7 +298,9 @@ impl Files {
             let mut spill = Journal::new(self.path(File::Spill), 0);
             let begun = spill.append(fs, &[], true);
             if fs.len(&spill.path).is_ok() {
-                (self.compacted, self.journal, self.moving) = (self.bytes(), spill, true);
+                self.compacted = self.bytes();
+                self.journal = spill;
+                self.moving = true;
             }
             begun?;
         }

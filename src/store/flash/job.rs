@@ -108,7 +108,9 @@ impl Flash {
             self.retired.retain_mut(|files| files.erase(fs).is_err());
         }
         if self.retired.is_empty() {
-            self.types.iter_mut().for_each(|files| files.filter.old_gone = Default::default());
+            for files in &mut self.types {
+                files.filter.old_gone = Default::default();
+            }
         }
     }
 

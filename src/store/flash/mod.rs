@@ -110,9 +110,9 @@ impl FlashStore {
             .map_err(unreadable)?;
 
             retired[usize::from(id.name() == RETIRED_DISPLACED)] = part.writes;
-            self.flash
-                .iter_mut()
-                .for_each(|flash| flash.retired.push(Files::new(&flash.folder, id.name())));
+            if let Some(flash) = &mut self.flash {
+                flash.retired.push(Files::new(&flash.folder, id.name()));
+            }
         }
         let [gone, displaced] = retired;
         state.read_policy();
@@ -219,13 +219,16 @@ impl FlashStore {
         for backlog in self.types.iter_mut().filter(|backlog| backlog.id == swept.id) {
             backlog.let_go.add(&swept.let_go);
             if swept.is_large {
-                (backlog.compact_at, backlog.stuck) = (Some(now), false);
+                backlog.compact_at = Some(now);
+                backlog.stuck = false;
             }
         }
     }
 
     pub fn reserve(&mut self, fs: &mut dyn Fs) {
-        self.flash.iter_mut().for_each(|flash| flash.keep_ballast(fs));
+        if let Some(flash) = &mut self.flash {
+            flash.keep_ballast(fs);
+        }
     }
 
     /// When [`FlashStore::upkeep`] next has a job.
@@ -261,7 +264,9 @@ impl FlashStore {
                 self.add_saving(state, index, usize::MAX);
             }
         }
-        self.steps.iter_mut().for_each(|step| step.precedes = true);
+        for step in &mut self.steps {
+            step.precedes = true;
+        }
     }
 
     /// The steps that have been added, as a job. It has to come back to [`FlashStore::finish`].
@@ -276,8 +281,9 @@ impl FlashStore {
         for (files, Backlog { id, let_go, .. }) in flash.types.iter_mut().zip(&self.types) {
             let rules = state.tables.shared_rules(id).cloned();
             if files.filter.let_go != *let_go || files.filter.rules != rules {
-                (files.filter.let_go, files.filter.rules, files.measured) =
-                    (let_go.clone(), rules, None);
+                files.filter.let_go = let_go.clone();
+                files.filter.rules = rules;
+                files.measured = None;
             }
             files.budget = budget;
         }
@@ -296,10 +302,9 @@ impl FlashStore {
             }
             let (index, table) = (self.index(id), state.tables.get(id));
             let (unsaved, mut written) = (&mut self.types[index].unsaved, KeySet::default());
-            slots
-                .iter()
-                .filter(|(_, slot)| slot.entry.ends().is_none())
-                .for_each(|(key, _)| _ = written.add(key));
+            for (key, _) in slots.iter().filter(|(_, slot)| slot.entry.ends().is_none()) {
+                written.add(key);
+            }
             let has_endings = unsaved.contains("");
             // Writing the value that a key has is no write, but promises that it is on flash.
             let is_promised = |key: &&Key| !written.contains(key) && unsaved.remove(key).is_some();
@@ -308,7 +313,9 @@ impl FlashStore {
                 // A peer's endings go into this write, and should have the writes that came with them.
                 let first = self.steps.len();
                 self.add_saving(state, index, PIECE);
-                self.steps[first..].iter_mut().for_each(|step| step.precedes = true);
+                for step in self.steps[first..].iter_mut() {
+                    step.precedes = true;
+                }
             }
             let mut transaction = Transaction::new(id, Moment::default());
             let mut endings = self.types[index].push_endings(table, &mut transaction);
@@ -332,7 +339,8 @@ impl FlashStore {
     fn add_saving(&mut self, state: &State, index: usize, mut room: usize) {
         let backlog = &mut self.types[index];
         let (id, unsaved) = (backlog.id.clone(), std::mem::take(&mut backlog.unsaved));
-        (backlog.save_at, backlog.continues) = (None, false);
+        backlog.save_at = None;
+        backlog.continues = false;
         let mut transaction = Transaction::new(&id, Moment::default());
         let endings = backlog.push_endings(state.tables.get(&id), &mut transaction);
         let removal = (backlog.frees && !endings.is_empty()).then(|| transaction.clone());

@@ -3,10 +3,14 @@
 use std::net::Ipv4Addr;
 
 use rand::distr::Alphanumeric;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
-use crate::entry::{Cause, Kind, Value};
+use crate::entry::{Cause, Kind, TypeId, Value};
 use crate::state::Write;
+use crate::sync::exchange::outbox;
 use crate::sync::*;
+use crate::time::Duration;
 
 /// The bytes of a value, and about what is left of them after compression.
 const VALUE: usize = 2000;
@@ -39,7 +43,7 @@ impl Pair {
     /// Two strangers. Side 0 has the lower id.
     fn new() -> Self {
         let mut protocols = [1, 2].map(|seed| Protocol::start([seed; 32], Instant::default()));
-        protocols.sort_by_key(|protocol| protocol.node);
+        protocols.sort_by_key(|protocol| protocol.local.node);
         let states = [State::new("a", [1; 32]), State::new("b", [2; 32])];
         let random = StdRng::seed_from_u64(0);
         Self {
@@ -74,10 +78,10 @@ impl Pair {
     fn hear(&mut self, side: usize) {
         let other = 1 - side;
         self.protocols[other].solicit(address(side), &self.states[other]);
-        let Some(Effect::Unicast(_, beacon)) = self.protocols[other].effects.pop() else {
+        let Some(Effect::Unicast(_, beacon)) = self.protocols[other].local.effects.pop() else {
             panic!("no beacon");
         };
-        self.protocols[side].on_datagram(&beacon, address(other), &self.states[side], self.now);
+        self.protocols[side].on_datagram(&beacon, address(other), &mut self.states[side], self.now);
     }
 
     /// These sides hear the other, and dial at the same moment.
@@ -141,7 +145,7 @@ impl Pair {
 
     /// Runs until a side has taken an entry.
     fn begin_transfer(&mut self) {
-        while self.protocols.iter().all(|protocol| protocol.counters.taken == 0) {
+        while self.protocols.iter().all(|protocol| protocol.counters().taken == 0) {
             assert!(self.round(), "no entry was sent");
         }
     }
@@ -156,9 +160,17 @@ impl Pair {
     fn assert_agree_for(&mut self, count: u64) {
         self.settle();
         assert_eq!(self.states[0].tables.digest(), self.states[1].tables.digest());
-        let bytes: u64 = self.protocols.iter().map(|protocol| protocol.counters.bytes_sent).sum();
+        let bytes: u64 = self.protocols.iter().map(|protocol| protocol.counters().bytes_sent).sum();
         assert!(bytes < count * PACKED * 11 / 10, "{bytes} bytes for {count} entries");
     }
+}
+
+fn session_with_peer<'a>(
+    protocol: &'a mut Protocol,
+    state: &State,
+    now: Instant,
+) -> &'a mut Session {
+    protocol.sessions.with(&mut protocol.peers.all[0], &mut protocol.local, state, now).unwrap()
 }
 
 #[test]
@@ -208,7 +220,7 @@ fn transfer_on_the_older_session() -> Pair {
     pair.dial(&[0, 1]);
     pair.settle();
     for (side, wire) in [(0, 0), (1, 1)] {
-        pair.protocols[side].peers.0[0].session = Some(pair.wires[wire].ids[side]);
+        pair.protocols[side].peers.all[0].session = Some(pair.wires[wire].ids[side]);
     }
     pair.write(0, 80);
     pair.compare(&[0]);
@@ -238,7 +250,7 @@ fn a_dial_that_gets_no_answer_does_not_hold_up_a_session_that_works() {
     pair.wires[0].stalled = true;
     // The other side calls as for a push, without a summary.
     pair.hear(1);
-    pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    session_with_peer(&mut pair.protocols[1], &pair.states[1], pair.now);
     pair.speak();
     pair.settle();
     pair.write(0, 40);
@@ -254,7 +266,7 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     // Any message keeps the other session open.
     pair.wait(TIMEOUT.millis() - 100);
     let id = pair.states[0].tables.visible().next().unwrap().id().clone();
-    let session = pair.protocols[1].session_with(0, &pair.states[1], pair.now).unwrap();
+    let session = session_with_peer(&mut pair.protocols[1], &pair.states[1], pair.now);
     session.outbox.add(outbox::Task::Want(id, Vec::new()));
     pair.speak();
     pair.settle();
@@ -263,7 +275,10 @@ fn a_comparison_that_has_fallen_silent_gives_way_to_another() {
     pair.speak();
     pair.settle();
     assert_eq!(pair.states[0].tables.digest(), pair.states[1].tables.digest());
-    assert_eq!(pair.protocols.each_ref().map(|protocol| protocol.counters.failed_sessions), [0, 0]);
+    assert_eq!(
+        pair.protocols.each_ref().map(|protocol| protocol.counters().failed_sessions),
+        [0, 0]
+    );
 }
 
 #[test]

@@ -103,7 +103,9 @@ pub fn take(
         .and_then(|()| Members::parse(text.as_str()))
         .map(|all| all.get("stateSlice").unwrap_or_default());
     let rows = slice.and_then(json::elements).unwrap_or_else(|error| {
-        (report.skipped, report.cause, inventory.bytes) = (1, Some(error), payload.len());
+        report.skipped = 1;
+        report.cause = Some(error);
+        inventory.bytes = payload.len();
         inventory.unreadable = true;
         Vec::new()
     });

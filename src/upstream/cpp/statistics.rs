@@ -62,7 +62,9 @@ impl Statistics {
         samples.drain(..samples.len().saturating_sub(SAMPLES));
         self.0.push((peer, samples));
         self.0.drain(..self.0.len().saturating_sub(PEERS));
-        self.0.iter_mut().for_each(|(_, samples)| samples.retain(|(at, _)| now - at <= AGE));
+        for (_, samples) in &mut self.0 {
+            samples.retain(|(at, _)| now - at <= AGE);
+        }
         self.0.retain(|(_, samples)| !samples.is_empty());
         true
     }

@@ -34,7 +34,8 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
             let pairs = old.iter().skip(candidate).zip(&new[at..]);
             let shared = pairs.take_while(|(old, new)| old == new).count();
             if shared > length {
-                (start, length) = (candidate, shared);
+                start = candidate;
+                length = shared;
             }
         }
         if length < ANCHOR {
@@ -44,7 +45,9 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
         patch.bytes(&new[written..at]);
         patch.number((start.abs_diff(expected) << 1 | usize::from(start < expected)) as u64);
         patch.number(length as u64);
-        (read, written, at) = (start + length, at + length, at + length);
+        read = start + length;
+        written = at + length;
+        at = at + length;
     }
     if written < new.len() {
         patch.bytes(&new[written..]);
@@ -111,7 +114,9 @@ mod tests {
     fn a_few_changes_far_apart_in_the_largest_value_make_a_small_patch() {
         let old = text(&mut StdRng::seed_from_u64(0), MAX_VALUE);
         let mut new = old.clone();
-        (0..MAX_VALUE).step_by(50_000).for_each(|at| new[at] = b'z');
+        for at in (0..MAX_VALUE).step_by(50_000) {
+            new[at] = b'z';
+        }
         assert!(make(&old, &new).len() < 50);
     }
 

@@ -4,15 +4,15 @@
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use super::credentials::ChannelKey;
-use super::framing::{NOISE_TAG, cipher};
-use super::message::{Frame, tag};
 use super::outbox::Outbox;
-use super::shortage::Shortages;
-use super::tree::Advert;
 use crate::codec::binary::{Put, Reader};
 use crate::error::Result;
 use crate::state::State;
+use crate::sync::shortage::Shortages;
+use crate::sync::tree::Advert;
+use crate::sync::wire::credentials::ChannelKey;
+use crate::sync::wire::framing::{NOISE_TAG, cipher};
+use crate::sync::wire::message::{Frame, tag};
 use crate::time::{Duration, Instant};
 
 /// The longest datagram: what IPv6's least MTU leaves for UDP.
@@ -141,7 +141,8 @@ impl Channel {
     pub fn offer(&mut self, encrypted: bool, now: Instant) -> Vec<u8> {
         // Whoever gets this key is not to read what was sent before.
         self.key = self.key.next();
-        (self.own.key, self.stamp) = (encrypted.then_some(self.key), self.stamp.max(ticks(now)));
+        self.own.key = encrypted.then_some(self.key);
+        self.stamp = self.stamp.max(ticks(now));
         let mut body = self.own.token.to_vec();
         body.number(self.stamp);
         if encrypted {
@@ -157,12 +158,15 @@ impl Channel {
         if !self.theirs.is_some_and(is_known) {
             self.theirs = Some(pass);
             // The peer has lost its side, and with it what it was told.
-            (self.their_stamp, self.offset) = (stamp, offset(stamp, now));
-            (self.told, self.heard) = (None, None);
+            self.their_stamp = stamp;
+            self.offset = offset(stamp, now);
+            self.told = None;
+            self.heard = None;
         }
         // An offer that datagrams have overtaken has an earlier key than they.
         if stamp >= self.their_stamp {
-            (self.theirs, self.offset) = (Some(pass), self.offset.max(offset(stamp, now)));
+            self.theirs = Some(pass);
+            self.offset = self.offset.max(offset(stamp, now));
         }
         self.wake();
     }
@@ -170,7 +174,8 @@ impl Channel {
     /// Tries again, if it had failed.
     pub fn wake(&mut self) {
         if self.phase == Phase::Closed && self.theirs.is_some() {
-            (self.phase, self.told) = (Phase::Trying, None);
+            self.phase = Phase::Trying;
+            self.told = None;
         }
     }
 
@@ -283,7 +288,8 @@ impl Channel {
         let sample = offset(echo, now).min(STALE / 2);
         self.round_trip = sample.max((self.round_trip * 3 + sample) / 4);
         if let Some(flight) = self.flight.take_if(|flight| echo >= flight.since) {
-            (self.phase, self.duds) = (Phase::Open, Default::default());
+            self.phase = Phase::Open;
+            self.duds = Default::default();
             self.losses = match flight.tries {
                 1 => self.losses.saturating_sub(1),
                 tries => (self.losses + 4 * (tries - 1)).min(2 * MOST_TRIES),
@@ -337,7 +343,9 @@ impl Channel {
         let room = if flight.tries < 2 { MAX_DATAGRAM } else { SMALL_DATAGRAM } - ENVELOPE;
         let frame = loop {
             let mut rest = flight.content.clone();
-            flight.advert.inspect(|advert| rest.prefix(tag::TREE, &advert.encode()));
+            if let Some(advert) = flight.advert {
+                rest.prefix(tag::TREE, &advert.encode());
+            }
             let messages = rest.fill(state, &Shortages::default(), MAX_BACKLOG, now);
             if messages.is_empty() {
                 return None;

@@ -7,9 +7,8 @@ use snow::resolvers::{CryptoResolver, DefaultResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
 use snow::{HandshakeState, TransportState};
 
-use super::VERSION_WORD;
 use super::credentials::{CommunityKey, Credential};
-use super::message::MAX_FRAME;
+use super::message::{MAX_FRAME, VERSION_WORD};
 use crate::error::{Error, Result};
 
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
@@ -265,7 +264,8 @@ impl Framing {
             (Cover::Undecided, [PLAIN, ..]) => {
                 if let Some(index) = credentials.iter().position(Option::is_none) {
                     self.packet(&[PLAIN]);
-                    (self.cover, self.credential) = (Cover::Plain, index);
+                    self.cover = Cover::Plain;
+                    self.credential = index;
                 }
             }
             (Cover::Undecided, [KEYED, message @ ..]) => {

@@ -4,16 +4,16 @@ use std::net::SocketAddr;
 
 use rand::rngs::StdRng;
 
-use super::credentials::Credential;
-use super::framing::Framing;
 use super::inbox::{Context, Inbox, Report};
-use super::message::{Frame, Hello};
-use super::outbox::Outbox;
-use super::shortage::Shortages;
+use super::outbox::{Outbox, Task};
 use super::turns::Turns;
 use crate::entry::TypeId;
-use crate::error::Result;
-use crate::state::State;
+use crate::error::{Error, Result};
+use crate::state::{KeyRange, State};
+use crate::sync::shortage::Shortages;
+use crate::sync::wire::credentials::Credential;
+use crate::sync::wire::framing::Framing;
+use crate::sync::wire::message::{Frame, Hello};
 use crate::time::{Duration, Instant};
 
 /// How long the other side may be silent when it owes something.
@@ -47,6 +47,14 @@ pub enum Stage {
     SendingAll,
     /// It waits for the peer to save.
     Saving,
+}
+
+/// What follows a stage of a one-shot session.
+pub enum NextStage {
+    Begun,
+    /// The peer has yet to say that it has saved.
+    Awaited,
+    None,
 }
 
 /// Why a session exists.
@@ -180,17 +188,15 @@ impl Session {
                 .tables
                 .digest()
                 .wrapping_sub(state.room.shared_digest(&state.tables, &hello.keeps));
-            (self.digest, self.phase) = (
-                Some(frame.digest.wrapping_add(unshared)),
-                Phase::Exchanging(std::mem::take(hello)),
-            );
+            self.digest = Some(frame.digest.wrapping_add(unshared));
+            self.phase = Phase::Exchanging(std::mem::take(hello));
             read?;
         }
         self.gaps.refuses |= report.rejected > 0;
         Ok(())
     }
 
-    /// Puts what can be said now into the channel. `near` asks the other side to push its changes.
+    /// Makes the frame that can be sent now. `near` asks the other side to push its changes.
     pub fn speak(
         &mut self,
         state: &State,
@@ -206,9 +212,10 @@ impl Session {
             self.outbox.summary_sent = false;
         }
         let is_ours = self.turns.is_ours(!self.outbox.is_empty());
-        let messages = match is_ours {
-            true => self.outbox.fill(state, short, self.turns.budget, now),
-            false => Vec::new(),
+        let messages = if is_ours {
+            self.outbox.fill(state, short, self.turns.budget, now)
+        } else {
+            Vec::new()
         };
         self.gaps.refused |= std::mem::take(&mut self.outbox.withheld);
         // Tasks can come to nothing. The other side may be waiting for them, so it is told.
@@ -238,6 +245,41 @@ impl Session {
             && self.turns.is_idle()
             && self.outbox.is_empty()
             && self.framing.buffered() == 0
+    }
+
+    /// Whether it is only kept open for the next change.
+    pub fn is_idle(&self) -> bool {
+        self.is_settled() && self.one_shot().is_none()
+    }
+
+    /// Takes a one-shot session further, once both sides have said everything.
+    pub fn next_stage(&mut self) -> Result<NextStage> {
+        let Purpose::OneShot { request, stage, .. } = &mut self.purpose else {
+            return Ok(NextStage::None);
+        };
+        if self.gaps.refused || (self.gaps.refuses && !request.confirm) {
+            return Err(Error::protocol(
+                "some entries were turned down: see 'shared-state status'",
+            ));
+        }
+        let (id, is_unfinished) = (request.id.clone(), std::mem::take(&mut self.gaps.unfinished));
+        let task = match *stage {
+            Stage::Saving => return Ok(NextStage::Awaited),
+            // What this node turns down would fill every further comparison too. To be confirmed,
+            // it is enough that the peer has all that this node has.
+            Stage::Comparing if is_unfinished && self.gaps.refuses => {
+                *stage = Stage::SendingAll;
+                Task::Send(id, KeyRange::default(), Vec::new())
+            }
+            Stage::Comparing if is_unfinished => Task::Probe(id),
+            _ if request.confirm => {
+                *stage = Stage::Saving;
+                Task::Save(id)
+            }
+            _ => return Ok(NextStage::None),
+        };
+        self.outbox.add(task);
+        Ok(NextStage::Begun)
     }
 
     /// Returns whether an exchange has just come to its end, which is then to be judged.

@@ -30,15 +30,15 @@ impl CommunityKey {
     }
 
     /// The pre-shared key of sessions.
-    pub(super) fn session_key(&self) -> [u8; 32] {
+    pub fn session_key(&self) -> [u8; 32] {
         self.mac(b"session", &[]).finalize().into_bytes().into()
     }
 
-    pub(super) fn tag(&self, beacon: &[u8]) -> Vec<u8> {
+    pub fn tag(&self, beacon: &[u8]) -> Vec<u8> {
         self.mac(b"beacon", beacon).finalize().into_bytes()[..TAG].to_vec()
     }
 
-    pub(super) fn verifies(&self, beacon: &[u8], tag: &[u8]) -> bool {
+    pub fn verifies(&self, beacon: &[u8], tag: &[u8]) -> bool {
         self.mac(b"beacon", beacon).verify_truncated_left(tag).is_ok()
     }
 }
@@ -48,7 +48,7 @@ pub type Credential = Option<CommunityKey>;
 
 /// What seals one node's datagrams to one peer. Each follows from the last, and does not lead back.
 #[derive(Clone, Copy)]
-pub(super) struct ChannelKey {
+pub struct ChannelKey {
     pub number: u8,
     pub secret: [u8; 32],
 }

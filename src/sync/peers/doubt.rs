@@ -3,6 +3,8 @@
 
 use crate::time::{Duration, Instant};
 
+/// How long a comparison is put off while something else may make it needless.
+pub const RECHECK: Duration = Duration::from_secs(1);
 /// A node is busy for so long after each change.
 pub const BUSY: Duration = Duration::from_secs(1);
 /// The least time between two comparisons with one peer, while a node stays busy.

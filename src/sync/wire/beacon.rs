@@ -2,8 +2,8 @@
 
 use std::net::Ipv6Addr;
 
-use super::VERSION_WORD;
 use super::credentials::{Credential, TAG};
+use super::message::VERSION_WORD;
 use crate::codec::binary::{Put, Reader};
 use crate::error::{Error, Result};
 

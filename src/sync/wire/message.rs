@@ -8,6 +8,8 @@ use crate::entry::Key;
 use crate::error::{Error, Result};
 use crate::state::{KeepList, KeyRange};
 
+/// The first four bytes of a session and of a beacon. The C++ program's are `00 00 00 01`.
+pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
 pub const MAX_FRAME: usize = 384 * 1024;

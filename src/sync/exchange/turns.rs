@@ -2,7 +2,7 @@
 //! keeps entries out of socket buffers, where their ages would stand still and newer values could
 //! not replace them.
 
-use super::message::Frame;
+use crate::sync::wire::message::Frame;
 use crate::time::{Duration, Instant};
 
 /// A frame's size starts small, so that a poor link loses little when it is cut.
@@ -44,10 +44,12 @@ impl Turns {
 
     pub fn heard(&mut self, frame: &Frame<'_>, now: Instant) {
         if let Some(flight) = self.in_flight.take_if(|_| frame.acknowledges) {
-            let budget = match flight.filled {
-                _ if now - flight.sent >= SLOW => self.budget / 2,
-                true => self.budget * 2,
-                false => self.budget,
+            let budget = if now - flight.sent >= SLOW {
+                self.budget / 2
+            } else if flight.filled {
+                self.budget * 2
+            } else {
+                self.budget
             };
             self.budget = budget.clamp(FIRST_BUDGET / 2, MAX_BUDGET);
         }
@@ -66,7 +68,8 @@ impl Turns {
 
     /// Notes a frame that takes `bytes` on the wire.
     pub fn spoke(&mut self, frame: &Frame<'_>, bytes: usize, now: Instant) {
-        (self.owes_acknowledgement, self.more.ours) = (false, frame.more);
+        self.owes_acknowledgement = false;
+        self.more.ours = frame.more;
         if !frame.messages.is_empty() {
             let filled = frame.messages.len() >= self.budget;
             self.in_flight = Some(InFlight { sent: now, bytes, filled });

@@ -1,0 +1,136 @@
+//! The messages that carry entries.
+
+use super::Inbox;
+use crate::codec::binary::{Reader, hash};
+use crate::entry::limits::MAX_VALUE;
+use crate::entry::{Cause, Content, Dot, Entry, Key, Kind, TypeId, Value, record};
+use crate::error::{Error, Result};
+use crate::state::arrival::NoRoom;
+use crate::state::{Outcome, endings};
+use crate::sync::exchange::outbox::{Form, Task, dot_of};
+use crate::sync::wire::patch;
+
+/// How many keys one `WANT` names, so that it always fits a frame.
+const WANTED: usize = 128;
+
+/// The most bytes of values that one input patches. A few bytes of it can stand for the largest.
+const MAX_PATCHED: usize = 2 << 20;
+
+impl Inbox<'_> {
+    /// Merges records, skipping bad ones, and returns their keys and names.
+    pub(super) fn entries(
+        &mut self,
+        id: &TypeId,
+        mut body: Reader<'_>,
+        patches: bool,
+    ) -> Result<Vec<(Key, Dot)>> {
+        let mut decoder = record::Decoder::new(id.kind(), self.now);
+        let (mut read, mut wanted) = (Vec::new(), Vec::new());
+        while !body.is_empty() {
+            let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
+            let merged = decoder.decode(record).and_then(|(key, entry)| {
+                read.push((key.clone(), entry.dot));
+                let is_wanted = self.entry(id, &key, entry, patch)?;
+                wanted.extend(read.last().filter(|_| is_wanted).cloned());
+                Ok(())
+            });
+            if let Err(error) = merged {
+                self.reject(error.about(&id.to_string()));
+            }
+        }
+        for writes in wanted.chunks(WANTED) {
+            self.outbox.add(Task::Want(id.clone(), writes.to_vec()));
+        }
+        Ok(read)
+    }
+
+    /// Merges one, and returns whether it has to be asked for.
+    fn entry(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        mut entry: Entry,
+        patch: Option<&[u8]>,
+    ) -> Result<bool> {
+        let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, dots)| dots);
+        if let Some(lacking) = lacking.filter(|it| {
+            !it.is_empty() && entry.ends().is_none() && !self.state.tables.is_protected(id)
+        }) {
+            let is_refused =
+                self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
+            let is_news = id.kind() == Kind::Expiring
+                || self.state.tables.get(id).and_then(|it| it.find(key, entry.dot)).is_none();
+            if is_news && !is_refused && self.asks_again {
+                // They may be too large for the channel. Asked for together, the write follows them.
+                self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
+            }
+            return Ok(is_news && !is_refused);
+        }
+        if let Some(patch) = patch {
+            let Some(value) = self.patched(id, key, patch, entry.content.hash()) else {
+                return Ok(true);
+            };
+            entry.content = Content::Value(value);
+        }
+        let (content, dot, is_ending) =
+            (entry.content.hash(), dot_of(&entry), entry.ends().is_some());
+        let outcome = match self.state.merge(id, key, entry, Cause::Peer(self.peer.node), self.now)
+        {
+            Ok(outcome) => outcome,
+            Err(NoRoom { error, needed }) => {
+                if let Some(needed) = needed {
+                    self.lack_room(id, needed);
+                }
+                return Err(error);
+            }
+        };
+        if let Some((of, lacking)) = self.lacking.as_mut().filter(|_| is_ending) {
+            *lacking = endings::lacking(
+                &self.state.tables,
+                of,
+                &lacking.without(&Vec::from_iter(dot).into()),
+            );
+        }
+        match outcome {
+            Outcome::Taken => {
+                self.report.taken += 1;
+                self.report.taken_for_users += u64::from(!id.is_builtin() && !is_ending);
+                self.outbox.unqueue(id, key, dot);
+            }
+            Outcome::Known => self.outbox.unqueue(id, key, dot),
+            // A command has to learn of a refusal, and has to wait for a check.
+            Outcome::Refused(cause) if self.context.serves_command => {
+                return Err(Error::input(cause));
+            }
+            Outcome::Refused(_) | Outcome::Queued => {
+                self.outbox.overflowed |= self.context.serves_command
+            }
+            Outcome::Wanted => return Ok(true),
+            Outcome::Beaten => {
+                let table = self.state.tables.get(id);
+                if let Some(own) =
+                    table.and_then(|it| dot.map_or_else(|| it.get(key), |dot| it.find(key, dot)))
+                {
+                    let form =
+                        if own.entry.content.hash() == content { Form::Bare } else { Form::Full };
+                    self.outbox.queue(id, key, &own.entry, form);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The value whose text has the hash `check`, if this node holds it or the one before.
+    fn patched(&mut self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
+        let held = self.state.tables.slot(id, key)?.entry.content.value()?;
+        self.report.patched =
+            Some(self.report.patched).filter(|done| *done < MAX_PATCHED)? + held.text().len();
+        if hash(held.text().as_bytes()) == check {
+            return Some(held.clone());
+        }
+        let text = patch::apply(held.text().as_bytes(), patch);
+        self.report.patched += text.as_ref().map_or(MAX_VALUE, Vec::len);
+        let text = text.ok()?;
+        Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()
+    }
+}

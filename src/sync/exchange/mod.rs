@@ -1,0 +1,8 @@
+//! Exchanging messages with one peer, over TCP in a [`session`] or over UDP in a [`channel`]. Both read
+//! with the [`inbox`] and write from the [`outbox`].
+
+pub mod channel;
+pub mod inbox;
+pub mod outbox;
+pub mod session;
+pub mod turns;

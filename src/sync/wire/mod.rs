@@ -1,0 +1,7 @@
+//! The bytes of the native protocol. `docs/internals/protocol.md` has the layouts.
+
+pub mod beacon;
+pub mod credentials;
+pub mod framing;
+pub mod message;
+pub mod patch;
