@@ -1,4 +1,4 @@
-//! The config file, `/etc/config/shared-state`. `docs/configuration.md` lists the options.
+//! The config file, `/etc/config/shared-state`. `docs/reference/configuration.md` lists the options.
 
 pub mod options;
 pub mod registry;

@@ -1,4 +1,4 @@
-//! The binary form of an entry, on the wire and in journals. `docs/protocol.md` has the layout.
+//! The binary form of an entry, on the wire and in journals. `docs/internals/protocol.md` has the layout.
 //!
 //! A record ends with any number of tagged fields. They are kept and passed on unread, so that a
 //! later release can add some.

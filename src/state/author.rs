@@ -209,7 +209,12 @@ impl Author {
                 entry.respelt = false;
             }
             freed += held.map_or(0, |held| held.weight(&key));
-            slots.push((key, successor(held, entry)));
+            let mut slot = successor(held, entry);
+            for displaced in tables.writes_of(&write.id, &key).iter().filter(|it| it.is_displaced())
+            {
+                outlast(&mut slot, displaced);
+            }
+            slots.push((key, slot));
         }
         (slots, freed)
     }
@@ -330,4 +335,14 @@ pub fn successor(held: Option<&Slot>, entry: Entry) -> Slot {
         slot.succeed(held);
     }
     slot
+}
+
+/// Makes a new expiring write stand against one that is displaced, in case a revocation brings that back.
+fn outlast(slot: &mut Slot, displaced: &Slot) {
+    if slot.entry.rank() < displaced.entry.rank() {
+        slot.entry.follow(&displaced.entry);
+    }
+    if let (Some(life), Some(old)) = (&mut slot.entry.life, displaced.entry.life) {
+        life.horizon = life.horizon.max(old.horizon);
+    }
 }

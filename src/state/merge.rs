@@ -1,4 +1,4 @@
-//! The merge of a multiwriter type, as pure functions. "Merging" in `docs/architecture.md` says the
+//! The merge of a multiwriter type, as pure functions. "Merging" in `docs/internals/architecture.md` says the
 //! same in words.
 //!
 //! A type is its endings and, for each key, its live writes. Merging is the union of both, less

@@ -85,6 +85,13 @@ pub fn sweep_after(tables: &mut Tables, id: &TypeId, source: Cause, awaiting: &D
     }
 }
 
+/// Takes out those of the `writes` that have ended. The others go on waiting for their successors.
+pub fn sweep_only(tables: &mut Tables, id: &TypeId, writes: &Dots, now: Instant) {
+    if let Some(unswept) = tables.get(id).and_then(|table| table.unswept.as_ref()) {
+        sweep_except(tables, id, &unswept.dots.without(writes), now);
+    }
+}
+
 /// Takes out the writes that have ended, except for the `spared` ones.
 pub fn sweep_except(tables: &mut Tables, id: &TypeId, spared: &Dots, now: Instant) {
     let Some(table) = tables.get(id) else { return };

@@ -1,5 +1,5 @@
 //! The journal's file format: checksummed transactions, each a batch of slots that counts whole or not at
-//! all. `docs/storage.md` has the layout.
+//! all. `docs/internals/storage.md` has the layout.
 
 use std::io;
 use std::path::{Path, PathBuf};

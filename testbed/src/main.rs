@@ -1,5 +1,5 @@
 //! Runs shared-state in virtual meshes, and checks its promises against what happened there.
-//! `docs/testbed.md` is the manual.
+//! `docs/testbed/running.md` is the manual.
 
 /// `println!` that goes on if nobody reads, since a run has to clean up, and that keeps the text of
 /// users' files from steering a terminal.

@@ -1,4 +1,4 @@
--- A Wireshark dissector for shared-state's native protocol, as docs/protocol.md describes it.
+-- A Wireshark dissector for shared-state's native protocol, as docs/internals/protocol.md describes it.
 -- Copy it into Wireshark's plug-in folder, or give tshark `-X lua_script:shared-state.lua`.
 
 -- luacheck: read globals Proto ProtoExpert ProtoField Dissector DissectorTable UInt64 expert

@@ -9,7 +9,7 @@ use crate::recordings::{self, Record, cpp_meaning, lua_meaning, parse, records};
 use crate::support::{Node, Output, Port, run, wait_until};
 use crate::{AWKWARD, kept, registered, values};
 
-/// How this program departs from a recorded Lua case. `docs/upstream.md` has the reasons.
+/// How this program departs from a recorded Lua case. `docs/reference/upstream.md` has the reasons.
 #[derive(Clone, Copy)]
 enum Instead {
     /// It exits with this code, changes nothing and runs no hook.

@@ -137,7 +137,6 @@ impl Call {
 
     fn gather(&mut self, node: &Node, now: Instant) {
         let answers = KeyRange { start: ANSWER.into(), end: Some(QUESTION.into()) };
-        let was_waiting = !self.missing.is_empty();
         for (key, slot) in node.state.tables.builtin(Builtin::Calls).live(&answers) {
             let Some(name) = key.strip_prefix(ANSWER).filter(|name| !self.answered.contains(name))
             else {
@@ -146,7 +145,6 @@ impl Call {
             let bytes = slot.entry.content.value().and_then(Value::to_bytes).unwrap_or_default();
             let Some(answer) = read_answer(&bytes, self.name) else { continue };
             self.answered.add(&name.into());
-            self.missing.remove(name);
             self.news_at = now;
             match &mut self.purpose {
                 Purpose::List(listing) => listing.add(name, answer, now),
@@ -155,9 +153,7 @@ impl Call {
             }
         }
         // A node may have been listed meanwhile.
-        if was_waiting && self.missing.is_empty() {
-            self.count_missing(&node.state);
-        }
+        self.count_missing(&node.state);
     }
 
     /// When it next acts without another answer.
@@ -177,9 +173,8 @@ impl Call {
         }
         let is_current = self.purpose.question(&node.state).encode() == self.question;
         if is_current && now < self.asked_at + LAST_RETRY {
-            self.rounds = self.rounds + 1;
+            self.rounds += 1;
             self.news_at = now;
-            self.count_missing(&node.state);
             return Ok(true);
         }
         self.ask(node, now).map(|()| true)

@@ -1,4 +1,4 @@
-//! Questions and answers. `docs/protocol.md` has the layouts.
+//! Questions and answers. `docs/internals/protocol.md` has the layouts.
 
 use crate::codec::binary::{Put, Reader};
 use crate::entry::limits::MAX_TTL;

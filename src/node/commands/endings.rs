@@ -92,12 +92,6 @@ pub fn begin_clear(
 ) -> Result<Begun> {
     let state = &mut node.state;
     state.room.check_writable(None)?;
-    // A loser that has ended already would stay listed until its type is swept.
-    let contested =
-        state.tables.visible().filter(|table| conflicts::in_table(table, key).next().is_some());
-    for id in contested.map(|table| table.id().clone()).collect::<Vec<_>>() {
-        sweep::sweep(&mut state.tables, &id, now);
-    }
     let mut writes = Vec::new();
     let mut warning = of.and_then(|id| hints::only_for_multiwriter(&state.tables, id, "conflicts"));
     for table in state.tables.visible().filter(|table| of.is_none_or(|id| id == table.id())) {
@@ -108,6 +102,10 @@ pub fn begin_clear(
             Err(error) if of.is_some() => return Err(error),
             Err(error) => warning = Some(format!("some conflicts stay: {}", error.message)),
         }
+    }
+    for write in &writes {
+        // A loser that a peer has ended already would stay listed until its type is swept.
+        sweep::sweep_only(&mut state.tables, &write.id, &write.ends, now);
     }
     let rows = conflicts::row_dots(
         &state.tables,

@@ -1,4 +1,4 @@
-//! The frames of a session. `docs/protocol.md` has the layouts.
+//! The frames of a session. `docs/internals/protocol.md` has the layouts.
 
 use std::borrow::Cow;
 

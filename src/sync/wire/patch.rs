@@ -1,5 +1,5 @@
 //! A value as its difference from the one before: pieces of new text, each followed by a stretch to
-//! copy from the old. `docs/protocol.md` has the layout.
+//! copy from the old. `docs/internals/protocol.md` has the layout.
 
 use crate::codec::binary::{Put, Reader};
 use crate::entry::limits::MAX_VALUE;

@@ -1,5 +1,5 @@
 //! All that the checks excuse. Each function is one row of "What the checks allow" in
-//! `docs/testbed.md`, and its figures are the manual's.
+//! `docs/testbed/checks.md`, and its figures are the manual's.
 
 use std::collections::BTreeSet;
 

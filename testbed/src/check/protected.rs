@@ -1,4 +1,4 @@
-//! Which operations on a protected type count, by the rule in `docs/security.md`.
+//! Which operations on a protected type count, by the rule in `docs/internals/architecture.md`.
 
 use super::case::Case;
 use super::{Check, Violation};
@@ -33,10 +33,18 @@ impl Case<'_> {
             let seen = self.track.before(node, first.serials.start);
             seen.map(|seen| (&seen.value, &seen.listed))
         };
-        match operation.serials.end < first.serials.start {
-            true => face(operation.node) != face(first.on),
-            false => !self.had_policy(operation),
+        if operation.serials.end >= first.serials.start {
+            return !self.had_policy(operation);
         }
+        // The rule keeps what its own node held. A write which that had replaced is void on a node that gets
+        // the rule before the successor.
+        let mut nodes = 0..self.scenario.nodes.len();
+        let was_replaced = self
+            .track
+            .before(first.on, first.serials.start)
+            .is_some_and(|seen| !self.is_shown(index, seen));
+        face(operation.node) != face(first.on)
+            || (was_replaced && nodes.any(|node| face(node) != face(first.on)))
     }
 
     /// Whether a node has shown or listed a write at some time before the end of a command.

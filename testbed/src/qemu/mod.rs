@@ -1,4 +1,4 @@
-//! Routers booted in QEMU, each inside the namespace of its node. `docs/qemu.md` is the manual.
+//! Routers booted in QEMU, each inside the namespace of its node. `docs/testbed/qemu.md` is the manual.
 
 mod agent;
 mod aim;

@@ -1,4 +1,4 @@
-//! Scenario files: a topology, steps and expectations. `docs/scenarios.md` describes them.
+//! Scenario files: a topology, steps and expectations. `docs/testbed/scenarios.md` describes them.
 
 mod graph_file;
 pub mod name;

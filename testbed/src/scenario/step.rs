@@ -1,4 +1,4 @@
-//! The steps of a scenario. `docs/scenarios.md` describes each.
+//! The steps of a scenario. `docs/testbed/scenarios.md` describes each.
 
 use serde::{Deserialize, Serialize};
 
