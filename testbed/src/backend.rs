@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 
 use crate::bundle::Item;
 use crate::capture::Capture;
-use crate::check::Violation;
 use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
+use crate::scenario::Violation;
 use crate::scenario::step::Untruth;
 use crate::{data, keys};
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use shared_state::internals::config::{Config, uci};
 
 use crate::capture::{Capture, lag};
-use crate::launch;
+use crate::invocation;
 use crate::scenario::name::{MAX_NAME, node_name};
 use crate::scenario::step::{Names, Step};
 use crate::scenario::topology::{Members, Plan};
@@ -143,6 +143,6 @@ pub fn import(reports: &[PathBuf], output: &Path) -> Result<()> {
     (0..topology.links.len()).for_each(|link| say!("link {}", topology.link_name(link)));
     notes.iter().for_each(|note| say!("note: {note}"));
     let path = path.to_string_lossy();
-    say!("replay it with: {} run {}", launch::own_name(), shlex::try_quote(&path)?);
+    say!("replay it with: {} run {}", invocation::own_name(), shlex::try_quote(&path)?);
     Ok(())
 }

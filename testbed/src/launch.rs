@@ -8,6 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use crate::invocation::repeat_command;
 use crate::netns::{self, Mesh, Programs, isolation};
 use crate::scenario::topology::Link;
 use crate::scenario::{Overrides, Routing, Scenario};
@@ -103,21 +104,6 @@ pub fn prepare_folder(folder: &Path) -> Result<PathBuf> {
         })
         .with_context(failed)?;
     Ok(std::path::absolute(folder)?)
-}
-
-/// How the user has called this program.
-pub fn own_name() -> String {
-    let path = env::current_exe().unwrap_or_default();
-    match env::var_os("CARGO") {
-        Some(_) => "cargo testbed".into(),
-        None => shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into(),
-    }
-}
-
-pub fn repeat_command() -> Result<String> {
-    let arguments: Vec<String> =
-        env::args_os().skip(1).map(|argument| argument.to_string_lossy().into()).collect();
-    Ok(format!("{} {}", own_name(), shlex::try_join(arguments.iter().map(String::as_str))?))
 }
 
 impl Options {

@@ -21,6 +21,7 @@ mod data;
 mod explore;
 mod history;
 mod import;
+mod invocation;
 mod keys;
 mod launch;
 mod netns;
@@ -34,6 +35,7 @@ mod terminal;
 mod text;
 mod threads;
 mod up;
+mod waiting;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

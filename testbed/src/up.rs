@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::check::Check;
 use crate::launch::{BackendKind, Options};
 use crate::netns::isolation;
 use crate::report;
 use crate::run::Runner;
+use crate::scenario::Check;
 use crate::scenario::step::{Names, Step};
 
 const HELP: &str = "\

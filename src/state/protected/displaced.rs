@@ -1,13 +1,9 @@
 //! A write of a protected type is *displaced* when another signer replaces, removes or drops it. It stays
 //! hidden in its table and is not sent to peers. If that signer is revoked, the write comes back.
 
-use crate::entry::{Cause, Entry, Key, Signature, Slot, TypeId, Visibility};
-use crate::state::State;
-use crate::state::expiring::own_is_later;
+use crate::entry::{Entry, Key, Signature, Slot, TypeId, Visibility};
 use crate::state::limits::Limits;
-use crate::state::merge::Fate;
 use crate::state::tables::Tables;
-use crate::time::Instant;
 
 /// Keeps the entry of an expiring key as displaced, if another signer's entry `new` is about to replace it.
 /// A key keeps the last displaced write of this node's own, and the last of anybody else's.
@@ -20,45 +16,6 @@ pub fn keep_expiring(tables: &mut Tables, id: &TypeId, key: &Key, new: &Entry) {
     writes.retain(|other| !(other.is_displaced() && other.own == held.own));
     writes.push(Slot { visibility: Visibility::Displaced, ..held.clone() });
     tables.set(id, key, writes);
-}
-
-impl State {
-    /// Brings back the displaced entries of an expiring key that win again.
-    pub(super) fn restore_displaced_expiring(&mut self, id: &TypeId, key: &Key, now: Instant) {
-        for mut slot in self.tables.writes_of(id, key).into_iter().filter(Slot::is_displaced) {
-            let held = self.tables.slot(id, key).filter(|held| !held.is_leftover()).cloned();
-            let is_higher = held.as_ref().is_none_or(|held| held.entry.rank() < slot.entry.rank());
-            let is_later = held.as_ref().is_some_and(|held| {
-                slot.own
-                    && !held.own
-                    && own_is_later(&slot.entry, &held.entry, &self.author.hostname, now)
-            });
-            if self.tables.endings(id).fate(key, &slot.entry) != Fate::Live
-                || !(is_higher || is_later)
-            {
-                continue;
-            }
-            let mut writes = self.tables.writes_of(id, key);
-            writes.retain(|other| !(other.is_displaced() && other.own == slot.own));
-            self.tables.set(id, key, writes);
-            slot.visibility = Visibility::Live;
-            if slot.entry.expired(now) {
-                slot.hide(now);
-            }
-            // The two entries are merged again. This node's own has to be the held one, to be reissued.
-            let arriving = match held {
-                Some(held) if held.own && held.is_live() && is_higher => Some(slot),
-                held => {
-                    self.tables.replace(id, key, slot, Cause::Rewrite, now);
-                    held.filter(|_| !is_higher)
-                }
-            };
-            if let Some(arriving) = arriving {
-                // If there is no room for it, peers may still have it.
-                let _ = self.merge_expiring(id, key, arriving.entry, Cause::Rewrite, now);
-            }
-        }
-    }
 }
 
 /// Forgets displaced writes once they are past their room. This node's own writes have four times the room

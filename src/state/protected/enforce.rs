@@ -4,6 +4,7 @@ use crate::entry::seen::Seen;
 use crate::entry::{
     Builtin, Cause, Dot, Dots, Key, KeySet, Kind, Signature, Slot, Slots, TypeId, Visibility,
 };
+use crate::state::expiring::own_is_later;
 use crate::state::merge::Fate;
 use crate::state::{State, conflicts, endings, sweep};
 use crate::time::Instant;
@@ -67,6 +68,43 @@ impl State {
         for dot in displaced {
             if self.tables.find(id, key, dot).is_some_and(Slot::is_live) {
                 self.tables.log_unseen(id, key, dot, Cause::Rewrite);
+            }
+        }
+    }
+
+    /// Brings back the displaced entries of an expiring key that win again.
+    fn restore_displaced_expiring(&mut self, id: &TypeId, key: &Key, now: Instant) {
+        for mut slot in self.tables.writes_of(id, key).into_iter().filter(Slot::is_displaced) {
+            let held = self.tables.slot(id, key).filter(|held| !held.is_leftover()).cloned();
+            let is_higher = held.as_ref().is_none_or(|held| held.entry.rank() < slot.entry.rank());
+            let is_later = held.as_ref().is_some_and(|held| {
+                slot.own
+                    && !held.own
+                    && own_is_later(&slot.entry, &held.entry, &self.author.hostname, now)
+            });
+            if self.tables.endings(id).fate(key, &slot.entry) != Fate::Live
+                || !(is_higher || is_later)
+            {
+                continue;
+            }
+            let mut writes = self.tables.writes_of(id, key);
+            writes.retain(|other| !(other.is_displaced() && other.own == slot.own));
+            self.tables.set(id, key, writes);
+            slot.visibility = Visibility::Live;
+            if slot.entry.expired(now) {
+                slot.hide(now);
+            }
+            // The two entries are merged again. This node's own has to be the held one, to be reissued.
+            let arriving = match held {
+                Some(held) if held.own && held.is_live() && is_higher => Some(slot),
+                held => {
+                    self.tables.replace(id, key, slot, Cause::Rewrite, now);
+                    held.filter(|_| !is_higher)
+                }
+            };
+            if let Some(arriving) = arriving {
+                // If there is no room for it, peers may still have it.
+                let _ = self.merge_expiring(id, key, arriving.entry, Cause::Rewrite, now);
             }
         }
     }

@@ -13,11 +13,12 @@ use super::village::Layout;
 use super::work::{self, Job, LUA, PERIOD, Publishers, REGISTERED, VOUCHERS, Verb};
 use crate::backend::Backend;
 use crate::data::{Batch, Millis};
-use crate::netns::machine::{program, wait_for};
+use crate::netns::machine::program;
 use crate::netns::wiring;
 use crate::scenario::topology::Plan;
 use crate::scenario::{File, NodeTable, Program, unplaced};
 use crate::threads::{join, side_by_side};
+use crate::waiting::wait_for;
 
 pub const NOT_MEASURED: &str = "Not measured";
 const DAY: Millis = 48 * PERIOD;

@@ -8,9 +8,10 @@ use super::probe::{Probe, rest};
 use super::work::{self, Job, LUA, Publishers, REGISTERED, Verb};
 use crate::backend::Backend;
 use crate::data::BLEACH_SECONDS;
-use crate::netns::machine::{program, wait_for};
+use crate::netns::machine::program;
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, unplaced};
+use crate::waiting::wait_for;
 
 const SIZES: [usize; 2] = [300, 1000];
 /// The nodes whose entries come at once.

@@ -14,10 +14,10 @@ use super::{Figures, chart};
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;
 use crate::data::Type;
-use crate::netns::machine::wait_for;
 use crate::netns::root::ROOTS;
 use crate::scenario::topology::{Members, Plan};
 use crate::scenario::{File, NodeTable, unplaced};
+use crate::waiting::wait_for;
 
 /// The groups that rest: their names, their nodes on one link, and their entries.
 const RESTING: [(&str, usize, usize); 4] =

@@ -11,11 +11,12 @@ use nix::sys::time::TimeValLike;
 use crate::backend::Backend;
 use crate::data::{Ack, Batch, Type};
 use crate::netns::isolation::check_interrupt;
-use crate::netns::machine::{Machine, wait_for};
+use crate::netns::machine::Machine;
 use crate::netns::{Mesh, Programs};
-use crate::run::values::random_value;
+use crate::run::steps::values::random_value;
 use crate::scenario::step::Names;
 use crate::scenario::{File, Program, Routing, Scenario};
+use crate::waiting::wait_for;
 
 const VALUE_BYTES: usize = 200;
 

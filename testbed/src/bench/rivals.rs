@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use super::probe::Probe;
 use crate::data::Batch;
 use crate::netns::host::start;
-use crate::netns::machine::wait_for;
 use crate::netns::root::ROOTS;
+use crate::waiting::wait_for;
 
 /// Serf's events stop at 512 bytes unless it is told otherwise.
 const SERF_CONFIG: &str = r#"{"user_event_size_limit": 1024}"#;

@@ -12,7 +12,7 @@ use super::publisher::Publisher;
 use crate::backend::{Backend, Conditions};
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type};
-use crate::run::values::random_value;
+use crate::run::steps::values::random_value;
 use crate::scenario::topology::Plan;
 use crate::scenario::{File, Scenario};
 use crate::sim::Sim;

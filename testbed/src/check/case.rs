@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Check, Violation};
 use crate::data::{Ack, Conflict, Type, through_lua};
 use crate::history::{Act, Guard, History, Life, Operation, Serial, Sighting, Track};
-use crate::scenario::{Program, Scenario};
+use crate::scenario::{Check, Program, Scenario, Violation};
 use crate::text::{duration, excerpt};
 
 /// Operations go by their index, and a write by that of the operation that made it.

@@ -7,11 +7,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Check;
 use super::case::{Case, Fault};
 use super::follow::Knowledge;
 use crate::data::Millis;
 use crate::history::{Act, Serial, Sighting};
+use crate::scenario::Check;
 use crate::text::duration;
 
 #[derive(Default)]

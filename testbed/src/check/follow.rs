@@ -1,10 +1,10 @@
 //! Following each node through the history of each key.
 
 use super::case::{Case, Fault};
-use super::{Check, Violation, protected};
+use super::protected;
 use crate::data::{Ack, Millis, canonical};
 use crate::history::{Act, Confirmation, Life, Serial, Sighting};
-use crate::scenario::Program;
+use crate::scenario::{Check, Program, Violation};
 use crate::text::duration;
 
 /// What one node is known to have of one key, by the rules of a kind of type.

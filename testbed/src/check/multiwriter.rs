@@ -10,11 +10,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Check;
 use super::case::{Case, Fault};
 use super::follow::Knowledge;
 use crate::data::Millis;
 use crate::history::{Act, Sighting};
+use crate::scenario::Check;
 
 /// Since when a node has known of its own operations, as far as a power cut is concerned.
 const DURABLY: Millis = Millis::MIN;

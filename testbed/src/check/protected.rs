@@ -1,9 +1,9 @@
 //! Which operations on a protected type count, by the rule in `docs/internals/architecture.md`.
 
 use super::case::Case;
-use super::{Check, Violation};
 use crate::data::{Ack, Millis};
 use crate::history::{Act, Operation, Revocation, Rule, Sighting};
+use crate::scenario::{Check, Violation};
 
 /// A rule has reached the flash of every node within reach after so long.
 const SPREAD: Millis = 10_000;

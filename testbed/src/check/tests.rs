@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Mesh, violations};
+use super::{Mesh, violations};
 use crate::data::{Ack, Conflict, Held, Millis, Picture, Type};
 use crate::history::{Act, Confirmation, Guard, History, Operation, Revocation, Rule};
 use crate::scenario::topology::{Members, Plan};
-use crate::scenario::{File, Program, Scenario};
+use crate::scenario::{Check, File, Program, Scenario};
 
 const A: usize = 0;
 const B: usize = 1;

@@ -1,5 +1,6 @@
 //! `explore`: runs generated scenarios in the simulator, and shrinks the first that fails.
 
+mod faults;
 mod generate;
 mod meetings;
 mod reclaims;
@@ -14,13 +15,12 @@ use std::{fs, panic, thread};
 
 use anyhow::{Context, Result};
 
-use crate::check::Check;
 use crate::run::{Orders, Runner};
 use crate::scenario::step::Step;
-use crate::scenario::{File, Scenario};
+use crate::scenario::{Check, File, Scenario};
 use crate::sim::Sim;
 use crate::threads::{join, lock};
-use crate::{launch, shrink};
+use crate::{invocation, shrink};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -101,7 +101,7 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
     small.about = simulate(&small)?.err().map(|(_, problem)| problem);
     save(&small)?;
     let (steps, path) = (small.step.len(), path.display());
-    say!("shrunk to {steps} steps: {} run {path} --backend sim", launch::own_name());
+    say!("shrunk to {steps} steps: {} run {path} --backend sim", invocation::own_name());
     Ok(())
 }
 

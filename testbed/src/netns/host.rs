@@ -13,12 +13,13 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 use shared_state::internals::store::or_absent;
 
-use super::machine::{Machine, Site, await_reload, count_routes, wait_for};
+use super::machine::{Machine, Site, await_reload, count_routes};
 use super::namespace::Namespace;
 use super::root::{ROM, ROOTS};
 use super::{root, store_files, wiring};
 use crate::backend::{Adjustment, Files, Output};
 use crate::bundle::{Content, Item};
+use crate::waiting::wait_for;
 use crate::{bundle, terminal};
 
 const BINARY: &str = "usr/bin/shared-state";

@@ -3,11 +3,10 @@
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
-use super::isolation::check_interrupt;
 use super::namespace::Namespace;
 use super::wiring::Port;
 use crate::backend::{Adjustment, Conditions, Files, Output};
@@ -48,18 +47,6 @@ pub fn count_routes(table: &str) -> usize {
         (target.starts_with("fd00") && gateway.starts_with("fe80")).then_some(target)
     });
     reached.collect::<std::collections::BTreeSet<_>>().len()
-}
-
-/// Polls until `ready` says so.
-pub fn wait_for(what: &str, seconds: u64, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
-    while !ready()? {
-        check_interrupt()?;
-        ensure!(began.elapsed().as_secs() < seconds, "waited {seconds} s in vain for {what}");
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(100));
-    }
-    Ok(())
 }
 
 impl Output {

@@ -29,7 +29,7 @@ use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, View};
 use crate::qemu::{Firmwares, Guest};
-use crate::scenario::step::Ability;
+use crate::scenario::needs::Ability;
 use crate::scenario::{Program, Scenario};
 use crate::threads::{join, side_by_side};
 
@@ -245,7 +245,7 @@ impl Backend for Mesh {
     fn store(&mut self, node: usize) -> Result<Files> {
         let mut files = Files::new();
         // A running daemon may be in the middle of a compaction.
-        let settled = machine::wait_for("the store to stand still", 60, || {
+        let settled = crate::waiting::wait_for("the store to stand still", 60, || {
             let mut latest = self.machines[node].store()?;
             latest.sort();
             let drafts = latest.iter().any(|(name, _)| name.ends_with(".tmp"));
@@ -318,7 +318,7 @@ impl Backend for Mesh {
         };
         let answers = thread::scope(|scope| {
             let threads: Vec<_> = nodes.iter().map(|node| scope.spawn(|| stream(*node))).collect();
-            let begun = machine::wait_for("the first writes", 120, || {
+            let begun = crate::waiting::wait_for("the first writes", 120, || {
                 let under_way = |(node, thread): (&usize, &thread::ScopedJoinHandle<'_, _>)| {
                     writing[*node].load(Ordering::SeqCst) || thread.is_finished()
                 };

@@ -18,9 +18,9 @@ use nix::unistd::Pid;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use super::isolation::mount_new;
-use super::machine::wait_for;
 use crate::backend::Output;
 use crate::threads::join;
+use crate::waiting::wait_for;
 
 /// What root could do to the host from inside the namespaces, by a router's everyday commands.
 const OVER_THE_HOST: [CapabilitySet; 4] = [

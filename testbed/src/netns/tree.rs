@@ -40,7 +40,10 @@ fn check(tree: &Path, program: Program) -> Result<()> {
         // A link may lead to a path that only exists inside.
         let found = PATH.iter().any(|bin| tree.join(bin).join(name).symlink_metadata().is_ok());
         let tree = tree.display();
-        ensure!(found, "{tree} has no program '{name}': docs/reference/upstream.md describes the tree");
+        ensure!(
+            found,
+            "{tree} has no program '{name}': docs/reference/upstream.md describes the tree"
+        );
     }
     Ok(())
 }

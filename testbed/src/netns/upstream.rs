@@ -12,7 +12,7 @@ use shared_state::internals::config::Config;
 
 use super::host::{babeld_routes, limit_flash, start, start_babeld, write_config};
 use super::isolation::mount_new;
-use super::machine::{Machine, Site, await_reload, lua_view, native_write, program, wait_for};
+use super::machine::{Machine, Site, await_reload, lua_view, native_write, program};
 use super::namespace::Namespace;
 use super::tree::{Root, own_program};
 use super::{root, store_files, wiring};
@@ -21,6 +21,7 @@ use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View};
 use crate::scenario::{Program, Scenario};
+use crate::waiting::wait_for;
 use crate::{capture, terminal};
 
 /// Seconds between upstream's exchanges, unless the scenario says.

@@ -21,10 +21,11 @@ use super::{Arch, Firmware, emulator, files, nand};
 use crate::backend::{Adjustment, Conditions, Files, Output};
 use crate::bundle::{Content, Item};
 use crate::data::{Ack, Batch};
-use crate::netns::machine::{Machine, Site, await_reload, count_routes, native_write, wait_for};
+use crate::netns::machine::{Machine, Site, await_reload, count_routes, native_write};
 use crate::netns::namespace::tool;
 use crate::netns::wiring::Port;
 use crate::scenario::Overlay;
+use crate::waiting::wait_for;
 
 /// Each guest has a folder here, in RAM.
 const SCRATCH: &str = "/run/guests";

@@ -22,7 +22,8 @@ pub use guest::Guest;
 use image::Image;
 
 use crate::netns::isolation;
-use crate::scenario::step::{Ability, Step};
+use crate::scenario::needs::Ability;
+use crate::scenario::step::Step;
 use crate::scenario::{Overlay, Program, Routing, Scenario};
 
 /// The overlay of a router with 8 MB of flash.

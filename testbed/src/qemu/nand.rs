@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::netns::machine::{Machine, wait_for};
+use crate::netns::machine::Machine;
+use crate::waiting::wait_for;
 
 /// The most headers of erase blocks that UBI writes before it cuts the power, where it is to, and
 /// where UBIFS is to have time to tear a write first.

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 
 use super::aim::{Aim, Phase};
 use super::flash::Flash;
-use crate::netns::machine::wait_for;
 use crate::threads::lock;
+use crate::waiting::wait_for;
 
 /// The pause between two readings of the flash.
 const GLANCE: Duration = Duration::from_micros(250);

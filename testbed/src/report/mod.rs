@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::backend::{Backend, Line};
-use crate::launch;
+use crate::invocation;
 use crate::run::Record;
 use crate::scenario::Scenario;
 use crate::text::printable;
@@ -90,7 +90,7 @@ pub fn conclude(
     }
     fs::write(folder.join("junit.xml"), junit::render(&scenario.name(), record)?)?;
     let page = folder.join("report.html");
-    fs::write(&page, html::render(scenario, record, &launch::repeat_command()?))?;
+    fs::write(&page, html::render(scenario, record, &invocation::repeat_command()?))?;
     let here = std::env::current_dir()?;
     progress::end(scenario, record, &page.strip_prefix(here).unwrap_or(&page).to_string_lossy());
     Ok(record.problem().is_none())

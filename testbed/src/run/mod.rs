@@ -1,28 +1,21 @@
 //! Runs a scenario on any backend, and judges it.
 
-mod actions;
-mod afflictions;
-mod expectations;
-mod orders;
-mod programs;
-mod stores;
-mod trust;
-pub mod values;
-mod writes;
+pub mod steps;
 
-pub use actions::ROOMY_KIB;
-use afflictions::Ailments;
 use anyhow::{Context, Result, anyhow};
-pub use orders::Orders;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+pub use steps::actions::ROOMY_KIB;
+use steps::afflictions::Ailments;
+pub use steps::orders::Orders;
 
 use crate::backend::{Backend, Conditions, Files};
-use crate::check::{self, Check, Mesh, Violation};
+use crate::check;
+use crate::check::Mesh;
 use crate::data::{Ack, Millis, Picture, Type};
 use crate::history::{Event, History, Tone};
 use crate::scenario::step::{Names, Step};
-use crate::scenario::{Program, Scenario};
+use crate::scenario::{Check, Program, Scenario, Violation};
 use crate::text::{counted, excerpt};
 
 /// Seconds that an expectation waits, unless the scenario says otherwise.

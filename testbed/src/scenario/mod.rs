@@ -2,6 +2,8 @@
 
 mod graph_file;
 pub mod name;
+pub mod needs;
+mod promise;
 pub mod step;
 #[cfg(test)]
 mod tests;
@@ -12,13 +14,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub use promise::{Check, Violation};
 use serde::{Deserialize, Serialize};
 use step::Step;
 use toml::Spanned;
 use topology::{Plan, Topology};
 
 use crate::capture::Capture;
-use crate::check::Check;
 use crate::data::Type;
 use crate::text;
 

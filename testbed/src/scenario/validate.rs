@@ -7,7 +7,8 @@ use shared_state::internals::config::Config;
 use shared_state::internals::entry::limits::{MAX_TTL, MAX_VALUE};
 use shared_state::internals::entry::{Kind, TypeId};
 
-use super::step::{Ability, Condition, Step, Write, json_of};
+use super::needs::Ability;
+use super::step::{Condition, Step, Write, json_of};
 use super::{Node, Program, Routing, Scenario};
 use crate::bundle;
 

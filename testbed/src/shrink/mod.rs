@@ -9,7 +9,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 
-use crate::launch::{self, Options};
+use crate::invocation;
+use crate::launch::Options;
 use crate::report::FAILURE;
 use crate::scenario::topology::{Link, Members, Plan};
 use crate::scenario::{File, Overrides, Scenario, unplaced};
@@ -106,6 +107,6 @@ pub fn command(options: &Options) -> Result<()> {
     options.pass_on(run.arg(&result));
     let arguments: Vec<_> = run.get_args().map(|word| word.to_string_lossy()).collect();
     let arguments = shlex::try_join(arguments.iter().map(AsRef::as_ref))?;
-    say!("shrunk to {}: {} run {arguments}", size(&small), launch::own_name());
+    say!("shrunk to {}: {} run {arguments}", size(&small), invocation::own_name());
     Ok(())
 }

@@ -25,10 +25,9 @@ use crate::backend::{
     Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line, Order, Output,
 };
 use crate::capture::Capture;
-use crate::check::Violation;
 use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
-use crate::scenario::Program;
 use crate::scenario::step::Untruth;
+use crate::scenario::{Program, Violation};
 
 /// A stream's power goes within this many operations on flash: a few compactions' worth.
 const LONGEST_STREAM: f64 = 120.0;

@@ -17,9 +17,9 @@ use super::disks::Disks;
 use super::router::{picture, type_id};
 use super::{Event, Sim};
 use crate::backend::Order;
-use crate::check::Check;
 use crate::data::{Ack, Batch, Manner, Millis, Picture, Type};
 use crate::keys;
+use crate::scenario::Check;
 use crate::text::duration;
 
 /// What the simulator's own clock may add to a `--wait`.

@@ -8,8 +8,8 @@ use shared_state::internals::entry::TypeId;
 use shared_state::internals::state::State;
 use shared_state::internals::time::Instant;
 
-use crate::check::{Check, Violation};
 use crate::data::Millis;
+use crate::scenario::{Check, Violation};
 use crate::text::duration;
 
 /// The pause between runs of a type's hooks grows by a step to the longest, and is none again after

@@ -30,10 +30,9 @@ use shared_state::internals::entry::Value;
 use shared_state::internals::state::State;
 
 use crate::backend::Glimpse;
-use crate::check::Violation;
 use crate::data::{Ack, Flows, Millis, Picture, Type};
-use crate::scenario::step::Ability;
-use crate::scenario::{Program, Scenario};
+use crate::scenario::needs::Ability;
+use crate::scenario::{Program, Scenario, Violation};
 
 /// How many things wait for a frozen daemon before datagrams are dropped.
 const SOCKET_BUFFER: usize = 200;

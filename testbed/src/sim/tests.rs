@@ -3,7 +3,7 @@
 use super::*;
 use crate::backend::Backend;
 use crate::data::{Ack, Batch, Type};
-use crate::run::values::random_value;
+use crate::run::steps::values::random_value;
 use crate::scenario::File;
 use crate::scenario::topology::{Members, Plan};
 

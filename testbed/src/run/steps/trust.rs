@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::Runner;
 use super::actions::Done;
 use crate::backend::{Adjustment, Order};
 use crate::data::{Ack, Batch, Type};
 use crate::history::{Act, Operation, Revocation, Rule, Serial, Tone};
 use crate::keys;
+use crate::run::Runner;
 use crate::scenario::step::{Allowed, Lie, Names, Step, Untruth};
 use crate::text::excerpt;
 
 impl Runner<'_> {
-    pub(super) fn on_trust(&mut self, step: &Step) -> Option<Done> {
+    pub(in crate::run) fn on_trust(&mut self, step: &Step) -> Option<Done> {
         Some(match step {
             Step::Allow { on, r#type, nodes, outcome } => self
                 .allow(on, r#type, nodes, *outcome)

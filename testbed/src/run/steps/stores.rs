@@ -3,19 +3,19 @@
 use anyhow::{Context, Result, ensure};
 use rand::RngExt;
 
-use super::Runner;
 use crate::backend::Files;
+use crate::run::Runner;
 use crate::scenario::step::{Damage, Names};
 
 impl Runner<'_> {
-    pub(super) fn back_up(&mut self, on: &Names) -> Result<()> {
+    pub(in crate::run) fn back_up(&mut self, on: &Names) -> Result<()> {
         for node in self.scenario.topology.nodes(on)? {
             self.backups[node] = Some(self.backend.store(node)?);
         }
         Ok(())
     }
 
-    pub(super) fn restore(&mut self, on: &Names) -> Result<()> {
+    pub(in crate::run) fn restore(&mut self, on: &Names) -> Result<()> {
         self.power_off(on)?;
         for node in self.scenario.topology.nodes(on)? {
             let name = &self.scenario.nodes[node].name;
@@ -27,7 +27,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    pub(super) fn clone_store(&mut self, from: &str, on: &Names) -> Result<()> {
+    pub(in crate::run) fn clone_store(&mut self, from: &str, on: &Names) -> Result<()> {
         let source = self.scenario.topology.node(from)?;
         let files = self.backend.store(source)?;
         self.power_off(on)?;
@@ -38,7 +38,7 @@ impl Runner<'_> {
     }
 
     /// Returns the names of the files.
-    pub(super) fn damage(&mut self, damage: &Damage) -> Result<String> {
+    pub(in crate::run) fn damage(&mut self, damage: &Damage) -> Result<String> {
         self.power_off(&damage.on)?;
         let mut names = Vec::new();
         for node in self.scenario.topology.nodes(&damage.on)? {

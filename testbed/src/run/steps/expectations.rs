@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Runner;
 use crate::capture::Capture;
 use crate::data::{Millis, Type, canonical};
 use crate::history::{Sighting, Tone};
+use crate::run::Runner;
 use crate::scenario::Program;
 use crate::scenario::step::{Names, Step, json_of};
 use crate::text::{counted, duration, excerpt};
@@ -19,7 +19,7 @@ type Obstacle = Result<Option<String>>;
 const GLANCE: Millis = 1000;
 
 impl Runner<'_> {
-    pub(super) fn expect(&mut self, step: &Step) -> Result<()> {
+    pub(in crate::run) fn expect(&mut self, step: &Step) -> Result<()> {
         let patience = self.patience(step.seconds());
         let (obstacle, text) = match step {
             Step::ExpectAgreement { .. } => match self.agreement(patience)? {
@@ -127,7 +127,7 @@ impl Runner<'_> {
     }
 
     /// Returns the difference that stays, or for how many keys some upstream node was left out.
-    pub(super) fn agreement(&mut self, patience: Millis) -> Result<Result<usize, String>> {
+    pub(in crate::run) fn agreement(&mut self, patience: Millis) -> Result<Result<usize, String>> {
         let mut mesh = self.mesh(false);
         let difference = self.until(None, patience, &mut |it| Ok(mesh.difference(&it.history)))?;
         Ok(difference.map_or(Ok(mesh.partly_compared), Err))

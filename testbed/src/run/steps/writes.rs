@@ -5,16 +5,17 @@ use rand::RngExt;
 use serde_json::Value;
 
 use super::actions::Done;
-use super::{Runner, values};
+use super::values;
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Manner, Millis, Type, canonical};
 use crate::history::{Act, Confirmation, Guard, Operation, Tone};
+use crate::run::Runner;
 use crate::scenario::Program;
 use crate::scenario::step::{Allowed, Condition, Names, Step, Stream, Write};
 use crate::text::{counted, excerpt};
 
 impl Runner<'_> {
-    pub(super) fn on_data(&mut self, step: &Step) -> Option<Done> {
+    pub(in crate::run) fn on_data(&mut self, step: &Step) -> Option<Done> {
         let scenario = self.scenario;
         Some(match step {
             Step::Write(write) => {
@@ -67,7 +68,7 @@ impl Runner<'_> {
 
     /// A command that is being given. One that `asks_around` sees what the nodes within reach hold, and
     /// so can any on a real node, which is not watched all the time.
-    pub(super) fn begin(&mut self, node: usize, asks_around: bool) -> Operation {
+    pub(in crate::run) fn begin(&mut self, node: usize, asks_around: bool) -> Operation {
         let (serial, is_watched) = (self.history.next_serial(), self.history.is_complete);
         let mut reach = vec![node];
         if asks_around || !is_watched {
@@ -96,13 +97,13 @@ impl Runner<'_> {
         }
     }
 
-    pub(super) fn answered(&mut self, begun: Operation, ack: &Ack) -> Operation {
+    pub(in crate::run) fn answered(&mut self, begun: Operation, ack: &Ack) -> Operation {
         let serials = begun.serials.start..self.history.next_serial();
         Operation { serials, ended: self.backend.now(), ack: ack.clone(), ..begun }
     }
 
     /// Records a write or a removal under each of its keys.
-    pub(super) fn record(&mut self, batch: &Batch, operation: &Operation) {
+    pub(in crate::run) fn record(&mut self, batch: &Batch, operation: &Operation) {
         let ttl = batch.ttl.map(|ttl| Millis::from(ttl) * 1000);
         for (key, value) in &batch.values {
             let act = value.as_deref().map_or(Act::Remove, |it| Act::Write(canonical(it).into()));
@@ -185,7 +186,12 @@ impl Runner<'_> {
     }
 
     /// Fails unless a write has ended as its step allows.
-    pub(super) fn judge(&self, node: usize, ack: Ack, outcome: Option<Allowed>) -> Result<()> {
+    pub(in crate::run) fn judge(
+        &self,
+        node: usize,
+        ack: Ack,
+        outcome: Option<Allowed>,
+    ) -> Result<()> {
         let name = &self.scenario.nodes[node].name;
         match (ack, outcome) {
             (Ack::Done | Ack::Absent, None)

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::Runner;
 use crate::backend::Affliction;
 use crate::data::Millis;
 use crate::history::Tone;
+use crate::run::Runner;
 use crate::scenario::step::Step;
 
 /// What delays a node's saving.
@@ -39,7 +39,7 @@ impl Ailments {
 
 impl Runner<'_> {
     /// Takes a step, if it is one of these.
-    pub(super) fn afflict(&mut self, step: &Step) -> Option<Result<(Tone, String)>> {
+    pub(in crate::run) fn afflict(&mut self, step: &Step) -> Option<Result<(Tone, String)>> {
         let (affliction, harms, text) = match step {
             Step::SlowFlash { ms, .. } => {
                 (Affliction::SlowFlash(*ms), *ms > 0, format!("flash of {ms} ms"))

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::Runner;
 use super::actions::Done;
 use crate::backend::Order;
 use crate::data::Ack;
 use crate::history::{Act, Operation, Tone};
+use crate::run::Runner;
 use crate::scenario::step::{Allowed, Names, Step};
 
 /// How many orders have been carried out. A search in which all are refused would prove nothing.
@@ -48,7 +48,7 @@ impl Orders {
 }
 
 impl Runner<'_> {
-    pub(super) fn on_mesh(&mut self, step: &Step) -> Option<Done> {
+    pub(in crate::run) fn on_mesh(&mut self, step: &Step) -> Option<Done> {
         let scenario = self.scenario;
         let (on, order, outcome, what) = match step {
             Step::Drop { on, r#type, outcome } => {

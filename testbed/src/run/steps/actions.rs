@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::Runner;
 use crate::backend::{Adjustment, Conditions};
 use crate::data::Millis;
 use crate::history::Tone;
+use crate::run::Runner;
 use crate::scenario::step::{Names, Step};
 use crate::text::duration;
 
@@ -19,11 +19,11 @@ const REAL_DELAY: Millis = 60_000;
 /// How long a link that is to be interrupted gets to carry its bytes.
 const TRANSFER: Millis = 20_000;
 
-pub(super) type Done = Result<(Tone, String)>;
+pub(in crate::run) type Done = Result<(Tone, String)>;
 
 impl Runner<'_> {
     /// Takes a step, unless it is an expectation.
-    pub(super) fn act(&mut self, step: &Step) -> Option<Result<()>> {
+    pub(in crate::run) fn act(&mut self, step: &Step) -> Option<Result<()>> {
         let began = self.backend.now();
         let done =
             self.on_time(step).or_else(|| self.on_data(step)).or_else(|| self.on_links(step));
@@ -154,14 +154,14 @@ impl Runner<'_> {
         })
     }
 
-    pub(super) fn power_on(&mut self, nodes: &[usize]) -> Result<()> {
+    pub(in crate::run) fn power_on(&mut self, nodes: &[usize]) -> Result<()> {
         let off: Vec<usize> = nodes.iter().copied().filter(|node| !self.on[*node]).collect();
         self.backend.power_on(&off)?;
         off.iter().for_each(|node| self.on[*node] = true);
         self.observe(&off, None)
     }
 
-    pub(super) fn power_off(&mut self, on: &Names) -> Result<()> {
+    pub(in crate::run) fn power_off(&mut self, on: &Names) -> Result<()> {
         let mut nodes = self.scenario.topology.nodes(on)?;
         nodes.retain(|node| self.on[*node]);
         self.backend.power_off(&nodes)?;
@@ -170,7 +170,7 @@ impl Runner<'_> {
     }
 
     /// What a node showed before this moment is on its flash, if it ran well until `at`.
-    pub(super) fn saved_before(&self, node: usize, at: Millis) -> Millis {
+    pub(in crate::run) fn saved_before(&self, node: usize, at: Millis) -> Millis {
         let usual = if self.backend.sees_every_change() { BATCH } else { REAL_DELAY };
         let saved = self.ailments[node].saved_before(usual, at);
         match self.cramped[node] {
@@ -180,7 +180,7 @@ impl Runner<'_> {
     }
 
     /// `at` is the earliest that it can have happened.
-    pub(super) fn lost_power(&mut self, node: usize, at: Millis) {
+    pub(in crate::run) fn lost_power(&mut self, node: usize, at: Millis) {
         self.on[node] = false;
         self.history.lost_power(node, self.saved_before(node, at));
         self.ailments[node].thaw(at);
@@ -195,7 +195,12 @@ impl Runner<'_> {
         Ok(())
     }
 
-    pub(super) fn adjust(&mut self, on: &Names, adjustment: Adjustment<'_>, what: &str) -> Done {
+    pub(in crate::run) fn adjust(
+        &mut self,
+        on: &Names,
+        adjustment: Adjustment<'_>,
+        what: &str,
+    ) -> Done {
         for node in self.among(on)? {
             self.backend.adjust(node, adjustment)?;
             self.catch_up();

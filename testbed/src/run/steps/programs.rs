@@ -3,18 +3,17 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::Runner;
 use super::actions::Done;
 use crate::backend::Adjustment;
 use crate::bundle;
-use crate::check::{Check, Violation};
 use crate::history::Tone;
+use crate::run::Runner;
 use crate::scenario::step::{Names, Step};
-use crate::scenario::{Node, Program};
+use crate::scenario::{Check, Node, Program, Violation};
 use crate::text::excerpt;
 
 impl Runner<'_> {
-    pub(super) fn on_programs(&mut self, step: &Step) -> Option<Done> {
+    pub(in crate::run) fn on_programs(&mut self, step: &Step) -> Option<Done> {
         Some(match step {
             Step::Install { on, from, to } => {
                 let text = format!("installed {} on {on}", excerpt(from));
@@ -65,7 +64,7 @@ impl Runner<'_> {
     }
 
     /// What `status` says of hooks and publishers on the nodes that run this program.
-    pub(super) fn failing_plug_ins(&mut self) -> Result<Vec<Violation>> {
+    pub(in crate::run) fn failing_plug_ins(&mut self) -> Result<Vec<Violation>> {
         let mut found = Vec::new();
         for index in self.running() {
             let Node { name, program: Program::Native, .. } = &self.scenario.nodes[index] else {
