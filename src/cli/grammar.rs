@@ -12,6 +12,7 @@ use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
 
 #[derive(Parser)]
+#[group(skip)]
 #[command(name = "shared-state", version, arg_required_else_help = false)]
 struct Line {
     /// Put every path below DIR, as SHARED_STATE_ROOT does

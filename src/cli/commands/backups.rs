@@ -18,12 +18,14 @@ use crate::os::clock;
 pub enum Backups {
     /// Print a backup of the multiwriter types
     #[command(after_help = "Example:\n  shared-state export > backup.json")]
+    #[group(skip)]
     Export {
         /// Only these types
         types: Vec<String>,
     },
     /// Merge a backup; only --overwrite undoes later changes
     #[command(after_help = "Example:\n  shared-state import backup.json")]
+    #[group(skip)]
     Import {
         /// The backup, in place of standard input
         file: Option<String>,
@@ -41,6 +43,7 @@ pub enum Backups {
     },
     /// Bring every TYPE.json on flash up to date
     #[command(after_help = "Example:\n  shared-state compact")]
+    #[group(skip)]
     Compact {
         /// Leave out the copies in /var that lime-report does not need
         #[arg(long)]

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::time::Duration;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct TypeName {
     /// The type's name
     #[arg(value_name = "TYPE")]
@@ -23,6 +24,7 @@ impl TypeName {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Json {
     /// Print JSON
     #[arg(long)]
@@ -36,6 +38,7 @@ impl Json {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct WaitAll {
     /// Return once every listed node has stored it; give up after 30 s, or after SECONDS
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "30")]

@@ -23,6 +23,7 @@ use crate::time::Duration;
 pub enum Mesh {
     /// Ask every node of the mesh whether it is in step
     #[command(after_help = "Example:\n  shared-state nodes --json")]
+    #[group(skip)]
     Nodes {
         #[command(flatten)]
         json: Json,
@@ -31,6 +32,7 @@ pub enum Mesh {
     },
     /// Remove a whole type from every node, and free its space
     #[command(after_help = "Example:\n  shared-state multiwriter drop junk --dry-run")]
+    #[group(skip)]
     Drop {
         #[command(flatten)]
         name: TypeName,
@@ -45,6 +47,7 @@ pub enum Mesh {
     },
     /// Free the space of a multiwriter type's removed keys, on every node
     #[command(after_help = "Example:\n  shared-state purge notes")]
+    #[group(skip)]
     Purge {
         #[command(flatten)]
         name: TypeName,
@@ -53,6 +56,7 @@ pub enum Mesh {
     },
     /// Exchange a type now, with the neighbours or with named peers
     #[command(after_help = "Example:\n  shared-state multiwriter sync notes fe80::1%br-lan")]
+    #[group(skip)]
     Sync {
         #[command(flatten)]
         name: TypeName,
@@ -65,6 +69,7 @@ pub enum Mesh {
 pub enum NodesChange {
     /// Stop listing nodes that are gone for good
     #[command(after_help = "Example:\n  shared-state nodes forget old-tower")]
+    #[group(skip)]
     Forget {
         /// Their names
         #[arg(required = true)]

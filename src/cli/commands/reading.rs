@@ -19,6 +19,7 @@ use crate::state::Shape;
 pub enum Reading {
     /// Print a type, or one entry, as JSON
     #[command(after_help = "Example:\n  shared-state multiwriter get notes greeting --values")]
+    #[group(skip)]
     Get {
         #[command(flatten)]
         name: TypeName,
@@ -36,6 +37,7 @@ pub enum Reading {
     },
     /// Print a line of JSON for each change
     #[command(after_help = "Example:\n  shared-state multiwriter watch notes")]
+    #[group(skip)]
     Watch {
         /// The type's name; without it, all types
         #[arg(value_name = "TYPE")]
@@ -46,6 +48,7 @@ pub enum Reading {
     },
     /// Show the values that were replaced lately
     #[command(after_help = "Example:\n  shared-state multiwriter history notes greeting")]
+    #[group(skip)]
     History {
         #[command(flatten)]
         name: TypeName,
@@ -56,6 +59,7 @@ pub enum Reading {
     },
     /// List the multiwriter writes that have lost to a rival
     #[command(after_help = "Example:\n  shared-state conflicts notes")]
+    #[group(skip)]
     Conflicts {
         /// Only this type
         #[arg(value_name = "TYPE")]

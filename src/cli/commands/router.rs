@@ -15,6 +15,7 @@ use crate::os::system;
 pub enum Router {
     /// Show the types and any problems; exits 1 if there is a problem
     #[command(after_help = "Example:\n  shared-state status --json")]
+    #[group(skip)]
     Status {
         #[command(flatten)]
         json: Json,

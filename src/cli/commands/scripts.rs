@@ -28,6 +28,7 @@ pub enum Scripts {
     Dump(TypeName),
     /// Register an expiring type until the next boot
     #[command(after_help = "Example:\n  shared-state async register notes community 30 2400")]
+    #[group(skip)]
     Register {
         #[command(flatten)]
         name: TypeName,
@@ -51,6 +52,7 @@ pub enum Scripts {
     Peer,
     /// Answer rpcd for a ubus object
     #[command(after_help = "Example:\n  shared-state rpcd shared-state list")]
+    #[group(skip)]
     Rpcd {
         /// shared-state or shared-state-async
         object: String,

@@ -33,6 +33,7 @@ pub enum Security {
     Identity,
     /// Say which nodes may write which types
     #[command(after_help = "Example:\n  shared-state admin show")]
+    #[group(skip)]
     Admin {
         #[command(subcommand)]
         verb: Option<Admin>,
@@ -43,6 +44,7 @@ pub enum Security {
 pub enum Admin {
     /// Write an administrator's private key, and print the public one
     #[command(after_help = "Example:\n  shared-state admin keygen admin.key")]
+    #[group(skip)]
     Keygen {
         /// A new file
         file: String,
@@ -51,6 +53,7 @@ pub enum Admin {
     #[command(
         after_help = "Example:\n  shared-state admin allow vouchers NODE_KEY --key admin.key"
     )]
+    #[group(skip)]
     Allow {
         /// The type's name
         #[arg(value_name = "TYPE")]
@@ -66,6 +69,7 @@ pub enum Admin {
     },
     /// Withdraw a node for good; the writes of it that this node holds stay
     #[command(after_help = "Example:\n  shared-state admin revoke NODE_KEY --key admin.key")]
+    #[group(skip)]
     Revoke {
         /// What 'shared-state identity' prints on the node
         node_key: String,
@@ -84,6 +88,7 @@ pub enum Admin {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Signing {
     /// The administrator's private key; - reads standard input
     #[arg(long, value_name = "FILE")]

@@ -25,6 +25,7 @@ pub enum Writing {
     Set(Set),
     /// Write the keys of a JSON object on standard input
     #[command(after_help = "Example:\n  shared-state multiwriter insert notes < notes.json")]
+    #[group(skip)]
     Insert {
         #[command(flatten)]
         name: TypeName,
@@ -39,6 +40,7 @@ pub enum Writing {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Set {
     #[command(flatten)]
     name: TypeName,
@@ -60,6 +62,7 @@ pub struct Set {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Removal {
     #[command(flatten)]
     name: TypeName,
@@ -76,6 +79,7 @@ pub struct Removal {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct ValueFlags {
     /// How long an expiring entry lives [default: 3600, or the type's registered lifetime]
     #[arg(long, value_name = "SECONDS")]
@@ -89,6 +93,7 @@ pub struct ValueFlags {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct WriteFlags {
     /// Only over the write whose version 'get --with-version' printed
     #[arg(long, value_name = "TOKEN")]
