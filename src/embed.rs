@@ -44,15 +44,19 @@ use crate::daemon;
 use crate::daemon::{Mailbox, Workers};
 pub use crate::entry::Kind;
 use crate::entry::TypeId;
-pub use crate::error::{Error, Result, exit};
+pub use crate::error::{Failure as Error, exit};
+use crate::error;
 use crate::paths::Root;
 use crate::state::Shape;
+
+/// A result with an [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
 
 /// A running node. Dropping it stops it.
 pub struct Embedded {
     root: Root,
     mailbox: Arc<Mailbox>,
-    thread: Option<JoinHandle<Result<()>>>,
+    thread: Option<JoinHandle<error::Result<()>>>,
 }
 
 /// One type of a node. Values are JSON text. Any number of threads can use it at once.
@@ -73,13 +77,13 @@ pub struct Update {
 }
 
 fn stopped() -> Error {
-    Error::new(exit::REFUSED, "the node has stopped")
+    Error { code: exit::REFUSED, message: "the node has stopped".into() }
 }
 
 impl Embedded {
     /// Starts the node below `root`, which is `/` on a router, and returns once it answers.
     pub fn start(root: impl AsRef<Path>) -> Result<Self> {
-        let failed = |error| Error::io("cannot start", &error);
+        let failed = |error| error::Error::io("cannot start", &error);
         let (root, workers) =
             (Root(std::path::absolute(root).map_err(failed)?), Workers::new(false)?);
         let (mailbox, own_root) = (Arc::clone(&workers.mailbox), root.clone());

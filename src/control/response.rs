@@ -81,7 +81,7 @@ impl Response {
     /// Adds a warning, unless there is one already. After a failure it joins the message.
     pub fn warn(mut self, warning: Option<String>) -> Self {
         match (&mut self.status, warning) {
-            (Status::Failed(error), Some(text)) => error.message += &format!("; {text}"),
+            (Status::Failed(error), Some(text)) => *error = error.clone().noting(&text),
             (Status::Done, Some(text)) => self.status = Status::Warning(text),
             _ => {}
         }

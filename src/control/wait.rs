@@ -96,7 +96,7 @@ impl Wait {
         self.ask_at = response.into_result().err().map(|error| {
             // An earlier answer says more than a last try that was cut short.
             if self.cause.is_empty() || now < self.deadline || self.is_for_all() {
-                self.cause = error.message;
+                self.cause = error.message.clone();
             }
             now + PAUSE
         });

@@ -144,7 +144,7 @@ fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findi
         command.env(IN_HELPER, "1").stdout(end).stderr(Stdio::null());
         let mut line = |line: &str| match address::parse(&Kernel, line.trim_ascii(), port) {
             Ok(host) => hosts.push(host),
-            Err(error) if !line.is_empty() => junk = Some(error.message),
+            Err(error) if !line.is_empty() => junk = Some(error.message.clone()),
             Err(_) => {}
         };
         program::supervise(command, &mut output, &mut line, HELPER_LIMIT, &mailbox.stop)

@@ -116,7 +116,7 @@ impl Decoder {
         if dot.is_some_and(Dot::is_derived)
             || (flags & ENDS != 0 && (dot.is_none() || !key.is_empty()))
         {
-            return Err(Error::input("its name does not suit it"));
+            return Err(Error::input("its dot does not suit it"));
         }
         let author = input.text()?;
         if *self.author != *author {
@@ -147,7 +147,7 @@ impl Decoder {
             parent: if dot.is_some() { 0 } else { u16::from_be_bytes(input.array()?) },
             content: match flags & (HAS_VALUE | HAS_HASH | ENDS) {
                 ENDS.. if input.0.len() > MAX_VALUE + MAX_EXTRA => {
-                    return Err(Error::input("it names too many writes"));
+                    return Err(Error::input("it lists too many writes"));
                 }
                 ENDS.. => Content::ending(Dots::decode(&mut input)?),
                 0 => Content::Removed,

@@ -210,7 +210,7 @@ impl Turn {
         let of = Target::new(Dialect::of(self.kind), &self.type_name);
         let state = of
             .and_then(|of| (runner.fetch)(Query::Get { of, key: None, shape }.into()))
-            .map_err(|error| io::Error::other(error.message));
+            .map_err(|error| io::Error::other(error.message.clone()));
         let outcome = state.and_then(|state| {
             let (status, output) = self.start(hook, behind, state, runner)?;
             jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));

@@ -30,12 +30,12 @@ struct File {
     synced: Vec<u8>,
 }
 
-type Dots = BTreeMap<PathBuf, Rc<RefCell<File>>>;
+type Names = BTreeMap<PathBuf, Rc<RefCell<File>>>;
 
 #[derive(Default)]
 struct Volume {
-    names: Dots,
-    synced_names: Dots,
+    names: Names,
+    synced_names: Names,
     capacity: Option<u64>,
     fault: Option<(u64, Fault)>,
     operations: u64,
@@ -50,7 +50,7 @@ impl Memory {
     /// Another disk with the same files, of which the same parts are synced.
     pub fn copy(&self) -> Self {
         let volume = self.0.borrow();
-        let copy = |names: &Dots| {
+        let copy = |names: &Names| {
             let file = |(name, file): (&PathBuf, &Rc<RefCell<File>>)| {
                 (name.clone(), Rc::new(RefCell::clone(file)))
             };

@@ -83,7 +83,8 @@ impl Shortages {
     /// What this node lacks, why, and the remedy.
     pub fn describe(&self, state: &State) -> Option<String> {
         self.0.iter().find_map(|Shortage { id, needed, .. }| {
-            let cause = state.room.check(&state.tables, id, *needed, Writer::Peer).err()?.message;
+            let cause =
+                state.room.check(&state.tables, id, *needed, Writer::Peer).err()?.message.clone();
             Some(format!("this node lacks entries of {id}, because {cause}"))
         })
     }

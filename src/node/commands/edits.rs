@@ -27,7 +27,7 @@ pub fn begin(node: &mut Node, edit: Edit, input: Vec<u8>, now: Instant) -> Resul
         }
     };
     begun.map_err(|error| match hint {
-        Some(hint) => Error::new(error.code, format!("{}; {hint}", error.message)),
+        Some(hint) => error.noting(&hint),
         None => error,
     })
 }

@@ -83,7 +83,8 @@ fn merge(
     }
     let peer = (address.map(|address| address.ip()), &mut local.neighbours.holdings);
     let report = lua::merge(local.state, id, answer, peer, local.now);
-    let mut report = report.map_err(|error| Error::protocol(error.message).about("its answer"))?;
+    let mut report =
+        report.map_err(|error| Error::protocol(error.message.clone()).about("its answer"))?;
     let stale = std::mem::take(&mut report.stale);
     local.events.push(Event::Merged(id.clone(), "a Lua peer".into(), report));
     Ok(stale)
