@@ -1,4 +1,4 @@
-//! Peers' addresses as people write them.
+//! Parsing and printing peers' addresses in the forms that people write.
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
@@ -43,7 +43,7 @@ pub fn parse(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> Resu
     }
 }
 
-/// The name of a link-local address's interface, or nothing.
+/// The name of a link-local address's interface. It is empty for any other address.
 pub fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     match scope(address) {
         0 => String::new(),
@@ -59,7 +59,7 @@ pub fn host_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     }
 }
 
-/// An address from a socket that serves both families, with IPv4 as itself.
+/// Turns an IPv4-mapped address, as a dual-stack socket reports it, into a plain IPv4 address.
 pub fn canonical(address: SocketAddr) -> SocketAddr {
     match address.ip().to_canonical() {
         IpAddr::V4(ip) => (ip, address.port()).into(),
@@ -67,7 +67,7 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
     }
 }
 
-/// The interface of a link-local address, or 0.
+/// The interface index of a link-local address, or 0.
 pub fn scope(address: &SocketAddr) -> u32 {
     match address {
         SocketAddr::V6(address) => address.scope_id(),

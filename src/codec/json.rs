@@ -48,7 +48,8 @@ impl<'de> Visitor<'de> for Container<'de> {
     }
 }
 
-/// Shows what stands at the fault, since a pipe cannot be opened at that line.
+/// The error for invalid JSON. It quotes the text at the fault, since a line number is of no use for a
+/// pipe.
 fn invalid(text: &str, cause: &serde_json::Error) -> Error {
     let line = text.split('\n').nth(cause.line().saturating_sub(1)).unwrap_or_default();
     let near = line.get(cause.column().saturating_sub(1)..).filter(|_| !cause.is_eof());
@@ -57,7 +58,7 @@ fn invalid(text: &str, cause: &serde_json::Error) -> Error {
     Error::input(format!("invalid JSON: {cause}{}", near.unwrap_or_default()))
 }
 
-/// Names the member of the outermost object in which the start of a text ends.
+/// For an error message: names the top-level member inside which, or after which, the text `start` ends.
 fn place_at_end(start: &str) -> String {
     let (mut depth, mut key, mut previous, mut inside) = (0_usize, None, "", false);
     for token in tokens(start.trim_start_matches('\u{feff}')) {
@@ -92,8 +93,8 @@ pub fn check(text: &str) -> Result<&str> {
         .map_err(|cause| invalid(text, &cause))
 }
 
-/// Checks that no object or array in the first `levels` of unchecked text has more than `most`
-/// members. Splitting one takes many times the memory of its text, so input goes through this first.
+/// Checks that no object or array in the first `levels` of unchecked text has more than `most` members.
+/// Splitting a container takes many times the memory of its text, so input is checked first.
 pub fn check_width(text: &str, levels: usize, most: usize) -> Result<()> {
     let (mut commas, mut depth) = (vec![0; levels], 0_usize);
     for token in tokens(text) {
@@ -217,7 +218,7 @@ impl Object {
         Self(String::with_capacity(bytes))
     }
 
-    /// An object that goes on where `text` ends.
+    /// An object that is appended to `text`.
     pub fn after(text: String) -> Self {
         Self(text + "{")
     }
@@ -239,8 +240,8 @@ impl Object {
         self
     }
 
-    /// Begins a member that is an object, which takes the members up to [`Object::close`]. Unlike
-    /// one that is written apart, it is never in memory twice.
+    /// Begins a member that is itself an object. Further members go into it until [`Object::close`].
+    /// Writing it in place avoids a second copy in memory.
     pub fn open(&mut self, name: &str) -> &mut Self {
         self.raw(name, &"{")
     }
@@ -269,7 +270,7 @@ impl Object {
     }
 }
 
-/// Adds a JSON string to `out`. Few need escapes, and the rest are spared an allocation.
+/// Appends `text` to `out` as a JSON string. It allocates only for the few strings that need escapes.
 pub fn append_quoted(out: &mut String, text: &str) {
     if text.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
         *out += &quote(text);

@@ -1,5 +1,5 @@
-//! An event on OpenWrt's ubus for each change. It speaks to ubusd itself: running `ubus send` would
-//! cost a process each time.
+//! Sending an event on OpenWrt's ubus for each change. The node speaks to ubusd directly, because running
+//! `ubus send` would cost a process each time.
 
 use super::io::{Action, Id};
 use super::output::Output;
@@ -7,9 +7,9 @@ use crate::state::{Change, Tables};
 use crate::time::{Duration, Instant};
 
 const EVENT: &str = "shared-state.change";
-/// The most bytes that wait for ubusd. Past it, one event without a key stands for the rest of a type's.
+/// The most bytes that wait for ubusd. Past it, one `many` event replaces a type's remaining events.
 const MAX_BACKLOG: usize = 1 << 20;
-/// Where there is no ubusd, it is looked for this often at most.
+/// The least time between two attempts to connect to ubusd.
 const RETRY: Duration = Duration::from_secs(5);
 
 /// From libubus's `ubusmsg.h` and libubox's `blobmsg.h`.
@@ -36,7 +36,7 @@ fn named(id: u8, name: &str, content: &[u8]) -> Vec<u8> {
     blob(id, &[&name, content].concat())
 }
 
-/// A C string, which a NUL would cut short.
+/// A named string field. ubus reads it as a C string, so any NUL in `text` is replaced.
 fn string(name: &str, text: &str) -> Vec<u8> {
     named(NAMED_STRING, name, (text.replace('\0', "\u{fffd}") + "\0").as_bytes())
 }

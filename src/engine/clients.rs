@@ -12,15 +12,15 @@ use crate::time::{Duration, Instant};
 
 /// How long a command may take to send its request, and to read its reply.
 const DEADLINE: Duration = Duration::from_mins(1);
-/// How long one may stand still while another waits for the memory that it holds.
+/// How long a command may make no progress while another command waits for the memory that it holds.
 const STALL: Duration = Duration::from_secs(5);
 /// The most commands at once, watchers included. More wait their turn.
 const MAX_COMMANDS: usize = 64;
-/// So many more may be writes that wait for the flash, which must not keep readers out.
+/// How many more commands may be waiting for the flash. Such writes must not keep readers out.
 const MAX_WRITERS: usize = 192;
-/// The most that wait for peers. With the watchers, these leave places for other commands.
+/// The most commands that wait for peers. These and the watchers together must leave room for others.
 const MAX_WAITING: usize = 32;
-/// Room in a request for what is not its input.
+/// The bytes that a request may have beside its input.
 const HEAD: usize = 64 * 1024;
 /// A request or a reply of this size never waits for memory.
 const SMALL: usize = 16 * 1024;
@@ -33,12 +33,12 @@ pub enum Queue {
 }
 
 enum Phase {
-    /// This much of its request has come.
+    /// The request is still arriving. Holds the bytes so far.
     Asking(Vec<u8>),
-    /// It waits for the memory of its reply.
+    /// The request waits until there is memory for its reply.
     Held(Request),
     Waiting(Queue),
-    /// It is closed when its reply has gone.
+    /// The connection is closed once the reply has been sent.
     Answered,
 }
 
@@ -50,7 +50,8 @@ struct Client {
     deadline: Option<Instant>,
     active: Instant,
     unsent: usize,
-    /// The memory that it waits for, unread, and that it has been given.
+    /// The bytes of memory that the command waits for, and the bytes that it has been granted. Its
+    /// connection is not read while it waits.
     wants: usize,
     holds: usize,
 }
@@ -97,7 +98,7 @@ impl Clients {
         self.0.iter().filter_map(|client| client.deadline).min()
     }
 
-    /// Adds a command of the driver's own.
+    /// Adds a command that the driver itself has issued.
     pub fn admit(&mut self, id: Id, now: Instant) {
         self.0.push(Client {
             id,
@@ -124,7 +125,7 @@ impl Clients {
         self.0.retain(|client| client.id != id);
     }
 
-    /// Takes bytes, if the connection is a command's, and returns its request once that is whole.
+    /// Takes bytes from a command's connection, and returns the request once it is complete.
     pub fn receive(
         &mut self,
         id: Id,
@@ -158,7 +159,7 @@ impl Clients {
         None
     }
 
-    /// Has a command wait, unless too many do.
+    /// Marks a command as waiting in `queue`. It fails if too many commands wait for peers.
     pub fn enqueue(&mut self, id: Id, queue: Queue) -> Result<()> {
         if queue == Queue::Peers && self.waiting(queue) >= MAX_WAITING {
             let text = format!("{MAX_WAITING} commands are waiting for peers already");
@@ -171,7 +172,8 @@ impl Clients {
         Ok(())
     }
 
-    /// Keeps a request with a large reply for [`Clients::share_memory`], and gives any other back.
+    /// Keeps a request whose reply will be large for [`Clients::share_memory`]. Returns any other
+    /// request.
     pub fn hold_if_large(&mut self, id: Id, request: Request, tables: &Tables) -> Option<Request> {
         let size = reply_size(&request.command, tables);
         let Some(client) = self.get(id).filter(|_| size > SMALL) else { return Some(request) };
@@ -182,8 +184,8 @@ impl Clients {
         None
     }
 
-    /// Lets large requests in and large replies be made, in turn, while they fit the state limit
-    /// together. One always does. Returns a request that is to be answered now.
+    /// Grants memory to large requests and replies in turn, while together they fit the state limit. One
+    /// alone always fits. Returns a held request that is to be answered now.
     pub fn share_memory(&mut self, limit: usize, now: Instant) -> Option<(Id, Request)> {
         loop {
             let held: usize = self.0.iter().map(|client| client.holds).sum();

@@ -7,8 +7,8 @@ use super::output::Output;
 use crate::sync::TIMEOUT;
 use crate::time::Instant;
 
-/// The most connections that peers may have open to this node, beside one for each link, and the
-/// fewest that they always may.
+/// The most connections that peers may have open to this node, plus one for each link. However few
+/// descriptors there are, peers may open `MIN_ACCEPTED`.
 const MAX_ACCEPTED: usize = 64;
 const MIN_ACCEPTED: usize = 4;
 /// Descriptors that peers never get: for files, commands, hooks and this node's own sessions.
@@ -18,12 +18,12 @@ const MAX_BUFFERED: usize = 3 << 20;
 
 /// Who gets a connection's bytes.
 pub enum Owner {
-    /// The first word, of which this much has come, will tell.
+    /// The first four bytes will tell which protocol this is. Holds the bytes so far.
     Unknown(Vec<u8>),
     /// The native protocol, which keeps the deadline itself.
     Native,
     Bridge,
-    /// Nobody: it is closed when its output has gone.
+    /// Nobody: the connection is closed once its output has been sent.
     Closing,
 }
 
@@ -55,7 +55,7 @@ impl Connections {
         self.0.iter().filter_map(|connection| connection.deadline).min()
     }
 
-    /// One of an unknown owner has been accepted, and any other dialled.
+    /// Adds a connection. It counts as accepted if its owner is unknown, and otherwise as dialled.
     pub fn add(&mut self, id: Id, peer: SocketAddr, owner: Owner, now: Instant) {
         let accepted = matches!(owner, Owner::Unknown(_));
         let deadline = accepted.then_some(now + TIMEOUT);
@@ -76,7 +76,7 @@ impl Connections {
         Some(self.0.remove(index).owner)
     }
 
-    /// Notes that bytes have come, unless they are too late.
+    /// Notes that bytes have arrived. Returns the connection, unless its deadline has passed.
     pub fn heard(&mut self, id: Id, now: Instant) -> Option<&mut Connection> {
         let connection =
             self.get(id).filter(|c| c.deadline.is_none_or(|deadline| now < deadline))?;
@@ -106,7 +106,7 @@ impl Connections {
         let Some(connection) = self.get(id) else { return };
         connection.owner = Owner::Closing;
         connection.deadline = Some(now + TIMEOUT);
-        // What a dial that never got through has queued is of no use to anyone.
+        // If the peer has never answered, the queued output is not worth waiting for.
         if connection.unsent == 0 || !connection.answered {
             self.remove(id);
             out.push(Action::Close(id));
@@ -118,14 +118,16 @@ impl Connections {
         self.0.iter().find(is_overdue).map(|connection| connection.id)
     }
 
-    /// Whether peers have as many open as they may, in a process with so many `descriptors`.
+    /// Whether peers have as many connections open as they may, given the process's limit of
+    /// `descriptors`.
     pub fn is_full(&self, descriptors: usize, links: usize) -> bool {
         let most =
             descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(MIN_ACCEPTED, MAX_ACCEPTED + links);
         self.0.iter().filter(|connection| connection.accepted).count() >= most
     }
 
-    /// The accepted connection that has come least far, and of those the longest idle.
+    /// The accepted connection that has made the least progress. Among equals it is the one idle the
+    /// longest.
     pub fn least_useful(&self, is_greeted: &dyn Fn(Id) -> bool) -> Option<Id> {
         let progress = |connection: &Connection| match connection.owner {
             Owner::Unknown(_) => 0,
@@ -136,7 +138,8 @@ impl Connections {
         accepted.map(|c| (progress(c), c.active, c.id)).min().map(|(.., id)| id)
     }
 
-    /// The one that holds the most memory, if all hold too much. Their owners hold the `input`.
+    /// The connection that holds the most memory, if all together hold too much. `input` gives the bytes
+    /// that a connection's owner has buffered.
     pub fn too_large(&self, input: &dyn Fn(Id) -> usize) -> Option<Id> {
         let held = self.0.iter().map(|c| (input(c.id) + c.unsent, c.id));
         let (total, largest) = held.fold((0, (0, 0)), |all, one| (all.0 + one.0, one.max(all.1)));

@@ -1,4 +1,5 @@
-//! The queue for the flash. One job is out at a time, and everybody else is served meanwhile.
+//! The queue for the flash. One flash job runs at a time, and the engine serves everything else
+//! meanwhile.
 
 use std::collections::VecDeque;
 
@@ -14,19 +15,19 @@ use crate::node::commands::{edits, endings};
 use crate::store::FlashJob;
 use crate::time::Instant;
 
-/// What somebody wants of the flash.
+/// A request that waits for the flash.
 pub enum Waiter {
     /// A command, with its input.
     Edit(Edit, Vec<u8>),
     /// The last step of a `drop`: what its roll call has found, and its response if it succeeds.
     Drop(TypeId, Holding, Response),
-    /// A peer's session wants to know that a type is stored.
+    /// A peer's session waits until a type is stored.
     Peer(TypeId),
-    /// A roll call wants to know the same.
+    /// A roll call waits until a type is stored.
     RollCall(TypeId),
 }
 
-/// Who is told when the job is back.
+/// Who is told when the running job finishes.
 enum Purpose {
     Command(Id, Box<Pending>),
     Peer(Id),
@@ -39,7 +40,7 @@ enum Purpose {
 pub struct FlashQueue {
     waiting: VecDeque<(Id, Waiter)>,
     running: Option<Purpose>,
-    /// The results for the roll calls, which take them from here.
+    /// The results of storing for roll calls. The roll calls collect them from here.
     pub stored: Vec<(Id, Result<()>)>,
 }
 
@@ -48,7 +49,7 @@ impl FlashQueue {
         self.running.is_some()
     }
 
-    /// A peer has only one place in the queue, however often it asks.
+    /// Queues a request, unless `id` is queued already. So a peer cannot fill the queue by asking often.
     pub fn push(&mut self, id: Id, waiter: Waiter) {
         if self.waiting.iter().all(|(known, _)| *known != id) {
             self.waiting.push_back((id, waiter));
@@ -63,7 +64,7 @@ impl FlashQueue {
         self.waiting.clear();
     }
 
-    /// Serves whoever is next, unless a job is out. Returns whether there was anybody.
+    /// Serves the next request, unless a job is running. Returns whether it served one.
     pub fn step(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
         if self.is_busy() {
             return false;

@@ -14,8 +14,8 @@ use crate::sync::Link;
 use crate::upstream::cpp::statistics::Meter;
 use crate::upstream::exchange::Post;
 
-/// Names a connection or a command. Those that the driver brings get theirs from
-/// [`Engine::fresh_id`](super::Engine::fresh_id).
+/// Identifies a connection or a command. The driver, which is the daemon or the simulator, gets new IDs
+/// from [`Engine::fresh_id`](super::Engine::fresh_id).
 pub type Id = u64;
 
 /// Something that has happened.
@@ -24,7 +24,7 @@ pub enum Input<'a> {
     Tick,
     /// A datagram, with its sender.
     Datagram(SocketAddr, &'a [u8]),
-    /// A connection from an address, to one of this node's.
+    /// An accepted connection, with the remote address and then the local one.
     Accepted(Id, SocketAddr, IpAddr),
     /// A connection to the control socket.
     Called(Id),
@@ -32,7 +32,7 @@ pub enum Input<'a> {
     Exhausted,
     /// Bytes from a connection.
     Bytes(Id, &'a [u8]),
-    /// So many bytes of a connection's output have gone.
+    /// This many bytes of a connection's output have been sent.
     Written(Id, usize),
     /// A connection is gone: closed by the other end, or with an error.
     Closed(Id, Option<Error>),
@@ -56,15 +56,15 @@ pub enum Input<'a> {
 pub enum Action {
     /// Send a datagram.
     Datagram(SocketAddr, Vec<u8>),
-    /// Open a connection, whose segments have at most so many bytes.
+    /// Open a connection, with this maximum TCP segment size.
     Dial(Id, SocketAddr, u32),
     /// Open a connection to ubusd.
     OpenBus(Id),
     /// Send bytes, which other connections may share, and report them as [`Input::Written`].
     Send(Id, Rc<Vec<u8>>),
-    /// Close a connection now. Nothing more is to be reported of it.
+    /// Close a connection now, and report nothing more about it.
     Close(Id),
-    /// The same, and the kernel is to drop what it has not delivered.
+    /// Like [`Action::Close`], but the kernel also drops the bytes that it has not delivered.
     Reset(Id),
     /// The answer to an [`Input::Command`].
     #[allow(dead_code, reason = "only the simulator has several such commands to tell apart")]
@@ -75,30 +75,30 @@ pub enum Action {
 
 /// Work that the engine must not wait for. Each ends in the [`Finished`] of the same name.
 pub enum Job {
-    /// Write to flash. There is one at a time.
+    /// Write to flash. Only one such job runs at a time.
     Flash(FlashJob),
     /// Run a type's hooks.
     Hooks {
-        /// Which, and why.
+        /// Which type's hooks to run, and why.
         call: Call,
-        /// Those that failed in their last run.
+        /// The hooks that failed in their last run.
         failed: Vec<PathBuf>,
-        /// The seconds that each may take.
+        /// The seconds that each hook may take.
         timeout: u32,
     },
     /// Exchange a state with a Lua peer.
     Post(Post),
     /// Look for hosts.
     Scan {
-        /// A program that lists some.
+        /// The discovery helper, a program that lists hosts.
         helper: Option<PathBuf>,
-        /// The links to send an echo on.
+        /// The links on which to send an echo request, or ping.
         echo: Vec<Link>,
-        /// The port of those that come without one.
+        /// The port for hosts that are found without one.
         port: u16,
     },
-    /// Find the interfaces, and hear beacons on them: those named, the usual ones if the list is
-    /// empty, and none without a list.
+    /// Find the interfaces, and listen for beacons on them. The list names the interfaces. An empty list
+    /// means the usual ones, and `None` means no interface.
     Survey(Option<Vec<String>>),
     /// Listen at another address.
     Listen(SocketAddr),
@@ -108,7 +108,7 @@ pub enum Job {
 pub enum Finished {
     /// The job, which holds its results.
     Flash(FlashJob),
-    /// The hooks that failed, or none if the type has no hooks to run.
+    /// The hooks that failed, or `None` if the type has no hooks to run.
     Hooks(TypeId, Option<Vec<PathBuf>>),
     /// The [`Post::number`], and the answer.
     Post(u64, Result<Vec<u8>>),
@@ -116,7 +116,7 @@ pub enum Finished {
     Scan(Findings),
     /// The interfaces with their names, and the addresses that all routers share.
     Survey(Vec<(Link, String)>, Vec<IpAddr>),
-    /// After a failure, the old address is still in use.
+    /// The new address. After a failure, the old address is still in use.
     Listen(Result<SocketAddr>),
 }
 
@@ -127,6 +127,6 @@ pub struct Findings {
     pub hosts: Vec<SocketAddr>,
     /// Why the helper failed.
     pub fault: Option<String>,
-    /// What is wrong with a line that it printed.
+    /// What is wrong with a line that the helper printed.
     pub junk: Option<String>,
 }

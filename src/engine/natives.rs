@@ -6,9 +6,10 @@ use crate::time::{Duration, Instant};
 
 /// How long a host counts as native after its last sign, since a router can go back to upstream.
 const LASTS: Duration = Duration::from_mins(30);
-/// A sign this recent leaves no doubt. It is as long as a scan stays fresh.
+/// A host that was heard within this time is certainly native. A scan stays fresh for just as long.
 const RECENT: Duration = Duration::from_secs(29);
-/// The most hosts: a large cloud's. The one that has been silent the longest makes room.
+/// The most hosts, enough for a large LibreMesh cloud. The host that has been silent the longest makes
+/// room.
 const MAX_HOSTS: usize = 256;
 
 #[derive(Default)]

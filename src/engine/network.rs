@@ -1,5 +1,5 @@
-//! Passing datagrams and connections between the driver and the two that speak on them: the native
-//! protocol, and the bridge to upstream peers.
+//! Passing datagrams and connections between the driver and their two users: the native protocol, and the
+//! bridge to upstream peers.
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
@@ -20,12 +20,13 @@ use crate::upstream::exchange::{Event, Local};
 use crate::upstream::neighbours::Neighbours;
 use crate::upstream::{TRANSPORTS, cpp};
 
-/// [`SEGMENT`] for IPv4's 576 bytes, to redial a peer whose last session failed.
+/// The segment size that fits IPv4's 576 bytes. It replaces [`SEGMENT`] for a peer whose last session
+/// failed.
 const SMALL_SEGMENT: u32 = 536;
 /// Accepting pauses this long when there is no descriptor to be had.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// What concerns another part.
+/// News for another part of the engine.
 pub enum Report {
     /// A peer's session wants a multiwriter type on flash.
     Save(Id, TypeId),
@@ -40,10 +41,10 @@ pub struct Network {
     events: Vec<Event>,
     /// Set while accepting fails for lack of descriptors.
     accept_at: Option<Instant>,
-    /// The addresses that all routers have, and that therefore name none.
+    /// The addresses that all routers share, which therefore identify no peer.
     shared: Vec<IpAddr>,
     pub natives: Natives,
-    /// To be drained by the owner.
+    /// The engine takes the reports from here.
     pub reports: Vec<Report>,
 }
 
@@ -144,7 +145,8 @@ impl Network {
         true
     }
 
-    /// Takes bytes, if the connection is a peer's. Then those that hold too much memory go.
+    /// Takes bytes from a peer's connection. Then closes the largest connections while all hold too much
+    /// memory.
     pub fn received(
         &mut self,
         id: Id,
@@ -215,8 +217,8 @@ impl Network {
         self.closed(id, Some(error), node, now);
     }
 
-    /// A stopped node resets the connections that are in the middle of a large frame, or the kernel
-    /// would go on sending what its next start sends again.
+    /// Resets the connections that are in the middle of a large frame, when the node stops. Otherwise the
+    /// kernel would go on sending data that the node sends again after its next start.
     pub fn reset_bulk_senders(&self, protocol: &Protocol, out: &mut Output) {
         let bulk = self.connections.ids().filter(|id| {
             protocol.session(*id).is_some_and(|session| session.turns.is_sending_bulk())
@@ -224,7 +226,8 @@ impl Network {
         out.actions.extend(bulk.map(Action::Reset));
     }
 
-    /// Runs the timers, and does what the two have asked for. Returns whether there was anything.
+    /// Runs the timers, and does what the protocol and the bridge have asked for. Returns whether they
+    /// asked for anything.
     pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
         self.accept_at.take_if(|at| *at <= now);
         while let Some(id) = self.connections.overdue(now) {

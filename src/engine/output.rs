@@ -7,7 +7,7 @@ use crate::control::Response;
 
 #[derive(Default)]
 pub struct Output {
-    /// For the driver.
+    /// The actions for the driver.
     pub actions: Vec<Action>,
     /// The responses that have yet to be given to their commands.
     pub answers: Vec<(Id, Response)>,
@@ -26,7 +26,7 @@ impl Output {
         self.answers.push((command, response));
     }
 
-    /// Returns the number of bytes.
+    /// Queues `bytes` for a connection, and returns their number.
     pub fn send(&mut self, id: Id, bytes: Vec<u8>) -> usize {
         let length = bytes.len();
         if length > 0 {

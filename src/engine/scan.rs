@@ -18,8 +18,9 @@ use crate::time::{Duration, Instant};
 use crate::upstream::TRANSPORTS;
 use crate::upstream::lua::url;
 
-/// The waits between echoes after the interfaces change. Upstream's nodes also call by themselves.
-/// An echo goes out with the next survey, so the second wait ends well between two of those.
+/// The waits between echoes after the interfaces change. They can grow long, because upstream nodes also
+/// call by themselves. An echo goes out with the next survey, so the second wait is chosen to end well
+/// between two surveys.
 const PAUSES: [Duration; 4] = [
     Duration::from_secs(1),
     Duration::from_secs(10),
@@ -28,7 +29,7 @@ const PAUSES: [Duration; 4] = [
 ];
 /// How old a scan may be for a command, as in upstream's cache. A helper is asked this often.
 const FRESH: Duration = Duration::from_secs(29);
-/// How often a host is asked for a beacon, since one can be lost, and how long it has each time.
+/// How many times a host is asked for a beacon, since one can be lost, and how long it has to answer.
 const ASKINGS: u8 = 2;
 const ANSWER: Duration = Duration::from_millis(200);
 /// The most hosts that are asked. A helper can print any number.
@@ -37,7 +38,7 @@ const MAX_HOSTS: usize = 128;
 enum Phase {
     Idle,
     Collecting,
-    /// Hosts have been asked for a beacon this many times, and have until then.
+    /// The hosts have been asked for a beacon this many times, and have until this instant to answer.
     Asking(u8, Instant),
 }
 
@@ -47,15 +48,15 @@ pub struct Scan {
     /// What the last scan found, and when it ended.
     hosts: Vec<SocketAddr>,
     finished: Option<Instant>,
-    /// Why the helper failed in it.
+    /// Why the helper failed in the last scan.
     pub fault: Option<String>,
     /// When the next echo is due, and how many there have been since the interfaces changed.
     echo_at: Instant,
     echoes: usize,
 }
 
-/// The wait after so many echoes. Every node of a link answers every other's, so once the first
-/// two are done, it grows with the square of the known `peers`.
+/// The wait after `echoes` echoes. Every node of a link answers every other node's echo, so after the
+/// first two the wait grows with the square of the known `peers`.
 fn pause(echoes: usize, peers: usize) -> Duration {
     let crowd = if echoes < 2 { 1 } else { (peers / 4).max(1) as i64 };
     PAUSES[echoes] * (crowd * crowd)
@@ -101,7 +102,8 @@ impl Scan {
         }
     }
 
-    /// Whether the regular scans will do: the node has native peers, and nothing else to ask.
+    /// Whether the regular scans are enough: the node has a native peer in step, and no helper or
+    /// candidates.
     pub fn is_kept_up(&self, node: &Node) -> bool {
         node.is_daemon
             && self.finished.is_some()
@@ -110,7 +112,7 @@ impl Scan {
             && node.machine.discovery_helper().is_none()
     }
 
-    /// Makes sure of a recent scan.
+    /// Starts a scan, unless the last one is recent and succeeded.
     pub fn start_if_stale(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
         if self.is_stale(now) || self.fault.is_some() {
             self.start(true, node, out, now);
@@ -181,7 +183,8 @@ impl Scan {
         waits
     }
 
-    /// One neighbour a line: as bare addresses, or as the C++ program's `discover` prints them.
+    /// The neighbours, one on each line: as bare addresses, or as the C++ program's `discover` prints
+    /// them.
     pub fn list(&self, as_urls: bool, node: &Node) -> String {
         let near = || node.protocol.peers().iter().filter(|peer| peer.near);
         let first = |peer: &Peer| peer.addresses.first().copied();

@@ -13,8 +13,8 @@ use crate::notice::Notice;
 use crate::sync::{Link, ProtocolSettings};
 use crate::time::{Duration, Instant};
 
-/// The wait before the next look starts short after a change, since addresses come late, and
-/// doubles. It stays finite because babeld gives no sign when it starts.
+/// The wait between surveys starts short after a change, since an interface gets its addresses late, and
+/// then doubles. Surveys never stop, because babeld gives no sign when it starts.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -23,7 +23,7 @@ pub struct Survey {
     address: SocketAddr,
     links: Vec<(Link, String)>,
     look_at: Instant,
-    /// The wait before the look after that.
+    /// The wait between the survey at `look_at` and the one after it.
     pause: Duration,
 }
 
@@ -53,7 +53,8 @@ impl Survey {
         }
     }
 
-    /// Gives the protocol the config, whose addresses may name interfaces, and asks for those.
+    /// Gives the protocol the config again, since its addresses may name interfaces, and starts a survey
+    /// job.
     fn look(&self, node: &mut Node, out: &mut Output, now: Instant) {
         let (options, machine) = (node.settings.options(), &*node.machine);
         let parse = |peer: &String| address::parse(machine, peer, options.port).ok();

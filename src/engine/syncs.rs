@@ -25,7 +25,8 @@ use crate::upstream::{TRANSPORTS, exchange};
 const MAX_NAMED: usize = 64;
 /// Each attempt takes a descriptor, and all commands share this many.
 const SHARED_ATTEMPTS: usize = 64;
-/// Each command may always have this many, so that one with frozen peers does not hold up the next.
+/// Each command may always have this many attempts, so that one with frozen peers does not hold up the
+/// next.
 const OWN_ATTEMPTS: usize = 4;
 
 /// A peer that has yet to be tried.
@@ -40,7 +41,7 @@ struct Candidate {
 struct Running {
     client: Id,
     command: PeerCommand,
-    /// The last one is tried first. It is none while the command waits for a scan.
+    /// The peers still to try, last first. It is `None` while the command waits for a scan.
     untried: Option<Vec<Candidate>>,
     deadline: Option<Instant>,
     succeeded: bool,
@@ -161,7 +162,8 @@ impl Syncs {
         }
     }
 
-    /// Takes the end of an attempt, or goes on with it in one of upstream's protocols.
+    /// Takes the result of an attempt. A failed native attempt may be retried in one of upstream's
+    /// protocols.
     pub fn finished(
         &mut self,
         done: Completion,
@@ -343,7 +345,8 @@ impl Running {
             }
             (PeerCommand::Sync { .. }, None) => Ok(String::new()),
         });
-        // As upstream's commands do, one that relied on the discovery helper fails if the helper failed.
+        // Like upstream's commands, a command that relied on the discovery helper fails if the helper
+        // failed.
         if let Some(fault) = &scan.fault
             && self.needs_scan(true)
             && response.error().is_none()

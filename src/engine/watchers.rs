@@ -1,4 +1,4 @@
-//! The lines of `watch`, and a bound on those that nobody reads.
+//! The output of `watch`, and a bound on the memory that unread lines take.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::node::commands::hints;
 use crate::state::{Change, Tables};
 
-/// The most at once. Each keeps one of the places for commands.
+/// The most watchers at once. Each counts against the limit on commands.
 const MAX_WATCHERS: usize = 16;
 /// The most bytes that all watchers together may be behind, before the lines of one more write.
 const MAX_BACKLOG: usize = 4 << 20;
@@ -41,7 +41,7 @@ struct Watcher {
     id: Id,
     watches: Watched,
     unsent: usize,
-    /// Those of `unsent` that came before the first change.
+    /// How many of the `unsent` bytes belong to the initial snapshot.
     snapshot: usize,
 }
 
@@ -82,7 +82,7 @@ impl Watchers {
         if with_snapshot {
             first.append(&mut snapshot(&watches, tables).into());
         }
-        // Its snapshot may be larger than the backlog, and must have time to be read.
+        // The snapshot is counted apart: it may be larger than `MAX_BACKLOG`, and needs time to be read.
         let unsent = out.send(id, first);
         self.0.push(Watcher { id, watches, unsent, snapshot: unsent });
         Ok(())
@@ -122,8 +122,8 @@ impl Watchers {
         }
     }
 
-    /// The bytes that are held: for each scope, those of its slowest watcher, and all snapshots but
-    /// the largest.
+    /// The bytes that are held for watchers. Lines are shared, so only the slowest watcher of each scope
+    /// counts. All snapshots count except the largest.
     fn backlog(&self) -> usize {
         let is_slowest = |one: &&Watcher| {
             let mut others = self.0.iter().filter(|other| other.watches == one.watches);
@@ -160,7 +160,7 @@ fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> S
     line.end() + "\n"
 }
 
-/// A line for each key that has a value, and one that says that those were all.
+/// A line for each key that has a value, and then the `ready` line.
 fn snapshot(scope: &Watched, tables: &Tables) -> String {
     let mut text = String::new();
     for table in tables.visible().filter(|table| scope.has(table.id())) {

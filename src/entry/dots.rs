@@ -24,12 +24,12 @@ pub struct Dot {
 }
 
 impl Dot {
-    /// The first name of the run with these random bits.
+    /// The first dot of the incarnation with these random bits.
     pub fn first(random: u64) -> Self {
         Self { incarnation: random & !DERIVED, number: 0 }
     }
 
-    /// The name of a write that came without one, and has this hash.
+    /// The dot of a write that came without one, derived from this hash of the write.
     pub fn derived(hash: u64) -> Self {
         Self { incarnation: hash | DERIVED, number: 0 }
     }
@@ -39,7 +39,7 @@ impl Dot {
         self.incarnation & DERIVED != 0
     }
 
-    /// The same dot as it is for a write by `signer`, or for an unsigned write.
+    /// This dot with its signer bits set for a write by `signer`, or for an unsigned write.
     pub fn for_signer(self, signer: Option<&Signer>) -> Self {
         let incarnation = match signer {
             Some(signer) => self.incarnation & !SIGNER_BITS | signer_bits(signer),
@@ -70,13 +70,13 @@ fn signer_bits(signer: &Signer) -> u64 {
     u64::from_be_bytes(*signer) & !DERIVED & SIGNER_BITS | SIGNED
 }
 
-/// The last number is left free, since a range ends past its last name.
+/// Checks a dot's number. `u32::MAX` is refused, since a range ends one past its last dot.
 fn number(read: u64) -> Result<u32> {
     let fits = u32::try_from(read).ok().filter(|number| *number < u32::MAX);
     fits.ok_or_else(|| Error::protocol("a number is too large"))
 }
 
-/// The names of one run from `start` up to, and without, `end`.
+/// The dots of one incarnation from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Range {
     incarnation: u64,
@@ -84,7 +84,7 @@ struct Range {
     end: u32,
 }
 
-/// A set of names, as sorted ranges that do not touch.
+/// A set of dots, as sorted ranges that do not touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Dots(Vec<Range>);
 
@@ -100,7 +100,7 @@ impl Dots {
     /// The empty set.
     pub const NONE: Self = Self(Vec::new());
 
-    /// Each of these names, and all the earlier ones of its run.
+    /// Each of these dots, and all the earlier dots of its incarnation.
     pub fn up_to(dots: Vec<Dot>) -> Self {
         let range = |Dot { incarnation, number }| Range { incarnation, start: 0, end: number + 1 };
         Self::sorted(dots.into_iter().map(range).collect())
@@ -111,7 +111,7 @@ impl Dots {
         Self::joined(ranges)
     }
 
-    /// Makes one of the sorted ranges that touch.
+    /// Builds a set from sorted ranges, joining those that touch or overlap.
     fn joined(mut ranges: Vec<Range>) -> Self {
         ranges.dedup_by(|next, last| {
             let touches = next.incarnation == last.incarnation && next.start <= last.end;
@@ -124,12 +124,12 @@ impl Dots {
         Self(ranges)
     }
 
-    /// Whether it has no name.
+    /// Whether the set has no dots.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The number of names.
+    /// The number of dots.
     pub fn count(&self) -> u64 {
         self.0.iter().map(|range| u64::from(range.end - range.start)).sum()
     }
@@ -139,7 +139,7 @@ impl Dots {
         self.0.len()
     }
 
-    /// The number of runs that it has a name of.
+    /// The number of incarnations that have a dot in the set.
     pub fn incarnations(&self) -> usize {
         self.0.chunk_by(|first, second| first.incarnation == second.incarnation).count()
     }
@@ -149,28 +149,28 @@ impl Dots {
         size_of_val(&self.0[..])
     }
 
-    /// The ranges that end after a name.
+    /// The ranges from the one that contains the given dot, or else from the next one.
     fn after(&self, incarnation: u64, number: u32) -> &[Range] {
         &self.0[self
             .0
             .partition_point(|range| (range.incarnation, range.end) <= (incarnation, number))..]
     }
 
-    /// Whether it has that name.
+    /// Whether the set contains the dot.
     pub fn contains(&self, Dot { incarnation, number }: Dot) -> bool {
         self.after(incarnation, number)
             .first()
             .is_some_and(|it| it.incarnation == incarnation && it.start <= number)
     }
 
-    /// Every name, in order.
+    /// Every dot, in order.
     pub fn iter(&self) -> impl Iterator<Item = Dot> {
         self.0.iter().flat_map(|it| {
             (it.start..it.end).map(|number| Dot { incarnation: it.incarnation, number })
         })
     }
 
-    /// Takes on the names of another set.
+    /// Adds the dots of another set.
     pub fn add(&mut self, other: &Self) {
         let (mut all, mut rest) = (Vec::with_capacity(self.0.len() + other.0.len()), &self.0[..]);
         for range in &other.0 {
@@ -183,7 +183,7 @@ impl Dots {
         *self = Self::joined(all);
     }
 
-    /// The names that `other` lacks.
+    /// The dots of this set that are not in `other`.
     pub fn without(&self, other: &Self) -> Self {
         let mut left = Vec::new();
         for &Range { incarnation, mut start, end } in &self.0 {
@@ -201,7 +201,7 @@ impl Dots {
         Self(left)
     }
 
-    /// The set in pieces of at most so many ranges.
+    /// Splits the set into pieces of at most `ranges` ranges.
     pub fn pieces(&self, ranges: usize) -> impl Iterator<Item = Self> {
         self.0.chunks(ranges).map(|piece| Self(piece.to_vec()))
     }

@@ -1,27 +1,28 @@
-//! Maps and sets of keys. Slots are most of a node's memory, and a B-tree would leave a third of its
-//! places empty. It would also add 5 KB to the binary for each kind of value.
+//! Compact sorted maps and sets of keys. Slots are most of a node's memory, and a B-tree would leave a
+//! third of its capacity empty. It would also add 5 KB to the binary for each kind of value.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::type_id::Key;
 
-/// The most keys in a run, and how many a run grows by. On a router, a full run of slots fills a page.
+/// The most keys in a run, and how many keys a run's capacity grows by. On a router, a full run of slots
+/// fills a page.
 const RUN: usize = 36;
 const GROWTH: usize = 4;
-/// How many full runs an insert moves along, before it begins a new one.
+/// Through how many full runs an insert shifts keys before it begins a new run.
 const REACH: usize = 4;
 
-/// Sorted runs, of which none is empty.
+/// A sorted map, stored as *runs*: short vectors of consecutive keys. No run is empty.
 #[derive(Debug)]
 pub struct KeyMap<V> {
     runs: Vec<Vec<(Key, V)>>,
     len: usize,
-    /// Where the last search ended. Merging and passing on an entry ask for its key several times,
-    /// and then for the next.
+    /// Where the last search ended. Merging and pushing an entry look up its key several times, and then
+    /// the next key, so a search starts here.
     finger: AtomicUsize,
 }
 
-/// A set.
+/// A set of keys.
 pub type KeySet = KeyMap<()>;
 
 impl<V> Default for KeyMap<V> {
@@ -37,7 +38,7 @@ impl<V: Clone> Clone for KeyMap<V> {
 }
 
 impl KeySet {
-    /// Returns whether it is new.
+    /// Adds a key, and returns whether it is new.
     pub fn add(&mut self, key: &Key) -> bool {
         self.insert(key.clone(), ()).is_none()
     }
@@ -64,12 +65,12 @@ impl<V> KeyMap<V> {
         Some(&self.runs.last()?.last()?.0)
     }
 
-    /// Frees each run as it goes.
+    /// Consumes the map in order, and frees each run once it has been read.
     pub fn drain(self) -> impl Iterator<Item = (Key, V)> {
         self.runs.into_iter().flatten()
     }
 
-    /// The run that a key belongs to, and where it is or would be in that.
+    /// The run that a key belongs to, and the position that the key has or would have in that run.
     fn find(&self, key: &str) -> (usize, Result<usize, usize>) {
         let finger = self.finger.load(Ordering::Relaxed);
         let (run, place) = (finger / (RUN + 1), finger % (RUN + 1));
@@ -91,7 +92,7 @@ impl<V> KeyMap<V> {
         place.ok().map(|place| &self.runs[run][place].1)
     }
 
-    /// Those from `start` on.
+    /// The keys from `start` on, with their values.
     pub fn from(&self, start: &str) -> Iter<'_, V> {
         let (run, Ok(place) | Err(place)) = self.find(start);
         Iter { runs: &self.runs[run..], place }

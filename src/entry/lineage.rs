@@ -1,18 +1,19 @@
-//! What is still read of format 1's lineages: the place that they gave a write. Its drops and purges
-//! name writes by that, and so do its lists of unsigned writes that a protection keeps.
+//! Reading the *lineage*, a field of format 1 that gave each write a position. Format 1 identifies writes
+//! by that position in its drops and purges, and in its lists of the unsigned writes that a protected
+//! type keeps.
 
 use super::{Entry, seen};
 use crate::codec::binary::{Reader, hash, hash_with};
 use crate::error::Result;
 
-/// A write's run, and its place in that: its generation, and then its depth.
+/// A write's ID in format 1: its incarnation, and its position, which is a generation and then a depth.
 pub type OldDot = (u64, u64);
 
-/// Where a place has its generation.
+/// The bit of a position at which the generation begins.
 pub const GENERATION_SHIFT: u32 = 40;
 const MAX_DEPTH: u64 = (1 << GENERATION_SHIFT) - 1;
 
-/// The dot of a lineage's own write, and the hash of its author. Only a write with a depth has one.
+/// The old dot of a lineage's own write, and the hash of its author. A write of depth 0 has no old dot.
 fn first_mark(mut input: Reader<'_>) -> Result<(Option<OldDot>, u16)> {
     let ([flags, _repeats], forgotten) = (input.array()?, input.number()?);
     input.take(if forgotten > 0 { 16 } else { 0 })?;
@@ -22,7 +23,7 @@ fn first_mark(mut input: Reader<'_>) -> Result<(Option<OldDot>, u16)> {
     Ok(((depth > 0).then_some((run.into(), generation << GENERATION_SHIFT | depth)), author))
 }
 
-/// The dot of a write of format 1.
+/// The old dot of a write of format 1. If its lineage has none, it is derived from the write.
 pub fn dot(key: &str, entry: &Entry) -> OldDot {
     let mark = match seen::field(entry) {
         [seen::LINEAGE_TAG, _, lineage @ ..] => first_mark(Reader(lineage)).ok(),

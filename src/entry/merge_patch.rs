@@ -4,7 +4,7 @@ use super::key_map::KeyMap;
 use crate::codec::json::{Members, Object};
 use crate::error::Result;
 
-/// Applies a patch. The members that it leaves alone keep their place and their spelling.
+/// Applies a patch. The members that it leaves alone keep their position and their spelling.
 pub fn apply(target: &str, patch: &str) -> Result<String> {
     if !patch.starts_with('{') {
         return Ok(patch.into());

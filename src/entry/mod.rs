@@ -1,8 +1,14 @@
 //! One write, and the forms in which it is held, stored and sent.
 //!
-//! An [`Entry`] is one write: a value, a *tombstone* that says that its key was removed, or an
-//! *ending* that lists earlier writes which no longer count. Every write has a unique [`Dot`].
-//! Which writes a node keeps is decided in [`crate::state`].
+//! An [`Entry`] is one write: a value, a *tombstone* that says that its key was removed, or an *ending*
+//! that lists earlier writes which no longer count. Every write has a unique [`Dot`]. Which writes a node
+//! keeps is decided in [`crate::state`].
+//!
+//! - `type_id`, `value`, `dots` and `limits`: the parts of a write, and their limits.
+//! - `slot` and `key_map`: how a node holds writes in RAM.
+//! - `record`: the binary form. `seen`, `signature` and format 1's `lineage` are optional fields of it.
+//! - `upstream`: the JSON forms of the Lua and C++ programs.
+//! - `merge_patch`: changing a part of a value.
 
 pub mod dots;
 pub mod key_map;
@@ -31,7 +37,7 @@ pub use value::Value;
 use crate::codec::binary::{hash, hash_with};
 use crate::time::{Duration, Instant};
 
-/// The fortunes that this program draws. Lua's stop at 100,000, and its integers at 2^31.
+/// The fortunes that this program draws. Lua's fortunes stop at 100,000, and Lua's integers at 2^31.
 pub const FORTUNES: Range<u32> = 100_001..1 << 31;
 
 /// What a write says.
@@ -43,13 +49,13 @@ pub enum Content {
     Value(Value),
     /// A value of which only the hash is at hand: in an offer, or in a hidden record.
     Withheld(u64),
-    /// The writes with these names have ended. Such a write is an *ending*, and has no key. It
-    /// comes with the hash of the names.
+    /// The writes with these dots have ended. Such a write is an *ending*, and has no key. The number is
+    /// the hash of the dots.
     Ends(Rc<Dots>, u64),
 }
 
 impl Content {
-    /// What an ending of these names says.
+    /// The content of an ending that lists these dots.
     pub fn ending(dots: Dots) -> Self {
         let mut bytes = Vec::new();
         dots.encode(&mut bytes);
@@ -92,7 +98,7 @@ pub struct Life {
 }
 
 impl Life {
-    /// A life that has replaced nothing.
+    /// The lifetime of an entry that has replaced nothing.
     pub fn new(born: Instant, deadline: Instant) -> Self {
         Self { born, deadline, horizon: deadline }
     }
@@ -106,22 +112,24 @@ impl Life {
 /// One write.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// What endings call it by.
+    /// The write's unique ID, by which endings list it.
     pub dot: Dot,
-    /// One more than that of any write to the key that its writer held. An ending has one more
-    /// than any other ending.
+    /// The counter: one more than that of any write to the key that the writer held. An ending's counter
+    /// is one more than that of any other ending.
     pub changes: u64,
-    /// Drawn for each value, to decide between rivals. A multiwriter tombstone competes with nothing,
-    /// and has its place in the order of removals here.
+    /// A random number that breaks a tie between equal counters. A multiwriter tombstone competes with
+    /// nothing, so it keeps its position in the order of removals here.
     pub fortune: u32,
     /// The writer's hostname.
     pub author: Rc<str>,
-    /// Written by this program and never relayed by upstream's, which damage values.
+    /// Whether this program wrote the entry and no upstream program has relayed it. Those can damage
+    /// values.
     pub firsthand: bool,
-    /// Made with `--if-changes` or `--if-version`. It counts as lost even to a rival with the same
-    /// value, as one of two increments is.
+    /// Whether the write was made with `--if-changes` or `--if-version`. Such a write is a conflict even
+    /// if it loses to the same value: of two equal increments, one is lost.
     pub conditional: bool,
-    /// Its value is the one before in another spelling, so that cannot stand in for it.
+    /// Whether the value only respells the previous value. Both then have the same hash, but a peer must
+    /// not use the previous text in place of this one.
     pub respelt: bool,
     /// What it says.
     pub content: Content,
@@ -129,9 +137,9 @@ pub struct Entry {
     pub parent: u16,
     /// The writer's wall clock, in seconds. It is shown and decides nothing.
     pub modified: u64,
-    /// Present exactly in expiring types.
+    /// The lifetime. Entries of expiring types have one, and no others do.
     pub life: Option<Life>,
-    /// Its tagged fields, known to this release or not: see [`super::record`].
+    /// The tagged fields, whether this release knows them or not: see [`record`].
     pub extra: Option<Rc<[u8]>>,
 }
 
@@ -154,19 +162,20 @@ impl Entry {
         }
     }
 
-    /// Gives a write that came without a name the one that every node derives for it. The value
-    /// stays out, since Lua damages that, and counts through the fortune.
+    /// Gives a write that came without a dot the one that every node derives for it. The value is not
+    /// hashed, since Lua can damage it. It counts through the fortune instead.
     pub fn derive_dot(&mut self, key: &str) {
         let version = hash_with(self.changes, self.fortune.into(), self.author.as_bytes());
         self.dot = Dot::derived(hash_with(version, self.modified, key.as_bytes()));
     }
 
-    /// The entry's place among its rivals. The highest is shown.
+    /// The entry's rank among its rivals. The highest is shown.
     pub fn rank(&self) -> (u64, u32, &str, bool, u64, Dot) {
         (self.changes, self.fortune, &self.author, self.firsthand, self.content.hash(), self.dot)
     }
 
-    /// Whether this copy of a write is better than the `other`: it is intact, or has been raised.
+    /// Whether this copy of a write is better than the `other` copy: it is firsthand, or has a higher
+    /// rank.
     pub fn improves_on(&self, other: &Self) -> bool {
         (self.firsthand, self.rank()) > (other.firsthand, other.rank())
     }
@@ -194,7 +203,7 @@ impl Entry {
         matches!(self.content, Content::Withheld(_))
     }
 
-    /// What it ends, if it is an ending.
+    /// The dots that it lists, if it is an ending.
     pub fn ends(&self) -> Option<&Dots> {
         match &self.content {
             Content::Ends(dots, _) => Some(dots),
@@ -202,7 +211,7 @@ impl Entry {
         }
     }
 
-    /// Ranks it next above `earlier`. A counter at its limit stays there, and the fortune rises.
+    /// Ranks this entry just above `earlier`. If the counter is at its limit, the fortune rises instead.
     pub fn follow(&mut self, earlier: &Self) {
         if earlier.changes >= MAX_CHANGES {
             self.fortune =

@@ -17,21 +17,22 @@ use crate::codec::json::Members;
 use crate::error::{Error, Result, excerpt};
 use crate::time::{Duration, Instant};
 
-/// The longest age or lifetime that is read, so that sums of a few cannot overflow.
+/// The longest age or lifetime that is read, in milliseconds, so that sums of a few cannot overflow.
 const MAX_SPAN: u64 = 1 << 48;
 
 const FIRSTHAND: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_HASH: u8 = 4;
-/// Its signature has been checked.
+/// The flag of a record whose signature this node has checked.
 const CHECKED: u8 = 8;
 const ENDS: u8 = 16;
 const CONDITIONAL: u8 = 32;
 const RESPELT: u8 = 64;
-/// Without a name it is a record of format 1, to the byte, and its signature still holds.
+/// The flag of a record with a dot. A record without one is byte for byte a record of format 1, so its
+/// signature still holds.
 const HAS_DOT: u8 = 128;
 
-/// The tag of a JSON object of the members that a Lua peer's entry had beyond the known ones.
+/// The tag of the field that holds the unknown members of a Lua peer's entry, as a JSON object.
 const LUA_MEMBERS: u64 = 1;
 
 /// Appends a record, preceded by its length. Without `with_value` it carries the value's hash.
@@ -82,18 +83,18 @@ pub fn encode(out: &mut Vec<u8>, key: &str, entry: &Entry, with_value: bool, now
     out.bytes(&body);
 }
 
-/// Reads a run of records of one type.
+/// Reads consecutive records of one type.
 pub struct Decoder {
     kind: Kind,
     now: Instant,
-    /// The previous record's, so that a run by one author shares the name.
+    /// The previous record's author, so that consecutive records by one author share the string.
     author: Rc<str>,
-    /// Whether [`CHECKED`] is believed.
+    /// Whether the records come from this node's own files. Only then is [`CHECKED`] believed.
     is_own: bool,
 }
 
 impl Decoder {
-    /// For records whose ages count back from `now`.
+    /// A decoder for records whose ages count back from `now`.
     pub fn new(kind: Kind, now: Instant) -> Self {
         Self { kind, now, author: Rc::default(), is_own: false }
     }
@@ -158,7 +159,7 @@ impl Decoder {
         };
         check(&entry)?;
         if dot.is_none() {
-            // Release 0.1.2 stored the name of a write that came through Lua as a member that it did not know.
+            // Release 0.1.2 stored the dot of a write that came through Lua as an unknown member.
             let members =
                 lua_members(&entry).filter(|_| self.is_own && self.kind == Kind::Multiwriter);
             let token =

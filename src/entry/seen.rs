@@ -1,5 +1,6 @@
-//! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that
-//! wrote them, so each also names the runs whose writes it has replaced, while those may still live.
+//! Which writes an expiring entry had seen. Ages order such entries, but only on the nodes that wrote
+//! them. So each entry also lists the writes of other incarnations that it has replaced, for as long as
+//! those may still be live somewhere.
 
 use super::Entry;
 use super::dots::Dot;
@@ -9,15 +10,16 @@ use crate::time::Duration;
 
 /// The tag of the field. It comes first, and is short enough for a length of one byte.
 const TAG: u8 = 4;
-/// The tag of the field that format 1 had in its place.
+/// The tag of the lineage, which format 1 had instead of this field.
 pub const LINEAGE_TAG: u8 = 2;
-/// The most bytes of the field, which is about a dozen runs. A write of any other is ordered by its age alone.
+/// The most bytes of the field, enough for about a dozen incarnations. A write that does not fit into it
+/// is ordered by its age alone.
 const MAX_FIELD: usize = 0x7f;
 /// How long a replaced write may outlive its deadline elsewhere, since ages stand still in transit.
 const LATENESS: Duration = Duration::from_mins(10);
 const MINUTE: Duration = Duration::from_mins(1);
 
-/// The bytes at the start of an entry's `extra` that hold either field.
+/// The bytes at the start of an entry's `extra` that hold this field or a lineage.
 pub fn field(entry: &Entry) -> &[u8] {
     match entry.extra.as_deref() {
         Some(extra @ [TAG | LINEAGE_TAG, length @ ..0x80, ..]) => {
@@ -27,18 +29,19 @@ pub fn field(entry: &Entry) -> &[u8] {
     }
 }
 
-/// What an ending calls an expiring write by. The entries of one insert share their name.
+/// The dot by which an ending lists an expiring write. The entries of one insert share their dot, so the
+/// key is hashed in.
 pub fn under_key(Dot { incarnation, number }: Dot, key: &str) -> Dot {
     Dot { incarnation: hash_with(incarnation, 0, key.as_bytes()), number }
 }
 
 #[derive(Default)]
 pub struct Seen {
-    /// How often the write has been repeated with a higher counter.
+    /// How often the write has been reissued.
     pub reissues: u8,
-    /// The minutes after the entry's birth by which those writes have expired everywhere.
+    /// The minutes after the entry's birth by which all of `writes` have expired everywhere.
     pub lapse: u64,
-    /// For each other run, the last write to the key that it stands in place of. Latest first.
+    /// For each other incarnation, its last write to the key that this entry has replaced. Latest first.
     pub writes: Vec<Dot>,
 }
 
@@ -71,7 +74,7 @@ impl Seen {
         Self { reissues: 0, lapse, writes }
     }
 
-    /// Puts it into an entry, unless the entry's other fields leave no room.
+    /// Puts the field into an entry. Returns false if the entry's other fields leave no room.
     pub fn attach(&self, entry: &mut Entry) -> bool {
         let (mut body, mut extra) = (vec![self.reissues], Vec::new());
         body.number(self.lapse);
@@ -97,7 +100,7 @@ impl Seen {
 }
 
 impl Entry {
-    /// Whether this expiring write is known to stand in place of `other`.
+    /// Whether this expiring write is known to have replaced `other`.
     pub fn saw(&self, other: &Self) -> bool {
         let covers =
             |dot: &Dot| dot.incarnation == other.dot.incarnation && dot.number >= other.dot.number;

@@ -15,7 +15,7 @@ const TAG: u64 = 3;
 
 pub type Hash = [u8; 16];
 
-/// The first byte keeps its uses apart.
+/// Hashes `bytes`. The `purpose` byte keeps the hashes of different uses apart.
 pub fn hash_for(purpose: u8, bytes: &[u8]) -> Hash {
     let mut hash = Hash::default();
     hash.copy_from_slice(
@@ -59,18 +59,18 @@ impl<'a> Signature<'a> {
         None
     }
 
-    /// Who has signed an entry, by its own word.
+    /// The signer that an entry claims. The signature is not checked here.
     pub fn signer_of(entry: &'a Entry) -> Option<&'a Signer> {
         Self::of(entry).map(|signature| signature.signer)
     }
 
-    /// Whether that is the text which was signed. The order of its members counts.
+    /// Whether `content` is the exact text that was signed. The order of its members counts.
     pub fn fits(&self, content: &Content) -> bool {
         matches!(content, Content::Withheld(_)) || value_hash(content) == *self.value
     }
 }
 
-/// Notes whether a signed entry has been checked. Only a node's own files are believed in that.
+/// Notes whether a signed entry has been checked. The note is believed only from a node's own files.
 pub fn mark(entry: &mut Entry, is_checked: bool) {
     if Signature::of(entry).is_some() {
         let mut extra = entry.extra.as_deref().unwrap_or_default().to_vec();

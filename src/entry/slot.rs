@@ -8,7 +8,7 @@ use super::upstream::echoes::Echoes;
 use super::{Content, Entry, seen};
 use crate::time::{Duration, Instant};
 
-/// How long a hidden record outlasts the latest deadline that it stands against.
+/// How long a hidden record is kept past the latest deadline of the entries that it keeps from returning.
 const RECORD_GRACE: Duration = Duration::from_mins(10);
 
 /// The slots of one write, each with its key. The endings come first.
@@ -37,11 +37,11 @@ pub enum Cause {
 pub enum Visibility {
     /// Users and peers.
     Live,
-    /// Nobody: it has expired, and only answers versions that it beats.
+    /// Nobody: it has expired, and is kept only to turn down older versions of its key.
     Hidden,
     /// Users only: it is from an earlier boot, so its age is unknown.
     Leftover,
-    /// Nobody: another signer has ended it, and it returns if that one is revoked.
+    /// Nobody: another signer has ended it. It returns if that signer is revoked.
     Displaced,
 }
 
@@ -52,9 +52,9 @@ pub struct Slot {
     pub entry: Entry,
     /// Who sees it.
     pub visibility: Visibility,
-    /// Whether this store made it.
+    /// Whether this node made the write.
     pub own: bool,
-    /// The C++ peer that it came from, as the bridge knows that, or else 0.
+    /// The bridge's ID of the C++ peer that the write came from, or else 0.
     pub source: u32,
     /// What the bridge to upstream peers remembers of the key. Absent until there is something to remember.
     pub echoes: Option<Box<Echoes>>,
@@ -83,8 +83,8 @@ impl Slot {
         self.visibility == Visibility::Displaced
     }
 
-    /// The bytes that count against the state limit. The overhead covers what a write had seen, and
-    /// a tombstone's author, so that neither a repeat nor a removal ever needs room.
+    /// The bytes that count against the state limit. The overhead covers the list of what a write had
+    /// seen, and a tombstone's author, so that neither a reissue nor a removal ever needs room.
     pub fn weight(&self, key: &str) -> usize {
         let entry = &self.entry;
         let extra = entry.extra.as_ref().map_or(0, |it| it.len() - seen::field(entry).len());
@@ -101,7 +101,7 @@ impl Slot {
         })
     }
 
-    /// Takes over what `earlier`, which this slot replaces, stood against.
+    /// Inherits the horizon and the echoes of `earlier`, the slot that this one replaces.
     pub fn succeed(&mut self, earlier: &Self) {
         let (Some(life), Some(old)) = (&mut self.entry.life, earlier.entry.life) else { return };
         life.horizon = life.horizon.max(old.horizon).max(earlier.offered_deadline());

@@ -7,7 +7,7 @@ use super::limits::{MAX_KEY, MAX_TYPE_NAME};
 use crate::codec::binary::{Put, Reader};
 use crate::error::{Error, Result, excerpt};
 
-/// Format 1 kept its drops and purges in a built-in type, and its displaced entries in another.
+/// The built-in types in which format 1 kept its drops and purges, and its displaced entries.
 pub const RETIRED_GONE: &str = "_ss-gone";
 pub const RETIRED_DISPLACED: &str = "_ss-displaced";
 
@@ -73,7 +73,7 @@ impl TypeId {
         self.kind == Kind::Multiwriter && matches!(self.name(), RETIRED_GONE | RETIRED_DISPLACED)
     }
 
-    /// Refuses one that is no type for users.
+    /// Refuses a built-in type, including those of format 1.
     pub fn for_users(self) -> Result<Self> {
         if self.is_builtin() || self.is_retired() {
             Err(Error::input(format!("{self} is built in: use another name")))
@@ -82,12 +82,12 @@ impl TypeId {
         }
     }
 
-    /// The kind and the name as one key.
+    /// The kind and the name as one key, such as `expiring/NAME`.
     pub fn path(&self) -> String {
         format!("{}/{}", self.kind.as_str(), self.name)
     }
 
-    /// More may follow, after another slash.
+    /// Reads what [`TypeId::path`] wrote. Anything after a further slash is ignored.
     pub fn from_path(path: &str) -> Option<Self> {
         let mut parts = path.split('/');
         let (kind, name) = parts.next().zip(parts.next())?;

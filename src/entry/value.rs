@@ -97,7 +97,8 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Sums over the members, each hashed with its name or position, so that order has no say.
+    /// Hashes an object or an array as a sum. Each member is hashed with its name or position, so the
+    /// order of an object's members does not matter.
     fn container(&mut self, is_object: bool, depth: usize) -> Result<u64> {
         let (mut sum, mut position) = (0_u64, 0);
         let mut names = KeySet::default();

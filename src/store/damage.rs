@@ -8,7 +8,7 @@ use super::window::{PIECE, Window};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 
-/// Copies a damaged file to a name that follows from its content, so that a repeat adds nothing.
+/// Copies a damaged file to a name made from its hash, so that doing it again adds no second copy.
 pub fn set_aside(fs: &mut dyn Fs, path: &Path) -> io::Result<()> {
     let mut file = Window::open(fs, path)?;
     let (length, hash) = (file.length, file.hash(0, file.length)? as u32);
@@ -26,7 +26,7 @@ pub fn set_aside(fs: &mut dyn Fs, path: &Path) -> io::Result<()> {
     replace_with(fs, &name, &mut copy, true)
 }
 
-/// Makes a failure the problem of `topic`, and a success its end.
+/// Reports a failure as a problem under `topic`. A success reports that problem as solved.
 pub fn report(
     notices: &mut Vec<Notice>,
     topic: String,

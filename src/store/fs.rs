@@ -69,7 +69,7 @@ pub fn replace_with(
         if durable { fs.sync(folder) } else { Ok(()) }
     };
     steps().inspect_err(|_| {
-        // The first error is the one to report; a leftover goes at the next attempt.
+        // The first error is the one to report. The next attempt removes any leftover file.
         let _ = fs.remove(temporary);
     })
 }

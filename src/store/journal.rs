@@ -15,18 +15,19 @@ use crate::time::Instant;
 
 /// The format of a transaction's content.
 const VERSION: u8 = 2;
-/// That of a transaction whose records have no names.
+/// The format of release 0.1, whose records have no dots.
 const OLD_VERSION: u8 = 1;
-/// The length, its check, and the content's checksum.
+/// The bytes of a transaction's header: the length, its check, and the content's checksum.
 const HEADER: usize = 12;
 /// The most bytes of a transaction's content before its records, and of one record with its local part.
 const MAX_PREFIX: usize = 256;
 const MAX_RECORD: usize = MAX_VALUE + 8 * 1024;
-/// The length of a multiwriter entry's local part, with its check.
+/// The length of a multiwriter entry's local part, with its check. The *local part* follows the record,
+/// and holds what only this node knows of the entry.
 const CHECKED: usize = 6;
-/// What a power cut leaves of a write ends at a multiple of this, if the file has grown all the same.
+/// A power cut can leave a file at its new length with zeros for data. They begin at a multiple of this.
 pub(super) const SECTOR: u64 = 512;
-/// In place of the boot's number, it says that a meta file goes on after this transaction.
+/// In a meta file, this value of [`Moment::boot`] says that another transaction follows.
 pub const MORE: u64 = 1;
 
 /// The moment on a boot's monotonic clock that a transaction's ages count back from.
@@ -42,7 +43,7 @@ pub struct Transaction {
     bytes: Vec<u8>,
     /// Where each record begins.
     starts: Vec<usize>,
-    /// How many of them it takes to have all its endings.
+    /// The number of records up to and including the last ending.
     endings: usize,
     now: Instant,
 }
@@ -90,8 +91,8 @@ impl Transaction {
         (0..self.records()).map(|index| self.start(index + 1) - self.start(index)).fold(0, Ord::max)
     }
 
-    /// A finished transaction of the records from `first` on that fit `room`, and their number. It takes
-    /// one whatever the room.
+    /// Builds a finished transaction from the records from `first` on that fit `room`, and returns it
+    /// with their number. It takes at least one record.
     pub fn piece(&self, first: usize, room: usize) -> (Vec<u8>, usize) {
         let fitting = self.starts.partition_point(|start| *start <= self.start(first) + room);
         let end = (fitting - 1).max(first + 1);
@@ -101,7 +102,8 @@ impl Transaction {
     }
 
     pub fn push(&mut self, key: &str, slot: &Slot, with_value: bool) {
-        // A transaction can hold the whole state, and doubling that would not fit a small router.
+        // Grow by an eighth: a transaction can hold the whole state, and twice that would not fit a
+        // router.
         let needed = if with_value { slot.weight(key) } else { key.len() + 512 };
         if self.bytes.capacity() - self.bytes.len() < needed {
             self.bytes.reserve_exact(needed + self.bytes.len() / 8);
@@ -150,11 +152,11 @@ pub struct Head {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     All,
-    /// It may skip all others.
+    /// Only the endings are needed, and other records may be skipped.
     Endings,
 }
 
-/// Reads what comes before a transaction's records, and its length.
+/// Reads the prefix that comes before a transaction's records, and returns its length too.
 fn decode_prefix(content: &[u8]) -> Result<(Head, Moment, usize)> {
     let mut input = Reader(content);
     let version = input.byte()?;
@@ -201,7 +203,7 @@ fn length_with_key(bytes: &[u8]) -> Option<usize> {
     (*record.first()? != 0).then_some(bytes.len() - input.0.len())
 }
 
-/// The bytes that hold the record at `offset`, and none from `end` on.
+/// The bytes that hold the record at `offset`, cut off at `end`.
 fn record_at<'a>(file: &'a mut Window<'_>, offset: u64, end: u64) -> io::Result<&'a [u8]> {
     let length = Reader(file.at(offset, 8)?).number().unwrap_or(0);
     let count = if length > MAX_RECORD as u64 { 0 } else { length + MAX_PREFIX as u64 };
@@ -218,7 +220,7 @@ pub struct Scan {
     /// The moments of its first and its last transaction.
     pub first: Option<Moment>,
     pub last: Option<Moment>,
-    /// Whether one was of format 1.
+    /// Whether any transaction was of format 1.
     pub has_old: bool,
 }
 
@@ -295,10 +297,10 @@ pub fn scan(
             end <= file.length && (file.hash(start, length)? as u32).to_be_bytes() == checksum;
         if !intact && end > landed.min(file.length) {
             if shortened && start < file.length {
-                // It fails at the cut, which its caller sees from the length.
+                // Reading fails at the cut. The caller can tell that from the returned length.
                 let _ = scan.transaction(file, (start, file.length), reach, each)?;
             }
-            // It goes even from a damaged file, or it would take the next transaction for its own end.
+            // Even a damaged file loses this part, or the next transaction would be read as its rest.
             return Ok(Scan { length: offset, ..scan });
         }
         let wrong = || Err(Error::input("its checksum is wrong"));
@@ -307,7 +309,8 @@ pub fn scan(
         {
             scan.damage.get_or_insert(error.about(&format!("transaction at byte {offset}")));
         }
-        // A transaction whose end has not landed was never acknowledged, and must not count in part.
+        // Salvage single records, unless the transaction ends in zeros. It was then never acknowledged,
+        // and must not count in part.
         offset = if intact || zeros + 4 <= end { end } else { start };
     }
     scan.length = if scan.damage.is_some() { file.length } else { offset };
@@ -319,7 +322,7 @@ pub struct Journal {
     pub path: PathBuf,
     /// The bytes that count. Anything beyond is cut before the next append.
     pub length: u64,
-    /// Whether the file's name is known to be durable.
+    /// Whether the file's name in its folder is known to be durable.
     anchored: bool,
 }
 
@@ -344,8 +347,8 @@ impl Journal {
                 fs.truncate(&self.path, self.length)?;
             }
             if durable && !self.anchored {
-                // The file is new, and so may be `persistent-data`, `shared-state` and `etc`. Their
-                // names go first, so that nothing can fail once the transactions are durable.
+                // The file may be new, and so may `persistent-data`, `shared-state` and `etc`. Their
+                // names are synced first, so that nothing can fail once the transactions are durable.
                 fs.append(&self.path, &[])?;
                 folder.ancestors().take(4).try_for_each(|folder| fs.sync(folder))?;
             }
@@ -353,7 +356,7 @@ impl Journal {
             if durable { fs.sync(&self.path) } else { Ok(()) }
         };
         if let Err(error) = steps() {
-            // The first error is the one to report. If this fails too, the next append repeats it.
+            // The first error is the one to report. If truncating fails too, the next append tries again.
             let _ = fs.truncate(&self.path, self.length).and_then(|()| fs.sync(&self.path));
             return Err(error);
         }

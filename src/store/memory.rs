@@ -65,7 +65,8 @@ impl Memory {
         self.0.borrow_mut().capacity = capacity;
     }
 
-    /// Makes the operation after `healthy` more changing ones go wrong, or ends a fault.
+    /// Lets `healthy` more modifying operations succeed, and makes the next one go wrong. `None` ends a
+    /// fault.
     pub fn set_fault(&self, fault: Option<(u64, Fault)>) {
         let mut volume = self.0.borrow_mut();
         volume.fault = fault.map(|(healthy, fault)| (volume.operations + healthy, fault));

@@ -1,4 +1,11 @@
-//! Keeps a node's state in files: multiwriter types durably, expiring types across a restart.
+//! Keeps a node's state in files: multiwriter types on flash, and expiring types in `/var`, so that they
+//! outlive a restart of the daemon. `docs/internals/storage.md` has the formats.
+//!
+//! - `flash` has the multiwriter types, and `ram` the expiring types.
+//! - `journal` is the format of transactions, and `snapshot` reads files in Lua's format.
+//! - `fs` is the interface to the file system, and `memory` a simulated one for tests.
+//! - `window` reads a large file piece by piece, and `damage` sets damaged files aside.
+//! - `tidy` says how much is compacted when the store closes.
 
 pub mod damage;
 pub mod flash;
@@ -33,7 +40,7 @@ use crate::time::{Duration, Instant, earliest};
 
 /// How long writes from peers gather before they go to flash together.
 const BATCH: Duration = Duration::from_secs(2);
-/// How far the copies in Lua's format may fall behind: in values and authors, and in TTLs.
+/// How far the copies in Lua's format may fall behind: `COPY` for values and authors, `RECOUNT` for TTLs.
 const COPY: Duration = Duration::from_secs(55);
 const RECOUNT: Duration = Duration::from_mins(10);
 
@@ -47,7 +54,7 @@ pub struct Store {
     recount_at: Instant,
     /// Whether to keep files of the expiring types at all. A large simulation does without.
     pub keep_expiring: bool,
-    /// What the operator should hear of, to be drained by the owner.
+    /// Notices for the operator. The store's owner takes them from here.
     pub notices: Vec<Notice>,
 }
 
@@ -80,7 +87,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Does a job here and now.
+    /// Runs a job on this thread, and takes its result.
     pub fn run(&mut self, mut job: Option<FlashJob>, now: Instant) -> Result<()> {
         self.work(&mut job);
         self.finish(job, now).1
@@ -92,7 +99,8 @@ impl Store {
         }
     }
 
-    /// Takes a job back. Of a write that failed, it also tells how many slots are on flash.
+    /// Takes a finished job back. Returns its result, and how many of a command's slots are on flash,
+    /// which matters after a failure.
     pub fn finish(&mut self, job: Option<FlashJob>, now: Instant) -> (usize, Result<()>) {
         job.map_or((0, Ok(())), |job| self.flash.finish(job, &mut self.notices, now))
     }
@@ -124,7 +132,7 @@ impl Store {
             Kind::Multiwriter => self.flash.note(change, state, now + BATCH),
             Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
                 self.ram.unsaved.push((change.id.clone(), change.key.clone()));
-                // The journal has no way to say that an entry has gone.
+                // The journal cannot record that an entry has gone, so it then has to be rewritten.
                 self.ram.stale |=
                     change.dot.is_some() || state.tables.slot(&change.id, &change.key).is_none();
                 if change.visible || change.cause == Cause::Upkeep {
@@ -138,7 +146,8 @@ impl Store {
         }
     }
 
-    /// Has a multiwriter type's files follow a sweep.
+    /// Notes the writes that a sweep has taken out of a multiwriter type, so that its files lose them
+    /// too.
     pub fn swept(&mut self, swept: &Swept, now: Instant) {
         self.flash.swept(swept, now);
     }
@@ -179,7 +188,7 @@ impl Store {
         if self.has_unsaved() { self.save_ram(state, false, None, now) } else { Ok(()) }
     }
 
-    /// Picks up a folder of expiring types that was swapped for another.
+    /// Loads the folder of expiring types again if it was swapped, as by `shared-state-persist`.
     pub fn follow_folder(&mut self, state: &mut State, now: Instant) {
         let followed = self.ram.follow(&mut *self.fs, state, now);
         if followed.is_err() {
@@ -193,7 +202,8 @@ impl Store {
         self.run(job, now).and(self.close_expiring(state, Some(tidy), now))
     }
 
-    /// Without `tidy`, it only does now what a running daemon would within minutes.
+    /// Brings the expiring types' files up to date. Without `tidy`, it only does early what a running
+    /// daemon would do within minutes.
     pub fn close_expiring(
         &mut self,
         state: &mut State,
@@ -214,7 +224,8 @@ impl Store {
         self.flash.bytes(id)
     }
 
-    /// Replaces a file in RAM that only other programs read. If that fails, the next time makes up for it.
+    /// Replaces a file in RAM that only other programs read. A failure is ignored, since the next call
+    /// rewrites the file.
     pub fn publish(&mut self, path: &Path, text: &str) {
         let _ = replace(&mut *self.fs, path, text.as_bytes(), false);
     }
@@ -242,11 +253,12 @@ impl Store {
         now: Instant,
     ) -> Result<()> {
         let (fs, plan, now) = (&mut *self.fs, self.ram.plan(state, closing), now);
-        // Copies that have lost their room go first, and new ones come last.
+        // Copies without room are deleted before the journal is saved, and new copies are written after
+        // it.
         let dropped = if plan.copies { Ok(()) } else { self.ram.drop_copies(fs, state) };
         let saved = self.ram.save(fs, state, plan.journal, copy, now);
         let copied = if copy && plan.copies { self.ram.copy(fs, state, now) } else { dropped };
-        // The entries are safe without their copies, so that failure is only reported.
+        // The entries are safe without their copies, so a failure to copy is only reported.
         self.report_ram(if saved.is_err() { &saved } else { &copied });
         if closing.is_none() {
             self.notices.push(plan.notice());

@@ -1,5 +1,5 @@
-//! The expiring types: one journal for all, so that they survive a restart of the daemon, and a
-//! copy of each in Lua's format for `lime-report`.
+//! The files of the expiring types: one journal for all, so that they survive a restart of the daemon,
+//! and a copy of each type in Lua's format for `lime-report`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,8 +25,8 @@ use crate::{entry, paths};
 const SLACK: u64 = 32 * 1024;
 /// What an entry takes in either file beyond its key, author and value, with earlier values' hashes.
 const FILE_OVERHEAD: usize = 96;
-/// Past so many bytes of expiring state, the files of a running daemon are *lean*: they leave out what
-/// can be had elsewhere. They are whole again below three quarters of it.
+/// Past this many bytes of expiring state, the files of a running daemon are *lean*: they leave out what
+/// can be had elsewhere. They become complete again below three quarters of this size.
 const LARGE: usize = 1 << 20;
 
 /// Which files there is room for. `/var` is RAM, so they share the state limit with the entries,
@@ -60,16 +60,18 @@ pub struct RamStore {
     boot: u64,
     /// The journal's length after it was last rewritten.
     compacted: u64,
-    /// Whether the file lacks slots that `unsaved` does not list.
+    /// Whether the journal has to be rewritten, because appending `unsaved` would not bring it up to
+    /// date.
     pub stale: bool,
     /// Whether the copies have been deleted for lack of room.
     dropped: bool,
-    /// While the files are lean: the keys that the journal has. Peers refill the others after a crash.
+    /// While the files are lean, the keys that the journal has. Peers give back the others after a crash.
     lean: Option<KeySet>,
     /// Whether a daemon keeps the files, and has peers.
     pub serves: bool,
     pub unsaved: Vec<(TypeId, Key)>,
-    /// The types whose copy is behind, in order, and whether in more than its TTLs.
+    /// The types whose copy is behind, sorted. The flag says that the copy is due, as when more than its
+    /// TTLs has changed.
     uncopied: Vec<(TypeId, bool)>,
     pub damage: Option<(PathBuf, Error)>,
 }
@@ -95,12 +97,14 @@ impl RamStore {
         self.lean.is_some()
     }
 
-    /// `lime-report` asks for the registered types itself.
+    /// Whether a type gets a copy. Lean files leave out the registered types, which `lime-report` asks
+    /// for itself.
     fn has_copy(&self, state: &State, id: &TypeId) -> bool {
         !(self.is_lean() && state.room.registered.contains(id))
     }
 
-    /// What fits beside the state. A process that is `closing` is about to free its own copy.
+    /// Decides which files fit beside the state. A process that is `closing` is about to free the state's
+    /// RAM.
     pub fn plan(&mut self, state: &State, closing: Option<Tidy>) -> Plan {
         let bytes: usize = expiring(state).map(Table::bytes).sum();
         let lean = self.serves
@@ -151,7 +155,7 @@ impl RamStore {
                         .room
                         .left(&state.tables, Writer::Local)
                         .saturating_add(found.slot(id, &key).map_or(0, |s| s.weight(&key)));
-                // What does not fit takes its earlier version with it. Peers have the rest.
+                // If an entry does not fit, its earlier version is dropped too. Peers give back the rest.
                 if fits || found.get(id).is_some() {
                     found.set(id, &key, fits.then_some(slot).into_iter().collect());
                 }
@@ -164,9 +168,10 @@ impl RamStore {
                 take(&head.id, key, slot);
             }
         })?;
-        // A time that is yet to come is of another boot too, whatever its number says.
+        // A time in the future is from another boot too, whatever its boot ID says.
         let foreign = |at: &Moment| at.boot != self.boot || at.now > now;
-        // A journal is rewritten before another boot adds to it, so all its transactions are of one.
+        // A journal is rewritten before another boot adds to it, so all its transactions are from one
+        // boot.
         let last = scan.last;
         let earlier_boot = last.filter(|_| scan.first.iter().chain(&last).any(foreign));
         if last.is_none() {
@@ -202,7 +207,8 @@ impl RamStore {
         Ok(())
     }
 
-    /// Reads what the Lua program left. It is a cache of the mesh, so what is unreadable can go.
+    /// Reads the files that the Lua program left. They are a cache of the mesh, so unreadable parts are
+    /// skipped.
     fn load_copies(&self, fs: &mut dyn Fs, take: &mut dyn FnMut(&TypeId, Key, Slot), now: Instant) {
         for name in fs.list(&self.copies).unwrap_or_default() {
             let stem = name.strip_suffix(".json").unwrap_or_default();
@@ -220,7 +226,7 @@ impl RamStore {
         }
     }
 
-    /// Loads the folder again if it is no longer the one that was being written to.
+    /// Loads the folder again if its journal is not the one that this node was writing to.
     pub fn follow(&mut self, fs: &mut dyn Fs, state: &mut State, now: Instant) -> io::Result<()> {
         if or_absent(fs.len(&self.journal.path))? != self.journal.length {
             self.stale = true;
@@ -361,7 +367,8 @@ impl RamStore {
             let path = self.copy_of(&id);
             let table = state.tables.get(&id).filter(|_| self.has_copy(state, &id));
             match table.filter(|table| table.shown().next().is_some()) {
-                // Peers can bring any number of types, one after the other.
+                // An empty type gets no file, since peers can bring any number of types, one after the
+                // other.
                 None => or_absent(fs.remove(&path))?,
                 Some(table) => {
                     replace_with(fs, &path, &mut |fs, to| write_copy(fs, to, table, now), false)?;
@@ -379,7 +386,7 @@ fn expiring(state: &State) -> impl Iterator<Item = &Table> {
         .filter(|table| table.id().kind() == Kind::Expiring && !table.id().is_builtin())
 }
 
-/// Writes a journal of every expiring slot or, if it is `lean`, of this node's own.
+/// Writes a journal of every expiring slot or, if it is `lean`, of this node's own slots.
 fn write_journal(
     fs: &mut dyn Fs,
     path: &Path,
@@ -390,7 +397,7 @@ fn write_journal(
     for kept in lean.iter_mut() {
         *kept = KeySet::default();
     }
-    // Without any type there is still a file.
+    // Create the file even if there is no type.
     fs.append(path, &[])?;
     for table in expiring(state) {
         let (mut transaction, mut weight) = (Transaction::new(table.id(), at), 0);
@@ -431,7 +438,7 @@ fn write_copy(fs: &mut dyn Fs, path: &Path, table: &Table, now: Instant) -> io::
     written.and_then(|()| fs.append(path, text.as_bytes()))
 }
 
-/// Adds a transaction. The first, which may be most of the state, is not copied.
+/// Appends a transaction to a buffer. The first one may be most of the state, so it is moved, not copied.
 fn join(transactions: &mut Vec<u8>, transaction: Transaction) {
     let mut bytes = transaction.finish();
     if transactions.is_empty() {

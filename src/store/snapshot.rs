@@ -9,7 +9,7 @@ use crate::error::{Error, Result, excerpt};
 
 /// The longest member, with room for indentation.
 const MAX_MEMBER: usize = 5 * MAX_VALUE;
-/// How much is read in vain, in the search for whole entries, before the rest of a file is given up.
+/// How many unparsable bytes are searched for whole entries before the rest of a file is given up.
 const MAX_SEARCH: usize = 64 << 20;
 
 /// Takes a key, its entry's text, where it begins, and whether damage has come before it.

@@ -3,10 +3,10 @@
 /// How much closing the store tidies up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tidy {
-    /// Only small snapshots are rewritten: the end of one command.
+    /// Rewrite only small snapshots. This is for the end of a command without a daemon.
     Small,
-    /// Every snapshot is, as far as there is room: a clean stop of the daemon.
+    /// Rewrite every snapshot that there is room for. This is for a clean stop of the daemon.
     All,
-    /// Every snapshot is, even into the reserve, or else it is an error: going back to Lua.
+    /// Rewrite every snapshot, even into the reserve, or else fail. This is for going back to Lua.
     Forced,
 }

@@ -27,7 +27,7 @@ impl<'a> Window<'a> {
         let left = self.length.saturating_sub(offset);
         let count = left.min(count as u64) as usize;
         if offset < self.start || offset + count as u64 > self.start + self.bytes.len() as u64 {
-            // Twice as much, so that a search which moves by a byte does not read each time.
+            // Read twice as much, so that a search which advances byte by byte does not read each time.
             let size = left.min(PIECE.max(2 * count) as u64) as usize;
             self.start = offset;
             self.bytes = Vec::new();
@@ -39,7 +39,7 @@ impl<'a> Window<'a> {
         Ok(&self.bytes[(offset - self.start) as usize..][..count])
     }
 
-    /// The [`binary::hash`] of a stretch.
+    /// The [`hash`](crate::codec::binary::hash) of a stretch of the file.
     pub fn hash(&mut self, offset: u64, length: u64) -> io::Result<u64> {
         use std::hash::Hasher;
         let (mut hasher, mut done) = (siphasher::sip::SipHasher13::new(), 0);

@@ -7,16 +7,16 @@ use crate::entry::TypeId;
 use crate::state::{State, Writer};
 use crate::time::{Duration, Instant};
 
-/// The most types that are kept track of. Peers can name any number.
+/// The most shortages that are tracked. Peers can send any number of types.
 const MAX_TYPES: usize = 64;
-/// How long a shortage counts whose sender is no peer, and so will not be compared with again.
+/// How long a shortage lasts if the sender is not a peer, so that no later comparison would end it.
 const UNCONFIRMED: Duration = Duration::from_mins(10);
 
 pub struct Shortage {
     pub id: TypeId,
     /// The bytes of the smallest entry that did not fit.
     pub needed: usize,
-    /// Who has it, and when that was.
+    /// The node that sent the entry, and when.
     pub node: u64,
     pub at: Instant,
 }
@@ -67,12 +67,12 @@ impl Shortages {
         self.0.iter().any(|shortage| shortage.node == node)
     }
 
-    /// The node has nothing that this one lacks, or is gone.
+    /// Ends the shortages that involve `node`, because it has nothing that this node lacks, or is gone.
     pub fn settle(&mut self, node: u64) {
         self.0.retain(|shortage| shortage.node != node);
     }
 
-    /// Ends those that have passed, and returns whether one has because there is room now.
+    /// Ends the shortages that have passed. Returns whether any ended because there is room again.
     pub fn review(&mut self, state: &State, is_peer: &dyn Fn(u64) -> bool, now: Instant) -> bool {
         self.0.retain(|shortage| is_peer(shortage.node) || now < shortage.at + UNCONFIRMED);
         let before = self.0.len();

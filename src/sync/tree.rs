@@ -1,23 +1,23 @@
 //! The spanning tree along which changes are pushed, so that each node gets each change once.
 //!
-//! A node follows the neighbour that offers the best position. Within one tree a position only improves, so
-//! there are no loops. Whoever loses a branch begins a tree of the next epoch, which all prefer.
-//! Nothing here can lose a change: what the tree misses, digests find.
+//! A node takes as its parent the neighbour that offers the best position. Within one tree a position
+//! only improves, so there are no loops. A node that loses a branch starts a tree of the next epoch,
+//! which all nodes prefer. If the tree misses a change, comparing digests finds it.
 
 use std::cmp::Reverse;
 
 use crate::codec::binary::{Put, Reader, hash_with};
 use crate::error::Result;
 
-/// Epochs and costs stop here, so that they can still be encoded after junk.
+/// The highest epoch and cost, so that they can still be encoded after a peer has sent absurd ones.
 const GREATEST: u64 = 1 << 55;
 
-/// Where a node is. The greater position is the better.
+/// A node's position in a tree. The greater position is the better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     epoch: u64,
     root: u64,
-    /// Of the way to the root.
+    /// The cost of the path to the root.
     cost: Reverse<u64>,
 }
 
@@ -26,7 +26,7 @@ impl Position {
         Self { epoch, root, cost: Reverse(0) }
     }
 
-    /// What beacons carry of its tree.
+    /// A short hash that identifies the tree in beacons.
     pub fn mark(&self) -> u16 {
         hash_with(self.epoch, self.root, &[]) as u16
     }
@@ -36,11 +36,11 @@ impl Position {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Advert {
     pub position: Position,
-    /// It has chosen the neighbour as near.
+    /// The sender has chosen this neighbour as a near peer.
     pub picks: bool,
-    /// The neighbour is its parent.
+    /// This neighbour is the sender's parent.
     pub follows: bool,
-    /// It has no other channel, so nothing hangs on it.
+    /// The sender has no other channel, so no node depends on it.
     pub alone: bool,
 }
 
@@ -65,14 +65,14 @@ impl Advert {
 pub struct Neighbour {
     pub node: u64,
     pub advert: Advert,
-    /// Of the link to it; at least 1.
+    /// The cost of the link to the neighbour, at least 1.
     pub cost: u32,
 }
 
 pub struct Tree {
     pub position: Position,
     pub parent: Option<u64>,
-    /// The parent, and the children on which others may hang.
+    /// The parent, and the children that other nodes may depend on.
     branches: Vec<u64>,
 }
 
@@ -81,26 +81,27 @@ impl Tree {
         Self { position: Position::root(0, own), parent: None, branches: Vec::new() }
     }
 
-    /// Whether a neighbour is on this node's tree, where changes reach it without a link of its own.
+    /// Whether a neighbour is in this node's tree, so that changes reach it without a direct push.
     pub fn includes(&self, advert: &Advert) -> bool {
         (advert.position.epoch, advert.position.root) == (self.position.epoch, self.position.root)
     }
 
-    /// Whether junk has used up the epochs, so that a broken tree could not be replaced.
+    /// Whether a peer's absurd epoch has used up the epochs, so that a broken tree could not be replaced.
     pub fn is_spent(&self) -> bool {
         self.position.epoch >= GREATEST
     }
 
     /// Takes the best position that there is.
     pub fn review(&mut self, own: u64, neighbours: &[Neighbour]) {
-        // The branches are in the order of the neighbours, which is that of the table.
+        // `branches` is in the same order as `neighbours`, that of the peer table, so one pass finds all.
         let mut rest = neighbours.iter();
         let holds = |node: &u64| {
             let found = rest.find(|neighbour| neighbour.node == *node);
             found.is_some_and(|n| self.parent != Some(n.node) || n.advert.position >= self.position)
         };
         if !self.branches.iter().all(holds) {
-            // A node that was cut off alone comes back without upsetting the others.
+            // A node without neighbours returns to epoch 0, so that it rejoins without replacing the
+            // others' tree.
             let epoch = if neighbours.is_empty() { 0 } else { self.position.epoch + 1 };
             self.position = Position::root(epoch.min(GREATEST), own);
             self.parent = None;

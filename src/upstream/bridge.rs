@@ -51,7 +51,7 @@ impl Bridge {
         self.cpp.received(id, bytes, local);
     }
 
-    /// Without an error, the other end closed it.
+    /// Notes that a connection is gone. Without an error, the other end closed it.
     pub fn closed(&mut self, id: u64, error: Option<Error>, local: &mut Local<'_>) {
         self.cpp.closed(id, error, local);
     }
@@ -66,9 +66,9 @@ impl Bridge {
         self.lua.answered(number, answer, local);
     }
 
-    /// A neighbour that calls in the C++ protocol runs that program, whatever it ran before.
-    /// `is_upstream` is false for a host that is no neighbour, or has only just been heard as native: it
-    /// calls so until it hears this node's first beacon.
+    /// Notes that a host has called in the C++ protocol. Such a neighbour runs that program, whatever it
+    /// ran before. `is_upstream` is false for a host that is no neighbour, or that was just heard as
+    /// native: a native node also calls in that protocol until it hears this node's first beacon.
     pub fn called_by(
         &mut self,
         mut peer: SocketAddr,
@@ -99,7 +99,7 @@ impl Bridge {
     }
 
     pub fn changed(&mut self, changes: &[Change], local: &Local<'_>) {
-        // Peers let their own copies expire.
+        // An expiry is not worth an offer, since peers let their own copies expire.
         let news = |run: &&[Change]| run.iter().any(|change| change.cause != Cause::Expiry);
         for run in
             changes.chunk_by(|a, b| a.id == b.id).filter(|_| local.makes_offers()).filter(news)

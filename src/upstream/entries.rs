@@ -1,4 +1,5 @@
-//! What the states of both programs have in common: which entries they can carry, and how they are damaged.
+//! What the states of both upstream programs have in common: which entries they can carry, and how they
+//! damage text.
 
 use std::borrow::Cow;
 
@@ -10,12 +11,12 @@ use crate::error::{Error, Result, excerpt};
 /// What became of an upstream peer's state.
 #[derive(Default)]
 pub struct MergeReport {
-    /// Entries that were unreadable or past a limit.
+    /// How many entries were unreadable or past a limit.
     pub skipped: u64,
-    /// Why the first was.
+    /// Why the first of those entries was skipped.
     pub cause: Option<Error>,
-    /// The keys of which the peer holds an old value, and may keep it against the last offer. Each
-    /// has the least counter that a multiwriter entry needs there.
+    /// The keys for which the peer holds an old value that an ordinary offer may not replace. Each comes
+    /// with the least counter that a multiwriter entry needs to win there.
     pub stale: Vec<(Key, u64)>,
 }
 
@@ -31,9 +32,9 @@ impl MergeReport {
     }
 }
 
-/// Whether upstream peers can be given an entry. Both programs cut a key at a NUL, and would send it
-/// back as another. Over a number that no double holds the C++ program drops a whole state, and Lua
-/// begins to write what is not JSON.
+/// Whether upstream peers can be given an entry. Both programs cut a key at a NUL, and would send it back
+/// as another key. A number too large for a double makes the C++ program drop the whole state, and makes
+/// Lua write invalid JSON.
 pub fn travels(key: &str, entry: &Entry) -> bool {
     let overflows = |token: &str| {
         let exponent = token.split_once(['e', 'E']).map(|parts| parts.1.trim_start_matches('+'));
@@ -46,8 +47,8 @@ pub fn travels(key: &str, entry: &Entry) -> bool {
     !key.contains('\0') && !json::tokens(text).any(overflows)
 }
 
-/// A peer's text. Upstream passes on bytes that are not UTF-8, and Lua writes numbers that JSON does
-/// not have. Both are replaced with a mark, so that they spoil only their own entry.
+/// A peer's text. Upstream passes on bytes that are not UTF-8, and Lua writes numbers that JSON does not
+/// have. Both are replaced with U+FFFD, so that they spoil only their own entry.
 pub struct Text<'a>(Cow<'a, str>);
 
 impl<'a> Text<'a> {
@@ -65,7 +66,7 @@ impl<'a> Text<'a> {
         self.0.trim_start_matches('\u{feff}')
     }
 
-    /// Fails if `part` of this text has the mark.
+    /// Fails if `part` of this text contains such a replacement.
     pub fn check(&self, part: &str) -> Result<()> {
         if matches!(self.0, Cow::Owned(_)) && part.contains('\u{fffd}') {
             return Err(Error::input("it is not UTF-8, or holds NaN or Infinity"));

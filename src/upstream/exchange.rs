@@ -17,34 +17,34 @@ use crate::time::Instant;
 
 /// One exchange of one type, begun by this node.
 pub struct Call {
-    /// The engine's name for it, if a command waits for it. Otherwise it is an offer.
+    /// The engine's ID for the call, if a command waits for it. A call without one is an offer.
     pub ticket: Option<u64>,
     pub id: TypeId,
     pub program: Program,
-    /// Unknown for a URL with a host name.
+    /// The peer's address. It is unknown for a URL with a host name.
     pub address: Option<SocketAddr>,
-    /// Of a Lua peer, in place of the one that follows from its address.
+    /// A Lua peer's URL, to use instead of the one that follows from its address.
     pub url: Option<String>,
 }
 
 /// What the bridge needs done.
 pub enum Event {
     Dial(u64, SocketAddr),
-    /// With the time by which the connection has to have moved on.
+    /// Send bytes on a connection, which times out if it has made no progress by this deadline.
     Send(u64, Vec<u8>, Instant),
     Close(u64),
     Post(Post),
     /// The call with this ticket is over.
     Finished(u64, Option<Error>),
-    /// A neighbour has called in the C++ protocol, with so many bytes each way. It is for
-    /// [`Bridge::called_by`].
+    /// A neighbour has called in the C++ protocol, with the bytes received and sent. The engine passes
+    /// this on to [`Bridge::called_by`](super::bridge::Bridge::called_by).
     Caller(SocketAddr, (u64, u64)),
     /// What became of a peer's entries.
     Merged(TypeId, String, MergeReport),
     Notice(Notice),
 }
 
-/// The node, as far as the bridge is concerned with it.
+/// The parts of the node that the bridge may use.
 pub struct Local<'a> {
     pub state: &'a mut State,
     pub neighbours: &'a mut Neighbours,
@@ -91,7 +91,8 @@ impl Local<'_> {
     pub fn finish(&mut self, call: &Call, error: Option<Error>) {
         if let Some(address) = call.address {
             if call.ticket.is_none() {
-                // What a peer turned down once, it would turn down again.
+                // Retry only an offer that was not delivered. What a peer turned down, it would turn down
+                // again.
                 let undelivered =
                     |error: &&Error| [exit::REFUSED, exit::TIMED_OUT].contains(&error.code);
                 let again = error.as_ref().filter(undelivered).map(|_| &call.id);
@@ -115,7 +116,7 @@ pub fn program_of(dialect: Dialect) -> Program {
 
 /// The protocol to try on a named address, where the native one has failed with `error`.
 pub fn fallback(dialect: Dialect, error: &Error) -> Option<Program> {
-    // A C++ server hangs up on another version. A host that is silent has had its deadline.
+    // A C++ server hangs up on another protocol version. A silent host has used up its time already.
     match (error.code, dialect) {
         (exit::PROTOCOL, Dialect::Async) => Some(Program::Cpp),
         (exit::PROTOCOL | exit::REFUSED, Dialect::Lua | Dialect::Multiwriter) => Some(Program::Lua),
@@ -126,7 +127,7 @@ pub fn fallback(dialect: Dialect, error: &Error) -> Option<Program> {
 /// A state to send to a Lua peer.
 #[cfg_attr(not(feature = "upstream-peers"), allow(dead_code, reason = "only ureq sends it"))]
 pub struct Post {
-    /// Names it when its answer comes back.
+    /// Identifies the request when its answer comes back.
     pub number: u64,
     /// Where it goes.
     pub url: String,

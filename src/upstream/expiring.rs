@@ -12,9 +12,9 @@ const TICK: Duration = Duration::from_secs(1);
 pub struct Clock {
     /// How far a copy's deadline drifts as it is passed around, since TTLs do not age in transit.
     pub slack: Duration,
-    /// How much later a deadline has to be for its value to win there.
+    /// How much later a deadline has to be for its value to win in that program.
     pub lead: Duration,
-    /// How much later it is made when it has to win.
+    /// How much later this node makes a deadline that has to win.
     pub margin: Duration,
 }
 
@@ -27,16 +27,17 @@ pub struct Arrival<'a> {
     pub left: Duration,
     /// The TTL that it presumably began with.
     pub lifetime: Duration,
-    /// The name of the write that all of the peer's entries count as.
+    /// The dot that all entries of the peer's state get, as if they were one write.
     pub dot: Dot,
     /// Tells a C++ peer from the others, and is 0 for a Lua peer.
     pub source: u32,
 }
 
 /// Turns the entry into a write by this node, unless it is an echo or loses by upstream's rule.
-/// Returns whether it is an old value that the held entry's own TTL would not displace. That peer
-/// is then offered [`Slot::offered_deadline`]. No other is: on the node that wrote the entry, a
-/// raised TTL would undo the next write.
+///
+/// Returns whether the peer holds an old value that the held entry's own TTL would not replace. Such a
+/// peer is then offered [`Slot::offered_deadline`]. Other peers are not, because on the node that wrote
+/// the entry, a raised TTL would undo the next write.
 pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instant) -> Result<bool> {
     let Arrival { id, key, mut entry, left, lifetime, dot, source } = arrival;
     if left <= Duration::ZERO {

@@ -1,7 +1,11 @@
-//! Talking to LibreMesh's Lua and C++ programs.
+//! Talking to *upstream*: LibreMesh's Lua and C++ programs.
 //!
-//! The engine knows only the [`bridge`], which decides when to call whom and does no I/O. [`lua`] and
-//! [`cpp`] have each program's formats. [`expiring`] merges their entries, which have no versions.
+//! - [`bridge`] is what the engine calls. It decides when to call which peer, and does no I/O.
+//! - `neighbours` tracks the hosts that may run those programs, and `schedule` plans the offers to them.
+//!   An *offer* is an exchange that this node starts unasked.
+//! - [`lua`] and [`cpp`] have each program's formats and protocol. `exchange` and `entries` have what
+//!   both need.
+//! - [`expiring`] merges their expiring entries, which have no versions.
 
 pub mod bridge;
 pub mod cpp;
@@ -12,8 +16,8 @@ pub mod lua;
 pub mod neighbours;
 pub mod schedule;
 
-/// Whether this build calls upstream peers and is called by them. Without, the linker drops the
-/// bridge, and only `reqsync` is left.
+/// Whether this build calls upstream peers and is called by them. If not, the linker drops the bridge,
+/// and only `reqsync` is left.
 pub const TRANSPORTS: bool = cfg!(feature = "upstream-peers");
 /// The most bytes of a Lua peer's state, whatever the state limit: anyone on the LAN can send one.
 pub const MAX_BODY: usize = 4 << 20;

@@ -13,10 +13,11 @@ const MAX_HOSTS: usize = 64;
 const MAX_ACTIVE: usize = 6;
 /// A host that has given no sign for this long is forgotten.
 const ABSENCE: Duration = Duration::from_mins(60);
-/// The pause after a failure doubles from the first to the second, for a peer that has answered.
+/// The base and the limit of the pause after failures, for a peer that has answered before. The pause
+/// doubles with each failure, including the first.
 const PEER_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PEER_PAUSE: Duration = Duration::from_mins(10);
-/// A host that has never answered is most likely a phone, and its pause grows fourfold.
+/// A host that has never answered is most likely a phone, so its pause grows fourfold with each failure.
 const HOST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_HOST_PAUSE: Duration = Duration::from_mins(12 * 60);
 
@@ -30,10 +31,10 @@ pub enum Program {
 }
 
 impl Program {
-    /// Both.
+    /// Both programs.
     pub const ALL: [Self; 2] = [Self::Cpp, Self::Lua];
 
-    /// The word for it.
+    /// The program's name in messages.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpp => "C++",
@@ -49,11 +50,12 @@ pub struct Contact {
     pub heard: Option<Instant>,
     /// Why the last exchange failed, if it did.
     pub error: Option<String>,
-    /// Bytes from it and to it.
+    /// The bytes received from the host, and sent to it.
     pub bytes: (u64, u64),
     failures: u32,
     paused_until: Instant,
-    /// The types that it is owed. A C++ server takes one connection at a time, so types go one after another.
+    /// The types that are yet to be offered to the host. A C++ server takes one connection at a time, so
+    /// types go one after another.
     queue: Vec<TypeId>,
     busy: bool,
 }
@@ -78,15 +80,15 @@ impl Contact {
 pub struct Host {
     /// Where its C++ program would listen.
     pub address: SocketAddr,
-    /// By [`Program`].
+    /// One contact for each [`Program`].
     pub contacts: [Contact; 2],
     seen: Instant,
 }
 
-/// All such hosts.
+/// All the hosts that are not known to speak the native protocol.
 #[derive(Default)]
 pub struct Neighbours {
-    /// What the Lua ones among them hold.
+    /// The writes that the Lua peers hold.
     pub holdings: super::lua::Holdings,
     /// The hosts.
     pub hosts: Vec<Host>,
@@ -169,7 +171,7 @@ impl Neighbours {
         })
     }
 
-    /// When [`Neighbours::take_due`] has an exchange with a host that is being left alone.
+    /// When [`Neighbours::take_due`] next has an exchange, which is when a host's pause ends.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.hosts.iter().flat_map(|host| &host.contacts).filter_map(Contact::due).min()
     }
@@ -212,7 +214,7 @@ impl Neighbours {
             contact.paused_until = now;
             return (!worked).then(|| format!("{name} peer found at {ip}"));
         };
-        // Exchanges that ran side by side fail as one.
+        // Exchanges that ran side by side count as one failure.
         if now < contact.paused_until {
             return None;
         }

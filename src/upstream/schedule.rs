@@ -6,7 +6,7 @@ use crate::time::{Duration, Instant, earliest};
 
 /// How long changes gather before an offer.
 pub const GATHERING: Duration = Duration::from_millis(500);
-/// The least time from an offer to the next that a change calls for: each moves the whole type.
+/// The least time from one offer to the next that a change causes, since each offer moves the whole type.
 const SPACING: Duration = Duration::from_secs(3);
 
 struct Plan {
@@ -42,7 +42,7 @@ impl Schedule {
         offer.due = earliest(offer.due, Some(at));
     }
 
-    /// Plans an offer for `at`, or as soon after as the last one allows.
+    /// Plans an offer for `at`, or later if [`SPACING`] since the last offer requires it.
     pub fn plan_spaced(&mut self, program: Program, id: &TypeId, at: Instant) {
         let at = at.max(self.offer(program, id).rests_until);
         self.plan(program, id, at);

@@ -16,16 +16,17 @@ use crate::time::{Duration, Instant, earliest};
 
 /// A node counts as silent once no answer has come for this long.
 const QUIET: Duration = Duration::from_secs(5);
-/// Answers are read this often at most, since each time all are.
+/// The least time between two readings of the answers, since each reading goes through all of them.
 const PACE: Duration = Duration::from_millis(20);
-/// A question about a write is asked again once it is out of date, or about to expire.
+/// A question about a write is first checked after `FIRST_RETRY`. It is asked again if it is out of date,
+/// or if it is `LAST_RETRY` old and so about to expire.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(20);
 
 pub enum Purpose {
     /// `nodes`.
     List(Listing),
-    /// `--wait-all`, until then.
+    /// `--wait-all`, with its deadline.
     Confirm(TypeId, Awaited, Instant),
     /// `drop`.
     Drop(Dropping),
@@ -33,7 +34,7 @@ pub enum Purpose {
 
 /// What every node has to have stored.
 pub enum Awaited {
-    /// Some keys or, without any, the whole type.
+    /// These keys, or the whole type if the list is empty.
     Keys(Vec<String>),
     /// These endings.
     Endings(Dots),
@@ -42,7 +43,7 @@ pub enum Awaited {
 struct Call {
     client: Id,
     purpose: Purpose,
-    /// Tells its key from those of this node's other calls.
+    /// A number in the question's key, which differs from that of this node's other open calls.
     slot: usize,
     name: [u8; 4],
     question: Vec<u8>,
@@ -57,7 +58,7 @@ struct Call {
 #[derive(Default)]
 pub struct Asker {
     calls: Vec<Call>,
-    /// The digest of the state when the answers were last read, and when they next may be.
+    /// The digest of the state when the answers were last read, and when they may be read next.
     seen: u64,
     look_at: Instant,
     pub due: Option<Instant>,
@@ -87,7 +88,7 @@ impl Purpose {
             Self::List(_) => Question::Report(state.room.options.keeps.clone()),
             Self::Drop(dropping) => dropping.question(&state.tables),
             Self::Confirm(id, Awaited::Endings(dots), _) => {
-                // Those that have been absorbed since are no longer to be had.
+                // Endings that a later ending has absorbed cannot arrive, so ask for the current ones.
                 let held = state.tables.endings(id).dots();
                 Question::Ended(
                     id.clone(),
@@ -122,7 +123,7 @@ impl Call {
     }
 
     fn count_missing(&mut self, state: &State) {
-        // Only a listing and a drop do without the nodes that cannot answer.
+        // Upstream nodes cannot answer. `--wait-all` still waits for them, but `nodes` and `drop` do not.
         let needs_all = matches!(self.purpose, Purpose::Confirm(..));
         self.missing = KeySet::default();
         for (name, version) in roster::listed(state).iter() {
@@ -156,7 +157,7 @@ impl Call {
         self.count_missing(&node.state);
     }
 
-    /// When it next acts without another answer.
+    /// When the call next has to act if no further answer comes.
     fn deadline(&self) -> Instant {
         match self.purpose {
             Purpose::Confirm(.., until) => {

@@ -18,7 +18,8 @@ use crate::time::Instant;
 pub struct Dropping {
     id: TypeId,
     dry_run: bool,
-    /// All that this node has held whenever it asked. The others leave that out of their answers.
+    /// Every write that this node held at any time that it asked. Other nodes leave these out of their
+    /// answers.
     own: Holding,
     others: Holding,
     /// Whether some node holds more than fitted into its answer.

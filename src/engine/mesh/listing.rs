@@ -12,9 +12,10 @@ use crate::node::roster::is_upstream;
 use crate::state::{KeepList, State};
 use crate::time::{Duration, Instant};
 
-/// The most states of this node that another's is compared with.
+/// The most digests of this node's state that another node's digest is compared with.
 const MAX_DIGESTS: usize = 4096;
-/// An upstream node counts as reachable if a neighbour has heard it this lately. Lua's sync every 5 minutes.
+/// An upstream node counts as reachable if a neighbour has heard it within this time. Lua nodes sync
+/// every 5 minutes.
 const RECENT: Duration = Duration::from_mins(11);
 
 struct Report {
@@ -28,10 +29,12 @@ struct Report {
 
 pub struct Listing {
     format: Format,
-    /// Those that this node has had during the call. A change may be on its way.
+    /// The digests that this node has had during the call. A node with any of them counts as in step,
+    /// since a change may be on its way.
     digests: Vec<u64>,
     reports: KeyMap<Report>,
-    /// What neighbours say: when they last heard a node, and whether it is in step, if it answers them.
+    /// What neighbours report of each node: when they last heard it and, if it answers them, whether it
+    /// is in step.
     hearsay: KeyMap<(Instant, Option<bool>)>,
 }
 
@@ -69,7 +72,7 @@ impl Listing {
         Ok(())
     }
 
-    /// `heard` is what earlier calls have found, and takes what this one has.
+    /// Formats the table of nodes. `heard` holds when earlier calls heard of each node, and is updated.
     pub fn render(&self, heard: &mut KeyMap<Instant>, state: &State, now: Instant) -> String {
         let mut nodes = roster::listed(state);
         for (name, report) in self.reports.iter() {

@@ -1,4 +1,4 @@
-//! Questions and answers. `docs/internals/protocol.md` has the layouts.
+//! The questions and answers of roll calls. `docs/internals/protocol.md` has the layouts.
 
 use crate::codec::binary::{Put, Reader};
 use crate::entry::limits::MAX_TTL;
@@ -8,20 +8,20 @@ use crate::node::commands::endings::Holding;
 use crate::state::KeepList;
 use crate::time::Duration;
 
-/// What the keys of questions and of answers begin with. The first come last.
+/// The prefixes of the keys of questions and of answers. Questions sort after answers.
 pub const QUESTION: &str = "?";
 pub const ANSWER: &str = "!";
 
-/// The most ranges of names in a question or an answer, which has to fit a value.
+/// The most ranges of dots in a question or an answer, which has to fit a value.
 const MAX_RANGES: usize = 4096;
 
-/// What a node is asked. It answers once that holds.
+/// What a node is asked. A node answers a yes-or-no question only once the answer is yes.
 pub enum Question {
-    /// Say how you are, as to the types that the asker keeps.
+    /// Report your status, with a digest of the types that the asker keeps.
     Report(KeepList),
     /// Have you stored the type with this digest, or else these versions of some keys?
     Holds(TypeId, u64, Vec<Version>),
-    /// What do you hold of the type beside these writes, unless you have this digest?
+    /// Which writes of the type do you hold beside these? List none if you have this digest.
     Drop(TypeId, u64, Dots),
     /// Have you stored these endings of the type, and taken out what they end?
     Ended(TypeId, Dots),
@@ -30,15 +30,15 @@ pub enum Question {
 /// What the asker holds under a key.
 pub struct Version {
     pub key: String,
-    /// Whether it shows a value.
+    /// Whether the key shows a value.
     pub has_value: bool,
-    /// For a multiwriter key, its writes.
+    /// For a multiwriter key, the dots of its live writes.
     pub dots: Dots,
     /// For an expiring key, the counter and the fortune of its entry.
     pub rank: (u64, u64),
 }
 
-/// As many of the names as fit.
+/// As many of the dots as fit a question or an answer.
 pub fn fitting(dots: &Dots) -> Dots {
     dots.pieces(MAX_RANGES).next().unwrap_or_default()
 }
@@ -99,7 +99,7 @@ impl Question {
     }
 }
 
-/// What a node says to [`Question::Drop`]. It is cut to what fits, and says so.
+/// Encodes the answer to [`Question::Drop`]. Dots that do not fit are left out, and a flag says so.
 pub fn encode_holding(Holding { dots, life }: &Holding) -> Vec<u8> {
     let mut out = vec![u8::from(dots.ranges() > MAX_RANGES)];
     out.number(life.unsigned_millis());
@@ -107,7 +107,7 @@ pub fn encode_holding(Holding { dots, life }: &Holding) -> Vec<u8> {
     out
 }
 
-/// Reads that, and whether it was cut.
+/// Reads what [`encode_holding`] wrote, and whether dots were left out.
 pub fn decode_holding(mut input: Reader<'_>) -> Result<(Holding, bool)> {
     let (is_cut, life) = (
         input.byte()? != 0,
@@ -116,7 +116,7 @@ pub fn decode_holding(mut input: Reader<'_>) -> Result<(Holding, bool)> {
     Ok((Holding { dots: Dots::decode(&mut input)?, life }, is_cut))
 }
 
-/// What a node's answer says to `call`, if it answers that.
+/// Finds the part of a node's answer that belongs to `call`, if there is one.
 pub fn read_answer(bytes: &[u8], call: [u8; 4]) -> Option<Reader<'_>> {
     let mut input = Reader(bytes);
     loop {

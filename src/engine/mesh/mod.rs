@@ -71,7 +71,7 @@ impl RollCalls {
         self.asker.abandon(client);
     }
 
-    /// Returns whether it has left another part something to do.
+    /// Advances all roll calls. Returns whether that left work for another part of the engine.
     pub fn advance(
         &mut self,
         flash: &mut FlashQueue,

@@ -1,4 +1,4 @@
-//! This node's part in every roll call, its own included.
+//! Answering roll calls, including those that this node makes itself.
 
 use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::codec::binary::{Put, Reader};
@@ -12,26 +12,27 @@ use crate::time::{Duration, Instant};
 
 /// The most questions that are followed at once.
 const MAX_ASKED: usize = 64;
-/// A question that does not hold is looked at again this soon after a change. That may read a whole type.
+/// The least time between two checks of a question that does not hold yet. A check may read a whole type.
 const PACE: Duration = Duration::from_millis(200);
 /// The most bytes of an answer. In hexadecimal it has to fit a value.
 const MAX_ANSWER: usize = 120 * 1024;
-/// What a report has at most. Every node gets every report.
+/// The limits of a report: its problems, the characters of each, and its neighbours. They are low because
+/// every node gets every report.
 const MAX_PROBLEMS: usize = 4;
 const MAX_PROBLEM: usize = 240;
 const MAX_NEIGHBOURS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// With the digest of the state in which it did not hold.
+    /// The question does not hold yet. The digest is that of the state at the last check.
     Waiting(Option<u64>),
-    /// With its ticket for the flash.
+    /// The type is being stored. The ID is the ticket in the queue for the flash.
     Storing(Id),
     Answered,
 }
 
 struct Asked {
-    /// Of its entry's value.
+    /// The hash of the value of the question's entry.
     hash: u64,
     call: [u8; 4],
     question: Question,
@@ -42,23 +43,24 @@ struct Asked {
 
 #[derive(Default)]
 pub struct Responder {
-    /// The digest of the calls when they were last read.
+    /// The digest of `_ss-calls` when it was last read.
     seen: u64,
     asked: Vec<Asked>,
-    /// When those that wait may be looked at again, and whether there is a reason to.
+    /// When the waiting questions may be checked again, and whether the state has changed since their
+    /// check.
     look_at: Instant,
     is_behind: bool,
     owes_answer: bool,
 }
 
-/// Of the multiwriter types that this node shares with one that keeps `theirs`.
+/// The digest of the users' multiwriter types that this node shares with a node that keeps `theirs`.
 pub fn lasting_digest(state: &State, theirs: &KeepList) -> u64 {
     let is_lasting = |id: &TypeId| id.kind() == Kind::Multiwriter && !id.is_builtin();
     state.tables.digest_of(&|id| is_lasting(id) && state.room.shares(id, theirs))
 }
 
-/// Whether this node has the asker's writes to a key, or what has ended them. Where the asker has no
-/// value, it must have none either, or a removal would be confirmed that has missed one.
+/// Whether this node has the asker's writes to a key, or endings for them. If the asker shows no value,
+/// this node must show none either. Otherwise it would confirm a removal that has missed a value.
 fn has(state: &State, id: &TypeId, Version { key, has_value, dots, rank }: &Version) -> bool {
     let slot = state.tables.slot(id, key).filter(|slot| !slot.is_leftover());
     if !has_value && slot.is_some_and(|slot| slot.entry.content.value().is_some()) {
@@ -87,7 +89,7 @@ fn holds(question: &Question, state: &State) -> bool {
     }
 }
 
-/// What this node holds of a type that the asker may not.
+/// The writes of a type that this node holds and the asker may lack.
 fn holding(id: &TypeId, (digest, dots): (u64, &Dots), node: &mut Node, now: Instant) -> Holding {
     let all = Holding::of(node, id, now);
     let is_same =
@@ -141,7 +143,8 @@ impl Responder {
         for (hash, bytes) in new {
             let Some((call, rest)) = bytes.split_first_chunk() else { continue };
             let Ok(question) = Question::decode(Reader(rest)) else { continue };
-            // It is worked out once, so that a write which is made after the answer stays out of it.
+            // The answer is worked out only once, so that a later write stays out of it and survives the
+            // drop.
             let body = match &question {
                 Question::Drop(id, digest, dots) => {
                     encode_holding(&holding(id, (*digest, dots), node, now))
@@ -158,7 +161,7 @@ impl Responder {
         }
     }
 
-    /// Takes the news that a type is on flash, or is not.
+    /// Takes the result of storing a type for the question with this `ticket`.
     pub fn stored(&mut self, ticket: Id, is_stored: bool, digest: u64) {
         for asked in self.asked.iter_mut().filter(|asked| asked.phase == Phase::Storing(ticket)) {
             asked.phase = Phase::Waiting(Some(digest));
@@ -203,10 +206,10 @@ impl Responder {
         }
     }
 
-    /// One entry answers all the calls that can be.
+    /// Writes this node's one entry, which holds its answers to all the calls that it can answer.
     fn answer(&self, node: &mut Node, now: Instant) {
         let mut out = Vec::new();
-        // The latest go first, in case the others do not fit.
+        // The latest calls go first, in case not all answers fit.
         for asked in self.asked.iter().rev().filter(|asked| asked.phase == Phase::Answered) {
             let mut body = asked.body.clone();
             if let Question::Report(keeps) = &asked.question {
@@ -219,7 +222,7 @@ impl Responder {
         }
         let state = &mut node.state;
         let key = format!("{ANSWER}{}", state.author.hostname);
-        // The asker names a node that has no room for its answer.
+        // If there is no room for the answer, the asker reports this node as silent.
         let _ = Value::from_bytes(&out)
             .and_then(|value| state.write_builtin(Builtin::Calls, &key, Some(value), now));
     }

@@ -13,7 +13,8 @@ const REMEMBERED: usize = 6;
 pub struct Echoes {
     /// The fingerprint and the deadline of each value that the key had, oldest first.
     pub past: Vec<(u64, Instant)>,
-    /// The deadline to offer to upstream peers, so that the present entry beats an echo there.
+    /// A later deadline to offer to upstream peers, so that the current entry beats the echo that they
+    /// hold.
     pub bid: Option<Instant>,
 }
 

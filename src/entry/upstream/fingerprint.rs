@@ -11,7 +11,7 @@ const RELAYED: Lens = Lens {
     objects: false,
 };
 
-/// The size of a number that is whole, however it is spelt.
+/// The exact value of an unsigned number, if it is whole, however it is spelt.
 fn whole(token: &str) -> Option<u64> {
     let (digits, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
     let (integer, fraction) = digits.split_once('.').unwrap_or((digits, ""));
@@ -21,8 +21,8 @@ fn whole(token: &str) -> Option<u64> {
     digits.checked_mul(10_u64.checked_pow(shift)?)
 }
 
-/// Reads a token that is a number. The standard library's reader would add 13 KB to the binary.
-/// serde_json's can be off in the last bit, which counts only in whole numbers.
+/// Parses a number token. The standard library's parser would add 13 KB to the binary. serde_json's can
+/// be off in the last bit, which matters only for whole numbers, so those are parsed apart.
 pub fn double(token: &str) -> Option<f64> {
     let (sign, size) = token.strip_prefix('-').map_or((1.0, token), |size| (-1.0, size));
     size.bytes().next().filter(u8::is_ascii_digit)?;
@@ -46,14 +46,15 @@ fn rounded(token: &str) -> u64 {
 }
 
 impl Value {
-    /// It is 0 for `null`, which upstream turns into no value at all.
+    /// A hash of the value that survives an upstream relay. It is 0 for `null`, which upstream turns into
+    /// no value at all.
     pub fn fingerprint(&self) -> u64 {
         RELAYED.hash(self.text()).unwrap_or(self.hash())
     }
 }
 
 impl Entry {
-    /// Of the author and the value.
+    /// A hash of the author and the value that survives an upstream relay.
     pub fn fingerprint(&self) -> u64 {
         let value = self.content.value().map_or(0, Value::fingerprint);
         hash_with(hash(self.author.as_bytes()), value, &[])

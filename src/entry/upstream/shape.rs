@@ -13,14 +13,14 @@ use crate::time::Duration;
 /// One unit of Lua's `bleachTTL`.
 pub const BLEACH_UNIT: Duration = Duration::from_mins(2);
 
-/// The most members that are read of a wide integer, which has two.
+/// The most members that are read of a [`wide`] integer, which normally has two.
 const MAX_WIDE_MEMBERS: usize = 1024;
 /// The members of an entry in Lua's shapes that have a meaning here.
 const KNOWN: [&str; 7] =
     ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION_MEMBER];
 
-/// An entry as Lua holds it: an expiring one with `left` to live, or else a multiwriter one, which has
-/// its name unless every node can derive that.
+/// An entry in Lua's JSON. With `left` to live it is an expiring entry. Otherwise it is a multiwriter
+/// entry, which carries its dot unless every node can derive the dot.
 pub fn lua_entry(key: &str, entry: &Entry, left: Option<Duration>) -> String {
     let mut object = lua_members(String::new(), entry, left);
     if left.is_none() && !entry.dot.is_derived() {
@@ -127,7 +127,7 @@ pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
     Ok(entry)
 }
 
-/// Reads an entry of an export. One whose value was edited there is another write.
+/// Reads an entry of an export. An entry whose value was edited in the file counts as a new write.
 pub fn read_exported(key: &str, text: &str) -> Result<Entry> {
     let mut entry = read_multiwriter(key, text, true)?;
     let token = || Members::parse(text).ok()?.string(VERSION_MEMBER).ok();

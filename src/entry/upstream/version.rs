@@ -1,4 +1,4 @@
-//! A write's name as text, for the places that hold JSON: Lua peers, snapshots, exports and
+//! A write's dot as a text *token*, for wherever JSON is used: Lua peers, snapshots, exports and
 //! `--if-version`.
 
 use crate::codec::binary::{Reader, hash_with};
@@ -14,7 +14,7 @@ fn short(hash: u64) -> [u8; 3] {
     [a, b, c]
 }
 
-/// Binds a name to the write's other members, so that an edit which keeps the token is another write.
+/// Binds a dot to the write's other members, so that an edit which keeps the token counts as a new write.
 fn check(key: &str, entry: &Entry, dot: Dot) -> [u8; 3] {
     let mut plain = entry.clone();
     plain.derive_dot(key);
@@ -22,7 +22,7 @@ fn check(key: &str, entry: &Entry, dot: Dot) -> [u8; 3] {
 }
 
 impl Entry {
-    /// The token of this write: its name, flags, and a check of its members.
+    /// The token of this write: its dot, flags, and a check of its members.
     pub fn version(&self, key: &str) -> String {
         let mut bytes = Vec::new();
         self.dot.encode(&mut bytes);
@@ -31,14 +31,14 @@ impl Entry {
         hex::encode(bytes)
     }
 
-    /// The same for this copy of it. Unless an upstream program has relayed that, a check of its
-    /// value follows.
+    /// The token of this copy of the write. A firsthand copy adds a check of its value.
     pub fn version_of_copy(&self, key: &str) -> String {
         let value = self.firsthand.then(|| hex::encode(short(self.content.hash())));
         self.version(key) + &value.unwrap_or_default()
     }
 
-    /// Takes its name from the token that it came with or, without a fitting one, from its content.
+    /// Takes the dot from `token`. If there is no token or its check fails, the dot is derived from the
+    /// write.
     pub fn take_dot_from(&mut self, key: &str, token: Option<&str>) {
         self.derive_dot(key);
         let bytes = token.and_then(|token| hex::decode(token).ok()).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! One multiwriter type: what of it is not on flash yet or not in RAM, and when that is to change.
+//! The backlog of one multiwriter type: which writes are not on flash yet, which did not fit into RAM,
+//! and when the type is next saved and compacted.
 
 use std::io;
 
@@ -17,41 +18,42 @@ use crate::time::{Duration, Instant, earliest};
 pub const QUIET: Duration = Duration::from_mins(60);
 /// How long after a failure the flash is tried again.
 pub const RETRY: Duration = Duration::from_secs(30);
-/// The fewest bytes to keep at once in finding a command's keys, where each pass reads the whole type.
+/// The least memory budget for finding a command's keys on flash. Each pass reads the whole type, so a
+/// small budget would be slow.
 const LOOKUP_BUDGET: usize = 1 << 20;
 
 /// How one type's files and its table differ.
 pub struct Backlog {
     pub id: TypeId,
-    /// Keys whose writes are newer in RAM. The empty one also stands for the endings.
+    /// Keys whose writes are newer in RAM than on flash. The empty key also stands for the endings.
     pub unsaved: KeySet,
     /// The endings that are on flash.
     stored_endings: Vec<Dot>,
     /// Whether a peer has removed a value, so that saving its ending would free flash.
     pub frees: bool,
-    /// The first key that did not fit into RAM, and the names of the writes from there on.
+    /// The first key that did not fit into RAM, and the dots of the writes from that key on.
     pub unloaded: Option<Key>,
     pub unloaded_dots: Dots,
     pub save_at: Option<Instant>,
-    /// Whether the job that is out has left some of them to the next.
+    /// Whether the running job has left some unsaved keys for the next job.
     pub continues: bool,
     pub compact_at: Option<Instant>,
     /// Set while the last compaction has failed, so that each write does not try again.
     pub stuck: bool,
-    /// On flash, when the last job came back.
+    /// The size of the type's files when the last job finished.
     pub bytes: u64,
     /// The damaged files that have been reported and not yet set aside.
     damaged: Vec<File>,
-    /// The writes that have gone from the table, until the files leave them out too.
+    /// The writes that have left the table, and that the next compaction has to leave out of the files.
     pub let_go: Dots,
 }
 
-/// What a step has taken on.
+/// The keys and endings that one step of a job saves.
 #[derive(Default)]
 pub struct Taken {
     pub keys: Vec<Key>,
     pub endings: Vec<Dot>,
-    /// Which of its records are a command's slots.
+    /// Which records of the step's transaction are a command's slots.
     pub own: std::ops::Range<usize>,
 }
 
@@ -74,7 +76,7 @@ impl Backlog {
         }
     }
 
-    /// Loads a type as far as there is room: at the start, or later `from` a key on.
+    /// Loads as much of a type as there is room for: at start-up, or later from the key `from` on.
     pub fn load(
         &mut self,
         fs: &mut dyn Fs,
@@ -90,7 +92,7 @@ impl Backlog {
         match files.read(fs, from.unwrap_or_default(), room) {
             Ok(mut part) => {
                 if part.next.is_some() {
-                    // What is left over is for this node's own writes.
+                    // The type does not fit whole, so leave room for this node's own writes.
                     part.trim(room_for_peers);
                 }
                 if part.bytes > room {
@@ -127,7 +129,7 @@ impl Backlog {
         }
         self.bytes = files.bytes();
         self.damaged = files.damaged.clone();
-        // What had no room may have been dropped since.
+        // Writes that were not loaded may have been dropped meanwhile, so compact once all are loaded.
         let wait = if files.needs_rewriting() || (!starts && self.unloaded.is_none()) {
             Duration::ZERO
         } else {
@@ -149,7 +151,7 @@ impl Backlog {
         });
     }
 
-    /// What the part that is not loaded holds under `keys`, without the values.
+    /// The writes to `keys` in the part of the type that is not loaded, without their values.
     pub fn look_up(
         &self,
         fs: &mut dyn Fs,
@@ -189,8 +191,8 @@ impl Backlog {
         }
     }
 
-    /// Adds the endings that flash lacks, and returns their names. They go before any write, which
-    /// would otherwise stand beside what it has replaced.
+    /// Adds the endings that are not on flash yet, and returns their dots. They go before any write,
+    /// because a write without its ending would become a rival of what it has replaced.
     pub fn push_endings(&mut self, table: Option<&Table>, to: &mut Transaction) -> Vec<Dot> {
         let held = table.map_or(&[][..], Table::endings);
         self.stored_endings.retain(|dot| held.iter().any(|ending| ending.entry.dot == *dot));
@@ -203,12 +205,13 @@ impl Backlog {
         dots
     }
 
-    /// Has the next saving store an ending again, such as one whose signature has been checked since.
+    /// Makes the next save store an ending again, for example because its signature has been checked
+    /// since.
     pub fn renew_ending(&mut self, name: Dot) {
         self.stored_endings.retain(|stored| *stored != name);
     }
 
-    /// Sets the next saving and compacting by how a step has ended.
+    /// Schedules the next save and the next compaction from the result of a step.
     pub fn settle(&mut self, step: &Step, mut taken: Taken, files: &Files, now: Instant) {
         if matches!(step.result, Some(Ok(()))) {
             self.stored_endings.append(&mut taken.endings);
@@ -238,7 +241,7 @@ impl Backlog {
         }
     }
 
-    /// Ends the problems that a job has solved, on purpose or in making room.
+    /// Reports the problems that a job has solved, on purpose or while making room.
     pub fn review(&mut self, files: &Files, notices: &mut Vec<Notice>, now: Instant) {
         if files.is_stale && !self.stuck {
             self.compact_at = Some(now);

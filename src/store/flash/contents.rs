@@ -1,4 +1,4 @@
-//! What the files of a multiwriter type hold: their merge, and what is wrong with them.
+//! Reading the files of a multiwriter type: merging their writes, and finding their damage.
 
 use std::io;
 use std::path::Path;
@@ -19,12 +19,12 @@ use crate::store::window::Window;
 use crate::store::{journal, snapshot};
 use crate::trust::Rules;
 
-/// What reading leaves out, beside the writes that the files' own endings name.
+/// What reading leaves out, beside the writes that the files' own endings list.
 #[derive(Clone, Default)]
 pub struct Filter {
     /// The type's policy.
     pub rules: Option<Arc<Rules>>,
-    /// The writes that the state has let go of.
+    /// The writes that have left the state.
     pub let_go: Dots,
     /// The drops and purges of format 1, for the writes that are still in that format.
     pub old_gone: Arc<Vec<Gone>>,
@@ -38,19 +38,20 @@ pub struct Location {
     pub offset: u64,
 }
 
-/// The endings of a type, and its keys from some key on, as many as fit a budget of memory.
+/// The endings of a type, and as many of its keys from `from` on as fit a memory budget.
 #[derive(Default)]
 pub struct Part {
     pub endings: Vec<Slot>,
     pub writes: WritesByKey,
     /// The first key that did not fit.
     pub next: Option<Key>,
-    /// In the order of reading. Of one write's, the last counts.
+    /// Where each write was found, in the order of reading. If a write was found twice, the last one
+    /// counts.
     pub locations: Vec<Location>,
-    /// The names of the writes from `next` on, and of some that have ended.
+    /// The dots of the writes from `next` on, and of some writes that have ended.
     pub beyond: Vec<Dot>,
     pub damage: Vec<(File, Error)>,
-    /// The bytes that count of the file that is appended to.
+    /// The valid length of the file that is appended to.
     pub journal: u64,
     /// The weight of `writes`, less the displaced ones.
     pub bytes: usize,
@@ -60,25 +61,26 @@ pub struct Part {
     /// The values that only the meta file has.
     pub only_in_meta: Dots,
     in_snapshot: Vec<Dot>,
-    /// What had ended here before the type was protected, by endings that no longer count.
+    /// The writes that had ended before the type was protected, by unsigned endings that no longer count.
     ended_unsigned: Dots,
     filter: Filter,
     from: Key,
     budget: usize,
-    /// Whether the meta file lists anything, and whether in format 2.
+    /// Whether the meta file lists any write, and whether it is in format 2.
     is_listed: bool,
     has_new_meta: bool,
     /// What the meta file lists, and the snapshot lacks.
     missing: Vec<(Key, Slot)>,
 }
 
-/// In the meta file, a write whose value is in the snapshot.
+/// Whether a slot of the meta file is a *stub*: it has only the hash of a value that is in the snapshot.
 fn is_stub(slot: &Slot) -> bool {
     slot.entry.is_withheld()
 }
 
 impl Part {
-    /// Reads the keys from `from` on. It takes one key whatever the budget.
+    /// Reads the keys from `from` on, and at least one whatever the budget. `moving` says whether a
+    /// squeeze is unfinished.
     pub fn read(
         fs: &mut dyn Fs,
         stem: &Path,
@@ -88,7 +90,7 @@ impl Part {
         budget: usize,
     ) -> io::Result<Self> {
         let mut part = Self { from, budget, filter: filter.clone(), ..Self::default() };
-        // What has ended must not use up the budget, so the latest endings are read first.
+        // Ended writes must not use up the budget, so the latest endings are read first.
         for file in [File::Journal, File::Spill] {
             let (path, shortened) = (file.at(stem), moving && file != File::Spill);
             let mut each = |_: Option<&_>, _, slot, _| {
@@ -99,7 +101,7 @@ impl Part {
         for file in File::ALL {
             let (path, exists) = (file.at(stem), fs.len(&file.at(stem)).is_ok());
             let mut window = Window::open(fs, &path)?;
-            // A move cuts the older files short, from their ends.
+            // An unfinished squeeze has cut the ends off the older files, which is not damage.
             let shortened = moving && file != File::Spill;
             let damage = match file {
                 File::Snapshot => part.read_snapshot(&mut window)?,
@@ -207,15 +209,15 @@ impl Part {
         }
         let mut writes: Vec<Slot> = self.writes.of(&key).cloned().collect();
         if is_old {
-            // Format 1 kept only a key's highest write, and has listed the others already.
+            // Format 1 kept only a key's highest write, and had already listed the others as conflicts.
             let is_other = |held: &Slot| held.entry.dot != dot && held.entry.dot.is_derived();
             if writes.iter().any(|held| is_other(held) && held.entry.rank() > slot.entry.rank()) {
                 return;
             }
             writes.retain(|held| self.has_new_meta || !is_other(held));
         }
-        // Own writes that the policy has voided stay out of the merge. So does a stub, which has to
-        // vouch for its entry in the snapshot even if that has ended.
+        // This node's own void writes stay out of the merge. So does a stub, which has to vouch for its
+        // entry in the snapshot even if that entry has ended.
         let waits = |held: &Slot| {
             (held.is_displaced() && !self.counts(&key, held))
                 || (file == File::Meta && is_stub(held))
@@ -230,7 +232,7 @@ impl Part {
             waiting.push(slot);
         }
         writes.append(&mut waiting);
-        // Only a type that fits whole is ever moved.
+        // Only a squeeze needs the locations, and only a type that fits whole is ever squeezed.
         if self.next.is_none() && self.from.is_empty() {
             self.locations.push(Location { key: key.clone(), dot, file, offset });
         }
@@ -259,7 +261,8 @@ impl Part {
         self.locations = Vec::new();
     }
 
-    /// Takes an entry of the snapshot. It has no checksum, so the meta file has to vouch for it.
+    /// Takes an entry of the snapshot. The snapshot has no checksum, so the meta file has to vouch for
+    /// the entry.
     fn take_text(&mut self, key: Key, text: &str, offset: u64, broken: bool) -> Result<()> {
         let mut writes: Vec<Slot> = self.writes.of(&key).cloned().collect();
         // After damage, what looks like an entry may be part of a value.
@@ -321,7 +324,7 @@ impl Part {
         picked
     }
 
-    /// An entry that the snapshot lacks, and has under another key, has had its key damaged.
+    /// Drops entries whose key is damaged: those that match a write which is missing under another key.
     fn drop_strays(&mut self) -> Option<Error> {
         let version =
             |Slot { entry, .. }: &Slot| (entry.changes, entry.fortune, entry.content.hash());

@@ -1,5 +1,6 @@
-//! The files of one multiwriter type, and the two ways to reclaim their space. Both work from the
-//! files alone, so they can run on a thread, and keep what did not fit into RAM.
+//! The files of one multiwriter type, and the two ways to reclaim their space: a *compaction* writes a
+//! new copy, and a *squeeze* moves the entries piece by piece when no copy fits. Both read only the
+//! files, so they can run on a thread, and they keep what did not fit into RAM.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,14 +42,14 @@ pub struct Files {
     pub damaged: Vec<File>,
     /// The bytes of the largest record.
     pub largest: u64,
-    /// What was last measured, and the journal's length then.
+    /// The last measured sizes, and the journal's length at that time.
     pub measured: Option<(Sizes, u64)>,
     /// The memory that a rewrite may take.
     pub budget: usize,
     pub filter: Filter,
     /// Whether the files hold writes that the filter leaves out.
     pub is_stale: bool,
-    /// Whether they may hold some of format 1.
+    /// Whether the files may hold writes of format 1.
     pub is_old: bool,
 }
 
@@ -82,8 +83,8 @@ impl Files {
         self.stem.parent().unwrap_or(&self.stem)
     }
 
-    /// Takes stock of the files that there are. All of the journal counts until it has been read,
-    /// so that an append does not cut one that cannot be.
+    /// Looks up which files exist and how long they are. The whole journal counts as valid until it has
+    /// been read, so that an append never truncates an unreadable journal.
     pub fn survey(&mut self, fs: &mut dyn Fs) {
         let lengths = File::ALL.map(|file| fs.len(&self.path(file)).ok());
         self.moving = lengths[File::Spill as usize].is_some();
@@ -149,7 +150,8 @@ impl Files {
             for (key, slot) in part.writes.lowest_first().filter(is_in_part) {
                 let is_shown =
                     part.writes.shown(key).is_some_and(|shown| std::ptr::eq(shown, slot));
-                // The meta file is replaced first, and must not let go of a value that the old snapshot lacks.
+                // The meta file is replaced first, so it has to keep any value that the old snapshot
+                // lacks.
                 let is_stub = is_shown && !part.only_in_meta.contains(slot.entry.dot);
                 meta.push(key, slot, !is_stub);
                 if let Some(value) = slot.entry.content.value().filter(|_| is_shown) {
@@ -225,7 +227,7 @@ impl Files {
             self.render(fs, &first, &mut |fs, file, bytes| {
                 fs.append(&drafts[file as usize], bytes)
             })?;
-            // Reading again has found the damage again.
+            // Rendering has read the files again, and noted the damage that is already set aside.
             self.damaged.clear();
             drafts.iter().try_for_each(|draft| fs.sync(draft))?;
             // Endings go first: the new snapshot without them would let removed keys come back.
@@ -238,7 +240,8 @@ impl Files {
             }
             or_absent(fs.remove(&self.path(File::Journal)))?;
             if self.moving {
-                // A journal that was cut short must not outlast the file which explains that.
+                // The spill file explains why the journal is cut short, so the journal has to be gone
+                // first.
                 fs.sync(self.folder())?;
                 fs.remove(&self.path(File::Spill))?;
             }
@@ -246,11 +249,11 @@ impl Files {
                 // Lua has no use for the file of a type that was dropped.
                 fs.remove(&paths[1])?;
             }
-            // No file of format 1 may outlast the records that filter it.
+            // Format 1's files have to be gone for good before its drops and purges are deleted.
             if self.is_old { fs.sync(self.folder()) } else { Ok(()) }
         };
         if let Err(error) = steps(fs) {
-            // The first error is the one to report; a leftover goes at the next attempt.
+            // The first error is the one to report. The next attempt removes any leftover draft.
             let _ = discard(fs);
             return Err(error);
         }
@@ -279,7 +282,7 @@ impl Files {
             let slot = take(&mut held).or_else(|| take(&mut endings));
             writes.set(&key, held);
             if let Some(slot) = slot {
-                // The journal goes first, and leaves its room to the others.
+                // The journal is moved first, which frees its space for the other files' entries.
                 let freed = if file == File::Journal { 0 } else { self.journal.length as usize };
                 largest = largest.max(slot.weight(&key).saturating_sub(freed));
                 live.push((key, slot, file, offset));
@@ -290,11 +293,11 @@ impl Files {
         if fs.free(self.folder())? + (whole - needed) < on_flash(largest) {
             return Err(nearly_full());
         }
-        // Where there is no room to keep a damaged file, getting out comes first.
+        // Freeing the flash matters more than keeping a copy of a damaged file.
         let _ = self.keep_damaged(fs);
         self.damaged.clear();
         if !self.moving {
-            // Its name has to be durable before anything is cut.
+            // The spill file has to exist durably before any other file is cut.
             let mut spill = Journal::new(self.path(File::Spill), 0);
             let begun = spill.append(fs, &[], true);
             if fs.len(&spill.path).is_ok() {
@@ -344,7 +347,7 @@ impl Files {
     }
 }
 
-/// What so many bytes take, with a margin for JFFS2's own headers.
+/// The flash that `bytes` of data take, with a margin for JFFS2's own headers.
 pub fn on_flash(bytes: usize) -> u64 {
     (bytes + bytes / 16) as u64
 }

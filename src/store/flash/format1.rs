@@ -1,8 +1,9 @@
-//! What a store of format 1 has beside its writes, which the same code reads in both formats.
+//! Reading the drops, purges and displaced entries of a store of format 1. Its ordinary writes are read
+//! by the same code as format 2.
 //!
 //! Such a store is migrated in place: each compaction writes format 2, and is as safe against power cuts
-//! and a full flash as any other. Until all types have had one, the old records of drops and purges
-//! still filter the old files. They never apply to anything else, and are then deleted.
+//! and a full flash as any other. Until every type has been compacted, the old records of drops and
+//! purges filter the old files, and nothing else. Then they are deleted.
 
 use std::sync::Arc;
 
@@ -14,11 +15,11 @@ use crate::error::Result;
 use crate::state::{State, WritesByKey};
 use crate::time::Instant;
 
-/// The writes that one record has ended.
+/// The writes that one record of a drop or a purge has ended.
 pub struct Gone {
-    /// Those of an earlier generation, unless `edges` say otherwise.
+    /// The writes of earlier generations have ended, and the others have not, except within `edges`.
     generation: u64,
-    /// The starts and the ends, in order, of the stretches for which the opposite holds.
+    /// The starts and the ends, in order, of the stretches of old dots for which the opposite holds.
     edges: Vec<OldDot>,
 }
 
@@ -43,7 +44,7 @@ impl Gone {
     }
 }
 
-/// Those of all `records` that concern a type, and count by its policy.
+/// The `records` that concern the type `id` and that its policy accepts.
 pub fn gone_of(records: &WritesByKey, id: &TypeId, state: &State) -> Arc<Vec<Gone>> {
     let path = format!("{}/{RETIRED_GONE}", Kind::Multiwriter.as_str());
     let counts = |(key, slot): &(&Key, &Slot)| {
@@ -58,7 +59,7 @@ pub fn gone_of(records: &WritesByKey, id: &TypeId, state: &State) -> Arc<Vec<Gon
     Arc::new(records.iter().filter(counts).filter_map(read).collect())
 }
 
-/// The write that an entry of the list of displaced ones holds.
+/// Unpacks the write that an entry of `_ss-displaced` holds.
 pub fn displaced(packed: &Slot) -> Option<(TypeId, Key, Slot)> {
     let bytes = packed.entry.content.value()?.to_bytes().filter(|_| packed.own)?;
     let mut input = Reader(&bytes);

@@ -1,5 +1,5 @@
-//! The flash, and who may take what is left of it. Its work comes as jobs that hold only bytes, so
-//! that a thread can wait for it.
+//! Jobs for the flash, and the rules for who may use its last free space. A job holds only bytes and none
+//! of the state, so that it can run on a thread.
 
 use std::io;
 use std::path::PathBuf;
@@ -10,10 +10,10 @@ use crate::store::fs::{Fs, nearly_full, or_absent};
 use crate::store::journal::Transaction;
 use crate::store::tidy::Tidy;
 
-/// The end of the file system that peers' data never takes.
+/// The last free bytes of the file system, which peers' data never takes.
 pub const RESERVE: u64 = 64 * 1024;
-/// The size of a file that only holds space, so that a removal finds some on a flash that another
-/// program has filled.
+/// The size of the *ballast*, the file `.reserve`. It only holds space, so that a removal finds some on a
+/// flash that another program has filled.
 pub const BALLAST: u64 = 3 * PAGE;
 /// A command without a daemon leaves snapshots up to this size current. Larger ones would make
 /// each write cost as much as the whole type.
@@ -22,11 +22,11 @@ const SMALL_SNAPSHOT: u64 = 16 * 1024;
 /// Whose entries a transaction holds, which decides how much of the flash it may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
-    /// All but the [`RESERVE`].
+    /// A peer's entries, which may take all but the [`RESERVE`].
     Peer,
-    /// All but the ballast.
+    /// This node's own write, which may take all but the ballast.
     Local,
-    /// All. They are endings and tombstones that free values, from this node or from a peer.
+    /// Endings and tombstones that free values, from this node or from a peer. They may take all of it.
     Removal,
 }
 
@@ -42,17 +42,17 @@ pub struct Step {
     pub task: Task,
     /// Whether it is part of a command's write, which ends at the first step that fails.
     pub commits: bool,
-    /// Whether it only has to come first, and has no say in how the job went.
+    /// Whether the step only has to be tried before the others. Its failure does not fail the job.
     pub precedes: bool,
     /// Whether it is only done if the step before has failed.
     pub is_fallback: bool,
-    /// None if there was nothing to do.
+    /// The step's result, or `None` if there was nothing to do.
     pub result: Option<io::Result<()>>,
     /// How many of the transaction's records are on flash.
     pub stored: usize,
 }
 
-/// Work for the flash. The store has no [`Flash`] until it is back.
+/// Work for the flash. The job holds the store's [`Flash`] until it has finished.
 pub struct FlashJob {
     pub flash: Flash,
     pub steps: Vec<Step>,
@@ -133,7 +133,7 @@ impl Flash {
     }
 
     pub fn keep_ballast(&mut self, fs: &mut dyn Fs) {
-        // Without it, a removal needs the room that any write does.
+        // A failure is ignored: without the ballast, a removal needs room like any other write.
         let _ = self.restore_ballast(fs);
     }
 
@@ -143,15 +143,16 @@ impl Flash {
         if free < if released { 1 } else { 2 * BALLAST } {
             return Ok(());
         }
-        // JFFS2 and UBIFS compress.
+        // JFFS2 and UBIFS compress, so zeros would hold no space.
         let noise = (0..missing.min(free) / 8).flat_map(|n| hash_with(n, 0, &[]).to_be_bytes());
         fs.append(&self.ballast(), &noise.collect::<Vec<u8>>())?;
         fs.sync(&self.ballast())?;
         fs.sync(&self.folder)
     }
 
-    /// Stores a transaction whole. Only a removal that cannot fit so is stored in pieces, each of which
-    /// makes room for the next. It can do without its tombstones.
+    /// Stores a transaction whole. Only a removal that does not fit whole is stored in pieces, each of
+    /// which makes room for the next. Such a removal succeeds once its endings are stored, even without
+    /// its tombstones.
     fn store(
         &mut self,
         fs: &mut dyn Fs,
@@ -186,7 +187,8 @@ impl Flash {
         Ok(())
     }
 
-    /// Reclaims space, if a transaction of `length` bytes does not fit or would leave none to do so later.
+    /// Reclaims space if a transaction of `length` bytes does not fit, or would leave too little room to
+    /// reclaim space later.
     fn make_room(&mut self, fs: &mut dyn Fs, length: usize, origin: Origin) -> io::Result<()> {
         let held: u64 = self.types.iter().map(Files::bytes).sum();
         let spared = |flash: &Self, fs: &mut dyn Fs| match origin {
@@ -248,12 +250,12 @@ impl Flash {
         let (free, files) = (self.free(fs)?, &mut self.types[index]);
         // Whatever the estimate says, another squeeze would gain nothing.
         files.measured = Some((Sizes { squeezed: files.bytes(), ..sizes }, files.journal.length));
-        // Only a snapshot can be cut without room for its largest entry.
+        // Unlike a journal, a snapshot can be cut without room for its largest entry.
         let is_last_chance = free < needed + files.largest && sizes.compacted + PAGE <= free;
         if is_last_chance { files.compact(fs, None) } else { Ok(()) }
     }
 
-    /// Compacts a type, if `tidy` calls for it. Only a forced one may take the reserve.
+    /// Compacts a type, if `tidy` calls for it. Only a forced compaction may take the reserve.
     fn tidy(&mut self, fs: &mut dyn Fs, index: usize, tidy: Tidy) -> Option<io::Result<()>> {
         let files = &self.types[index];
         let wanted = tidy != Tidy::Small || files.compacted <= SMALL_SNAPSHOT || files.is_overdue();

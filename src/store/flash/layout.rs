@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// The files, in the order of reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum File {
-    /// What Lua's format cannot hold, and a hash of each value that it does.
+    /// What Lua's format cannot hold, and a hash of each value in the snapshot.
     Meta,
     /// The live entries, in Lua's format.
     Snapshot,
@@ -21,7 +21,7 @@ impl File {
         ["meta", "json", "journal", "spill"][self as usize]
     }
 
-    /// Its path, for the type whose files have the path `stem` before their extensions.
+    /// The file's path. `stem` is the path of the type's files without an extension.
     pub fn at(self, stem: &Path) -> PathBuf {
         stem.with_extension(self.extension())
     }

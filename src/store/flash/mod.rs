@@ -1,5 +1,10 @@
-//! The multiwriter types together: the order in which they load, and the [`FlashJob`]s that save them,
-//! of which one is out at a time.
+//! The multiwriter types on flash. This file decides the order in which they load, and builds the
+//! [`FlashJob`]s that save them, of which one runs at a time.
+//!
+//! - `backlog`: what each type has yet to save or load, and when.
+//! - `job`: running a job, and sharing out the last free space.
+//! - `layout` names a type's files, `contents` reads them, and `files` rewrites them.
+//! - `format1`: migrating a store of release 0.1.
 
 pub mod backlog;
 mod contents;
@@ -38,12 +43,12 @@ const PIECE: usize = 256 * 1024;
 pub struct Batch {
     pub id: TypeId,
     pub slots: Slots,
-    /// All its keys, also those that it leaves as they are.
+    /// All the keys that the command names, including those that it leaves as they are.
     pub touches: Vec<Key>,
 }
 
-/// The writes of a key that may not be on flash. A displaced one got there while it was live, unless a
-/// migration has found it.
+/// The writes of a key that may not be on flash yet. A displaced write was stored while it was live, so
+/// it is left out, unless it comes from a migration.
 fn unsaved_writes<'a>(
     state: &'a State,
     id: &TypeId,
@@ -56,10 +61,10 @@ fn unsaved_writes<'a>(
 
 pub struct FlashStore {
     pub folder: PathBuf,
-    /// Absent while a job is out. Its types have the indices of `types`.
+    /// `None` while a job runs. Its types have the same indices as `types`.
     flash: Option<Flash>,
     types: Vec<Backlog>,
-    /// The steps of the next job, and what each has taken on.
+    /// The steps of the next job, and what each step saves.
     steps: Vec<Step>,
     taken: Vec<Taken>,
 }
@@ -90,7 +95,7 @@ impl FlashStore {
                 let mut files = Files::new(&self.folder, stem);
                 files.survey(fs);
                 files.is_old = true;
-                // What counts has to be known before all else.
+                // The policy loads first, since it says which other writes count.
                 let order =
                     if Builtin::of(&id) == Some(Builtin::Policy) { 0 } else { files.bytes() + 1 };
                 let place = found.partition_point(|other| (other.0, &other.1) < (order, &id));
@@ -155,7 +160,7 @@ impl FlashStore {
     ) {
         let Some(flash) = &mut self.flash else { return };
         for (backlog, files) in self.types.iter_mut().zip(&mut flash.types) {
-            // Each try reads the whole type, so it waits for room that is worth that.
+            // Each try reads the whole type, so it waits until a sixteenth of the limit is free.
             if state.room.left(&state.tables, Writer::Peer) > state.room.limits.bytes / 16
                 && let from @ Some(_) = backlog.unloaded.clone()
             {
@@ -169,7 +174,7 @@ impl FlashStore {
         self.types.iter().filter(|backlog| backlog.unloaded.is_some()).map(|backlog| &backlog.id)
     }
 
-    /// The names of a type's writes that did not fit into RAM.
+    /// The dots of a type's writes that did not fit into RAM.
     pub fn unloaded_dots(&self, id: &TypeId) -> Dots {
         let backlog =
             self.types.iter().find(|backlog| backlog.id == *id && backlog.unloaded.is_some());
@@ -252,8 +257,8 @@ impl FlashStore {
         &mut self.steps[last]
     }
 
-    /// Adds the built-in types that go first, as far as the one that is `next`. What a rule
-    /// voids is not loaded again, so it has to be listed before that is stored.
+    /// Adds steps for the built-in types that have to be saved first, stopping at `next`. Void writes are
+    /// not loaded again, so the conflicts that list them are saved before the policy that voids them.
     fn add_causes(&mut self, state: &State, next: Option<Builtin>) {
         for cause in [Builtin::Conflicts, Builtin::Policy] {
             if Some(cause) == next {
@@ -306,11 +311,12 @@ impl FlashStore {
                 written.add(key);
             }
             let has_endings = unsaved.contains("");
-            // Writing the value that a key has is no write, but promises that it is on flash.
+            // Setting a key to the value that it has makes no write, but still promises that the value is
+            // on flash.
             let is_promised = |key: &&Key| !written.contains(key) && unsaved.remove(key).is_some();
             let keys: Vec<Key> = touches.iter().filter(is_promised).cloned().collect();
             if has_endings {
-                // A peer's endings go into this write, and should have the writes that came with them.
+                // This transaction stores a peer's endings, so first save the writes that came with them.
                 let first = self.steps.len();
                 self.add_saving(state, index, PIECE);
                 for step in self.steps[first..].iter_mut() {
@@ -335,7 +341,7 @@ impl FlashStore {
         self.job(state)
     }
 
-    /// Adds a type's unsaved endings, and its other unsaved writes until they take `room`.
+    /// Adds steps that save a type's unsaved endings, and about `room` bytes of its other unsaved writes.
     fn add_saving(&mut self, state: &State, index: usize, mut room: usize) {
         let backlog = &mut self.types[index];
         let (id, unsaved) = (backlog.id.clone(), std::mem::take(&mut backlog.unsaved));
@@ -361,7 +367,7 @@ impl FlashStore {
             let taken = Taken { keys, endings: endings.clone(), ..Taken::default() };
             self.add(index, Task::Append(transaction, Origin::Peer), taken);
         }
-        // Where the flash is too full for all of it, the endings alone make room.
+        // If the flash is too full for the whole transaction, storing the endings alone makes room.
         if let Some(removal) = removal {
             let taken = Taken { endings, ..Taken::default() };
             self.add(index, Task::Append(removal, Origin::Removal), taken).is_fallback = true;
@@ -449,8 +455,8 @@ impl FlashStore {
         (stored, outcome)
     }
 
-    /// Drops the types that have no files, such as one whose first write has failed. A script can name
-    /// any number.
+    /// Forgets the types that have no files, such as one whose first write has failed. A script could
+    /// otherwise create any number of them.
     fn forget_empty(&mut self) {
         let Some(flash) = &mut self.flash else { return };
         for index in (0..flash.types.len()).rev() {

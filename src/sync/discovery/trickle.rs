@@ -5,12 +5,12 @@ use rand::rngs::StdRng;
 
 use crate::time::{Duration, Instant};
 
-/// Imin, after a change.
+/// Trickle's shortest interval, Imin, which is used after a change.
 const SHORTEST: Duration = Duration::from_secs(1);
-/// Imax.
+/// Trickle's longest interval, Imax.
 const LONGEST: Duration = Duration::from_secs(32);
-/// After an interval of that length, beacons are so many milliseconds apart. Trickle's own gaps would
-/// reach as far, and be a quarter shorter on average.
+/// The milliseconds between beacons once the interval has reached [`LONGEST`]. Trickle's own gaps would
+/// be about as long at worst, but a quarter shorter on average.
 const RESTING: std::ops::Range<u32> = 41_000..47_000;
 
 /// One timer for all links, so that more interfaces do not mean more wake-ups.
@@ -30,7 +30,7 @@ impl Trickle {
         self.fire
     }
 
-    /// Whether a beacon that is left out would soon be followed by another.
+    /// Whether the interval is short, so that a skipped beacon would soon be followed by another.
     pub fn is_quick(&self) -> bool {
         self.length <= LONGEST / 4
     }
@@ -49,7 +49,7 @@ impl Trickle {
         true
     }
 
-    /// Goes back to the shortest interval, unless a beacon is that near already (4.2, rule 6).
+    /// Goes back to the shortest interval, unless the timer is there already (4.2, rule 6).
     pub fn reset(&mut self, now: Instant, random: &mut StdRng) {
         if self.length > SHORTEST {
             // After a beacon in the shortest interval, `start` is the end of that interval.

@@ -1,5 +1,6 @@
-//! Frames to and from one peer as datagrams, with no connection to set up. A session opens the channel,
-//! and carries what is too large for it. As there, each side has one frame unacknowledged.
+//! The push channel: frames to and from one peer as UDP datagrams, with no connection to set up. A
+//! session opens the channel, and carries whatever is too large for it. As in a session, each side has at
+//! most one frame unacknowledged.
 
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -15,36 +16,41 @@ use crate::sync::wire::framing::{NOISE_TAG, cipher};
 use crate::sync::wire::message::{Frame, tag};
 use crate::time::{Duration, Instant};
 
-/// The longest datagram: what IPv6's least MTU leaves for UDP.
+/// The longest datagram: what IPv6's minimum MTU leaves for UDP.
 pub const MAX_DATAGRAM: usize = 1232;
-/// The longest from the third try on, in case the link drops large packets. It fits IPv4's 576 bytes.
+/// The longest datagram from the third try on, in case the link drops large packets. It fits IPv4's 576
+/// bytes.
 const SMALL_DATAGRAM: usize = 528;
-/// The most that a datagram has beside its frame.
+/// The most bytes of a datagram beside its frame.
 const ENVELOPE: usize = 4 + 8 + 1 + 4 + NOISE_TAG;
-/// What waits goes by session if it is more than these bytes before compression, or these datagrams.
+/// Waiting writes go by session if they pass this many bytes before compression, or this many datagrams.
 const MAX_BACKLOG: usize = 24 * 1024;
 const MAX_BURST: usize = 5;
-/// Stamps count in this fraction of a millisecond, so that each datagram can have its own.
+/// The ticks in a millisecond. A datagram's *stamp* is its sender's clock in ticks, which are short so
+/// that each datagram can have its own.
 const TICKS: u64 = 64;
-/// A datagram that has waited longer is not taken: its entries have not aged meanwhile.
+/// A datagram that was in transit for longer is dropped, because its entries have not aged meanwhile.
 const STALE: Duration = Duration::from_secs(5);
 /// The least wait for an acknowledgement. It doubles after the second try and after the fourth.
 const RETRY: Duration = Duration::from_millis(200);
-/// The tries after which a clean link counts as broken, which takes 2 s, and the most for a lossy one.
+/// After `TRIES` tries, which take 2 s, a clean link counts as broken. A lossy link gets up to
+/// `MOST_TRIES`.
 const TRIES: u8 = 5;
 const MOST_TRIES: u8 = 16;
-/// A channel that does not open, as behind a NAT, rests for twice as long each time, between these.
+/// A channel that fails to open, as behind a NAT, rests before the next try. The rest doubles each time,
+/// from `REST` to `LONGEST_REST`.
 const REST: Duration = Duration::from_secs(10);
 const LONGEST_REST: Duration = Duration::from_mins(120);
-/// How many of a peer's keys can be skipped. It takes a new one for each session.
+/// How many of a peer's keys can be skipped. The peer moves to its next key with each session.
 const MAX_SKIPPED: u8 = 16;
 
-/// How one side's datagrams are known and opened. It tells the other in a session.
+/// What it takes to recognise and decrypt one side's datagrams. That side sends it to the other in a
+/// session.
 #[derive(Clone, Copy)]
 pub struct Pass {
-    /// Its first bit is set, which tells it from a beacon's.
+    /// The first bytes of each datagram. The top bit is set, which tells such a datagram from a beacon.
     token: [u8; 4],
-    /// None if the session was in the clear.
+    /// `None` if the session was not encrypted.
     key: Option<ChannelKey>,
 }
 
@@ -72,11 +78,11 @@ enum Phase {
     Open,
 }
 
-/// The frame that is unacknowledged.
+/// The frame that has been sent and not yet acknowledged.
 struct Flight {
     content: Outbox,
     advert: Option<Advert>,
-    /// The stamp from which on datagrams have had all of `content`.
+    /// Every datagram with this stamp or a later one has carried all of `content`.
     since: u64,
     tries: u8,
     retry_at: Instant,
@@ -85,21 +91,22 @@ struct Flight {
 pub struct Channel {
     own: Pass,
     key: ChannelKey,
-    /// Of the last datagram sent. It is the nonce, and never repeats.
+    /// The stamp of the last datagram sent. It is also the nonce, and never repeats.
     stamp: u64,
     theirs: Option<Pass>,
-    /// The last stamp that was taken, and this node's clock less that stamp's.
+    /// The last stamp that was accepted from the peer, and how far this node's clock was ahead of it.
     their_stamp: u64,
     offset: Duration,
     phase: Phase,
-    /// How often in a row it has not opened, and until when it rests for that.
+    /// How many times in a row the channel has failed to open, and until when it rests.
     duds: (u32, Instant),
     pub outbox: Outbox,
     flight: Option<Flight>,
     /// The stamp to acknowledge.
     owed: Option<u64>,
     round_trip: Duration,
-    /// Rises with each try that fails, and falls slowly with each that succeeds at once.
+    /// A measure of the link's loss. It rises with each failed try, and falls slowly with first tries
+    /// that succeed.
     losses: u8,
     /// The last advert that went out, and the last that came in.
     pub told: Option<Advert>,
@@ -137,9 +144,9 @@ impl Channel {
         }
     }
 
-    /// The body of this side's [`Offer`], for a session that is `sealed` or not.
+    /// The body of this side's [`Offer`], for a session that is `encrypted` or not.
     pub fn offer(&mut self, encrypted: bool, now: Instant) -> Vec<u8> {
-        // Whoever gets this key is not to read what was sent before.
+        // Move to the next key, so that whoever gets it cannot read earlier datagrams.
         self.key = self.key.next();
         self.own.key = encrypted.then_some(self.key);
         self.stamp = self.stamp.max(ticks(now));
@@ -157,13 +164,13 @@ impl Channel {
             |known: Pass| (known.token, known.key.is_some()) == (pass.token, pass.key.is_some());
         if !self.theirs.is_some_and(is_known) {
             self.theirs = Some(pass);
-            // The peer has lost its side, and with it what it was told.
+            // The peer has a new channel, which knows nothing of what the old one was told.
             self.their_stamp = stamp;
             self.offset = offset(stamp, now);
             self.told = None;
             self.heard = None;
         }
-        // An offer that datagrams have overtaken has an earlier key than they.
+        // If datagrams have overtaken this offer, its key is older than theirs and is ignored.
         if stamp >= self.their_stamp {
             self.theirs = Some(pass);
             self.offset = self.offset.max(offset(stamp, now));
@@ -171,7 +178,7 @@ impl Channel {
         self.wake();
     }
 
-    /// Tries again, if it had failed.
+    /// Tries to open a closed channel again.
     pub fn wake(&mut self) {
         if self.phase == Phase::Closed && self.theirs.is_some() {
             self.phase = Phase::Trying;
@@ -179,12 +186,12 @@ impl Channel {
         }
     }
 
-    /// Whether a beacon is no reason to try it again.
+    /// Whether the channel rests after failing to open. A beacon is then no reason to try it again.
     pub fn rests(&self, now: Instant) -> bool {
         now < self.duds.1
     }
 
-    /// The peer's place, while the channel is open.
+    /// The peer's position in the tree, while the channel is open.
     pub fn advert(&self) -> Option<&Advert> {
         self.heard.as_ref().filter(|_| self.phase == Phase::Open)
     }
@@ -193,7 +200,7 @@ impl Channel {
         self.heard = Some(advert);
     }
 
-    /// Has the peer answer, and so show its digest.
+    /// Sends the advert again, so that the peer answers and shows its digest.
     pub fn ping(&mut self) {
         self.told = None;
     }
@@ -217,7 +224,7 @@ impl Channel {
         RETRY + self.round_trip * 2
     }
 
-    /// What the link adds to a way that leads over it.
+    /// The link's cost in the spanning tree, which rises with its losses.
     pub fn cost(&self) -> u32 {
         1 + u32::from(self.losses / 4)
     }
@@ -232,7 +239,7 @@ impl Channel {
         self.flight.as_ref().is_some_and(|flight| flight.retry_at <= now && flight.tries >= most)
     }
 
-    /// Closes it, and returns what the peer has not acknowledged.
+    /// Closes the channel, and returns what the peer has not acknowledged.
     pub fn close(&mut self, now: Instant) -> Outbox {
         if self.phase == Phase::Trying {
             self.duds = (self.duds.0 + 1, now + REST.doubled(self.duds.0, LONGEST_REST));
@@ -332,7 +339,8 @@ impl Channel {
         Frame { acknowledges, more, digest, messages, ..Frame::default() }.encode()
     }
 
-    /// Cuts a flight down to one datagram, and returns its frame, unless nothing is left of it.
+    /// Cuts a flight down to one datagram, and returns its frame. Returns `None` if nothing is left to
+    /// send.
     fn fly(
         &mut self,
         mut flight: Flight,
@@ -359,11 +367,13 @@ impl Channel {
                 }
                 _ => {
                     if flight.content.has_ending() {
-                        // The peer takes no write before it.
+                        // The peer takes no write before it has the ending, so the waiting writes go by
+                        // session too.
                         bulk.absorb(self.outbox.split_off(0));
                     }
                     bulk.absorb(std::mem::take(&mut flight.content));
-                    // Whether the peer is there has yet to be found out.
+                    // An earlier try went unanswered, so still send an advert to learn whether the peer
+                    // is there.
                     flight.advert = flight.advert.or(self.told.filter(|_| flight.tries > 0));
                 }
             }

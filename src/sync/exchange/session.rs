@@ -18,20 +18,21 @@ use crate::time::{Duration, Instant};
 
 /// How long the other side may be silent when it owes something.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a dialler keeps an idle session for the next change. The other side waits a little more.
+/// How long the dialling side keeps an idle session open for the next change. The other side waits a
+/// little longer.
 const LINGER: Duration = Duration::from_secs(10);
 /// No session lasts longer, however it is kept busy.
 const LIFETIME: Duration = Duration::from_mins(15);
 /// What each unacknowledged byte adds to the timeout, which allows for 8 kbit/s.
 const PER_BYTE: Duration = Duration::from_millis(1);
 
-/// Names a session to the owner of its socket.
+/// Identifies a session to the owner of its socket.
 pub type SessionId = u64;
 
 /// Asks for a session that brings one type in step, for one command, and then ends.
 #[derive(Clone)]
 pub struct OneShot {
-    /// The caller's name for it.
+    /// The caller's ID for the request.
     pub ticket: u64,
     /// The type to bring in step.
     pub id: TypeId,
@@ -49,7 +50,8 @@ pub enum Stage {
     Saving,
 }
 
-/// What follows a stage of a one-shot session.
+/// What follows a stage of a one-shot session: another stage has begun, a confirmation is awaited, or
+/// nothing.
 pub enum NextStage {
     Begun,
     /// The peer has yet to say that it has saved.
@@ -71,7 +73,7 @@ pub enum Purpose {
     },
 }
 
-/// Past the first, each holds the other side's greeting.
+/// How far a session has come. Each phase after the first holds the other side's greeting.
 enum Phase {
     /// The other side has yet to say who it is.
     Greeting,
@@ -100,7 +102,8 @@ pub struct Session {
     pub node: Option<u64>,
     /// The other side's digest in its last frame.
     pub digest: Option<u64>,
-    /// While everything is being compared: how many entries have moved.
+    /// How many entries have moved in the current full comparison, or `None` if there is no such
+    /// comparison.
     pub comparing: Option<u64>,
     pub gaps: Gaps,
     pub framing: Framing,
@@ -183,7 +186,8 @@ impl Session {
             let context = Context { serves_command, ..context };
             let read = Inbox::new(state, outbox, report, peer, context, now)
                 .read(&frame, self.turns.unacknowledged().is_some());
-            // What the two do not exchange counts as the same on both sides.
+            // Add the digest of the types that the two do not share, so that it compares with this node's
+            // own.
             let unshared = state
                 .tables
                 .digest()
@@ -218,7 +222,7 @@ impl Session {
             Vec::new()
         };
         self.gaps.refused |= std::mem::take(&mut self.outbox.withheld);
-        // Tasks can come to nothing. The other side may be waiting for them, so it is told.
+        // Tasks can yield no messages. The other side may be waiting for them, so it still gets a frame.
         if !is_ours && !self.turns.owes_acknowledgement() {
             return Ok(());
         }
@@ -265,8 +269,8 @@ impl Session {
         let (id, is_unfinished) = (request.id.clone(), std::mem::take(&mut self.gaps.unfinished));
         let task = match *stage {
             Stage::Saving => return Ok(NextStage::Awaited),
-            // What this node turns down would fill every further comparison too. To be confirmed,
-            // it is enough that the peer has all that this node has.
+            // The entries that this node turns down would fill every further comparison too. For a
+            // confirmation it is enough that the peer has all that this node has, so send everything.
             Stage::Comparing if is_unfinished && self.gaps.refuses => {
                 *stage = Stage::SendingAll;
                 Task::Send(id, KeyRange::default(), Vec::new())

@@ -5,9 +5,9 @@
 use crate::sync::wire::message::Frame;
 use crate::time::{Duration, Instant};
 
-/// A frame's size starts small, so that a poor link loses little when it is cut.
+/// The budget of the first frame. It is small, so that little is lost when a poor link breaks.
 const FIRST_BUDGET: usize = 8 * 1024;
-/// Larger frames would gain little, and every session holds one.
+/// The largest budget. Larger frames would gain little, and every session holds one frame in memory.
 const MAX_BUDGET: usize = 64 * 1024;
 /// An acknowledgement that takes this long shows a link that cannot carry the budget.
 const SLOW: Duration = Duration::from_millis(1500);
@@ -17,11 +17,11 @@ const SLOW: Duration = Duration::from_millis(1500);
 struct InFlight {
     sent: Instant,
     bytes: usize,
-    /// Whether it used up the budget. A smaller one says nothing of what the link can carry.
+    /// Whether the frame used up the budget. A smaller frame says nothing of what the link can carry.
     filled: bool,
 }
 
-/// What has been said of more to come.
+/// Whether each side's last frame said that more is to come.
 #[derive(Default)]
 struct More {
     ours: bool,
@@ -81,7 +81,7 @@ impl Turns {
         self.in_flight.map(|flight| flight.bytes)
     }
 
-    /// Whether that is larger than a session's first may be.
+    /// Whether the unacknowledged frame is larger than the first budget.
     pub fn is_sending_bulk(&self) -> bool {
         self.unacknowledged().is_some_and(|bytes| bytes > FIRST_BUDGET)
     }

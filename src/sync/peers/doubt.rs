@@ -1,11 +1,11 @@
-//! Whether a digest that differs is worth a comparison. In a busy mesh it mostly shows changes that
-//! are on their way.
+//! Deciding whether a peer's differing digest is worth a comparison. In a busy mesh it usually means only
+//! that a change is still on its way.
 
 use crate::time::{Duration, Instant};
 
 /// How long a comparison is put off while something else may make it needless.
 pub const RECHECK: Duration = Duration::from_secs(1);
-/// A node is busy for so long after each change.
+/// A node counts as busy for this long after each change.
 pub const BUSY: Duration = Duration::from_secs(1);
 /// The least time between two comparisons with one peer, while a node stays busy.
 pub const BUSY_SPACING: Duration = Duration::from_mins(1);
@@ -15,12 +15,12 @@ const ASKINGS: u8 = 3;
 /// What to do next about a difference.
 pub enum Step {
     Wait,
-    /// Ask for the peer's digest, for this time in a row.
+    /// Ask for the peer's digest. The number counts the requests in a row.
     Ask(u8),
     Compare,
 }
 
-/// For one peer whose channel is open.
+/// The state of that decision for one peer whose channel is open.
 #[derive(Default)]
 pub struct Doubt {
     asked: u8,
@@ -40,17 +40,17 @@ impl Doubt {
         Step::Compare
     }
 
-    /// The digests have agreed.
+    /// Notes that the digests agree.
     pub fn dispel(&mut self) {
         self.asked = 0;
     }
 
-    /// Changes may have been lost, so a difference is not to wait for the spacing.
+    /// Notes that changes may have been lost, so that a difference does not wait for [`BUSY_SPACING`].
     pub fn raise(&mut self) {
         self.not_before = Instant::default();
     }
 
-    /// The difference is certain.
+    /// Notes that the difference is certain, so that the next step is to compare.
     pub fn confirm(&mut self) {
         *self = Self { asked: ASKINGS, ..Self::default() };
     }

@@ -16,7 +16,7 @@ const SHORT: u8 = 4;
 
 pub struct Beacon {
     pub node: u64,
-    /// Rises with each beacon of a node id, so that a replayed one is known as old.
+    /// Rises with each beacon of one node ID, so that a replayed beacon is recognised as old.
     pub serial: u64,
     /// Where the sender listens; 0 for a command that runs without a daemon.
     pub port: u16,
@@ -25,7 +25,7 @@ pub struct Beacon {
     pub solicits: bool,
     /// The sender lacks entries that it has no room for.
     pub short: bool,
-    /// The mark of the sender's tree, if it takes channels.
+    /// The hash of the sender's tree, if the sender accepts channels.
     pub tree: Option<u16>,
 }
 

@@ -46,7 +46,9 @@ impl CommunityKey {
 /// A way to be let in: a key, or none.
 pub type Credential = Option<CommunityKey>;
 
-/// What seals one node's datagrams to one peer. Each follows from the last, and does not lead back.
+/// The key that encrypts one node's datagrams to one peer. Each key is derived from the one before, and
+/// does not reveal it. The label `b"lane"` in that derivation is part of the wire format, and has to
+/// stay.
 #[derive(Clone, Copy)]
 pub struct ChannelKey {
     pub number: u8,

@@ -20,14 +20,14 @@ pub const NOISE_TAG: usize = 16;
 const MAX_GREETING: usize = 4096;
 /// How the error about a peer of another release begins.
 pub const OTHER_VERSION: &str = "it speaks protocol version";
-/// The longest after that: a frame with its head and its tags.
+/// The longest packet after the greeting: a frame with its head and its Noise tags.
 const MAX_PACKET: usize = MAX_FRAME + 1024;
 
 const PLAIN: u8 = 0;
 const KEYED: u8 = 1;
 const REFUSED: u8 = 2;
 
-/// What both sides say when they share no credential.
+/// The error that both sides report when they share no credential.
 pub const NO_SHARED_KEY: &str =
     "it has another community key, or only one of the two nodes has one";
 
@@ -61,7 +61,7 @@ impl CryptoResolver for Resolver {
     }
 }
 
-/// The cipher of sessions, for datagrams.
+/// The cipher that sessions use, keyed for a channel's datagrams.
 pub fn cipher(key: &[u8; 32]) -> Option<Box<dyn Cipher>> {
     let mut cipher = DefaultResolver.resolve_cipher(&CipherChoice::ChaChaPoly)?;
     cipher.set(key);
@@ -91,7 +91,7 @@ fn greeting(noise: &mut HandshakeState) -> Result<Vec<u8>> {
 }
 
 enum Cover {
-    /// Accepted, and the dialler has not yet said which it wants.
+    /// The connection was accepted, and the dialler has not yet said whether it encrypts.
     Undecided,
     Plain,
     Dialling(Box<HandshakeState>),
@@ -101,7 +101,7 @@ enum Cover {
 /// One connection's framing.
 pub struct Framing {
     cover: Cover,
-    /// The first frame, until the channel is open for it.
+    /// The first frame, which waits here until frames can be sent.
     greeting: Option<Vec<u8>>,
     input: Vec<u8>,
     /// Packets read so far; the version word counts as the first.
@@ -195,7 +195,7 @@ impl Framing {
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        // Doubling would take twice the memory that counts against the bound on all sessions.
+        // Grow by an eighth. Doubling would take twice the memory that the bound on all sessions counts.
         if self.input.capacity() - self.input.len() < bytes.len() {
             self.input.reserve_exact(bytes.len().max(self.input.len() / 8));
         }
@@ -220,7 +220,7 @@ impl Framing {
             if self.input.len() - 4 < length {
                 break;
             }
-            // The rest moves to a new buffer, so that a large packet's memory goes with it.
+            // The rest moves to a new buffer, so that a large packet's memory is freed with the packet.
             let rest = self.input.split_off(4 + length);
             let packet = std::mem::replace(&mut self.input, rest);
             self.packets += 1;

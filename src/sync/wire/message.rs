@@ -13,42 +13,43 @@ pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
 /// The most bytes of messages in a frame, before or after compression: a full batch that ends with
 /// the largest entry.
 pub const MAX_FRAME: usize = 384 * 1024;
-/// Shorter frames would gain too little.
+/// The fewest bytes of messages that are compressed. Shorter frames would gain too little.
 const COMPRESS_FROM: usize = 300;
-/// DEFLATE's. Frames are packed once for each peer, so time counts for more than the last bytes.
+/// The DEFLATE level. Frames are compressed once for each peer, so speed matters more than the last
+/// bytes.
 const LEVEL: u8 = 4;
-/// A frame's flags and digest.
+/// The bytes of a frame's flags and digest.
 const HEAD: usize = 9;
 
 /// The tags of messages. Unknown ones are skipped.
 pub mod tag {
     /// Every type with its digest.
     pub const SUMMARY: u8 = 1;
-    /// Consecutive spans of one type, each with its digest.
+    /// Consecutive ranges of one type's keys, each with its digest.
     pub const SPANS: u8 = 2;
-    /// Every entry of a span, without values.
+    /// Every entry in a range of keys, without values.
     pub const LIST: u8 = 3;
     /// Entries, with or without values.
     pub const ENTRIES: u8 = 4;
-    /// Writes that are needed whole.
+    /// Asks for writes with their values.
     pub const WANT: u8 = 5;
     /// Asks to have a type saved now.
     pub const SAVE: u8 = 6;
-    /// Says whether it was.
+    /// Says whether the type was saved.
     pub const SAVED: u8 = 7;
     /// How many bytes the sender has room for, in a type of which it has turned entries down.
     pub const ROOM: u8 = 8;
-    /// Entries, each with its value as a patch on the one before.
+    /// Entries, each with its value as a patch on the key's previous value.
     pub const PATCHES: u8 = 9;
-    /// How the sender's datagrams are known and opened.
+    /// Offers a channel: the token and the key of the sender's datagrams.
     pub const CHANNEL: u8 = 10;
-    /// The sender's place in the tree.
+    /// The sender's position in the tree.
     pub const TREE: u8 = 11;
-    /// The names of a type's endings, which go before anything else about it.
+    /// The dots of a type's endings. This message goes before any other about the type.
     pub const ENDINGS: u8 = 12;
 }
 
-/// The flag of an [`tag::ENDINGS`] message whose sender would like the endings that it has not named.
+/// The flag of a [`tag::ENDINGS`] message whose sender wants the endings that it has not listed.
 pub const COMPARES: u8 = 1;
 
 /// The first frame in each direction.
@@ -96,7 +97,7 @@ impl Hello {
     }
 }
 
-/// Every later frame.
+/// Every frame after the [`Hello`].
 #[derive(Default)]
 pub struct Frame<'a> {
     /// The other side's last frame with messages has been dealt with.
@@ -107,7 +108,8 @@ pub struct Frame<'a> {
     pub refuses: bool,
     /// Since its last frame, the sender has left out part of a comparison for lack of room.
     pub postpones: bool,
-    /// As [`Hello::near`], which the listener cannot say: it greets before it knows who dialled.
+    /// Means the same as [`Hello::near`]. The listener can only say it here, because it greets before it
+    /// knows who dialled.
     pub near: bool,
     /// The digest of all the sender's state.
     pub digest: u64,
@@ -163,12 +165,12 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Appends the end of a span. No span ends at the empty key, so that stands for no end.
+/// Appends the end of a range of keys. No range ends at the empty key, so that key stands for no end.
 pub fn put_end(out: &mut Vec<u8>, end: Option<&str>) {
     out.text(end.unwrap_or_default());
 }
 
-/// Reads the end of a span that begins at `start`.
+/// Reads the end of a range of keys that begins at `start`.
 pub fn read_span(input: &mut Reader<'_>, start: Key) -> Result<KeyRange> {
     let end = Some(entry::key(input.text()?)?).filter(|end| !end.is_empty());
     Ok(KeyRange { start, end })

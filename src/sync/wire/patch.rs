@@ -1,14 +1,14 @@
-//! A value as its difference from the one before: pieces of new text, each followed by a stretch to
-//! copy from the old. `docs/internals/protocol.md` has the layout.
+//! A patch encodes a value as its difference from the previous value: pieces of new text, each followed
+//! by a stretch to copy from the old text. `docs/internals/protocol.md` has the layout.
 
 use crate::codec::binary::{Put, Reader};
 use crate::entry::limits::MAX_VALUE;
 use crate::error::{Error, Result};
 
-/// The bytes by which a stretch is looked up. A shorter one is not worth naming.
+/// The number of bytes by which a stretch is looked up. A shorter stretch is not worth a reference.
 const ANCHOR: usize = 6;
-/// How far around the end of the last stretch the next is tried. A number that has gained or lost
-/// digits moves it by so much.
+/// How many bytes around its expected start the next stretch is looked for. A number that has gained or
+/// lost digits shifts the text by about this much.
 const NEARBY: usize = 3;
 
 fn bucket(text: &[u8], buckets: usize) -> Option<usize> {
@@ -16,7 +16,7 @@ fn bucket(text: &[u8], buckets: usize) -> Option<usize> {
     Some((text.get(..ANCHOR)?.iter().fold(0, mix) >> 8) as usize % buckets)
 }
 
-/// The patch that [`apply`] turns `old` into `new` with.
+/// Makes the patch with which [`apply`] turns `old` into `new`.
 pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
     let mut index = vec![0_u32; old.len() / 2 + 1];
     for start in (0..old.len()).rev() {
@@ -55,7 +55,7 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
     patch
 }
 
-/// With another text than the patch was made from, it gives an error or nonsense.
+/// Applies a patch. If `old` is not the text that it was made from, the result is an error or nonsense.
 pub fn apply(old: &[u8], patch: &[u8]) -> Result<Vec<u8>> {
     let (mut input, mut new, mut read) = (Reader(patch), Vec::new(), 0_u64);
     while !input.is_empty() {

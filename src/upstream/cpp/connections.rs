@@ -1,7 +1,8 @@
 //! Connections in the C++ program's protocol, dialled and accepted.
 //!
-//! As a client, this node first sends nothing and only learns the peer's state. A second connection
-//! then brings what the peer lacks. A blind push could take it past the size at which it stops.
+//! As a client, this node first sends an empty state, to learn the peer's. A second connection then
+//! brings what the peer lacks. A blind push could take the peer's state past 1 MiB, where it stops
+//! syncing.
 
 use std::net::SocketAddr;
 
@@ -21,15 +22,15 @@ use crate::upstream::neighbours::Program;
 const LIFETIME: Duration = Duration::from_mins(2);
 /// The bytes that add a millisecond to the timeout, which allows for a slow link.
 const BYTES_PER_MILLI: usize = 10;
-/// The connections that are dialled are numbered from here, far from the engine's own.
+/// Dialled connections get their IDs from here on, far from the engine's own IDs.
 const FIRST_ID: u64 = 1 << 62;
 
 /// What a connection is for.
 enum Role {
     Server,
-    /// With what the peer turns out to hold.
+    /// The first connection of a call, which finds out what the peer holds.
     Asks(Call, Inventory),
-    /// With what it held on the first connection.
+    /// The second connection, which pushes what the peer lacked on the first.
     Pushes(Call, Inventory),
 }
 

@@ -17,13 +17,14 @@ use crate::upstream::entries::{MergeReport, Text, travels};
 use crate::upstream::expiring;
 use crate::upstream::expiring::{Arrival, Clock};
 
-/// Copies drift by about 25 s in the field, and TTLs count whole seconds.
+/// How the C++ program counts time. Copies drift by about 25 s in the field, and TTLs count whole
+/// seconds.
 const CLOCK: Clock = Clock {
     slack: Duration::from_mins(1),
     lead: Duration::from_secs(3),
     margin: Duration::from_secs(3),
 };
-/// What a C++ peer is filled to. The rest of its limit is for its own next writes.
+/// The size up to which a C++ peer's state is filled. The rest of its limit is for its own next writes.
 const FILL: usize = MAX_PAYLOAD - 32 * 1024;
 
 /// What a peer holds of one key.
@@ -37,10 +38,10 @@ struct Held {
 #[derive(Default)]
 pub struct Inventory {
     keys: KeyMap<Held>,
-    /// The size of its state as it serialises it.
+    /// The size of the peer's state as the peer serialises it.
     bytes: usize,
     unreadable: bool,
-    /// What the entries that are taken from it are marked with.
+    /// The ID that marks the entries which are taken from this peer.
     source: u32,
 }
 
@@ -63,7 +64,7 @@ fn indented_size(row: &str) -> usize {
             "}" | "]" => (depth, size) = (depth.max(1) - 1, size + line(depth.max(1) - 1)),
             "," => size += line(depth),
             ":" => size += 1,
-            // It spells 1e20 out.
+            // The C++ program writes 1e20 with all its digits.
             _ if is_exponential(token) => size += 20,
             _ => {}
         }
@@ -94,7 +95,7 @@ pub fn take(
     peer: IpAddr,
     now: Instant,
 ) -> (Inventory, MergeReport) {
-    // As to the C++ program, the text ends at a NUL.
+    // The text ends at a NUL, as it does for the C++ program.
     let text = Text::new(payload.split(|byte| *byte == 0).next().unwrap_or_default());
     let source = hash(peer.to_string().as_bytes()) as u32 | 1;
     let (mut inventory, mut report) =
@@ -158,10 +159,10 @@ pub fn offer(state: &State, id: &TypeId, peer: &Inventory, only_news: bool, now:
                 let left = slot.offered_deadline() - now;
                 (left >= held.left, left)
             }
-            // A TTL stands still on its way, so even the peer's own would be higher once it is back.
+            // TTLs stand still in transit, so sending the peer's own entry back would raise its TTL.
             (Some(_), _) if slot.source != 0 && slot.source == peer.source => continue,
             (Some(held), left) if left >= held.left + CLOCK.margin => (true, left),
-            // Rounding up would make the entry's author log that this node is ill.
+            // A TTL above the peer's would make the entry's author log that this node is ill.
             (Some(held), left) => (false, left.min(held.left)),
         };
         if (only_news && !is_news) || !travels(key, &slot.entry) {

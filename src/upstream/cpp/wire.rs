@@ -27,8 +27,8 @@ enum Awaiting {
 pub enum Step {
     /// More bytes.
     Wait,
-    /// The client's frame, through [`Exchange::send`]. It is made this late because a server can
-    /// keep a client queued, and TTLs do not age on the wire.
+    /// The owner has to give the client's frame to [`Exchange::send`]. The frame is made this late
+    /// because a server can keep a client queued, and TTLs do not age on the wire.
     Speak,
     /// A frame has come. A server answers it through [`Exchange::send`].
     Heard(TypeId, Vec<u8>),
@@ -46,7 +46,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// The end that dials, or the one that was dialled.
+    /// Starts an exchange, as the `client` that dials or as the server.
     pub fn new(client: bool) -> Self {
         let output = if client { VERSION_WORD.to_vec() } else { Vec::new() };
         Self { client, awaiting: Awaiting::Version, input: Vec::new(), output }
@@ -72,7 +72,7 @@ impl Exchange {
         self.awaiting = Awaiting::Acknowledgement((self.output.len() - start) as u32);
     }
 
-    /// What it means that the other end closed the connection now.
+    /// The error to report if the other end closes the connection at this point.
     pub fn hung_up(&self) -> Error {
         if self.client && self.awaiting == Awaiting::Frame && self.input.is_empty() {
             return Error::new(exit::UNREGISTERED, "the type is not registered there");

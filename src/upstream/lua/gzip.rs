@@ -38,7 +38,7 @@ fn after_header(packed: &[u8]) -> Option<&[u8]> {
     rest.get(usize::from(flags & HEADER_CHECK)..)
 }
 
-/// The first member, unless that has more than `limit` bytes.
+/// Unpacks the first gzip member. It fails if that has more than `limit` bytes.
 pub fn unpack(packed: &[u8], limit: usize) -> Result<Vec<u8>> {
     let damaged = || Error::protocol("cannot read the body: it is not gzip, or is damaged");
     let mut rest = after_header(packed).ok_or_else(damaged)?;

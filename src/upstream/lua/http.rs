@@ -75,7 +75,7 @@ fn timed(error: io::Error) -> ureq::Error {
     }
 }
 
-/// The time that is left, which a socket cannot be told once it is 0.
+/// The time that is left. Zero is a timeout error, since a socket cannot be given a timeout of 0.
 fn left(timeout: NextTimeout) -> std::result::Result<Option<Duration>, ureq::Error> {
     let left = (*timeout.after).min(TRANSFER);
     if left.is_zero() { Err(ureq::Error::Timeout(timeout.reason)) } else { Ok(Some(left)) }
@@ -113,7 +113,8 @@ impl Transport for Stream {
     }
 }
 
-/// The address that a URL leads to, and the URL without an interface, which is no part of a Host.
+/// The address that a URL leads to, and the URL without its `%interface`, which a `Host` header must not
+/// have.
 fn locate(url: &str) -> Result<(SocketAddr, String)> {
     let bad = |cause| Error::new(exit::BAD_ADDRESS, format!("bad URL {}: {cause}", excerpt(url)));
     let rest = url.strip_prefix("http://").ok_or_else(|| bad("only http:// is spoken"))?;

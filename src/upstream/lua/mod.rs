@@ -24,24 +24,25 @@ use crate::state::merge::{Fate, is_outdated};
 use crate::state::{KeyRange, State, Table, Write};
 use crate::time::{Duration, Instant};
 
-/// A copy gains up to one unit by rounding, and one by the phase of the peer's cron job.
+/// How Lua counts time. A copy gains up to one unit of `bleachTTL` by rounding, and one more by the
+/// timing of the peer's cron job.
 const CLOCK: Clock = Clock {
     slack: Duration::from_millis(2 * BLEACH_UNIT.millis()),
     lead: Duration::from_millis(1),
     margin: BLEACH_UNIT,
 };
-/// The most bytes that are not UTF-8 in a state. The mark for each takes three.
+/// The most bytes that are not UTF-8 in a state. Each is replaced with U+FFFD, which takes three bytes.
 const MAX_STRAY_BYTES: usize = 64 * 1024;
 /// Where the integers of OpenWrt's Lua end.
 const LUA_INTEGERS: u64 = 1 << 31;
-/// For so many pairs of a peer and a type, a node remembers what the peer holds.
+/// The most pairs of a peer and a type that [`Holdings`] remembers.
 const MAX_HOLDINGS: usize = 64;
 
 /// A Lua peer. One that calls `reqsync` at a shell has no address.
 pub type Peer = Option<IpAddr>;
 
-/// The multiwriter writes that each peer held after the last exchange. Lua's entries do not say what
-/// they have replaced, and this stands in for that.
+/// The multiwriter writes that each peer held after the last exchange. Lua's entries do not say what they
+/// have replaced, so an edit is taken to replace what its peer held.
 #[derive(Default)]
 pub struct Holdings(Vec<(Peer, TypeId, Dots)>);
 
@@ -58,12 +59,12 @@ impl Holdings {
         self.0.extend((!dots.is_empty()).then(|| (peer, id.clone(), dots)));
     }
 
-    /// Notes that a peer has been answered with this node's state, and so holds what that shows.
+    /// Notes that a peer has been answered with this node's state, and so holds the writes that it shows.
     pub fn note_answer(&mut self, peer: Peer, state: &State, id: &TypeId) {
         let shown = state.tables.get(id).into_iter().flat_map(Table::slots);
         let offered =
             shown.filter(|(key, slot)| slot.entry.life.is_none() && is_offered(key, &slot.entry));
-        // Should the answer not arrive, it still holds what it has sent.
+        // If the answer gets lost, the peer still holds what it has sent, so keep those dots too.
         let mut dots = self.take(peer, id);
         dots.add(&offered.map(|(_, slot)| slot.entry.dot).collect::<Vec<_>>().into());
         self.put(peer, id, dots);
@@ -74,7 +75,7 @@ impl Holdings {
 struct Import<'a> {
     state: &'a mut State,
     id: &'a TypeId,
-    /// The name that its expiring entries get.
+    /// The dot that the state's expiring entries get.
     dot: Dot,
     /// What the peer held before, what it holds now, and what its edits have ended.
     held: Dots,
@@ -83,7 +84,8 @@ struct Import<'a> {
     now: Instant,
 }
 
-/// Merges a peer's state. It fails, and changes nothing, only if that is no JSON object.
+/// Merges a peer's state. Bad entries are skipped. It fails without a change if the state as a whole is
+/// unreadable or too large, or if this node does not keep the type.
 pub fn merge(
     state: &mut State,
     id: &TypeId,
@@ -117,7 +119,8 @@ pub fn merge(
 }
 
 impl Import<'_> {
-    /// If the peer has to be offered another entry, it returns the least counter that this needs.
+    /// Merges one entry. If the peer has to be offered another entry for the key, returns the least
+    /// counter that the other entry needs to win there.
     fn entry(&mut self, key: Key, text: &str) -> Result<Option<u64>> {
         let (id, now) = (self.id, self.now);
         if id.kind() == Kind::Expiring {
@@ -146,12 +149,14 @@ impl Import<'_> {
         else {
             return Ok(None);
         };
-        // Its own rule lets the peer take a higher entry. This node may have raised one just now.
+        // By Lua's own rule the peer takes a higher entry. The merge above may just have raised this
+        // node's.
         let is_higher = (shown.changes, shown.fortune) > (entry.changes, entry.fortune);
         Ok(Some(if is_higher { 0 } else { entry.changes + 1 }))
     }
 
-    /// Ends what an edit made by Lua has replaced, or else the edit if that has been replaced here.
+    /// Ends the writes that an edit made by Lua has replaced. If a write on this node has replaced the
+    /// edit instead, it ends the edit.
     fn end_replaced(&mut self, key: &str, edit: &Entry, before: &[Slot], after: &[Slot]) {
         let has = |writes: &[Slot]| writes.iter().any(|it| it.entry.dot == edit.dot);
         if has(after) && !has(before) {
@@ -162,7 +167,7 @@ impl Import<'_> {
         } else if self.state.tables.endings(self.id).fate(key, edit) == Fate::Live
             && after.iter().any(|it| it.is_live() && is_outdated(edit, &it.entry))
         {
-            // The peer keeps it for good if the key is removed, and the tombstone is not.
+            // After a removal the peer keeps its edit for ever, and the tombstone may be purged.
             self.ended.push(edit.dot);
         }
     }
@@ -186,7 +191,7 @@ pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Instant) -> 
         let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());
         let deadline =
             entry.life.map(|life| theirs.map_or(life.deadline, |_| slot.offered_deadline()));
-        // The peer's entry may have ended here, and Lua takes only a higher counter.
+        // The peer's entry may have ended on this node, but Lua gives it up only for a higher counter.
         entry.changes = entry.changes.max(theirs.unwrap_or(0) as u64);
         if is_offered(key, &entry) {
             object

@@ -15,7 +15,7 @@ const MAX_HELD: usize = 1 << 20;
 struct Request {
     call: Call,
     url: String,
-    /// In a second request, the keys of which the peer kept an old value against the first.
+    /// In a second request, the keys for which the peer kept an old value despite the first request.
     stale: Vec<(Key, u64)>,
     /// Once it runs: its number, and the size of its body.
     running: Option<(u64, usize)>,

@@ -1,4 +1,4 @@
-//! The messages by which two nodes find out where they differ.
+//! Reading the messages by which two nodes find out where their states differ.
 
 use super::{Inbox, MAX_SHORT};
 use crate::codec::binary::{Reader, hash_with};
@@ -20,7 +20,7 @@ impl Inbox<'_> {
             .filter(|id| !id.is_builtin())
             .cloned()
             .collect();
-        // These are compared first, since the policy says which writes to the others count.
+        // Built-in types are compared first, since the policy says which writes to the other types count.
         let mut builtin = [0; Builtin::ALL.len()];
         let mut named = body.clone();
         while !named.is_empty() {
@@ -55,15 +55,15 @@ impl Inbox<'_> {
         Ok(())
     }
 
-    /// Compares a type that differs, unless that came to nothing the last time for lack of room,
-    /// and neither side's entries nor its room have changed since.
+    /// Compares a type that differs. It is skipped if the last comparison was in vain for lack of room,
+    /// and neither side's entries or room have changed since.
     pub(super) fn compare_type(&mut self, id: TypeId, theirs: u64) {
         if !self.state.room.shares(&id, &self.peer.keeps) {
             return;
         }
         let own = self.context.shortages.types().find(|short| **short == id);
         let told = self.outbox.rooms.iter().find(|(known, _)| *known == id).map(|told| told.1);
-        // Room counts by its magnitude, since other types make it vary all the time.
+        // Only the room's order of magnitude counts, since other types make it vary all the time.
         let rooms = [own.map(|id| shortage::room(self.state, id)), told];
         if rooms != [None; 2] && self.outbox.tried.len() < 2 * MAX_SHORT {
             let rooms = rooms.map(|room| room.map_or(0, |room| 1 + room.leading_zeros() as u8));
@@ -78,7 +78,7 @@ impl Inbox<'_> {
         self.compare(id, KeyRange::default(), theirs);
     }
 
-    /// Compares a span, unless the type could not be held anyway.
+    /// Compares a range of keys, unless this node has no room for the type anyway.
     pub(super) fn compare(&mut self, id: TypeId, span: KeyRange, digest: u64) {
         match self.state.room.check(&self.state.tables, &id, 0, Writer::Peer) {
             // The peer may have only the endings of a type that was dropped.
@@ -99,7 +99,7 @@ impl Inbox<'_> {
         for (key, dot) in listed {
             for (index, slot) in table.writes().of(key).enumerate() {
                 if slot.is_live() && slot.entry.dot != *dot {
-                    // The peer sends its rivals after the list, and may have these.
+                    // The peer sends its rivals after the list, and may hold these rivals already.
                     self.outbox.queue(
                         id,
                         key,

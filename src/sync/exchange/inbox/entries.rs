@@ -1,4 +1,4 @@
-//! The messages that carry entries.
+//! Reading the messages that carry entries.
 
 use super::Inbox;
 use crate::codec::binary::{Reader, hash};
@@ -13,11 +13,12 @@ use crate::sync::wire::patch;
 /// How many keys one `WANT` names, so that it always fits a frame.
 const WANTED: usize = 128;
 
-/// The most bytes of values that one input patches. A few bytes of it can stand for the largest.
+/// The most bytes of values that are patched for one input. A patch of a few bytes can yield the largest
+/// value.
 const MAX_PATCHED: usize = 2 << 20;
 
 impl Inbox<'_> {
-    /// Merges records, skipping bad ones, and returns their keys and names.
+    /// Merges records, skipping bad ones, and returns their keys and dots.
     pub(super) fn entries(
         &mut self,
         id: &TypeId,
@@ -44,7 +45,7 @@ impl Inbox<'_> {
         Ok(read)
     }
 
-    /// Merges one, and returns whether it has to be asked for.
+    /// Merges one entry, and returns whether it has to be asked for.
     fn entry(
         &mut self,
         id: &TypeId,
@@ -61,7 +62,8 @@ impl Inbox<'_> {
             let is_news = id.kind() == Kind::Expiring
                 || self.state.tables.get(id).and_then(|it| it.find(key, entry.dot)).is_none();
             if is_news && !is_refused && self.asks_again {
-                // They may be too large for the channel. Asked for together, the write follows them.
+                // The lacking endings may be too large for the channel. Ask for them again together with
+                // the write, so that the write follows them.
                 self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
             }
             return Ok(is_news && !is_refused);
@@ -98,7 +100,7 @@ impl Inbox<'_> {
                 self.outbox.unqueue(id, key, dot);
             }
             Outcome::Known => self.outbox.unqueue(id, key, dot),
-            // A command has to learn of a refusal, and has to wait for a check.
+            // A command has to hear of a refusal, and has to wait until a queued signature is checked.
             Outcome::Refused(cause) if self.context.serves_command => {
                 return Err(Error::input(cause));
             }
@@ -120,7 +122,8 @@ impl Inbox<'_> {
         Ok(false)
     }
 
-    /// The value whose text has the hash `check`, if this node holds it or the one before.
+    /// The value whose text has the hash `check`: either the held value, or the held value with `patch`
+    /// applied.
     fn patched(&mut self, id: &TypeId, key: &str, patch: &[u8], check: u64) -> Option<Value> {
         let held = self.state.tables.slot(id, key)?.entry.content.value()?;
         self.report.patched =

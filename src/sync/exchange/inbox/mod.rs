@@ -1,4 +1,4 @@
-//! Acting on the messages of a frame.
+//! Acting on the messages of a frame that has arrived.
 
 mod comparing;
 mod entries;
@@ -17,14 +17,14 @@ use crate::time::Instant;
 /// The most endings that are asked for at once, and the most types that wait for a sweep by one peer.
 const MAX_WANTED_ENDINGS: usize = 4096;
 const MAX_TO_SWEEP: usize = 1024;
-/// The most ranges that are kept of the endings which a peer has yet to sweep by.
+/// The most ranges of dots that are remembered of the endings that a peer has not swept yet.
 const MAX_AWAITED: usize = 16;
 /// The most entries in a `LIST`.
 const MAX_LISTED: usize = 256;
-/// The most types that either side is taken to be short of room for.
+/// The most types for which a shortage of room is tracked, on either side.
 const MAX_SHORT: usize = 64;
 
-/// What the messages meant beyond the state and the outbox.
+/// What the messages mean for the caller, beyond their effect on the state and the outbox.
 #[derive(Default)]
 pub struct Report {
     /// The peer began comparing everything.
@@ -35,10 +35,10 @@ pub struct Report {
     pub save: Option<TypeId>,
     /// The peer says whether it saved.
     pub saved: Option<bool>,
-    /// Entries that changed the state, and those of them that are of users' types.
+    /// How many entries changed the state, and how many of those belong to users' types.
     pub taken: u64,
     pub taken_for_users: u64,
-    /// Entries and types that were unreadable or past a limit, and the cause of the first.
+    /// How many entries and types were unreadable or past a limit, and the error for the first.
     pub rejected: u64,
     pub cause: Option<Error>,
     /// The types that had no room, each with the bytes of an entry that did not fit.
@@ -46,7 +46,7 @@ pub struct Report {
     /// The body of the peer's offer of a channel.
     pub offer: Option<Vec<u8>>,
     pub advert: Option<Advert>,
-    /// The bytes that patches have been applied to, and have given.
+    /// The bytes that patching has read and produced.
     patched: usize,
 }
 
@@ -56,7 +56,7 @@ pub struct Context<'a> {
     /// The nodes whose summary is left unanswered, because they are to answer this node's.
     pub asked: &'a [u64],
     pub shortages: &'a Shortages,
-    /// The peer's [`super::Peer::futile`].
+    /// The peer's [`crate::sync::Peer::futile`].
     pub futile: &'a [u64],
     /// Whether the session is for a command, on either side.
     pub serves_command: bool,
@@ -69,9 +69,10 @@ pub struct Inbox<'a> {
     peer: &'a Hello,
     context: Context<'a>,
     now: Instant,
-    /// The type that the frame is about by now, and those of the peer's endings that this node lacks.
+    /// The type whose endings the frame listed last, and which of those endings this node lacks.
     lacking: Option<(TypeId, Dots)>,
-    /// Whether the frame is a channel's, whose peer has read all that this node asked for.
+    /// Whether lacking endings may be asked for again: the frame came by channel, and the peer has read
+    /// all of this node's requests.
     asks_again: bool,
 }
 
@@ -87,15 +88,15 @@ impl<'a> Inbox<'a> {
         Self { state, outbox, report, peer, context, now, lacking: None, asks_again: false }
     }
 
-    /// An error means that the frame is garbage. What came before it stays merged. `awaits_answer` says
-    /// that the peer has yet to read this node's last frame.
+    /// Reads a session's frame. An error means that the frame is malformed, and the messages before the
+    /// fault stay merged. `awaits_answer` says that the peer has yet to read this node's last frame.
     pub fn read(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
         self.read_some(&frame.messages, |tag| tag != tag::TREE)?;
         self.finish(!frame.more && !awaits_answer);
         Ok(())
     }
 
-    /// The same for a channel's frame, which takes no part in comparing.
+    /// Like [`Inbox::read`], for a channel's frame. Messages that compare state are ignored.
     pub fn read_pushes(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
         self.asks_again = !awaits_answer;
         self.read_some(&frame.messages, |tag| {
@@ -105,7 +106,8 @@ impl<'a> Inbox<'a> {
         Ok(())
     }
 
-    /// Sweeps, once no more writes are to come that may replace those which have ended.
+    /// Asks for lacking endings. Sweeps once the peer has sent every write that could replace an ended
+    /// one.
     fn finish(&mut self, has_said_all: bool) {
         self.want_endings();
         if has_said_all && !self.outbox.expects_writes() {
@@ -139,7 +141,8 @@ impl<'a> Inbox<'a> {
         Ok(())
     }
 
-    /// Asks for the endings that were named and have not come. One that is refused is asked for once.
+    /// Asks for the endings that the peer listed and has not sent. An ending that this node refuses is
+    /// asked for only once.
     fn want_endings(&mut self) {
         let Some((id, lacking)) = self.lacking.take() else { return };
         let new = lacking
@@ -183,7 +186,7 @@ impl<'a> Inbox<'a> {
 
     fn typed(&mut self, tag: u8, id: TypeId, mut body: Reader<'_>) -> Result<()> {
         if !self.state.room.keeps(&id) || id.is_retired() {
-            // A command has to learn of it. A peer that pushes it knows no better.
+            // A command has to hear that the type is not kept. A peer's push of it is ignored.
             if self.peer.one_shot {
                 self.reject(Error::input(format!("{id} is not in list keep")));
             }
@@ -223,7 +226,7 @@ impl<'a> Inbox<'a> {
                         wants_by_dot(&id, &key).then(|| Dot::decode(&mut body)).transpose()?;
                     let Some(table) = self.state.tables.get(&id) else { continue };
                     let named = dot.and_then(|dot| table.find(&key, dot));
-                    // If it has ended since, the peer needs what has replaced it.
+                    // If the wanted write has ended since, the peer needs the write that replaced it.
                     if let Some(slot) = named.or_else(|| table.get(&key)) {
                         self.outbox.queue(&id, &key, &slot.entry, Form::Full);
                     }

@@ -10,20 +10,20 @@ use crate::sync::wire::message::{COMPARES, put_end, tag};
 use crate::sync::wire::patch;
 use crate::time::Instant;
 
-/// A span with at most this many entries is listed instead of split.
+/// A range of keys with at most this many entries is listed instead of split.
 const LISTED: usize = 12;
-/// The most parts that a span is split into.
+/// The most parts that a range of keys is split into.
 const PARTS: usize = 16;
 /// The bytes of relayed values that a frame carries unasked. The peer may have them from elsewhere.
 const EAGER: usize = 4096;
-/// What a patch has to save, which is about what naming it costs.
+/// The bytes that a patch has to save, which is about the overhead of sending one.
 const PATCH_GAIN: usize = 16;
 
 /// The messages of one frame.
 struct Messages<'a> {
     out: Vec<u8>,
     state: &'a State,
-    /// The type whose endings were named last.
+    /// The type whose endings were listed last.
     named: Option<TypeId>,
 }
 
@@ -36,15 +36,17 @@ impl Messages<'_> {
         self.out.bytes(&body);
     }
 
-    /// Names a type's endings. The peer takes no write of the type until it has them all, since a write
-    /// without them could stand beside one that it has replaced, or bring that back.
+    /// Lists the dots of a type's endings. The peer takes no write of the type until it has all these
+    /// endings. Without them, a write could become a rival of one that it has replaced, or bring that one
+    /// back.
     fn list_endings(&mut self, id: &TypeId, compares: bool) {
         let state = self.state;
         let table = state.tables.get(id).filter(|table| !table.endings().is_empty());
         if !compares && (table.is_none() || self.named.as_ref() == Some(id)) {
             return;
         }
-        // Each signer of a protected type has its own, and the peer may refuse some.
+        // In a protected type each signer has its own endings, and the peer may refuse some. So those are
+        // listed only in a comparison.
         let dots = if compares || !state.tables.is_protected(id) {
             state.tables.endings(id).dots()
         } else {
@@ -93,7 +95,7 @@ impl Outbox {
                 self.put_pushes(&mut frame, &id, budget, &mut eager, now);
                 continue;
             }
-            // The endings may make a comparison needless, so that waits for the answer.
+            // The wanted endings may make a comparison needless, so other tasks wait for the answer.
             let is_due = self
                 .tasks
                 .front()
@@ -109,7 +111,8 @@ impl Outbox {
         frame.out
     }
 
-    /// Takes the writes to one type that wait. `eager` is what is left for values that nobody asked for.
+    /// Adds one type's waiting writes to the frame. `eager` is the bytes left for values that nobody
+    /// asked for.
     fn put_pushes(
         &mut self,
         frame: &mut Messages<'_>,
@@ -155,9 +158,9 @@ impl Outbox {
         }
     }
 
-    /// Whether the peer has room for an entry that it lacks, which then counts as taken.
+    /// Whether the peer has room for an entry that it lacks. If so, the entry is deducted from that room.
     fn fits(&mut self, id: &TypeId, key: &str, slot: &Slot) -> bool {
-        // A peer without room for a multiwriter tombstone ends it.
+        // A multiwriter tombstone needs no room: a peer that has none ends the tombstone.
         let is_free = slot.entry.is_tombstone() && id.kind() == Kind::Multiwriter;
         let weight = if is_free { 0 } else { slot.weight(key) };
         let Some((_, room)) = self.rooms.iter_mut().find(|(known, _)| known == id) else {
@@ -232,7 +235,7 @@ impl Outbox {
         None
     }
 
-    /// Sends the keys of a span that are not `listed`, and returns the first that has to wait.
+    /// Sends the keys of a range that are not `listed`. Returns the first key that did not fit the frame.
     fn send(
         &mut self,
         frame: &mut Messages<'_>,
@@ -244,7 +247,7 @@ impl Outbox {
         let (state, mut records, mut rest) = (frame.state, Vec::new(), None);
         let table = state.tables.get(id)?;
         for (key, slot) in table.live(span).filter(|(key, _)| !listed.contains(key)) {
-            // Rivals go one by one, since those of one key may not fit a frame.
+            // Rivals are queued one by one, since those of one key may not fit a frame.
             if frame.out.len() + records.len() >= budget || self.keys.len() >= MAX_KEYS / 2 {
                 rest = Some(key.clone());
                 break;
@@ -265,7 +268,8 @@ impl Outbox {
         rest
     }
 
-    /// Answers a digest that differs with a list, or with the digests of smaller spans.
+    /// Answers a digest that differs with a list of entries, or with the digests of smaller ranges of
+    /// keys.
     fn compare(
         &mut self,
         frame: &mut Messages<'_>,
@@ -312,7 +316,7 @@ impl Outbox {
     }
 }
 
-/// The shortest start of `next` that comes after `last`.
+/// The shortest prefix of `next` that sorts after `last`.
 fn boundary<'a>(last: &str, next: &'a str) -> &'a str {
     let mut starts = next.char_indices().map(|(end, _)| &next[..end]);
     starts.find(|start| *start > last).unwrap_or(next)

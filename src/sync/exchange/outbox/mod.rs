@@ -1,5 +1,5 @@
-//! What a session has yet to say. It names keys and spans, never values, so a frame always carries
-//! the latest entry, and a key that changes often travels once.
+//! What a session or a channel has yet to send. The outbox holds keys and ranges of keys, not the values
+//! to send, so a frame always carries the latest entry, and a key that changes often travels once.
 
 mod fill;
 
@@ -33,10 +33,10 @@ pub enum Form {
 pub struct Push {
     pub id: TypeId,
     pub key: Key,
-    /// Which of the key's writes, or which ending. Without one, it is an expiring key's latest.
+    /// The dot of the write or the ending. `None` stands for an expiring key's latest write.
     pub dot: Option<Dot>,
     pub form: Form,
-    /// The value that the peer probably holds.
+    /// The value that the peer probably holds, against which a patch can be made.
     pub base: Option<Value>,
 }
 
@@ -51,9 +51,9 @@ pub enum Task {
     Summary,
     /// Ask the peer to compare the whole type.
     Probe(TypeId),
-    /// The peer's digest of a span.
+    /// Compare a range of keys with the peer's digest of it.
     Compare(TypeId, KeyRange, u64),
-    /// Send the entries of a span, except those that the peer listed.
+    /// Send the entries of a range of keys, except those that the peer listed.
     Send(TypeId, KeyRange, Vec<Key>),
     Want(TypeId, Vec<(Key, Dot)>),
     Save(TypeId),
@@ -85,26 +85,27 @@ pub struct Outbox {
     preface: Vec<u8>,
     tasks: VecDeque<Task>,
     task_bytes: usize,
-    /// In order. A map would add its own copy of the tree's code to the binary.
+    /// Sorted. A `BTreeMap` would add another copy of the B-tree's code to the binary.
     keys: VecDeque<Push>,
     base_bytes: usize,
     /// The peer's endings that have been asked for, and have not come.
     pub wanted_endings: Dots,
-    /// The types to sweep, once the peer has said all that it has to say, each with the endings whose
-    /// sweep the peer is waiting for itself.
+    /// The types to sweep once the peer has sent everything. Each comes with the endings that the peer
+    /// itself has not swept yet.
     pub to_sweep: Vec<(TypeId, Dots)>,
     /// The types that the peer keeps.
     pub keeps: KeepList,
-    /// Whether this node's summary has left, and was unacknowledged when it last spoke.
+    /// Whether this node's summary has been sent, and was still unacknowledged when this node last sent a
+    /// frame.
     pub summary_sent: bool,
     /// Whether the comparison has to be made again: since the last frame, a task has been dropped for
     /// lack of room, or the peer has to be asked for a write whose signature is being checked.
     pub overflowed: bool,
     /// The bytes that the peer has room for, in the types of which it has said so.
     pub rooms: Vec<(TypeId, usize)>,
-    /// Whether an entry has been kept back for that.
+    /// Whether an entry has been kept back because the peer has no room for it.
     pub withheld: bool,
-    /// Marks of the types that this comparison tries although one side is short of room.
+    /// A hash for each type that this comparison tries although one side is short of room.
     pub tried: Vec<u64>,
 }
 
@@ -133,14 +134,14 @@ impl Outbox {
         self.preface.bytes(body);
     }
 
-    /// Takes out all that there is to say, and leaves what this node expects of the peer.
+    /// Takes out everything that is to be sent, and leaves what this node expects from the peer.
     pub fn take_messages(&mut self) -> Self {
         let (wanted_endings, to_sweep) =
             (std::mem::take(&mut self.wanted_endings), std::mem::take(&mut self.to_sweep));
         std::mem::replace(self, Self { wanted_endings, to_sweep, ..Self::default() })
     }
 
-    /// Takes on another's keys and tasks.
+    /// Adds the keys and the tasks of another outbox.
     pub fn absorb(&mut self, other: Self) {
         for push in other.keys {
             self.push(push);
@@ -150,7 +151,7 @@ impl Outbox {
         }
     }
 
-    /// Gives up all but the first `count` keys.
+    /// Takes out all but the first `count` keys, and returns them as another outbox.
     pub fn split_off(&mut self, count: usize) -> Self {
         let mut rest = Self::default();
         while let Some(push) = self.remove(count) {
@@ -208,7 +209,7 @@ impl Outbox {
         self.push(Push { id: id.clone(), key: key.clone(), dot, form, base: None });
     }
 
-    /// Queues the endings of a type, but for those that the peer `has`.
+    /// Queues the endings of a type, except those that the peer `has`.
     pub fn queue_endings(&mut self, state: &State, id: &TypeId, has: &Dots) {
         for ending in state
             .tables
@@ -224,7 +225,8 @@ impl Outbox {
     pub fn push(&mut self, mut push: Push) {
         let probes = |task: &Task| matches!(task, Task::Probe(id) if *id == push.id);
         match self.place(&push.id, &push.key, push.dot) {
-            // The peer still holds what it did before the first of these changes.
+            // Keep the queued base: the peer still holds the value from before the first of these
+            // changes.
             Ok(index) if self.keys[index].form > Form::Bare => {
                 self.keys[index].form = push.form.max(self.keys[index].form);
             }
@@ -233,7 +235,8 @@ impl Outbox {
                 self.push(push);
             }
             Err(index) if self.keys.len() < MAX_KEYS => {
-                // The peer lacks an earlier write to the key that still waits, and holds what that replaced.
+                // If an earlier write to the key still waits, the peer holds that write's base, so use
+                // it.
                 let beside = [index.wrapping_sub(1), index].map(|index| self.keys.get(index));
                 if let Some(earlier) =
                     beside.into_iter().flatten().find(|it| it.id == push.id && it.key == push.key)
@@ -258,12 +261,13 @@ impl Outbox {
     }
 }
 
-/// What a [`Push`] of the entry has for its name.
+/// The dot by which a [`Push`] identifies the entry. An expiring write needs none, unless it is an
+/// ending.
 pub fn dot_of(entry: &Entry) -> Option<Dot> {
     (entry.life.is_none() || entry.ends().is_some()).then_some(entry.dot)
 }
 
-/// Whether a `WANT` has a name after that key. An expiring key has only one write.
+/// Whether a `WANT` has a dot after this key. An expiring key needs none, since it has only one write.
 pub fn wants_by_dot(id: &TypeId, key: &str) -> bool {
     id.kind() == Kind::Multiwriter || key.is_empty()
 }
