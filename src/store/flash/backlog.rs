@@ -182,8 +182,8 @@ impl Backlog {
         let had_value = change.replaced.as_ref().is_some_and(|old| !old.is_tombstone());
         self.frees |= had_value
             && state.tables.slot(&self.id, &change.key).is_none_or(|it| it.entry.is_tombstone());
-        if let Some(name) = change.dot.filter(|dot| self.let_go.contains(*dot)) {
-            self.let_go = self.let_go.without(&vec![name].into());
+        if let Some(dot) = change.dot.filter(|dot| self.let_go.contains(*dot)) {
+            self.let_go = self.let_go.without(&vec![dot].into());
         }
         if change.cause != Cause::Upkeep {
             self.unsaved.add(&change.key);
@@ -207,8 +207,8 @@ impl Backlog {
 
     /// Makes the next save store an ending again, for example because its signature has been checked
     /// since.
-    pub fn renew_ending(&mut self, name: Dot) {
-        self.stored_endings.retain(|stored| *stored != name);
+    pub fn renew_ending(&mut self, dot: Dot) {
+        self.stored_endings.retain(|stored| *stored != dot);
     }
 
     /// Schedules the next save and the next compaction from the result of a step.

@@ -274,10 +274,10 @@ impl Files {
         let snapshot = self.path(File::Snapshot);
         let whole = or_absent(fs.len(&snapshot))?;
         let (mut live, mut needed, mut largest) = (Vec::<(Key, Slot, File, u64)>::new(), whole, 0);
-        for Location { key, dot: name, file, offset } in locations.into_iter().rev() {
+        for Location { key, dot, file, offset } in locations.into_iter().rev() {
             let mut held = writes.set(&key, Vec::new());
             let take = |from: &mut Vec<Slot>| {
-                Some(from.remove(from.iter().position(|it| it.entry.dot == name)?))
+                Some(from.remove(from.iter().position(|it| it.entry.dot == dot)?))
             };
             let slot = take(&mut held).or_else(|| take(&mut endings));
             writes.set(&key, held);

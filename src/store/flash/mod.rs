@@ -212,10 +212,10 @@ impl FlashStore {
             return;
         }
         let index = self.index(&change.id);
-        if let Some(name) =
+        if let Some(dot) =
             change.dot.filter(|_| change.key.is_empty() && state.tables.rules(&change.id).is_some())
         {
-            self.types[index].renew_ending(name);
+            self.types[index].renew_ending(dot);
         }
         self.types[index].note(change, state, deadline);
     }
