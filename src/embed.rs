@@ -40,14 +40,13 @@ use crate::codec::json::{Members, Object};
 use crate::control::{
     Client, Command, Dialect, Edit, Insert, Query, Remove, Request, Scope, Target,
 };
-use crate::daemon;
 use crate::daemon::{Mailbox, Workers};
 pub use crate::entry::Kind;
 use crate::entry::TypeId;
 pub use crate::error::{Failure as Error, exit};
-use crate::error;
 use crate::paths::Root;
 use crate::state::Shape;
+use crate::{daemon, error};
 
 /// A result with an [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
@@ -88,7 +87,12 @@ impl Embedded {
             (Root(std::path::absolute(root).map_err(failed)?), Workers::new(false)?);
         let (mailbox, own_root) = (Arc::clone(&workers.mailbox), root.clone());
         let (ready, started) = mpsc::channel();
-        let serve = move || daemon::serve(&own_root, workers, &mut || _ = ready.send(()))?;
+        let serve = move || {
+            daemon::serve(&own_root, workers, &mut || {
+                // Nobody listens if `start` has been given up.
+                let _ = ready.send(());
+            })?
+        };
         let thread = Some(thread::Builder::new().spawn(serve).map_err(failed)?);
         let node = Self { root, mailbox, thread };
         match started.recv() {
@@ -110,7 +114,8 @@ impl Embedded {
 
     fn join(&mut self) -> Result<()> {
         self.mailbox.stop();
-        self.thread.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(stopped())))
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        Ok(thread.join().map_err(|_| stopped())??)
     }
 }
 
@@ -123,7 +128,7 @@ impl Drop for Embedded {
 
 impl Map {
     fn target(&self) -> Result<Target> {
-        Target::new(self.dialect, &self.name)
+        Ok(Target::new(self.dialect, &self.name)?)
     }
 
     fn call(&self, request: Request) -> Result<(Client, Vec<u8>)> {
@@ -168,7 +173,7 @@ impl Map {
         match client.ask(&self.get_values(Some(key))?)?.into_result() {
             Ok(output) => Ok(Some(json::decode(&output)?.trim_ascii_end().into())),
             Err(error) if error.code == exit::FAILURE => Ok(None),
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         }
     }
 

@@ -41,7 +41,7 @@ pub struct Invocation {
 }
 
 pub enum Parsed {
-    Run(Invocation),
+    Run(Box<Invocation>),
     /// The help or the version.
     Print(String),
 }
@@ -91,7 +91,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
                 Form::Async(verb) => (Dialect::Async, verb),
                 Form::Plain(verb) => (Dialect::Lua, verb),
             };
-            Ok(Parsed::Run(Invocation { root, dialect, verb }))
+            Ok(Parsed::Run(Box::new(Invocation { root, dialect, verb })))
         }
         Err(error) if error.use_stderr() => Err(one_line(&error.to_string())),
         Err(error) => {

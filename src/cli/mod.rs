@@ -25,7 +25,7 @@ use crate::paths::Root;
 /// Runs the program, and returns its exit code.
 pub fn main() -> u8 {
     let Invocation { root, dialect, verb } = match grammar::parse(std::env::args_os().collect()) {
-        Ok(Parsed::Run(invocation)) => invocation,
+        Ok(Parsed::Run(invocation)) => *invocation,
         Ok(Parsed::Print(text)) => return finish(Ok(text).into()),
         Err(error) => return finish(error.into()),
     };

@@ -162,7 +162,7 @@ fn a_key_that_is_misspelt_or_in_another_section_is_complained_of_and_never_shown
         (format!("list admin_keys {KEY}"), "line 2: this option is unknown"),
         (format!("config other\n list admin_key {KEY}"), "line 3: this option is ignored here"),
     ] {
-        let alone = with_options(&lines).err().unwrap().message;
+        let alone = with_options(&lines).err().unwrap().message.clone();
         assert!(alone.contains("leave the node open") && !alone.contains(KEY), "{alone}");
         assert!(alone.contains("'option key' or 'list admin_key'"), "{alone}");
         let keyed = format!("{lines}\n option shown 1\nconfig shared-state\n option key {KEY}");
@@ -181,7 +181,7 @@ fn a_wrong_data_type_section_costs_only_itself() {
     let config = Config::parse(&(section("bad", 0) + &section("good", 30))).unwrap();
     let types: Vec<_> = config.types.iter().map(|t| (t.id.name(), t.lifetime())).collect();
     assert_eq!(types, [("good", Duration::from_secs(91))]);
-    let complaint = config.complaint.unwrap().message;
+    let complaint = config.complaint.unwrap().message.clone();
     assert!(complaint.starts_with("line 1: ") && complaint.contains("update_interval is '0'"));
 }
 

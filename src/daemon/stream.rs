@@ -45,8 +45,8 @@ impl Stream {
                 written => written?,
             };
             self.meter.sent(written, clock::nanos());
-            self.sent = self.sent + written;
-            total = total + written;
+            self.sent += written;
+            total += written;
             if self.sent == piece.len() {
                 self.output.pop_front();
                 self.sent = 0;

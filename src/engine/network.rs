@@ -155,7 +155,7 @@ impl Network {
         out: &mut Output,
         now: Instant,
     ) {
-        self.deliver(id, bytes, node, out, now);
+        self.deliver(id, bytes, node, now);
         while let Some(id) = self.connections.too_large(&|id| {
             node.protocol.session(id).map_or(0, |session| session.framing.buffered())
                 + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
@@ -164,7 +164,7 @@ impl Network {
         }
     }
 
-    fn deliver(&mut self, id: Id, bytes: &[u8], node: &mut Node, out: &mut Output, now: Instant) {
+    fn deliver(&mut self, id: Id, bytes: &[u8], node: &mut Node, now: Instant) {
         let Some(connection) = self.connections.heard(id, now) else { return };
         let from = connection.peer;
         match &mut connection.owner {
@@ -182,7 +182,7 @@ impl Network {
                     connection.deadline = None;
                     node.protocol.on_accept(id, from, &node.state, now);
                 }
-                self.deliver(id, &first, node, out, now);
+                self.deliver(id, &first, node, now);
             }
             Owner::Native => {
                 node.protocol.on_bytes(id, bytes, &mut node.state, now);

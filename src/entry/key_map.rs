@@ -110,7 +110,7 @@ impl<V> KeyMap<V> {
             if let Some(displaced) = full.pop_if(|_| place < RUN) {
                 full.insert(place, std::mem::replace(&mut carried, displaced));
             }
-            run = run + 1;
+            run += 1;
             place = 0;
         }
         if self.runs.get(run).is_none_or(|run| run.len() == RUN) {

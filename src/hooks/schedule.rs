@@ -50,7 +50,7 @@ impl Call {
 
     /// Makes it stand for a later call too.
     pub fn fold(&mut self, later: Self) {
-        self.reasons = self.reasons | later.reasons;
+        self.reasons |= later.reasons;
         self.owns_lua_folder = later.owns_lua_folder;
         self.keys = self.keys.take().zip(later.keys).and_then(|(mut keys, more)| {
             for key in more {

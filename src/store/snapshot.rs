@@ -77,7 +77,7 @@ pub fn scan(file: &mut Window<'_>, each: &mut Each<'_>) -> io::Result<Option<Err
         let Ok(members) = Members::parse(&text) else {
             fault.get_or_insert_with(|| corrupt(offset));
             broken = true;
-            searched = searched + text.len();
+            searched += text.len();
             offset = find(file, offset + 1, |byte| byte == b',')?;
             continue;
         };

@@ -266,7 +266,7 @@ mod tests {
             if let Some((address, id)) = neighbours.take_due(Program::Lua, now) {
                 neighbours.finished(address.ip(), Program::Lua, Some(&id));
                 let line = neighbours.learn(address.ip(), Program::Lua, Some(&refused()), now);
-                tries = tries + 1;
+                tries += 1;
                 lines = lines + usize::from(line.is_some());
             }
         }

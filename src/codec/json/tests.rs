@@ -5,7 +5,7 @@ fn pairs<'a>(members: &'a Members<'_>) -> Vec<(&'a str, &'a str)> {
 }
 
 fn refusal(text: &str) -> String {
-    Members::parse(text).err().unwrap().message
+    Members::parse(text).err().unwrap().message.clone()
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use super::pending::{Begun, Pending};
 use super::{admin, endings, hints, import, insert, remove};
 use crate::control::Edit;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::node::Node;
 use crate::store::Tidy;
 use crate::time::Instant;

@@ -47,7 +47,7 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
         patch.number(length as u64);
         read = start + length;
         written = at + length;
-        at = at + length;
+        at += length;
     }
     if written < new.len() {
         patch.bytes(&new[written..]);

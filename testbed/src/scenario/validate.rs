@@ -22,7 +22,7 @@ fn check_config(text: &str) -> Result<()> {
 }
 
 fn check_type(name: &str) -> Result<()> {
-    TypeId::new(Kind::Expiring, name).map(drop).map_err(|error| anyhow!(error.message))
+    TypeId::new(Kind::Expiring, name).map(drop).map_err(|error| anyhow!("{error}"))
 }
 
 fn check_json(json: Option<String>) -> Result<()> {

@@ -99,7 +99,7 @@ fn ack(response: Response) -> Ack {
         Status::Warning(text) if text.contains("nothing was removed") => Ack::Absent,
         Status::Warning(text) if text.contains("nothing was changed") => Ack::Absent,
         Status::Failed(error) if error.message.starts_with("it is done") => Ack::Unknown,
-        Status::Failed(error) => Ack::Refused(error.message),
+        Status::Failed(error) => Ack::Refused(error.message.clone()),
         _ => Ack::Done,
     }
 }
@@ -120,7 +120,7 @@ impl Sim {
                     Some(Command { node, asked: self.ask(node, request), confirmation: None });
                 self.continue_command();
             }
-            Err(error) => self.answer = Some(Ack::Refused(error.message)),
+            Err(error) => self.answer = Some(Ack::Refused(error.message.clone())),
         }
     }
 
