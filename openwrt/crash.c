@@ -7,21 +7,31 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+static void put_hex(char *last_digit, unsigned long long number)
+{
+	for (char *digit = last_digit; *digit != 'x'; digit--, number /= 16)
+		*digit = "0123456789abcdef"[number % 16];
+}
+
 static void report(int number, siginfo_t *info, void *context)
 {
 	const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
-#if defined(__x86_64__)
-	unsigned long address = (unsigned long)registers->gregs[REG_RIP];
+#if defined(__mips__)
+	unsigned long long here = registers->pc, caller = registers->gregs[31];
 #elif defined(__arm__)
-	unsigned long address = registers->arm_pc;
+	unsigned long long here = registers->arm_pc, caller = registers->arm_lr;
+#elif defined(__aarch64__)
+	unsigned long long here = registers->pc, caller = registers->regs[30];
 #else
-	unsigned long address = (unsigned long)registers->pc;
+	// x86-64 has no register for the caller.
+	unsigned long long here = registers->gregs[REG_RIP], caller = 0;
 #endif
-	char line[] = "shared-state: crashed at 0x00000000\n";
-	for (char *digit = line + sizeof line - 3; *digit != 'x'; digit--, address /= 16)
-		*digit = "0123456789abcdef"[address % 16];
+	char line[] = "shared-state: crashed at 0x00000000 from 0x00000000\n";
+	put_hex(line + sizeof "shared-state: crashed at 0x00000000" - 2, here);
+	put_hex(line + sizeof line - 3, caller);
 	(void)info;
 	(void)!write(STDERR_FILENO, line, sizeof line - 1);
+	// The handler has been reset, so this ends the process.
 	raise(number);
 }
 

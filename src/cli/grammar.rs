@@ -1,23 +1,27 @@
-//! Reading the command line, under any of the program's names, and the help that lists the commands.
+//! Reading the command line, under any of the program's names.
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::commands;
 use super::commands::Verb;
+use super::help;
 use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
 
 #[derive(Parser)]
 #[group(skip)]
 #[command(name = "shared-state", version, arg_required_else_help = false)]
+#[command(disable_help_flag = true, disable_help_subcommand = true)]
 struct Line {
     /// Put every path below DIR, as SHARED_STATE_ROOT does
     #[arg(long, value_name = "DIR", global = true)]
     root: Option<String>,
+    /// Print this help
+    #[arg(short, long, global = true, action = ArgAction::Help)]
+    help: (),
     #[command(subcommand)]
     form: Form,
 }
@@ -56,25 +60,6 @@ const ALIASES: [(&str, &[&str]); 6] = [
     ("shared-state-get_candidates_neigh", &["neighbours"]),
 ];
 
-const INTRODUCTION: &str = "\
-Keeps named JSON maps, called types, the same on every router of a mesh.
-
-Usage:
-  shared-state multiwriter COMMAND  For types that live on flash until their keys are removed
-  shared-state COMMAND              For types whose entries expire, and for the node itself
-  shared-state async COMMAND        For registered expiring types, as bare values
-";
-
-const CONCLUSION: &str = "
-Options:
-  --root DIR   Put every path below DIR, as SHARED_STATE_ROOT does
-  --version    Print the version
-  --help       Print this help or, after a command, that command's help
-
-Example:
-  shared-state multiwriter set notes greeting hello
-";
-
 /// Reads a command line, whose first word is one of the program's names.
 pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
     let name = words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
@@ -84,8 +69,8 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
     let start = ["shared-state"].iter().chain(alias.iter().filter(|_| !asks_version));
     words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
     check_wait(&words)?;
-    match Line::try_parse_from(words) {
-        Ok(Line { root, form }) => {
+    match Line::try_parse_from(&words) {
+        Ok(Line { root, form, .. }) => {
             let (dialect, verb) = match form {
                 Form::Multiwriter(verb) => (Dialect::Multiwriter, verb),
                 Form::Async(verb) => (Dialect::Async, verb),
@@ -93,17 +78,15 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
             };
             Ok(Parsed::Run(Box::new(Invocation { root, dialect, verb })))
         }
-        Err(error) if error.use_stderr() => Err(one_line(&error.to_string())),
         Err(error) => {
-            // clap would list all commands in one heap.
-            let text = error.to_string();
-            let lists_all =
-                error.kind() == ErrorKind::DisplayHelp && text.contains("\n  publish-all ");
-            Ok(Parsed::Print(if lists_all {
-                [INTRODUCTION, &commands::list(), CONCLUSION].concat()
-            } else {
-                text
-            }))
+            let has_flag = error.kind() == ErrorKind::DisplayHelp;
+            match help::requested(Line::command(), &words, has_flag) {
+                Some(help) => Ok(Parsed::Print(help)),
+                None if error.kind() == ErrorKind::DisplayVersion => {
+                    Ok(Parsed::Print(error.to_string()))
+                }
+                None => Err(one_line(&error.to_string())),
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ mod caller;
 mod cgi;
 mod commands;
 mod grammar;
+mod help;
 mod output;
 mod publishers;
 mod rpcd;

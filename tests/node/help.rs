@@ -125,3 +125,14 @@ fn a_drop_asks_on_a_terminal_and_counts_and_an_import_says_how_to_undo_it() {
     node.feed(&["import", "--overwrite"], &backup).ok();
     assert_eq!(members(), all);
 }
+
+#[test]
+fn the_word_help_asks_for_help_only_in_the_place_of_a_command() {
+    let node = Node::new("alice");
+    let help = node.run(&["admin", "allow", "--help"]).ok();
+    assert!(help.contains("Usage: shared-state admin allow [OPTIONS] <TYPE> <"), "{help}");
+    assert_eq!(node.run(&["help", "admin", "allow"]).ok(), help);
+    assert_eq!(node.run(&["admin", "help", "allow"]).ok(), help);
+    node.run(&["set", "help", "help", "help"]).ok();
+    node.run(&["get", "help", "help", "help"]).fails(234, "unexpected argument");
+}

@@ -9,6 +9,19 @@ mod scripts;
 mod security;
 mod writing;
 
+use backups::Backups;
+use clap::Subcommand;
+use mesh::Mesh;
+use reading::Reading;
+use router::Router;
+use scripts::Scripts;
+use security::Security;
+use writing::Writing;
+
+use super::caller::Caller;
+use crate::control::{Dialect, Response};
+use crate::error::Result;
+
 #[derive(Subcommand)]
 pub enum Verb {
     #[command(flatten)]
@@ -26,19 +39,6 @@ pub enum Verb {
     #[command(flatten)]
     Scripts(Scripts),
 }
-
-use backups::Backups;
-use clap::Subcommand;
-use mesh::Mesh;
-use reading::Reading;
-use router::Router;
-use scripts::Scripts;
-use security::Security;
-use writing::Writing;
-
-use super::caller::Caller;
-use crate::control::{Dialect, Response};
-use crate::error::Result;
 
 impl Verb {
     pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
@@ -58,26 +58,20 @@ impl Verb {
     }
 }
 
-/// The list of commands for `--help`.
-pub fn list() -> String {
+/// The groups of commands, each with its heading in `--help`.
+pub fn groups() -> [(&'static str, clap::Command); 6] {
     let none = || clap::Command::new("");
-    let groups = [
+    [
         ("Reading a type", Reading::augment_subcommands(none())),
         ("Writing a type", Writing::augment_subcommands(none())),
         ("This router", Router::augment_subcommands(none())),
         ("The whole mesh", Mesh::augment_subcommands(none())),
         ("Backups and flash", Backups::augment_subcommands(none())),
         ("Keys and protected types", Security::augment_subcommands(none())),
-    ];
-    let mut text = String::new();
-    for (heading, group) in groups {
-        text += &format!("\n{heading}:\n");
-        for command in group.get_subcommands() {
-            let about = command.get_about().map(ToString::to_string).unwrap_or_default();
-            text += &format!("  {:13}{about}\n", command.get_name());
-        }
-    }
-    let scripts = Scripts::augment_subcommands(none());
-    let names: Vec<&str> = scripts.get_subcommands().map(clap::Command::get_name).collect();
-    text + &format!("\nOnly for LibreMesh's scripts:\n  {}\n", names.join(", "))
+    ]
+}
+
+/// The commands that only LibreMesh's scripts call.
+pub fn for_scripts() -> clap::Command {
+    Scripts::augment_subcommands(clap::Command::new(""))
 }
