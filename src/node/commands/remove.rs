@@ -12,7 +12,7 @@ use crate::node::Node;
 use crate::state::author::Values;
 use crate::state::{Rewrite, Table, Tables, Write};
 use crate::store::Batch;
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 
 pub fn begin(
     node: &mut Node,
@@ -42,7 +42,9 @@ pub fn begin(
     conditions::check(node, &id, &keys, &remove.condition)?;
     let rewrite =
         if remove.condition.is_given() { Rewrite::Conditional } else { Rewrite::ToSettle };
-    let ttl = registry::default_ttl(&node.settings.registrations, &id);
+    let default_ttl = registry::default_ttl(&node.settings.registrations, &id);
+    let ttl =
+        longest_ttl(&node.state.tables, &id, &keys).map_or(default_ttl, |ttl| ttl.min(default_ttl));
     let write = Write {
         ttl,
         wall: node.machine.wall_clock(),
@@ -123,4 +125,17 @@ fn check_removed(tables: &Tables, id: &TypeId, keys: &Values) -> Result<()> {
         1 + staying.count()
     );
     Err(Error::new(exit::CHANGED, text))
+}
+
+/// The longest TTL that the keys' entries were written with. A tombstone lives no longer than that, because on a
+/// Lua node the key's next write would have to outlive it. An entry from upstream has lost its first TTL.
+fn longest_ttl(tables: &Tables, id: &TypeId, keys: &Values) -> Option<Duration> {
+    let mut longest = None;
+    for slot in
+        keys.iter().filter_map(|(key, _)| tables.slot(id, key)).filter(|slot| !slot.is_hidden())
+    {
+        let life = slot.entry.life.filter(|_| slot.entry.firsthand)?;
+        longest = longest.max(Some(life.deadline - life.born));
+    }
+    longest
 }
