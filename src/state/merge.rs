@@ -2,7 +2,7 @@
 //! same in words.
 //!
 //! A type is its endings and, for each key, its live writes. Merging is the union of both, less
-//! the writes that an ending names. Nothing ends in any other way, but for writes without a history:
+//! the writes that an ending lists. Nothing ends in any other way, but for writes without a history:
 //! see [`goes_by_counter`].
 
 use crate::entry::seen::Seen;
@@ -123,7 +123,7 @@ impl<'a> Endings<'a> {
     /// What the endings make of a write.
     pub fn fate(&self, key: &str, write: &Entry) -> Fate {
         let (dot, unsigned) = match write.kind() {
-            // One that was signed afterwards also ends by the name that it had before.
+            // One that was signed afterwards also ends by the dot that it had before.
             Kind::Multiwriter => (write.dot, Seen::of(write).writes.pop()),
             Kind::Expiring => (seen::under_key(write.dot, key), None),
         };

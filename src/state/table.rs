@@ -33,7 +33,7 @@ struct Totals {
     displaced: [usize; 2],
 }
 
-/// The names that endings have brought, and whose writes may still be in the table.
+/// The dots that endings have listed, and whose writes may still be in the table.
 #[derive(Clone, Debug)]
 pub(super) struct Unswept {
     /// The first of those endings, and where it came from. The successors are expected from there. A node
@@ -166,7 +166,7 @@ impl Table {
         &self.endings
     }
 
-    /// The write with that name, under a key or, if that is empty, also among the endings.
+    /// The write with that dot, under a key or, if that is empty, also among the endings.
     pub fn find(&self, key: &str, dot: Dot) -> Option<&Slot> {
         let endings = if key.is_empty() { &self.endings[..] } else { &[] };
         endings.iter().chain(self.writes.of(key)).find(|slot| slot.entry.dot == dot)

@@ -94,7 +94,7 @@ impl Trust {
         !self.verifier.queue.is_empty()
     }
 
-    /// What this node's signatures name it by, if it has a key.
+    /// This node's ID in its signatures, if it has a key.
     pub fn signer(&self) -> Option<Signer> {
         self.identity.as_ref().map(|identity| identity.signer())
     }

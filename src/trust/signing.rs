@@ -29,7 +29,7 @@ fn leaf_of(path: &str, key: &str, entry: &Entry, fields: &[u8], value: &Hash) ->
     hash_for(b'l', &bytes)
 }
 
-/// What names an entry of the type at `path`, in a signature and in the policy.
+/// The hash that stands for an entry of the type at `path`, in a signature and in the policy.
 pub fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
     if let Some(signature) = Signature::of(entry) {
         return leaf_of(path, key, entry, signature.fields, signature.value);
@@ -84,7 +84,7 @@ impl Identity {
         format!("{PRIVATE}{}\n", hex::encode(random))
     }
 
-    /// Reads that. The error does not repeat it.
+    /// Reads a key file. The error does not quote the file, which is secret.
     pub fn parse(file: &[u8]) -> Result<Self> {
         let (mut bytes, text) = ([0; 32], json::decode(file).unwrap_or_default());
         let digits = text.trim_ascii().strip_prefix(PRIVATE).unwrap_or_default();
@@ -95,7 +95,7 @@ impl Identity {
         Ok(Self { public: hex::encode(secret.verifying_key().as_bytes()), secret })
     }
 
-    /// What its signatures name it by.
+    /// The ID of this key in its signatures.
     pub fn signer(&self) -> Signer {
         self.secret.verifying_key().to_bytes().first_chunk().copied().unwrap_or_default()
     }

@@ -66,7 +66,7 @@ for kind, titles in pairs({
 		patch = "Patch",
 		root = "Root",
 		mac = "MAC",
-		sealed = "Encrypted",
+		encrypted = "Encrypted",
 		acknowledged = "Acknowledged stamp",
 	},
 }) do
@@ -230,19 +230,19 @@ function Reader:record(kind)
 	record:take(record:left(), "fields")
 end
 
----The tokens of the lanes that were announced in the clear, and the pairs of addresses whose last
----session was. A lane's first datagram can overtake its announcement.
+---The tokens of the channels that were announced in the clear, and the pairs of addresses whose last
+---session was. A channel's first datagram can overtake its announcement.
 ---@type table<string, boolean>
-local open_lanes = {}
+local open_channels = {}
 ---For each direction of each connection, how many parts have been seen, and whether they are encrypted.
----@type table<string, {parts: integer, is_sealed: boolean}>
+---@type table<string, {parts: integer, is_encrypted: boolean}>
 local streams = {}
 ---What each part was found to be, since Wireshark comes back to packets in any order.
 ---@type table<string, string>
 local roles = {}
 
 function protocol.init()
-	open_lanes, streams, roles = {}, {}, {}
+	open_channels, streams, roles = {}, {}, {}
 end
 
 ---@class Message
@@ -315,16 +315,16 @@ local MESSAGES = {
 		end,
 	},
 	{
-		name = "Lane",
+		name = "Channel",
 		head = function(body)
-			open_lanes[body:take(4, "token"):raw()] = true
+			open_channels[body:take(4, "token"):raw()] = true
 			body:number("stamp")
 		end,
 	},
 	{
 		name = "Tree",
 		head = function(body)
-			body:flags({ "has chosen the peer", "follows the peer", "has no other lane" })
+			body:flags({ "has chosen the peer", "follows the peer", "has no other channel" })
 			body:number("epoch")
 			body:take(8, "root")
 			body:number("cost")
@@ -389,9 +389,9 @@ function Reader:begin(name)
 	table.insert(self.summary, name)
 end
 
-function Reader:sealed()
+function Reader:encrypted()
 	self:begin("Encrypted")
-	self:take(self:left(), "sealed")
+	self:take(self:left(), "encrypted")
 end
 
 function Reader:beacon()
@@ -411,13 +411,13 @@ function Reader:beacon()
 end
 
 function Reader:datagram()
-	local is_open = open_lanes[self:take(4, "token"):raw()] or open_lanes[self.ends]
+	local is_open = open_channels[self:take(4, "token"):raw()] or open_channels[self.ends]
 	self:number("stamp")
 	if is_open then
 		self:begin("Push")
 		self:frame(true)
 	else
-		self:sealed()
+		self:encrypted()
 	end
 end
 
@@ -428,12 +428,12 @@ local PARTS = {
 	end,
 	cover = function(part)
 		local cover = part:take(1):uint()
-		open_lanes[part.ends] = cover == 0
+		open_channels[part.ends] = cover == 0
 		part:begin(({ "Plain", "Noise handshake", "No shared key" })[cover + 1])
 	end,
 	greeting = function(part)
 		part:begin("Greeting")
-		part:flags({ "serves one command", "pushes", "takes a lane" })
+		part:flags({ "serves one command", "pushes", "takes a channel" })
 		part:take(8, "node")
 		part:take(2, "port")
 		table.insert(part.summary, part:text("hostname"))
@@ -442,7 +442,7 @@ local PARTS = {
 		part:begin("Frame")
 		part:frame(false)
 	end,
-	sealed = Reader.sealed,
+	encrypted = Reader.encrypted,
 }
 
 ---@param reader Reader
@@ -464,7 +464,7 @@ local function read_session(reader, packet)
 	if not streams[direction] and not is_start then
 		return false
 	end
-	local stream = not is_start and streams[direction] or { parts = 0, is_sealed = false }
+	local stream = not is_start and streams[direction] or { parts = 0, is_encrypted = false }
 	streams[direction] = stream
 	while reader:left() > 0 do
 		local head = reader:left() >= 4 and reader.buffer(reader.at, 4)
@@ -483,8 +483,8 @@ local function read_session(reader, packet)
 		if not roles[place] then
 			stream.parts = stream.parts + 1
 			local usual = ({ "version", "cover", "greeting" })[stream.parts] or "frame"
-			roles[place] = stream.is_sealed and "sealed" or usual
-			stream.is_sealed = stream.is_sealed or (usual == "cover" and body:raw():byte() == 1)
+			roles[place] = stream.is_encrypted and "encrypted" or usual
+			stream.is_encrypted = stream.is_encrypted or (usual == "cover" and body:raw():byte() == 1)
 		end
 		guarded(part, PARTS[roles[place]])
 	end

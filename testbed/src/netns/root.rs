@@ -1,5 +1,6 @@
 //! A node's own root. It begins as links into `/rom`, where the host's files are, read-only. So the
-//! node has the host's programs, and whatever it writes stays on it.
+//! node has the host's programs, and whatever it writes stays on it. So `sh` and `awk` are the host's, and
+//! there is no ubus, `jsonfilter` or `lime.utils`: a scenario has to `install` stand-ins for those.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
