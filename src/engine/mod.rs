@@ -2,7 +2,13 @@
 //!
 //! An [`Input`] goes into [`Engine::handle`], and [`Action`]s come out. The engine has no socket, thread or
 //! clock. It reaches files through the store's [`Fs`](crate::store::Fs), and whatever would make it wait comes
-//! out as a [`Job`]. This file only passes things between the parts, and each part owns its state.
+//! out as a [`Job`]. This file only passes things between the parts, and each part owns its state:
+//!
+//! - [`clients`] holds the commands on the control socket. One that has to wait goes to [`flash`] for a write,
+//!   to [`syncs`] for a neighbour, or to [`mesh`] for every node.
+//! - [`watchers`] and [`bus`] tell `watch` and ubus of changes.
+//! - [`network`] and [`connections`] pass bytes to the native protocol and to upstream's.
+//! - [`survey`] follows the interfaces, and [`scan`] looks for upstream's nodes on them.
 
 mod bus;
 pub mod clients;

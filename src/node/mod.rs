@@ -1,7 +1,9 @@
 //! One node: its state, its files, its peers and its config, kept in step with each other.
 //!
 //! The daemon's engine keeps a [`Node`] for as long as it runs. A command that finds no daemon opens one
-//! for itself. [`commands`] has the handlers of the commands that need no network.
+//! for itself. [`commands`] has the handlers of the commands that need no network, and [`write`] has the
+//! steps of every write. [`settings`] follows the config, [`roster`] keeps the list of nodes, and [`log`],
+//! [`problems`] and [`history`] remember what `status` and `history` show.
 
 #[cfg(any(test, feature = "internals"))]
 pub mod bare;

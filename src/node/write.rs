@@ -1,8 +1,8 @@
 //! The way of a command's write through the node.
 //!
-//! 1. [`Node::prepare`] works out the write's entries, and checks that they are allowed and fit.
-//! 2. [`Node::begin`] makes the job that appends them to the journal. The caller runs the job.
-//! 3. [`Node::complete`] puts what is on flash into the state. Only now can anybody see it.
+//! 1. [`Node::prepare_batch`] works out the write's entries, and checks that they are allowed and fit.
+//! 2. [`Node::begin_commit`] makes the job that appends them to the journal. The caller runs the job.
+//! 3. [`Node::complete_commit`] puts what is on flash into the state. Only now can anybody see it.
 
 use super::Node;
 use crate::entry::{Builtin, Cause, Key, Kind, TypeId};
@@ -21,7 +21,7 @@ pub struct Commit {
 }
 
 impl Node {
-    pub fn prepare(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
+    pub fn prepare_batch(&mut self, mut write: Write, now: Instant) -> Result<Batch> {
         expiry::expire(&mut self.state.tables, now);
         self.propagate(now);
         let id = write.id.clone();
@@ -45,7 +45,7 @@ impl Node {
     }
 
     /// The batches have to be of one kind. Expiring ones need no job.
-    pub fn begin(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
+    pub fn begin_commit(&mut self, batches: Vec<Batch>) -> (Commit, Option<FlashJob>) {
         let tables = &self.state.tables;
         let mut settles = Vec::new();
         let mut growth = 0;
@@ -70,7 +70,7 @@ impl Node {
 
     /// Returns the number of entries that were written. After a failure, that can be a part of a removal
     /// or of an import.
-    pub fn complete(
+    pub fn complete_commit(
         &mut self,
         commit: Commit,
         job: Option<FlashJob>,

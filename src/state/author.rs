@@ -8,72 +8,15 @@ use rand::{Rng, RngExt, SeedableRng};
 use super::incarnations::Incarnations;
 use super::table::Table;
 use super::tables::Tables;
-use super::writes_by_key::{WritesByKey, live_weight};
+use super::write::{Rewrite, Values, Write};
+use super::writes_by_key::live_weight;
 use super::{conflicts, endings, merge};
 use crate::entry::limits::MAX_CHANGES;
 use crate::entry::seen::Seen;
 use crate::entry::{
-    Content, Dot, Dots, Entry, FORTUNES, Key, KeySet, Kind, Life, Signer, Slot, Slots, TypeId,
-    Value, seen,
+    Content, Dot, Dots, Entry, FORTUNES, KeySet, Kind, Life, Signer, Slot, Slots, TypeId, seen,
 };
-use crate::time::{Duration, Instant};
-use crate::trust::Identity;
-
-/// Whether writing the value that a key already shows counts as a write.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Rewrite {
-    /// It does not. Publishers insert the same values again and again.
-    #[default]
-    Never,
-    /// It does if that settles a conflict which is listed for the key.
-    ToSettle,
-    /// It does, as for `set`.
-    Always,
-    /// It does, and the write leaves the key's conflicts alone. This is for `--if-version` and
-    /// `--if-changes`.
-    Conditional,
-}
-
-/// Keys, each with its new value or with none to remove it.
-pub type Values = Vec<(Key, Option<Value>)>;
-
-/// An insert, a removal or a drop. It happens whole or not at all.
-pub struct Write {
-    pub id: TypeId,
-    /// If a key occurs twice, the last one counts.
-    pub values: Values,
-    /// The writes that it ends, beside the earlier writes to its keys.
-    pub ends: Dots,
-    /// How long its entries and endings live, if the type is expiring.
-    pub ttl: Duration,
-    /// The wall clock in seconds, for `lastModified`.
-    pub wall: u64,
-    pub rewrite: Rewrite,
-    /// The administrator who signs it, in place of this node.
-    pub signer: Option<Rc<Identity>>,
-    /// The writes to its keys that are on flash and did not fit into RAM.
-    pub unloaded: WritesByKey,
-}
-
-impl Write {
-    pub fn new(id: TypeId, values: Values) -> Self {
-        Self {
-            id,
-            values,
-            ends: Dots::NONE,
-            ttl: Duration::ZERO,
-            wall: 0,
-            rewrite: Rewrite::Never,
-            signer: None,
-            unloaded: WritesByKey::default(),
-        }
-    }
-
-    /// A write that only ends other writes.
-    pub fn ending(id: TypeId, ends: Dots) -> Self {
-        Self { ends, ..Self::new(id, Vec::new()) }
-    }
-}
+use crate::time::Instant;
 
 /// This node, as the writer of entries.
 pub struct Author {
@@ -127,17 +70,19 @@ impl Author {
         let endings = tables.endings(id);
         let conditional = write.rewrite == Rewrite::Conditional;
         // A tombstone competes with nothing, so its fortune is free to hold the order of removals.
+        // That says which tombstones to give up first.
         let removal_order = u64::from(FORTUNES.start) + endings::next_counter(&endings.by(signer));
+        let removal_order = removal_order.min(u64::from(FORTUNES.end - 1)) as u32;
         let mut slots = Slots::new();
         let mut ended = Vec::new();
         let mut freed = 0;
         for (key, value) in last_of_each_key(std::mem::take(&mut write.values)) {
             let loaded = tables.writes_of(id, &key);
             let add = |held, slot: &Slot| merge::merge_write(&key, held, slot.clone(), endings);
-            let mut seen = write.unloaded.of(&key).fold(loaded.clone(), add);
-            seen.retain(Slot::is_live);
+            let mut held = write.unloaded.of(&key).fold(loaded.clone(), add);
+            held.retain(Slot::is_live);
             let content = Content::from(value);
-            let shown = seen.first().cloned();
+            let shown = held.first().cloned();
             let is_rewritten = match write.rewrite {
                 Rewrite::Never => false,
                 Rewrite::ToSettle => !conflicts::rows_on(tables, id, &key).is_empty(),
@@ -146,24 +91,20 @@ impl Author {
             if !is_rewritten && self.shows_already(shown.as_ref(), &content) {
                 continue;
             }
-            let changes = seen.iter().map(|it| it.entry.changes).fold(0, u64::max);
-            if conditional && let Some(Slot { entry: shown, .. }) = &shown {
-                seen.retain(|it| {
-                    it.entry.dot == shown.dot || !merge::is_conflict(&it.entry, shown)
-                });
-            }
-            freed += live_weight(&key, &seen).min(live_weight(&key, &loaded));
+            let changes = held.iter().map(|it| it.entry.changes).fold(0, u64::max);
+            let replaced = if conditional { without_conflicts(held) } else { held };
+            freed += live_weight(&key, &replaced).min(live_weight(&key, &loaded));
             // This node's displaced write ends too, or it would come back if its displacer were revoked.
             let displaced = loaded.iter().filter(|it| self.is_own_displaced(it) && !conditional);
-            ended.extend(seen.iter().chain(displaced).map(|it| it.entry.dot));
-            let fortune = match content {
-                Content::Removed if tombstones == 0 => continue,
-                Content::Removed => {
-                    tombstones -= 1;
-                    removal_order.min(u64::from(FORTUNES.end - 1)) as u32
-                }
-                _ => self.draw_fortune(),
-            };
+            ended.extend(replaced.iter().chain(displaced).map(|it| it.entry.dot));
+
+            let is_removal = matches!(content, Content::Removed);
+            if is_removal && tombstones == 0 {
+                // The ending alone removes the key.
+                continue;
+            }
+            tombstones -= usize::from(is_removal);
+            let fortune = if is_removal { removal_order } else { self.draw_fortune() };
             let entry = Entry {
                 dot: self.next_dot(tables, id, signer),
                 changes: MAX_CHANGES.min(changes + 1),
@@ -345,4 +286,12 @@ fn outlast(slot: &mut Slot, displaced: &Slot) {
     if let (Some(life), Some(old)) = (&mut slot.entry.life, displaced.entry.life) {
         life.horizon = life.horizon.max(old.horizon);
     }
+}
+
+/// Leaves out those of a key's writes that are listed as conflicts. The first write is the one on show.
+fn without_conflicts(mut writes: Vec<Slot>) -> Vec<Slot> {
+    if let Some(shown) = writes.first().map(|slot| slot.entry.clone()) {
+        writes.retain(|it| it.entry.dot == shown.dot || !merge::is_conflict(&it.entry, &shown));
+    }
+    writes
 }

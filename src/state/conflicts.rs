@@ -37,7 +37,7 @@ pub fn is_contested(tables: &Tables, id: &TypeId, key: &str) -> bool {
 /// The keys of the rows: of all types, of the type `name`, or of one of its keys.
 pub fn rows(tables: &Tables, name: Option<&str>, key: Option<&str>) -> Vec<Key> {
     let list = tables.builtin(Builtin::Conflicts);
-    if list.values() == 0 {
+    if list.value_count() == 0 {
         return Vec::new();
     }
     let rows = list.starting_with(name.map(|name| row_prefix(name, key)).unwrap_or_default());

@@ -137,7 +137,8 @@ impl<'a> Endings<'a> {
         endings.map(|ending| self.ended_by(write, ending)).fold(Fate::Live, Fate::max)
     }
 
-    /// The same, with the counters of the key's other writes.
+    /// What the endings and the key's other writes make of a write. The other writes matter only for one that
+    /// [goes by its counter](goes_by_counter).
     fn fate_among(&self, key: &str, slot: &Slot, all: &[Slot]) -> Fate {
         let write = &slot.entry;
         // Other nodes may lack a displaced write, so it has no say over one that they hold.
@@ -146,11 +147,12 @@ impl<'a> Endings<'a> {
         };
         let fates = all.iter().filter(outdates).map(|other| self.ended_by(write, &other.entry));
         let fate = fates.fold(self.fate(key, write), Fate::max);
-        // A write that holds a displaced one down by its counter has to stay as long as that does.
-        let holds_down = |Slot { entry: other, .. }: &Slot| {
-            is_outdated(other, write)
-                && self.ended_by(other, write) == Fate::Displaced
-                && self.fate(key, other) == Fate::Live
+        // Suppose that a value from Lua with the counter 3 is displaced only because this write has 4. If this
+        // write went for good, that value would show again. So this write stays, displaced, as long as that does.
+        let holds_down = |Slot { entry: lower, .. }: &Slot| {
+            is_outdated(lower, write)
+                && self.ended_by(lower, write) == Fate::Displaced
+                && self.fate(key, lower) == Fate::Live
         };
         if fate == Fate::Gone && all.iter().any(holds_down) { Fate::Displaced } else { fate }
     }

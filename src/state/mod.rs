@@ -3,7 +3,7 @@
 //! There is no I/O here: the time arrives as an argument, and randomness as a seed. A [`State`] has four
 //! parts, each with its own data. The operations that need several of them are in these files:
 //!
-//! - [`write`] makes a write on this node.
+//! - [`writing`] makes a write on this node.
 //! - [`arrival`] takes a write from elsewhere. [`merge`] and [`expiring`] decide which writes stay.
 //! - [`reclaim`] ends tombstones and forgets old endings, to get room back.
 //! - [`protected`] applies the administrators' policy.
@@ -30,15 +30,17 @@ pub mod tables;
 mod tests;
 pub mod write;
 pub mod writes_by_key;
+pub mod writing;
 
 pub use arrival::Outcome;
-pub use author::{Author, Rewrite, Write};
+pub use author::Author;
 pub use limits::Limits;
 use protected::Enforcement;
 pub use room::{KeepList, Room, TypeOptions, Writer};
 pub use shape::Shape;
 pub use table::{KeyRange, Table};
 pub use tables::{Change, Swept, Tables};
+pub use write::{Rewrite, Write};
 pub use writes_by_key::WritesByKey;
 
 use crate::entry::{Dot, TypeId};

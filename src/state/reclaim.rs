@@ -56,7 +56,7 @@ impl State {
         });
         let shares_room = !id.is_builtin() && !is_at_quota;
         self.tables.all().filter(move |table| {
-            table.tombstones() > 0
+            table.tombstone_count() > 0
                 && (table.id() == id || (shares_room && !table.id().is_builtin()))
                 && self.may_end_in(table.id())
         })
@@ -132,7 +132,8 @@ fn pick_surplus(tables: &mut Tables, now: Instant) {
     if !tables.has_surplus && tables.users().len() <= MAX_EMPTIED {
         return;
     }
-    let is_emptied = |table: &Table| table.values() == 0 && table.id().kind() == Kind::Multiwriter;
+    let is_emptied =
+        |table: &Table| table.value_count() == 0 && table.id().kind() == Kind::Multiwriter;
     let order = |table: &Table| hash(table.id().name().as_bytes());
     let mut emptied: Vec<u64> =
         tables.users().iter().filter(|table| is_emptied(table)).map(order).collect();
@@ -156,7 +157,8 @@ fn forget_surplus(tables: &mut Tables, now: Instant) {
         return;
     }
     let is_due = |table: &Table| {
-        table.values() == 0 && table.surplus_since.is_some_and(|since| since + SURPLUS_GRACE <= now)
+        table.value_count() == 0
+            && table.surplus_since.is_some_and(|since| since + SURPLUS_GRACE <= now)
     };
     for table in tables.remove(&is_due) {
         let dots: Vec<Dot> =

@@ -3,8 +3,8 @@
 //! off, and is made only if no later one has come by the time that it matters.
 
 use super::State;
-use super::author::Write;
 use super::expiring::is_earlier;
+use super::write::Write;
 use crate::codec::binary::hash_with;
 use crate::entry::{KeySet, Life, Slot, TypeId, Value};
 use crate::time::{Duration, Instant, earliest};

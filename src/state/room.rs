@@ -198,12 +198,12 @@ impl Room {
     fn check_number_of_types(&self, tables: &Tables, id: &TypeId, writer: Writer) -> Result<()> {
         let is_local = writer == Writer::Local;
         let is_counted = |table: &Table| {
-            !(table.is_empty() || (is_local && table.written_here && table.values() == 0))
+            !(table.is_empty() || (is_local && table.written_here && table.value_count() == 0))
         };
         if tables.get(id).is_some_and(is_counted) || self.is_favoured(id) || id.is_builtin() {
             return Ok(());
         }
-        let emptied = tables.users().iter().filter(|table| table.values() == 0).count();
+        let emptied = tables.users().iter().filter(|table| table.value_count() == 0).count();
         let held = if is_local { own_types(tables) } else { tables.users().len() - emptied };
         let limit = self.limits.types;
         if held + emptied.saturating_sub(MAX_EMPTIED) >= limit {
@@ -229,5 +229,5 @@ impl Room {
 
 /// The number of types that this node has written to, and that have values.
 pub fn own_types(tables: &Tables) -> usize {
-    tables.users().iter().filter(|table| table.written_here && table.values() > 0).count()
+    tables.users().iter().filter(|table| table.written_here && table.value_count() > 0).count()
 }

@@ -33,21 +33,23 @@ struct Totals {
     displaced: [usize; 2],
 }
 
-/// The dots that endings have listed, and whose writes may still be in the table.
+/// What a table's next [sweep](super::sweep) has to do. It exists from the arrival of an ending until then.
 #[derive(Clone, Debug)]
 pub(super) struct Unswept {
-    /// The first of those endings, and where it came from. The successors are expected from there. A node
+    /// The dots of the writes that have ended, and may still be in the table.
+    pub dots: Dots,
+    /// How many of those writes have not been replaced yet. Mostly each successor arrives with its ending, and
+    /// then the table need not be searched.
+    pub left: u64,
+    /// The dot of the first ending, and where it came from. The successors are expected from there. A node
     /// thus only waits for one that began to wait before it, and never in a circle.
     pub first: Dot,
     pub source: Cause,
-    /// All of them that came from peers, and whether a peer has been told so.
+    /// The dots of all the endings that came from peers since the last sweep.
     pub endings: Dots,
+    /// Whether a peer has been told that this node is waiting for their successors.
     pub is_told: Cell<bool>,
-    pub dots: Dots,
-    /// How many of them have not been come across. Mostly the write that replaces one arrives with
-    /// its ending, and the table need not be searched.
-    pub left: u64,
-    /// When it is searched at the latest.
+    /// When the table is swept at the latest.
     pub until: Instant,
 }
 
@@ -172,7 +174,7 @@ impl Table {
         endings.iter().chain(self.writes.of(key)).find(|slot| slot.entry.dot == dot)
     }
 
-    /// The number of keys that have a slot.
+    /// The number of keys, removed and lately expired ones included.
     pub fn len(&self) -> usize {
         self.writes.first.len()
     }
@@ -187,13 +189,13 @@ impl Table {
         self.writes.is_empty() && self.endings.is_empty()
     }
 
-    /// The number of keys that have a value.
-    pub fn values(&self) -> usize {
+    /// The number of keys that show a value. Removed and expired keys do not count.
+    pub fn value_count(&self) -> usize {
         self.values
     }
 
     /// The number of a multiwriter type's tombstones.
-    pub fn tombstones(&self) -> usize {
+    pub fn tombstone_count(&self) -> usize {
         self.totals.tombstones
     }
 
@@ -279,7 +281,7 @@ impl Table {
     /// The dots of the tombstones, oldest first. Those that are listed as conflicts come last, and only
     /// `with_listed`.
     pub fn tombstone_dots(&self, with_listed: bool) -> Vec<Dot> {
-        if self.tombstones() == 0 {
+        if self.tombstone_count() == 0 {
             return Vec::new();
         }
         let mut tombstones = Vec::new();

@@ -162,7 +162,7 @@ impl Tables {
     pub fn is_protected(&self, id: &TypeId) -> bool {
         let policy = self.builtin(Builtin::Policy);
         self.rules(id).is_some()
-            || (policy.values() > 0
+            || (policy.value_count() > 0
                 && policy.starting_with(["protect/", id.name(), "/"].concat()).next().is_some())
     }
 

@@ -118,7 +118,7 @@ fn a_drop_asks_on_a_terminal_and_counts_and_an_import_says_how_to_undo_it() {
     assert_eq!(members(), all);
 
     let agreed = on_terminal(&node, "shared-state multiwriter drop members", r"y\n");
-    assert!(agreed.contains("ended 3 entries"), "{agreed}");
+    assert!(agreed.contains("dropped 3 entries"), "{agreed}");
     assert_eq!(members(), "{}");
 
     assert!(node.feed(&["import"], &backup).stderr.contains("--overwrite"));

@@ -85,45 +85,57 @@ impl Dropping {
         now: Instant,
     ) {
         self.note_own_writes(node, now);
-        let mut others_hold_more = !self.others.dots.without(&self.own.dots).is_empty();
+        let mut to_end = std::mem::take(&mut self.own);
+        let mut ends_unshown = node.store.is_partial(&self.id);
+        let others_hold_more = !self.others.dots.without(&to_end.dots).is_empty();
         if node.state.tables.is_protected(&self.id) {
             // Anybody can answer a roll call, and this node's signature must not vouch for what they list.
-            self.is_incomplete |= std::mem::take(&mut others_hold_more);
-            self.others = Holding::default();
+            self.is_incomplete |= others_hold_more;
+        } else {
+            ends_unshown |= others_hold_more;
+            to_end.add(&self.others);
         }
-        self.others.add(&self.own);
-        let mut text = String::new();
-        if !self.others.dots.is_empty() {
-            let verb = if self.dry_run { "would drop" } else { "dropped" };
-            let count = node.state.tables.get(&self.id).map_or(0, Table::values);
-            let noun = if count == 1 { "entry" } else { "entries" };
-            text = format!("{verb} {count} {noun} of {}", self.id);
-            if others_hold_more || node.store.is_partial(&self.id) {
-                text += ", and further writes that this node does not show";
-            }
-        }
-        let response = Response::from(Ok(text)).warn(self.warning(silent, &node.state));
+        let response = if to_end.dots.is_empty() && !self.is_incomplete {
+            Response::warning(Some(self.nothing_to_drop(silent)))
+        } else {
+            let text = if to_end.dots.is_empty() {
+                String::new()
+            } else {
+                self.summary(&node.state.tables, ends_unshown)
+            };
+            Response::from(Ok(text)).warn(self.warning(silent, &node.state))
+        };
         if self.dry_run {
             out.answer(client, response);
         } else {
-            flash.push(client, Waiter::Drop(self.id, self.others, response));
+            flash.push(client, Waiter::Drop(self.id, to_end, response));
         }
+    }
+
+    /// Counts the values that this node shows. Of what only others hold, it knows just the dots.
+    fn summary(&self, tables: &Tables, ends_unshown: bool) -> String {
+        let verb = if self.dry_run { "would drop" } else { "dropped" };
+        let count = tables.get(&self.id).map_or(0, Table::value_count);
+        let noun = if count == 1 { "entry" } else { "entries" };
+        let more =
+            if ends_unshown { ", and further writes that this node does not show" } else { "" };
+        format!("{verb} {count} {noun} of {}{more}", self.id)
+    }
+
+    fn nothing_to_drop(&self, silent: &str) -> String {
+        let mut text = String::from("nothing was changed: no node that answered has such a type");
+        if !silent.is_empty() {
+            text += &format!(", and {silent} did not answer");
+        }
+        if let Some(hint) = &self.hint {
+            text += &format!("; {hint}");
+        }
+        text
     }
 
     fn warning(&self, silent: &str, state: &State) -> Option<String> {
         if self.is_incomplete {
             return Some("some nodes hold more of the type: run it again".into());
-        }
-        if self.others.dots.is_empty() {
-            let mut text =
-                String::from("nothing was changed: no node that answered has such a type");
-            if !silent.is_empty() {
-                text += &format!(", and {silent} did not answer");
-            }
-            if let Some(hint) = &self.hint {
-                text += &format!("; {hint}");
-            }
-            return Some(text);
         }
         if !silent.is_empty() {
             return Some(format!(

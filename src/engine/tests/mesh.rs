@@ -79,6 +79,6 @@ fn damaged_questions_and_answers_end_no_call_and_no_value() {
             state.write_builtin(Builtin::Calls, &key, damaged, now.min(at(2000))).unwrap();
         }
         assert_eq!(out.answers.len(), 3, "seed {seed}");
-        assert_eq!(node.state.tables.visible().next().unwrap().values(), 1, "seed {seed}");
+        assert_eq!(node.state.tables.visible().next().unwrap().value_count(), 1, "seed {seed}");
     }
 }

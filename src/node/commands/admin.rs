@@ -8,9 +8,9 @@ use crate::entry::{Builtin, Kind, TypeId, Value};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::node::columns::{Cell, Columns};
 use crate::node::{Node, roster};
-use crate::state::author::Values;
 use crate::state::protected::listing;
 use crate::state::protected::listing::Listing;
+use crate::state::write::Values;
 use crate::state::{State, Write};
 use crate::store::Batch;
 use crate::time::Instant;
@@ -61,7 +61,7 @@ pub fn begin(
         signer: Some(admin.into()),
         ..Write::new(Builtin::Policy.into(), values)
     };
-    batches.push(node.prepare(write, now)?);
+    batches.push(node.prepare_batch(write, now)?);
     Ok(pending::write(node, batches, None, Response::warning(warning)))
 }
 

@@ -4,7 +4,7 @@ use crate::control::Condition;
 use crate::entry::{Entry, Kind, TypeId};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::node::Node;
-use crate::state::author::Values;
+use crate::state::write::Values;
 
 /// The entry of a key that has a value. It fails if the key may be in a part that is not loaded.
 pub fn shown<'a>(node: &'a Node, id: &TypeId, key: &str) -> Result<Option<&'a Entry>> {

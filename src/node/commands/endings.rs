@@ -125,8 +125,8 @@ fn begin(
     now: Instant,
 ) -> Result<Begun> {
     let batches =
-        writes.into_iter().map(|write| node.prepare(write, now)).collect::<Result<_>>()?;
-    let (mut commit, job) = node.begin(batches);
+        writes.into_iter().map(|write| node.prepare_batch(write, now)).collect::<Result<_>>()?;
+    let (mut commit, job) = node.begin_commit(batches);
     commit.settles = settles;
     Ok((Pending::Write { commit, response, of: None }, job))
 }

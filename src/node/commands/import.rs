@@ -10,8 +10,8 @@ use crate::entry::upstream::shape;
 use crate::entry::{Entry, Key, KeySet, Kind, Slot, Slots, TypeId, Value};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Node;
-use crate::state::author::Values;
 use crate::state::merge::{Endings, Fate};
+use crate::state::write::Values;
 use crate::state::writes_by_key::live_weight;
 use crate::state::{Limits, Rewrite, State, Table, Tables, Write, Writer, merge, room};
 use crate::store::Batch;
@@ -50,7 +50,7 @@ pub fn begin(node: &mut Node, flags: &Import, input: Vec<u8>, now: Instant) -> R
     if flags.dry_run {
         return Ok((Pending::Done(Ok(plan.preview()).into()), None));
     }
-    let (commit, job) = node.begin(plan.batches);
+    let (commit, job) = node.begin_commit(plan.batches);
     Ok((Pending::Import { commit, summary: plan.summary }, job))
 }
 
@@ -158,7 +158,7 @@ impl Plan {
             rewrite: Rewrite::Always,
             ..Write::new(id, rewritten)
         };
-        let mut batch = node.prepare(write, now)?;
+        let mut batch = node.prepare_batch(write, now)?;
         batch.slots.append(&mut merged);
         self.batches.push(batch);
         Ok(())

@@ -11,7 +11,7 @@ use crate::entry::upstream::shape;
 use crate::entry::{Slot, TypeId, Value, merge_patch};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Node;
-use crate::state::author::Values;
+use crate::state::write::Values;
 use crate::state::{Rewrite, State, Table, Write, Writer};
 use crate::time::Instant;
 
@@ -47,7 +47,7 @@ pub fn begin(
     let ttl =
         insert.ttl.unwrap_or_else(|| registry::default_ttl(&node.settings.registrations, &id));
     let write = Write { ttl, wall: node.machine.wall_clock(), rewrite, ..Write::new(id, values) };
-    let batch = node.prepare(write, now)?;
+    let batch = node.prepare_batch(write, now)?;
     Ok(pending::write(node, vec![batch], Some(insert.of), Response::warning(hint)))
 }
 

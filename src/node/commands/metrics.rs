@@ -31,8 +31,8 @@ pub fn metrics(node: &mut Node, now: Instant) -> String {
             &mut node.state.tables.visible().map(|table| (of_type(table), figure(table))),
         );
     };
-    by_type("entries", &|table| table.values() as u64);
-    by_type("type_markers", &|table| table.tombstones() as u64);
+    by_type("entries", &|table| table.value_count() as u64);
+    by_type("type_markers", &|table| table.tombstone_count() as u64);
     by_type("type_ram_bytes", &|table| table.bytes() as u64);
     by_type("type_flash_bytes", &|table| node.store.flash_bytes(table.id()));
 

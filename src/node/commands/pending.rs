@@ -36,7 +36,7 @@ pub fn write(
     of: Option<Target>,
     response: Response,
 ) -> Begun {
-    let (commit, job) = node.begin(batches);
+    let (commit, job) = node.begin_commit(batches);
     (Pending::Write { commit, response, of }, job)
 }
 
@@ -78,7 +78,7 @@ impl Pending {
             _ => error.about(&format!("only {count} entries were {verb}")).into(),
         };
         match self {
-            Self::Write { commit, response, of } => match node.complete(commit, job, now) {
+            Self::Write { commit, response, of } => match node.complete_commit(commit, job, now) {
                 (count, Err(error)) => failure("removed", count, error),
                 (_, Ok(())) => {
                     if let Some(of) = &of {
@@ -87,7 +87,7 @@ impl Pending {
                     response
                 }
             },
-            Self::Import { commit, summary } => match node.complete(commit, job, now) {
+            Self::Import { commit, summary } => match node.complete_commit(commit, job, now) {
                 (count, Err(error)) => failure("imported", count, error),
                 (count, Ok(())) => Ok(summary.describe(count)).into(),
             },

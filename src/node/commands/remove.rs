@@ -9,7 +9,7 @@ use crate::entry::upstream::shape;
 use crate::entry::{Dots, Entry, Key, KeySet, Kind, Slot, TypeId};
 use crate::error::{Error, Result, excerpt, exit};
 use crate::node::Node;
-use crate::state::author::Values;
+use crate::state::write::Values;
 use crate::state::{Rewrite, Table, Tables, Write};
 use crate::store::Batch;
 use crate::time::{Duration, Instant};
@@ -52,7 +52,7 @@ pub fn begin(
         ends,
         ..Write::new(id.clone(), keys)
     };
-    let batch = node.prepare(write, now)?;
+    let batch = node.prepare_batch(write, now)?;
 
     let absent = absent_keys(&batch, &node.state.tables);
     let outcome =

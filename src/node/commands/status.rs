@@ -74,7 +74,7 @@ fn types(node: &Node, now: Instant) -> Columns {
         vec![
             Cell::text(table.id().name()),
             Cell::text(table.id().kind().as_str()),
-            Cell::Number(table.values() as u64),
+            Cell::Number(table.value_count() as u64),
             Cell::Number(table.bytes() as u64),
             Cell::Number(node.store.flash_bytes(table.id())),
             Cell::since(table.changed, now),

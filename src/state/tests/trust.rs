@@ -3,7 +3,7 @@
 use crate::codec::binary::Reader;
 use crate::entry::{Builtin, Cause, Dot, Entry, Key, Kind, Slot, TypeId, Value, record};
 use crate::state::State;
-use crate::state::author::Write;
+use crate::state::write::Write;
 use crate::time::short::at;
 use crate::trust::{Identity, Statement, Verb};
 
@@ -74,7 +74,7 @@ fn spoil(entry: &mut Entry) {
 }
 
 fn count(state: &State) -> usize {
-    state.tables.get(&id()).map_or(0, |table| table.values())
+    state.tables.get(&id()).map_or(0, |table| table.value_count())
 }
 
 #[test]

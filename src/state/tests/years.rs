@@ -99,13 +99,13 @@ fn ten_years_of_a_village_stay_within_fixed_bounds() {
         println!(
             "year {year}: {} values, {} tombstones, {} KiB of them in RAM, {} KiB of flash; at most {most_endings} \
              endings of {} KiB; {mean} bytes of them per write, {largest} at most; corrects {memory} days",
-            table.values(),
-            table.tombstones(),
+            table.value_count(),
+            table.tombstone_count(),
             table.bytes() / KIB,
             flash / KIB,
             most_bytes / KIB
         );
-        assert_eq!((table.values(), table.rivals().count()), (ROUTERS + vouchers.len(), 0));
+        assert_eq!((table.value_count(), table.rivals().count()), (ROUTERS + vouchers.len(), 0));
         assert!(table.bytes() < 1300 * KIB && flash < 480 * KIB && most_bytes < 450 * KIB);
         assert!(most_endings <= 48 && mean < 120 && memory >= 30);
     }
@@ -141,7 +141,7 @@ fn endings_stay_few_where_all_routers_write_at_the_same_moment() {
             most_bytes / KIB
         );
         assert!(most <= 4 * ROUTERS && most_bytes < 1024 * KIB && mean < 4 * KIB);
-        assert_eq!((hub.tables.get(&id).unwrap().values(), hub.listed()), (ROUTERS, vec![]));
+        assert_eq!((hub.tables.get(&id).unwrap().value_count(), hub.listed()), (ROUTERS, vec![]));
     }
 }
 
@@ -178,7 +178,7 @@ fn the_endings_of_a_large_type_that_one_run_keeps_rewriting_follow_its_entries()
     }
     let table = alice.tables.get(&id).unwrap();
     // Each live write can part two ranges, in the oldest ending and in those that it has yet to join.
-    assert!(table.ending_bytes() < 4 * 16 * table.values(), "{}", table.ending_bytes());
+    assert!(table.ending_bytes() < 4 * 16 * table.value_count(), "{}", table.ending_bytes());
 }
 
 #[test]

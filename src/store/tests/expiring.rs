@@ -179,7 +179,7 @@ fn in_a_large_mesh(disk: &Memory) -> Node {
 fn a_large_mesh_leaves_out_of_var_what_peers_and_dump_can_give() {
     let disk = Memory::default();
     let node = in_a_large_mesh(&disk);
-    assert_eq!(node.state.tables.get(&expiring()).unwrap().values(), 5002);
+    assert_eq!(node.state.tables.get(&expiring()).unwrap().value_count(), 5002);
     assert!(disk.used() < 1000, "{} bytes", disk.used());
     assert!(!read(&disk, "/var/shared-state/data/u.json").is_empty());
     let crashed = open_in_boot(&disk, 1, 7000);

@@ -91,10 +91,10 @@ impl Node {
 
     /// Does what the engine does for a command, and waits for the flash.
     fn write(&mut self, write: Write, now: i64) -> Result<()> {
-        let batch = self.prepare(write, at(now))?;
-        let (commit, mut job) = self.begin(vec![batch]);
+        let batch = self.prepare_batch(write, at(now))?;
+        let (commit, mut job) = self.begin_commit(vec![batch]);
         self.store.work(&mut job);
-        let outcome = self.complete(commit, job, at(now)).1;
+        let outcome = self.complete_commit(commit, job, at(now)).1;
         self.propagate(at(now));
         outcome
     }

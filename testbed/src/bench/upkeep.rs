@@ -81,7 +81,7 @@ fn cycle(cycles: usize) -> Result<()> {
         ensure!(most(late) <= most(early) + most(early) / 10, "the store grows");
     }
     settle(&mut sim, nodes)?;
-    let values = |node| sim.state(node).map(|s| s.tables.visible().map(|t| t.values()).sum());
+    let values = |node| sim.state(node).map(|s| s.tables.visible().map(|t| t.value_count()).sum());
     ensure!((0..nodes).all(|node| values(node) == Some(LASTING)), "keys have gone or come back");
     Ok(())
 }

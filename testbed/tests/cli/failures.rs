@@ -48,7 +48,7 @@ fn the_dissector_reads_a_capture_down_to_the_entries() {
     desk.expect(0, &["--pcap"]);
     for (field, wanted) in [
         ("part", "Beacon Greeting Frame Push"),
-        ("message", "Summary Spans List Entries Patches Save Saved Lane Tree"),
+        ("message", "Summary Spans List Entries Patches Save Saved Channel Tree"),
         ("flag", "compressed removed"),
         ("hostname", "a b"),
         ("type", "notes leases"),

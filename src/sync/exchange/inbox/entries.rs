@@ -3,7 +3,7 @@
 use super::Inbox;
 use crate::codec::binary::{Reader, hash};
 use crate::entry::limits::MAX_VALUE;
-use crate::entry::{Cause, Content, Dot, Entry, Key, Kind, TypeId, Value, record};
+use crate::entry::{Cause, Content, Dot, Dots, Entry, Key, Kind, TypeId, Value, record};
 use crate::error::{Error, Result};
 use crate::state::arrival::NoRoom;
 use crate::state::{Outcome, endings};
@@ -45,6 +45,37 @@ impl Inbox<'_> {
         Ok(read)
     }
 
+    /// The peer's endings of a type that this node lacks. Until it has them it takes no write of the type, which
+    /// could otherwise stand beside the write that it replaced. A protected type does not wait, because this node
+    /// may refuse some signers' endings for good.
+    fn lacking_endings(&self, id: &TypeId) -> Option<Dots> {
+        let (of, dots) = self.lacking.as_ref()?;
+        (of == id && !dots.is_empty() && !self.state.tables.is_protected(id)).then(|| dots.clone())
+    }
+
+    /// Whether to ask again for a write that has come before the `lacking` endings.
+    fn is_worth_asking_for(
+        &mut self,
+        id: &TypeId,
+        key: &Key,
+        entry: &Entry,
+        lacking: &Dots,
+    ) -> bool {
+        // If the endings were asked for and something was then turned down, asking would never end.
+        let were_refused =
+            self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
+        let is_held =
+            id.kind() == Kind::Multiwriter && self.state.tables.find(id, key, entry.dot).is_some();
+        if were_refused || is_held {
+            return false;
+        }
+        if self.asks_again {
+            // The endings may be too large for the channel. Asked for again with the write, they come before it.
+            self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
+        }
+        true
+    }
+
     /// Merges one entry, and returns whether it has to be asked for.
     fn entry(
         &mut self,
@@ -53,20 +84,10 @@ impl Inbox<'_> {
         mut entry: Entry,
         patch: Option<&[u8]>,
     ) -> Result<bool> {
-        let lacking = self.lacking.as_ref().filter(|(of, _)| of == id).map(|(_, dots)| dots);
-        if let Some(lacking) = lacking.filter(|it| {
-            !it.is_empty() && entry.ends().is_none() && !self.state.tables.is_protected(id)
-        }) {
-            let is_refused =
-                self.report.rejected > 0 && lacking.without(&self.outbox.wanted_endings).is_empty();
-            let is_news = id.kind() == Kind::Expiring
-                || self.state.tables.get(id).and_then(|it| it.find(key, entry.dot)).is_none();
-            if is_news && !is_refused && self.asks_again {
-                // The lacking endings may be too large for the channel. Ask for them again together with
-                // the write, so that the write follows them.
-                self.outbox.wanted_endings = self.outbox.wanted_endings.without(lacking);
-            }
-            return Ok(is_news && !is_refused);
+        if entry.ends().is_none()
+            && let Some(lacking) = self.lacking_endings(id)
+        {
+            return Ok(self.is_worth_asking_for(id, key, &entry, &lacking));
         }
         if let Some(patch) = patch {
             let Some(value) = self.patched(id, key, patch, entry.content.hash()) else {
