@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::commands::Verb;
@@ -65,8 +65,11 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
     let name = words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
     let alias =
         ALIASES.iter().find(|(alias, _)| name == *alias).map_or(&[][..], |(_, words)| words);
-    let asks_version = matches!(&words[..], [_, flag] if flag == "--version" || flag == "-V");
-    let start = ["shared-state"].iter().chain(alias.iter().filter(|_| !asks_version));
+    if matches!(&words[..], [_, flag] if flag == "--version" || flag == "-V") {
+        let name = if alias.is_empty() { "shared-state".into() } else { name.to_string_lossy() };
+        return Ok(Parsed::Print(format!("{name} {}\n", env!("CARGO_PKG_VERSION"))));
+    }
+    let start = ["shared-state"].iter().chain(alias);
     words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
     check_wait(&words)?;
     match Line::try_parse_from(&words) {
@@ -78,17 +81,27 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
             };
             Ok(Parsed::Run(Box::new(Invocation { root, dialect, verb })))
         }
-        Err(error) => {
-            let has_flag = error.kind() == ErrorKind::DisplayHelp;
-            match help::requested(Line::command(), &words, has_flag) {
-                Some(help) => Ok(Parsed::Print(help)),
-                None if error.kind() == ErrorKind::DisplayVersion => {
-                    Ok(Parsed::Print(error.to_string()))
-                }
-                None => Err(one_line(&error.to_string())),
-            }
-        }
+        Err(error) => explain(&error, &words).map(Parsed::Print),
     }
+}
+
+/// The text to print for a line that asks for one, or else the mistake in it.
+fn explain(error: &clap::Error, words: &[OsString]) -> Result<String> {
+    if error.kind() == ErrorKind::DisplayVersion {
+        return Ok(error.to_string());
+    }
+    let mut program = Line::command();
+    program.build();
+    if let Some(help) = help::requested(&program, words, error.kind() == ErrorKind::DisplayHelp) {
+        return Ok(help);
+    }
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
+        && let Some(commands) = help::commands_with(&program, flag)
+    {
+        return Err(Error::usage(&format!("'{flag}' does not apply here: it is for {commands}")));
+    }
+    Err(one_line(&error.to_string()))
 }
 
 /// Makes one line of clap's message about a mistake.

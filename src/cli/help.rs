@@ -28,19 +28,30 @@ Example:
 
 /// The help of the last command that a command line names, if the line has `--help` or the word `help` in
 /// the place of a command.
-pub fn requested(mut program: Command, words: &[OsString], has_flag: bool) -> Option<String> {
-    program.build();
-    let (mut command, mut path, mut is_requested) =
-        (&program, String::from("shared-state"), has_flag);
+pub fn requested(program: &Command, words: &[OsString], has_flag: bool) -> Option<String> {
+    let (mut command, mut path, mut has_word) = (program, String::from("shared-state"), false);
     for word in words {
-        is_requested |= word == "help" && command.has_subcommands();
         if let Some(next) = command.find_subcommand(word) {
             command = next;
             path += &format!(" {}", next.get_name());
+        } else if has_word {
+            return None;
+        } else {
+            has_word = word == "help" && command.has_subcommands();
         }
     }
     let has_all_commands = command.find_subcommand("get").is_some();
-    is_requested.then(|| if has_all_commands { overview() } else { of_command(command, &path) })
+    (has_flag || has_word)
+        .then(|| if has_all_commands { overview() } else { of_command(command, &path) })
+}
+
+/// The names of the commands that have a flag such as `--json`, if any has.
+pub fn commands_with(program: &Command, flag: &str) -> Option<String> {
+    let name = flag.strip_prefix("--")?;
+    let has_it = |command: &&Command| command.get_arguments().any(|it| it.get_long() == Some(name));
+    let names: Vec<&str> =
+        program.get_subcommands().filter(has_it).map(Command::get_name).collect();
+    (!names.is_empty()).then(|| format!("'{}'", names.join("' and '")))
 }
 
 fn overview() -> String {

@@ -4,7 +4,7 @@
 use super::wire::{Field, messages, other_release};
 use crate::codec::binary::Reader;
 use crate::entry::{Kind, TypeId};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::state::Shape;
 use crate::time::Duration;
 
@@ -250,5 +250,11 @@ impl Format {
 impl Condition {
     pub fn is_given(&self) -> bool {
         self.changes.is_some() || self.version.is_some()
+    }
+
+    /// The error for a write that cannot have a condition.
+    pub fn misuse(&self) -> Error {
+        let flag = if self.changes.is_some() { "--if-changes" } else { "--if-version" };
+        Error::input(format!("{flag} takes one key of a multiwriter type"))
     }
 }

@@ -1,6 +1,6 @@
 //! `--help` and mistakes on the command line.
 
-use crate::support::Node;
+use crate::support::{Node, wait_until};
 
 /// The commands that a help text lists.
 fn commands(help: &str) -> Vec<String> {
@@ -39,6 +39,8 @@ fn every_command_has_help_with_an_example_that_its_grammar_accepts() {
 fn the_version_is_the_packages() {
     let version = Node::new("alice").run(&["--version"]).ok();
     assert_eq!(version, concat!("shared-state ", env!("CARGO_PKG_VERSION")));
+    let version = Node::new("alice").sh("shared-state-async -V").ok();
+    assert_eq!(version, concat!("shared-state-async ", env!("CARGO_PKG_VERSION")));
 }
 
 #[test]
@@ -51,6 +53,9 @@ fn a_wrong_command_line_gets_one_line_and_upstreams_exit_code() {
         (&["set", "t", "k"], "<VALUE>"),
         (&["set", "t", "k", "-x"], "use '-- -x'"),
         (&["multiwriter", "set", "t", "k", "1", "--ttl", "5"], "do not expire"),
+        (&["set", "t", "k", "1", "--dry-run"], "it is for 'drop' and 'import'"),
+        (&["remove", "t", "k", "--ttl", "5"], "it is for 'set' and 'insert'"),
+        (&["help", "frob"], "unrecognized subcommand"),
         (&["multiwriter", "bleach", "t"], "'bleach'"),
         (&["get", "t", "k", "line\nbreak"], "unexpected argument"),
     ] {
@@ -100,6 +105,8 @@ fn a_typo_is_no_problem_of_the_routers() {
     let _daemon = node.start();
     assert!(on_terminal(&node, "shared-state set notes k v --ttl 1h", "").contains("1h"));
     assert!(on_terminal(&node, "shared-state insert notes", r"{oops\n\004").contains("JSON"));
+    // Nor is a flag that does not apply, with or without a terminal.
+    node.run(&["set", "notes", "k", "v", "--if-changes", "1"]).fails(22, "multiwriter type");
     node.run(&["status"]).ok();
 }
 
@@ -121,7 +128,7 @@ fn a_drop_asks_on_a_terminal_and_counts_and_an_import_says_how_to_undo_it() {
     assert!(agreed.contains("dropped 3 entries"), "{agreed}");
     assert_eq!(members(), "{}");
 
-    assert!(node.feed(&["import"], &backup).stderr.contains("--overwrite"));
+    assert!(node.feed(&["import"], &backup).ok().contains("--overwrite"));
     node.feed(&["import", "--overwrite"], &backup).ok();
     assert_eq!(members(), all);
 }
@@ -135,4 +142,14 @@ fn the_word_help_asks_for_help_only_in_the_place_of_a_command() {
     assert_eq!(node.run(&["admin", "help", "allow"]).ok(), help);
     node.run(&["set", "help", "help", "help"]).ok();
     node.run(&["get", "help", "help", "help"]).fails(234, "unexpected argument");
+}
+
+#[test]
+fn a_drop_of_the_wrong_kind_names_the_right_one_also_beside_upstream_nodes() {
+    let node = Node::new("alice");
+    let _daemon = node.start();
+    node.feed(&["reqsync", "leases"], r#"{"k":{"bleachTTL":5,"author":"lua","data":1}}"#).ok();
+    node.run(&["multiwriter", "set", "members", "k", "v"]).ok();
+    wait_until("the Lua node is listed", || node.run(&["nodes"]).text().contains("lua"));
+    node.run(&["drop", "members"]).fails(77, "use 'shared-state multiwriter'");
 }

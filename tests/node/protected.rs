@@ -460,7 +460,7 @@ fn a_large_protected_type_can_be_purged_again_and_again_in_the_same_room() {
     wait_until_in_step(&[&alice, &bob]);
     let purge = |round: usize| {
         alice.mw(&format!("remove t {:04} --wait-all", round * 2 + 1)).ok();
-        assert_eq!(alice.mw("purge t").ok(), "purged 1 tombstones", "round {round}");
+        assert_eq!(alice.mw("purge t").ok(), "purged 1 tombstone", "round {round}");
     };
     let stored = || {
         alice.run(&["compact"]).ok();

@@ -160,7 +160,7 @@ fn neither_old_files_nor_an_old_export_bring_a_purged_key_back() {
     bob.back_up();
     let (export, bobs) = (bob.run(&["export"]).ok(), bob.start());
     alice.run(&["multiwriter", "remove", "t", "gone", "--wait-all"]).ok();
-    assert_eq!(alice.run(&["purge", "t", "--wait-all"]).ok(), "purged 1 tombstones");
+    assert_eq!(alice.run(&["purge", "t", "--wait-all"]).ok(), "purged 1 tombstone");
     assert_eq!([alice.slots(), bob.slots()], [1; 2]);
     assert!(alice.feed(&["import"], &export).ok().ends_with("--overwrite would put 1 back"));
     drop(bobs);
@@ -249,7 +249,7 @@ fn a_router_that_is_alone_purges_a_key_that_many_runs_have_written() {
     (0..9).for_each(|run| node.set("k", &run.to_string()));
     node.remove("k");
     assert_eq!(node.slots(), 1);
-    assert_eq!((node.run(&["purge", "t"]).ok(), node.slots()), ("purged 1 tombstones".into(), 0));
+    assert_eq!((node.run(&["purge", "t"]).ok(), node.slots()), ("purged 1 tombstone".into(), 0));
 }
 
 #[test]

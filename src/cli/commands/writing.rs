@@ -142,9 +142,13 @@ impl ValueFlags {
                 "multiwriter entries do not expire: leave out either '--ttl' or 'multiwriter'",
             ));
         }
+        let condition = flags.condition()?;
+        if !is_multiwriter && condition.is_given() {
+            return Err(condition.misuse());
+        }
         Ok(Insert {
             ttl: seconds("--ttl", self.ttl.as_deref())?,
-            condition: flags.condition()?,
+            condition,
             merge: self.merge,
             // A value that is waited for has to be written, because a peer may have replaced it unseen.
             rewrites: self.force || (is_multiwriter && flags.patience()?.waits()),

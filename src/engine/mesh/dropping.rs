@@ -35,16 +35,16 @@ impl Dropping {
         let id = node.settings.admit(of)?;
         state.room.check_writable(Some(&id))?;
         state.check_may_end(&id)?;
+        let hint = hints::other_kind(&state.tables, of);
         // Upstream's expiring entries have no dots, so they would all come back as new writes.
         let upstream = upstream_nodes(state);
         if id.kind() == Kind::Expiring && !upstream.is_empty() {
-            let text = format!(
-                "nothing was dropped: upstream's programs run on {upstream}; upgrade them, or use \
-                 'nodes forget' for those that are gone"
-            );
-            return Err(Error::new(exit::FORBIDDEN, text));
+            let cause = hint.unwrap_or_else(|| format!(
+                "upstream's programs run on {upstream}; upgrade them, or use 'nodes forget' for those \
+                 that are gone"
+            ));
+            return Err(Error::new(exit::FORBIDDEN, format!("nothing was dropped: {cause}")));
         }
-        let hint = hints::other_kind(&state.tables, of);
         Ok(Self {
             id,
             dry_run,

@@ -25,8 +25,7 @@ pub fn check(node: &Node, id: &TypeId, values: &Values, condition: &Condition) -
         return Ok(());
     }
     let ([(key, _)], Kind::Multiwriter) = (&values[..], id.kind()) else {
-        let flag = if condition.changes.is_some() { "--if-changes" } else { "--if-version" };
-        return Err(Error::input(format!("{flag} takes one key of a multiwriter type")));
+        return Err(condition.misuse());
     };
     let shown = shown(node, id, key)?;
     let has_other_version = condition

@@ -78,6 +78,7 @@ pub fn begin_purge(node: &mut Node, id: TypeId, now: Instant) -> Result<Begun> {
             (0, None) => Response::warning(Some(
                 "nothing was changed: this node has no such type, or no tombstone in it".into(),
             )),
+            (1, _) => Ok("purged 1 tombstone".into()).into(),
             (count, _) => Ok(format!("purged {count} tombstones")).into(),
         };
     begin(node, vec![Write::ending(id, tombstones.into())], Vec::new(), response, now)
