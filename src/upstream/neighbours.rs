@@ -267,7 +267,7 @@ mod tests {
                 neighbours.finished(address.ip(), Program::Lua, Some(&id));
                 let line = neighbours.learn(address.ip(), Program::Lua, Some(&refused()), now);
                 tries += 1;
-                lines = lines + usize::from(line.is_some());
+                lines += usize::from(line.is_some());
             }
         }
         assert_eq!((tries, lines), (8, 1));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::mesh::{all_have, all_show, wait_until_in_step};
 use crate::nodes::ALL;
 use crate::support::{self, Node, Output, wait_until};
-use crate::{FLASH, REGISTERED, entries, line, pair, wire};
+use crate::{FLASH, entries, line, pair};
 
 /// An administrator, with a laptop of their own.
 pub struct Admin {
@@ -152,7 +152,10 @@ fn protecting_keeps_the_data_of_both_kinds_and_only_allowed_nodes_write_on() {
 }
 
 #[test]
+#[cfg(feature = "upstream-peers")]
 fn every_way_in_refuses_what_is_not_signed_and_counts_it_once() {
+    use crate::{REGISTERED, wire};
+
     let (admin, node) = (Admin::new(), Node::new("alice"));
     node.configure(&format!("{}{REGISTERED}", admin.option));
     let other = Node::new("bob");
