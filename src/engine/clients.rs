@@ -59,14 +59,19 @@ struct Client {
 #[derive(Default)]
 pub struct Clients(Vec<Client>);
 
-/// About how many bytes a command's output will have.
+/// About how many bytes a command's output will have, if that grows with a type. Large replies take turns.
 fn reply_size(command: &Command, tables: &Tables) -> usize {
-    match command {
-        Command::Query(Query::Export { .. } | Query::Report) => tables.bytes(),
-        Command::Query(Query::Get { of, key: None, .. }) => {
-            tables.get(&of.id).map_or(0, Table::bytes)
-        }
-        _ => 0,
+    let Command::Query(query) = command else { return 0 };
+    match query {
+        Query::Export { .. } | Query::Report => tables.bytes(),
+        Query::Get { of, key: None, .. } => tables.get(&of.id).map_or(0, Table::bytes),
+        Query::Get { .. }
+        | Query::History { .. }
+        | Query::Conflicts { .. }
+        | Query::Status { .. }
+        | Query::Metrics
+        | Query::Peers { .. }
+        | Query::Policy { .. } => 0,
     }
 }
 

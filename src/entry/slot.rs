@@ -95,10 +95,15 @@ impl Slot {
 
     /// When the slot expires or, if it has, when it is forgotten.
     pub fn due(&self) -> Option<Instant> {
-        self.entry.life.map(|life| match self.visibility {
-            Visibility::Live | Visibility::Leftover => life.deadline,
-            _ => life.horizon.max(self.offered_deadline()) + RECORD_GRACE,
-        })
+        match self.visibility {
+            Visibility::Live | Visibility::Leftover => self.entry.life.map(|life| life.deadline),
+            Visibility::Hidden | Visibility::Displaced => self.forgotten_at(),
+        }
+    }
+
+    /// When even the hidden record of an expiring entry is forgotten.
+    pub fn forgotten_at(&self) -> Option<Instant> {
+        self.entry.life.map(|life| life.horizon.max(self.offered_deadline()) + RECORD_GRACE)
     }
 
     /// Inherits the horizon and the echoes of `earlier`, the slot that this one replaces.

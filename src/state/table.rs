@@ -272,10 +272,11 @@ impl Table {
         self.writes.iter().chain(self.endings.iter().map(move |ending| (no_key, ending)))
     }
 
-    /// How long the ending of a drop has to live, so that it outlasts every entry of an expiring type.
+    /// How long the ending of a drop has to live. It has to reach a node that was away for as long as that keeps
+    /// a hidden record of a dropped entry, which would otherwise beat the key's next write.
     pub fn longest_life(&self, now: Instant) -> Duration {
-        let lives = self.slots().filter_map(|(_, slot)| slot.entry.life);
-        lives.fold(Duration::ZERO, |longest, life| longest.max(life.horizon - now))
+        let ends = self.slots().filter_map(|(_, slot)| slot.forgotten_at());
+        ends.fold(Duration::ZERO, |longest, end| longest.max(end - now))
     }
 
     /// The dots of the tombstones, oldest first. Those that are listed as conflicts come last, and only

@@ -143,8 +143,8 @@ impl Responder {
         for (hash, bytes) in new {
             let Some((call, rest)) = bytes.split_first_chunk() else { continue };
             let Ok(question) = Question::decode(Reader(rest)) else { continue };
-            // The answer is worked out only once, so that a later write stays out of it and survives the
-            // drop.
+            // The answer is worked out only once, so that a later write stays out of it. The drop ends
+            // such a write only if it reaches the dropping node in time.
             let body = match &question {
                 Question::Drop(id, digest, dots) => {
                     encode_holding(&holding(id, (*digest, dots), node, now))

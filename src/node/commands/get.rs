@@ -17,9 +17,12 @@ pub fn get(node: &Node, of: &Target, key: Option<&str>, shape: Shape, now: Insta
             slot.and_then(|slot| shape.entry(key, &slot.entry, now)).ok_or_else(absent)
         }
     });
-    let partial = node
-        .store
-        .is_partial(&of.id)
-        .then(|| "only a part of the type fits the state limit: see 'shared-state status'".into());
-    Response::from(text).warn(hints::other_kind(tables, of).or(partial))
+    Response::from(text).warn(reading_warning(node, of))
+}
+
+/// What the reader of a type should know: that it has named the other kind, or sees only a part.
+pub fn reading_warning(node: &Node, of: &Target) -> Option<String> {
+    let partial = "only a part of the type fits the state limit: see 'shared-state status'";
+    hints::other_kind(&node.state.tables, of)
+        .or_else(|| node.store.is_partial(&of.id).then(|| partial.into()))
 }

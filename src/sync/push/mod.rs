@@ -72,6 +72,8 @@ pub fn for_change(change: &Change, state: &State) -> Option<Push> {
     if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !is_news {
         return None;
     }
+    // A refresh goes without its value. A write made here goes with it, since no peer can have it yet. A relayed
+    // one goes with it if that costs little, since the peer may have it from elsewhere.
     let form = match change.cause {
         Cause::Rewrite => Form::Eager,
         _ if !change.visible && change.dot.is_none() => Form::Bare,

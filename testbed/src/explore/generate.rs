@@ -96,7 +96,13 @@ impl Generator {
         // for each hop.
         file.timeout = Some(if self.upstream == Some(Program::Lua) { 2400 } else { 900 });
         (file.seed, file.routing) = (Some(seed), Some(Routing::None));
-        file.expiring.insert(EXPIRING.into(), 1200);
+        // Lua keeps the entry with the higher TTL, so beside Lua all writes to a key have the same. A removal of
+        // what came from Lua has an hour, as Lua's own has.
+        let is_removal =
+            |step: &Step| matches!(step, Step::Remove { r#type, .. } if r#type == EXPIRING);
+        let removes_beside_lua =
+            self.upstream == Some(Program::Lua) && self.steps.iter().any(is_removal);
+        file.expiring.insert(EXPIRING.into(), if removes_beside_lua { 3600 } else { 1200 });
         file.step = self.steps.into_iter().map(unplaced).collect();
         file
     }

@@ -163,7 +163,7 @@ fn beside_a_listed_lua_peer_a_purge_and_a_multiwriter_drop_work_and_an_expiring_
     node.run(&["multiwriter", "sync", "t"]).ok();
     wait_until("it is listed", || node.run(&["nodes", "--json"]).json()[1].is_object());
     node.run(&["multiwriter", "remove", "t", "purged"]).ok();
-    assert_eq!(node.run(&["purge", "t"]).ok(), "purged 1 tombstones");
+    assert_eq!(node.run(&["purge", "t"]).ok(), "purged 1 tombstone");
     assert_eq!(synced(), json!({"dropped": 1}));
     node.run(&["multiwriter", "drop", "t"]).ok();
     assert_eq!(synced(), json!({}));
