@@ -59,7 +59,7 @@ struct Client {
 #[derive(Default)]
 pub struct Clients(Vec<Client>);
 
-/// About how many bytes a command's output will have, if that grows with a type. Large replies take turns.
+/// About how many bytes a command's output will have, if it prints whole types. Large replies take turns.
 fn reply_size(command: &Command, tables: &Tables) -> usize {
     let Command::Query(query) = command else { return 0 };
     match query {

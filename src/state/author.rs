@@ -233,9 +233,11 @@ impl Author {
     }
 
     /// Whether this node made a write that another signer has ended. A cloned store also takes the writes
-    /// of its original for its own, so the hostname has to match.
+    /// of its original for its own, so the hostname has to match. A write that this process made and lost is
+    /// still its own when a peer brings it back.
     fn is_own_displaced(&self, slot: &Slot) -> bool {
-        slot.is_displaced() && slot.own && slot.entry.author == self.hostname
+        let is_own = slot.own || self.incarnations.is_current(slot.entry.dot);
+        slot.is_displaced() && is_own && slot.entry.author == self.hostname
     }
 
     fn shows_already(&self, shown: Option<&Slot>, content: &Content) -> bool {

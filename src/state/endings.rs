@@ -1,7 +1,7 @@
 //! Keeping the number and the size of a type's endings bounded.
 //!
-//! Every edit makes an ending. A new ending *absorbs* some earlier ones: it lists their dots as well as
-//! its own, and they then go. So a type has only a handful of endings, however often it is written.
+//! Every edit makes an ending. A new ending *absorbs* some earlier ones: it lists their dots and all that
+//! they listed, and they then go. So a type has only a handful of endings, however often it is written.
 
 use super::tables::Tables;
 use crate::entry::limits::{MAX_CHANGES, MAX_VALUE};

@@ -60,7 +60,11 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let same_author = held.entry.author == entry.author;
         // Nobody knows better than this node what it last wrote.
         let own = same_author && held.entry.firsthand && held.own;
-        if own || remembered.is_some_and(|known| deadline <= known + clock.slack) {
+        let is_echo = own || remembered.is_some_and(|known| deadline <= known + clock.slack);
+        // An author's next value can have the TTL of its last, which upstream takes for a tie.
+        let follows = same_author && !held.entry.firsthand && deadline + TICK >= ends;
+        let loses = live && !current && !follows && deadline < ends + clock.margin - clock.lead;
+        if is_echo || loses {
             let stale = live && !current && ends < deadline + clock.lead;
             if stale && offered < deadline + clock.lead {
                 let mut slot: Slot = held.clone();
@@ -69,13 +73,9 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
             }
             return Ok(stale);
         }
-        // An author's next value can have the TTL of its last, which upstream takes for a tie.
-        let follows = same_author && !held.entry.firsthand && deadline + TICK >= ends;
         if current {
             // The held copy may be intact where this one is damaged.
             entry.content = held.entry.content.clone();
-        } else if live && !follows && deadline < ends + clock.margin - clock.lead {
-            return Ok(false);
         }
     }
     if state.tables.rules(id).is_some() {

@@ -71,7 +71,7 @@ pub struct Removal {
     /// Remove every key
     #[arg(long)]
     all: bool,
-    /// Remove every value that this node wrote
+    /// Remove every value that the node NAME wrote
     #[arg(long, value_name = "NAME")]
     author: Option<String>,
     #[command(flatten)]

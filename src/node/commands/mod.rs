@@ -1,4 +1,5 @@
-//! The handlers of the commands that need no network. [`answer`] picks one.
+//! The handlers of the commands that need no network. [`answer`] picks one, except for a daemon's
+//! multiwriter edits, which `engine/flash.rs` gives to [`edits`] in their turn.
 
 pub mod admin;
 pub mod chores;

@@ -90,7 +90,7 @@ pub fn for_change(change: &Change, state: &State) -> Option<Push> {
     Some(Push { id: change.id.clone(), key: change.key.clone(), dot: change.dot, form, base })
 }
 
-/// Queues a push for each eager peer except its `sender`: in the channel if that is open, or else in a session.
+/// Queues a push for each peer that is pushed to, except its `sender`: in the channel if that is open, or else in a session.
 pub fn send(
     mut push: Push,
     sender: Option<u64>,

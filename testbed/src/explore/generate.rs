@@ -92,9 +92,6 @@ impl Generator {
             self.stormy || self.steps.iter().any(|step| matches!(step, Step::Partition(_)));
         let hops = if has_stalls { self.names.len() - 1 } else { freezes.min(self.names.len()) };
         file.slack = Some((30 * hops.min(6) as u32).max(1));
-        // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five
-        // for each hop.
-        file.timeout = Some(if self.upstream == Some(Program::Lua) { 2400 } else { 900 });
         (file.seed, file.routing) = (Some(seed), Some(Routing::None));
         // Lua keeps the entry with the higher TTL, so beside Lua all writes to a key have the same. A removal of
         // what came from Lua has an hour, as Lua's own has.
@@ -102,7 +99,11 @@ impl Generator {
             |step: &Step| matches!(step, Step::Remove { r#type, .. } if r#type == EXPIRING);
         let removes_beside_lua =
             self.upstream == Some(Program::Lua) && self.steps.iter().any(is_removal);
-        file.expiring.insert(EXPIRING.into(), if removes_beside_lua { 3600 } else { 1200 });
+        let lifetime = if removes_beside_lua { 3600 } else { 1200 };
+        file.expiring.insert(EXPIRING.into(), lifetime);
+        // Sessions with a peer that is heard but out of reach back off to ten minutes. Lua takes five for each
+        // hop, and two Lua neighbours whose entries have the same TTL agree only once those have expired.
+        file.timeout = Some(if self.upstream == Some(Program::Lua) { 2 * lifetime } else { 900 });
         file.step = self.steps.into_iter().map(unplaced).collect();
         file
     }
