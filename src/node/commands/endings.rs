@@ -37,18 +37,17 @@ impl Holding {
     }
 }
 
-/// The last step of a drop, after its roll call: ends what this node holds of the type, and what the
-/// nodes were `found` to hold.
+/// The last step of a drop, after its roll call: ends what the nodes were `found` to hold. A write that has
+/// come while the drop waited for the flash stays, since the response does not count it.
 pub fn begin_drop(
     node: &mut Node,
     id: TypeId,
-    mut found: Holding,
+    found: Holding,
     response: Response,
     now: Instant,
 ) -> Result<Begun> {
     node.state.check_may_end(&id)?;
-    found.add(&Holding::of(node, &id, now));
-    // A value that only waits for its successor has just been listed too, and goes with the rest.
+    // A value that only waits for its successor has been listed too, and goes with the rest.
     sweep::sweep(&mut node.state.tables, &id, now);
     // A revocation can take back the drop of a protected type, so the rows of its conflicts stay.
     let tables = &node.state.tables;

@@ -52,12 +52,13 @@ impl<'a> Mesh<'a> {
                 let mut stuck = upstream.clone();
                 stuck.retain(|it| {
                     nodes[*it].program.holds(of)
-                        && cannot_follow(&track.operations, of.expiring, *it, nodes[*it].program)
+                        && cannot_follow(history, track, of.expiring, *it, nodes[*it].program)
                 });
                 let has_ended =
                     track.operations.iter().any(|it| matches!(it.act, Act::Remove | Act::Drop));
-                let presence =
-                    (!stuck.is_empty() && !has_ended).then_some((Aspect::Presence, Vec::new()));
+                // A C++ node that keeps its own value still has to have one.
+                let has_cpp = stuck.iter().any(|it| nodes[*it].program == Program::Cpp);
+                let presence = (has_cpp && !has_ended).then_some((Aspect::Presence, Vec::new()));
                 self.partly_compared += usize::from(!stuck.is_empty());
                 stuck.extend(upstream.iter().filter(|it| !nodes[**it].program.holds(of)));
                 let all = [(Aspect::Value, stuck), (Aspect::Conflicts, upstream.clone())];

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::case::Case;
 use crate::data::{CPP_ROUND, Millis};
-use crate::history::{Act, Operation, Serial, Sighting};
+use crate::history::{Act, History, Operation, Serial, Sighting, Track};
 use crate::scenario::Program;
 
 /// Lua counts TTLs in these units.
@@ -166,19 +166,30 @@ pub fn is_kept_by_lua(operations: &[Operation], met: Option<Millis>, seen: &Sigh
 }
 
 /// **Upstream's nodes do not follow** a removal or a drop, except Lua an expiring removal, and a C++ node
-/// takes nobody's write to a key that it has written. Returns whether a node is left out of a key's
-/// comparison.
+/// takes nobody's write to a key that it has written. A multiwriter edit is a removal too if only its ending
+/// got out before its store was lost. Returns whether a node is left out of a key's comparison.
 pub fn cannot_follow(
-    operations: &[Operation],
+    history: &History,
+    track: &Track,
     expiring: bool,
     node: usize,
     program: Program,
 ) -> bool {
-    let made = || operations.iter().filter(|it| it.was_made());
+    let made = || track.operations.iter().filter(|it| it.was_made());
     let has = |act: Act| made().any(|it| it.act == act);
+    let went_with_its_store = |write: &Operation| {
+        let mut elsewhere = track
+            .sightings
+            .iter()
+            .filter(|(node, _)| **node != write.node)
+            .flat_map(|(_, all)| all);
+        write.life.flash != history.lives[write.node].flash
+            && write.value().is_some_and(|value| !elsewhere.any(|seen| seen.has(value)))
+    };
+    let has_removal = has(Act::Remove) || made().skip(1).any(went_with_its_store);
     match program {
         Program::Native => false,
-        Program::Lua => has(Act::Drop) || (has(Act::Remove) && !expiring),
+        Program::Lua => has(Act::Drop) || (has_removal && !expiring),
         Program::Cpp => {
             has(Act::Drop)
                 || has(Act::Remove)
