@@ -2,7 +2,10 @@
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use snow::params::{CipherChoice, DHChoice, HashChoice};
+use snow::params::{
+    BaseChoice, CipherChoice, DHChoice, HandshakeChoice, HandshakeModifier, HandshakeModifierList,
+    HandshakePattern, HashChoice, NoiseParams,
+};
 use snow::resolvers::{CryptoResolver, DefaultResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
 use snow::{HandshakeState, TransportState};
@@ -74,11 +77,24 @@ impl From<snow::Error> for Error {
     }
 }
 
+/// What [`PATTERN`] stands for. Spelling it out keeps the parser of every other pattern out of the binary.
+fn parameters() -> NoiseParams {
+    let modifiers = HandshakeModifierList { list: vec![HandshakeModifier::Psk(0)] };
+    NoiseParams::new(
+        PATTERN.into(),
+        BaseChoice::Noise,
+        HandshakeChoice { pattern: HandshakePattern::NN, modifiers },
+        DHChoice::Curve25519,
+        CipherChoice::ChaChaPoly,
+        HashChoice::Blake2s,
+    )
+}
+
 fn handshake(key: &CommunityKey, dials: bool, random: &mut StdRng) -> Result<HandshakeState> {
     let mut seed = [0; 32];
     random.fill_bytes(&mut seed);
     let key = key.session_key();
-    let builder = snow::Builder::with_resolver(PATTERN.parse()?, Box::new(Resolver(seed)));
+    let builder = snow::Builder::with_resolver(parameters(), Box::new(Resolver(seed)));
     let builder = builder.prologue(&VERSION_WORD)?.psk(0, &key)?;
     Ok(if dials { builder.build_initiator() } else { builder.build_responder() }?)
 }
@@ -302,5 +318,15 @@ impl Framing {
         }
         frame.truncate(length);
         Ok(frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parameters_are_those_that_the_patterns_name_says() {
+        assert_eq!(parameters(), PATTERN.parse().unwrap());
     }
 }
