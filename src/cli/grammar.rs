@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser};
 
 use super::commands::Verb;
 use super::help;
@@ -23,19 +23,7 @@ struct Line {
     #[arg(short, long, global = true, action = ArgAction::Help)]
     help: (),
     #[command(subcommand)]
-    form: Form,
-}
-
-/// Every command can follow the word `multiwriter` or `async`, which picks its [`Dialect`].
-#[derive(Subcommand)]
-#[command(defer = true)]
-enum Form {
-    #[command(subcommand, arg_required_else_help = false)]
-    Multiwriter(Verb),
-    #[command(subcommand, arg_required_else_help = false)]
-    Async(Verb),
-    #[command(flatten)]
-    Plain(Verb),
+    verb: Verb,
 }
 
 pub struct Invocation {
@@ -72,27 +60,44 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
     let start = ["shared-state"].iter().chain(alias);
     words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
     check_wait(&words)?;
+    let dialect = take_dialect(&mut words);
     match Line::try_parse_from(&words) {
-        Ok(Line { root, form, .. }) => {
-            let (dialect, verb) = match form {
-                Form::Multiwriter(verb) => (Dialect::Multiwriter, verb),
-                Form::Async(verb) => (Dialect::Async, verb),
-                Form::Plain(verb) => (Dialect::Lua, verb),
-            };
+        Ok(Line { root, verb, .. }) => {
             Ok(Parsed::Run(Box::new(Invocation { root, dialect, verb })))
         }
-        Err(error) => explain(&error, &words).map(Parsed::Print),
+        Err(error) => explain(&error, dialect, &words).map(Parsed::Print),
     }
 }
 
+/// Every command can follow the word `multiwriter` or `async`, which picks its dialect. This takes that word
+/// out, so that clap has only one set of commands to build at each start.
+fn take_dialect(words: &mut Vec<OsString>) -> Dialect {
+    let mut position = 1;
+    while let Some(word) = words.get(position).and_then(|word| word.to_str()) {
+        match word {
+            "multiwriter" | "async" => {
+                let dialect = if word == "async" { Dialect::Async } else { Dialect::Multiwriter };
+                words.remove(position);
+                return dialect;
+            }
+            "--root" => position += 2,
+            _ if word == "help" || word.starts_with("--root=") => position += 1,
+            _ => break,
+        }
+    }
+    Dialect::Lua
+}
+
 /// The text to print for a line that asks for one, or else the mistake in it.
-fn explain(error: &clap::Error, words: &[OsString]) -> Result<String> {
+fn explain(error: &clap::Error, dialect: Dialect, words: &[OsString]) -> Result<String> {
     if error.kind() == ErrorKind::DisplayVersion {
         return Ok(error.to_string());
     }
     let mut program = Line::command();
     program.build();
-    if let Some(help) = help::requested(&program, words, error.kind() == ErrorKind::DisplayHelp) {
+    if let Some(help) =
+        help::requested(&program, dialect, words, error.kind() == ErrorKind::DisplayHelp)
+    {
         return Ok(help);
     }
     if error.kind() == ErrorKind::UnknownArgument

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use clap::{Arg, Command};
 
 use super::commands;
+use crate::control::Dialect;
 
 const INTRODUCTION: &str = "\
 Keeps named JSON maps, called types, the same on every router of a mesh.
@@ -28,8 +29,18 @@ Example:
 
 /// The help of the last command that a command line names, if the line has `--help` or the word `help` in
 /// the place of a command.
-pub fn requested(program: &Command, words: &[OsString], has_flag: bool) -> Option<String> {
-    let (mut command, mut path, mut has_word) = (program, String::from("shared-state"), false);
+pub fn requested(
+    program: &Command,
+    dialect: Dialect,
+    words: &[OsString],
+    has_flag: bool,
+) -> Option<String> {
+    let start = match dialect {
+        Dialect::Lua => "shared-state",
+        Dialect::Multiwriter => "shared-state multiwriter",
+        Dialect::Async => "shared-state async",
+    };
+    let (mut command, mut path, mut has_word) = (program, String::from(start), false);
     for word in words {
         if let Some(next) = command.find_subcommand(word) {
             command = next;
@@ -40,9 +51,8 @@ pub fn requested(program: &Command, words: &[OsString], has_flag: bool) -> Optio
             has_word = word == "help" && command.has_subcommands();
         }
     }
-    let has_all_commands = command.find_subcommand("get").is_some();
     (has_flag || has_word)
-        .then(|| if has_all_commands { overview() } else { of_command(command, &path) })
+        .then(|| if path == start { overview() } else { of_command(command, &path) })
 }
 
 /// The names of the commands that have a flag such as `--json`, if any has.

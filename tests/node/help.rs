@@ -140,6 +140,8 @@ fn the_word_help_asks_for_help_only_in_the_place_of_a_command() {
     assert!(help.contains("Usage: shared-state admin allow [OPTIONS] <TYPE> <"), "{help}");
     assert_eq!(node.run(&["help", "admin", "allow"]).ok(), help);
     assert_eq!(node.run(&["admin", "help", "allow"]).ok(), help);
+    let help = node.run(&["help", "multiwriter", "get"]).ok();
+    assert!(help.contains("Usage: shared-state multiwriter get "), "{help}");
     node.run(&["set", "help", "help", "help"]).ok();
     node.run(&["get", "help", "help", "help"]).fails(234, "unexpected argument");
 }
