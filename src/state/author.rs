@@ -151,8 +151,9 @@ impl Author {
             }
             freed += held.map_or(0, |held| held.weight(&key));
             let mut slot = successor(held, entry);
-            for displaced in tables.writes_of(&write.id, &key).iter().filter(|it| it.is_displaced())
-            {
+            let writes =
+                tables.get(&write.id).into_iter().flat_map(|table| table.writes().of(&key));
+            for displaced in writes.filter(|it| it.is_displaced()) {
                 outlast(&mut slot, displaced);
             }
             slots.push((key, slot));

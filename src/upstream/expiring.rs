@@ -35,7 +35,7 @@ pub struct Arrival<'a> {
 
 /// Turns the entry into a write by this node, unless it is an echo or loses by upstream's rule.
 ///
-/// Returns whether the peer holds an old value that the held entry's own TTL would not replace. Such a
+/// Returns whether the peer holds an old or losing value that the held entry's own TTL would not replace. Such a
 /// peer is then offered [`Slot::offered_deadline`]. Other peers are not, because on the node that wrote
 /// the entry, a raised TTL would undo the next write.
 pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instant) -> Result<bool> {
