@@ -27,6 +27,7 @@ mod sync;
 mod time;
 mod trust;
 mod upstream;
+mod visitors;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -10,6 +10,9 @@ pub enum Notice {
     Problem { topic: String, text: String },
     /// Something went wrong, and nothing will say when it is over. `status` shows it for a while.
     Incident { topic: String, text: String },
+    /// Something that the operator may want to know, and that needs no remedy on this node. `status` shows it for
+    /// a while, and does not fail for it.
+    Remark { topic: String, text: String },
     /// The problem with this topic is over, if there was one.
     Solved(String),
 }

@@ -72,7 +72,10 @@ impl From<Duration> for std::time::Duration {
 
 /// The sooner of two optional times.
 pub fn earliest(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
-    first.into_iter().chain(second).min()
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first.min(second)),
+        _ => first.or(second),
+    }
 }
 
 impl Add<Duration> for Instant {

@@ -25,7 +25,7 @@ define Package/shared-state-rs/Default
   SECTION:=net
   CATEGORY:=LibreMesh
   TITLE:=Named JSON maps, the same on every router
-  DEPENDS:=$(RUST_ARCH_DEPENDS)
+  DEPENDS:=$(RUST_ARCH_DEPENDS) +iputils-ping
   PROVIDES:=shared-state shared-state-async
 endef
 
@@ -39,6 +39,7 @@ endef
 define Package/shared-state-rs-mini
   $(call Package/shared-state-rs/Default)
   TITLE+=(mini)
+  DEPENDS+=+resolveip
   VARIANT:=mini
 endef
 

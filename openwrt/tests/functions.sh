@@ -23,6 +23,12 @@ default_postinst() {
 }
 
 default_prerm() {
-	(. "$root/usr/lib/opkg/info/$pkgname.prerm-pkg") || return
-	[ -n "$root" ] || services stop
+	failure=0
+	(. "$root/usr/lib/opkg/info/$pkgname.prerm-pkg") || failure=$?
+	# The real one does this also after a failure.
+	if [ -z "$root" ]; then
+		[ "$PKG_UPGRADE" = 1 ] || services disable
+		services stop
+	fi
+	return $failure
 }

@@ -48,7 +48,19 @@ impl Caller {
 
     /// The most bytes of input. With a broken config the daemon knows better, and checks again.
     pub fn input_limit(&self) -> usize {
-        self.options().limits.bytes
+        self.limit_input(|limit| limit)
+    }
+
+    /// The same for an export, which is larger than its entries.
+    pub fn import_limit(&self) -> usize {
+        self.limit_input(input::for_import)
+    }
+
+    /// Unless the config sets the limit, this process leaves two thirds of the available memory to the daemon.
+    fn limit_input(&self, scale: fn(usize) -> usize) -> usize {
+        let options = self.options();
+        let share = if options.has_state_limit { u64::MAX } else { system::available_memory() / 3 };
+        share.min(scale(options.limits.bytes) as u64) as usize
     }
 
     /// A file, or standard input.
@@ -153,7 +165,7 @@ impl Caller {
             response = error.into();
         }
         node.follow_up(clock::now());
-        self.owed_hooks.borrow_mut().append(&mut node.take_hook_calls());
+        self.owed_hooks.borrow_mut().append(&mut node.take_hook_calls(clock::now()));
         Ok(response)
     }
 

@@ -1,11 +1,13 @@
 //! `POST /cgi-bin/shared-state/TYPE`, through which Lua peers reach this node.
 
 use std::io::Read;
+use std::net::IpAddr;
 
 use super::caller::Caller;
 use crate::codec::input;
 use crate::control::{Chore, Command, Dialect, Request, Response, Target};
-use crate::error::{Result, exit};
+use crate::error::{Error, Result, exit};
+use crate::os::{interfaces, neighbours};
 use crate::upstream::MAX_BODY;
 use crate::upstream::lua::http;
 
@@ -31,7 +33,24 @@ pub fn respond(caller: &Caller, dialect: Dialect) -> Response {
     Response { output, ..Response::default() }
 }
 
+/// Refuses a visitor, before it has read or written anything.
+fn check_caller(caller: &Caller) -> Result<()> {
+    let options = caller.options();
+    let Some(mesh) = interfaces::find(&options.interfaces, &caller.root).mesh else {
+        return Ok(());
+    };
+    let ip = variable("REMOTE_ADDR").split('%').next().and_then(|ip| ip.parse::<IpAddr>().ok());
+    let is_let_in = ip.map(|ip| ip.to_canonical()).is_some_and(|ip| {
+        let is_it =
+            |host: &String| neighbours::resolve(host, 0).iter().any(|named| named.ip() == ip);
+        !neighbours::routers_among(&[(ip, 0).into()], &mesh).is_empty()
+            || options.named_hosts().iter().any(is_it)
+    });
+    if is_let_in { Ok(()) } else { Err(Error::new(exit::FORBIDDEN, "only routers are served")) }
+}
+
 fn merge(caller: &Caller, dialect: Dialect) -> Result<Vec<u8>> {
+    check_caller(caller)?;
     let path = variable("PATH_INFO");
     let of = Target::new(dialect, path.strip_prefix('/').unwrap_or(&path))?;
     let (gzip, limit) =

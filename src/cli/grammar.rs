@@ -4,39 +4,30 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, ArgMatches, Command};
 
-use super::commands::Verb;
-use super::help;
+use super::verb::{Argument, Verb, flag, option};
+use super::{commands, help};
 use crate::control::Dialect;
 use crate::error::{Error, Result, exit};
-
-#[derive(Parser)]
-#[group(skip)]
-#[command(name = "shared-state", version, arg_required_else_help = false)]
-#[command(disable_help_flag = true, disable_help_subcommand = true)]
-struct Line {
-    /// Put every path below DIR, as SHARED_STATE_ROOT does
-    #[arg(long, value_name = "DIR", global = true)]
-    root: Option<String>,
-    /// Print this help
-    #[arg(short, long, global = true, action = ArgAction::Help)]
-    help: (),
-    #[command(subcommand)]
-    verb: Verb,
-}
 
 pub struct Invocation {
     pub root: Option<String>,
     pub dialect: Dialect,
-    pub verb: Verb,
+    pub verb: &'static Verb,
+    /// The arguments of `verb`.
+    pub matches: ArgMatches,
 }
 
 pub enum Parsed {
-    Run(Box<Invocation>),
+    Run(Invocation),
     /// The help or the version.
     Print(String),
 }
+
+pub const ROOT: Argument =
+    option("root", "DIR", "Put every path below DIR, as SHARED_STATE_ROOT does");
+pub const HELP: Argument = flag("help", "Print this help");
 
 /// The other names that the program is installed under, and the words that each stands for.
 const ALIASES: [(&str, &[&str]); 6] = [
@@ -61,12 +52,50 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
     words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
     check_wait(&words)?;
     let dialect = take_dialect(&mut words);
-    match Line::try_parse_from(&words) {
-        Ok(Line { root, verb, .. }) => {
-            Ok(Parsed::Run(Box::new(Invocation { root, dialect, verb })))
-        }
-        Err(error) => explain(&error, dialect, &words).map(Parsed::Print),
+    let mut matches = match program(&words).try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(error) => return explain(&error, dialect, &words).map(Parsed::Print),
+    };
+    let root = matches.get_one(ROOT.name).cloned();
+    let (mut choices, mut verb) = (commands::all(), None);
+    while let Some((name, inner)) = matches.remove_subcommand() {
+        verb = choices.into_iter().find(|verb| verb.name == name);
+        choices = verb.map_or(&[][..], |verb| verb.verbs).iter().collect();
+        matches = inner;
     }
+    let verb = verb.ok_or_else(|| {
+        Error::usage("'shared-state' requires a subcommand but one was not provided")
+    })?;
+    Ok(Parsed::Run(Invocation { root, dialect, verb, matches }))
+}
+
+/// What clap needs for parsing `words`.
+fn program(words: &[OsString]) -> Command {
+    let help = HELP.for_clap().short('h').action(ArgAction::Help);
+    let mut program = Command::new("shared-state")
+        .version(env!("CARGO_PKG_VERSION"))
+        .disable_help_flag(true)
+        .disable_help_subcommand(true)
+        .arg(ROOT.for_clap().global(true))
+        .arg(help.global(true));
+    for verb in commands::all() {
+        program = with_verb(program, verb, words);
+    }
+    program
+}
+
+/// Adds a command. It gets its arguments only if the line has its name, which makes every start faster.
+fn with_verb(parent: Command, verb: &Verb, words: &[OsString]) -> Command {
+    let mut command = Command::new(verb.name);
+    if words.iter().any(|word| word == verb.name) {
+        for argument in verb.arguments {
+            command = command.arg(argument.for_clap());
+        }
+        for inner in verb.verbs {
+            command = with_verb(command, inner, words);
+        }
+    }
+    parent.subcommand(command)
 }
 
 /// Every command can follow the word `multiwriter` or `async`, which picks its dialect. This takes that word
@@ -93,16 +122,13 @@ fn explain(error: &clap::Error, dialect: Dialect, words: &[OsString]) -> Result<
     if error.kind() == ErrorKind::DisplayVersion {
         return Ok(error.to_string());
     }
-    let mut program = Line::command();
-    program.build();
-    if let Some(help) =
-        help::requested(&program, dialect, words, error.kind() == ErrorKind::DisplayHelp)
-    {
+
+    if let Some(help) = help::requested(dialect, words, error.kind() == ErrorKind::DisplayHelp) {
         return Ok(help);
     }
     if error.kind() == ErrorKind::UnknownArgument
         && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
-        && let Some(commands) = help::commands_with(&program, flag)
+        && let Some(commands) = help::commands_with(flag)
     {
         return Err(Error::usage(&format!("'{flag}' does not apply here: it is for {commands}")));
     }

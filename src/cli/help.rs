@@ -3,9 +3,9 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, Command};
-
 use super::commands;
+use super::grammar::{HELP, ROOT};
+use super::verb::{Argument, Verb};
 use crate::control::Dialect;
 
 const INTRODUCTION: &str = "\
@@ -29,81 +29,79 @@ Example:
 
 /// The help of the last command that a command line names, if the line has `--help` or the word `help` in
 /// the place of a command.
-pub fn requested(
-    program: &Command,
-    dialect: Dialect,
-    words: &[OsString],
-    has_flag: bool,
-) -> Option<String> {
+pub fn requested(dialect: Dialect, words: &[OsString], has_flag: bool) -> Option<String> {
     let start = match dialect {
         Dialect::Lua => "shared-state",
         Dialect::Multiwriter => "shared-state multiwriter",
         Dialect::Async => "shared-state async",
     };
-    let (mut command, mut path, mut has_word) = (program, String::from(start), false);
+    let (mut choices, mut named, mut path, mut has_word) =
+        (commands::all(), None, String::from(start), false);
     for word in words {
-        if let Some(next) = command.find_subcommand(word) {
-            command = next;
-            path += &format!(" {}", next.get_name());
+        if let Some(verb) = choices.iter().copied().find(|verb| word == verb.name) {
+            named = Some(verb);
+            choices = verb.verbs.iter().collect();
+            path += &format!(" {}", verb.name);
         } else if has_word {
             return None;
         } else {
-            has_word = word == "help" && command.has_subcommands();
+            has_word = word == "help" && !choices.is_empty();
         }
     }
-    (has_flag || has_word)
-        .then(|| if path == start { overview() } else { of_command(command, &path) })
+    (has_flag || has_word).then(|| named.map_or_else(overview, |verb| of_command(verb, &path)))
 }
 
 /// The names of the commands that have a flag such as `--json`, if any has.
-pub fn commands_with(program: &Command, flag: &str) -> Option<String> {
+pub fn commands_with(flag: &str) -> Option<String> {
     let name = flag.strip_prefix("--")?;
-    let has_it = |command: &&Command| command.get_arguments().any(|it| it.get_long() == Some(name));
-    let names: Vec<&str> =
-        program.get_subcommands().filter(has_it).map(Command::get_name).collect();
+    let mut names = Vec::new();
+    for verb in commands::all() {
+        if verb.arguments.iter().any(|argument| argument.name == name && !argument.is_word()) {
+            names.push(verb.name);
+        }
+    }
     (!names.is_empty()).then(|| format!("'{}'", names.join("' and '")))
 }
 
 fn overview() -> String {
     let mut text = String::from(INTRODUCTION);
-    for (heading, group) in commands::groups() {
-        text += &section(heading, &subcommands(&group));
+    for (heading, verbs) in commands::GROUPS {
+        text += &section(heading, &rows(verbs));
     }
-    let scripts = commands::for_scripts();
-    let names: Vec<&str> = scripts.get_subcommands().map(Command::get_name).collect();
+    let names: Vec<&str> = commands::FOR_SCRIPTS.iter().map(|verb| verb.name).collect();
     text + &format!("\nOnly for LibreMesh's scripts:\n  {}\n{CONCLUSION}", names.join(", "))
 }
 
-fn of_command(command: &Command, path: &str) -> String {
-    let (mut arguments, mut options) = (Vec::new(), Vec::new());
+fn of_command(verb: &Verb, path: &str) -> String {
+    let (mut words, mut options) = (Vec::new(), vec![row(&ROOT), row(&HELP)]);
     let mut usage = format!("{path} [OPTIONS]");
-    for argument in command.get_arguments() {
-        if argument.is_positional() {
-            usage += &format!(" {argument}");
-            arguments.push(row(argument));
+    for argument in verb.arguments {
+        if argument.is_word() {
+            usage += &format!(" {}", argument.usage());
+            words.push(row(argument));
         } else {
             options.push(row(argument));
         }
     }
-    if command.has_subcommands() {
+    if !verb.verbs.is_empty() {
         usage += " [COMMAND]";
     }
-    let mut text = format!("{}\n\nUsage: {usage}\n", plain(command.get_about()));
-    text += &section("Commands", &subcommands(command));
-    text += &section("Arguments", &arguments);
+    let mut text = format!("{}\n\nUsage: {usage}\n", verb.about);
+    text += &section("Commands", &rows(verb.verbs));
+    text += &section("Arguments", &words);
     text += &section("Options", &options);
-    text + &format!("\n{}\n", plain(command.get_after_help()))
+    text + &format!("\nExample:\n  shared-state {}\n", verb.example)
 }
 
 /// A name and its explanation.
-type Row = (String, String);
+type Row = (String, &'static str);
 
-fn row(argument: &Arg) -> Row {
-    (argument.to_string(), plain(argument.get_help()))
+fn row(argument: &Argument) -> Row {
+    (argument.usage(), argument.help)
 }
 
-fn subcommands(command: &Command) -> Vec<Row> {
-    command.get_subcommands().map(|it| (it.get_name().into(), plain(it.get_about()))).collect()
+fn rows(verbs: &[Verb]) -> Vec<Row> {
+    verbs.iter().map(|verb| (verb.name.into(), verb.about)).collect()
 }
 
 fn section(heading: &str, rows: &[Row]) -> String {
@@ -113,8 +111,4 @@ fn section(heading: &str, rows: &[Row]) -> String {
         text += &format!("  {name:width$}  {explanation}\n");
     }
     text
-}
-
-fn plain(text: Option<&clap::builder::StyledStr>) -> String {
-    text.map(ToString::to_string).unwrap_or_default()
 }

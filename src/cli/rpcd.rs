@@ -2,7 +2,7 @@
 //! message on standard input.
 
 use super::caller::Caller;
-use super::publishers;
+use super::{blobmsg, publishers};
 use crate::codec::json::{Members, Object};
 use crate::codec::{address, json};
 use crate::control::{
@@ -15,14 +15,14 @@ use crate::os::interfaces::Kernel;
 use crate::state::Shape;
 
 const LUA_METHODS: &str = concat!(
-    r#"{"getFromSharedState":{"data_type":"value"},"#,
-    r#""getFromSharedStateMultiWriter":{"data_type":"value"},"#,
+    r#"{"getFromSharedState":{"data_type":"value","from":"str"},"#,
+    r#""getFromSharedStateMultiWriter":{"data_type":"value","from":"str"},"#,
     r#""insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"},"#,
     r#""remove":{"data_type":"str","keys":[]},"#,
     r#""status":{},"peers":{},"nodes":{},"conflicts":{"data_type":"str"}}"#,
 );
 const ASYNC_METHODS: &str = concat!(
-    r#"{"sync":{"data_type":"str","peers_ip":"str"},"get":{"data_type":"str"},"#,
+    r#"{"sync":{"data_type":"str","peers_ip":"str"},"get":{"data_type":"str","from":"str"},"#,
     r#""publish":{"data_type":"str"},"publish_all":{},"insert":{"data_type":"str","json":"str"}}"#,
 );
 
@@ -42,7 +42,7 @@ pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Resu
         return Ok(r#"{"error":"Method not found"}"#.into());
     }
     let mut answer = Object::default();
-    match call(caller, method) {
+    match call(caller, method, &mut answer) {
         // Upstream's Lua object answers an empty type with 404.
         Ok(data) if !is_async && data == "{}" => answer.raw("data", &"[]").raw("error", &404),
         Ok(data) => {
@@ -55,8 +55,9 @@ pub fn answer(caller: &Caller, object: &str, action: &str, method: &str) -> Resu
     Ok(answer.end())
 }
 
-/// Carries out one of the listed methods, and returns its `data`.
-fn call(caller: &Caller, method: &str) -> Result<String> {
+/// Carries out one of the listed methods, and returns its `data`. If that is a part of a type, the key that
+/// comes next is added to the `answer`.
+fn call(caller: &Caller, method: &str, answer: &mut Object) -> Result<String> {
     let input = caller.read_input(None)?;
     let message = Members::parse(json::decode(&input)?)?;
     let member = |name| message.require(name).map_err(|error| error.about("the message"));
@@ -114,8 +115,26 @@ fn call(caller: &Caller, method: &str) -> Result<String> {
         }
         // `status` fails if there are problems, and lists them in its output.
         Status::Failed(error) if method != "status" || output.is_empty() => Err(error),
-        _ => Ok(String::from_utf8_lossy(output.trim_ascii_end()).into()),
+        _ => fit(String::from_utf8_lossy(output.trim_ascii_end()).into(), method, &message, answer),
     }
+}
+
+/// Refuses `data` that ubus cannot carry, or cuts out the part that the message asks for.
+fn fit(data: String, method: &str, message: &Members<'_>, answer: &mut Object) -> Result<String> {
+    if !method.starts_with("get") {
+        return blobmsg::check(&data, "use the command line").map(|()| data);
+    } else if message.get("from").is_none() {
+        return blobmsg::check(
+            &data,
+            "read it in parts, with \"from\":\"\" and then each \"next\"",
+        )
+        .map(|()| data);
+    }
+    let (part, next) = blobmsg::part(&data, &message.string("from")?);
+    if let Some(next) = next {
+        answer.text("next", &next);
+    }
+    part
 }
 
 /// The addresses in `peers_ip`, which is a string of them or an array of such strings.

@@ -43,6 +43,24 @@ pub fn parse(interfaces: &dyn Interfaces, text: &str, default_port: u16) -> Resu
     }
 }
 
+/// RFC 1035, section 2.3.4, with the dots.
+const MAX_HOST_NAME: usize = 254;
+
+/// Splits `gateway.example` or `gateway.example:3490`. It returns none for an address, even a mistyped one.
+pub fn host_name(text: &str, default_port: u16) -> Option<(&str, u16)> {
+    let (name, port) = match text.split_once(':') {
+        Some((name, port)) => (name, port.parse().ok()?),
+        None => (text, default_port),
+    };
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let last_label = name.trim_end_matches('.').rsplit('.').next()?;
+    let is_name = !name.starts_with('-')
+        && name.len() <= MAX_HOST_NAME
+        && name.bytes().all(is_allowed)
+        && last_label.bytes().any(|byte| byte.is_ascii_alphabetic());
+    is_name.then_some((name, port))
+}
+
 /// The name of a link-local address's interface. It is empty for any other address.
 pub fn interface_on(interfaces: &dyn Interfaces, address: &SocketAddr) -> String {
     match scope(address) {
@@ -65,6 +83,11 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
         IpAddr::V4(ip) => (ip, address.port()).into(),
         IpAddr::V6(ip) => SocketAddrV6::new(ip, address.port(), 0, scope(&address)).into(),
     }
+}
+
+/// The link-local address that a router makes of its MAC address (RFC 4291, appendix A).
+pub fn link_local([a, b, c, d, e, f]: [u8; 6]) -> std::net::Ipv6Addr {
+    [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
 }
 
 /// The interface index of a link-local address, or 0.

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::uci::{Section, Setting, fault};
 use crate::codec::address;
 use crate::codec::address::Interfaces;
+use crate::codec::binary::hash;
 use crate::entry::limits::{MAX_AUTHOR, MAX_TTL};
 use crate::entry::{Kind, TypeId};
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::state::{Limits, TypeOptions};
 use crate::sync::{CommunityKey, Credential, PORT};
 
 /// What the `options` section may hold.
-pub const NAMES: [&str; 17] = [
+pub const NAMES: [&str; 20] = [
     "address",
     "port",
     "hostname",
@@ -30,6 +31,9 @@ pub const NAMES: [&str; 17] = [
     "keep",
     "read_only",
     "admin_key",
+    "community",
+    "observer",
+    "allow_from",
 ];
 
 /// What peers that run upstream's programs may do.
@@ -54,10 +58,14 @@ pub struct Options {
     pub hostname: Option<String>,
     /// The interfaces to find peers on, in place of the default choice.
     pub interfaces: Vec<String>,
-    /// Addresses of peers. An interface in one may not exist yet, so they stay text.
+    /// Addresses or host names of peers. An interface in one may not exist yet, so they stay text.
     pub peers: Vec<String>,
     /// URLs of Lua peers, without the type.
     pub candidates: Vec<String>,
+    /// Hosts that are let in although they are not routers, and that are never dialled.
+    pub allowed: Vec<String>,
+    /// A hash of the community's name, or 0 without one.
+    pub community: u64,
     /// What lets a native peer in, the preferred first.
     pub credentials: Vec<Credential>,
     /// What upstream peers may do.
@@ -66,7 +74,9 @@ pub struct Options {
     pub hook_timeout: u32,
     /// How much the node holds.
     pub limits: Limits,
-    /// The quotas, `list keep` and `option read_only`.
+    /// Whether the config sets the state limit, which then does not follow the memory that is available.
+    pub has_state_limit: bool,
+    /// The quotas, `list keep`, `option read_only` and `option observer`.
     pub types: TypeOptions,
     /// The administrators' public keys, in hexadecimal.
     pub admins: Vec<String>,
@@ -81,10 +91,13 @@ impl Default for Options {
             interfaces: Vec::new(),
             peers: Vec::new(),
             candidates: Vec::new(),
+            allowed: Vec::new(),
+            community: 0,
             credentials: vec![None],
             upstream: Access::Write,
             hook_timeout: 30 * 60,
             limits: Limits::default(),
+            has_state_limit: false,
             types: TypeOptions::default(),
             admins: Vec::new(),
         }
@@ -123,7 +136,12 @@ impl Options {
                 }
                 "hook_timeout" => options.hook_timeout = number(1, MAX_TTL)?,
                 "max_types" => options.limits.types = number(1, 1024)? as usize,
-                "max_state_kib" => options.limits.bytes = number(1, MAX_KIB)? as usize * 1024,
+                "max_state_kib" => {
+                    options.limits.bytes = number(1, MAX_KIB)? as usize * 1024;
+                    options.has_state_limit = true;
+                }
+                "community" => options.community = hash(value.trim_ascii().as_bytes()),
+                "observer" => options.types.observes = switch()?,
                 "read_only" => options.types.read_only = switch()?,
                 // As in OpenWrt's scripts, an option with spaces serves as a list.
                 _ => {
@@ -133,8 +151,16 @@ impl Options {
                 }
             }
         }
-        options.upstream =
-            upstream.unwrap_or(if key.is_some() { Access::Off } else { Access::Write });
+        // Upstream's protocols know neither keys nor communities, and each exchange carries a whole type.
+        let is_apart = key.is_some() || options.community != 0 || options.types.observes;
+        options.upstream = upstream.unwrap_or(if is_apart { Access::Off } else { Access::Write });
+        if options.types.observes && options.upstream != Access::Off {
+            let line = section.get("upstream_peers").map_or(0, |setting| setting.line);
+            return Err(fault(
+                line,
+                "an observer cannot serve upstream peers: take this option out",
+            ));
+        }
         accepts_keyless &= key.is_some();
         options.credentials = vec![key];
         if second_key.is_some() {
@@ -151,16 +177,30 @@ impl Options {
         self.credentials[0].is_some()
     }
 
+    /// Every host that the config names, as an address or a host name, perhaps with a port.
+    pub fn named_hosts(&self) -> Vec<String> {
+        let mut hosts = [&self.peers[..], &self.allowed].concat();
+        for url in &self.candidates {
+            hosts.push(url.split('/').nth(2).unwrap_or_default().into());
+        }
+        hosts
+    }
+
     /// The error says what the word should look like.
     fn add_to_list(&mut self, list: &str, word: &str) -> std::result::Result<(), &'static str> {
         let is_type = |name: &str| TypeId::new(Kind::Expiring, name).is_ok();
         match list {
             "interface" => self.interfaces.push(word.into()),
             "candidates" => self.candidates.push(word.into()),
-            "peer" => {
-                address::parse(&AnyInterface, word, PORT)
-                    .map_err(|_| "use an address such as 192.0.2.1 or fe80::1%br-lan")?;
-                self.peers.push(word.into());
+            "peer" | "allow_from" => {
+                if address::parse(&AnyInterface, word, PORT).is_err()
+                    && address::host_name(word, PORT).is_none()
+                {
+                    return Err(
+                        "use a host name, or an address such as 192.0.2.1 or fe80::1%br-lan",
+                    );
+                }
+                if list == "peer" { &mut self.peers } else { &mut self.allowed }.push(word.into());
             }
             "quota" => {
                 let (name, kib) = word.split_once('=').unwrap_or_default();

@@ -110,12 +110,16 @@ fn every_option_is_read() {
          list candidates http://a/b\n option key {KEY}\n option accept_key {KEY}\n\
          option accept_keyless 1\n option upstream_peers read\n option hook_timeout 5\n\
          option max_types 3\n option max_state_kib 4096\n list quota t=2\n list keep t\n\
-         option read_only 1\n list admin_key {KEY}"
+         option read_only 1\n list admin_key {KEY}\n option community ' MonteNet'\n\
+         option observer 0\n list allow_from server.example"
     ));
     let (config, key) = (config.unwrap(), CommunityKey::parse(KEY).ok());
     let mut keeps = KeepList::default();
     keeps.add("t");
     let expected = Options {
+        allowed: vec!["server.example".into()],
+        community: crate::codec::binary::hash(b"MonteNet"),
+        has_state_limit: true,
         address: [127, 0, 0, 1].into(),
         port: 4000,
         hostname: Some("nire".into()),
@@ -126,7 +130,12 @@ fn every_option_is_read() {
         upstream: Access::Read,
         hook_timeout: 5,
         limits: Limits { types: 3, bytes: 4 << 20 },
-        types: TypeOptions { quotas: vec![("t".into(), 2048)], keeps, read_only: true },
+        types: TypeOptions {
+            quotas: vec![("t".into(), 2048)],
+            keeps,
+            read_only: true,
+            observes: false,
+        },
         admins: vec![KEY.into()],
     };
     assert!(config.options == expected && config.complaint.is_none());
@@ -143,7 +152,8 @@ fn a_key_turns_upstream_peers_off_unless_they_are_asked_for() {
 
 #[test]
 fn a_wrong_value_is_refused_with_its_line_and_without_the_value() {
-    for name in NAMES.iter().filter(|name| !["interface", "candidates"].contains(name)) {
+    for name in NAMES.iter().filter(|name| !["interface", "candidates", "community"].contains(name))
+    {
         let error = with_options(&format!("option {name} {}", KEY.repeat(5))).err().unwrap();
         assert!(error.message.starts_with("line 2: ") && error.message.contains(name), "{error}");
         assert!(!error.message.contains(&KEY[..8]), "{error}");

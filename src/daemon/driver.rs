@@ -143,16 +143,19 @@ impl Driver {
         let finished = match job {
             Job::Flash(job) => return jobs::flash(job, &mut self.workers),
             Job::Post(post) => return jobs::post(post, &mut self.workers),
-            Job::Scan { helper, echo, port } => {
-                return jobs::scan(helper, echo, port, root, &mut self.workers);
+            Job::Scan(search) => {
+                return jobs::scan(search, self.ports.mesh.clone(), root, &mut self.workers);
             }
+            Job::Vet(hosts, mesh) => return jobs::vet(hosts, mesh, &mut self.workers),
             Job::Hooks { call, failed, timeout } => {
                 if jobs::hooks(&call, failed, timeout, root, &mut self.workers) {
                     return;
                 }
                 Finished::Hooks(call.id, None)
             }
-            Job::Survey(wanted) => self.ports.survey(wanted, root, &self.workers.mailbox),
+            Job::Survey { wanted, discovers } => {
+                self.ports.survey(&wanted, discovers, root, &self.workers.mailbox)
+            }
             Job::Listen(address) => Finished::Listen(
                 Ports::open(address).map(|ports| self.ports = ports).map(|()| address),
             ),

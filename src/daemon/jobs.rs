@@ -1,13 +1,13 @@
 //! Running the engine's jobs that block, each on a thread. Their results go to the mailbox.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::workers::{Event, Mailbox, Workers};
 use crate::codec::address;
 use crate::control::{Client, Request};
-use crate::engine::Findings;
+use crate::engine::{Findings, Search};
 use crate::error::{Error, Result, exit};
 use crate::hooks::runner;
 use crate::hooks::runner::{Runner, Turn};
@@ -16,16 +16,12 @@ use crate::notice::Notice;
 use crate::os::disk::Disk;
 use crate::os::interfaces::Kernel;
 use crate::os::machine::IN_HELPER;
-use crate::os::{ping, program};
+use crate::os::{neighbours, ping, program};
 use crate::paths::Root;
 use crate::store::FlashJob;
-use crate::sync::Link;
-use crate::time::Duration;
 use crate::upstream::TRANSPORTS;
 use crate::upstream::exchange::Post;
-
-/// How long the discovery helper may take. Commands wait for it.
-const HELPER_LIMIT: Duration = Duration::from_secs(10);
+use crate::visitors::Mesh;
 
 pub fn flash(job: FlashJob, workers: &mut Workers) {
     let job = Arc::new(Mutex::new(Some(job)));
@@ -107,20 +103,32 @@ pub fn post(Post { number, url, peer, body, limit }: Post, workers: &mut Workers
 #[cfg(not(feature = "upstream-peers"))]
 pub fn post(_: Post, _: &mut Workers) {}
 
-pub fn scan(
-    helper: Option<PathBuf>,
-    echo: Vec<Link>,
-    port: u16,
-    root: &Root,
-    workers: &mut Workers,
-) {
+pub fn vet(hosts: Vec<SocketAddr>, mesh: Mesh, workers: &mut Workers) {
+    let work =
+        move |mailbox: &Mailbox| mailbox.send(Event::Vet(neighbours::routers_among(&hosts, &mesh)));
+    if workers.spawn(false, Box::new(work)).is_err() {
+        workers.mailbox.send(Event::Vet(Vec::new()));
+    }
+}
+
+pub fn scan(search: Search, mesh: Option<Mesh>, root: &Root, workers: &mut Workers) {
+    let Search { helper, names, echo, port } = search;
     let (root, echoes) = (root.clone(), TRANSPORTS && !echo.is_empty());
-    let has_work = echoes || helper.is_some();
+    let has_work = echoes || helper.is_some() || !names.is_empty();
     let work = move |mailbox: &Mailbox| {
         let mut findings =
             helper.map(|path| ask_helper(&path, port, &root, mailbox)).unwrap_or_default();
+        for name in names {
+            let addresses = neighbours::resolve(&name, port);
+            findings.resolved.push((name, addresses));
+        }
         match (TRANSPORTS && echoes).then(|| ping::scan(&echo, &root, port)) {
-            Some(Ok(mut hosts)) => findings.hosts.append(&mut hosts),
+            Some(Ok(hosts)) => {
+                findings.hosts = match mesh {
+                    Some(mesh) => neighbours::routers_among(&hosts, &mesh),
+                    None => hosts,
+                }
+            }
             Some(Err(error)) => {
                 let text = format!(
                     "cannot look for upstream neighbours ({error}); run as root, or set option \
@@ -139,16 +147,14 @@ pub fn scan(
 
 fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findings {
     let (mut hosts, mut junk) = (Vec::new(), None);
-    let ran = program::ProgramOutput::new().and_then(|(mut output, end)| {
-        let mut command = program::command(helper, root);
-        command.env(IN_HELPER, "1").stdout(end).stderr(Stdio::null());
-        let mut line = |line: &str| match address::parse(&Kernel, line.trim_ascii(), port) {
-            Ok(host) => hosts.push(host),
-            Err(error) if !line.is_empty() => junk = Some(error.message.clone()),
-            Err(_) => {}
-        };
-        program::supervise(command, &mut output, &mut line, HELPER_LIMIT, &mailbox.stop)
-    });
+    let mut command = program::command(helper, root);
+    command.env(IN_HELPER, "1");
+    let mut line = |line: &str| match address::parse(&Kernel, line.trim_ascii(), port) {
+        Ok(host) => hosts.push(host),
+        Err(error) if !line.is_empty() => junk = Some(error.message.clone()),
+        Err(_) => {}
+    };
+    let ran = program::ask(command, &mut line, &mailbox.stop);
     let fault = match ran {
         Ok(Some(status)) => (!status.success()).then(|| format!("it failed ({status})")),
         Ok(None) => Some("it took more than 10 s".into()),
@@ -156,5 +162,10 @@ fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findi
     };
     let describe =
         |fault| format!("{}: {fault}; it has to print one address a line", helper.display());
-    Findings { hosts, fault: fault.map(describe), junk: junk.map(describe) }
+    Findings {
+        listed: hosts,
+        fault: fault.map(describe),
+        junk: junk.map(describe),
+        ..Findings::default()
+    }
 }

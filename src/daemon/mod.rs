@@ -24,7 +24,7 @@ use crate::os::config_files::load_config;
 use crate::os::disk::Disk;
 use crate::os::machine::Linux;
 use crate::os::presence::Presence;
-use crate::os::{clock, locks, system};
+use crate::os::{clock, disk, locks, system};
 use crate::paths;
 use crate::paths::Root;
 use crate::time::{Duration, Instant};
@@ -36,6 +36,7 @@ const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 /// Opens the node below `root` on this machine. Only a reader may come without the store's lock.
 pub fn open(root: &Root, config: Config, lock: Option<File>, now: Instant) -> Result<Node> {
+    disk::make_private(root);
     let machine = Box::new(Linux::new(root, lock));
     Node::open(
         machine,
@@ -65,6 +66,7 @@ pub fn serve(root: &Root, mut workers: Workers, ready: &mut dyn FnMut()) -> Resu
     let _presence = Presence::show(root);
     // Plug-ins expect it, and a failure shows at the first write there.
     let _ = std::fs::create_dir_all(root.join(paths::LUA_DATA));
+    disk::make_private(root);
     let (control, address) = (sockets::control(root)?, ports.address);
     let engine = Engine::serve(node, address, clock::now());
     let mut driver = Driver::start(engine, ports, control, workers);

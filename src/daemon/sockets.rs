@@ -16,11 +16,13 @@ use crate::control::client;
 use crate::engine::Finished;
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
+use crate::os::interfaces::Found;
 use crate::os::route::{Addresses, Own};
 use crate::os::{interfaces, route};
 use crate::paths::Root;
 use crate::store::or_absent;
 use crate::sync::{GROUP, Link, SEGMENT};
+use crate::visitors::Mesh;
 
 /// The netlink groups of links and of addresses.
 const RTMGRP_LINK: u32 = 0x1;
@@ -44,6 +46,8 @@ pub struct Ports {
     pub listener: Option<Socket>,
     pub beacons: UdpSocket,
     addresses: Addresses,
+    /// What the last survey has found, if this node serves visitors.
+    pub mesh: Option<Mesh>,
     /// The interfaces on which beacons are heard.
     joined: Vec<(Link, String)>,
 }
@@ -69,6 +73,7 @@ impl Ports {
                 listener,
                 beacons: beacons.into(),
                 addresses: Addresses::find(),
+                mesh: None,
                 joined: Vec::new(),
             })
         };
@@ -87,12 +92,15 @@ impl Ports {
     /// Finds the node's addresses and the `wanted` interfaces, and hears beacons on those.
     pub fn survey(
         &mut self,
-        wanted: Option<Vec<String>>,
+        wanted: &[String],
+        discovers: bool,
         root: &Root,
         mailbox: &Mailbox,
     ) -> Finished {
         self.addresses = Addresses::find();
-        let links = wanted.map(|wanted| interfaces::find(&wanted, root)).unwrap_or_default();
+        let Found { mut links, mesh } = interfaces::find(wanted, root);
+        links.retain(|_| discovers);
+        self.mesh = mesh.clone();
         for (link, _) in self.joined.iter().filter(|link| !links.contains(link)) {
             // The interface may be gone, and the membership with it.
             let _ = self.beacons.leave_multicast_v6(&GROUP, link.index);
@@ -108,7 +116,7 @@ impl Ports {
             }));
         }
         self.joined = links.clone();
-        Finished::Survey(links, self.addresses.shared.clone())
+        Finished::Survey { links, shared: self.addresses.shared.clone(), mesh }
     }
 
     /// Sends a datagram. One that cannot go is like one that is lost: the next follows.

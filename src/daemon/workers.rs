@@ -1,7 +1,7 @@
 //! Work that blocks, and signals: both reach the event loop through one socket that wakes it.
 
 use std::io::{Read, Write};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,6 +33,7 @@ pub enum Event {
     Flash(FlashJob),
     Hooks(Kind, String, Vec<PathBuf>),
     Scan(Findings),
+    Vet(Vec<SocketAddr>),
     Post(u64, Result<Vec<u8>>),
 }
 
@@ -46,6 +47,7 @@ impl Event {
                 Finished::Hooks(TypeId::new(kind, &name).ok()?, Some(failed))
             }
             Self::Scan(findings) => Finished::Scan(findings),
+            Self::Vet(routers) => Finished::Vet(routers),
             Self::Post(number, answer) => Finished::Post(number, answer),
         }))
     }

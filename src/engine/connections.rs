@@ -47,6 +47,13 @@ impl Connections {
         self.0.iter_mut().find(|connection| connection.id == id)
     }
 
+    /// Whether a connection has shown its protocol, and waits to be let in.
+    pub fn waits_at_gate(&self, id: Id) -> bool {
+        self.0
+            .iter()
+            .any(|it| it.id == id && matches!(&it.owner, Owner::Unknown(first) if first.len() >= 4))
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         self.0.iter().map(|connection| connection.id)
     }

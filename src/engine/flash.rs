@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use super::io::{Id, Job};
 use super::output::Output;
 use crate::control::{Edit, Response};
-use crate::entry::{Kind, TypeId};
+use crate::entry::TypeId;
 use crate::error::Result;
 use crate::node::Node;
 use crate::node::commands::endings::Holding;
@@ -21,17 +21,21 @@ pub enum Waiter {
     Edit(Edit, Vec<u8>),
     /// The last step of a `drop`: what its roll call has found, and its response if it succeeds.
     Drop(TypeId, Holding, Response),
-    /// A peer's session waits until a type is stored.
-    Peer(TypeId),
-    /// A roll call waits until a type is stored.
-    RollCall(TypeId),
+    /// A type has to be stored before this node confirms it.
+    Store(TypeId, StoredFor),
+}
+
+/// Who wants to know that a type is stored.
+#[derive(Clone, Copy)]
+pub enum StoredFor {
+    Session,
+    RollCall,
 }
 
 /// Who is told when the running job finishes.
 enum Purpose {
     Command(Id, Box<Pending>),
-    Peer(Id),
-    RollCall(Id),
+    Store(Id, StoredFor),
     /// The store's own saving and compacting.
     Upkeep,
 }
@@ -84,14 +88,13 @@ impl FlashQueue {
             Waiter::Drop(of, found, response) => {
                 endings::begin_drop(node, of, found, response, now).map(for_command)
             }
-            Waiter::Peer(of) => Ok((Purpose::Peer(id), node.store.flash.save(&node.state, &of))),
-            Waiter::RollCall(of) if of.kind() == Kind::Expiring => {
-                self.stored.push((id, node.store.flush_expiring(&mut node.state, now)));
-                return true;
-            }
-            Waiter::RollCall(of) => {
-                Ok((Purpose::RollCall(id), node.store.flash.save(&node.state, &of)))
-            }
+            Waiter::Store(of, asker) => match node.store.promise(&of, &mut node.state, now) {
+                Ok(job) => Ok((Purpose::Store(id, asker), job)),
+                Err(error) => {
+                    self.tell(id, asker, Err(error), node);
+                    return true;
+                }
+            },
         };
         match begun {
             Ok((purpose, job)) => self.start(purpose, job, node, out, now),
@@ -120,6 +123,13 @@ impl FlashQueue {
         out.run(Job::Flash(job));
     }
 
+    fn tell(&mut self, id: Id, asker: StoredFor, stored: Result<()>, node: &mut Node) {
+        match asker {
+            StoredFor::Session => node.protocol.saved(id, stored.is_ok()),
+            StoredFor::RollCall => self.stored.push((id, stored)),
+        }
+    }
+
     fn conclude(
         &mut self,
         purpose: Purpose,
@@ -130,10 +140,7 @@ impl FlashQueue {
     ) {
         match purpose {
             Purpose::Command(id, pending) => out.answer(id, pending.complete(node, job, now)),
-            Purpose::Peer(session) => {
-                node.protocol.saved(session, node.store.finish(job, now).1.is_ok())
-            }
-            Purpose::RollCall(id) => self.stored.push((id, node.store.finish(job, now).1)),
+            Purpose::Store(id, asker) => self.tell(id, asker, node.store.finish(job, now).1, node),
             Purpose::Upkeep => {
                 // The store has made notices of any failures.
                 drop(node.store.finish(job, now));

@@ -13,6 +13,7 @@ use crate::store::FlashJob;
 use crate::sync::Link;
 use crate::upstream::cpp::statistics::Meter;
 use crate::upstream::exchange::Post;
+use crate::visitors::Mesh;
 
 /// Identifies a connection or a command. The driver, which is the daemon or the simulator, gets new IDs
 /// from [`Engine::fresh_id`](super::Engine::fresh_id).
@@ -89,17 +90,12 @@ pub enum Job {
     /// Exchange a state with a Lua peer.
     Post(Post),
     /// Look for hosts.
-    Scan {
-        /// The discovery helper, a program that lists hosts.
-        helper: Option<PathBuf>,
-        /// The links on which to send an echo request, or ping.
-        echo: Vec<Link>,
-        /// The port for hosts that are found without one.
-        port: u16,
-    },
-    /// Find the interfaces, and listen for beacons on them. The list names the interfaces. An empty list
-    /// means the usual ones, and `None` means no interface.
-    Survey(Option<Vec<String>>),
+    Scan(Search),
+    /// Find out which of these hosts are routers.
+    Vet(Vec<SocketAddr>, Mesh),
+    /// Find the interfaces and, if the node `discovers` peers, listen for beacons on them. An empty list of
+    /// `wanted` ones means the usual ones.
+    Survey { wanted: Vec<String>, discovers: bool },
     /// Listen at another address.
     Listen(SocketAddr),
 }
@@ -114,16 +110,40 @@ pub enum Finished {
     Post(u64, Result<Vec<u8>>),
     /// What was found.
     Scan(Findings),
-    /// The interfaces with their names, and the addresses that all routers share.
-    Survey(Vec<(Link, String)>, Vec<IpAddr>),
+    /// The routers among the hosts.
+    Vet(Vec<SocketAddr>),
+    Survey {
+        /// The interfaces with their names.
+        links: Vec<(Link, String)>,
+        /// The addresses that all routers share.
+        shared: Vec<IpAddr>,
+        /// Set if this node serves visitors.
+        mesh: Option<Mesh>,
+    },
     /// The new address. After a failure, the old address is still in use.
     Listen(Result<SocketAddr>),
+}
+
+/// Where a scan looks.
+pub struct Search {
+    /// The discovery helper, a program that lists hosts.
+    pub helper: Option<PathBuf>,
+    /// The host names of the config.
+    pub names: Vec<String>,
+    /// The links on which to send an echo request, or ping.
+    pub echo: Vec<Link>,
+    /// The port for hosts that are found without one.
+    pub port: u16,
 }
 
 /// What a scan found.
 #[derive(Default)]
 pub struct Findings {
-    /// The hosts.
+    /// The hosts that the helper has printed.
+    pub listed: Vec<SocketAddr>,
+    /// Each host name with its addresses, of which an unknown name has none.
+    pub resolved: Vec<(String, Vec<SocketAddr>)>,
+    /// The hosts that have answered the echo, without visitors.
     pub hosts: Vec<SocketAddr>,
     /// Why the helper failed.
     pub fault: Option<String>,

@@ -7,13 +7,15 @@
 //! - [`clients`] holds the commands on the control socket. One that has to wait goes to [`flash`] for a write,
 //!   to [`syncs`] for a neighbour, or to [`mesh`] for every node.
 //! - [`watchers`] and [`bus`] tell `watch` and ubus of changes.
-//! - [`network`] and [`connections`] pass bytes to the native protocol and to upstream's.
+//! - [`network`] and [`connections`] pass bytes to the native protocol and to upstream's, unless
+//!   [`gate`] takes their sender for a visitor.
 //! - [`survey`] follows the interfaces, and [`scan`] looks for upstream's nodes on them.
 
 mod bus;
 pub mod clients;
 mod connections;
 mod flash;
+mod gate;
 pub mod io;
 pub mod mesh;
 mod natives;
@@ -31,8 +33,8 @@ use std::net::SocketAddr;
 
 use bus::Bus;
 use clients::{Clients, Queue};
-use flash::{FlashQueue, Waiter};
-pub use io::{Action, Findings, Finished, Id, Input, Job};
+use flash::{FlashQueue, StoredFor, Waiter};
+pub use io::{Action, Findings, Finished, Id, Input, Job, Search};
 use mesh::RollCalls;
 use network::{Network, Report};
 use output::Output;
@@ -45,7 +47,7 @@ use watchers::Watchers;
 use crate::control::{Command, Request, Scope};
 use crate::error::Result;
 use crate::hooks;
-use crate::node::{Node, commands};
+use crate::node::{Node, commands, node_id};
 use crate::state::expiry;
 use crate::store::Tidy;
 use crate::time::{Duration, Instant};
@@ -96,6 +98,8 @@ impl Engine {
 
     /// An engine for one command that needs the network while no daemon runs. It runs no hooks.
     pub fn visit(mut node: Node, address: SocketAddr, now: Instant) -> Self {
+        node.state.author.node_id =
+            node_id::choose(&*node.machine, &mut *node.store.fs, &node.root).id;
         let mut out = Output::default();
         Self {
             survey: Survey::start(address, &mut node, &mut out, now),
@@ -170,7 +174,7 @@ impl Engine {
 
     /// Whether it takes more bytes of a connection now.
     pub fn reads(&self, id: Id) -> bool {
-        !self.clients.waits_for_memory(id)
+        !self.clients.waits_for_memory(id) && !self.network.waits_at_gate(id)
     }
 
     /// Whether an [`Input::Stop`] has been carried out.
@@ -237,7 +241,10 @@ impl Engine {
                 self.statistics.record(peer, &meter, now)
             }
             Input::LinksChanged => self.survey.links_changed(now),
-            Input::Reload => self.survey.reload(node, out, now),
+            Input::Reload => {
+                self.scan.outdate();
+                self.survey.reload(node, out, now);
+            }
             Input::Stop if self.phase == Phase::Running => {
                 self.phase = Phase::Stopping(now + GRACE);
                 node.is_stopping = true;
@@ -254,8 +261,14 @@ impl Engine {
             Finished::Flash(job) => self.flash.finished(job, node, out, now),
             Finished::Hooks(id, failed) => self.hooks.ended(&id, failed, now),
             Finished::Post(number, answer) => self.network.posted(number, answer, node, now),
-            Finished::Scan(findings) => self.scan.found(findings, &self.network, node, now),
-            Finished::Survey(links, shared) => {
+            Finished::Scan(mut findings) => {
+                self.survey.resolved(&mut findings, node, now);
+                self.scan.found(findings, &self.network, node, now);
+            }
+            Finished::Vet(routers) => self.network.vetted(&routers, node, out, now),
+            Finished::Survey { links, shared, mesh } => {
+                self.network.gate.mesh = mesh;
+                self.network.gate.named = self.survey.named_hosts(node);
                 if let Some(links) = self.survey.surveyed(links, node, now) {
                     self.scan.restart(links, now);
                 }
@@ -364,7 +377,9 @@ impl Engine {
         for report in std::mem::take(&mut self.network.reports) {
             busy = true;
             match report {
-                Report::Save(session, id) => self.flash.push(session, Waiter::Peer(id)),
+                Report::Save(session, id) => {
+                    self.flash.push(session, Waiter::Store(id, StoredFor::Session))
+                }
                 Report::Done(done) => self.syncs.finished(done, &mut self.network, node, now),
             }
         }
@@ -376,7 +391,7 @@ impl Engine {
     }
 
     fn start_hooks(&mut self, now: Instant) {
-        for call in self.node.take_hook_calls() {
+        for call in self.node.take_hook_calls(now) {
             self.hooks.owe(call, now);
         }
         while let Some((call, failed)) = self.hooks.take_due(now) {

@@ -4,11 +4,13 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use super::connections::{Connections, Owner};
+use super::gate::{Gate, Verdict};
 use super::io::{Action, Id, Job};
 use super::natives::Natives;
 use super::output::Output;
+use crate::codec::address;
 use crate::codec::address::scope;
-use crate::entry::{Kind, TypeId};
+use crate::entry::TypeId;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::notice::Notice;
@@ -28,7 +30,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// News for another part of the engine.
 pub enum Report {
-    /// A peer's session wants a multiwriter type on flash.
+    /// A peer's session wants a type stored.
     Save(Id, TypeId),
     /// An exchange that a command waits for is over.
     Done(Completion),
@@ -43,9 +45,15 @@ pub struct Network {
     accept_at: Option<Instant>,
     /// The addresses that all routers share, which therefore identify no peer.
     shared: Vec<IpAddr>,
+    pub gate: Gate,
     pub natives: Natives,
     /// The engine takes the reports from here.
     pub reports: Vec<Report>,
+}
+
+/// Whether every native peer has to show a community key. That says more than where it is.
+fn needs_key(node: &Node) -> bool {
+    !node.settings.options().credentials.contains(&None)
 }
 
 impl Network {
@@ -74,6 +82,37 @@ impl Network {
 
     pub fn accepts(&self) -> bool {
         self.accept_at.is_none()
+    }
+
+    pub fn waits_at_gate(&self, id: Id) -> bool {
+        self.connections.waits_at_gate(id)
+    }
+
+    /// Goes on with the hosts that have waited at the gate.
+    pub fn vetted(
+        &mut self,
+        routers: &[SocketAddr],
+        node: &mut Node,
+        out: &mut Output,
+        now: Instant,
+    ) {
+        if let Some(visitor) = self.gate.vetted(routers, now) {
+            let host = address::host_on(&*node.machine, &visitor);
+            let text = format!(
+                "{host} is not known as a router, and gets nothing; 'list allow_from' would let it in"
+            );
+            node.tell(Notice::Remark { topic: "visitor".into(), text }, now);
+        }
+        for mut router in routers.iter().copied() {
+            // Its beacon was dropped.
+            router.set_port(node.settings.options().port);
+            node.protocol.solicit(router, &node.state);
+        }
+        let waiting: Vec<Id> =
+            self.connections.ids().filter(|id| self.waits_at_gate(*id)).collect();
+        for id in waiting {
+            self.received(id, &[], node, out, now);
+        }
     }
 
     pub fn is_shared(&self, ip: IpAddr) -> bool {
@@ -107,6 +146,7 @@ impl Network {
 
     pub fn datagram(&mut self, from: SocketAddr, bytes: &[u8], node: &mut Node, now: Instant) {
         if !self.is_shared(from.ip())
+            && (needs_key(node) || self.gate.judge(from, now) == Verdict::Router)
             && node.protocol.on_datagram(bytes, from, &mut node.state, now)
         {
             self.heard_native(from.ip(), node, now);
@@ -155,7 +195,7 @@ impl Network {
         out: &mut Output,
         now: Instant,
     ) {
-        self.deliver(id, bytes, node, now);
+        self.deliver(id, bytes, node, out, now);
         while let Some(id) = self.connections.too_large(&|id| {
             node.protocol.session(id).map_or(0, |session| session.framing.buffered())
                 + if TRANSPORTS { self.bridge.buffered(id) } else { 0 }
@@ -164,7 +204,7 @@ impl Network {
         }
     }
 
-    fn deliver(&mut self, id: Id, bytes: &[u8], node: &mut Node, now: Instant) {
+    fn deliver(&mut self, id: Id, bytes: &[u8], node: &mut Node, out: &mut Output, now: Instant) {
         let Some(connection) = self.connections.heard(id, now) else { return };
         let from = connection.peer;
         match &mut connection.owner {
@@ -173,8 +213,18 @@ impl Network {
                 if first.len() < cpp::wire::VERSION_WORD.len() {
                     return;
                 }
+                let is_cpp = TRANSPORTS && first.starts_with(&cpp::wire::VERSION_WORD);
+                match if !is_cpp && needs_key(node) {
+                    Verdict::Router
+                } else {
+                    self.gate.judge(from, now)
+                } {
+                    Verdict::Router => {}
+                    Verdict::Pending => return,
+                    Verdict::Visitor(_) => return self.connections.close(id, out, now),
+                }
                 let first = std::mem::take(first);
-                if TRANSPORTS && first.starts_with(&cpp::wire::VERSION_WORD) {
+                if is_cpp {
                     connection.owner = Owner::Bridge;
                     self.bridge(node, now, |bridge, local| bridge.accept(id, from, local));
                 } else {
@@ -182,7 +232,7 @@ impl Network {
                     connection.deadline = None;
                     node.protocol.on_accept(id, from, &node.state, now);
                 }
-                self.deliver(id, &first, node, now);
+                self.deliver(id, &first, node, out, now);
             }
             Owner::Native => {
                 node.protocol.on_bytes(id, bytes, &mut node.state, now);
@@ -229,6 +279,7 @@ impl Network {
     /// Runs the timers, and does what the protocol and the bridge have asked for. Returns whether they
     /// asked for anything.
     pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) -> bool {
+        self.gate.advance(out);
         self.accept_at.take_if(|at| *at <= now);
         while let Some(id) = self.connections.overdue(now) {
             self.end(id, Error::timed_out(), node, out, now);
@@ -281,10 +332,6 @@ impl Network {
             }
             Effect::Send(id, bytes) => self.connections.send(id, bytes, None, out),
             Effect::Close(id) => self.connections.close(id, out, now),
-            Effect::Save(session, id) if id.kind() == Kind::Expiring => {
-                let saved = node.store.flush_expiring(&mut node.state, now);
-                node.protocol.saved(session, saved.is_ok());
-            }
             Effect::Save(session, id) => self.reports.push(Report::Save(session, id)),
             Effect::Done(completion) => self.reports.push(Report::Done(completion)),
             // A single command keeps no log of peers coming and going.

@@ -5,7 +5,7 @@
 
 use std::net::SocketAddr;
 
-use super::io::{Findings, Job};
+use super::io::{Findings, Job, Search};
 use super::network::Network;
 use super::output::Output;
 use crate::codec::address;
@@ -27,7 +27,7 @@ const PAUSES: [Duration; 4] = [
     Duration::from_mins(5),
     Duration::from_mins(10),
 ];
-/// How old a scan may be for a command, as in upstream's cache. A helper is asked this often.
+/// How old a scan may be for a command, as in upstream's cache. A helper and the name server are asked this often.
 const FRESH: Duration = Duration::from_secs(29);
 /// How many times a host is asked for a beacon, since one can be lost, and how long it has to answer.
 const ASKINGS: u8 = 2;
@@ -62,6 +62,12 @@ fn pause(echoes: usize, peers: usize) -> Duration {
     PAUSES[echoes] * (crowd * crowd)
 }
 
+fn host_names(node: &Node) -> Vec<String> {
+    let mut hosts = node.settings.options().named_hosts();
+    hosts.retain(|host| address::host_name(host, 0).is_some());
+    hosts
+}
+
 impl Scan {
     pub fn new(now: Instant) -> Self {
         Self {
@@ -82,6 +88,11 @@ impl Scan {
         self.finished = None;
     }
 
+    /// Has the next survey start a scan, since the config may name other hosts.
+    pub fn outdate(&mut self) {
+        self.finished = None;
+    }
+
     pub fn is_running(&self) -> bool {
         !matches!(self.phase, Phase::Idle)
     }
@@ -96,8 +107,9 @@ impl Scan {
 
     pub fn start_if_due(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
         let echo = self.echo_at <= now;
-        let has_helper = || node.machine.discovery_helper().is_some();
-        if node.is_daemon && (echo || (self.is_stale(now) && has_helper())) {
+        let has_sources =
+            || node.machine.discovery_helper().is_some() || !host_names(node).is_empty();
+        if node.is_daemon && (echo || (self.is_stale(now) && has_sources())) {
             self.start(echo, node, out, now);
         }
     }
@@ -130,12 +142,18 @@ impl Scan {
         let options = node.settings.options();
         let echo = TRANSPORTS && echo && options.upstream != Access::Off;
         let echo = if echo { self.links.clone() } else { Vec::new() };
-        out.run(Job::Scan { helper: node.machine.discovery_helper(), echo, port: options.port });
+        out.run(Job::Scan(Search {
+            helper: node.machine.discovery_helper(),
+            names: host_names(node),
+            echo,
+            port: options.port,
+        }));
         self.phase = Phase::Collecting;
     }
 
     pub fn found(&mut self, findings: Findings, network: &Network, node: &mut Node, now: Instant) {
-        let Findings { mut hosts, fault, junk } = findings;
+        let Findings { listed: mut hosts, hosts: answered, fault, junk, .. } = findings;
+        hosts.extend_from_slice(&answered);
         // Without a daemon, the command itself says why the helper failed.
         node.tell(
             Notice::problem_if("helper", fault.clone().filter(|_| node.is_daemon).or(junk)),

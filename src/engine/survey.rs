@@ -1,8 +1,8 @@
 //! Keeping up with the machine: its interfaces, its config, and the address that it listens at.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use super::io::Job;
+use super::io::{Findings, Job};
 use super::output::Output;
 use crate::codec::address;
 use crate::error::Result;
@@ -22,6 +22,10 @@ pub struct Survey {
     /// Where the node listens. Its port is 0 for a single command.
     address: SocketAddr,
     links: Vec<(Link, String)>,
+    /// The last addresses that were found for each host name of the config.
+    names: Vec<(String, Vec<SocketAddr>)>,
+    /// What the discovery helper has last printed.
+    listed: Vec<SocketAddr>,
     look_at: Instant,
     /// The wait between the survey at `look_at` and the one after it.
     pause: Duration,
@@ -30,7 +34,14 @@ pub struct Survey {
 impl Survey {
     pub fn start(address: SocketAddr, node: &mut Node, out: &mut Output, now: Instant) -> Self {
         let look_at = now + FIRST_PAUSE;
-        let survey = Self { address, links: Vec::new(), look_at, pause: FIRST_PAUSE };
+        let survey = Self {
+            address,
+            links: Vec::new(),
+            names: Vec::new(),
+            listed: Vec::new(),
+            look_at,
+            pause: FIRST_PAUSE,
+        };
         survey.look(node, out, now);
         survey
     }
@@ -53,21 +64,59 @@ impl Survey {
         }
     }
 
+    fn addresses(&self, host: &str, node: &Node) -> Vec<SocketAddr> {
+        match self.names.iter().find(|(name, _)| name == host) {
+            Some((_, addresses)) => addresses.clone(),
+            None => {
+                Vec::from_iter(address::parse(&*node.machine, host, node.settings.options().port))
+            }
+        }
+    }
+
+    /// The hosts that the administrator has named, in the config or through the discovery helper.
+    pub fn named_hosts(&self, node: &Node) -> Vec<IpAddr> {
+        let mut all = self.listed.clone();
+        for host in node.settings.options().named_hosts() {
+            all.append(&mut self.addresses(&host, node));
+        }
+        all.iter().map(SocketAddr::ip).collect()
+    }
+
+    /// Takes the named hosts that a scan has found. A name keeps its addresses while the name server is silent.
+    pub fn resolved(&mut self, findings: &mut Findings, node: &mut Node, now: Instant) {
+        let (mut names, mut problem) = (std::mem::take(&mut findings.resolved), None);
+        for (name, addresses) in names.iter_mut().filter(|(_, addresses)| addresses.is_empty()) {
+            *addresses = self.addresses(name, node);
+            if addresses.is_empty() && node.settings.options().peers.contains(name) {
+                problem = Some(format!(
+                    "the peer {name} has no address; check its spelling, and the name server"
+                ));
+            }
+        }
+        node.tell(Notice::problem_if("names", problem), now);
+        if names != self.names || findings.listed != self.listed {
+            self.names = names;
+            self.listed = findings.listed.clone();
+            self.look_at = now;
+        }
+    }
+
     /// Gives the protocol the config again, since its addresses may name interfaces, and starts a survey
     /// job.
     fn look(&self, node: &mut Node, out: &mut Output, now: Instant) {
-        let (options, machine) = (node.settings.options(), &*node.machine);
-        let parse = |peer: &String| address::parse(machine, peer, options.port).ok();
+        let options = node.settings.options();
+        let parse = |peer: &String| self.addresses(peer, node).first().copied();
         let settings = ProtocolSettings {
             port: self.address.port(),
             credentials: options.credentials.clone(),
+            community: options.community,
             peers: options.peers.iter().filter_map(parse).collect(),
         };
         // Multicast reaches only a socket that is bound to no address.
         let discovers = self.address.is_ipv6() && self.address.ip().is_unspecified();
-        let wanted = discovers.then(|| options.interfaces.clone());
+        let wanted = options.interfaces.clone();
         node.protocol.apply(settings, now);
-        out.run(Job::Survey(wanted));
+        out.run(Job::Survey { wanted, discovers });
     }
 
     /// Takes the interfaces that are there now, and returns their links if they have changed.

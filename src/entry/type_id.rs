@@ -55,6 +55,12 @@ impl TypeId {
         [Kind::Multiwriter, Kind::Expiring].into_iter().flat_map(|kind| Self::new(kind, name))
     }
 
+    /// The type with the same name in the other kind.
+    pub fn of_other_kind(&self) -> Self {
+        let kind = if self.kind == Kind::Expiring { Kind::Multiwriter } else { Kind::Expiring };
+        Self { kind, name: self.name.clone() }
+    }
+
     pub fn kind(&self) -> Kind {
         self.kind
     }

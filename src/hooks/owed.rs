@@ -1,8 +1,9 @@
 //! The runs of hooks that changes have called for, until the daemon or a command takes them.
 
 use super::folders;
+use super::folders::Service;
 use super::schedule::{Call, Reason};
-use crate::entry::{Cause, Kind};
+use crate::entry::{Cause, Kind, TypeId};
 use crate::paths::Root;
 use crate::state::{Change, Tables};
 use crate::store::Fs;
@@ -25,13 +26,31 @@ impl OwedHooks {
         }
     }
 
-    pub fn take(&mut self, fs: &mut dyn Fs, root: &Root, tables: &Tables) -> Vec<Call> {
-        let with_folder = |(mut call, is_written_here): (Call, bool)| {
-            call.owns_lua_folder =
-                folders::lua_folder_serves(fs, root, tables, &call, is_written_here);
-            call
-        };
-        std::mem::take(&mut self.0).into_iter().map(with_folder).collect()
+    /// Has Lua's folder of hooks leave a type that a `drop` has found empty, if the other kind has its name.
+    pub fn add_dropped(&mut self, id: &TypeId, tables: &Tables) {
+        if !tables.holds(id) && tables.holds(&id.of_other_kind()) {
+            self.add(Call::new(id, Reason::Change, None), false);
+        }
+    }
+
+    /// `is_young` says that the expiring types may still be filling up after a boot.
+    pub fn take(
+        &mut self,
+        fs: &mut dyn Fs,
+        root: &Root,
+        tables: &Tables,
+        is_young: bool,
+    ) -> Vec<Call> {
+        let mut calls = Vec::new();
+        for (mut call, is_written_here) in std::mem::take(&mut self.0) {
+            let service = folders::assign(fs, root, tables, &call, is_young && !is_written_here);
+            if service == Service::HandsOver {
+                calls.push(Call::new(&call.id.of_other_kind(), Reason::Change, None));
+            }
+            call.owns_lua_folder = service == Service::Serves;
+            calls.push(call);
+        }
+        calls
     }
 
     fn add(&mut self, call: Call, is_written_here: bool) {

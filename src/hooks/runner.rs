@@ -131,9 +131,6 @@ impl Turn {
     pub fn run(mut self, runner: &Runner<'_>) -> Aftermath {
         let flag = self.root.join(paths::RUN).join(format!("{}.owed", self.name));
         let mut jobs = Vec::new();
-        if self.kind == Kind::Expiring && self.folders[0].1 != Shape::Values {
-            folders::keep_for_expiring(&self.root, &self.type_name);
-        }
         loop {
             while !runner.stops() && fs::remove_file(&flag).is_ok() {
                 let failed = std::mem::take(&mut self.failed);

@@ -7,10 +7,10 @@ use rand::rngs::StdRng;
 
 use super::Node;
 use crate::codec::address::Interfaces;
-use crate::config::Config;
 use crate::config::registry::Registration;
+use crate::config::{Config, Options};
 use crate::error::Result;
-use crate::machine::Machine;
+use crate::machine::{Hardware, Machine};
 use crate::paths::Root;
 use crate::store::memory::Memory;
 use crate::time::Instant;
@@ -56,6 +56,23 @@ impl Machine for Bare {
     fn hostname(&self) -> String {
         "alice".into()
     }
+    fn hardware(&self) -> Hardware {
+        Hardware {
+            addresses: vec![
+                self.config.options.hostname.clone().unwrap_or_else(|| self.hostname()).to_string(),
+            ],
+            is_lasting: true,
+        }
+    }
+
+    fn available_memory(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn config_problems(&self, _: &Options) -> Vec<String> {
+        Vec::new()
+    }
+
     fn wall_clock(&self) -> u64 {
         0
     }

@@ -24,6 +24,7 @@ struct Problem {
     text: String,
     /// For an incident, when it stops being shown.
     until: Option<Instant>,
+    is_remark: bool,
 }
 
 /// Decides which notices are logged, and remembers those that `status` shows.
@@ -41,6 +42,7 @@ impl Log {
     /// Writes a notice to `log`, unless its topic has been logged and is still current.
     pub fn take(&mut self, notice: Notice, now: Instant, log: &mut dyn FnMut(&str)) {
         self.current.retain(|problem| problem.until.is_none_or(|until| until > now));
+        let is_remark = matches!(notice, Notice::Remark { .. });
         let (topic, text, until) = match notice {
             Notice::Event(text) => return self.log(&text, now, log),
             Notice::Solved(topic) => {
@@ -55,7 +57,9 @@ impl Log {
                 return;
             }
             Notice::Problem { topic, text } => (topic, text, None),
-            Notice::Incident { topic, text } => (topic, text, Some(now + INCIDENT)),
+            Notice::Incident { topic, text } | Notice::Remark { topic, text } => {
+                (topic, text, Some(now + INCIDENT))
+            }
         };
         let text: String = text.chars().take(MAX_LINE).collect();
         match self.current.iter().position(|known| known.topic == topic) {
@@ -71,7 +75,7 @@ impl Log {
             // Strangers can cause any number of incidents, which must not push problems out.
             self.current.remove(self.current.iter().position(|p| p.until.is_some()).unwrap_or(0));
         }
-        self.current.push(Problem { topic, text, until });
+        self.current.push(Problem { topic, text, until, is_remark });
     }
 
     fn log(&mut self, line: &str, now: Instant, log: &mut dyn FnMut(&str)) {
@@ -102,6 +106,16 @@ impl Log {
             gone.is_some()
         };
         self.current.retain(|p| p.until.is_none_or(|until| until > now) && !is_gone(&p.topic));
-        self.current.iter().map(|problem| problem.text.clone()).collect()
+        self.texts(false)
+    }
+
+    /// The remarks that were current at the last [`Log::current`].
+    pub fn remarks(&self) -> Vec<String> {
+        self.texts(true)
+    }
+
+    fn texts(&self, of_remarks: bool) -> Vec<String> {
+        let chosen = self.current.iter().filter(|problem| problem.is_remark == of_remarks);
+        chosen.map(|problem| problem.text.clone()).collect()
     }
 }

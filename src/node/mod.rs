@@ -2,7 +2,8 @@
 //!
 //! The daemon's engine keeps a [`Node`] for as long as it runs. A command that finds no daemon opens one
 //! for itself. [`commands`] has the handlers of the commands that need no network, and [`write`] has the
-//! steps of every write. [`settings`] follows the config, [`roster`] keeps the list of nodes, and [`log`],
+//! steps of every write. [`settings`] follows the config, [`roster`] reads the list of nodes,
+//! `registrar` keeps this node in it, and [`log`],
 //! [`problems`] and [`history`] remember what `status` and `history` show.
 
 #[cfg(any(test, feature = "internals"))]
@@ -11,7 +12,9 @@ pub mod columns;
 pub mod commands;
 pub mod history;
 pub mod log;
+pub mod node_id;
 pub mod problems;
+mod registrar;
 pub mod roster;
 pub mod settings;
 pub mod write;
@@ -20,10 +23,10 @@ use history::History;
 use log::Log;
 use rand::Rng;
 use rand::rngs::StdRng;
-use roster::Roster;
+use registrar::Registrar;
 use settings::{Reading, Settings, Take};
 
-use crate::config::Config;
+use crate::config::{Config, registry};
 use crate::entry::TypeId;
 use crate::error::Result;
 use crate::hooks::owed::OwedHooks;
@@ -58,9 +61,10 @@ pub struct Node {
     pub is_daemon: bool,
     /// Whether it has been told to stop, and so begins no new work.
     pub is_stopping: bool,
+    opened: Instant,
     log: Log,
     history: History,
-    pub roster: Roster,
+    registrar: Registrar,
     /// Only a daemon has one, since a command cannot put a write off.
     republisher: Option<Republisher>,
     /// The changes that [`Node::follow_up`] has yet to take.
@@ -80,11 +84,12 @@ impl Node {
     ) -> Result<Self> {
         let mut seeds = [[0; 32]; 2];
         random.fill_bytes(seeds.as_flattened_mut());
-        let settings = Settings::new(config, machine.memory());
+        let settings = Settings::new(config, &*machine, now);
         let mut state = State::new("", seeds[0]);
         state.room.limits = settings.limits();
         state.trust.admins = settings.options().admins.clone();
         let store = Store::load(fs, root, boot, &mut state, now)?;
+
         expiry::expire(&mut state.tables, now);
         // Quotas only hold back new entries, so they come into force after the load.
         state.room.options = settings.options().types.clone();
@@ -99,9 +104,10 @@ impl Node {
             owed_hooks: OwedHooks::default(),
             is_daemon: false,
             is_stopping: false,
+            opened: now,
             log: Log::default(),
             history: History::default(),
-            roster: Roster::default(),
+            registrar: Registrar::default(),
             republisher: None,
             changes: Vec::new(),
         };
@@ -134,6 +140,10 @@ impl Node {
         if self.settings.have_files_changed(&*self.machine) {
             self.read_config(Take::Registrations, now);
         }
+        if self.settings.follow_memory(&*self.machine, now) {
+            self.state.room.limits = self.settings.limits();
+            self.store.load_more(&mut self.state, now);
+        }
         self.store.follow_folder(&mut self.state, now);
         expiry::expire(&mut self.state.tables, now);
     }
@@ -155,12 +165,16 @@ impl Node {
             .iter()
             .flat_map(|folder| self.store.fs.list(folder).unwrap_or_default())
             .collect();
+        for name in &mut room.hooked {
+            name.truncate(name.find('.').unwrap_or(name.len()));
+        }
         is_usable
     }
 
     fn apply_options(&mut self, now: Instant) {
         let options = self.settings.options();
-        if options.types.keeps != self.state.room.options.keeps {
+        let earlier = &self.state.room.options;
+        if options.types.keeps != earlier.keeps || options.types.observes != earlier.observes {
             self.protocol.greet_again(now);
         }
         self.state.room.options = options.types.clone();
@@ -219,8 +233,10 @@ impl Node {
         }
     }
 
-    pub fn take_hook_calls(&mut self) -> Vec<Call> {
-        self.owed_hooks.take(&mut *self.store.fs, &self.root, &self.state.tables)
+    pub fn take_hook_calls(&mut self, now: Instant) -> Vec<Call> {
+        // Publishers run every half hour, so an expiring type that is in use fills within its default lifetime.
+        let is_young = now < self.opened + registry::DEFAULT_TTL;
+        self.owed_hooks.take(&mut *self.store.fs, &self.root, &self.state.tables, is_young)
     }
 
     /// Counts the entries of an upstream peer that were skipped, and returns the line that it logged.

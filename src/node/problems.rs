@@ -1,11 +1,11 @@
 //! What is wrong with a node right now. Each text names a problem and its remedy.
 
-use super::{Node, roster};
-use crate::codec::address;
-use crate::entry::KeyMap;
+use super::{Node, node_id, roster};
+use crate::entry::{Builtin, KeyMap};
+use crate::hooks::folders;
 use crate::paths;
 use crate::paths::Root;
-use crate::state::{State, Table};
+use crate::state::{Author, State, Table};
 use crate::store::Store;
 use crate::time::Instant;
 
@@ -25,8 +25,9 @@ pub fn known(node: &mut Node, now: Instant) -> Vec<String> {
     problems.extend(node.protocol.shortages().describe(&node.state));
     of_peers(node, &mut problems);
     of_room(&node.state, &mut problems);
-    problems.extend(of_identity(&node.state));
+    of_twins(&node.state, &mut problems);
     problems.append(&mut node.machine.complaints());
+    problems.append(&mut node.machine.config_problems(node.settings.options()));
     let idle = node.machine.idle_plugins().into_iter();
     for path in idle.filter(|path| !node.log.disabled.contains(path)).take(MAX_NAMED) {
         problems.push(format!(
@@ -34,6 +35,7 @@ pub fn known(node: &mut Node, now: Instant) -> Vec<String> {
             path.display()
         ));
     }
+    folders::report_ambiguous(&mut *node.store.fs, &node.root, &node.state.tables, &mut problems);
     of_settings(node, &mut problems);
     of_flash(&mut node.store, &node.root, &mut problems);
     problems
@@ -47,19 +49,12 @@ pub fn is_short_of_room(node: &Node) -> bool {
 
 fn of_peers(node: &Node, problems: &mut Vec<String>) {
     for peer in node.protocol.peers() {
-        let name = peer.label();
         if peer.near && peer.short {
+            let name = peer.label();
             problems.push(format!(
                 "{name} has no room for all entries, and cannot pass them on; \
                  'shared-state status' there says why"
             ));
-        }
-        let namesake = format!("is also called {name}; rename one");
-        if *peer.name == *node.state.author.hostname
-            && !problems.iter().any(|known| known.ends_with(&namesake))
-        {
-            let host = peer.addresses.first().map(|at| address::host_on(&*node.machine, at));
-            problems.push(format!("the node at {} {namesake}", host.unwrap_or_default()));
         }
     }
 }
@@ -95,13 +90,27 @@ fn of_room(State { tables, room, .. }: &State, problems: &mut Vec<String>) {
     }
 }
 
-fn of_identity(state: &State) -> Option<String> {
-    let names = roster::names_with_key(&state.tables, &state.trust.identity.as_ref()?.public);
-    let twin = names.into_iter().find(|name| **name != *state.author.hostname)?;
-    Some(format!(
-        "{twin} has this node's identity; delete /etc/shared-state/identity on one or, if that is \
-         this node's old name, use 'nodes forget'"
-    ))
+/// Other nodes that have this one's name or its key pair.
+fn of_twins(state: &State, problems: &mut Vec<String>) {
+    let Author { hostname, node_id, .. } = &state.author;
+    let rows = state.tables.builtin(Builtin::Nodes).starting_with(node_id::PREFIX.into());
+    // Only a daemon knows which row is its own.
+    let mut others = rows
+        .filter(|(key, slot)| !node_id.is_empty() && *key != node_id && !slot.entry.is_tombstone());
+    if let Some((key, _)) = others.find(|(_, slot)| slot.entry.author == *hostname) {
+        problems.push(format!(
+            "the node {} is also called {hostname}; rename one, or use 'nodes forget' if it is gone", &key[1..]
+        ));
+    }
+    let key = state.trust.identity.as_ref().filter(|_| !node_id.is_empty());
+    if let Some(twin) = key.and_then(|key| {
+        roster::names_with_key(&state.tables, &key.public, &[node_id, hostname]).pop()
+    }) {
+        problems.push(format!(
+            "{twin} has this node's identity; delete /etc/shared-state/identity on one, or use \
+             'nodes forget' if it is gone"
+        ));
+    }
 }
 
 fn of_settings(node: &Node, problems: &mut Vec<String>) {
@@ -109,8 +118,7 @@ fn of_settings(node: &Node, problems: &mut Vec<String>) {
     let limits = node.state.room.limits;
     if limits != options.limits && is_short_of_room(node) {
         problems.push(format!(
-            "the memory that this process may use allows only {} KiB of option max_state_kib; \
-             remove entries, or give it more",
+            "the memory allows only {} KiB of state; remove entries, or free some memory",
             limits.bytes / 1024
         ));
     }

@@ -1,27 +1,24 @@
-//! The list of nodes, which is the built-in type `_ss-nodes`. Its keys are hostnames, and its values are
-//! versions. A node lists itself once it has met another node, and it lists its upstream neighbours.
+//! The list of nodes, which is the built-in type `_ss-nodes`. A native node lists itself under its
+//! [ID](super::node_id) once it has met another node, and the author of that row is its name. It lists its
+//! upstream neighbours under their names. The values are versions.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
-use crate::codec::binary::hash;
+use super::node_id;
 use crate::codec::json;
-use crate::entry::{Builtin, Key, KeyMap, Kind, Slot, TypeId, Value};
+use crate::entry::{Builtin, Key, KeyMap, Kind, Slot, TypeId};
 use crate::error::{Error, Result, excerpt};
-use crate::state::{State, Table, Tables};
+use crate::state::{State, Tables};
 use crate::sync::Protocol;
-use crate::time::{Duration, Instant};
+use crate::time::Instant;
 use crate::upstream::neighbours::{Neighbours, Program};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// What stands in place of the version for a node that runs upstream's programs, if it is not known which.
 const SOME_UPSTREAM: &str = "upstream";
 /// What separates the version from the public key, for a node that has a key.
-const KEY_SEPARATOR: char = '#';
-/// A neighbour is listed only if it was heard this recently, so that one which is gone can be forgotten.
-const FRESH: Duration = Duration::from_secs(1);
-/// The least time between two corrections. Namesakes with different versions would otherwise never stop.
-const CORRECTION_PAUSE: Duration = Duration::from_mins(10);
-
+pub(super) const KEY_SEPARATOR: char = '#';
 /// Whether a listed version means upstream's programs, which answer no roll call.
 pub fn is_upstream(version: &str) -> bool {
     version == SOME_UPSTREAM || Program::ALL.iter().any(|program| program.as_str() == version)
@@ -35,7 +32,7 @@ pub struct Neighbour {
     pub heard: Instant,
     /// None if it does not answer.
     pub in_step: Option<bool>,
-    ip: Option<IpAddr>,
+    pub ip: Option<IpAddr>,
 }
 
 /// All neighbours: the upstream ones first, and those that have gone last.
@@ -51,7 +48,7 @@ pub fn neighbours(tables: &Tables, protocol: &Protocol, upstream: &Neighbours) -
             ip: Some(ip),
         });
     }
-    for peer in protocol.peers().iter().filter(|peer| !peer.name.is_empty()) {
+    for peer in protocol.peers().iter().filter(|peer| !peer.name.is_empty() && !peer.observes) {
         all.push(Neighbour {
             name: peer.name.clone(),
             program: None,
@@ -81,151 +78,142 @@ pub fn hostname_at(tables: &Tables, ip: IpAddr) -> Option<&str> {
     Some(&tables.slot(&hosts, &mac)?.entry.author)
 }
 
-/// Every node with its version. An upstream node that is nobody's neighbour is known only as an author,
-/// for as long as its expiring entries live.
-pub fn listed(state: &State) -> KeyMap<String> {
-    let mut all = KeyMap::default();
-    let expiring = state.tables.visible().filter(|table| table.id().kind() == Kind::Expiring);
-    for (_, Slot { entry, .. }) in
-        expiring.flat_map(Table::slots).filter(|(_, slot)| slot.is_live())
-    {
-        if !entry.firsthand
-            && !has_row(&state.tables, &entry.author)
-            && !all.contains(&entry.author)
-        {
-            all.insert(entry.author.clone(), SOME_UPSTREAM.into());
+/// One row of the list.
+pub struct Listed {
+    pub key: Key,
+    pub name: Rc<str>,
+    pub version: String,
+}
+
+impl Listed {
+    /// Only a native node has one.
+    pub fn id(&self) -> Option<&str> {
+        self.key.strip_prefix(node_id::PREFIX)
+    }
+}
+
+/// Nodes in the order of their names.
+#[derive(Default)]
+pub struct List(KeyMap<Listed>);
+
+impl List {
+    pub fn add(&mut self, key: &Key, name: &Rc<str>, version: &str) {
+        let row = Listed { key: key.clone(), name: name.clone(), version: version.into() };
+        self.0.insert(format!("{name}\0{key}").into(), row);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Listed> {
+        self.0.iter().map(|(_, row)| row)
+    }
+
+    pub fn called<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Listed> {
+        self.0.from(name).map(|(_, row)| row).take_while(move |row| *row.name == *name)
+    }
+
+    /// A node's name, with its ID if it has a namesake.
+    pub fn label(&self, row: &Listed) -> String {
+        match row.id().filter(|_| self.called(&row.name).count() > 1) {
+            Some(id) => format!("{} ({id})", row.name),
+            None => row.name.to_string(),
         }
     }
-    for (name, slot) in state.tables.builtin(Builtin::Nodes).slots() {
-        if let Some(version) = slot.entry.content.value() {
-            let mut version = json::string(version.text()).unwrap_or_default();
-            version.truncate(version.find(KEY_SEPARATOR).unwrap_or(version.len()));
-            all.insert(name.clone(), version);
+
+    /// The labels of the nodes that `test` picks, for a message. Of very many, it has the first ones.
+    pub fn join(&self, test: &dyn Fn(&Listed) -> bool) -> String {
+        const MAX_NAMED: usize = 100;
+        let (mut labels, mut more) = (Vec::new(), 0);
+        for row in self.iter().filter(|row| test(row)) {
+            if labels.len() < MAX_NAMED { labels.push(self.label(row)) } else { more += 1 }
+        }
+        let text = labels.join(", ");
+        if more == 0 { text } else { format!("{text} and {more} more") }
+    }
+}
+
+/// Every node. An upstream node that is nobody's neighbour is known only as an author, for as long as its
+/// expiring entries live.
+pub fn listed(State { tables, author, room, .. }: &State) -> List {
+    let mut all = List::default();
+    for (key, Slot { entry, .. }) in tables.builtin(Builtin::Nodes).slots() {
+        if let Some(version) = entry.content.value().filter(|_| *key != author.node_id) {
+            let version = json::string(version.text()).unwrap_or_default();
+            let name = if key.starts_with(node_id::PREFIX) { &entry.author } else { key };
+            all.add(key, name, version.split(KEY_SEPARATOR).next().unwrap_or_default());
         }
     }
-    all.insert(state.author.hostname.clone(), VERSION.into());
+    if !room.options.observes {
+        all.add(&author.node_id, &author.hostname, VERSION);
+    }
+    for table in tables.visible().filter(|table| table.id().kind() == Kind::Expiring) {
+        for (_, Slot { entry, .. }) in table.slots().filter(|(_, slot)| slot.is_live()) {
+            if !entry.firsthand
+                && !has_row(tables, &entry.author)
+                && all.called(&entry.author).next().is_none()
+            {
+                all.add(&entry.author, &entry.author, SOME_UPSTREAM);
+            }
+        }
+    }
     all
 }
 
-/// Whether the list has an entry for a node, even if that says that it was forgotten.
-pub fn has_row(tables: &Tables, name: &str) -> bool {
-    tables.builtin(Builtin::Nodes).get(name).is_some()
+/// Whether the list has an entry under a key, even if that says that its node was forgotten.
+pub fn has_row(tables: &Tables, key: &str) -> bool {
+    tables.builtin(Builtin::Nodes).get(key).is_some()
 }
 
 /// Whether this node has never known of another, as when it is new or has been reflashed.
 pub fn is_alone(state: &State) -> bool {
-    state.tables.builtin(Builtin::Nodes).slots().all(|(name, _)| *name == state.author.hostname)
+    state.tables.builtin(Builtin::Nodes).slots().all(|(key, _)| *key == state.author.node_id)
 }
 
-/// The nodes that list themselves with a public key. Nothing proves that they have it.
-pub fn names_with_key<'a>(tables: &'a Tables, key: &str) -> Vec<&'a str> {
+/// The names of the nodes that list themselves with a public key, except for the row `but`. Nothing proves that
+/// they have the key.
+pub fn names_with_key<'a>(tables: &'a Tables, key: &str, but: &[&str]) -> Vec<&'a str> {
     let end = format!("{KEY_SEPARATOR}{key}\"");
-    let has_it =
-        |slot: &Slot| slot.entry.content.value().is_some_and(|it| it.text().ends_with(&end));
-    tables
-        .builtin(Builtin::Nodes)
-        .slots()
-        .filter(|(_, slot)| has_it(slot))
-        .map(|(name, _)| &**name)
-        .collect()
+    let mut names = Vec::new();
+    for (row, Slot { entry, .. }) in tables.builtin(Builtin::Nodes).slots() {
+        if !but.contains(&&**row)
+            && entry.content.value().is_some_and(|it| it.text().ends_with(&end))
+        {
+            names.push(&*entry.author);
+        }
+    }
+    names
 }
 
-/// `nodes forget`.
+/// `nodes forget`. It takes names or IDs.
 pub fn forget(state: &mut State, names: &[String], now: Instant) -> Result<()> {
     state.room.check_writable(None)?;
-    let listed = listed(state);
+    let (listed, mut chosen) = (listed(state), Vec::new());
     for name in names {
-        if **name == *state.author.hostname {
-            return Err(Error::input("a node cannot forget itself: do it on another"));
-        }
-        if !listed.contains(name) {
-            return Err(Error::input(format!("no node is listed as {}", excerpt(name))));
-        }
+        let is_meant = |row: &Listed| *row.name == **name || row.id() == Some(name);
+        let is_other = |row: &Listed| is_meant(row) && row.key != state.author.node_id;
+        let mut others = listed.iter().filter(|row| is_other(row));
+        let mistake = match (others.next(), others.next()) {
+            (Some(row), None) => {
+                chosen.push(row);
+                continue;
+            }
+            (Some(_), _) => format!("that may be {}: give one's ID", listed.join(&is_other)),
+            (None, _) if listed.iter().any(is_meant) => {
+                "a node cannot forget itself: do it on another".into()
+            }
+            (None, _) => format!("no node is listed as {}", excerpt(name)),
+        };
+        return Err(Error::input(mistake));
     }
-    names.iter().try_for_each(|name| state.write_builtin(Builtin::Nodes, name, None, now))
+    for row in chosen {
+        state.write_builtin(Builtin::Nodes, &row.key, None, now)?;
+        retire_name(state, &row.name, now);
+    }
+    Ok(())
 }
 
-/// The names of nodes for a message. Of very many, it has the first ones.
-pub fn join_names(all: &mut dyn Iterator<Item = &Key>) -> String {
-    const MAX_NAMED: usize = 100;
-    let text = all.take(MAX_NAMED).map(|name| &**name).collect::<Vec<_>>().join(", ");
-    match all.count() {
-        0 => text,
-        more => format!("{text} and {more} more"),
-    }
-}
-
-/// Keeps this node's own entries in the list up to date.
-#[derive(Default)]
-pub struct Roster {
-    /// A hash of all that the last review went by.
-    stamp: u64,
-    /// What this node is listed as.
-    name: Option<Key>,
-    may_correct_from: Instant,
-}
-
-impl Roster {
-    pub fn review(
-        &mut self,
-        state: &mut State,
-        protocol: &Protocol,
-        upstream: &Neighbours,
-        now: Instant,
-    ) {
-        let list = state.tables.builtin(Builtin::Nodes);
-        let name = state.author.hostname.clone();
-        let key = state.trust.identity.as_ref().map(|identity| &identity.public);
-        let heard =
-            upstream.heard().filter_map(|(.., contact)| contact.heard).max().unwrap_or_default();
-        let stamp = list.digest()
-            ^ protocol.counters().sessions
-            ^ (heard.millis() as u64) << 20
-            ^ key.map_or(0, |key| hash(key.as_bytes()));
-        let is_renamed = self.name.as_ref().is_some_and(|old| *old != name);
-        if std::mem::replace(&mut self.stamp, stamp) == stamp && !is_renamed {
-            return;
-        }
-        let neighbours = neighbours(&state.tables, protocol, upstream);
-        if neighbours.is_empty() && list.bytes() == 0 {
-            return;
-        }
-        let version = key.map_or(VERSION.into(), |key| format!("{VERSION}{KEY_SEPARATOR}{key}"));
-        if let Some(old) = self.name.replace(name.clone())
-            && is_renamed
-        {
-            self.set(state, &old, None, now);
-        }
-        self.set(state, &name, Some(&version), now);
-        for other in neighbours.iter().filter(|other| now - other.heard <= FRESH) {
-            // It was listed by its address while it ran upstream's programs, or had no known name.
-            if let Some(address) = other.ip.map(|ip| ip.to_string())
-                && address != other.name
-            {
-                self.set(state, &address, None, now);
-            }
-            if let Some(program) = other.program
-                && *other.name != *name
-            {
-                self.set(state, &other.name, Some(program.as_str()), now);
-            }
-        }
-    }
-
-    /// Lists a node or, without a `version`, takes it off the list.
-    fn set(&mut self, state: &mut State, name: &str, version: Option<&str>, now: Instant) {
-        let value = version.and_then(|version| Value::parse(&json::quote(version)).ok());
-        let held = state.tables.value(&Builtin::Nodes.into(), name);
-        if held.map(Value::text) == value.as_ref().map(Value::text) {
-            return;
-        }
-        if held.is_some() && value.is_some() {
-            if now < self.may_correct_from {
-                return;
-            }
-            self.may_correct_from = now + CORRECTION_PAUSE;
-        }
-        // If the list is full, the node stays unlisted.
-        let _ = state.write_builtin(Builtin::Nodes, name, value, now);
+/// Keeps a name that is no longer used from being listed for its entries, once upstream nodes have relayed them.
+pub(super) fn retire_name(state: &mut State, name: &str, now: Instant) {
+    if !has_row(&state.tables, name) {
+        // If the list is full, the name is listed until those entries expire.
+        let _ = state.write_builtin(Builtin::Nodes, name, None, now);
     }
 }

@@ -10,6 +10,10 @@ use crate::machine::Machine;
 use crate::paths;
 use crate::paths::Root;
 use crate::state::Limits;
+use crate::time::{Duration, Instant};
+
+/// The least time between two looks at the available memory.
+const MEMORY_LOOK: Duration = Duration::from_secs(1);
 
 /// How much of the config file to put in force.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,13 +40,38 @@ pub struct Settings {
     pub awaits_reload: bool,
     /// The bytes that this process can have.
     memory: u64,
+    /// The bytes that the machine could give it, and when that was last looked up.
+    available: u64,
+    looked: Instant,
     /// [`Machine::config_stamp`], when the files were last read.
     stamp: u64,
 }
 
 impl Settings {
-    pub fn new(config: Config, memory: u64) -> Self {
-        Self { config, registrations: Vec::new(), awaits_reload: false, memory, stamp: 0 }
+    pub fn new(config: Config, machine: &dyn Machine, now: Instant) -> Self {
+        Self {
+            config,
+            registrations: Vec::new(),
+            awaits_reload: false,
+            memory: machine.memory(),
+            available: machine.available_memory(),
+            looked: now,
+            stamp: 0,
+        }
+    }
+
+    /// Looks how much memory there is. Returns whether the limits follow a new figure.
+    pub fn follow_memory(&mut self, machine: &dyn Machine, now: Instant) -> bool {
+        if now < self.looked + MEMORY_LOOK {
+            return false;
+        }
+        let (available, before) = (machine.available_memory(), self.limits());
+        self.looked = now;
+        // The node's own files in /var come and go with the limit, which must not move the limit back.
+        if available < self.available || available - self.available > self.available / 4 {
+            self.available = available;
+        }
+        self.limits() != before
     }
 
     pub fn options(&self) -> &Options {
@@ -51,13 +80,15 @@ impl Settings {
 
     /// The configured limits, lowered to what the memory allows.
     pub fn limits(&self) -> Limits {
-        self.options().limits.within(self.memory)
+        let limits = self.options().limits.within(self.memory);
+        if self.options().has_state_limit { limits } else { limits.beside_others(self.available) }
     }
 
     /// The most bytes of an export that can be imported.
     pub fn import_limit(&self) -> usize {
         let limit = self.limits().bytes;
-        (input::for_import(limit) as u64).min(self.memory / 2).max(limit as u64) as usize
+        (input::for_import(limit) as u64).min(self.memory.min(self.available) / 2).max(limit as u64)
+            as usize
     }
 
     /// The type that a command names. It refuses a built-in type, and an unregistered one under `async`.

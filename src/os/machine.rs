@@ -9,13 +9,13 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::config_files::{load_config, load_registry};
 use super::interfaces::Kernel;
-use super::{clock, complaints, program, system};
+use super::{clock, complaints, config_files, interfaces, program, system};
 use crate::codec::address::Interfaces;
 use crate::codec::binary::hash_with;
-use crate::config::Config;
 use crate::config::registry::Registration;
+use crate::config::{Config, Options};
 use crate::error::Result;
-use crate::machine::Machine;
+use crate::machine::{Hardware, Machine};
 use crate::paths;
 use crate::paths::Root;
 
@@ -59,6 +59,18 @@ impl Machine for Linux {
         system::hostname()
     }
 
+    fn hardware(&self) -> Hardware {
+        interfaces::hardware()
+    }
+
+    fn available_memory(&self) -> u64 {
+        system::available_memory()
+    }
+
+    fn config_problems(&self, options: &Options) -> Vec<String> {
+        config_files::problems(&self.root, options)
+    }
+
     fn wall_clock(&self) -> u64 {
         clock::wall()
     }
@@ -74,7 +86,7 @@ impl Machine for Linux {
 
     fn config_stamp(&self) -> u64 {
         let mut stamp = 0;
-        for path in [paths::CONFIG, paths::REGISTRY, paths::IDENTITY] {
+        for path in [paths::CONFIG, paths::CONFIG_OVERRIDE, paths::REGISTRY, paths::IDENTITY] {
             let Ok(file) = fs::metadata(self.root.join(path)) else { continue };
             for part in [file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64] {
                 stamp = hash_with(stamp, part, &[]);

@@ -8,6 +8,8 @@ pub mod disk;
 pub mod interfaces;
 pub mod locks;
 pub mod machine;
+pub mod neighbours;
+mod netlink;
 pub mod ping;
 pub mod presence;
 pub mod program;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Protocol, Socket, Type};
 
+use super::interfaces::is_mesh_radio;
+use crate::codec::address;
 use crate::paths::Root;
 use crate::sync::Link;
 
@@ -63,14 +65,13 @@ fn stations(root: &Root, port: u16) -> Vec<SocketAddr> {
     for device in inside(root.join("sys/kernel/debug/ieee80211")).flat_map(|phy| inside(phy.path()))
     {
         let name = device.file_name().to_string_lossy().replace("netdev:", "");
-        let meshes = name.contains("mesh") || name.contains("adhoc");
+        let meshes = is_mesh_radio(&name);
         let (true, Ok(index)) = (meshes, nix::net::if_::if_nametoindex(&*name)) else { continue };
         for station in inside(device.path().join("stations")).take(MAX_HOSTS / 4) {
             let digits = station.file_name().to_string_lossy().replace(':', "");
-            let Ok(mac) = u64::from_str_radix(&digits, 16) else { continue };
-            // RFC 4291, appendix A.
-            let eui = ((mac >> 24 << 40) | 0xfffe << 24 | (mac & 0xff_ffff)) ^ 1 << 57;
-            let ip = Ipv6Addr::from(0xfe80 << 112 | u128::from(eui));
+            let mut mac = [0; 6];
+            let Ok(()) = hex::decode_to_slice(digits, &mut mac) else { continue };
+            let ip = address::link_local(mac);
             hosts.push(SocketAddrV6::new(ip, port, 0, index).into());
         }
     }

@@ -173,3 +173,14 @@ pub fn supervise(
         }
     }
 }
+
+/// Runs a program that prints its answer within 10 s, as [`supervise`] does.
+pub fn ask(
+    mut command: Command,
+    each_line: &mut dyn FnMut(&str),
+    stop: &AtomicBool,
+) -> io::Result<Option<ExitStatus>> {
+    let (mut output, end) = ProgramOutput::new()?;
+    command.stdout(end).stderr(Stdio::null());
+    supervise(command, &mut output, each_line, Duration::from_secs(10), stop)
+}

@@ -46,6 +46,13 @@ pub fn memory() -> u64 {
     caps.into_iter().flatten().fold(u64::MAX, u64::min)
 }
 
+/// The memory that this process has, and that the machine could give it now without swapping.
+pub fn available_memory() -> u64 {
+    let kib = |path, label| field(&read(path), label).parse::<u64>().ok();
+    let own = kib("/proc/self/status", "RssAnon:").unwrap_or(0);
+    kib("/proc/meminfo", "MemAvailable:").map_or(u64::MAX, |free| (free + own) * 1024)
+}
+
 /// Whether a process of that name would be ended by SIGHUP, as a daemon is while it starts.
 pub fn dies_of_hangup(name: &str) -> bool {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().any(|item| {

@@ -14,13 +14,15 @@ use super::{conflicts, endings, merge};
 use crate::entry::limits::MAX_CHANGES;
 use crate::entry::seen::Seen;
 use crate::entry::{
-    Content, Dot, Dots, Entry, FORTUNES, KeySet, Kind, Life, Signer, Slot, Slots, TypeId, seen,
+    Content, Dot, Dots, Entry, FORTUNES, Key, KeySet, Kind, Life, Signer, Slot, Slots, TypeId, seen,
 };
 use crate::time::Instant;
 
 /// This node, as the writer of entries.
 pub struct Author {
     pub hostname: Rc<str>,
+    /// The key of its row in the list of nodes.
+    pub node_id: Key,
     /// A random number that tells this process from the node's earlier ones.
     pub process: u32,
     /// While this is set, endings are made to take as little flash as they can.
@@ -36,6 +38,7 @@ impl Author {
         let mut random = StdRng::from_seed(seed);
         Self {
             hostname: hostname.into(),
+            node_id: Key::default(),
             process: random.next_u32(),
             is_flash_full: false,
             has_met_namesake: false,

@@ -4,6 +4,8 @@ use crate::entry::limits::{ENTRY_OVERHEAD, MAX_VALUE};
 
 /// What a daemon needs beside its entries: its stacks and its buffers.
 const BASE_MEMORY: u64 = 3 << 20;
+/// However short the memory is, a village's state fits.
+const LEAST_SHARE: u64 = 1 << 20;
 /// The most tombstones of one type.
 const MAX_TOMBSTONES: usize = 4096;
 /// However low the limit, a list may be this long: it can be a part of one value.
@@ -35,6 +37,13 @@ impl Limits {
     pub fn within(self, memory: u64) -> Self {
         let fits = (memory.saturating_sub(BASE_MEMORY) / 3 / 1024 * 1024).max(MAX_VALUE as u64);
         Self { bytes: fits.min(self.bytes as u64) as usize, ..self }
+    }
+
+    /// These limits, lowered to a fifth of the memory that is `available`. Beside the daemon's three copies of the
+    /// state, the command that brings the input has one, and the rest is for the router.
+    pub fn beside_others(self, available: u64) -> Self {
+        let share = (available / 5 / 1024 * 1024).max(LEAST_SHARE);
+        Self { bytes: share.min(self.bytes as u64) as usize, ..self }
     }
 
     /// How many tombstones a type keeps. They never take more than about an eighth of the limit.

@@ -5,7 +5,7 @@ use super::merge;
 use super::table::Table;
 use super::tables::Tables;
 use crate::codec::binary::hash;
-use crate::entry::{Slot, TypeId};
+use crate::entry::{Builtin, Slot, TypeId};
 use crate::error::{Error, Result, exit};
 
 /// This many multiwriter types may keep their endings although they have no value left. The summary of
@@ -63,6 +63,8 @@ pub struct TypeOptions {
     pub quotas: Vec<(String, usize)>,
     pub keeps: KeepList,
     pub read_only: bool,
+    /// An observer only reads, and passes nothing on.
+    pub observes: bool,
 }
 
 #[derive(Default)]
@@ -80,6 +82,16 @@ pub struct Room {
 impl Room {
     pub fn keeps(&self, id: &TypeId) -> bool {
         self.options.keeps.has(id)
+    }
+
+    /// Whether peers may learn of a write. An observer only sends the questions of its own roll calls.
+    pub fn passes_on(&self, id: &TypeId, slot: &Slot) -> bool {
+        !self.options.observes || (slot.own && Builtin::of(id) == Some(Builtin::Calls))
+    }
+
+    /// Whether this node passes on everything that it gets, so that its digest should be its peers'.
+    pub fn relays_all(&self) -> bool {
+        self.options.keeps.is_all() && !self.options.observes
     }
 
     /// Whether this node exchanges a type with a node that keeps `theirs`.
@@ -109,6 +121,9 @@ impl Room {
 
     /// Refuses a command's write to a type or, if none is given, to any type.
     pub fn check_writable(&self, id: Option<&TypeId>) -> Result<()> {
+        if self.options.observes {
+            return Err(Error::new(exit::FORBIDDEN, "this node only reads: see option observer"));
+        }
         if self.options.read_only {
             return Err(Error::new(exit::FORBIDDEN, "this node only reads: see option read_only"));
         }

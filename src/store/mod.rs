@@ -30,7 +30,7 @@ pub use fs::{Fs, or_absent, replace};
 use ram::RamStore;
 pub use tidy::Tidy;
 
-use crate::entry::{Cause, Key, Kind, TypeId};
+use crate::entry::{Builtin, Cause, Key, Kind, TypeId};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::paths;
@@ -186,6 +186,26 @@ impl Store {
     /// Saves the latest expiring entries. A failure leaves them in RAM, and is reported.
     pub fn flush_expiring(&mut self, state: &mut State, now: Instant) -> Result<()> {
         if self.has_unsaved() { self.save_ram(state, false, None, now) } else { Ok(()) }
+    }
+
+    /// Stores all of a type, for another node that waits for that. It is done once the returned job has run.
+    pub fn promise(
+        &mut self,
+        id: &TypeId,
+        state: &mut State,
+        now: Instant,
+    ) -> Result<Option<FlashJob>> {
+        if id.kind() == Kind::Multiwriter {
+            return Ok(self.flash.save(state, id));
+        }
+        if self.keep_expiring {
+            if !self.ram.keep_whole(&mut *self.fs, id, state) {
+                return Err(Error::input("the state limit leaves no room for it in /var"));
+            }
+            self.save_ram(state, false, None, now)?;
+        }
+        // The entries of a protected type are only loaded again with the policy that allows them.
+        Ok(state.tables.rules(id).and_then(|_| self.flash.save(state, &Builtin::Policy.into())))
     }
 
     /// Loads the folder of expiring types again if it was swapped, as by `shared-state-persist`.

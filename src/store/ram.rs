@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::damage::set_aside;
-use super::fs::{Fs, or_absent, replace_with};
+use super::fs::{Fs, or_absent, replace, replace_with};
 use super::journal::{Journal, Moment, Reach, Transaction};
 use super::tidy::Tidy;
 use super::window::{PIECE, Window};
@@ -28,6 +28,9 @@ const FILE_OVERHEAD: usize = 96;
 /// Past this many bytes of expiring state, the files of a running daemon are *lean*: they leave out what
 /// can be had elsewhere. They become complete again below three quarters of this size.
 const LARGE: usize = 1 << 20;
+
+/// The extension of the empty file which says that a type is journalled whole.
+const WHOLE: &str = ".whole";
 
 /// Which files there is room for. `/var` is RAM, so they share the state limit with the entries,
 /// which come first.
@@ -67,6 +70,8 @@ pub struct RamStore {
     dropped: bool,
     /// While the files are lean, the keys that the journal has. Peers give back the others after a crash.
     lean: Option<KeySet>,
+    /// The names of the types that this node has confirmed to another. Even a lean journal has all of those.
+    whole: Vec<String>,
     /// Whether a daemon keeps the files, and has peers.
     pub serves: bool,
     pub unsaved: Vec<(TypeId, Key)>,
@@ -79,13 +84,14 @@ pub struct RamStore {
 impl RamStore {
     pub fn new(root: &Root, boot: u64) -> Self {
         Self {
-            journal: Journal::new(root.join(paths::VOLATILE).join("expiring.journal"), 0),
+            journal: Journal::new(root.join(paths::EXPIRING_JOURNAL), 0),
             copies: root.join(paths::LUA_DATA),
             boot,
             compacted: 0,
             stale: false,
             dropped: false,
             lean: None,
+            whole: Vec::new(),
             serves: false,
             unsaved: Vec::new(),
             uncopied: Vec::new(),
@@ -95,6 +101,24 @@ impl RamStore {
 
     pub fn is_lean(&self) -> bool {
         self.lean.is_some()
+    }
+
+    /// Has the journal keep every entry of a type from now on. Returns false if they do not fit.
+    pub fn keep_whole(&mut self, fs: &mut dyn Fs, id: &TypeId, state: &State) -> bool {
+        if is_whole(&self.whole, id) {
+            return self.plan(state, None).journal > 0;
+        }
+        self.whole.push(id.name().into());
+        self.stale |= self.is_lean();
+        let mark = self.journal.path.with_file_name([id.name(), WHOLE].concat());
+        // Each mark is a file, so a peer must not get one for every name that it makes up.
+        let is_held = state.tables.get(id).is_some();
+        let is_kept =
+            is_held && self.plan(state, None).journal > 0 && replace(fs, &mark, &[], false).is_ok();
+        if !is_kept {
+            self.whole.pop();
+        }
+        is_kept || !is_held
     }
 
     /// Whether a type gets a copy. Lean files leave out the registered types, which `lime-report` asks
@@ -120,7 +144,11 @@ impl RamStore {
         let (mut size, mut copied) = (0, 0);
         for table in expiring(state) {
             let whole = table.bytes() - table.len() * (ENTRY_OVERHEAD - FILE_OVERHEAD);
-            size += if lean { whole.min(table.own_bytes()) } else { whole } as u64;
+            size += if lean && !is_whole(&self.whole, table.id()) {
+                whole.min(table.own_bytes())
+            } else {
+                whole
+            } as u64;
             copied += if self.has_copy(state, table.id()) { whole as u64 } else { 0 };
         }
         let room = match closing {
@@ -136,6 +164,9 @@ impl RamStore {
 
     /// Adds what the folder holds to `state`, for the keys that it lacks, as far as there is room.
     pub fn load(&mut self, fs: &mut dyn Fs, state: &mut State, now: Instant) -> io::Result<()> {
+        let names = fs.list(&self.journal.path.with_file_name("")).unwrap_or_default();
+        self.whole =
+            names.iter().filter_map(|name| Some(name.strip_suffix(WHOLE)?.into())).collect();
         let (mut found, mut endings) = (Tables::default(), Vec::new());
         let mut take = |id: &TypeId, key: Key, slot: Slot| {
             let counts = !id.is_builtin()
@@ -251,7 +282,7 @@ impl RamStore {
                 if state.tables.slot(id, key).is_some_and(|slot| slot.own) {
                     kept.add(key);
                 }
-                kept.contains(key)
+                kept.contains(key) || is_whole(&self.whole, id)
             });
         }
         let stale = self.stale;
@@ -291,8 +322,13 @@ impl RamStore {
                 self.damage = None;
             }
             let path = &self.journal.path;
-            let lean = &mut self.lean;
-            replace_with(fs, path, &mut |fs, to| write_journal(fs, to, state, lean, at), false)?;
+            let (lean, whole) = (&mut self.lean, &self.whole);
+            replace_with(
+                fs,
+                path,
+                &mut |fs, to| write_journal(fs, to, state, lean, whole, at),
+                false,
+            )?;
             let length = fs.len(path)?;
             self.journal.length = length;
             self.compacted = length;
@@ -379,6 +415,10 @@ impl RamStore {
     }
 }
 
+fn is_whole(whole: &[String], id: &TypeId) -> bool {
+    whole.iter().any(|name| name == id.name())
+}
+
 fn expiring(state: &State) -> impl Iterator<Item = &Table> {
     state
         .tables
@@ -386,12 +426,14 @@ fn expiring(state: &State) -> impl Iterator<Item = &Table> {
         .filter(|table| table.id().kind() == Kind::Expiring && !table.id().is_builtin())
 }
 
-/// Writes a journal of every expiring slot or, if it is `lean`, of this node's own slots.
+/// Writes a journal of every expiring slot or, if it is `lean`, of this node's own slots and the
+/// types that are kept `whole`.
 fn write_journal(
     fs: &mut dyn Fs,
     path: &Path,
     state: &State,
     lean: &mut Option<KeySet>,
+    whole: &[String],
     at: Moment,
 ) -> io::Result<()> {
     for kept in lean.iter_mut() {
@@ -406,6 +448,7 @@ fn write_journal(
         }
         for (key, slot) in table.slots() {
             match lean {
+                Some(_) if is_whole(whole, table.id()) => {}
                 Some(_) if !slot.own => continue,
                 Some(kept) => {
                     kept.add(key);

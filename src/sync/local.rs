@@ -27,13 +27,15 @@ pub struct ProtocolSettings {
     pub port: u16,
     /// What lets a peer in, the preferred first. Never empty.
     pub credentials: Vec<Credential>,
+    /// A hash of the community's name, or 0 without one.
+    pub community: u64,
     /// Peers to reach without hearing them.
     pub peers: Vec<SocketAddr>,
 }
 
 impl Default for ProtocolSettings {
     fn default() -> Self {
-        Self { port: PORT, credentials: vec![None], peers: Vec::new() }
+        Self { port: PORT, credentials: vec![None], community: 0, peers: Vec::new() }
     }
 }
 
@@ -74,8 +76,8 @@ pub struct Local {
     pub links: Vec<Link>,
     /// The interfaces' names by index, for messages about link-local addresses.
     pub interface_names: Vec<(u32, String)>,
-    /// Whether the config has this node keep every type.
-    pub keeps_all: bool,
+    /// Whether the config has this node keep every type, and pass it on.
+    pub relays_all: bool,
     pub shortages: Shortages,
     pub tree: Tree,
     pub random: StdRng,
@@ -93,7 +95,7 @@ impl Local {
             own_addresses: Vec::new(),
             links: Vec::new(),
             interface_names: Vec::new(),
-            keeps_all: true,
+            relays_all: true,
             shortages: Shortages::default(),
             tree: Tree::new(node),
             random,
@@ -106,7 +108,7 @@ impl Local {
     pub fn uses_channels(&self) -> bool {
         self.settings.port != 0
             && !self.tree.is_spent()
-            && self.keeps_all
+            && self.relays_all
             && self.shortages.is_empty()
     }
 
@@ -123,6 +125,8 @@ impl Local {
             one_shot: false,
             near: false,
             channels: self.uses_channels(),
+            observes: state.room.options.observes,
+            community: self.settings.community,
             name: state.author.hostname.to_string(),
             keeps: state.room.options.keeps.clone(),
         }
@@ -132,12 +136,16 @@ impl Local {
         self.effects.push(Effect::Notice(notice));
     }
 
-    /// Reports that the node at `address` has none of this node's credentials.
+    /// Reports that the node at `address` has none of this node's credentials. That is only a problem if the
+    /// config names it, since a neighbouring network has every right to its own key.
     pub fn report_stranger(&mut self, address: &SocketAddr) {
         let host = self.host(address);
-        self.notify(Notice::Incident {
-            topic: key_topic(address),
-            text: format!("not syncing with {host}: {NO_SHARED_KEY}; give both one 'option key'"),
+        let (topic, text) =
+            (key_topic(address), format!("not syncing with {host}: {NO_SHARED_KEY}"));
+        self.notify(if self.settings.peers.iter().any(|peer| peer.ip() == address.ip()) {
+            Notice::Incident { topic, text: text + "; give both one 'option key'" }
+        } else {
+            Notice::Remark { topic, text }
         });
     }
 

@@ -24,6 +24,7 @@ use compare::Comparisons;
 use discovery::trickle::Trickle;
 use discovery::{Discovery, Sighting};
 pub use effect::{Completion, Effect};
+use exchange::channel::Channel;
 pub use exchange::channel::MAX_DATAGRAM;
 use exchange::outbox::Task;
 use exchange::session::Purpose;
@@ -131,6 +132,15 @@ impl Protocol {
     /// Applies the config. New credentials end every session, and peers have to show theirs again.
     pub fn apply(&mut self, mut settings: ProtocolSettings, now: Instant) {
         settings.peers.retain(|peer| !self.local.own_addresses.contains(peer));
+        if settings.community != self.local.settings.community {
+            while let Some(session) = self.sessions.all.last() {
+                self.end(session.id, Some("the community changed"), now);
+            }
+            while !self.peers.all.is_empty() {
+                self.peers.forget(0, &mut self.local);
+            }
+            self.discovery.trickle = Trickle::new(now);
+        }
         if settings.credentials != self.local.settings.credentials {
             while let Some(session) = self.sessions.all.last() {
                 self.end(session.id, Some("the community key changed"), now);
@@ -301,8 +311,12 @@ impl Protocol {
             return true;
         }
         self.discovery.answer(&beacon, from, local, state);
-        let Some(credential) = credential else {
-            local.report_stranger(&from);
+        let is_ours = beacon.community == local.settings.community;
+        let Some(credential) = credential.filter(|_| is_ours) else {
+            peers.note_stranger(&from);
+            if is_ours {
+                local.report_stranger(&from);
+            }
             return true;
         };
         if beacon.port != 0 {
@@ -366,13 +380,17 @@ impl Protocol {
                 self.comparisons.judge(result, peer, local, now);
             }
         }
+        for peer in &mut peers.all {
+            let is_pushed_to = peer.channel.as_deref().is_some_and(Channel::carries_writes);
+            peer.is_transferring = is_pushed_to || sessions.is_busy_with(peer.node);
+        }
         std::mem::take(&mut local.effects)
     }
 
     /// When room comes back, the peers are compared with again. Beacons tell them of each change in that.
     fn review_room(&mut self, state: &State, now: Instant) {
         let Self { peers, local, .. } = self;
-        local.keeps_all = state.room.options.keeps.is_all();
+        local.relays_all = state.room.relays_all();
         if local.shortages.review(state, &|node| peers.index(node).is_some(), now) {
             peers.recompare(now);
         }

@@ -60,7 +60,11 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let same_author = held.entry.author == entry.author;
         // Nobody knows better than this node what it last wrote.
         let own = same_author && held.entry.firsthand && held.own;
-        let is_echo = own || remembered.is_some_and(|known| deadline <= known + clock.slack);
+        // The same goes for its earlier values, however long the peer's copy was in transit.
+        let was_own =
+            live && !current && entry.author == state.author.hostname && remembered.is_some();
+        let is_echo =
+            own || was_own || remembered.is_some_and(|known| deadline <= known + clock.slack);
         // An author's next value can have the TTL of its last, which upstream takes for a tie.
         let follows = same_author && !held.entry.firsthand && deadline + TICK >= ends;
         let loses = live && !current && !follows && deadline < ends + clock.margin - clock.lead;

@@ -40,10 +40,11 @@ fn shut_out(alices_options: &str, bobs_options: &str) {
         alice.status()["counters"]["failed_sessions"].as_u64() >= Some(8)
     });
     assert_eq!([alice.values(), bob.values()], [r#"{"a":1}"#, r#"{"b":2}"#]);
-    for (node, daemon) in [&bob, &alice].into_iter().zip(daemons) {
-        node.wait_for_problem(WHY);
-        assert_eq!((node.problems().len(), daemon.logged(WHY)), (1, 1));
-    }
+    // Alice's config names a peer that she cannot have. To bob, she is a stranger.
+    alice.wait_for_problem(WHY);
+    bob.wait_for_notice(WHY);
+    assert_eq!([alice.problems().len(), bob.problems().len()], [1, 0]);
+    assert_eq!(daemons.map(|daemon| daemon.logged(WHY)), [1, 1]);
 }
 
 #[test]
@@ -132,7 +133,7 @@ fn a_beacon_counts_only_as_its_sender_wrote_it() {
     // A bit of the node's id.
     forged[8] ^= 1;
     tap.send_to(&forged, bob.address).unwrap();
-    bob.wait_for_problem(WHY);
+    bob.wait_for_notice(WHY);
     assert_eq!(peers(), 0);
     tap.send_to(&beacon[..length], bob.address).unwrap();
     wait_until("the true one has counted", || peers() == 1);

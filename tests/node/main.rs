@@ -152,6 +152,15 @@ impl Node {
         });
     }
 
+    /// Waits until `status` has a notice, which is no problem.
+    #[track_caller]
+    fn wait_for_notice(&self, cause: &str) {
+        wait_until(&format!("{} notes '{cause}'", self.name), || {
+            let named = |line: &str| line.starts_with("Notice: ") && line.contains(cause);
+            self.run(&["status"]).text().lines().any(named)
+        });
+    }
+
     #[track_caller]
     fn wait_until_healthy(&self) {
         wait_until(&format!("{} has no problem", self.name), || self.problems().is_empty());

@@ -41,8 +41,9 @@ fn a_node_two_hops_away_is_listed_with_its_version_and_its_problems() {
     let mut row = alice.wait_for_nodes(&ALL).remove(2);
     assert!(row["problems"].take().to_string().contains("idle is not executable"));
     assert!(row["last_heard"].take().is_u64());
+    assert_eq!(row["id"].take().as_str().map(str::len), Some(16));
     let version = env!("CARGO_PKG_VERSION");
-    let expected = json!({"name": "carol", "version": version, "reachable": true, "in_step": true,
+    let expected = json!({"id": null, "name": "carol", "version": version, "reachable": true, "in_step": true,
                           "last_heard": null, "problems": null});
     assert_eq!(row, expected);
     wait_until("the table names it", || {

@@ -89,8 +89,8 @@ fn both_sides_of_a_quota_say_why_they_are_out_of_step_until_it_is_raised() {
 fn two_nodes_with_one_hostname_are_reported() {
     let (alice, bob) = pair("", "option hostname alice");
     let _daemons = [bob.start(), alice.start()];
-    alice.wait_for_problem("127.0.0.3 is also called alice");
-    bob.wait_for_problem("127.0.0.2 is also called alice");
+    alice.wait_for_problem("is also called alice");
+    bob.wait_for_problem("is also called alice");
 }
 
 #[test]

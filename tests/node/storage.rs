@@ -25,7 +25,7 @@ fn on_nearly_full_flash_peers_entries_are_held_in_ram_and_status_says_so() {
     let (alice, bob) = pair("", "");
     let (_alices, (_bobs, flash)) = (alice.start(), bob.start_on_flash_of(128));
     std::fs::write(flash.join("filler"), vec![0; 80 << 10]).unwrap();
-    alice.run(&["multiwriter", "set", "t", "k", "1", "--wait=1"]).fails(110, "no room on flash");
+    alice.run(&["multiwriter", "set", "t", "k", "1", "--wait=1"]).fails(110, "no room to store it");
     assert_eq!(bob.values(), r#"{"k":1}"#);
     bob.wait_for_problem("held in RAM only");
     bob.run(&["multiwriter", "set", "own", "k", "1"]).ok();

@@ -18,6 +18,14 @@ fn call(node: &Node, method: &str, message: Value) -> Value {
     plugin(node, &line, &message.to_string()).json()
 }
 
+/// Takes out of a list of methods the one argument that upstream lacks.
+fn without_paging(mut methods: Value) -> Value {
+    for signature in methods.as_object_mut().unwrap().values_mut() {
+        signature.as_object_mut().unwrap().remove("from");
+    }
+    methods
+}
+
 #[test]
 fn the_lua_object_answers_as_recorded() {
     let node = Node::new("alice");
@@ -26,7 +34,7 @@ fn the_lua_object_answers_as_recorded() {
         let output = plugin(&node, record.get("cmd"), record.get("stdin"));
         match record.get("case") {
             "list" => {
-                let listed = output.json();
+                let listed = without_paging(output.json());
                 for (method, signature) in parse(record.get("stdout")).as_object().unwrap() {
                     assert_eq!(listed[method], *signature);
                 }
@@ -51,6 +59,9 @@ fn the_async_object_answers_as_recorded() {
         let message = record.get("stdin").replace("192.0.2.2", &address);
         let message = message.replace("fe80::2%eth0", &address);
         let mut answer = plugin(&node, record.get("cmd"), &message).json();
+        if record.get("case") == "list" {
+            answer = without_paging(answer);
+        }
         let explained = answer.as_object_mut().unwrap().remove("message").is_some();
         let expected = match record.get("case") {
             "insert, value with a space" | "publish_all, no publishers" => {

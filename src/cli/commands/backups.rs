@@ -1,83 +1,78 @@
 //! The commands for backups, and for the files on flash.
 
-use clap::Subcommand;
-
-use super::flags::{WaitAll, check_kind};
-use crate::cli::caller::Caller;
+use super::flags::WAIT_ALL;
+use crate::cli::verb::{Argument, Call, Verb, flag, optional_word, optional_words};
 use crate::cli::waiting;
+use crate::codec::json;
 use crate::codec::json::Members;
-use crate::codec::{input, json};
 use crate::control::wait::Witnesses;
-use crate::control::{Command, Dialect, Edit, Import, Query, Request, Response, Subject};
+use crate::control::{Command, Edit, Import, Query, Request, Response, Subject};
 use crate::entry::{Kind, TypeId};
 use crate::error::Result;
 use crate::os::clock;
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Backups {
-    /// Print a backup of the multiwriter types
-    #[command(after_help = "Example:\n  shared-state export > backup.json")]
-    #[group(skip)]
-    Export {
-        /// Only these types
-        types: Vec<String>,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "export",
+        about: "Print a backup of the multiwriter types",
+        example: "export > backup.json",
+        arguments: &[TYPES],
+        verbs: &[],
+        run: export,
     },
-    /// Merge a backup; only --overwrite undoes later changes
-    #[command(after_help = "Example:\n  shared-state import backup.json")]
-    #[group(skip)]
-    Import {
-        /// The backup, in place of standard input
-        file: Option<String>,
-        /// Put back every entry that differs, as a new write
-        #[arg(long)]
-        overwrite: bool,
-        /// Remove from the backup's types the keys that the backup lacks
-        #[arg(long)]
-        prune: bool,
-        /// Print what would change, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        wait_all: WaitAll,
+    Verb {
+        name: "import",
+        about: "Merge a backup; only --overwrite undoes later changes",
+        example: "import backup.json",
+        arguments: &[FILE, OVERWRITE, PRUNE, DRY_RUN, WAIT_ALL],
+        verbs: &[],
+        run: import,
     },
-    /// Bring every TYPE.json on flash up to date
-    #[command(after_help = "Example:\n  shared-state compact")]
-    #[group(skip)]
-    Compact {
-        /// Leave out the copies in /var that lime-report does not need
-        #[arg(long)]
-        lean: bool,
+    Verb {
+        name: "compact",
+        about: "Bring every TYPE.json on flash up to date",
+        example: "compact",
+        arguments: &[LEAN],
+        verbs: &[],
+        run: compact,
     },
+];
+
+const TYPES: Argument = optional_words("TYPES", "Only these types");
+const FILE: Argument = optional_word("FILE", "The backup, in place of standard input");
+const OVERWRITE: Argument = flag("overwrite", "Put back every entry that differs, as a new write");
+const PRUNE: Argument =
+    flag("prune", "Remove from the backup's types the keys that the backup lacks");
+const DRY_RUN: Argument = flag("dry-run", "Print what would change, and change nothing");
+const LEAN: Argument = flag("lean", "Leave out the copies in /var that lime-report does not need");
+
+fn export(call: &Call) -> Result<Response> {
+    call.check_kind("export", Kind::Multiwriter)?;
+    call.ask(Query::Export { names: call.words(&TYPES) })
 }
 
-impl Backups {
-    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        match self {
-            Self::Export { types } => {
-                check_kind("export", Kind::Multiwriter, dialect)?;
-                Ok(caller.call(Query::Export { names: types }.into()))
-            }
-            Self::Import { file, overwrite, prune, dry_run, wait_all } => {
-                check_kind("import", Kind::Multiwriter, dialect)?;
-                let patience = wait_all.patience()?.filter(|_| !dry_run);
-                let backup =
-                    caller.read_up_to(file.as_deref(), input::for_import(caller.input_limit()))?;
-                let types = patience.map(|_| types_in(&backup)).unwrap_or_default();
-                let began = clock::now();
-                let mut response = caller.call(Request::edit(
-                    Edit::Import(Import { overwrite, prune, dry_run }),
-                    backup,
-                ));
-                for id in types {
-                    let all = Witnesses::AllNodes(id, Subject::Keys { keys: Vec::new() });
-                    response = waiting::wait(caller, all, patience, response, began);
-                }
-                Ok(response)
-            }
-            Self::Compact { lean } => Ok(caller.call(Command::Edit(Edit::Compact { lean }).into())),
-        }
+fn import(call: &Call) -> Result<Response> {
+    call.check_kind("import", Kind::Multiwriter)?;
+    let caller = &call.caller;
+    let import = Import {
+        overwrite: call.has(&OVERWRITE),
+        prune: call.has(&PRUNE),
+        dry_run: call.has(&DRY_RUN),
+    };
+    let patience = call.seconds(&WAIT_ALL)?.filter(|_| !import.dry_run);
+    let backup = caller.read_up_to(call.get(&FILE), caller.import_limit())?;
+    let types = patience.map(|_| types_in(&backup)).unwrap_or_default();
+    let began = clock::now();
+    let mut response = caller.call(Request::edit(Edit::Import(import), backup));
+    for id in types {
+        let all = Witnesses::AllNodes(id, Subject::Keys { keys: Vec::new() });
+        response = waiting::wait(caller, all, patience, response, began);
     }
+    Ok(response)
+}
+
+fn compact(call: &Call) -> Result<Response> {
+    call.ask(Command::Edit(Edit::Compact { lean: call.has(&LEAN) }))
 }
 
 /// The types of a backup. The node says what is wrong with one that cannot be read.

@@ -3,126 +3,108 @@
 use std::io;
 use std::io::{IsTerminal, Write};
 
-use clap::Subcommand;
-
-use super::flags::{Json, TypeName, WaitAll, check_kind};
+use super::flags::{JSON, TYPE, WAIT_ALL};
 use crate::cli::caller::Caller;
+use crate::cli::verb::{Argument, Call, Verb, flag, optional_words, words};
 use crate::cli::waiting;
 use crate::codec::json;
 use crate::control::wait::Witnesses;
 use crate::control::{
-    Command, Dialect, Edit, MeshCommand, PeerCommand, Request, Response, Subject,
+    Command, Dialect, Edit, MeshCommand, PeerCommand, Request, Response, Subject, Target,
 };
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, exit};
 use crate::os::{clock, complaints};
 use crate::time::Duration;
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Mesh {
-    /// Ask every node of the mesh whether it is in step
-    #[command(after_help = "Example:\n  shared-state nodes --json")]
-    #[group(skip)]
-    Nodes {
-        #[command(flatten)]
-        json: Json,
-        #[command(subcommand)]
-        change: Option<NodesChange>,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "nodes",
+        about: "Ask every node of the mesh whether it is in step",
+        example: "nodes --json",
+        arguments: &[JSON],
+        verbs: &[Verb {
+            name: "forget",
+            about: "Stop listing nodes that are gone for good",
+            example: "nodes forget old-tower",
+            arguments: &[NAMES],
+            verbs: &[],
+            run: forget,
+        }],
+        run: nodes,
     },
-    /// Remove a whole type from every node, and free its space
-    #[command(after_help = "Example:\n  shared-state multiwriter drop junk --dry-run")]
-    #[group(skip)]
-    Drop {
-        #[command(flatten)]
-        name: TypeName,
-        /// Say what would be dropped, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// Do not ask first; only a terminal is ever asked
-        #[arg(long)]
-        yes: bool,
-        #[command(flatten)]
-        wait_all: WaitAll,
+    Verb {
+        name: "drop",
+        about: "Remove a whole type from every node, and free its space",
+        example: "multiwriter drop junk --dry-run",
+        arguments: &[TYPE, DRY_RUN, YES, WAIT_ALL],
+        verbs: &[],
+        run: drop_type,
     },
-    /// Free the space of a multiwriter type's removed keys, on every node
-    #[command(after_help = "Example:\n  shared-state purge notes")]
-    #[group(skip)]
-    Purge {
-        #[command(flatten)]
-        name: TypeName,
-        #[command(flatten)]
-        wait_all: WaitAll,
+    Verb {
+        name: "purge",
+        about: "Free the space of a multiwriter type's removed keys, on every node",
+        example: "purge notes",
+        arguments: &[TYPE, WAIT_ALL],
+        verbs: &[],
+        run: purge,
     },
-    /// Exchange a type now, with the neighbours or with named peers
-    #[command(after_help = "Example:\n  shared-state multiwriter sync notes fe80::1%br-lan")]
-    #[group(skip)]
-    Sync {
-        #[command(flatten)]
-        name: TypeName,
-        /// Addresses, or URLs of Lua peers; - reads a JSON array of them
-        peers: Vec<String>,
+    Verb {
+        name: "sync",
+        about: "Exchange a type now, with the neighbours or with named peers",
+        example: "multiwriter sync notes fe80::1%br-lan",
+        arguments: &[TYPE, PEERS],
+        verbs: &[],
+        run: sync,
     },
+];
+
+const NAMES: Argument = words("NAMES", "Their names or IDs");
+const DRY_RUN: Argument = flag("dry-run", "Say what would be dropped, and change nothing");
+const YES: Argument = flag("yes", "Do not ask first; only a terminal is ever asked");
+const PEERS: Argument =
+    optional_words("PEERS", "Addresses, or URLs of Lua peers; - reads a JSON array of them");
+
+fn nodes(call: &Call) -> Result<Response> {
+    call.ask(MeshCommand::Nodes { format: call.format() })
 }
 
-#[derive(Subcommand)]
-pub enum NodesChange {
-    /// Stop listing nodes that are gone for good
-    #[command(after_help = "Example:\n  shared-state nodes forget old-tower")]
-    #[group(skip)]
-    Forget {
-        /// Their names
-        #[arg(required = true)]
-        names: Vec<String>,
-    },
+fn forget(call: &Call) -> Result<Response> {
+    call.ask(MeshCommand::Forget { names: call.words(&NAMES) })
 }
 
-impl Mesh {
-    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        match self {
-            Self::Nodes { change: Some(NodesChange::Forget { names }), .. } => {
-                Ok(caller.call(MeshCommand::Forget { names }.into()))
-            }
-            Self::Nodes { json, change: None } => {
-                Ok(caller.call(MeshCommand::Nodes { format: json.format() }.into()))
-            }
-            Self::Drop { name, dry_run, yes, wait_all } => {
-                let of = name.target(dialect)?;
-                let patience = wait_all.patience()?;
-                let request =
-                    |dry_run| Request::from(MeshCommand::Drop { of: of.clone(), dry_run });
-                if dry_run || (!yes && io::stdin().is_terminal() && io::stderr().is_terminal()) {
-                    let preview = caller.call(request(true));
-                    if dry_run || preview.output.is_empty() {
-                        return Ok(preview);
-                    }
-                    ask_to_go_on(&preview)?;
-                }
-                Ok(free(caller, &of.id, request(false), patience))
-            }
-            Self::Purge { name, wait_all } => {
-                check_kind("purge", Kind::Multiwriter, dialect)?;
-                let id = name.target(Dialect::Multiwriter)?.id;
-                Ok(free(
-                    caller,
-                    &id,
-                    Command::Edit(Edit::Purge { id: id.clone() }).into(),
-                    wait_all.patience()?,
-                ))
-            }
-            Self::Sync { name, mut peers } => {
-                let of = name.target(dialect)?;
-                if peers == ["-"] {
-                    let list = caller.read_input(None)?;
-                    peers = json::elements(json::decode(&list)?)?
-                        .into_iter()
-                        .map(json::string)
-                        .collect::<Result<_>>()?;
-                }
-                Ok(caller.call(PeerCommand::Sync { of, peers }.into()))
-            }
+fn drop_type(call: &Call) -> Result<Response> {
+    let of = call.target()?;
+    let patience = call.seconds(&WAIT_ALL)?;
+    let request = |dry_run| Request::from(MeshCommand::Drop { of: of.clone(), dry_run });
+    let asks = !call.has(&YES) && io::stdin().is_terminal() && io::stderr().is_terminal();
+    if call.has(&DRY_RUN) || asks {
+        let preview = call.caller.call(request(true));
+        if call.has(&DRY_RUN) || preview.output.is_empty() {
+            return Ok(preview);
+        }
+        ask_to_go_on(&preview)?;
+    }
+    Ok(free(&call.caller, &of.id, request(false), patience))
+}
+
+fn purge(call: &Call) -> Result<Response> {
+    call.check_kind("purge", Kind::Multiwriter)?;
+    let id = Target::new(Dialect::Multiwriter, call.word(&TYPE))?.id;
+    let request = Command::Edit(Edit::Purge { id: id.clone() }).into();
+    Ok(free(&call.caller, &id, request, call.seconds(&WAIT_ALL)?))
+}
+
+fn sync(call: &Call) -> Result<Response> {
+    let of = call.target()?;
+    let mut peers = call.words(&PEERS);
+    if peers == ["-"] {
+        peers.clear();
+        for peer in json::elements(json::decode(&call.caller.read_input(None)?)?)? {
+            peers.push(json::string(peer)?);
         }
     }
+    call.ask(PeerCommand::Sync { of, peers })
 }
 
 /// Shows what a drop would do, and fails unless the user agrees.

@@ -1,57 +1,72 @@
 //! The commands about this router.
 
-use clap::Subcommand;
-
-use super::flags::Json;
-use crate::cli::caller::Caller;
+use super::flags::JSON;
 use crate::cli::publishers;
-use crate::control::{Dialect, Query, Response};
+use crate::cli::verb::{Argument, Call, Verb, flag};
+use crate::control::{Query, Response};
 use crate::daemon;
 use crate::error::Result;
 use crate::os::system;
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Router {
-    /// Show the types and any problems; exits 1 if there is a problem
-    #[command(after_help = "Example:\n  shared-state status --json")]
-    #[group(skip)]
-    Status {
-        #[command(flatten)]
-        json: Json,
-        /// Print counters for the node exporter
-        #[arg(long)]
-        prometheus: bool,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "status",
+        about: "Show the types and any problems; exits 1 if there is a problem",
+        example: "status --json",
+        arguments: &[JSON, PROMETHEUS],
+        verbs: &[],
+        run: status,
     },
-    /// Show the neighbours, and whether each is in step
-    #[command(after_help = "Example:\n  shared-state peers")]
-    Peers(Json),
-    /// Print the config, the peers and all data, for a bug report
-    #[command(after_help = "Example:\n  shared-state report > report.json")]
-    Report,
-    /// Run every publisher, and then the hooks
-    #[command(after_help = "Example:\n  shared-state publish-all")]
-    PublishAll,
-    /// Run the daemon in the foreground
-    #[command(after_help = "Example:\n  shared-state daemon --root /tmp/node")]
-    Daemon,
+    Verb {
+        name: "peers",
+        about: "Show the neighbours, and whether each is in step",
+        example: "peers",
+        arguments: &[JSON],
+        verbs: &[],
+        run: |call| call.ask(Query::Peers { format: call.format() }),
+    },
+    Verb {
+        name: "report",
+        about: "Print the config, the peers and all data, for a bug report",
+        example: "report > report.json",
+        arguments: &[],
+        verbs: &[],
+        run: |call| call.ask(Query::Report),
+    },
+    Verb {
+        name: "publish-all",
+        about: "Run every publisher, and then the hooks",
+        example: "publish-all",
+        arguments: &[],
+        verbs: &[],
+        run: publish_all,
+    },
+    Verb {
+        name: "daemon",
+        about: "Run the daemon in the foreground",
+        example: "daemon --root /tmp/node",
+        arguments: &[],
+        verbs: &[],
+        run: run_daemon,
+    },
+];
+
+const PROMETHEUS: Argument = flag("prometheus", "Print counters for the node exporter");
+
+fn status(call: &Call) -> Result<Response> {
+    call.ask(if call.has(&PROMETHEUS) {
+        Query::Metrics
+    } else {
+        Query::Status { format: call.format() }
+    })
 }
 
-impl Router {
-    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        let query = match self {
-            Self::Status { prometheus: true, .. } => Query::Metrics,
-            Self::Status { json, .. } => Query::Status { format: json.format() },
-            Self::Peers(json) => Query::Peers { format: json.format() },
-            Self::Report => Query::Report,
-            Self::PublishAll => {
-                // The init script leaves this running, and has to get its lock back.
-                system::close_inherited();
-                return publishers::publish_all(caller, dialect, false)?
-                    .map(|()| Response::default());
-            }
-            Self::Daemon => return daemon::run(&caller.root).map(|()| Response::default()),
-        };
-        Ok(caller.call(query.into()))
-    }
+fn publish_all(call: &Call) -> Result<Response> {
+    // The init script leaves this running, and has to get its lock back.
+    system::close_inherited();
+    publishers::publish_all(&call.caller, call.dialect, false)?.map(|()| Response::default())
+}
+
+pub fn run_daemon(call: &Call) -> Result<Response> {
+    daemon::run(&call.caller.root).map(|()| Response::default())
 }

@@ -1,124 +1,152 @@
 //! The commands that only LibreMesh's scripts and this package's own files call.
 
-use clap::Subcommand;
-
-use super::flags::{TypeName, check_kind};
-use crate::cli::caller::Caller;
+use super::flags::TYPE;
 use crate::cli::rpcd;
+use crate::cli::verb::{Argument, Call, Verb, optional_word, word};
 use crate::config::registry;
-use crate::control::{Chore, Command, Dialect, PeerCommand, Query, Request, Response};
-use crate::daemon;
+use crate::control::{Chore, Command, Dialect, PeerCommand, Query, Request, Response, Target};
 use crate::entry::Kind;
 use crate::error::Result;
 use crate::os::machine::IN_HELPER;
 use crate::state::Shape;
 use crate::time::Duration;
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Scripts {
-    /// Expire what is due; old crontabs call this
-    #[command(after_help = "Example:\n  shared-state bleach notes")]
-    Bleach(TypeName),
-    /// Merge a Lua peer's state from standard input, and print the result
-    #[command(after_help = "Example:\n  shared-state reqsync notes < state.json")]
-    Reqsync(TypeName),
-    /// Print a registered type with authors and TTLs
-    #[command(after_help = "Example:\n  shared-state async dump bat-hosts")]
-    Dump(TypeName),
-    /// Register an expiring type until the next boot
-    #[command(after_help = "Example:\n  shared-state async register notes community 30 2400")]
-    #[group(skip)]
-    Register {
-        #[command(flatten)]
-        name: TypeName,
-        /// Kept for upstream's sake; usually 'community'
-        scope: String,
-        /// Seconds between exchanges with C++ peers
-        #[arg(allow_negative_numbers = true)]
-        interval: String,
-        /// Seconds that an entry lives, before the interval is added
-        #[arg(allow_negative_numbers = true)]
-        ttl: String,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "bleach",
+        about: "Expire what is due; old crontabs call this",
+        example: "bleach notes",
+        arguments: &[TYPE],
+        verbs: &[],
+        run: bleach,
     },
-    /// List the neighbours' addresses
-    #[command(after_help = "Example:\n  shared-state neighbours")]
-    Neighbours,
-    /// List the neighbours, as URLs
-    #[command(after_help = "Example:\n  shared-state async discover")]
-    Discover,
-    /// The C++ program's name for 'daemon'
-    #[command(after_help = "Example:\n  shared-state async peer")]
-    Peer,
-    /// Answer rpcd for a ubus object
-    #[command(after_help = "Example:\n  shared-state rpcd shared-state list")]
-    #[group(skip)]
-    Rpcd {
-        /// shared-state or shared-state-async
-        object: String,
-        /// list or call
-        action: String,
-        /// The method to call
-        method: Option<String>,
+    Verb {
+        name: "reqsync",
+        about: "Merge a Lua peer's state from standard input, and print the result",
+        example: "reqsync notes < state.json",
+        arguments: &[TYPE],
+        verbs: &[],
+        run: reqsync,
     },
-    /// Answer a Lua peer under uhttpd
-    #[command(after_help = "Example:\n  shared-state cgi < state.json")]
-    Cgi,
+    Verb {
+        name: "dump",
+        about: "Print a registered type with authors and TTLs",
+        example: "async dump bat-hosts",
+        arguments: &[TYPE],
+        verbs: &[],
+        run: dump,
+    },
+    Verb {
+        name: "register",
+        about: "Register an expiring type until the next boot",
+        example: "async register notes community 30 2400",
+        arguments: &[TYPE, SCOPE, INTERVAL, TTL],
+        verbs: &[],
+        run: register,
+    },
+    Verb {
+        name: "neighbours",
+        about: "List the neighbours' addresses",
+        example: "neighbours",
+        arguments: &[],
+        verbs: &[],
+        run: |call| discover(call, false),
+    },
+    Verb {
+        name: "discover",
+        about: "List the neighbours, as URLs",
+        example: "async discover",
+        arguments: &[],
+        verbs: &[],
+        run: |call| discover(call, true),
+    },
+    Verb {
+        name: "peer",
+        about: "The C++ program's name for 'daemon'",
+        example: "async peer",
+        arguments: &[],
+        verbs: &[],
+        run: super::router::run_daemon,
+    },
+    Verb {
+        name: "rpcd",
+        about: "Answer rpcd for a ubus object",
+        example: "rpcd shared-state list",
+        arguments: &[OBJECT, ACTION, METHOD],
+        verbs: &[],
+        run: answer_rpcd,
+    },
+    Verb {
+        name: "cgi",
+        about: "Answer a Lua peer under uhttpd",
+        example: "cgi < state.json",
+        arguments: &[],
+        verbs: &[],
+        run: cgi,
+    },
+];
+
+const SCOPE: Argument = word("SCOPE", "Kept for upstream's sake; usually 'community'");
+const INTERVAL: Argument = word("INTERVAL", "Seconds between exchanges with C++ peers");
+const TTL: Argument = word("TTL", "Seconds that an entry lives, before the interval is added");
+const OBJECT: Argument = word("OBJECT", "shared-state or shared-state-async");
+const ACTION: Argument = word("ACTION", "list or call");
+const METHOD: Argument = optional_word("METHOD", "The method to call");
+
+fn expiring_type(call: &Call, command: &str) -> Result<Target> {
+    call.check_kind(command, Kind::Expiring)?;
+    Target::new(Dialect::Async, call.word(&TYPE))
 }
 
-impl Scripts {
-    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        let expiring = |command, name: TypeName| {
-            check_kind(command, Kind::Expiring, dialect)?;
-            name.target(Dialect::Async)
-        };
-        // Lua peers know nothing of registrations.
-        let lua_dialect = Dialect::of(dialect.kind());
-        let discover = |as_urls| PeerCommand::Discover {
-            as_urls,
-            is_from_helper: std::env::var_os(IN_HELPER).is_some(),
-        };
-        let request = match self {
-            Self::Bleach(name) => {
-                expiring("bleach", name)?;
-                Command::Chore(Chore::Bleach).into()
-            }
-            Self::Reqsync(name) => {
-                let command =
-                    Command::Chore(Chore::Reqsync { of: name.target(lua_dialect)?, from: None });
-                Request { command, input: caller.read_input(None)? }
-            }
-            Self::Dump(name) => {
-                Query::Get { of: expiring("dump", name)?, key: None, shape: Shape::Dump }.into()
-            }
-            Self::Register { name, scope, interval, ttl } => {
-                let id = expiring("register", name)?.id;
-                let seconds = |what, text| registry::seconds(what, text).map(Duration::from_secs);
-                Command::Chore(Chore::Register {
-                    id,
-                    scope,
-                    interval: seconds("update_interval", &interval)?,
-                    ttl: seconds("ttl", &ttl)?,
-                })
-                .into()
-            }
-            Self::Neighbours => discover(false).into(),
-            Self::Discover => discover(true).into(),
-            Self::Peer => return daemon::run(&caller.root).map(|()| Response::default()),
-            Self::Rpcd { object, action, method } => {
-                return Ok(
-                    rpcd::answer(caller, &object, &action, &method.unwrap_or_default()).into()
-                );
-            }
-            #[cfg(feature = "upstream-peers")]
-            Self::Cgi => return Ok(crate::cli::cgi::respond(caller, lua_dialect)),
-            #[cfg(not(feature = "upstream-peers"))]
-            Self::Cgi => {
-                return Err(crate::error::Error::usage(
-                    "the mini package does not serve Lua peers",
-                ));
-            }
-        };
-        Ok(caller.call(request))
-    }
+/// Lua peers know nothing of registrations.
+fn lua_dialect(call: &Call) -> Dialect {
+    Dialect::of(call.dialect.kind())
+}
+
+fn bleach(call: &Call) -> Result<Response> {
+    expiring_type(call, "bleach")?;
+    call.ask(Command::Chore(Chore::Bleach))
+}
+
+fn reqsync(call: &Call) -> Result<Response> {
+    let of = Target::new(lua_dialect(call), call.word(&TYPE))?;
+    let command = Command::Chore(Chore::Reqsync { of, from: None });
+    call.ask(Request { command, input: call.caller.read_input(None)? })
+}
+
+fn dump(call: &Call) -> Result<Response> {
+    call.ask(Query::Get { of: expiring_type(call, "dump")?, key: None, shape: Shape::Dump })
+}
+
+fn register(call: &Call) -> Result<Response> {
+    let seconds =
+        |what, argument| registry::seconds(what, call.word(argument)).map(Duration::from_secs);
+    call.ask(Command::Chore(Chore::Register {
+        id: expiring_type(call, "register")?.id,
+        scope: call.word(&SCOPE).into(),
+        interval: seconds("update_interval", &INTERVAL)?,
+        ttl: seconds("ttl", &TTL)?,
+    }))
+}
+
+fn discover(call: &Call, as_urls: bool) -> Result<Response> {
+    call.ask(PeerCommand::Discover {
+        as_urls,
+        is_from_helper: std::env::var_os(IN_HELPER).is_some(),
+    })
+}
+
+fn answer_rpcd(call: &Call) -> Result<Response> {
+    Ok(rpcd::answer(&call.caller, call.word(&OBJECT), call.word(&ACTION), call.word(&METHOD))
+        .into())
+}
+
+#[cfg(feature = "upstream-peers")]
+fn cgi(call: &Call) -> Result<Response> {
+    Ok(crate::cli::cgi::respond(&call.caller, lua_dialect(call)))
+}
+
+#[cfg(not(feature = "upstream-peers"))]
+fn cgi(_: &Call) -> Result<Response> {
+    Err(crate::error::Error::usage("the mini package does not serve Lua peers"))
 }

@@ -6,11 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::{fs, io};
 
-use clap::{Args, Subcommand};
 use rand::Rng;
 
-use super::flags::{Json, WaitAll};
+use super::flags::{JSON, TYPE, WAIT_ALL};
 use crate::cli::caller::Caller;
+use crate::cli::verb::{Argument, Call, Verb, flag, option, word, words};
 use crate::cli::waiting;
 use crate::control::wait::Witnesses;
 use crate::control::{Amendment, Edit, Format, Query, Request, Response, Subject};
@@ -22,126 +22,112 @@ use crate::paths;
 use crate::store::Fs;
 use crate::trust::Identity;
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Security {
-    /// Print a new community key
-    #[command(after_help = "Example:\n  shared-state keygen")]
-    Keygen,
-    /// Print this node's public key, which is made at first use
-    #[command(after_help = "Example:\n  shared-state identity")]
-    Identity,
-    /// Say which nodes may write which types
-    #[command(after_help = "Example:\n  shared-state admin show")]
-    #[group(skip)]
-    Admin {
-        #[command(subcommand)]
-        verb: Option<Admin>,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "keygen",
+        about: "Print a new community key",
+        example: "keygen",
+        arguments: &[],
+        verbs: &[],
+        run: keygen,
     },
+    Verb {
+        name: "identity",
+        about: "Print this node's public key, which is made at first use",
+        example: "identity",
+        arguments: &[],
+        verbs: &[],
+        run: identity,
+    },
+    Verb {
+        name: "admin",
+        about: "Say which nodes may write which types",
+        example: "admin show",
+        arguments: &[],
+        verbs: ADMIN,
+        run: |call| call.ask(Query::Policy { format: Format::Text }),
+    },
+];
+
+const ADMIN: &[Verb] = &[
+    Verb {
+        name: "keygen",
+        about: "Write an administrator's private key, and print the public one",
+        example: "admin keygen admin.key",
+        arguments: &[FILE],
+        verbs: &[],
+        run: admin_keygen,
+    },
+    Verb {
+        name: "allow",
+        about: "Protect a type, and let nodes write it",
+        example: "admin allow vouchers NODE_KEY --key admin.key",
+        arguments: &[TYPE, NODES, OWN_KEY, KEY, WAIT_ALL],
+        verbs: &[],
+        run: allow,
+    },
+    Verb {
+        name: "revoke",
+        about: "Withdraw a node for good; the writes of it that this node holds stay",
+        example: "admin revoke NODE_KEY --key admin.key",
+        arguments: &[NODE, DISCARD, KEY, WAIT_ALL],
+        verbs: &[],
+        run: revoke,
+    },
+    Verb {
+        name: "sign",
+        about: "Sign the whole policy, so that another administrator's key can go",
+        example: "admin sign --key admin.key",
+        arguments: &[KEY, WAIT_ALL],
+        verbs: &[],
+        run: |call| amend(call, Amendment::Sign),
+    },
+    Verb {
+        name: "show",
+        about: "Print the policy",
+        example: "admin show --json",
+        arguments: &[JSON],
+        verbs: &[],
+        run: |call| call.ask(Query::Policy { format: call.format() }),
+    },
+];
+
+const FILE: Argument = word("FILE", "A new file");
+const NODES: Argument = words("NODE_KEY", "What 'shared-state identity' prints on the node");
+const NODE: Argument = word("NODE_KEY", "What 'shared-state identity' prints on the node");
+const OWN_KEY: Argument = option("own-key", "NAME", "Only the key that is the node's hostname");
+const DISCARD: Argument = flag("discard", "Keep none of its writes");
+const KEY: Argument =
+    option("key", "FILE", "The administrator's private key; - reads standard input");
+
+fn keygen(_: &Call) -> Result<Response> {
+    let mut key = [0; 32];
+    system::random()?.fill_bytes(&mut key);
+    Ok(Ok(hex::encode(key)).into())
 }
 
-#[derive(Subcommand)]
-pub enum Admin {
-    /// Write an administrator's private key, and print the public one
-    #[command(after_help = "Example:\n  shared-state admin keygen admin.key")]
-    #[group(skip)]
-    Keygen {
-        /// A new file
-        file: String,
-    },
-    /// Protect a type, and let nodes write it
-    #[command(
-        after_help = "Example:\n  shared-state admin allow vouchers NODE_KEY --key admin.key"
-    )]
-    #[group(skip)]
-    Allow {
-        /// The type's name
-        #[arg(value_name = "TYPE")]
-        name: String,
-        /// What 'shared-state identity' prints on the node
-        #[arg(required = true)]
-        node_key: Vec<String>,
-        /// Only the key that is the node's hostname
-        #[arg(long, value_name = "NAME")]
-        own_key: Option<String>,
-        #[command(flatten)]
-        signing: Signing,
-    },
-    /// Withdraw a node for good; the writes of it that this node holds stay
-    #[command(after_help = "Example:\n  shared-state admin revoke NODE_KEY --key admin.key")]
-    #[group(skip)]
-    Revoke {
-        /// What 'shared-state identity' prints on the node
-        node_key: String,
-        /// Keep none of its writes
-        #[arg(long)]
-        discard: bool,
-        #[command(flatten)]
-        signing: Signing,
-    },
-    /// Sign the whole policy, so that another administrator's key can go
-    #[command(after_help = "Example:\n  shared-state admin sign --key admin.key")]
-    Sign(Signing),
-    /// Print the policy
-    #[command(after_help = "Example:\n  shared-state admin show --json")]
-    Show(Json),
+fn admin_keygen(call: &Call) -> Result<Response> {
+    let path = std::path::absolute(call.word(&FILE)).map_err(|error| Error::io("FILE", &error))?;
+    make(&call.caller, &path, false)
 }
 
-#[derive(Args)]
-#[group(skip)]
-pub struct Signing {
-    /// The administrator's private key; - reads standard input
-    #[arg(long, value_name = "FILE")]
-    key: Option<String>,
-    #[command(flatten)]
-    wait_all: WaitAll,
+fn allow(call: &Call) -> Result<Response> {
+    let (name, nodes) = (call.word(&TYPE).into(), call.words(&NODES));
+    amend(call, Amendment::Allow { name, nodes, own_key: call.owned(&OWN_KEY) })
 }
 
-impl Security {
-    pub fn run(self, caller: &Caller) -> Result<Response> {
-        match self {
-            Self::Keygen => {
-                let mut key = [0; 32];
-                system::random()?.fill_bytes(&mut key);
-                Ok(Ok(hex::encode(key)).into())
-            }
-            Self::Identity => identity(caller),
-            Self::Admin { verb: None } => {
-                Ok(caller.call(Query::Policy { format: Format::Text }.into()))
-            }
-            Self::Admin { verb: Some(verb) } => verb.run(caller),
-        }
-    }
+fn revoke(call: &Call) -> Result<Response> {
+    amend(call, Amendment::Revoke { node: call.word(&NODE).into(), discard: call.has(&DISCARD) })
 }
 
-impl Admin {
-    fn run(self, caller: &Caller) -> Result<Response> {
-        let (amendment, signing) = match self {
-            Self::Keygen { file } => {
-                return make(
-                    caller,
-                    &std::path::absolute(file).map_err(|error| Error::io("FILE", &error))?,
-                    false,
-                );
-            }
-            Self::Show(json) => {
-                return Ok(caller.call(Query::Policy { format: json.format() }.into()));
-            }
-            Self::Allow { name, node_key, own_key, signing } => {
-                (Amendment::Allow { name, nodes: node_key, own_key }, signing)
-            }
-            Self::Revoke { node_key, discard, signing } => {
-                (Amendment::Revoke { node: node_key, discard }, signing)
-            }
-            Self::Sign(signing) => (Amendment::Sign, signing),
-        };
-        let (key_file, _) =
-            read(caller, &signing.key.ok_or_else(|| Error::usage("--key <FILE> is missing"))?)?;
-        let patience = signing.wait_all.patience()?;
-        let response = caller.call(Request::edit(Edit::Amend(amendment), key_file));
-        let all = Witnesses::AllNodes(Builtin::Policy.into(), Subject::Keys { keys: Vec::new() });
-        Ok(waiting::wait(caller, all, patience, response, clock::now()))
-    }
+fn amend(call: &Call, amendment: Amendment) -> Result<Response> {
+    let caller = &call.caller;
+    let (key_file, _) =
+        read(caller, call.get(&KEY).ok_or_else(|| Error::usage("--key <FILE> is missing"))?)?;
+    let patience = call.seconds(&WAIT_ALL)?;
+    let response = caller.call(Request::edit(Edit::Amend(amendment), key_file));
+    let all = Witnesses::AllNodes(Builtin::Policy.into(), Subject::Keys { keys: Vec::new() });
+    Ok(waiting::wait(caller, all, patience, response, clock::now()))
 }
 
 /// More than a key's file can be.
@@ -184,7 +170,7 @@ fn make(caller: &Caller, path: &Path, may_exist: bool) -> Result<Response> {
     Ok(Ok(read(caller, &name)?.1.public).into())
 }
 
-fn identity(caller: &Caller) -> Result<Response> {
+fn identity(Call { caller, .. }: &Call) -> Result<Response> {
     // OpenWrt sets it while it installs packages into an image.
     if std::env::var_os("IPKG_INSTROOT").is_some_and(|root| !root.is_empty()) {
         let text = "every router of this image would have that key: run it on the router";

@@ -3,200 +3,145 @@
 use std::io;
 use std::io::IsTerminal;
 
-use clap::{Args, Subcommand};
-
-use super::flags::{TypeName, WaitAll, seconds};
+use super::flags::{TYPE, WAIT_ALL};
 use crate::cli::caller::Caller;
+use crate::cli::verb::{
+    Argument, Call, Verb, flag, option, optional_word, optional_words, wait, word,
+};
 use crate::cli::waiting;
 use crate::cli::waiting::Patience;
 use crate::codec::json;
 use crate::codec::json::Object;
 use crate::control::{
-    Condition, Dialect, Edit, Insert, Remove, Request, Response, Round, Selection, Target,
+    Condition, Dialect, Edit, Insert, Remove, Request, Response, Round, Selection,
 };
 use crate::error::{Error, Result, exit};
 use crate::os::{clock, complaints};
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Writing {
-    /// Write one key; without 'multiwriter' it expires, by default after an hour
-    #[command(after_help = "Example:\n  shared-state multiwriter set notes greeting hello")]
-    Set(Set),
-    /// Write the keys of a JSON object on standard input
-    #[command(after_help = "Example:\n  shared-state multiwriter insert notes < notes.json")]
-    #[group(skip)]
-    Insert {
-        #[command(flatten)]
-        name: TypeName,
-        #[command(flatten)]
-        value_flags: ValueFlags,
-        #[command(flatten)]
-        flags: WriteFlags,
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "set",
+        about: "Write one key; without 'multiwriter' it expires, by default after an hour",
+        example: "multiwriter set notes greeting hello",
+        arguments: &[
+            TYPE, KEY, VALUE, STRING, STDIN, TTL, MERGE, FORCE, IF_VERSION, IF_CHANGES, WAIT,
+            WAIT_ALL,
+        ],
+        verbs: &[],
+        run: set,
     },
-    /// Remove the named keys, or those of a JSON array on standard input
-    #[command(after_help = "Example:\n  shared-state multiwriter remove notes greeting")]
-    Remove(Removal),
+    Verb {
+        name: "insert",
+        about: "Write the keys of a JSON object on standard input",
+        example: "multiwriter insert notes < notes.json",
+        arguments: &[TYPE, TTL, MERGE, FORCE, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL],
+        verbs: &[],
+        run: insert,
+    },
+    Verb {
+        name: "remove",
+        about: "Remove the named keys, or those of a JSON array on standard input",
+        example: "multiwriter remove notes greeting",
+        arguments: &[TYPE, KEYS, ALL, AUTHOR, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL],
+        verbs: &[],
+        run: remove,
+    },
+];
+
+const KEY: Argument = word("KEY", "The key");
+const VALUE: Argument = optional_word("VALUE", "JSON, or else text, which becomes a string");
+const STRING: Argument = flag("string", "Take VALUE as text even if it is JSON");
+const STDIN: Argument = flag("stdin", "Read VALUE from standard input");
+const KEYS: Argument = optional_words("KEYS", "The keys");
+const ALL: Argument = flag("all", "Remove every key");
+const AUTHOR: Argument = option("author", "NAME", "Remove every value that the node NAME wrote");
+const TTL: Argument = option(
+    "ttl",
+    "SECONDS",
+    "How long an expiring entry lives [default: 3600, or the type's registered lifetime]",
+);
+const MERGE: Argument = flag("merge", "Apply each value as a JSON merge patch");
+const FORCE: Argument = flag("force", "Write even the present value, or the output of 'get'");
+const IF_VERSION: Argument =
+    option("if-version", "TOKEN", "Only over the write whose version 'get --with-version' printed");
+const IF_CHANGES: Argument = option(
+    "if-changes",
+    "N",
+    "Only if the key's changes is still N; 0 means that the key is absent",
+);
+const WAIT: Argument =
+    wait("wait", "Return once a neighbour has stored it; give up after 30 s, or after SECONDS");
+
+fn set(call: &Call) -> Result<Response> {
+    let insert = Insert { rewrites: true, ..insert_command(call)? };
+    match (call.get(&VALUE), call.has(&STDIN)) {
+        (Some(_), true) => Err(Error::usage("<VALUE> cannot be used with --stdin")),
+        (None, false) => Err(Error::usage("<VALUE> is missing")),
+        _ => Ok(write(&call.caller, insert, patience(call)?, object_to_set(call))),
+    }
 }
 
-#[derive(Args)]
-#[group(skip)]
-pub struct Set {
-    #[command(flatten)]
-    name: TypeName,
-    /// The key
-    key: String,
-    /// JSON, or else text, which becomes a string
-    #[arg(allow_negative_numbers = true)]
-    value: Option<String>,
-    /// Take VALUE as text even if it is JSON
-    #[arg(long)]
-    string: bool,
-    /// Read VALUE from standard input
-    #[arg(long)]
-    stdin: bool,
-    #[command(flatten)]
-    value_flags: ValueFlags,
-    #[command(flatten)]
-    flags: WriteFlags,
+fn insert(call: &Call) -> Result<Response> {
+    Ok(write(&call.caller, insert_command(call)?, patience(call)?, call.caller.read_input(None)))
 }
 
-#[derive(Args)]
-#[group(skip)]
-pub struct Removal {
-    #[command(flatten)]
-    name: TypeName,
-    /// The keys
-    keys: Vec<String>,
-    /// Remove every key
-    #[arg(long)]
-    all: bool,
-    /// Remove every value that the node NAME wrote
-    #[arg(long, value_name = "NAME")]
-    author: Option<String>,
-    #[command(flatten)]
-    flags: WriteFlags,
+fn insert_command(call: &Call) -> Result<Insert> {
+    let of = call.target()?;
+    let is_multiwriter = of.dialect == Dialect::Multiwriter;
+    if is_multiwriter && call.get(&TTL).is_some() {
+        return Err(Error::usage(
+            "multiwriter entries do not expire: leave out either '--ttl' or 'multiwriter'",
+        ));
+    }
+    let condition = condition(call)?;
+    if !is_multiwriter && condition.is_given() {
+        return Err(condition.misuse());
+    }
+    Ok(Insert {
+        ttl: call.seconds(&TTL)?,
+        condition,
+        merge: call.has(&MERGE),
+        // A value that is waited for has to be written, because a peer may have replaced it unseen.
+        rewrites: call.has(&FORCE) || (is_multiwriter && patience(call)?.waits()),
+        takes_any_value: call.has(&FORCE),
+        ..Insert::new(of)
+    })
 }
 
-#[derive(Args)]
-#[group(skip)]
-pub struct ValueFlags {
-    /// How long an expiring entry lives [default: 3600, or the type's registered lifetime]
-    #[arg(long, value_name = "SECONDS")]
-    ttl: Option<String>,
-    /// Apply each value as a JSON merge patch
-    #[arg(long)]
-    merge: bool,
-    /// Write even the present value, or the output of 'get'
-    #[arg(long)]
-    force: bool,
+fn condition(call: &Call) -> Result<Condition> {
+    let changes = call.get(&IF_CHANGES).map(str::parse).transpose();
+    let changes = changes.map_err(|_| Error::input("--if-changes takes a whole number"))?;
+    Ok(Condition { changes, version: call.owned(&IF_VERSION) })
 }
 
-#[derive(Args)]
-#[group(skip)]
-pub struct WriteFlags {
-    /// Only over the write whose version 'get --with-version' printed
-    #[arg(long, value_name = "TOKEN")]
-    if_version: Option<String>,
-    /// Only if the key's changes is still N; 0 means that the key is absent
-    #[arg(long, value_name = "N")]
-    if_changes: Option<String>,
-    /// Return once a neighbour has stored it; give up after 30 s, or after SECONDS
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "30")]
-    wait: Option<String>,
-    #[command(flatten)]
-    wait_all: WaitAll,
+fn patience(call: &Call) -> Result<Patience> {
+    Ok(Patience { for_neighbour: call.seconds(&WAIT)?, for_all: call.seconds(&WAIT_ALL)? })
 }
 
-impl Writing {
-    pub fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        match self {
-            Self::Set(set) => {
-                let insert = Insert {
-                    rewrites: true,
-                    ..set.value_flags.insert(set.name.target(dialect)?, &set.flags)?
-                };
-                if set.value.is_some() == set.stdin {
-                    return Err(Error::usage(if set.stdin {
-                        "<VALUE> cannot be used with --stdin"
-                    } else {
-                        "<VALUE> is missing"
-                    }));
-                }
-                Ok(write(caller, insert, set.flags.patience()?, set.input(caller)))
-            }
-            Self::Insert { name, value_flags, flags } => {
-                let insert = value_flags.insert(name.target(dialect)?, &flags)?;
-                Ok(write(caller, insert, flags.patience()?, caller.read_input(None)))
-            }
-            Self::Remove(removal) => removal.run(dialect, caller),
+/// The object that `insert` would be given in place of a `set`.
+fn object_to_set(call: &Call) -> Result<Vec<u8>> {
+    let text = match call.owned(&VALUE) {
+        Some(value) => value,
+        None => piped(&call.caller)?,
+    };
+    let checked = json::check(&text);
+    if call.has(&MERGE) {
+        checked.clone().map_err(|error| error.about("the patch"))?;
+    }
+    let value = match checked {
+        Ok(value) if !call.has(&STRING) => value.into(),
+        // Text that begins like an object, an array or a string was surely meant to be one.
+        Err(error)
+            if !call.has(&STRING) && text.trim_ascii_start().starts_with(['{', '[', '"']) =>
+        {
+            return Err(Error::input(format!(
+                "{}; use --string to store it as text",
+                error.message
+            )));
         }
-    }
-}
-
-impl ValueFlags {
-    fn insert(&self, of: Target, flags: &WriteFlags) -> Result<Insert> {
-        let is_multiwriter = of.dialect == Dialect::Multiwriter;
-        if is_multiwriter && self.ttl.is_some() {
-            return Err(Error::usage(
-                "multiwriter entries do not expire: leave out either '--ttl' or 'multiwriter'",
-            ));
-        }
-        let condition = flags.condition()?;
-        if !is_multiwriter && condition.is_given() {
-            return Err(condition.misuse());
-        }
-        Ok(Insert {
-            ttl: seconds("--ttl", self.ttl.as_deref())?,
-            condition,
-            merge: self.merge,
-            // A value that is waited for has to be written, because a peer may have replaced it unseen.
-            rewrites: self.force || (is_multiwriter && flags.patience()?.waits()),
-            takes_any_value: self.force,
-            ..Insert::new(of)
-        })
-    }
-}
-
-impl WriteFlags {
-    fn condition(&self) -> Result<Condition> {
-        let changes = self.if_changes.as_deref().map(str::parse).transpose();
-        let changes = changes.map_err(|_| Error::input("--if-changes takes a whole number"))?;
-        Ok(Condition { changes, version: self.if_version.clone() })
-    }
-
-    fn patience(&self) -> Result<Patience> {
-        Ok(Patience {
-            for_neighbour: seconds("--wait", self.wait.as_deref())?,
-            for_all: self.wait_all.patience()?,
-        })
-    }
-}
-
-impl Set {
-    /// The object that `insert` would be given.
-    fn input(&self, caller: &Caller) -> Result<Vec<u8>> {
-        let text = match &self.value {
-            Some(value) => value.clone(),
-            None => piped(caller)?,
-        };
-        let checked = json::check(&text);
-        if self.value_flags.merge {
-            checked.clone().map_err(|error| error.about("the patch"))?;
-        }
-        let value = match checked {
-            Ok(value) if !self.string => value.into(),
-            // Text that begins like an object, an array or a string was surely meant to be one.
-            Err(error) if !self.string && text.trim_ascii_start().starts_with(['{', '[', '"']) => {
-                return Err(Error::input(format!(
-                    "{}; use --string to store it as text",
-                    error.message
-                )));
-            }
-            _ => json::quote(&text),
-        };
-        Ok(Object::default().raw(&self.key, &value).end().into())
-    }
+        _ => json::quote(&text),
+    };
+    Ok(Object::default().raw(call.word(&KEY), &value).end().into())
 }
 
 /// Standard input as a value, without the line break that `echo` and editors add.
@@ -232,45 +177,42 @@ fn write(caller: &Caller, insert: Insert, patience: Patience, input: Result<Vec<
     response
 }
 
-impl Removal {
-    fn run(self, dialect: Dialect, caller: &Caller) -> Result<Response> {
-        let of = self.name.target(dialect)?;
-        let selection = match self.author {
-            Some(author) => Selection::Author(author),
-            None if self.all => Selection::All,
-            None => Selection::Listed,
-        };
-        let is_listed = matches!(selection, Selection::Listed);
-        if !is_listed && !self.keys.is_empty() {
-            return Err(Error::usage("<KEYS> cannot be used with --all or --author"));
-        }
-        let patience = self.flags.patience()?;
-        let round = if patience.waits() { Round::First } else { Round::Only };
-        let remove =
-            Remove { of: of.clone(), keys: selection, condition: self.flags.condition()?, round };
-        let input = if is_listed && self.keys.is_empty() {
-            caller.read_input(None)?
-        } else {
-            json::strings(&self.keys).into()
-        };
-        let keys = patience.for_all.map(|_| waiting::keys_of_array(&input)).unwrap_or_default();
-
-        let began = clock::now();
-        let mut first = caller.call(Request::edit(Edit::Remove(remove.clone()), input));
-        let left = std::mem::take(&mut first.output);
-        let first = patience.confirm(caller, &of, &keys, first, began);
-        if left.is_empty() || first.error().is_some() {
-            return Ok(first);
-        }
-        // A key that this node lacked may have come with the confirmation, and would then stay everywhere.
-        let selection = if left == b"[]" { remove.keys } else { Selection::Listed };
-        let again = Remove { keys: selection, round: Round::Second, ..remove };
-        let mut second = caller.call(Request::edit(Edit::Remove(again), left));
-        let has_removed_more = !std::mem::take(&mut second.output).is_empty();
-        Ok(if has_removed_more || second.error().is_some() {
-            patience.confirm(caller, &of, &keys, second, began)
-        } else {
-            first
-        })
+fn remove(call: &Call) -> Result<Response> {
+    let (caller, of, named) = (&call.caller, call.target()?, call.words(&KEYS));
+    let selection = match call.owned(&AUTHOR) {
+        Some(author) => Selection::Author(author),
+        None if call.has(&ALL) => Selection::All,
+        None => Selection::Listed,
+    };
+    let is_listed = matches!(selection, Selection::Listed);
+    if !is_listed && !named.is_empty() {
+        return Err(Error::usage("<KEYS> cannot be used with --all or --author"));
     }
+    let patience = patience(call)?;
+    let round = if patience.waits() { Round::First } else { Round::Only };
+    let remove = Remove { of: of.clone(), keys: selection, condition: condition(call)?, round };
+    let input = if is_listed && named.is_empty() {
+        caller.read_input(None)?
+    } else {
+        json::strings(&named).into()
+    };
+    let keys = patience.for_all.map(|_| waiting::keys_of_array(&input)).unwrap_or_default();
+
+    let began = clock::now();
+    let mut first = caller.call(Request::edit(Edit::Remove(remove.clone()), input));
+    let left = std::mem::take(&mut first.output);
+    let first = patience.confirm(caller, &of, &keys, first, began);
+    if left.is_empty() || first.error().is_some() {
+        return Ok(first);
+    }
+    // A key that this node lacked may have come with the confirmation, and would then stay everywhere.
+    let selection = if left == b"[]" { remove.keys } else { Selection::Listed };
+    let again = Remove { keys: selection, round: Round::Second, ..remove };
+    let mut second = caller.call(Request::edit(Edit::Remove(again), left));
+    let has_removed_more = !std::mem::take(&mut second.output).is_empty();
+    Ok(if has_removed_more || second.error().is_some() {
+        patience.confirm(caller, &of, &keys, second, began)
+    } else {
+        first
+    })
 }

@@ -50,8 +50,8 @@ struct Call {
     rounds: u32,
     asked_at: Instant,
     news_at: Instant,
-    /// The nodes that are waited for, and those that have answered.
-    missing: KeySet,
+    /// The names of the nodes that are waited for, and the rows of those that have answered.
+    missing: String,
     answered: KeySet,
 }
 
@@ -125,30 +125,27 @@ impl Call {
     fn count_missing(&mut self, state: &State) {
         // Upstream nodes cannot answer. `--wait-all` still waits for them, but `nodes` and `drop` do not.
         let needs_all = matches!(self.purpose, Purpose::Confirm(..));
-        self.missing = KeySet::default();
-        for (name, version) in roster::listed(state).iter() {
-            if !self.answered.contains(name) && (needs_all || !is_upstream(version)) {
-                self.missing.add(name);
-            }
-        }
-        if needs_all && roster::is_alone(state) {
-            self.missing.add(&"the nodes that this one has yet to meet".into());
+        self.missing = roster::listed(state).join(&|row| {
+            !self.answered.contains(&row.key) && (needs_all || !is_upstream(&row.version))
+        });
+        if needs_all && self.missing.is_empty() && roster::is_alone(state) {
+            self.missing = "the nodes that this one has yet to meet".into();
         }
     }
 
     fn gather(&mut self, node: &Node, now: Instant) {
         let answers = KeyRange { start: ANSWER.into(), end: Some(QUESTION.into()) };
         for (key, slot) in node.state.tables.builtin(Builtin::Calls).live(&answers) {
-            let Some(name) = key.strip_prefix(ANSWER).filter(|name| !self.answered.contains(name))
+            let Some(row) = key.strip_prefix(ANSWER).filter(|row| !self.answered.contains(row))
             else {
                 continue;
             };
             let bytes = slot.entry.content.value().and_then(Value::to_bytes).unwrap_or_default();
             let Some(answer) = read_answer(&bytes, self.name) else { continue };
-            self.answered.add(&name.into());
+            self.answered.add(&row.into());
             self.news_at = now;
             match &mut self.purpose {
-                Purpose::List(listing) => listing.add(name, answer, now),
+                Purpose::List(listing) => listing.add(row, &slot.entry.author, answer, now),
                 Purpose::Drop(dropping) => dropping.add(answer),
                 Purpose::Confirm(..) => {}
             }
@@ -190,13 +187,13 @@ impl Call {
         out: &mut Output,
         now: Instant,
     ) {
-        let missing = roster::join_names(&mut self.missing.iter().map(|(name, ())| name));
+        let missing = self.missing;
         let response = match self.purpose {
             Purpose::Drop(dropping) => {
                 return dropping.conclude(self.client, &missing, flash, node, out, now);
             }
             Purpose::List(listing) => Ok(listing.render(heard, &node.state, now)).into(),
-            Purpose::Confirm(..) if !self.missing.is_empty() => Error::new(
+            Purpose::Confirm(..) if !missing.is_empty() => Error::new(
                 exit::TIMED_OUT,
                 format!("it is lacking on {missing}; see 'shared-state nodes'"),
             )
@@ -233,7 +230,7 @@ impl Asker {
             rounds: 0,
             asked_at: now,
             news_at: now,
-            missing: KeySet::default(),
+            missing: String::new(),
             answered: KeySet::default(),
         };
         call.ask(node, now)?;

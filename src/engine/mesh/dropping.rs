@@ -150,11 +150,5 @@ impl Dropping {
 }
 
 fn upstream_nodes(state: &State) -> String {
-    let listed = roster::listed(state);
-    roster::join_names(
-        &mut listed
-            .iter()
-            .filter(|(_, version)| roster::is_upstream(version))
-            .map(|(name, _)| name),
-    )
+    roster::listed(state).join(&|row| roster::is_upstream(&row.version))
 }

@@ -1,10 +1,12 @@
 //! `nodes`: the listed nodes, with what they and their neighbours have answered.
 
+use std::rc::Rc;
+
 use super::responder::lasting_digest;
 use crate::codec::binary::Reader;
 use crate::codec::json;
 use crate::control::Format;
-use crate::entry::KeyMap;
+use crate::entry::{Builtin, KeyMap};
 use crate::error::{OneLine, Result};
 use crate::node::columns::{Cell, Columns};
 use crate::node::roster;
@@ -19,6 +21,7 @@ const MAX_DIGESTS: usize = 4096;
 const RECENT: Duration = Duration::from_mins(11);
 
 struct Report {
+    name: Rc<str>,
     version: String,
     digest: u64,
     keeps: KeepList,
@@ -51,17 +54,30 @@ impl Listing {
     }
 
     /// Takes what can be read of a node's report.
-    pub fn add(&mut self, name: &str, report: Reader<'_>, now: Instant) {
-        let _ = self.read(name, report, now);
+    pub fn add(&mut self, row: &str, name: &Rc<str>, report: Reader<'_>, now: Instant) {
+        let _ = self.read(row, name.clone(), report, now);
     }
 
-    fn read(&mut self, name: &str, mut input: Reader<'_>, now: Instant) -> Result<()> {
+    fn read(
+        &mut self,
+        row: &str,
+        name: Rc<str>,
+        mut input: Reader<'_>,
+        now: Instant,
+    ) -> Result<()> {
         let (version, digest) = (input.text()?.into(), input.word()?);
         let (keeps, [is_troubled, count]) = (KeepList::from_bytes(input.bytes()?), input.array()?);
         let problems = (0..count).map(|_| input.text().map(String::from)).collect::<Result<_>>()?;
-        let report =
-            Report { version, digest, keeps, is_troubled: is_troubled != 0, problems, at: now };
-        self.reports.insert(name.into(), report);
+        let report = Report {
+            name,
+            version,
+            digest,
+            keeps,
+            is_troubled: is_troubled != 0,
+            problems,
+            at: now,
+        };
+        self.reports.insert(row.into(), report);
         while !input.is_empty() {
             let (name, seconds, standing) = (input.text()?, input.number()?, input.byte()?);
             let heard = now - Duration::from_secs(seconds.min(u32::MAX.into()) as u32);
@@ -75,16 +91,22 @@ impl Listing {
     /// Formats the table of nodes. `heard` holds when earlier calls heard of each node, and is updated.
     pub fn render(&self, heard: &mut KeyMap<Instant>, state: &State, now: Instant) -> String {
         let mut nodes = roster::listed(state);
-        for (name, report) in self.reports.iter() {
-            nodes.insert(name.clone(), report.version.clone());
+        for (row, report) in self.reports.iter() {
+            if *row != state.author.node_id
+                && state.tables.value(&Builtin::Nodes.into(), row).is_none()
+            {
+                nodes.add(row, &report.name, &report.version);
+            }
         }
         let (mut rows, mut lines, earlier) = (Vec::new(), String::new(), std::mem::take(heard));
-        for (name, version) in nodes.iter() {
-            let (report, hearsay) = (self.reports.get(name), self.hearsay.get(name));
+        for row in nodes.iter() {
+            let (report, hearsay) = (self.reports.get(&row.key), self.hearsay.get(&row.name));
+            let (name, version) =
+                report.map_or((&row.name, &row.version), |it| (&it.name, &it.version));
             let last = report.map(|report| report.at).or(hearsay.map(|said| said.0));
-            let last = last.max(earlier.get(name).copied());
+            let last = last.max(earlier.get(&row.key).copied());
             if let Some(last) = last {
-                heard.insert(name.clone(), last);
+                heard.insert(row.key.clone(), last);
             }
             let (reachable, in_step) = match (report, hearsay) {
                 (Some(report), _) => {
@@ -103,7 +125,8 @@ impl Listing {
             };
             let problems = report.map_or(&[][..], |report| &report.problems);
             for problem in problems {
-                lines += &format!("\nProblem on {}: {}", OneLine(name), OneLine(problem));
+                lines +=
+                    &format!("\nProblem on {}: {}", OneLine(&nodes.label(row)), OneLine(problem));
             }
             let problems = match self.format {
                 Format::Json => Cell::Json(json::strings(problems)),
@@ -117,9 +140,10 @@ impl Listing {
                 in_step,
                 last,
                 problems,
+                Cell::text(row.id().unwrap_or_default()),
             ]);
         }
-        let names = &["name", "version", "reachable", "in_step", "last_heard", "problems"];
+        let names = &["name", "version", "reachable", "in_step", "last_heard", "problems", "id"];
         let table = Columns { names, rows };
         if self.format == Format::Json { table.json() } else { table.plain("") + &lines }
     }

@@ -14,7 +14,7 @@ use dropping::Dropping;
 use listing::Listing;
 use responder::Responder;
 
-use super::flash::{FlashQueue, Waiter};
+use super::flash::{FlashQueue, StoredFor, Waiter};
 use super::io::Id;
 use super::output::Output;
 use crate::control::{MeshCommand, Subject};
@@ -81,7 +81,7 @@ impl RollCalls {
     ) -> bool {
         let before = (node.state.tables.digest(), flash.len());
         if node.is_daemon && !node.is_stopping {
-            node.roster.review(&mut node.state, &node.protocol, &node.upstream, now);
+            node.review_list_of_nodes(now);
         }
         for (id, outcome) in std::mem::take(&mut flash.stored) {
             self.responder.stored(id, outcome.is_ok(), node.state.tables.digest());
@@ -96,11 +96,13 @@ impl RollCalls {
                 );
             }
         }
-        self.responder.advance(flash, node, now);
+        if !node.state.room.options.observes {
+            self.responder.advance(flash, node, now);
+        }
         let has_ended = self.asker.advance(flash, node, out, now);
         for (client, is_queued) in &mut self.forgetting {
             if !std::mem::replace(is_queued, true) {
-                flash.push(*client, Waiter::RollCall(Builtin::Nodes.into()));
+                flash.push(*client, Waiter::Store(Builtin::Nodes.into(), StoredFor::RollCall));
             }
         }
         has_ended || before != (node.state.tables.digest(), flash.len())

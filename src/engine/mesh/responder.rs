@@ -2,7 +2,7 @@
 
 use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::codec::binary::{Put, Reader};
-use crate::engine::flash::{FlashQueue, Waiter};
+use crate::engine::flash::{FlashQueue, StoredFor, Waiter};
 use crate::engine::io::Id;
 use crate::entry::{Builtin, Dots, Kind, TypeId, Value};
 use crate::node::commands::endings::Holding;
@@ -194,7 +194,7 @@ impl Responder {
                         continue;
                     };
                     let ticket = node.protocol.fresh_id();
-                    flash.push(ticket, Waiter::RollCall(id.clone()));
+                    flash.push(ticket, Waiter::Store(id.clone(), StoredFor::RollCall));
                     asked.phase = Phase::Storing(ticket);
                     self.look_at = now + PACE;
                 }
@@ -221,7 +221,7 @@ impl Responder {
             }
         }
         let state = &mut node.state;
-        let key = format!("{ANSWER}{}", state.author.hostname);
+        let key = format!("{ANSWER}{}", state.author.node_id);
         // If there is no room for the answer, the asker reports this node as silent.
         let _ = Value::from_bytes(&out)
             .and_then(|value| state.write_builtin(Builtin::Calls, &key, Some(value), now));

@@ -24,11 +24,11 @@ fn an_upstream_neighbour_goes_by_the_name_that_bat_hosts_has_for_it() {
     insert(node, target(Dialect::Lua, "bat-hosts"), r#"{"02:22:13:b5:6b:97":"tower_wlan0"}"#);
     node.settings.config.options.hostname = None;
     node.catch_up(at(0));
-    node.roster.review(&mut node.state, &node.protocol, &node.upstream, at(0));
+    node.review_list_of_nodes(at(0));
     assert!(roster::has_row(&node.state.tables, "tower"));
     let listed = roster::listed(&node.state);
-    assert_eq!((listed.len(), listed.get("tower").unwrap().as_str()), (2, "C++"));
-    assert!(listed.contains("alice"));
+    let rows: Vec<_> = listed.iter().map(|row| (&*row.name, row.version.as_str())).collect();
+    assert_eq!(rows, [("alice", roster::VERSION), ("tower", "C++")]);
     node.is_daemon = true;
     let peers = commands::answer(node, Query::Peers { format: Format::Text }.into(), at(0)).output;
     assert!(String::from_utf8(peers).unwrap().contains("\ntower  fe80::22:13ff:feb5:6b97"));

@@ -15,11 +15,15 @@ fn echoes(first_input: Input<'_>, first_survey_takes: i64) -> Vec<i64> {
         });
         for action in engine.handle(input, at(now)) {
             let finished = match action {
-                Action::Run(Job::Survey(_)) => {
+                Action::Run(Job::Survey { .. }) => {
                     now += std::mem::take(&mut lag);
-                    Finished::Survey(vec![(Link { index: 2, cloud: false }, "eth0".into())], vec![])
+                    Finished::Survey {
+                        links: vec![(Link { index: 2, cloud: false }, "eth0".into())],
+                        shared: vec![],
+                        mesh: None,
+                    }
                 }
-                Action::Run(Job::Scan { echo, .. }) => {
+                Action::Run(Job::Scan(Search { echo, .. })) => {
                     echoes.extend(echo.first().map(|_| now / 1000));
                     Finished::Scan(Findings::default())
                 }

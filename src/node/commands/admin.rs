@@ -184,7 +184,7 @@ pub fn show(state: &State) -> Columns {
         rows.push(vec![
             Cell::text(if is_admin { "admin" } else { verb.as_str() }),
             Cell::text(if is_admin { "" } else { name }),
-            Cell::text(&roster::names_with_key(&state.tables, node).join(", ")),
+            Cell::text(&roster::names_with_key(&state.tables, node, &[]).join(", ")),
             Cell::text(if is_list { "" } else { scope }),
             if is_list { Cell::Number(kept as u64) } else { Cell::Absent },
             Cell::text(node),

@@ -20,6 +20,10 @@ pub fn count(tables: &Tables) -> usize {
     list(tables, None, None).rows.len()
 }
 
+pub fn is_listed(tables: &Tables, row_key: &str) -> bool {
+    stored_row(tables, row_key).is_some()
+}
+
 /// A row of the built-in list. It is left out if its key has a live write that says the same.
 fn stored_row(tables: &Tables, row_key: &str) -> Option<Vec<Cell>> {
     let row = Members::parse(tables.value(&Builtin::Conflicts.into(), row_key)?.text()).ok()?;

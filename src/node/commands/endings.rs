@@ -47,6 +47,7 @@ pub fn begin_drop(
     now: Instant,
 ) -> Result<Begun> {
     node.state.check_may_end(&id)?;
+    node.owed_hooks.add_dropped(&id, &node.state.tables);
     // A value that only waits for its successor has been listed too, and goes with the rest.
     sweep::sweep(&mut node.state.tables, &id, now);
     // A revocation can take back the drop of a protected type, so the rows of its conflicts stay.
@@ -107,10 +108,10 @@ pub fn begin_clear(
         // A loser that a peer has ended already would stay listed until its type is swept.
         sweep::sweep_only(&mut state.tables, &write.id, &write.ends, now);
     }
-    let rows = conflicts::row_dots(
-        &state.tables,
-        &conflicts::rows(&state.tables, of.map(TypeId::name), key),
-    );
+    let mut rows = conflicts::rows(&state.tables, of.map(TypeId::name), key);
+    // Nobody has seen a row that is not listed, and its write may yet be voided again.
+    rows.retain(|row| super::conflicts::is_listed(&state.tables, row));
+    let rows = conflicts::row_dots(&state.tables, &rows);
     if !rows.is_empty() {
         writes.push(Write::ending(Builtin::Conflicts.into(), rows.into()));
     }

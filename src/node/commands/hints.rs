@@ -6,10 +6,7 @@ use crate::state::Tables;
 
 /// The type with the same name in the other kind, if this node holds that one and not this one.
 fn namesake(tables: &Tables, id: &TypeId) -> Option<TypeId> {
-    if tables.holds(id) {
-        return None;
-    }
-    TypeId::of_both_kinds(id.name()).find(|other| tables.holds(other))
+    Some(id.of_other_kind()).filter(|other| !tables.holds(id) && tables.holds(other))
 }
 
 /// For a command that works on both kinds.

@@ -112,6 +112,7 @@ fn as_json(node: &mut Node, problems: &[String], now: Instant) -> String {
         .raw("counters", &totals.end())
         .raw("problems", &json::strings(problems))
         .raw("conflicts", &conflicts::count(&node.state.tables))
+        .raw("notices", &json::strings(&node.log.remarks()))
         .end()
 }
 
@@ -130,6 +131,9 @@ fn as_text(node: &mut Node, problems: &[String], now: Instant) -> String {
     );
     if let count @ 1.. = conflicts::count(&node.state.tables) {
         text += &format!("\nConflicts: {count}; 'shared-state conflicts' lists them");
+    }
+    for remark in node.log.remarks() {
+        text += &format!("\nNotice: {}", OneLine(&remark));
     }
     for problem in problems {
         text += &format!("\nProblem: {}", OneLine(problem));

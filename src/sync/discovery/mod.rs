@@ -58,7 +58,9 @@ impl Discovery {
         let beacon = Beacon {
             node: local.node,
             serial: self.serial,
-            port: local.settings.port,
+            // Without a port, nobody takes the sender for a peer.
+            port: if state.room.options.observes { 0 } else { local.settings.port },
+            community: local.settings.community,
             digest: state.tables.digest(),
             solicits,
             short: !local.shortages.is_empty(),
@@ -70,7 +72,8 @@ impl Discovery {
     /// Sends this turn's beacons.
     pub fn announce(&mut self, peers: &Peers, local: &mut Local, state: &State) {
         // A node that does not listen can only be answered.
-        let solicits = local.settings.port == 0;
+        let solicits =
+            local.settings.port == 0 || (state.room.options.observes && self.trickle.is_quick());
         for index in 0..local.links.len() {
             let link = local.links[index].index;
             let Heard { agreeing, total, differing } = self.heard[index];
@@ -194,7 +197,7 @@ fn update(
     peer.apart =
         !rests && beacon.tree.zip(local.tree_mark()).is_some_and(|(theirs, own)| theirs != own);
     let mut digest = beacon.digest;
-    if !(state.room.options.keeps.is_all() && peer.keeps.is_all()) {
+    if !(state.room.relays_all() && peer.keeps.is_all()) {
         // Their digests always differ. They agree while neither has changed since they compared.
         let both = hash_with(digest, own_digest, &[]);
         let is_unchanged = std::mem::replace(&mut peer.digests, both) == both && peer.in_step;

@@ -215,6 +215,12 @@ impl Channel {
         self.flight.is_some()
     }
 
+    /// Whether writes wait here, or have yet to be acknowledged.
+    pub fn carries_writes(&self) -> bool {
+        self.outbox.keys() > 0
+            || self.flight.as_ref().is_some_and(|flight| flight.content.keys() > 0)
+    }
+
     pub fn has_news(&self) -> bool {
         self.owed.is_some() || (self.phase != Phase::Closed && !self.is_idle())
     }

@@ -172,6 +172,9 @@ impl Session {
         while let Some(frame) = self.framing.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
                 let hello = Hello::decode(&frame)?;
+                if hello.community != context.community {
+                    return Err(Error::protocol("it has another 'option community'"));
+                }
                 self.outbox.keeps = hello.keeps.clone();
                 self.phase = Phase::Resting(hello);
                 continue;

@@ -55,7 +55,10 @@ pub fn note_failure(
     };
     peer.due = Some(now + local.jitter(REDIAL.doubled(peer.failures, longest)));
     // A wrong key has been reported already, with its own remedy.
-    if peer.failures == MAX_FAILURES && !session.framing.refused {
+    if peer.failures == MAX_FAILURES
+        && !session.framing.refused
+        && (is_configured || !peer.has_left)
+    {
         let cause = &error.message;
         let remedy = remedy(cause, "check that it runs and that no firewall blocks its TCP port");
         let text = format!("cannot sync with {}: {cause}; {remedy}", peer.label());

@@ -29,6 +29,10 @@ pub fn choose_near(peers: &mut [Peer], local: &Local) {
     let (mut chosen, mut chosen_in_cloud) = (0, 0);
     for (in_cloud, .., index) in order {
         let peer = &mut peers[index];
+        if peer.observes {
+            peer.near = false;
+            continue;
+        }
         peer.probes.crowded = links.iter().filter(|link| **link == links[index]).count() > CROWD;
         peer.is_reached_directly =
             peer.addresses.first().is_some_and(|at| is_direct(at, &local.links));

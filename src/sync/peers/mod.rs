@@ -55,6 +55,13 @@ impl Peers {
         self.all.iter_mut().find(|peer| peer.addresses.contains(&address))
     }
 
+    /// Notes that the host at `address` runs, but as a node of another network.
+    pub fn note_stranger(&mut self, address: &SocketAddr) {
+        for peer in &mut self.all {
+            peer.has_left |= peer.was_met_at(*address);
+        }
+    }
+
     /// The number of peers on a link.
     pub fn count_on(&self, link: u32) -> usize {
         let is_on_link = |peer: &&Peer| peer.addresses.iter().any(|known| scope(known) == link);
@@ -122,7 +129,7 @@ impl Peers {
         for peer in &mut self.all {
             let advert = peer.advert();
             let is_reached = advert.is_some_and(|advert| tree.includes(&advert));
-            peer.eager_until = if peer.branch || (peer.near && !is_reached) {
+            peer.eager_until = if peer.branch || peer.observes || (peer.near && !is_reached) {
                 Instant::NEVER
             } else if advert.is_some() {
                 peer.eager_until.min(now + OVERLAP)

@@ -32,6 +32,8 @@ pub struct Peer {
     pub keeps: KeepList,
     /// Whether it lacks entries that it has no room for, and so cannot pass them on.
     pub short: bool,
+    /// Whether it is an observer, which is pushed to while it answers, and counts for nothing else.
+    pub observes: bool,
     pub bytes_received: u64,
     pub bytes_sent: u64,
 
@@ -45,6 +47,9 @@ pub struct Peer {
     pub digests: u64,
     /// Whether its last beacon was from another tree.
     pub apart: bool,
+
+    /// Whether a node with another key or of another community has been heard at its address since it was.
+    pub has_left: bool,
 
     // Sessions.
     pub session: Option<SessionId>,
@@ -64,6 +69,8 @@ pub struct Peer {
     pub digest: Option<u64>,
     /// Whether it had this node's digest when they last compared.
     pub in_step: bool,
+    /// Whether entries are on their way to it or from it.
+    pub is_transferring: bool,
     /// When to compare with it.
     pub due: Option<Instant>,
     pub doubt: Doubt,
@@ -107,7 +114,7 @@ impl Peer {
     /// Whether it is in step. A peer that is short of room can have the same digest only because it
     /// passes too little on.
     pub fn agrees(&self) -> bool {
-        self.in_step && !self.short
+        self.in_step && !self.short && !self.is_transferring
     }
 
     pub fn is_failing(&self) -> bool {
@@ -204,6 +211,7 @@ impl Peer {
     /// Notes a sign of life.
     pub fn hear(&mut self, local: &mut Local, now: Instant) {
         self.heard = Some(now);
+        self.has_left = false;
         if self.probes.answered() {
             self.report_found(local);
         }
@@ -216,6 +224,12 @@ impl Peer {
 
     /// The report stays in `status` for a while after the peer has been forgotten.
     pub fn report_gone(&self, cause: &str, local: &mut Local) {
+        if self.has_left {
+            return local.notify(Notice::Event(format!(
+                "peer {} has left for another network",
+                self.label()
+            )));
+        }
         let remedy = remedy(cause, "check its power and its link");
         let text = format!("peer {} is gone: {cause}; {remedy}", self.label());
         local.notify(if self.name.is_empty() {

@@ -34,8 +34,14 @@ pub fn receive(
     let Some(bytes) = channel.receive(datagram, now) else { return false };
     let Ok(frame) = Frame::decode(&bytes) else { return false };
     let sender = Hello { node: peer.node, name: peer.name.clone(), ..Hello::default() };
-    let context =
-        Context { asked: &[], shortages: &local.shortages, futile: &[], serves_command: false };
+    let context = Context {
+        asked: &[],
+        shortages: &local.shortages,
+        futile: &[],
+        serves_command: false,
+        only: None,
+        community: local.settings.community,
+    };
     let (awaits_answer, mut report) = (channel.awaits_answer(), Report::default());
     let mut inbox = Inbox::new(state, &mut channel.outbox, &mut report, &sender, context, now);
     // Garbage shows as a difference in the digests, and a session then names it.
@@ -53,6 +59,8 @@ pub fn receive(
     peer.hear(local, now);
     if frame.digest == state.tables.digest() {
         peer.agree(local);
+    } else if frame.more {
+        peer.in_step = false;
     } else if has_said_all && !sessions.is_busy_with(peer.node) {
         peer.doubt_by_channel(now);
     }

@@ -60,7 +60,9 @@ impl Refreshes {
 
 /// Whether some peer may learn of a change only from a beacon, or may be unknown yet.
 pub fn needs_beacons(peers: &Peers) -> bool {
-    let is_outside = |peer: &Peer| peer.advert().is_none() && (peer.near || !peer.has_channels);
+    let is_outside = |peer: &Peer| {
+        !peer.observes && peer.advert().is_none() && (peer.near || !peer.has_channels)
+    };
     peers.is_full() || peers.all.iter().any(is_outside) || !peers.all.iter().any(|peer| peer.branch)
 }
 
@@ -69,7 +71,9 @@ pub fn for_change(change: &Change, state: &State) -> Option<Push> {
     let slot = || state.tables.slot(&change.id, &change.key);
     // A hidden record travels only where it has just displaced a live entry.
     let is_news = change.dot.is_some() || change.visible || slot().is_some_and(Slot::is_live);
-    if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !is_news {
+    let is_kept_back = state.room.options.observes
+        && !slot().is_some_and(|it| state.room.passes_on(&change.id, it));
+    if matches!(change.cause, Cause::Expiry | Cause::Upkeep) || !is_news || is_kept_back {
         return None;
     }
     // A refresh goes without its value. A write made here goes with it, since no peer can have it yet. A relayed

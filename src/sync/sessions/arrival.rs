@@ -37,11 +37,14 @@ pub fn receive(
         summarized.filter_map(|session| session.node).filter(|node| *node < local.node).collect();
     let session = &mut sessions.all[position];
     let (was_greeted, mut report) = (session.is_greeted(), Report::default());
+    let only = session.one_shot().map(|request| request.id.clone());
     let context = Context {
         asked: &asked,
         shortages: &local.shortages,
         futile: peers.get(session.node).map_or(&[], |peer| &peer.futile),
-        serves_command: session.one_shot().is_some(),
+        serves_command: only.is_some(),
+        only: only.as_ref(),
+        community: local.settings.community,
     };
     let secrets = (&local.settings.credentials[..], &mut local.random);
     let mut result = session.receive(bytes, state, secrets, context, &mut report, now);
@@ -80,6 +83,7 @@ fn note_refusal(session: &Session, peers: &mut Peers, local: &mut Local) {
         is_shut_out = peer.refused >= MAX_CREDENTIALS;
     }
     if is_shut_out {
+        peers.note_stranger(&session.address);
         local.report_stranger(&session.address);
     }
 }
@@ -125,7 +129,7 @@ fn act_on(
         local.effects.push(Effect::Save(id, of));
     }
     if awaits_save && let Some(saved) = report.saved {
-        let error = (!saved).then(|| Error::protocol("it has no room on flash"));
+        let error = (!saved).then(|| Error::protocol("it has no room to store it"));
         sessions.end(id, error, peers, local, now);
     }
 }

@@ -60,10 +60,11 @@ pub fn take(
     let name = peer.name.clone();
     peers.review(local, now);
     local.report_admitted(&address);
-    if *name == *state.author.hostname {
-        let text =
-            format!("the node at {} is also called {name}; rename one", local.host(&address));
-        local.notify(Notice::Incident { topic: "namesake".into(), text });
+    if is_new && *name == *state.author.hostname && !hello.observes {
+        local.notify(Notice::Event(format!(
+            "the node at {} is also called {name}",
+            local.host(&address)
+        )));
     }
     if is_new && peers.get(Some(hello.node)).is_some_and(|peer| peer.near) {
         let what = if has_restarted { "is back at" } else { "found at" };
@@ -110,6 +111,7 @@ fn update(
     peer.learn(address, &local.links);
     peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name.clone() };
     peer.keeps = hello.keeps.clone();
+    peer.observes = hello.observes;
     peer.has_channels = hello.channels;
     peer.chose_us |= hello.near;
     peer.session = Some(session.id);

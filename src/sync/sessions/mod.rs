@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use super::effect::{Completion, Effect};
 use super::exchange::outbox::Outbox;
-use super::exchange::session::{NextStage, Purpose, Session, SessionId};
+use super::exchange::session::{Gaps, NextStage, Purpose, Session, SessionId};
 use super::local::Local;
 use super::peers::doubt::RECHECK;
 use super::peers::{Peer, Peers, backoff};
@@ -229,9 +229,13 @@ impl Sessions {
             node.is_some_and(|node| self.compares_elsewhere(node, Some(id), now));
         let session = &mut self.all[position];
         session.outbox.rooms.clear();
+        // An observer may hold more than its peer, so their digests need not be the same.
+        let Gaps { refuses, unfinished, .. } = session.gaps;
+        let has_caught_up =
+            state.room.options.observes && session.comparing.is_some() && !refuses && !unfinished;
         Exchanged {
             node,
-            agrees: session.digest == Some(state.tables.digest()),
+            agrees: session.digest == Some(state.tables.digest()) || has_caught_up,
             moved: session.comparing.take(),
             refuses: session.gaps.refuses,
             refused: session.gaps.refused,

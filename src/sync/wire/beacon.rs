@@ -13,6 +13,7 @@ pub const GROUP: Ipv6Addr = Ipv6Addr::new(0xff12, 0, 0, 0, 0, 0, 0xd353, 0x3490)
 const KEYLESS: u8 = 1;
 const SOLICITS: u8 = 2;
 const SHORT: u8 = 4;
+const HAS_COMMUNITY: u8 = 8;
 
 pub struct Beacon {
     pub node: u64,
@@ -21,6 +22,8 @@ pub struct Beacon {
     /// Where the sender listens; 0 for a command that runs without a daemon.
     pub port: u16,
     pub digest: u64,
+    /// A hash of the community's name, or 0 without one.
+    pub community: u64,
     /// Asks for a beacon in return.
     pub solicits: bool,
     /// The sender lacks entries that it has no room for.
@@ -33,11 +36,15 @@ impl Beacon {
     pub fn encode(&self, credentials: &[Credential]) -> Vec<u8> {
         let keyless = if credentials.contains(&None) { KEYLESS } else { 0 };
         let short = if self.short { SHORT } else { 0 };
-        let mut body = vec![keyless | short | if self.solicits { SOLICITS } else { 0 }];
+        let community = if self.community != 0 { HAS_COMMUNITY } else { 0 };
+        let mut body = vec![keyless | short | community | if self.solicits { SOLICITS } else { 0 }];
         body.word(self.node);
         body.number(self.serial);
         body.extend_from_slice(&self.port.to_be_bytes());
         body.word(self.digest);
+        if self.community != 0 {
+            body.word(self.community);
+        }
         body.extend(self.tree.iter().flat_map(|mark| mark.to_be_bytes()));
         let mut datagram = VERSION_WORD.to_vec();
         datagram.bytes(&body);
@@ -59,6 +66,7 @@ impl Beacon {
             serial: fields.number()?,
             port: u16::from_be_bytes(fields.array()?),
             digest: fields.word()?,
+            community: if flags & HAS_COMMUNITY != 0 { fields.word()? } else { 0 },
             solicits: flags & SOLICITS != 0,
             short: flags & SHORT != 0,
             tree: fields.array().ok().map(u16::from_be_bytes),

@@ -65,19 +65,28 @@ pub struct Hello {
     /// The sender may take a channel.
     pub channels: bool,
 
+    /// The sender is an observer.
+    pub observes: bool,
+    /// A hash of the community's name, or 0 without one.
+    pub community: u64,
     pub name: String,
     pub keeps: KeepList,
 }
 
 impl Hello {
     pub fn encode(&self) -> Vec<u8> {
-        let flags =
-            u8::from(self.one_shot) | u8::from(self.near) << 1 | u8::from(self.channels) << 2;
+        let flags = u8::from(self.one_shot)
+            | u8::from(self.near) << 1
+            | u8::from(self.channels) << 2
+            | u8::from(self.observes) << 3;
         let mut frame = vec![flags];
         frame.word(self.node);
         frame.extend_from_slice(&self.port.to_be_bytes());
         frame.text(&self.name);
         frame.bytes(self.keeps.as_bytes());
+        if self.community != 0 {
+            frame.word(self.community);
+        }
         frame
     }
 
@@ -88,11 +97,13 @@ impl Hello {
             one_shot: flags & 1 != 0,
             near: flags & 2 != 0,
             channels: flags & 4 != 0,
+            observes: flags & 8 != 0,
 
             node: input.word()?,
             port: u16::from_be_bytes(input.array()?),
             name: input.text()?.into(),
             keeps: KeepList::from_bytes(input.bytes().unwrap_or_default()),
+            community: input.word().unwrap_or(0),
         })
     }
 }

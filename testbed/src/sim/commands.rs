@@ -11,6 +11,8 @@ use shared_state::internals::control::{
 };
 use shared_state::internals::engine::{Id, Input};
 use shared_state::internals::error::Result;
+use shared_state::internals::node::node_id;
+use shared_state::internals::paths::Root;
 use shared_state::internals::time::Duration;
 
 use super::disks::Disks;
@@ -233,15 +235,16 @@ impl Sim {
         nodes.copied().filter(|other| self.routers[*other].daemon.is_some()).collect()
     }
 
-    /// The nodes that one has in its list, under a name that is theirs alone.
+    /// The nodes that one has in its list.
     fn listed_on(&self, node: usize) -> BTreeSet<usize> {
         let list = self.routers[node].view(&Type { expiring: false, name: "_ss-nodes".into() });
-        let only_bearer = |name: &String| {
-            let mut all =
-                (0..self.routers.len()).filter(|it| self.routers[*it].board.hostname == *name);
-            all.next().filter(|_| all.next().is_none())
+        let is_listed = |other: &usize| {
+            list.contains_key(&*node_id::derive(
+                &self.routers[*other].board.address,
+                &Root("/".into()),
+            ))
         };
-        list.keys().filter_map(only_bearer).collect()
+        (0..self.routers.len()).filter(is_listed).collect()
     }
 
     /// What a router would show if it were started now, with only what it has synced to flash.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use rand::RngExt;
-use shared_state::internals::engine::{Action, Findings, Finished, Input, Job};
+use shared_state::internals::engine::{Action, Findings, Finished, Input, Job, Search};
 use shared_state::internals::entry::{Content, Entry, Slot, Value};
 use shared_state::internals::state::State;
 use shared_state::internals::sync::Link;
@@ -172,11 +172,18 @@ impl Sim {
                 (takes.into(), Finished::Hooks(call.id, Some(failed.into_iter().collect())))
             }
             Job::Post(post) => self.post(node, post),
-            Job::Scan { echo, .. } => {
+            Job::Vet(hosts, _) => return Some(Finished::Vet(hosts)),
+            Job::Scan(Search { echo, .. }) => {
                 let hosts = self.echo(node, &echo);
                 (SCAN, Finished::Scan(Findings { hosts, ..Findings::default() }))
             }
-            Job::Survey(_) => return Some(Finished::Survey(self.interfaces(node), Vec::new())),
+            Job::Survey { .. } => {
+                return Some(Finished::Survey {
+                    links: self.interfaces(node),
+                    shared: Vec::new(),
+                    mesh: None,
+                });
+            }
             Job::Listen(address) => return Some(Finished::Listen(Ok(address))),
         };
         self.schedule(self.now + takes, Event::Finished(node, run, Box::new(finished)));

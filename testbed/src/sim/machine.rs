@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use shared_state::internals::codec::address::Interfaces;
-use shared_state::internals::config::Config;
 use shared_state::internals::config::registry::Registration;
+use shared_state::internals::config::{Config, Options};
 use shared_state::internals::error::Result;
-use shared_state::internals::machine::Machine;
+use shared_state::internals::machine::{Hardware, Machine};
 
 use crate::data::Millis;
 
@@ -17,6 +17,8 @@ use crate::data::Millis;
 #[derive(Default)]
 pub struct Board {
     pub hostname: String,
+    /// What stands for its MAC address.
+    pub address: String,
     /// It outlasts a reflash, as one that is put back from a backup does.
     pub identity: Vec<u8>,
     pub registry: Vec<Registration>,
@@ -43,6 +45,18 @@ impl Interfaces for Simulated {
 impl Machine for Simulated {
     fn hostname(&self) -> String {
         self.0.hostname.clone()
+    }
+
+    fn hardware(&self) -> Hardware {
+        Hardware { addresses: vec![self.0.address.clone()], is_lasting: true }
+    }
+
+    fn available_memory(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn config_problems(&self, _: &Options) -> Vec<String> {
+        Vec::new()
     }
 
     fn wall_clock(&self) -> u64 {

@@ -111,6 +111,7 @@ impl Router {
     pub fn new(node: &scenario::Node, scenario: &Scenario) -> Result<Self> {
         let board = Board {
             hostname: node.hostname.clone(),
+            address: node.name.clone(),
             identity: if scenario.protects() {
                 keys::node_file(&node.name).into()
             } else {

@@ -60,6 +60,11 @@ pub struct Context<'a> {
     pub futile: &'a [u64],
     /// Whether the session is for a command, on either side.
     pub serves_command: bool,
+    /// The type of this node's command, if the session is for one. A visitor can have such a session dialled to
+    /// any host, which must then reach no other type.
+    pub only: Option<&'a TypeId>,
+    /// The hash of this node's community.
+    pub community: u64,
 }
 
 pub struct Inbox<'a> {
@@ -163,12 +168,16 @@ impl<'a> Inbox<'a> {
                 _ if !counts(tag) => {}
                 tag::CHANNEL => self.report.offer = Some(body.0.to_vec()),
                 tag::TREE => self.report.advert = Some(Advert::decode(body)?),
-                tag::SUMMARY if !self.context.asked.contains(&self.peer.node) => {
+                tag::SUMMARY
+                    if self.context.only.is_none()
+                        && !self.context.asked.contains(&self.peer.node) =>
+                {
                     self.summary(body)?
                 }
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
                 tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES | tag::ENDINGS => {
                     match TypeId::decode(&mut body) {
+                        Ok(id) if self.context.only.is_some_and(|only| *only != id) => {}
                         Ok(id) => self.typed(tag, id, body)?,
                         Err(error) => self.reject(error),
                     }

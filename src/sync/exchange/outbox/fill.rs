@@ -129,7 +129,8 @@ impl Outbox {
             let Some(table) = frame.state.tables.get(id) else { continue };
             let slot = dot.map_or_else(|| table.get(&key), |dot| table.find(&key, dot));
             let is_offered = |it: &&Slot| {
-                !it.is_leftover()
+                frame.state.room.passes_on(id, it)
+                    && !it.is_leftover()
                     && !it.is_displaced()
                     && !has_ended(frame.state, table, &key, &it.entry)
             };
@@ -257,7 +258,10 @@ impl Outbox {
                     self.queue(id, key, &rival.entry, Form::Full);
                 }
             }
-            if !has_ended(state, table, key, &slot.entry) && self.fits(id, key, slot) {
+            if state.room.passes_on(id, slot)
+                && !has_ended(state, table, key, &slot.entry)
+                && self.fits(id, key, slot)
+            {
                 record::encode(&mut records, key, &slot.entry, true, now);
             }
         }
@@ -287,6 +291,14 @@ impl Outbox {
             return;
         }
         frame.list_endings(id, is_whole);
+        if entries.len() <= LISTED && frame.state.room.options.observes {
+            // A list would pass entries on. The digest 0 asks for all that the peer has in the range.
+            return frame.put(tag::SPANS, id, &mut |body| {
+                body.text(&span.start);
+                put_end(body, span.end.as_deref());
+                body.word(0);
+            });
+        }
         if entries.len() <= LISTED {
             frame.put(tag::LIST, id, &mut |body| {
                 body.text(&span.start);
