@@ -68,3 +68,18 @@ fn a_removal_too_large_for_its_tombstones_fails_if_an_edit_has_kept_a_key() {
     let _daemons = (alices, bob.start());
     waiting.finish().fails(75, "1 keys such as '0399' stay");
 }
+
+#[test]
+fn a_confirmed_expiring_write_outlasts_a_crash_however_large_the_state() {
+    for flag in ["--wait", "--wait-all"] {
+        let (alice, bob) = crate::pair("", "");
+        let daemons = [bob.start(), alice.start()];
+        alice.wait_for_nodes(&crate::nodes::ALL[..2]);
+        alice.feed(&["insert", "large"], crate::entries(1500, "x", 1000)).ok();
+        let has_it_all = || bob.run(&["get", "large", "--values"]).ok().len() > 1_500_000;
+        crate::support::wait_until("bob has over 1 MiB", has_it_all);
+        alice.run(&["set", "leases", "k", "1", flag]).ok();
+        drop(daemons);
+        assert_eq!(bob.run(&["get", "leases", "--values"]).ok(), r#"{"k":1}"#);
+    }
+}

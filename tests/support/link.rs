@@ -24,6 +24,8 @@ pub struct Link {
 struct Shared {
     /// The bytes that connections may still carry. At 0 no datagram passes either.
     allowance: AtomicUsize,
+    /// Whether a connection waits for more allowance, and does not break.
+    stalls: AtomicBool,
     is_dropped: AtomicBool,
 }
 
@@ -36,7 +38,11 @@ fn stand_in(address: SocketAddr) -> SocketAddr {
 impl Link {
     /// A link that is up. It carries nothing until `near` has the line [`Link::as_peer`].
     pub fn new(near: &Node, far: &Node) -> Self {
-        let shared = Arc::new(Shared { allowance: usize::MAX.into(), is_dropped: false.into() });
+        let shared = Arc::new(Shared {
+            allowance: usize::MAX.into(),
+            stalls: false.into(),
+            is_dropped: false.into(),
+        });
         let ends = [near.address, far.address];
         let sockets = ends.map(|end| Arc::new(UdpSocket::bind(stand_in(end)).unwrap()));
         for (from, to) in [(0, 1), (1, 0)] {
@@ -63,6 +69,12 @@ impl Link {
     /// Lets connections carry `bytes` more, in both directions together.
     pub fn fail_after(&self, bytes: usize) {
         self.shared.allowance.store(bytes, SeqCst);
+    }
+
+    /// The same, but the connections stay open, as on a very slow link.
+    pub fn stall_after(&self, bytes: usize) {
+        self.shared.stalls.store(true, SeqCst);
+        self.fail_after(bytes);
     }
 
     pub fn has_failed(&self) -> bool {
@@ -109,7 +121,14 @@ impl Shared {
         let mut piece = [0; 4096];
         while let Ok(length @ 1..) = from.read(&mut piece) {
             let spend = |left: usize| Some(left.saturating_sub(length));
-            let allowed = self.allowance.fetch_update(SeqCst, SeqCst, spend).unwrap().min(length);
+            let mut allowed =
+                self.allowance.fetch_update(SeqCst, SeqCst, spend).unwrap().min(length);
+            while allowed < length && self.stalls.load(SeqCst) && !self.is_dropped.load(SeqCst) {
+                std::thread::sleep(PAUSE);
+                if !self.has_failed() {
+                    allowed = length;
+                }
+            }
             if to.write_all(&piece[..allowed]).is_err() || allowed < length {
                 let _ = from.shutdown(Shutdown::Both);
                 break;

@@ -156,3 +156,34 @@ fn a_bad_message_gets_an_error_in_valid_json() {
     assert_eq!(call(&node, "get", json!({"data_type": 5}))["error"], 22);
     assert_eq!(call(&node, "get", json!("t"))["error"], 22);
 }
+
+#[test]
+fn a_type_past_the_limit_of_ubus_is_refused_whole_and_can_be_read_in_parts() {
+    let node = registered("alice");
+    // Each zero takes twelve bytes on the bus.
+    let zeros = json!(vec![0; 30_000]);
+    for key in ["a", "b", "c"] {
+        let whole = call(&node, "get", json!({"data_type": "t"}));
+        assert_eq!(whole["error"], 0);
+        assert_eq!(
+            call(&node, "insert", json!({"data_type": "t", "json": {key: zeros}}))["error"],
+            0
+        );
+    }
+    let whole = call(&node, "get", json!({"data_type": "t"}));
+    assert!(whole["error"] == 22 && whole["message"].to_string().contains("in parts"), "{whole}");
+
+    let first = call(&node, "get", json!({"data_type": "t", "from": ""}));
+    assert!(first == json!({"data": {"a": zeros, "b": zeros}, "error": 0, "next": "c"}));
+    let last = call(&node, "get", json!({"data_type": "t", "from": "c"}));
+    assert!(last == json!({"data": {"c": zeros}, "error": 0}));
+}
+
+#[test]
+fn a_value_that_is_too_large_by_itself_does_not_hide_those_after_it() {
+    let node = registered("alice");
+    node.feed(&["async", "insert", "t"], json!({"a": vec![0; 100_000], "b": 1}).to_string()).ok();
+    let first = call(&node, "get", json!({"data_type": "t", "from": ""}));
+    assert!(first["error"] == 22 && first["next"] == "b", "{first}");
+    assert_eq!(call(&node, "get", json!({"data_type": "t", "from": "b"}))["data"], json!({"b": 1}));
+}

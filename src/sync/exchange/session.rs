@@ -173,6 +173,8 @@ impl Session {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
                 let hello = Hello::decode(&frame)?;
                 if hello.community != context.community {
+                    // The other side learns the cause from this side's greeting.
+                    self.framing.greet()?;
                     return Err(Error::protocol("it has another 'option community'"));
                 }
                 self.outbox.keeps = hello.keeps.clone();

@@ -38,7 +38,7 @@ impl Flash {
             Some(mib) => format!("mem={}M@0 mem={TOP}M@{}M", u64::from(mib) - TOP, RAM - TOP),
             None => format!("mem={START}M@0 mem={rest}M@{END}M"),
         };
-        format!("nokaslr {ram} phram=flash,{start},{size},{ERASE_BLOCK}")
+        format!("nokaslr {ram} phram=rootfs_data,{start},{size},{ERASE_BLOCK}")
     }
 
     pub fn read(&self, content: &mut Vec<u8>) -> Result<()> {
