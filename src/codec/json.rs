@@ -13,39 +13,78 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub struct Members<'a>(pub Vec<(String, &'a str)>);
 
+/// The top level of a JSON text.
+enum Top<'a> {
+    Object(Members<'a>),
+    /// Its members have empty names.
+    Array(Members<'a>),
+    Text(String),
+    Number(f64),
+    /// `null` or a boolean.
+    Word,
+}
+
+/// It takes every kind of value, since serde's message about a wrong kind costs 4 KB of flash.
+struct AnyValue;
+
+impl<'de> Deserialize<'de> for Top<'de> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+        input.deserialize_any(AnyValue)
+    }
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Top<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<Top<'de>, A::Error> {
+        let mut members = Members::default();
+        while let Some((Top::Text(name), value)) = map.next_entry::<Top<'_>, &RawValue>()? {
+            members.0.push((name, value.get()));
+        }
+        Ok(Top::Object(members))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> std::result::Result<Top<'de>, A::Error> {
+        let mut members = Members::default();
+        while let Some(value) = seq.next_element::<&RawValue>()? {
+            members.0.push((String::new(), value.get()));
+        }
+        Ok(Top::Array(members))
+    }
+
+    fn visit_str<E>(self, text: &str) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Text(text.into()))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Number(number))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Number(number as f64))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Number(number as f64))
+    }
+
+    fn visit_bool<E>(self, _: bool) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Word)
+    }
+
+    fn visit_unit<E>(self) -> std::result::Result<Top<'de>, E> {
+        Ok(Top::Word)
+    }
+}
+
 /// An object, or an array with empty names.
 struct Container<'a> {
     is_array: bool,
     members: Members<'a>,
-}
-
-impl<'de> Deserialize<'de> for Container<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
-        input.deserialize_any(Container { is_array: false, members: Members::default() })
-    }
-}
-
-impl<'de> Visitor<'de> for Container<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object or an array")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
-        while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
-            self.members.0.push((name, value.get()));
-        }
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> std::result::Result<Self, A::Error> {
-        self.is_array = true;
-        while let Some(value) = seq.next_element::<&RawValue>()? {
-            self.members.0.push((String::new(), value.get()));
-        }
-        Ok(self)
-    }
 }
 
 /// The error for invalid JSON. It quotes the text at the fault, since a line number is of no use for a
@@ -120,17 +159,17 @@ pub fn check_width(text: &str, levels: usize, most: usize) -> Result<()> {
 }
 
 fn container<'a>(text: &'a str, wanted: &str) -> Result<Container<'a>> {
-    let found = match text.trim_ascii_start().bytes().next() {
-        None => return Ok(Container { is_array: true, members: Members::default() }),
-        Some(b'{' | b'[') => {
-            return serde_json::from_str(text).map_err(|cause| invalid(text, &cause));
-        }
-        Some(b'"') => "a string",
-        Some(b'n') => "null",
-        Some(b't' | b'f') => "a boolean",
-        Some(_) => "a number",
+    if text.trim_ascii_start().is_empty() {
+        return Ok(Container { is_array: true, members: Members::default() });
+    }
+    let found = match serde_json::from_str(text).map_err(|cause| invalid(text, &cause))? {
+        Top::Object(members) => return Ok(Container { is_array: false, members }),
+        Top::Array(members) => return Ok(Container { is_array: true, members }),
+        Top::Text(_) => "a string",
+        Top::Number(_) => "a number",
+        Top::Word if text.contains("null") => "null",
+        Top::Word => "a boolean",
     };
-    check(text)?;
     Err(Error::input(format!("expected {wanted}, found {found}")))
 }
 
@@ -189,11 +228,15 @@ pub fn elements(text: &str) -> Result<Vec<&str>> {
 
 /// The content of a JSON string.
 pub fn string(text: &str) -> Result<String> {
-    let wrong = || Error::input(format!("{} is not a valid string", crate::error::excerpt(text)));
-    if !text.starts_with('"') {
-        return Err(wrong());
+    match text.starts_with('"').then(|| serde_json::from_str(text)) {
+        Some(Ok(Top::Text(content))) => Ok(content),
+        _ => Err(Error::input(format!("{} is not a valid string", crate::error::excerpt(text)))),
     }
-    serde_json::from_str(text).map_err(|_| wrong())
+}
+
+/// A number, unless it is too large for a double.
+pub fn double(text: &str) -> Option<f64> {
+    if let Ok(Top::Number(number)) = serde_json::from_str(text) { Some(number) } else { None }
 }
 
 /// A whole number. Lua writes those past 32 bits with `.0`.

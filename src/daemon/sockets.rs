@@ -18,7 +18,7 @@ use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
 use crate::os::interfaces::Found;
 use crate::os::route::{Addresses, Own};
-use crate::os::{interfaces, route};
+use crate::os::{batman, interfaces, route};
 use crate::paths::Root;
 use crate::store::or_absent;
 use crate::sync::{GROUP, Link, SEGMENT};
@@ -116,7 +116,13 @@ impl Ports {
             }));
         }
         self.joined = links.clone();
-        Finished::Survey { links, shared: self.addresses.shared.clone(), mesh }
+        let adjacent = match &links[..] {
+            [(Link { index, cloud: true }, _), ..] if links.iter().all(|(link, _)| link.cloud) => {
+                batman::adjacent(*index)
+            }
+            _ => Vec::new(),
+        };
+        Finished::Survey { links, adjacent, shared: self.addresses.shared.clone(), mesh }
     }
 
     /// Sends a datagram. One that cannot go is like one that is lost: the next follows.

@@ -117,6 +117,8 @@ pub enum Finished {
         links: Vec<(Link, String)>,
         /// The addresses that all routers share.
         shared: Vec<IpAddr>,
+        /// If a batman-adv cloud is all that there is, the addresses in it that are one radio link away.
+        adjacent: Vec<SocketAddr>,
         /// Set if this node serves visitors.
         mesh: Option<Mesh>,
     },

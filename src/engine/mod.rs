@@ -249,7 +249,7 @@ impl Engine {
                 self.phase = Phase::Stopping(now + GRACE);
                 node.is_stopping = true;
                 node.republish_now(None, now);
-                node.protocol.release_refreshes(&node.state, now);
+                node.protocol.end_burst(&node.state, now);
             }
             Input::Stop | Input::Measured(..) => {}
         }
@@ -266,12 +266,16 @@ impl Engine {
                 self.scan.found(findings, &self.network, node, now);
             }
             Finished::Vet(routers) => self.network.vetted(&routers, node, out, now),
-            Finished::Survey { links, shared, mesh } => {
+            Finished::Survey { links, shared, mesh, mut adjacent } => {
+                for address in &mut adjacent {
+                    address.set_port(node.settings.options().port);
+                }
                 self.network.gate.mesh = mesh;
                 self.network.gate.named = self.survey.named_hosts(node);
                 if let Some(links) = self.survey.surveyed(links, node, now) {
                     self.scan.restart(links, now);
                 }
+                node.protocol.on_adjacent(adjacent, &node.state);
                 self.network.surveyed(shared, node, now);
                 self.scan.start_if_due(node, out, now);
             }

@@ -312,12 +312,17 @@ impl Running {
         let mut texts = self.named_peers().to_vec();
         let mut candidates = Vec::new();
         if texts.is_empty() {
+            let native = if self.confirms() {
+                let near = node.protocol.peers().iter().filter(|peer| peer.near);
+                near.filter_map(|peer| peer.addresses.first().copied()).collect()
+            } else {
+                node.protocol.peers_to_sync(&node.state, now)
+            };
             let options = node.settings.options();
             if !self.confirms() && of.dialect != Dialect::Async {
                 texts.extend(options.candidates.iter().map(|base| url::below(base, &of.id)));
             }
-            let near = node.protocol.peers().iter().filter(|peer| peer.near);
-            texts.extend(near.filter_map(|peer| Some(peer.addresses.first()?.to_string())));
+            texts.extend(native.iter().map(SocketAddr::to_string));
             if !self.confirms() && speaks_upstream(options) {
                 let program = exchange::program_of(of.dialect);
                 let candidate =

@@ -10,7 +10,7 @@ use crate::codec::json;
 use crate::entry::{Builtin, Key, KeyMap, Kind, Slot, TypeId};
 use crate::error::{Error, Result, excerpt};
 use crate::state::{State, Tables};
-use crate::sync::Protocol;
+use crate::sync::{Departed, Protocol};
 use crate::time::Instant;
 use crate::upstream::neighbours::{Neighbours, Program};
 
@@ -57,7 +57,7 @@ pub fn neighbours(tables: &Tables, protocol: &Protocol, upstream: &Neighbours) -
             ip: peer.addresses.first().map(|address| address.ip()),
         });
     }
-    for (name, heard) in protocol.departed() {
+    for Departed { name, heard, .. } in protocol.departed() {
         all.push(Neighbour {
             name: name.clone(),
             program: None,

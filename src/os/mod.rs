@@ -1,6 +1,7 @@
 //! All that touches the operating system, apart from the daemon's sockets. Nothing here decides anything,
 //! and the simulator uses none of it.
 
+pub mod batman;
 pub mod clock;
 pub mod complaints;
 pub mod config_files;

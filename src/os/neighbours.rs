@@ -8,26 +8,17 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::interfaces::Kernel;
 use super::netlink::{Row, number};
-use super::{clock, netlink, program, system};
+use super::{batman, clock, netlink, program, system};
 use crate::codec::address;
-use crate::codec::address::Interfaces;
 use crate::time::Duration;
 use crate::visitors::{Mesh, NeighbourEntry};
 
 /// How often a host is asked whether it is a router, and how long it has to answer. A radio link loses some.
 const ASKINGS: usize = 4;
 const ANSWER: Duration = Duration::from_millis(100);
-/// The lengths of `struct ndmsg` and of `struct genlmsghdr`.
+/// The length of `struct ndmsg`.
 const NEIGHBOUR_HEADER: usize = 12;
-const GENERIC_HEADER: usize = 4;
-/// From `linux/batman_adv.h`.
-const BATADV_CMD_GET_TRANSTABLE_GLOBAL: u8 = 7;
-const BATADV_ATTR_MESH_IFINDEX: u16 = 3;
-const BATADV_ATTR_TT_ADDRESS: u32 = 16;
-const BATADV_ATTR_TT_FLAGS: u32 = 21;
-const BATADV_TT_CLIENT_WIFI: u32 = 1 << 4;
-/// The flag of a client that its router has yet to announce, and so to say whether it is on the wifi.
-const BATADV_TT_CLIENT_TEMP: u32 = 1 << 11;
+
 /// RFC 4861, section 4.3.
 const NEIGHBOUR_SOLICITATION: u8 = 135;
 
@@ -140,30 +131,6 @@ fn wireless_hosts() -> Vec<Vec<u8>> {
             }
         }
     }
-    for row in cloud_clients().unwrap_or_default() {
-        if number(row.get(BATADV_ATTR_TT_FLAGS)) & (BATADV_TT_CLIENT_WIFI | BATADV_TT_CLIENT_TEMP)
-            != 0
-        {
-            macs.push(row.get(BATADV_ATTR_TT_ADDRESS).to_vec());
-        }
-    }
+    macs.append(&mut batman::wireless_clients());
     macs
-}
-
-/// batman-adv's global translation table, which has every host behind another router.
-fn cloud_clients() -> Option<Vec<Row>> {
-    let ask = |family, request: &[u8]| {
-        netlink::dump(libc::NETLINK_GENERIC, family, request, GENERIC_HEADER)
-    };
-    let interface = Kernel.index("bat0")?.to_ne_bytes();
-    let families = ask(libc::GENL_ID_CTRL as u16, &[libc::CTRL_CMD_GETFAMILY as u8, 1, 0, 0]);
-    let batman =
-        families.iter().find(|row| row.get(libc::CTRL_ATTR_FAMILY_NAME as u32) == b"batadv\0")?;
-    let family = number(batman.get(libc::CTRL_ATTR_FAMILY_ID as u32)) as u16;
-    let attribute = [8_u16.to_ne_bytes(), BATADV_ATTR_MESH_IFINDEX.to_ne_bytes()];
-    Some(ask(
-        family,
-        &[&[BATADV_CMD_GET_TRANSTABLE_GLOBAL, 1, 0, 0], attribute.as_flattened(), &interface]
-            .concat(),
-    ))
 }

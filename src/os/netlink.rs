@@ -26,16 +26,20 @@ pub fn number(bytes: &[u8]) -> u32 {
 impl Row {
     /// An attribute's content, which is empty if the row lacks it.
     pub fn get(&self, kind: u32) -> &[u8] {
+        self.find(kind).unwrap_or_default()
+    }
+
+    pub fn find(&self, kind: u32) -> Option<&[u8]> {
         let mut rest = &self.bytes[self.header..];
         while let Some(content) =
             rest.get(..2).and_then(|length| rest.get(4..number(length) as usize))
         {
             if number(&rest[2..4]) == kind {
-                return content;
+                return Some(content);
             }
             rest = rest.get(4 + content.len().next_multiple_of(4)..).unwrap_or_default();
         }
-        &[]
+        None
     }
 }
 

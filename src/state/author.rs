@@ -130,9 +130,9 @@ impl Author {
         signer: Option<&Signer>,
         now: Instant,
     ) -> (Slots, usize) {
-        // The entries of one insert share their fortune, dot and lifetime, so that they compress well.
-        let fortune = self.draw_fortune();
+        // The entries of one insert share their fortune, dot and lifetime, so that one renewal stands for all.
         let dot = self.next_dot(tables, &write.id, signer);
+        let fortune = fortune_of(dot);
         let life = Some(Life::new(now, now + write.ttl));
         let mut slots = Slots::new();
         let mut freed = 0;
@@ -273,11 +273,24 @@ fn last_of_each_key(mut values: Values) -> Values {
     values
 }
 
+/// The fortune of an expiring write. It follows from the incarnation, which is random.
+pub fn fortune_of(dot: Dot) -> u32 {
+    FORTUNES.start + dot.incarnation as u32 % (FORTUNES.end - FORTUNES.start)
+}
+
 /// Makes `entry` this node's next write to an expiring key, which now has the slot `held`.
 pub fn successor(held: Option<&Slot>, entry: Entry) -> Slot {
     let mut slot = Slot { own: true, ..Slot::new(entry) };
     if let Some(held) = held {
         slot.entry.follow(&held.entry);
+        let (new, old) = (slot.entry.dot, held.entry.dot);
+        let changes = held.entry.changes + u64::from(new.number.saturating_sub(old.number));
+        if new.incarnation == old.incarnation
+            && (slot.entry.changes..MAX_CHANGES).contains(&changes)
+        {
+            // So the rank follows from any earlier write of this incarnation, and a renewal need not carry it.
+            slot.entry.changes = changes;
+        }
         Seen::after(&held.entry, &slot.entry).attach(&mut slot.entry);
         slot.succeed(held);
     }

@@ -73,6 +73,17 @@ impl Republisher {
                 *is = *is && last.contains(mark);
             }
         }
+        // Each author of a part of the list would send its own renewals. So a node that has most of it takes
+        // over the rest, but not an entry that has only just been taken over.
+        let own = values
+            .iter()
+            .filter(|(key, _)| state.tables.slot(id, key).is_some_and(|slot| slot.own))
+            .count();
+        if own >= MANY.max(values.len() / 2) {
+            for (is, (key, _)) in is_shared.iter_mut().zip(values.iter()) {
+                *is &= state.tables.slot(id, key).is_some_and(|slot| slot.entry.extra.is_some());
+            }
+        }
         let mut taken = Vec::new();
         // Of a key that is named twice, the last counts.
         if is_shared.iter().filter(|is| **is).count() >= AGAIN && keys.len() == values.len() {

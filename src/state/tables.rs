@@ -8,8 +8,11 @@ use super::merge;
 use super::merge::Endings;
 use super::table::Table;
 use crate::entry::{Builtin, Cause, Dot, Dots, Entry, Key, Kind, Slot, TypeId, Value};
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 use crate::trust::Rules;
+
+/// An entry with less than this to live is about to expire.
+const LAST_MOMENT: Duration = Duration::from_secs(30);
 
 /// One change to a key. The store, the peers, the hooks and the history all follow these.
 #[derive(Clone, Debug)]
@@ -26,6 +29,10 @@ pub struct Change {
     pub replaced: Option<Box<Entry>>,
     /// Whether that entry has lost to a rival, and was not replaced by a write that had seen it.
     pub is_rival: bool,
+    /// Whether the key's previous entry was of the same incarnation.
+    pub continues: bool,
+    /// Whether the entry or the previous one is about to expire, so that peers have to hear of it at once.
+    pub is_pressing: bool,
 }
 
 /// Tells the store that writes have left a table.
@@ -209,6 +216,8 @@ impl Tables {
             visible: false,
             replaced: None,
             is_rival: false,
+            continues: false,
+            is_pressing: false,
         });
     }
 
@@ -291,6 +300,11 @@ impl Tables {
             (Some(only), None) if cause == Cause::Upkeep => (!only.is_tombstone(), false),
             (old, new) => (old.is_some() || new.is_some(), false),
         };
+        let continues =
+            old.zip(new).is_some_and(|(old, new)| old.dot.incarnation == new.dot.incarnation);
+        let ends_soon =
+            |entry: Option<&Entry>| entry.is_some_and(|entry| entry.expired(now + LAST_MOMENT));
+        let is_pressing = ends_soon(old) || ends_soon(new);
         let replaced = old.filter(|_| visible).cloned().map(Box::new);
         if visible {
             self.get_mut(id).changed = Some(now);
@@ -304,6 +318,8 @@ impl Tables {
             visible,
             replaced,
             is_rival,
+            continues,
+            is_pressing,
         });
         earlier
     }

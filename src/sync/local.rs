@@ -78,6 +78,10 @@ pub struct Local {
     pub interface_names: Vec<(u32, String)>,
     /// Whether the config has this node keep every type, and pass it on.
     pub relays_all: bool,
+    /// The addresses in a cloud that are one radio link away.
+    pub adjacent: Vec<SocketAddr>,
+    /// Whether a burst keeps writes back, so that the node's digest cannot be its peers'.
+    pub keeps_back: bool,
     pub shortages: Shortages,
     pub tree: Tree,
     pub random: StdRng,
@@ -96,6 +100,8 @@ impl Local {
             links: Vec::new(),
             interface_names: Vec::new(),
             relays_all: true,
+            adjacent: Vec::new(),
+            keeps_back: false,
             shortages: Shortages::default(),
             tree: Tree::new(node),
             random,
@@ -115,6 +121,12 @@ impl Local {
     /// What this node's beacons say of its tree.
     pub fn tree_mark(&self) -> Option<u16> {
         self.uses_channels().then(|| self.tree.position.mark())
+    }
+
+    /// Whether an address is a neighbour's, and not many hops away across a cloud.
+    pub fn is_direct(&self, address: &SocketAddr) -> bool {
+        self.adjacent.contains(address)
+            || !self.links.iter().any(|link| link.cloud && link.index == scope(address))
     }
 
     /// The greeting that opens an ordinary session.

@@ -31,9 +31,10 @@ use exchange::session::Purpose;
 pub use exchange::session::{OneShot, Session, SessionId, TIMEOUT};
 use local::Local;
 pub use local::{Counters, Link, PORT, ProtocolSettings};
-pub use peers::Peer;
 use peers::Peers;
-use push::{Refreshes, channels};
+pub use peers::{Departed, Peer};
+use push::burst::Burst;
+use push::channels;
 use sessions::one_shot::PendingSyncs;
 use sessions::{Sessions, arrival};
 use shortage::Shortages;
@@ -61,7 +62,7 @@ pub struct Protocol {
     sessions: Sessions,
     discovery: Discovery,
     comparisons: Comparisons,
-    refreshes: Refreshes,
+    burst: Burst,
     pending_syncs: PendingSyncs,
     /// Whether this node was short of room at the last [`Protocol::advance`].
     was_short: bool,
@@ -73,8 +74,8 @@ impl Protocol {
         &self.peers.all
     }
 
-    /// The last near peers that have gone, and when each was last heard.
-    pub fn departed(&self) -> &[(String, Instant)] {
+    /// The last near peers that have gone.
+    pub fn departed(&self) -> &[Departed] {
         &self.peers.departed
     }
 
@@ -97,8 +98,12 @@ impl Protocol {
 
     /// When [`Protocol::advance`] next has work without any input.
     pub fn next_deadline(&self) -> Instant {
-        let parts =
-            [self.refreshes.until, self.peers.next_deadline(), self.pending_syncs.next_deadline()];
+        let parts = [
+            self.burst.until,
+            self.discovery.recall_at,
+            self.peers.next_deadline(),
+            self.pending_syncs.next_deadline(),
+        ];
         let sessions = self.sessions.all.iter().map(Session::deadline);
         parts
             .into_iter()
@@ -118,7 +123,7 @@ impl Protocol {
             sessions: Sessions::default(),
             discovery: Discovery::new(now),
             comparisons: Comparisons::new(now),
-            refreshes: Refreshes::default(),
+            burst: Burst::default(),
             pending_syncs: PendingSyncs::default(),
             was_short: false,
         }
@@ -185,6 +190,15 @@ impl Protocol {
         self.peers.review(&mut self.local, now);
     }
 
+    /// Sets the addresses in a cloud that are one radio link away, and asks the new ones for a beacon.
+    pub fn on_adjacent(&mut self, addresses: Vec<SocketAddr>, state: &State) {
+        let earlier = std::mem::replace(&mut self.local.adjacent, addresses.clone());
+        self.peers.wants_review |= earlier != addresses;
+        for address in addresses.into_iter().filter(|address| !earlier.contains(address)) {
+            self.solicit(address, state);
+        }
+    }
+
     /// Cuts short the pauses before the next comparisons with near peers.
     pub fn recompare(&mut self, now: Instant) {
         self.peers.recompare(now);
@@ -226,18 +240,24 @@ impl Protocol {
         if push::needs_beacons(&self.peers) {
             self.discovery.trickle.reset(now, &mut self.local.random);
         } else {
-            let Some(urgent) = self.refreshes.gather(push, change.cause, state, now) else {
+            let Some(urgent) = self.burst.gather(push, change, now) else {
+                self.local.keeps_back = true;
                 return;
             };
             push = urgent;
+            if change.cause == Cause::Local {
+                // What waits can go in the same packet, or has to go before this.
+                self.end_burst(state, now);
+            }
         }
         let sender = if let Cause::Peer(node) = change.cause { Some(node) } else { None };
         push::send(push, sender, &mut self.peers, &mut self.sessions, &mut self.local, state, now);
     }
 
-    /// Sends the refreshes that wait.
-    pub fn release_refreshes(&mut self, state: &State, now: Instant) {
-        for push in self.refreshes.take() {
+    /// Sends the writes that wait for the rest of their burst.
+    pub fn end_burst(&mut self, state: &State, now: Instant) {
+        self.local.keeps_back = false;
+        for push in self.burst.take() {
             push::send(
                 push,
                 None,
@@ -250,6 +270,27 @@ impl Protocol {
         }
     }
 
+    /// The near peers that a `sync` has to call. A peer that is in step on this node's tree gets every change
+    /// unasked, and passes on its own.
+    pub fn peers_to_sync(&mut self, state: &State, now: Instant) -> Vec<SocketAddr> {
+        if self.burst.has_news() {
+            self.end_burst(state, now);
+        }
+        let mut addresses = Vec::new();
+        for peer in self.peers.all.iter().filter(|peer| peer.near) {
+            let is_served = peer.agrees()
+                && peer.due.is_none()
+                && peer.channel.as_ref().is_some_and(|channel| {
+                    channel.is_idle()
+                        && channel.advert().is_some_and(|advert| self.local.tree.includes(advert))
+                });
+            if !is_served {
+                addresses.extend(peer.addresses.first());
+            }
+        }
+        addresses
+    }
+
     /// Brings one type in step with whoever is at `address`. It ends with [`Effect::Done`].
     pub fn start_one_shot(
         &mut self,
@@ -258,7 +299,7 @@ impl Protocol {
         state: &State,
         now: Instant,
     ) {
-        self.release_refreshes(state, now);
+        self.end_burst(state, now);
         self.pending_syncs.add(address, request, &mut self.peers, now);
         self.pending_syncs.advance(
             &mut self.peers,
@@ -362,14 +403,18 @@ impl Protocol {
         channels::tend_tree(peers, local, now);
         let announces = discovery.trickle.fires(now, &mut local.random);
         discovery.probe(peers, local, state, now);
-        self.comparisons.start_due(peers, sessions, local, state, now);
-        if announces || self.refreshes.are_due(peers, sessions, now) {
-            self.release_refreshes(state, now);
+        discovery.recall(peers, local, state, now);
+        // A comparison would show the writes that are kept back.
+        let compares = !sessions.all.is_empty()
+            || peers.all.iter().any(|peer| peer.due.is_some_and(|due| due <= now));
+        if self.burst.until.is_some_and(|until| until <= now || compares) {
+            self.end_burst(state, now);
         }
         let Self { peers, sessions, local, .. } = self;
+        self.comparisons.start_due(peers, sessions, local, state, now);
         channels::drive(peers, sessions, local, state, now);
         if announces {
-            self.discovery.announce(peers, local, state);
+            self.discovery.announce(peers, local, state, now);
         }
         self.pending_syncs.advance(peers, sessions, local, state, now);
         // From the last to the first, because a session that ends leaves the table.

@@ -45,6 +45,7 @@ for kind, titles in pairs({
 		stamp = "Stamp",
 		modified = "Last modified",
 		ttl = "TTL in ms",
+		seconds = "TTL in s",
 		horizon = "Horizon in ms",
 		age = "Age in ms",
 		changes = "Changes",
@@ -64,6 +65,9 @@ for kind, titles in pairs({
 		run = "Run",
 		fields = "Tagged fields",
 		patch = "Patch",
+		mark = "Hash of the type",
+		check = "Check",
+		exceptions = "Keys that are not renewed",
 		root = "Root",
 		mac = "MAC",
 		encrypted = "Encrypted",
@@ -339,6 +343,22 @@ local MESSAGES = {
 			body:names()
 		end,
 	},
+	{
+		name = "Renewal",
+		head = function(body)
+			body:take(2, "mark")
+			body:take(2, "run")
+			body:number("number")
+			body:number("seconds")
+			body:number("age")
+			body:take(4, "check")
+			body:take(body:number(), "exceptions")
+		end,
+		item = function(body)
+			body:text("key")
+			body:take(body:number(), "patch")
+		end,
+	},
 }
 
 function Reader:messages()
@@ -400,7 +420,7 @@ function Reader:beacon()
 	local length = self:number()
 	local body = self:with({ stop = self.at + length })
 	self:take(length)
-	body:flags({ "accepts keyless peers", "asks for a beacon", "lacks room", "names a community" })
+	body:flags({ "accepts keyless peers", "asks for a beacon", "lacks room", "names a community", "keeps writes back" })
 	body:take(8, "node")
 	body:number("serial")
 	body:take(2, "port")

@@ -19,6 +19,7 @@ fn echoes(first_input: Input<'_>, first_survey_takes: i64) -> Vec<i64> {
                     now += std::mem::take(&mut lag);
                     Finished::Survey {
                         links: vec![(Link { index: 2, cloud: false }, "eth0".into())],
+                        adjacent: Vec::new(),
                         shared: vec![],
                         mesh: None,
                     }

@@ -26,7 +26,7 @@ fn whole(token: &str) -> Option<u64> {
 pub fn double(token: &str) -> Option<f64> {
     let (sign, size) = token.strip_prefix('-').map_or((1.0, token), |size| (-1.0, size));
     size.bytes().next().filter(u8::is_ascii_digit)?;
-    let inexact = || serde_json::from_str(size).unwrap_or(f64::INFINITY);
+    let inexact = || crate::codec::json::double(size).unwrap_or(f64::INFINITY);
     Some(sign * whole(size).map_or_else(inexact, |whole| whole as f64))
 }
 

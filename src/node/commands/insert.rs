@@ -46,6 +46,10 @@ pub fn begin(
     };
     let ttl =
         insert.ttl.unwrap_or_else(|| registry::default_ttl(&node.settings.registrations, &id));
+    if insert.rewrites || insert.is_from_visitor {
+        // A person may be waiting, so this write is no part of the publishers' burst.
+        node.protocol.end_burst(&node.state, now);
+    }
     let write = Write { ttl, wall: node.machine.wall_clock(), rewrite, ..Write::new(id, values) };
     let batch = node.prepare_batch(write, now)?;
     Ok(pending::write(node, vec![batch], Some(insert.of), Response::warning(hint)))

@@ -10,17 +10,24 @@ use super::compare::Difference;
 use super::effect::Effect;
 use super::local::{Link, Local};
 use super::peers::choice::CROWD;
-use super::peers::{Peer, Peers};
+use super::peers::{Departed, Peer, Peers};
 use super::wire::beacon::Beacon;
 use crate::codec::address::scope;
 use crate::codec::binary::hash_with;
 use crate::state::State;
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 
 /// Trickle's k: a beacon is left out after this many that agree with it.
 const REDUNDANCY: u32 = 2;
 /// It is also left out after this many of any kind, so that a busy cloud is not flooded.
 const FLOOD: u32 = 6;
+
+/// batman-adv repeats a broadcast three times on every router. So among nodes that are joined by their radio
+/// neighbours anyway, a cloud carries one beacon in this time.
+const CLOUD_GAP: Duration = Duration::from_mins(4);
+/// A neighbour that has gone is asked for a beacon this often, for so long. A link that returns gives no sign.
+const RECALL: Duration = Duration::from_secs(7);
+const RECALLED_FOR: Duration = Duration::from_mins(20);
 
 /// The beacons heard on one link.
 #[derive(Clone, Copy, Default)]
@@ -30,6 +37,8 @@ struct Heard {
     agreeing: u32,
     /// How many have differed since the last that agreed.
     differing: u32,
+    /// When the last one was heard or sent.
+    last: Option<Instant>,
 }
 
 pub struct Discovery {
@@ -38,11 +47,13 @@ pub struct Discovery {
     serial: u64,
     /// In the order of the links.
     heard: Vec<Heard>,
+    /// When the neighbours that have gone are asked next.
+    pub recall_at: Option<Instant>,
 }
 
 impl Discovery {
     pub fn new(now: Instant) -> Self {
-        Self { trickle: Trickle::new(now), serial: 0, heard: Vec::new() }
+        Self { trickle: Trickle::new(now), serial: 0, heard: Vec::new(), recall_at: None }
     }
 
     pub fn change_links(&mut self, old: &[Link], new: &[Link], now: Instant) {
@@ -64,24 +75,36 @@ impl Discovery {
             digest: state.tables.digest(),
             solicits,
             short: !local.shortages.is_empty(),
+            keeps_back: local.keeps_back,
             tree: local.tree_mark(),
         };
         beacon.encode(&local.settings.credentials)
     }
 
     /// Sends this turn's beacons.
-    pub fn announce(&mut self, peers: &Peers, local: &mut Local, state: &State) {
+    pub fn announce(&mut self, peers: &Peers, local: &mut Local, state: &State, now: Instant) {
+        let has_direct_peer = peers.all.iter().any(|peer| peer.branch && peer.is_reached_directly);
         // A node that does not listen can only be answered.
         let solicits =
             local.settings.port == 0 || (state.room.options.observes && self.trickle.is_quick());
         for index in 0..local.links.len() {
             let link = local.links[index].index;
-            let Heard { agreeing, total, differing } = self.heard[index];
-            self.heard[index] = Heard { differing, ..Heard::default() };
+            let Heard { agreeing, total, differing, last } = self.heard[index];
+            self.heard[index] = Heard { differing, last, ..Heard::default() };
+            let is_recent = last.is_some_and(|last| now < last + CLOUD_GAP);
+            if local.links[index].cloud
+                && has_direct_peer
+                && is_recent
+                && !self.trickle.is_quick()
+                && peers.count_on(link) > CROWD
+            {
+                continue;
+            }
             // Among few nodes, one that falls silent would be asked, which costs more than its beacon.
             let is_watched = peers.count_on(link) <= CROWD || peers.is_full();
             if (is_watched && !self.trickle.is_quick()) || (agreeing < REDUNDANCY && total < FLOOD)
             {
+                self.heard[index].last = Some(now);
                 let beacon = self.beacon(solicits, local, state);
                 local.effects.push(Effect::Multicast(link, beacon));
             }
@@ -117,6 +140,22 @@ impl Discovery {
         }
     }
 
+    /// Asks the neighbours that have gone lately whether they are back.
+    pub fn recall(&mut self, peers: &mut Peers, local: &mut Local, state: &State, now: Instant) {
+        let is_due = self.recall_at.take_if(|at| *at <= now).is_some();
+        for index in 0..peers.departed.len() {
+            let Departed { address, heard, .. } = peers.departed[index];
+            if let Some(address) =
+                address.filter(|at| now < heard + RECALLED_FOR && peers.at(*at).is_none())
+            {
+                self.recall_at.get_or_insert(now + RECALL);
+                if is_due {
+                    self.solicit(address, local, state);
+                }
+            }
+        }
+    }
+
     /// Answers another node's beacon if it asks for that.
     pub fn answer(&mut self, beacon: &Beacon, from: SocketAddr, local: &mut Local, state: &State) {
         if beacon.solicits && local.settings.port != 0 {
@@ -143,8 +182,11 @@ impl Discovery {
         // The rest of the link has not heard a beacon that was meant for this node alone.
         let is_public = !beacon.solicits && !peer.probes.have_begun();
         let has_same_digest = update(peer, sighting, local, state, now);
-        let agrees = has_same_digest && !peer.apart;
-        if peer.learn(*address, &local.links) {
+        // The tree will bring a burst that either side keeps back.
+        let is_early =
+            (beacon.keeps_back || local.keeps_back) && beacon.tree.is_some() && !peer.apart;
+        let agrees = (has_same_digest || is_early) && !peer.apart;
+        if peer.learn(*address, local) {
             // The stand-in for a configured address has served, even if no session gets through.
             let stands_in = |peer: &Peer| peer.heard.is_none() && peer.addresses == [*address];
             if let Some(index) = peers.all.iter().position(stands_in) {
@@ -158,6 +200,9 @@ impl Discovery {
         if let Some(position) = local.links.iter().position(|known| known.index == link) {
             let heard = &mut self.heard[position];
             heard.total += u32::from(is_public);
+            if is_public && agrees {
+                heard.last = Some(now);
+            }
             heard.agreeing += u32::from(agrees && is_public);
             heard.differing = if agrees { 0 } else { heard.differing.saturating_add(1) };
             in_a_row = heard.differing;
@@ -167,7 +212,9 @@ impl Discovery {
         // Over a channel, a difference counts only once it has been looked into.
         peer.in_step = has_same_digest || (peer.in_step && peer.was_open);
         if agrees {
-            peer.agree(local);
+            if has_same_digest {
+                peer.agree(local);
+            }
             return None;
         }
         Some(Difference { peer: index, link, in_a_row })

@@ -10,8 +10,8 @@ const SHORTEST: Duration = Duration::from_secs(1);
 /// Trickle's longest interval, Imax.
 const LONGEST: Duration = Duration::from_secs(32);
 /// The milliseconds between beacons once the interval has reached [`LONGEST`]. Trickle's own gaps would
-/// be about as long at worst, but a quarter shorter on average.
-const RESTING: std::ops::Range<u32> = 41_000..47_000;
+/// be shorter, and these just let a dead neighbour be noticed within a minute.
+const RESTING: std::ops::Range<u32> = 49_000..53_000;
 
 /// One timer for all links, so that more interfaces do not mean more wake-ups.
 pub struct Trickle {

@@ -33,6 +33,9 @@ const TICKS: u64 = 64;
 const STALE: Duration = Duration::from_secs(5);
 /// The least wait for an acknowledgement. It doubles after the second try and after the fourth.
 const RETRY: Duration = Duration::from_millis(200);
+/// The wait after each of the first tries on a lossy link.
+const QUICK_RETRY: Duration = Duration::from_millis(60);
+const QUICK_TRIES: u8 = 6;
 /// After `TRIES` tries, which take 2 s, a clean link counts as broken. A lossy link gets up to
 /// `MOST_TRIES`.
 const TRIES: u8 = 5;
@@ -100,6 +103,8 @@ pub struct Channel {
     phase: Phase,
     /// How many times in a row the channel has failed to open, and until when it rests.
     duds: (u32, Instant),
+    /// Whether this node keeps a burst of writes back.
+    pub keeps_back: bool,
     pub outbox: Outbox,
     flight: Option<Flight>,
     /// The stamp to acknowledge.
@@ -134,6 +139,7 @@ impl Channel {
             offset: Duration::ZERO,
             phase: Phase::Closed,
             duds: (0, Instant::default()),
+            keeps_back: false,
             outbox: Outbox::default(),
             flight: None,
             owed: None,
@@ -221,10 +227,6 @@ impl Channel {
             || self.flight.as_ref().is_some_and(|flight| flight.content.keys() > 0)
     }
 
-    pub fn has_news(&self) -> bool {
-        self.owed.is_some() || (self.phase != Phase::Closed && !self.is_idle())
-    }
-
     /// How long an answer may take.
     pub fn timeout(&self) -> Duration {
         RETRY + self.round_trip * 2
@@ -241,7 +243,8 @@ impl Channel {
 
     /// Whether it has run out of tries.
     pub fn has_failed(&self, now: Instant) -> bool {
-        let most = (TRIES + self.losses).min(MOST_TRIES);
+        let most =
+            if self.losses > 0 { (QUICK_TRIES + 2 + self.losses).min(MOST_TRIES) } else { TRIES };
         self.flight.as_ref().is_some_and(|flight| flight.retry_at <= now && flight.tries >= most)
     }
 
@@ -342,7 +345,15 @@ impl Channel {
     fn frame(&self, messages: Vec<u8>, state: &State) -> Vec<u8> {
         let (acknowledges, more) = (self.owed.is_some(), !self.outbox.is_empty());
         let (digest, messages) = (state.tables.digest(), messages.into());
-        Frame { acknowledges, more, digest, messages, ..Frame::default() }.encode()
+        Frame {
+            acknowledges,
+            more,
+            postpones: self.keeps_back,
+            digest,
+            messages,
+            ..Frame::default()
+        }
+        .encode()
     }
 
     /// Cuts a flight down to one datagram, and returns its frame. Returns `None` if nothing is left to
@@ -384,7 +395,14 @@ impl Channel {
                 }
             }
         };
-        flight.retry_at = now + self.timeout() * (1 << (flight.tries / 2).min(2));
+        // On a link that is known to lose packets, silence soon means one more loss.
+        let is_quick = self.losses > 0 && flight.tries < QUICK_TRIES;
+        flight.retry_at = now
+            + if is_quick {
+                QUICK_RETRY + self.round_trip * 2
+            } else {
+                self.timeout() * (1 << (flight.tries / 2).min(2))
+            };
         flight.tries += 1;
         self.flight = Some(flight);
         Some(frame)

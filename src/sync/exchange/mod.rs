@@ -4,5 +4,6 @@
 pub mod channel;
 pub mod inbox;
 pub mod outbox;
+mod renewal;
 pub mod session;
 pub mod turns;

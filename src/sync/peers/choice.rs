@@ -1,6 +1,6 @@
 //! Choosing the near peers.
 
-use super::peer::{Peer, is_direct};
+use super::peer::Peer;
 use crate::codec::address::scope;
 use crate::codec::binary::hash_with;
 use crate::sync::local::Local;
@@ -20,7 +20,7 @@ const FORGIVEN: u32 = 2;
 /// choices on a large link do not all fall on the same few.
 pub fn choose_near(peers: &mut [Peer], local: &Local) {
     let rank = |(index, peer): (usize, &Peer)| {
-        let in_cloud = !peer.has_direct_link(&local.links);
+        let in_cloud = !peer.has_direct_link(local);
         (in_cloud, peer.failures > FORGIVEN, hash_with(local.node ^ peer.node, 0, &[]), index)
     };
     let mut order: Vec<_> = peers.iter().enumerate().map(rank).collect();
@@ -34,8 +34,7 @@ pub fn choose_near(peers: &mut [Peer], local: &Local) {
             continue;
         }
         peer.probes.crowded = links.iter().filter(|link| **link == links[index]).count() > CROWD;
-        peer.is_reached_directly =
-            peer.addresses.first().is_some_and(|at| is_direct(at, &local.links));
+        peer.is_reached_directly = peer.addresses.first().is_some_and(|at| local.is_direct(at));
         // A channel that is no branch costs nothing, and gives the tree a way round.
         let is_free = local.uses_channels() && peer.has_channels && !peer.probes.crowded;
         let is_needed = if in_cloud {

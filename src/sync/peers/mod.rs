@@ -30,11 +30,18 @@ const MAX_DEPARTED: usize = 4;
 /// replaces it before that one was in the tree.
 const OVERLAP: Duration = Duration::from_secs(1);
 
+pub struct Departed {
+    pub name: String,
+    pub heard: Instant,
+    /// Set for a neighbour that may come back.
+    pub address: Option<SocketAddr>,
+}
+
 #[derive(Default)]
 pub struct Peers {
     pub all: Vec<Peer>,
-    /// The last near peers that have gone, and when each was last heard.
-    pub departed: Vec<(String, Instant)>,
+    /// The last near peers that have gone.
+    pub departed: Vec<Departed>,
     /// Set when the near peers have to be chosen again.
     pub wants_review: bool,
     /// How many had an open channel when the tree was last reviewed.
@@ -96,9 +103,20 @@ impl Peers {
             && !peer.name.is_empty()
             && let Some(heard) = peer.heard
         {
-            self.departed.retain(|(name, _)| *name != peer.name);
+            self.departed.retain(|gone| gone.name != peer.name);
             self.departed.truncate(MAX_DEPARTED - 1);
-            self.departed.insert(0, (peer.name, heard));
+            self.departed.insert(
+                0,
+                Departed {
+                    address: peer
+                        .addresses
+                        .first()
+                        .copied()
+                        .filter(|_| peer.is_reached_directly && !peer.has_left),
+                    name: peer.name,
+                    heard,
+                },
+            );
         }
     }
 
@@ -110,7 +128,7 @@ impl Peers {
             if self.at(*address).is_none()
                 && let Some(index) = self.admit(stand_in, &local.links)
             {
-                self.all[index].learn(*address, &local.links);
+                self.all[index].learn(*address, local);
             }
         }
         self.wants_review = false;

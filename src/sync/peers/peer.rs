@@ -9,7 +9,7 @@ use crate::notice::Notice;
 use crate::state::KeepList;
 use crate::sync::exchange::channel::Channel;
 use crate::sync::exchange::session::SessionId;
-use crate::sync::local::{Link, Local, ProtocolSettings};
+use crate::sync::local::{Local, ProtocolSettings};
 use crate::sync::tree::Advert;
 use crate::sync::wire::framing::OTHER_VERSION;
 use crate::time::{Duration, Instant, earliest};
@@ -141,26 +141,26 @@ impl Peer {
         !self.name.is_empty() && self.addresses.iter().any(same_host)
     }
 
-    pub fn has_direct_link(&self, links: &[Link]) -> bool {
-        self.addresses.iter().any(|address| is_direct(address, links))
+    pub fn has_direct_link(&self, local: &Local) -> bool {
+        self.addresses.iter().any(|address| local.is_direct(address))
     }
 
     /// Adds an address. One on a direct link goes before those across a cloud.
-    pub fn learn(&mut self, address: SocketAddr, links: &[Link]) -> bool {
+    pub fn learn(&mut self, address: SocketAddr, local: &Local) -> bool {
         if self.addresses.contains(&address) {
             return false;
         }
         self.addresses.truncate(MAX_ADDRESSES - 1);
-        let clouded = self.addresses.iter().position(|known| !is_direct(known, links));
-        let place = clouded.filter(|_| is_direct(&address, links));
+        let clouded = self.addresses.iter().position(|known| !local.is_direct(known));
+        let place = clouded.filter(|_| local.is_direct(&address));
         self.addresses.insert(place.unwrap_or(self.addresses.len()), address);
         true
     }
 
     /// Answers where a datagram came from, unless that would trade a direct link for a cloud.
-    pub fn prefer(&mut self, from: SocketAddr, links: &[Link]) {
+    pub fn prefer(&mut self, from: SocketAddr, local: &Local) {
         if let Some(known) = self.addresses.iter().position(|known| *known == from)
-            && (is_direct(&from, links) || !self.is_reached_directly)
+            && (local.is_direct(&from) || !self.is_reached_directly)
         {
             self.addresses.swap(0, known);
         }
@@ -252,10 +252,6 @@ impl Peer {
     pub fn compare_by(&mut self, at: Instant) {
         self.due = earliest(self.due, Some(at));
     }
-}
-
-pub fn is_direct(address: &SocketAddr, links: &[Link]) -> bool {
-    !links.iter().any(|link| link.cloud && link.index == scope(address))
 }
 
 /// What the operator can do about a peer that fails with `cause`.

@@ -3,10 +3,10 @@
 use crate::time::{Duration, Instant};
 
 /// The longest gap between two beacons of a node that leaves none out.
-const SILENCE: Duration = Duration::from_secs(48);
+const SILENCE: Duration = Duration::from_secs(54);
 /// A silent peer is asked for a beacon this often and this far apart, which ends within the minute.
 const PROBES: u8 = 6;
-const PROBE_GAP: Duration = Duration::from_millis(1500);
+const PROBE_GAP: Duration = Duration::from_millis(800);
 
 /// How a peer has been asked for a beacon since it was last heard.
 #[derive(Default)]

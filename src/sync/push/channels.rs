@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::burst;
 use crate::state::State;
 use crate::sync::discovery::trickle::Trickle;
 use crate::sync::effect::Effect;
@@ -54,10 +55,14 @@ pub fn receive(
     let has_said_all = !frame.more && channel.is_idle();
     local.counters.bytes_received += datagram.len() as u64;
     peer.bytes_received += datagram.len() as u64;
-    peer.digest = Some(frame.digest);
-    peer.prefer(from, &local.links);
+    peer.prefer(from, local);
     peer.hear(local, now);
-    if frame.digest == state.tables.digest() {
+    peer.digest = Some(frame.digest);
+    if frame.postpones || local.keeps_back {
+        // The digests will say something once the burst has gone out.
+        peer.doubt.dispel();
+        peer.due = peer.due.map(|due| due.max(now + burst::GAP));
+    } else if frame.digest == state.tables.digest() {
         peer.agree(local);
     } else if frame.more {
         peer.in_step = false;
@@ -144,6 +149,7 @@ pub fn drive(
         };
         // A peer that is no longer near is told that much, and then left alone.
         let concerns_it = peer.near || channel.told.is_none_or(|told| told.picks || told.follows);
+        channel.keeps_back = local.keeps_back;
         let mut bulk = Outbox::default();
         if let Some(datagram) = channel.speak(state, concerns_it.then_some(advert), &mut bulk, now)
         {

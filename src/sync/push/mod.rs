@@ -1,62 +1,15 @@
 //! Passing each change on at once, to the peers that would not get it from others.
 
+pub mod burst;
 pub mod channels;
 
-use super::exchange::channel::Channel;
 use super::exchange::outbox::{Form, Push};
 use super::local::Local;
 use super::peers::{Peer, Peers};
 use super::sessions::Sessions;
 use crate::entry::{Cause, Slot};
-use crate::state::{Change, State, Table};
-use crate::time::{Duration, Instant};
-
-/// How long this node's refreshes wait for other traffic to ride with, and how many may wait.
-const GATHER: Duration = Duration::from_secs(2);
-const MAX_GATHERED: usize = 256;
-/// They do not wait if an entry of their type has less than this to live.
-const LAST_MOMENT: Duration = Duration::from_secs(30);
-
-/// The refreshes that wait. A refresh gives an expiring entry a new lifetime, and changes nothing else.
-#[derive(Default)]
-pub struct Refreshes {
-    waiting: Vec<Push>,
-    pub until: Option<Instant>,
-}
-
-impl Refreshes {
-    /// Keeps a push back if it is a refresh that can wait, and otherwise returns it.
-    pub fn gather(
-        &mut self,
-        push: Push,
-        cause: Cause,
-        state: &State,
-        now: Instant,
-    ) -> Option<Push> {
-        let first_expiry = state.tables.get(&push.id).and_then(Table::due);
-        let can_wait = cause == Cause::Local
-            && push.form == Form::Bare
-            && first_expiry.is_some_and(|expiry| now + LAST_MOMENT < expiry);
-        if !can_wait || self.waiting.len() >= MAX_GATHERED {
-            return Some(push);
-        }
-        self.until.get_or_insert(now + GATHER);
-        self.waiting.push(push);
-        None
-    }
-
-    /// Whether their time has come, or a frame is about to show them in this node's digest anyway.
-    pub fn are_due(&self, peers: &Peers, sessions: &Sessions, now: Instant) -> bool {
-        let has_news = |peer: &Peer| peer.channel.as_deref().is_some_and(Channel::has_news);
-        self.until.is_some_and(|until| {
-            until <= now || !sessions.all.is_empty() || peers.all.iter().any(has_news)
-        })
-    }
-
-    pub fn take(&mut self) -> Vec<Push> {
-        std::mem::take(self).waiting
-    }
-}
+use crate::state::{Change, State};
+use crate::time::Instant;
 
 /// Whether some peer may learn of a change only from a beacon, or may be unknown yet.
 pub fn needs_beacons(peers: &Peers) -> bool {
@@ -80,7 +33,13 @@ pub fn for_change(change: &Change, state: &State) -> Option<Push> {
     // one goes with it if that costs little, since the peer may have it from elsewhere.
     let form = match change.cause {
         Cause::Rewrite => Form::Eager,
-        _ if !change.visible && change.dot.is_none() => Form::Bare,
+        _ if !change.visible && change.dot.is_none() => {
+            if change.continues {
+                Form::Renewed
+            } else {
+                Form::Bare
+            }
+        }
         Cause::Local => Form::Full,
         _ => Form::Eager,
     };

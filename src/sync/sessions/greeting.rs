@@ -108,7 +108,7 @@ fn update(
     local: &mut Local,
     now: Instant,
 ) {
-    peer.learn(address, &local.links);
+    peer.learn(address, local);
     peer.name = if hello.name.is_empty() { address.to_string() } else { hello.name.clone() };
     peer.keeps = hello.keeps.clone();
     peer.observes = hello.observes;

@@ -263,8 +263,7 @@ fn speak(
     now: Instant,
 ) -> Result<Turn> {
     // In a cloud the first choices of near peers seldom last, and each peer that is told would push for good.
-    let near =
-        peers.get(session.node).is_some_and(|peer| peer.near && peer.has_direct_link(&local.links));
+    let near = peers.get(session.node).is_some_and(|peer| peer.near && peer.has_direct_link(local));
     loop {
         // A command has to find out for itself whether anything is turned down.
         let shortages =

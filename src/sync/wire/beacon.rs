@@ -14,6 +14,7 @@ const KEYLESS: u8 = 1;
 const SOLICITS: u8 = 2;
 const SHORT: u8 = 4;
 const HAS_COMMUNITY: u8 = 8;
+const KEEPS_BACK: u8 = 16;
 
 pub struct Beacon {
     pub node: u64,
@@ -28,6 +29,8 @@ pub struct Beacon {
     pub solicits: bool,
     /// The sender lacks entries that it has no room for.
     pub short: bool,
+    /// The sender keeps a burst of writes back, so its digest says nothing.
+    pub keeps_back: bool,
     /// The hash of the sender's tree, if the sender accepts channels.
     pub tree: Option<u16>,
 }
@@ -37,7 +40,10 @@ impl Beacon {
         let keyless = if credentials.contains(&None) { KEYLESS } else { 0 };
         let short = if self.short { SHORT } else { 0 };
         let community = if self.community != 0 { HAS_COMMUNITY } else { 0 };
-        let mut body = vec![keyless | short | community | if self.solicits { SOLICITS } else { 0 }];
+        let keeps_back = if self.keeps_back { KEEPS_BACK } else { 0 };
+        let mut body = vec![
+            keeps_back | keyless | short | community | if self.solicits { SOLICITS } else { 0 },
+        ];
         body.word(self.node);
         body.number(self.serial);
         body.extend_from_slice(&self.port.to_be_bytes());
@@ -69,6 +75,7 @@ impl Beacon {
             community: if flags & HAS_COMMUNITY != 0 { fields.word()? } else { 0 },
             solicits: flags & SOLICITS != 0,
             short: flags & SHORT != 0,
+            keeps_back: flags & KEEPS_BACK != 0,
             tree: fields.array().ok().map(u16::from_be_bytes),
         };
         let shared = credentials.iter().position(|credential| match credential {

@@ -47,6 +47,8 @@ pub mod tag {
     pub const TREE: u8 = 11;
     /// The dots of a type's endings. This message goes before any other about the type.
     pub const ENDINGS: u8 = 12;
+    /// Stands for the entries that one insert has written again unchanged.
+    pub const RENEWAL: u8 = 13;
 }
 
 /// The flag of a [`tag::ENDINGS`] message whose sender wants the endings that it has not listed.
@@ -117,7 +119,8 @@ pub struct Frame<'a> {
     pub more: bool,
     /// The sender has turned down something in this session.
     pub refuses: bool,
-    /// Since its last frame, the sender has left out part of a comparison for lack of room.
+    /// Since its last frame, the sender has left out part of a comparison for lack of room. In a
+    /// channel, it means that the sender keeps a burst of writes back, so that its digest says nothing.
     pub postpones: bool,
     /// Means the same as [`Hello::near`]. The listener can only say it here, because it greets before it
     /// knows who dialled.

@@ -2,7 +2,6 @@
 //! by a stretch to copy from the old text. `docs/internals/protocol.md` has the layout.
 
 use crate::codec::binary::{Put, Reader};
-use crate::entry::limits::MAX_VALUE;
 use crate::error::{Error, Result};
 
 /// The number of bytes by which a stretch is looked up. A shorter stretch is not worth a reference.
@@ -56,7 +55,8 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
 }
 
 /// Applies a patch. If `old` is not the text that it was made from, the result is an error or nonsense.
-pub fn apply(old: &[u8], patch: &[u8]) -> Result<Vec<u8>> {
+/// It copies no further than `most` bytes.
+pub fn apply(old: &[u8], patch: &[u8], most: usize) -> Result<Vec<u8>> {
     let (mut input, mut new, mut read) = (Reader(patch), Vec::new(), 0_u64);
     while !input.is_empty() {
         let piece = input.bytes()?;
@@ -70,7 +70,7 @@ pub fn apply(old: &[u8], patch: &[u8]) -> Result<Vec<u8>> {
             _ => expected.saturating_sub(shift >> 1),
         };
         read = start + input.number()?;
-        if read > old.len() as u64 || new.len() > MAX_VALUE {
+        if read > old.len() as u64 || new.len() + (read - start) as usize > most {
             return Err(Error::protocol("a patch does not fit"));
         }
         new.extend_from_slice(&old[start as usize..read as usize]);
@@ -84,6 +84,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::entry::limits::MAX_VALUE;
 
     fn text(random: &mut StdRng, length: usize) -> Vec<u8> {
         (0..length).map(|_| random.random_range(b'a'..=b'f')).collect()
@@ -105,7 +106,7 @@ mod tests {
                 }
             }
             let patch = make(&old, &new);
-            assert_eq!(apply(&old, &patch).unwrap(), new, "seed {seed}");
+            assert_eq!(apply(&old, &patch, MAX_VALUE).unwrap(), new, "seed {seed}");
             assert!(patch.len() <= 8 + edits * 40, "seed {seed}: {} bytes", patch.len());
         }
     }
@@ -128,6 +129,6 @@ mod tests {
             patch.number(2001);
             patch.number(1000);
         }
-        assert!(apply(&old, &patch).is_err());
+        assert!(apply(&old, &patch, MAX_VALUE).is_err());
     }
 }

@@ -111,6 +111,9 @@ impl Village {
         cloud.inspect(|cloud| scenario.topology.links[*cloud].cloud = true);
         let mut sim = Sim::new(&scenario)?;
         sim.unwatch();
+        if let (Layout::Cloud, Some(cloud)) = (layout, cloud) {
+            sim.lay_radio_links(cloud, &air.links);
+        }
         if air.nodes() >= LARGE {
             sim.economise();
         }

@@ -182,6 +182,7 @@ impl Sim {
                     links: self.interfaces(node),
                     shared: Vec::new(),
                     mesh: None,
+                    adjacent: self.adjacent[node].clone(),
                 });
             }
             Job::Listen(address) => return Some(Finished::Listen(Ok(address))),

@@ -60,6 +60,8 @@ enum Event {
 }
 
 pub struct Sim {
+    /// What batman-adv tells each node of its radio neighbours.
+    adjacent: Vec<Vec<std::net::SocketAddr>>,
     now: Millis,
     random: StdRng,
     /// By time, and then in the order of their making.
@@ -120,6 +122,7 @@ impl Sim {
             fails_at: None,
         });
         Ok(Self {
+            adjacent: vec![Vec::new(); scenario.nodes.len()],
             now: 0,
             random: StdRng::seed_from_u64(scenario.file.seed.unwrap_or_default()),
             events: BTreeMap::new(),
@@ -153,6 +156,13 @@ impl Sim {
     /// For a measurement, which has no use for [`Backend::missed`](crate::backend::Backend::missed).
     pub fn unwatch(&mut self) {
         self.watched = false;
+    }
+
+    /// Says which pairs of nodes in a `cloud` hear each other's radios.
+    pub fn lay_radio_links(&mut self, cloud: usize, pairs: &[[usize; 2]]) {
+        for [from, to] in pairs.iter().flat_map(|[a, b]| [[*a, *b], [*b, *a]]) {
+            self.adjacent[from].push(network::address(to, cloud));
+        }
     }
 
     pub fn flows(&self) -> &Flows {

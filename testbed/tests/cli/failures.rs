@@ -39,6 +39,9 @@ const TRAFFIC: &str = "cut = '*'
     write = { on = 'a', type = 'leases', key = 'ñandú', value = { signal = -71, channel = 'a long and steady text' } }
     expect_agreement = {}
     write = { on = 'a', type = 'leases', key = 'ñandú', value = { signal = -72, channel = 'a long and steady text' } }
+    write = { on = 'a', type = 'notes', key = 'page', value = 'a long and steady text, and then 1' }
+    expect_agreement = {}
+    write = { on = 'a', type = 'notes', key = 'page', value = 'a long and steady text, and then 2' }
     remove = { on = 'b', type = 'notes', key = 'more-1' }
     confirm = { on = 'a', type = 'notes', wait = 60 }";
 
@@ -48,7 +51,7 @@ fn the_dissector_reads_a_capture_down_to_the_entries() {
     desk.expect(0, &["--pcap"]);
     for (field, wanted) in [
         ("part", "Beacon Greeting Frame Push"),
-        ("message", "Summary Spans List Entries Patches Save Saved Channel Tree"),
+        ("message", "Summary Spans List Entries Patches Save Saved Channel Tree Renewal"),
         ("flag", "compressed removed"),
         ("hostname", "a b"),
         ("type", "notes leases"),

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::state::arrival::NoRoom;
 use crate::state::{Outcome, endings};
 use crate::sync::exchange::outbox::{Form, Task, dot_of};
+use crate::sync::exchange::renewal::{Renewal, Renewed};
 use crate::sync::wire::patch;
 
 /// How many keys one `WANT` names, so that it always fits a frame.
@@ -39,10 +40,39 @@ impl Inbox<'_> {
                 self.reject(error.about(&id.to_string()));
             }
         }
+        self.want(id, &wanted);
+        Ok(read)
+    }
+
+    /// Renews the entries that this node holds. If they are not the sender's, it asks for them.
+    pub(super) fn renewal(&mut self, renewal: &Renewal<'_>) -> Result<()> {
+        let mut found = Vec::new();
+        for table in self.state.tables.visible() {
+            let id = table.id();
+            let is_open = self.context.only.is_none_or(|only| only == id)
+                && self.report.patched < MAX_PATCHED;
+            if id.kind() == Kind::Expiring && renewal.is_for(id) && is_open {
+                let renewed = renewal.apply(table)?;
+                self.report.patched += renewed.cost;
+                found.push((id.clone(), renewed));
+            }
+        }
+        for (id, Renewed { entries, mut wanted, .. }) in found {
+            for (key, entry) in entries {
+                match self.entry(&id, &key, entry, None) {
+                    Ok(is_wanted) => wanted.extend(is_wanted.then(|| (key, Dot::default()))),
+                    Err(error) => self.reject(error.about(&id.to_string())),
+                }
+            }
+            self.want(&id, &wanted);
+        }
+        Ok(())
+    }
+
+    fn want(&mut self, id: &TypeId, wanted: &[(Key, Dot)]) {
         for writes in wanted.chunks(WANTED) {
             self.outbox.add(Task::Want(id.clone(), writes.to_vec()));
         }
-        Ok(read)
     }
 
     /// The peer's endings of a type that this node lacks. Until it has them it takes no write of the type, which
@@ -152,7 +182,7 @@ impl Inbox<'_> {
         if hash(held.text().as_bytes()) == check {
             return Some(held.clone());
         }
-        let text = patch::apply(held.text().as_bytes(), patch);
+        let text = patch::apply(held.text().as_bytes(), patch, MAX_VALUE);
         self.report.patched += text.as_ref().map_or(MAX_VALUE, Vec::len);
         let text = text.ok()?;
         Value::parse(str::from_utf8(&text).ok().filter(|_| hash(&text) == check)?).ok()

@@ -4,6 +4,7 @@ mod comparing;
 mod entries;
 
 use super::outbox::{Form, Outbox, Task, wants_by_dot};
+use super::renewal::Renewal;
 use crate::codec::binary::Reader;
 use crate::entry;
 use crate::entry::{Cause, Dot, Dots, TypeId};
@@ -46,7 +47,7 @@ pub struct Report {
     /// The body of the peer's offer of a channel.
     pub offer: Option<Vec<u8>>,
     pub advert: Option<Advert>,
-    /// The bytes that patching has read and produced.
+    /// The bytes that patching has read and produced, and the entries that renewals have read.
     patched: usize,
 }
 
@@ -105,7 +106,10 @@ impl<'a> Inbox<'a> {
     pub fn read_pushes(&mut self, frame: &Frame<'_>, awaits_answer: bool) -> Result<()> {
         self.asks_again = !awaits_answer;
         self.read_some(&frame.messages, |tag| {
-            matches!(tag, tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE)
+            matches!(
+                tag,
+                tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE | tag::RENEWAL
+            )
         })?;
         self.finish(!frame.more && !awaits_answer);
         Ok(())
@@ -174,6 +178,7 @@ impl<'a> Inbox<'a> {
                 {
                     self.summary(body)?
                 }
+                tag::RENEWAL => self.renewal(&Renewal::decode(body, self.now)?)?,
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
                 tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES | tag::ENDINGS => {
                     match TypeId::decode(&mut body) {

@@ -2,9 +2,11 @@
 
 use super::{Form, MAX_KEYS, Outbox, Push, Task, wants_by_dot};
 use crate::codec::binary::{Put, hash};
-use crate::entry::{Content, Dots, Entry, Key, Kind, Slot, TypeId, Value, record};
+use crate::entry::{Content, Dots, Entry, Key, Kind, Signature, Slot, TypeId, Value, record};
 use crate::state::merge::Fate;
 use crate::state::{KeyRange, State, Table};
+use crate::sync::exchange::renewal;
+use crate::sync::exchange::renewal::Item;
 use crate::sync::shortage::{Shortages, tell_room};
 use crate::sync::wire::message::{COMPARES, put_end, tag};
 use crate::sync::wire::patch;
@@ -18,6 +20,39 @@ const PARTS: usize = 16;
 const EAGER: usize = 4096;
 /// The bytes that a patch has to save, which is about the overhead of sending one.
 const PATCH_GAIN: usize = 16;
+
+/// About the bytes of a record beside its key and its value.
+const RECORD: usize = 36;
+
+/// A write that goes into a frame.
+struct Outgoing<'a> {
+    key: Key,
+    entry: &'a Entry,
+    form: Form,
+    patch: Option<Vec<u8>>,
+}
+
+/// The items of a renewal that stands for these writes of one insert, if the peer is likely to make sense of one.
+fn renewal_items<'a>(writes: &[Outgoing<'a>]) -> Option<Vec<Item<'a>>> {
+    let (mut items, mut continues) = (Vec::new(), false);
+    for Outgoing { key, entry, form, patch } in writes {
+        let text = entry
+            .content
+            .value()
+            .filter(|_| entry.firsthand && !entry.respelt && Signature::of(entry).is_none())?
+            .text();
+        continues |= *form == Form::Renewed || (patch.is_some() && entry.extra.is_none());
+        let patch = match form {
+            Form::Renewed => None,
+            Form::Full if text.len() <= renewal::MAX_CHANGED => {
+                Some(patch.clone().unwrap_or_else(|| patch::make(&[], text.as_bytes())))
+            }
+            _ => return None,
+        };
+        items.push(Item { key: key.clone(), entry, patch });
+    }
+    continues.then_some(items)
+}
 
 /// The messages of one frame.
 struct Messages<'a> {
@@ -34,6 +69,49 @@ impl Messages<'_> {
         fill(&mut body);
         self.out.push(tag);
         self.out.bytes(&body);
+    }
+
+    /// Adds writes of one type, each in its shortest form.
+    fn put_writes(&mut self, id: &TypeId, writes: &[Outgoing<'_>], now: Instant) {
+        let (mut records, mut patches, mut renewals) = (Vec::new(), Vec::new(), Vec::new());
+        let insert_of =
+            |write: &Outgoing<'_>| (write.entry.dot, write.entry.life.map(|life| life.deadline));
+        for insert in writes.chunk_by(|one, next| insert_of(one) == insert_of(next)) {
+            let table = self
+                .state
+                .tables
+                .get(id)
+                .filter(|_| id.kind() == Kind::Expiring && !id.is_builtin());
+            if let Some(body) =
+                table.and_then(|table| renewal::encode(table, &renewal_items(insert)?, now))
+            {
+                renewals.push(tag::RENEWAL);
+                renewals.bytes(&body);
+                continue;
+            }
+            for Outgoing { key, entry, form, patch } in insert {
+                if let (Some(patch), Form::Full) = (patch, form) {
+                    let text = entry.content.value().map_or("", Value::text);
+                    let entry = Entry {
+                        content: Content::Withheld(hash(text.as_bytes())),
+                        ..(*entry).clone()
+                    };
+                    record::encode(&mut patches, key, &entry, false, now);
+                    patches.bytes(patch);
+                } else {
+                    record::encode(&mut records, key, entry, *form == Form::Full, now);
+                }
+            }
+        }
+        if !writes.is_empty() {
+            self.list_endings(id, false);
+        }
+        for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
+            if !run.is_empty() {
+                self.put(tag, id, &mut |body| body.extend_from_slice(&run));
+            }
+        }
+        self.out.append(&mut renewals);
     }
 
     /// Lists the dots of a type's endings. The peer takes no write of the type until it has all these
@@ -121,9 +199,9 @@ impl Outbox {
         eager: &mut usize,
         now: Instant,
     ) {
-        let (mut records, mut patches) = (Vec::new(), Vec::new());
+        let (mut items, mut bytes) = (Vec::new(), frame.out.len());
         while self.keys.front().is_some_and(|next| next.id == *id)
-            && frame.out.len() + records.len() + patches.len() < budget
+            && bytes < budget
             && let Some(Push { key, dot, form, base, .. }) = self.remove(0)
         {
             let Some(table) = frame.state.tables.get(id) else { continue };
@@ -142,21 +220,16 @@ impl Outbox {
             let size = patch.as_ref().map_or(text.len(), Vec::len);
             let cheap = form == Form::Eager && size <= *eager;
             *eager -= if cheap { size } else { 0 };
-            match (patch, cheap || form == Form::Full) {
-                (Some(patch), true) => {
-                    let entry = Entry { content: Content::Withheld(hash(text)), ..entry.clone() };
-                    record::encode(&mut patches, &key, &entry, false, now);
-                    patches.bytes(&patch);
-                }
-                (_, with_value) => record::encode(&mut records, &key, entry, with_value, now),
-            }
+            let form = if cheap { Form::Full } else { form };
+            bytes += RECORD
+                + key.len()
+                + entry.author.len()
+                + entry.extra.as_ref().map_or(0, |extra| extra.len());
+            bytes +=
+                entry.ends().map_or(0, Dots::bytes) + if form == Form::Full { size } else { 0 };
+            items.push(Outgoing { key, entry, form, patch });
         }
-        for (tag, run) in [(tag::ENTRIES, records), (tag::PATCHES, patches)] {
-            if !run.is_empty() {
-                frame.list_endings(id, false);
-                frame.put(tag, id, &mut |body| body.extend_from_slice(&run));
-            }
-        }
+        frame.put_writes(id, &items, now);
     }
 
     /// Whether the peer has room for an entry that it lacks. If so, the entry is deducted from that room.

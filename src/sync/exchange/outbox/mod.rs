@@ -20,6 +20,8 @@ const MAX_BASES: usize = 512 * 1024;
 /// How an entry is sent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
+    /// As part of a renewal, since the peer probably holds the same value from the same incarnation.
+    Renewed,
     /// Without its value, which the peer probably holds.
     Bare,
     /// With its value if that costs little.
@@ -231,6 +233,7 @@ impl Outbox {
                 self.keys[index].form = push.form.max(self.keys[index].form);
             }
             Ok(index) => {
+                push.form = push.form.max(self.keys[index].form);
                 self.remove(index);
                 self.push(push);
             }
