@@ -37,6 +37,11 @@ pub fn check(data: &str, remedy: &str) -> Result<()> {
     Ok(())
 }
 
+/// A key as `next` and `from` have it. ubus cuts a text at a NUL, so that is spelt in a way that keeps the order.
+fn cursor(key: &str) -> String {
+    key.replace('\u{1}', "\u{1}\u{2}").replace('\0', "\u{1}\u{1}")
+}
+
 /// The members of a type from the key `from` on, as far as they fit, and the key that comes next. It fails if
 /// the first does not fit.
 pub fn part(values: &str, from: &str) -> (Result<String>, Option<String>) {
@@ -44,7 +49,7 @@ pub fn part(values: &str, from: &str) -> (Result<String>, Option<String>) {
         .unwrap_or_default()
         .0
         .into_iter()
-        .skip_while(|(key, _)| **key < *from);
+        .skip_while(|(key, _)| *cursor(key) < *from);
     let (mut part, mut bytes) = (Object::default(), 0);
     while let Some((key, value)) = members.next() {
         let is_first = bytes == 0;
@@ -56,9 +61,9 @@ pub fn part(values: &str, from: &str) -> (Result<String>, Option<String>) {
                 "the value of {} is past the 1 MiB of ubus: use the command line",
                 excerpt(&key)
             );
-            return (Err(Error::input(text)), members.next().map(|(key, _)| key));
+            return (Err(Error::input(text)), members.next().map(|(key, _)| cursor(&key)));
         } else {
-            return (Ok(part.end()), Some(key));
+            return (Ok(part.end()), Some(cursor(&key)));
         }
     }
     (Ok(part.end()), None)

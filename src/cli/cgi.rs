@@ -4,10 +4,10 @@ use std::io::Read;
 use std::net::IpAddr;
 
 use super::caller::Caller;
+use super::visitors;
 use crate::codec::input;
 use crate::control::{Chore, Command, Dialect, Request, Response, Target};
 use crate::error::{Error, Result, exit};
-use crate::os::{interfaces, neighbours};
 use crate::upstream::MAX_BODY;
 use crate::upstream::lua::http;
 
@@ -35,18 +35,13 @@ pub fn respond(caller: &Caller, dialect: Dialect) -> Response {
 
 /// Refuses a visitor, before it has read or written anything.
 fn check_caller(caller: &Caller) -> Result<()> {
-    let options = caller.options();
-    let Some(mesh) = interfaces::find(&options.interfaces, &caller.root).mesh else {
-        return Ok(());
-    };
     let ip = variable("REMOTE_ADDR").split('%').next().and_then(|ip| ip.parse::<IpAddr>().ok());
-    let is_let_in = ip.map(|ip| ip.to_canonical()).is_some_and(|ip| {
-        let is_it =
-            |host: &String| neighbours::resolve(host, 0).iter().any(|named| named.ip() == ip);
-        !neighbours::routers_among(&[(ip, 0).into()], &mesh).is_empty()
-            || options.named_hosts().iter().any(is_it)
-    });
-    if is_let_in { Ok(()) } else { Err(Error::new(exit::FORBIDDEN, "only routers are served")) }
+    let host = (ip.unwrap_or([0; 4].into()).to_canonical(), 0).into();
+    if visitors::is_visitor(caller, host) {
+        Err(Error::new(exit::FORBIDDEN, "only routers are served"))
+    } else {
+        Ok(())
+    }
 }
 
 fn merge(caller: &Caller, dialect: Dialect) -> Result<Vec<u8>> {

@@ -14,6 +14,7 @@ mod output;
 mod publishers;
 mod rpcd;
 mod verb;
+mod visitors;
 mod waiting;
 
 use std::ffi::OsString;

@@ -14,6 +14,8 @@ use crate::error::{Error, Result, exit};
 use crate::os::interfaces::Kernel;
 use crate::state::Shape;
 
+/// The most addresses in `peers_ip`. Judging one can take half a second, and rpcd waits for 30.
+const MAX_PEERS: usize = 32;
 const LUA_METHODS: &str = concat!(
     r#"{"getFromSharedState":{"data_type":"value","from":"str"},"#,
     r#""getFromSharedStateMultiWriter":{"data_type":"value","from":"str"},"#,
@@ -91,7 +93,10 @@ fn call(caller: &Caller, method: &str, answer: &mut Object) -> Result<String> {
         "remove" => {
             Request::edit(Edit::Remove(Remove::new(target(Dialect::Multiwriter)?)), member("keys")?)
         }
-        "sync" => PeerCommand::Sync { of: target(Dialect::Async)?, peers: peers(&message)? }.into(),
+        "sync" => {
+            PeerCommand::Sync { of: target(Dialect::Async)?, peers: peers(caller, &message)? }
+                .into()
+        }
         "status" => Query::Status { format }.into(),
         "peers" => Query::Peers { format }.into(),
         "nodes" => MeshCommand::Nodes { format }.into(),
@@ -138,17 +143,22 @@ fn fit(data: String, method: &str, message: &Members<'_>, answer: &mut Object) -
 }
 
 /// The addresses in `peers_ip`, which is a string of them or an array of such strings.
-fn peers(message: &Members<'_>) -> Result<Vec<String>> {
+fn peers(caller: &Caller, message: &Members<'_>) -> Result<Vec<String>> {
     let texts = match message.get("peers_ip") {
         None | Some("null") => Vec::new(),
         Some(text) if text.starts_with('"') => vec![text],
         Some(array) => json::elements(array)?,
     };
     let mut peers = Vec::new();
-    for text in texts {
-        for peer in json::string(text)?.split_ascii_whitespace() {
-            // Anybody on the LAN may call this, and must not be able to make the router fetch a URL.
-            address::parse(&Kernel, peer, 0)?;
+    let texts = texts.into_iter().map(json::string).collect::<Result<Vec<_>>>()?.join(" ");
+    if texts.split_ascii_whitespace().count() > MAX_PEERS {
+        return Err(Error::new(exit::USAGE, format!("name at most {MAX_PEERS} peers")));
+    }
+    for peer in texts.split_ascii_whitespace() {
+        // Anybody on the LAN may call this, and must not be able to make the router fetch a URL.
+        let host = address::parse(&Kernel, peer, 0)?;
+        // Nor may it have the router sync with the caller. Without any address left, the neighbours are taken.
+        if !super::visitors::is_visitor(caller, host) {
             peers.push(peer.into());
         }
     }

@@ -4,8 +4,7 @@
 use std::fmt;
 use std::fmt::{Display, Write};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use crate::error::{Error, Result};
 
@@ -13,71 +12,61 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub struct Members<'a>(pub Vec<(String, &'a str)>);
 
-/// The top level of a JSON text.
-enum Top<'a> {
-    Object(Members<'a>),
-    /// Its members have empty names.
-    Array(Members<'a>),
+/// A string or a number, or else neither.
+enum Scalar {
     Text(String),
     Number(f64),
-    /// `null` or a boolean.
-    Word,
+    Other,
 }
 
-/// It takes every kind of value, since serde's message about a wrong kind costs 4 KB of flash.
+/// It takes every kind of value, since serde's message about a wrong kind costs 5 KB of flash.
 struct AnyValue;
 
-impl<'de> Deserialize<'de> for Top<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+type Visited<E> = std::result::Result<Scalar, E>;
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Visited<D::Error> {
         input.deserialize_any(AnyValue)
     }
 }
 
 impl<'de> Visitor<'de> for AnyValue {
-    type Value = Top<'de>;
+    type Value = Scalar;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<Top<'de>, A::Error> {
-        let mut members = Members::default();
-        while let Some((Top::Text(name), value)) = map.next_entry::<Top<'_>, &RawValue>()? {
-            members.0.push((name, value.get()));
-        }
-        Ok(Top::Object(members))
+    fn visit_str<E>(self, text: &str) -> Visited<E> {
+        Ok(Scalar::Text(text.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> std::result::Result<Top<'de>, A::Error> {
-        let mut members = Members::default();
-        while let Some(value) = seq.next_element::<&RawValue>()? {
-            members.0.push((String::new(), value.get()));
-        }
-        Ok(Top::Array(members))
+    fn visit_f64<E>(self, number: f64) -> Visited<E> {
+        Ok(Scalar::Number(number))
     }
 
-    fn visit_str<E>(self, text: &str) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Text(text.into()))
+    fn visit_i64<E>(self, number: i64) -> Visited<E> {
+        Ok(Scalar::Number(number as f64))
     }
 
-    fn visit_f64<E>(self, number: f64) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Number(number))
+    fn visit_u64<E>(self, number: u64) -> Visited<E> {
+        Ok(Scalar::Number(number as f64))
     }
 
-    fn visit_i64<E>(self, number: i64) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Number(number as f64))
+    fn visit_bool<E>(self, _: bool) -> Visited<E> {
+        Ok(Scalar::Other)
     }
 
-    fn visit_u64<E>(self, number: u64) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Number(number as f64))
+    fn visit_unit<E>(self) -> Visited<E> {
+        Ok(Scalar::Other)
     }
 
-    fn visit_bool<E>(self, _: bool) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Word)
+    fn visit_map<A: MapAccess<'de>>(self, _: A) -> Visited<A::Error> {
+        Ok(Scalar::Other)
     }
 
-    fn visit_unit<E>(self) -> std::result::Result<Top<'de>, E> {
-        Ok(Top::Word)
+    fn visit_seq<A: SeqAccess<'de>>(self, _: A) -> Visited<A::Error> {
+        Ok(Scalar::Other)
     }
 }
 
@@ -127,14 +116,16 @@ pub fn decode(bytes: &[u8]) -> Result<&str> {
 
 /// Checks that `text` is one JSON value, and returns it without surrounding space.
 pub fn check(text: &str) -> Result<&str> {
-    serde_json::from_str::<&RawValue>(text)
-        .map(RawValue::get)
-        .map_err(|cause| invalid(text, &cause))
+    serde_json::from_str::<IgnoredAny>(text).map_err(|cause| invalid(text, &cause))?;
+    Ok(text.trim_ascii())
 }
 
 /// Checks that no object or array in the first `levels` of unchecked text has more than `most` members.
 /// Splitting a container takes many times the memory of its text, so input is checked first.
 pub fn check_width(text: &str, levels: usize, most: usize) -> Result<()> {
+    if text.bytes().filter(|byte| *byte == b',').count() + 1 < most {
+        return Ok(());
+    }
     let (mut commas, mut depth) = (vec![0; levels], 0_usize);
     for token in tokens(text) {
         match (token, commas.get_mut(depth.wrapping_sub(1))) {
@@ -158,17 +149,41 @@ pub fn check_width(text: &str, levels: usize, most: usize) -> Result<()> {
     Ok(())
 }
 
+/// Takes the next name or value from the rest of a valid object or array.
+fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let text = rest.trim_ascii_start().trim_start_matches([',', ':']).trim_ascii_start();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    if text.starts_with(['}', ']']) {
+        return None;
+    }
+    values.next()?.ok()?;
+    let value;
+    (value, *rest) = text.split_at(values.byte_offset());
+    Some(value)
+}
+
 fn container<'a>(text: &'a str, wanted: &str) -> Result<Container<'a>> {
     if text.trim_ascii_start().is_empty() {
         return Ok(Container { is_array: true, members: Members::default() });
     }
-    let found = match serde_json::from_str(text).map_err(|cause| invalid(text, &cause))? {
-        Top::Object(members) => return Ok(Container { is_array: false, members }),
-        Top::Array(members) => return Ok(Container { is_array: true, members }),
-        Top::Text(_) => "a string",
-        Top::Number(_) => "a number",
-        Top::Word if text.contains("null") => "null",
-        Top::Word => "a boolean",
+    let text = check(text)?;
+    let found = match text.as_bytes()[0] {
+        b'"' => "a string",
+        b'n' => "null",
+        b't' | b'f' => "a boolean",
+        opening @ (b'{' | b'[') => {
+            let (is_array, mut rest, mut members) =
+                (opening == b'[', &text[1..], Members::default());
+            while let Some(first) = take_value(&mut rest) {
+                members.0.push(if is_array {
+                    (String::new(), first)
+                } else {
+                    (string(first)?, take_value(&mut rest).unwrap_or_default())
+                });
+            }
+            return Ok(Container { is_array, members });
+        }
+        _ => "a number",
     };
     Err(Error::input(format!("expected {wanted}, found {found}")))
 }
@@ -229,14 +244,14 @@ pub fn elements(text: &str) -> Result<Vec<&str>> {
 /// The content of a JSON string.
 pub fn string(text: &str) -> Result<String> {
     match text.starts_with('"').then(|| serde_json::from_str(text)) {
-        Some(Ok(Top::Text(content))) => Ok(content),
+        Some(Ok(Scalar::Text(content))) => Ok(content),
         _ => Err(Error::input(format!("{} is not a valid string", crate::error::excerpt(text)))),
     }
 }
 
 /// A number, unless it is too large for a double.
 pub fn double(text: &str) -> Option<f64> {
-    if let Ok(Top::Number(number)) = serde_json::from_str(text) { Some(number) } else { None }
+    if let Ok(Scalar::Number(number)) = serde_json::from_str(text) { Some(number) } else { None }
 }
 
 /// A whole number. Lua writes those past 32 bits with `.0`.

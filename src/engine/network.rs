@@ -104,9 +104,11 @@ impl Network {
             node.tell(Notice::Remark { topic: "visitor".into(), text }, now);
         }
         for mut router in routers.iter().copied() {
-            // Its beacon was dropped.
-            router.set_port(node.settings.options().port);
-            node.protocol.solicit(router, &node.state);
+            // Unless it was known before, its beacon was dropped.
+            if !self.natives.contains(router.ip(), now) {
+                router.set_port(node.settings.options().port);
+                node.protocol.solicit(router, &node.state);
+            }
         }
         let waiting: Vec<Id> =
             self.connections.ids().filter(|id| self.waits_at_gate(*id)).collect();
@@ -221,7 +223,7 @@ impl Network {
                 } {
                     Verdict::Router => {}
                     Verdict::Pending => return,
-                    Verdict::Visitor(_) => return self.connections.close(id, out, now),
+                    Verdict::Visitor => return self.connections.close(id, out, now),
                 }
                 let first = std::mem::take(first);
                 if is_cpp {

@@ -16,7 +16,9 @@ use crate::time::{Duration, Instant};
 /// The wait between surveys starts short after a change, since an interface gets its addresses late, and
 /// then doubles. Surveys never stop, because babeld gives no sign when it starts.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_mins(4);
+/// The longest wait of a node that lacks a peer, or that has a name server or a helper to ask.
+const SEARCHING_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Survey {
     /// Where the node listens. Its port is 0 for a single command.
@@ -58,7 +60,11 @@ impl Survey {
     pub fn advance(&mut self, node: &mut Node, out: &mut Output, now: Instant) {
         if self.look_at <= now {
             self.look_at = now + self.pause;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            let has_peer = node.protocol.peers().iter().any(|peer| peer.branch);
+            let searches =
+                !has_peer || !self.names.is_empty() || node.machine.discovery_helper().is_some();
+            self.pause =
+                (self.pause * 2).min(if searches { SEARCHING_PAUSE } else { LONGEST_PAUSE });
             node.catch_up(now);
             self.look(node, out, now);
         }

@@ -30,8 +30,10 @@ impl Node {
         }
         let touches: Vec<Key> = write.values.iter().map(|(key, _)| key.clone()).collect();
         write.unloaded = self.store.unloaded(&id, &touches)?;
+        let can_deposit = self.protocol.can_deposit();
         let republisher = self.republisher.as_mut().filter(|_| id.kind() == Kind::Expiring);
-        let put_off = republisher.as_ref().map(|it| it.split(&mut write, &self.state, now));
+        let put_off =
+            republisher.as_ref().map(|it| it.split(&mut write, can_deposit, &self.state, now));
 
         self.state.author.is_flash_full =
             id.kind() == Kind::Multiwriter && self.store.is_flash_full();
@@ -39,6 +41,9 @@ impl Node {
         self.state.author.is_flash_full = false;
         let slots = slots?;
         if let Some((republisher, put_off)) = republisher.zip(put_off) {
+            if let Some(deposit) = &put_off.deposit {
+                self.protocol.deposit(deposit, &self.state, now);
+            }
             republisher.record(put_off, &self.state, now);
         }
         Ok(Batch { id, slots, touches })
@@ -108,12 +113,30 @@ impl Node {
     }
 
     pub(super) fn make_due_republications(&mut self, now: Instant) {
-        while let Some((write, born)) =
+        for deposit in self.protocol.take_deposits() {
+            // A malformed one is ignored, as its sender still has the write.
+            let _ = self.republisher.as_mut().map(|it| it.take_deposit(&deposit, &self.state, now));
+        }
+        while let Some((write, born, author)) =
             self.republisher.as_mut().and_then(|it| it.take_due(&self.state, now))
         {
             let id = write.id.clone();
+            // In a protected type this node can only write as itself, and only if the policy lets it.
+            let is_protected = self.state.tables.is_protected(&id);
+            if author.is_some() && is_protected && self.state.check_may_write(&id).is_err() {
+                continue;
+            }
+            let author = author.filter(|_| !is_protected);
             match self.state.prepare(write, born) {
-                Ok(slots) => self.state.apply(&id, slots, Cause::Local, now),
+                Ok(mut slots) => {
+                    for (_, slot) in &mut slots {
+                        if let Some(author) = &author {
+                            slot.entry.author = author.clone();
+                            slot.own = false;
+                        }
+                    }
+                    self.state.apply(&id, slots, Cause::Local, now);
+                }
                 Err(error) => {
                     let text = format!("a republication of {id} was dropped: {}", error.message);
                     self.tell(Notice::incident(&format!("dropped {id}"), text), now);

@@ -1,12 +1,20 @@
 //! Lists that many nodes publish alike, as Pirania does its vouchers. Were each publication a write,
 //! every entry would change its author, travel and run hooks once for each node. So the write is put
 //! off, and is made only if no later one has come by the time that it matters.
+//!
+//! A node can lose power before that time. So it gives a neighbour a short *deposit*, from which the neighbour
+//! can make the write in its place.
+
+use std::rc::Rc;
 
 use super::State;
 use super::expiring::is_earlier;
+use super::table::Table;
 use super::write::Write;
-use crate::codec::binary::hash_with;
-use crate::entry::{KeySet, Life, Slot, TypeId, Value};
+use crate::codec::binary::{Put, Reader, hash, hash_with};
+use crate::entry::limits::{MAX_AUTHOR, MAX_TTL};
+use crate::entry::{Dots, KeySet, Life, Slot, TypeId, Value};
+use crate::error::Result;
 use crate::time::{Duration, Instant, earliest};
 
 /// An insert is a shared list if so many of its values are held under other authors. A lease that
@@ -15,10 +23,18 @@ const MANY: usize = 100;
 /// It also is if so many of those were in this node's last insert into the type.
 const AGAIN: usize = 2;
 
+/// The most writes that are put off for neighbours.
+const MAX_DEPOSITS: usize = 64;
+/// A deposit has to fit the smallest datagram.
+const MAX_DEPOSIT: usize = 400;
+const MAX_EXCEPTIONS: usize = MAX_DEPOSIT / 4;
+
 /// The part of an insert that has been put off.
 struct Deferred {
     write: Write,
     born: Instant,
+    /// The neighbour whose write it is, unless it is this node's.
+    author: Option<Rc<str>>,
     /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
     lead: Duration,
     due: Instant,
@@ -36,6 +52,8 @@ pub struct Split {
     write: Write,
     marks: Vec<u32>,
     keys: KeySet,
+    /// What to give a neighbour, if anything is put off.
+    pub deposit: Option<Vec<u8>>,
 }
 
 fn mark(key: &str, value: &Option<Value>) -> u32 {
@@ -46,16 +64,48 @@ fn shows(slot: &Slot, value: &Option<Value>) -> bool {
     slot.is_live() && value.as_ref().is_some_and(|value| value.hash() == slot.entry.content.hash())
 }
 
+fn key_mark(key: &str) -> [u8; 4] {
+    (hash(key.as_bytes()) as u32).to_be_bytes()
+}
+
+/// Describes what is put off to a neighbour, which holds the same entries: by their dots, less the keys that
+/// have those dots and are not meant.
+fn deposit(Write { id, values, ttl, .. }: &Write, state: &State) -> Option<Vec<u8>> {
+    let table = state.tables.get(id).filter(|_| !values.is_empty())?;
+    let (mut keys, mut dots) = (KeySet::default(), Vec::new());
+    for (key, _) in values {
+        keys.add(key);
+        dots.extend(table.get(key).map(|slot| slot.entry.dot));
+    }
+    let (dots, mut deposit) = (Dots::from(dots), Vec::new());
+    id.encode(&mut deposit);
+    deposit.text(&state.author.hostname);
+    deposit.number(ttl.secs());
+    dots.encode(&mut deposit);
+    for (key, slot) in table.slots() {
+        if dots.contains(slot.entry.dot) && slot.is_live() && !keys.contains(key) {
+            deposit.extend(key_mark(key));
+        }
+    }
+    Some(deposit)
+}
+
 impl Republisher {
     /// Takes from an expiring write what can be put off.
-    pub fn split(&self, write: &mut Write, state: &State, now: Instant) -> Split {
+    pub fn split(
+        &self,
+        write: &mut Write,
+        can_deposit: bool,
+        state: &State,
+        now: Instant,
+    ) -> Split {
         let Write { id, values, ttl, .. } = write;
         let (mut keys, mut marks, mut is_shared) = (KeySet::default(), Vec::new(), Vec::new());
         for (key, value) in values.iter() {
             keys.add(key);
             marks.push(mark(key, value));
             is_shared.push(state.tables.slot(id, key).is_some_and(|slot| {
-                // If this node dies, the entry is to have had half of what it asked for at least.
+                // An entry that is past half its life would soon have to be written anyway.
                 let lasts = |life: Life| life.ttl() == *ttl && life.deadline - now >= *ttl / 2;
                 shows(slot, value)
                     && !slot.own
@@ -91,13 +141,22 @@ impl Republisher {
                 if is_shared { &mut taken } else { &mut *values }.push(pair);
             }
         }
-        Split { write: Write { ttl: *ttl, ..Write::new(id.clone(), taken) }, marks, keys }
+        let mut put_off = Write { ttl: *ttl, ..Write::new(id.clone(), taken) };
+        let deposit = deposit(&put_off, state).filter(|it| it.len() <= MAX_DEPOSIT && can_deposit);
+        if deposit.is_none() {
+            values.append(&mut put_off.values);
+        }
+        Split { write: put_off, marks, keys, deposit }
     }
 
-    pub fn record(&mut self, Split { write, marks, keys }: Split, state: &State, now: Instant) {
+    pub fn record(&mut self, Split { write, marks, keys, .. }: Split, state: &State, now: Instant) {
         self.last.retain(|(id, ..)| *id != write.id && state.tables.get(id).is_some());
         self.last.push((write.id.clone(), marks, now + write.ttl));
-        for earlier in self.deferred.iter_mut().filter(|earlier| earlier.write.id == write.id) {
+        for earlier in self
+            .deferred
+            .iter_mut()
+            .filter(|earlier| earlier.write.id == write.id && earlier.author.is_none())
+        {
             earlier.write.values.retain(|(key, _)| !keys.contains(key));
             earlier.due = now;
         }
@@ -108,7 +167,38 @@ impl Republisher {
                     as i64,
             );
 
-        self.deferred.push(Deferred { write, born: now, lead, due: now });
+        self.deferred.push(Deferred { write, born: now, author: None, lead, due: now });
+    }
+
+    /// Takes a neighbour's [`Split::deposit`].
+    pub fn take_deposit(&mut self, deposit: &[u8], state: &State, now: Instant) -> Result<()> {
+        let mut input = Reader(deposit);
+        let (id, author) = (TypeId::decode(&mut input)?.for_users()?, input.text()?);
+        let ttl = Duration::from_secs(input.number()?.min(MAX_TTL.into()) as u32);
+        let (dots, exceptions) = (Dots::decode(&mut input)?, input.0.as_chunks().0);
+        let mut values = Vec::new();
+        for (key, slot) in state.tables.get(&id).into_iter().flat_map(Table::slots) {
+            if dots.contains(slot.entry.dot)
+                && slot.entry.life.is_some()
+                && let Some(value) = slot.entry.content.value()
+                && !exceptions.iter().take(MAX_EXCEPTIONS).any(|it| *it == key_mark(key))
+            {
+                values.push((key.clone(), Some(value.clone())));
+            }
+        }
+        self.deferred.retain(|it| it.write.id != id || it.author.as_deref() != Some(author));
+        if self.deferred.len() < MAX_DEPOSITS && author.len() <= MAX_AUTHOR {
+            // The neighbour itself goes first, if it can.
+            let (write, lead) = (Write { ttl, ..Write::new(id, values) }, ttl / 32);
+            self.deferred.push(Deferred {
+                write,
+                born: now,
+                author: Some(author.into()),
+                lead,
+                due: now,
+            });
+        }
+        Ok(())
     }
 
     /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
@@ -117,7 +207,7 @@ impl Republisher {
         for deferred in &mut self.deferred {
             if id.is_none_or(|id| *id == deferred.write.id) {
                 deferred.due = now;
-                if at_once {
+                if at_once && deferred.author.is_none() {
                     deferred.lead = deferred.lead + deferred.write.ttl;
                 }
             }
@@ -128,10 +218,14 @@ impl Republisher {
         self.deferred.iter().map(|deferred| deferred.due).min()
     }
 
-    /// A write that cannot wait any longer, and when it was asked for.
-    pub fn take_due(&mut self, state: &State, now: Instant) -> Option<(Write, Instant)> {
+    /// A write that cannot wait any longer, when it was asked for, and by which neighbour.
+    pub fn take_due(
+        &mut self,
+        state: &State,
+        now: Instant,
+    ) -> Option<(Write, Instant, Option<Rc<str>>)> {
         let index = self.deferred.iter().position(|deferred| deferred.due <= now)?;
-        let Deferred { write, born, lead, due, .. } = &mut self.deferred[index];
+        let Deferred { write, born, author, lead, due } = &mut self.deferred[index];
         let (mut urgent, mut next) = (Vec::new(), None);
         for (key, value) in std::mem::take(&mut write.values) {
             let slot = state.tables.slot(&write.id, &key);
@@ -141,13 +235,21 @@ impl Republisher {
             {
                 continue;
             }
+            // A deposit only lengthens a life, and must not bring back what was dropped meanwhile.
+            if author.is_some() && !slot.is_some_and(|slot| shows(slot, &value)) {
+                continue;
+            }
             // A rival that is older has to yield now.
             let ends = life.filter(|_| slot.is_some_and(|slot| shows(slot, &value)));
             let wait = ends.map(|life| life.deadline - *lead).filter(|at| *at > now);
             next = earliest(next, wait);
             if wait.is_some() { &mut write.values } else { &mut urgent }.push((key, value));
         }
-        let made = (Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) }, *born);
+        let made = (
+            Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) },
+            *born,
+            author.clone(),
+        );
         match next {
             Some(next) => *due = next,
             None => {

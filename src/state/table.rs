@@ -245,11 +245,6 @@ impl Table {
         }
     }
 
-    /// A time before which no entry ends, nor did one that has been replaced.
-    pub fn due(&self) -> Option<Instant> {
-        self.due
-    }
-
     /// The bytes that count against the state limit.
     pub fn bytes(&self) -> usize {
         self.totals.bytes

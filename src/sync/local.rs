@@ -86,6 +86,7 @@ pub struct Local {
     pub tree: Tree,
     pub random: StdRng,
     pub effects: Vec<Effect>,
+    pub deposits: Vec<Vec<u8>>,
     pub counters: Counters,
 }
 
@@ -106,6 +107,7 @@ impl Local {
             tree: Tree::new(node),
             random,
             effects: Vec::new(),
+            deposits: Vec::new(),
             counters: Counters::default(),
         }
     }
@@ -171,6 +173,7 @@ impl Local {
         let Hello { name, node, .. } = sender;
         self.counters.taken += report.taken_for_users;
         self.counters.rejected += report.rejected;
+        self.deposits.append(&mut report.deposits);
         for (id, needed) in report.short.drain(..) {
             self.shortages.note(Shortage { id, needed, node: *node, at: now });
         }

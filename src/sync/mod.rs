@@ -44,6 +44,7 @@ pub use wire::credentials::{CommunityKey, Credential};
 use wire::framing::Framing;
 #[cfg(any(test, feature = "internals"))]
 pub use wire::message::VERSION_WORD;
+use wire::message::tag;
 
 use crate::codec::address::scope;
 use crate::entry::Cause;
@@ -268,6 +269,33 @@ impl Protocol {
                 now,
             );
         }
+    }
+
+    /// Whether there is a neighbour to give a [deposit](crate::state::republish) to.
+    pub fn can_deposit(&self) -> bool {
+        self.peers.all.iter().any(Peer::takes_deposits)
+    }
+
+    pub fn deposit(&mut self, deposit: &[u8], state: &State, now: Instant) {
+        let Self { peers, sessions, local, .. } = self;
+        let Some(peer) = peers
+            .all
+            .iter_mut()
+            .filter(|peer| peer.takes_deposits())
+            .max_by_key(|peer| peer.branch)
+        else {
+            return;
+        };
+        if let Some(channel) = peer.channel.as_mut().filter(|channel| channel.advert().is_some()) {
+            channel.outbox.prefix(tag::DEPOSIT, deposit);
+        } else if let Some(outbox) = sessions.outbox_for(peer, local, state, now) {
+            outbox.prefix(tag::DEPOSIT, deposit);
+        }
+    }
+
+    /// The deposits that neighbours have given this node since the last call.
+    pub fn take_deposits(&mut self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.local.deposits)
     }
 
     /// The near peers that a `sync` has to call. A peer that is in step on this node's tree gets every change

@@ -359,6 +359,16 @@ local MESSAGES = {
 			body:take(body:number(), "patch")
 		end,
 	},
+	{
+		name = "Deposit",
+		is_typed = true,
+		head = function(body)
+			body:text("author")
+			body:number("seconds")
+			body:names()
+			body:take(body:left(), "exceptions")
+		end,
+	},
 }
 
 function Reader:messages()

@@ -79,3 +79,17 @@ fn a_clone_is_listed_beside_its_original_and_says_so() {
         node.wait_for_nodes(&ALL);
     }
 }
+
+#[test]
+fn a_peer_that_was_reported_gone_may_come_back_under_another_name() {
+    let (mut alice, bob) = pair("", "");
+    let (_bobs, alices) = (bob.start(), alice.start());
+    bob.wait_for_nodes(&ALL[..2]);
+    alices.stop();
+    bob.set("k", "1");
+    bob.wait_for_problem("peer alice is gone");
+    alice.name = "tower".into();
+    alice.configure(&bob.as_peer());
+    let _alices = alice.start();
+    bob.wait_until_healthy();
+}

@@ -187,3 +187,15 @@ fn a_value_that_is_too_large_by_itself_does_not_hide_those_after_it() {
     assert!(first["error"] == 22 && first["next"] == "b", "{first}");
     assert_eq!(call(&node, "get", json!({"data_type": "t", "from": "b"}))["data"], json!({"b": 1}));
 }
+
+#[test]
+fn the_next_key_has_no_nul_at_which_ubus_would_cut_it() {
+    let (node, zeros) = (registered("alice"), json!(vec![0; 50_000]));
+    node.feed(&["async", "insert", "t"], json!({"a": zeros, "a\0b": zeros}).to_string()).ok();
+    let next = call(&node, "get", json!({"data_type": "t", "from": ""}))["next"].take();
+    assert!(!next.as_str().unwrap().contains('\0'));
+    assert!(
+        call(&node, "get", json!({"data_type": "t", "from": next}))["data"]
+            == json!({"a\0b": zeros})
+    );
+}

@@ -140,10 +140,15 @@ pub fn read_exported(key: &str, text: &str) -> Result<Entry> {
 }
 
 /// Reads the input of `insert`.
-pub fn read_values(text: &str) -> Result<Vec<(Key, Option<Value>)>> {
+pub fn read_values<'a>(
+    text: &str,
+    held: &dyn Fn(&str) -> Option<&'a Value>,
+) -> Result<Vec<(Key, Option<Value>)>> {
     let read = |(key, value): (String, &str)| {
         let about = |error: Error| error.about(&format!("key {}", crate::error::excerpt(&key)));
-        Ok((entry::key(&key)?, Some(Value::parse(value).map_err(about)?)))
+        // Publishers mostly repeat themselves, and comparing is far quicker than parsing.
+        let same = held(&key).filter(|held| held.text() == value).cloned();
+        Ok((entry::key(&key)?, Some(same.map_or_else(|| Value::parse(value), Ok).map_err(about)?)))
     };
     Members::parse(text)?.0.into_iter().map(read).collect()
 }

@@ -25,7 +25,8 @@ pub fn begin(
     let id = node.settings.admit(&insert.of)?;
     let text = read_input(&node.state, &insert.of, &input)?;
     check_size(&node.state, &id, text)?;
-    let mut values = shape::read_values(text)?;
+    let table = node.state.tables.get(&id);
+    let mut values = shape::read_values(text, &|key| table?.get(key)?.entry.content.value())?;
     drop(input);
     conditions::check(node, &id, &values, &insert.condition)?;
     if insert.merge {

@@ -5,7 +5,8 @@ use crate::entry::limits::{ENTRY_OVERHEAD, MAX_CHANGES};
 use crate::entry::{Cause, Content, Entry, FORTUNES, Key, Kind, Value, key, record};
 
 fn insert(state: &mut State, name: &str, object: &str) -> Result<()> {
-    let (id, values) = (TypeId::new(Kind::Multiwriter, name)?, shape::read_values(object)?);
+    let (id, values) =
+        (TypeId::new(Kind::Multiwriter, name)?, shape::read_values(object, &|_| None)?);
     state.try_write(Write::new(id, values), 0)
 }
 

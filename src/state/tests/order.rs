@@ -109,7 +109,8 @@ fn the_two_kinds_have_a_namespace_each() {
 
 #[test]
 fn of_a_key_that_one_write_repeats_the_last_counts() {
-    let (mut state, values) = (node("alice", 1), shape::read_values(r#"{"k":1,"k":2}"#).unwrap());
+    let (mut state, values) =
+        (node("alice", 1), shape::read_values(r#"{"k":1,"k":2}"#, &|_| None).unwrap());
     state.try_write(Write::new(multiwriter(), values), 0).unwrap();
     assert_eq!((state.shows(&multiwriter()), state.held(&multiwriter()).changes), (Some("2"), 1));
 }

@@ -85,7 +85,11 @@ fn entry(changes: u64, value: &str) -> Entry {
 impl Node {
     /// Inserts a JSON object, or removes the keys of a JSON array.
     fn change(&mut self, id: &TypeId, text: &str, now: i64) -> Result<()> {
-        let read = if text.starts_with('[') { shape::read_keys } else { shape::read_values };
+        let read = if text.starts_with('[') {
+            shape::read_keys
+        } else {
+            |text: &str| shape::read_values(text, &|_| None)
+        };
         self.write(Write { ttl: millis(TTL), wall: 7, ..Write::new(id.clone(), read(text)?) }, now)
     }
 

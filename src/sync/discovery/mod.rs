@@ -144,9 +144,9 @@ impl Discovery {
     pub fn recall(&mut self, peers: &mut Peers, local: &mut Local, state: &State, now: Instant) {
         let is_due = self.recall_at.take_if(|at| *at <= now).is_some();
         for index in 0..peers.departed.len() {
-            let Departed { address, heard, .. } = peers.departed[index];
-            if let Some(address) =
-                address.filter(|at| now < heard + RECALLED_FOR && peers.at(*at).is_none())
+            let Departed { address, heard, may_return, .. } = peers.departed[index];
+            if let Some(address) = address
+                .filter(|at| may_return && now < heard + RECALLED_FOR && peers.at(*at).is_none())
             {
                 self.recall_at.get_or_insert(now + RECALL);
                 if is_due {

@@ -33,8 +33,9 @@ const OVERLAP: Duration = Duration::from_secs(1);
 pub struct Departed {
     pub name: String,
     pub heard: Instant,
-    /// Set for a neighbour that may come back.
     pub address: Option<SocketAddr>,
+    /// Whether it was a neighbour, whose link may come back.
+    pub may_return: bool,
 }
 
 #[derive(Default)]
@@ -108,11 +109,8 @@ impl Peers {
             self.departed.insert(
                 0,
                 Departed {
-                    address: peer
-                        .addresses
-                        .first()
-                        .copied()
-                        .filter(|_| peer.is_reached_directly && !peer.has_left),
+                    address: peer.addresses.first().copied(),
+                    may_return: peer.is_reached_directly && !peer.has_left,
                     name: peer.name,
                     heard,
                 },

@@ -117,6 +117,11 @@ impl Peer {
         self.in_step && !self.short && !self.is_transferring
     }
 
+    /// Whether it can be relied on to hold every type, and to make a write that this node has put off.
+    pub fn takes_deposits(&self) -> bool {
+        self.near && self.has_channels && !self.is_failing()
+    }
+
     pub fn is_failing(&self) -> bool {
         self.failures > 0
     }
@@ -235,23 +240,23 @@ impl Peer {
         local.notify(if self.name.is_empty() {
             Notice::Event(text)
         } else {
-            Notice::Incident { topic: self.silence_topic(), text }
+            Notice::Incident { topic: silence_topic(&self.name), text }
         });
     }
 
     /// Takes that report back.
     pub fn report_found(&self, local: &mut Local) {
-        local.notify(Notice::Solved(self.silence_topic()));
-    }
-
-    fn silence_topic(&self) -> String {
-        format!("silent {}", self.name)
+        local.notify(Notice::Solved(silence_topic(&self.name)));
     }
 
     /// Has it compared with at `at` at the latest.
     pub fn compare_by(&mut self, at: Instant) {
         self.due = earliest(self.due, Some(at));
     }
+}
+
+pub fn silence_topic(name: &str) -> String {
+    format!("silent {name}")
 }
 
 /// What the operator can do about a peer that fails with `cause`.

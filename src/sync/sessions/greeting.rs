@@ -10,6 +10,7 @@ use crate::sync::exchange::channel::Channel;
 use crate::sync::exchange::session::Session;
 use crate::sync::local::Local;
 use crate::sync::peers::doubt::RECHECK;
+use crate::sync::peers::peer::silence_topic;
 use crate::sync::peers::{Peer, Peers};
 use crate::sync::wire::message::{Hello, tag};
 use crate::time::Instant;
@@ -86,6 +87,10 @@ fn forget_earlier_peers_at(
     while let Some(index) = peers.all.iter().position(is_earlier) {
         had_its_name |= peers.all[index].name == hello.name;
         peers.forget(index, local);
+    }
+    // It may have come back under another name.
+    for gone in peers.departed.iter().filter(|gone| gone.address == Some(address)) {
+        local.notify(Notice::Solved(silence_topic(&gone.name)));
     }
     had_its_name
 }

@@ -14,7 +14,7 @@ pub const VERSION_WORD: [u8; 4] = *b"SSR\x02";
 /// the largest entry.
 pub const MAX_FRAME: usize = 384 * 1024;
 /// The fewest bytes of messages that are compressed. Shorter frames would gain too little.
-const COMPRESS_FROM: usize = 300;
+const COMPRESS_FROM: usize = 400;
 /// The DEFLATE level. Frames are compressed once for each peer, so speed matters more than the last
 /// bytes.
 const LEVEL: u8 = 4;
@@ -49,6 +49,8 @@ pub mod tag {
     pub const ENDINGS: u8 = 12;
     /// Stands for the entries that one insert has written again unchanged.
     pub const RENEWAL: u8 = 13;
+    /// A write that the sender has put off, and that the receiver is to make if the sender does not.
+    pub const DEPOSIT: u8 = 14;
 }
 
 /// The flag of a [`tag::ENDINGS`] message whose sender wants the endings that it has not listed.

@@ -26,6 +26,8 @@ enum Work {
     Vouchers,
     /// Each publishes four links with new signal levels.
     Signals,
+    /// One node publishes 240 unchanged entries in six types.
+    Unchanged,
 }
 
 pub struct Row {
@@ -48,19 +50,26 @@ const fn row(
     Row { title, group, nodes, keyed: false, work, target }
 }
 
-pub const ROWS: [Row; 8] = [
+pub const ROWS: [Row; 9] = [
     row("One change in a cloud of 30, for each node", "thirty", 30, Work::Change, 1000.0),
     Row {
         keyed: true,
         ..row("One change in a cloud of 30, with a key", "keyed", 30, Work::Change, 1000.0)
     },
     row("One change in a cloud of 100, for each node", "many", 100, Work::Change, 1200.0),
-    row("20 nodes publish 200 vouchers, for each node", "vouchers", 20, Work::Vouchers, 8000.0),
+    row("20 nodes publish 200 vouchers, for each node", "vouchers", 20, Work::Vouchers, 1000.0),
     row("A grid publishes signal levels, for each delivery", "grid", 16, Work::Signals, 450.0),
     Row {
         keyed: true,
         ..row("A grid publishes signal levels, with a key", "keyedgrid", 16, Work::Signals, 450.0)
     },
+    row(
+        "240 unchanged entries in six types, for each delivery",
+        "unchanged",
+        2,
+        Work::Unchanged,
+        600.0,
+    ),
     row("One change between two nodes", "two", 2, Work::Change, 900.0),
     Row {
         keyed: true,
@@ -79,19 +88,23 @@ impl Row {
         pairs.map(|(from, to)| vec![names[from].clone(), names[to].clone()]).collect()
     }
 
-    /// What a node writes in a round, if anything.
-    fn batch(&self, node: usize, round: u64) -> Option<Batch> {
-        Some(match self.work {
-            Work::Change if node != round as usize % self.nodes => return None,
-            Work::Change => {
-                entries(&Type { expiring: false, name: "notes".into() }, 0..1, round as usize)
+    /// What a node writes in a round.
+    fn batches(&self, node: usize, round: u64) -> Vec<Batch> {
+        match self.work {
+            Work::Change if node == round as usize % self.nodes => {
+                vec![entries(&Type { expiring: false, name: "notes".into() }, 0..1, round as usize)]
             }
-            Work::Vouchers => work::batch(VOUCHERS, work::vouchers(0)),
+            Work::Unchanged if node == 0 => work::REGISTERED[..6]
+                .iter()
+                .map(|name| work::batch(name, work::vouchers(0)[..40].to_vec()))
+                .collect(),
+            Work::Change | Work::Unchanged => Vec::new(),
+            Work::Vouchers => vec![work::batch(VOUCHERS, work::vouchers(0))],
             Work::Signals => {
                 let links = (format!("node-{node}"), work::wifi_links(node, 4, round));
-                work::batch("wifi_links_info", vec![links])
+                vec![work::batch("wifi_links_info", vec![links])]
             }
-        })
+        }
     }
 
     /// What its traffic is divided by.
@@ -171,7 +184,7 @@ fn play(mesh: &mut dyn Metered, groups: &[Vec<usize>], round: u64) -> Result<()>
     for (row, nodes) in ROWS.iter().zip(groups) {
         for (place, node) in nodes.iter().enumerate() {
             let at = start + SPREAD * place as Millis / row.nodes as Millis;
-            writes.extend(row.batch(place, round).map(|batch| (at, *node, batch)));
+            writes.extend(row.batches(place, round).into_iter().map(|batch| (at, *node, batch)));
         }
     }
     writes.sort_by_key(|write| write.0);
@@ -182,12 +195,16 @@ fn play(mesh: &mut dyn Metered, groups: &[Vec<usize>], round: u64) -> Result<()>
     }
     mesh.pass_until(start + ROUND)?;
     for (row, nodes) in ROWS.iter().zip(groups) {
-        let batches: Vec<_> = (0..row.nodes).filter_map(|node| row.batch(node, round)).collect();
+        let batches: Vec<_> = (0..row.nodes).flat_map(|node| row.batches(node, round)).collect();
         for views in mesh.read(nodes, &[batches[0].of.clone()])? {
             let shows = |(key, value): &(String, Option<String>)| {
                 views[0].get(key).map(|held| &held.value) == value.as_ref()
             };
-            let arrived = batches.iter().flat_map(|batch| &batch.values).all(shows);
+            let arrived = batches
+                .iter()
+                .filter(|batch| batch.of == batches[0].of)
+                .flat_map(|batch| &batch.values)
+                .all(shows);
             ensure!(arrived, "a write has not reached all of '{}'", row.group);
         }
     }

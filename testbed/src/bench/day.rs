@@ -50,6 +50,13 @@ pub struct Group {
 pub fn groups(upstream: bool, rivals: bool) -> Vec<Group> {
     let all = [
         (true, "This project, on the links", "links", Carrier::Native, Layout::Links),
+        (
+            true,
+            "This project, on the links and in the cloud",
+            "both",
+            Carrier::Native,
+            Layout::Both,
+        ),
         (true, "This project, in the cloud", "cloud", Carrier::Native, Layout::Cloud),
         (upstream, "C++, its 11 types on the links", "async", Carrier::Cpp, Layout::Links),
         (upstream, "Lua, its 6 types on the links", "cron", Carrier::Lua, Layout::Links),

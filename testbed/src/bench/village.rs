@@ -289,11 +289,29 @@ mod tests {
 
     #[test]
     fn half_an_hour_of_a_village_stays_within_its_airtime() {
-        for (layout, most) in [(Layout::Links, 180e3), (Layout::Cloud, 680e3)] {
-            let cost = measure(&options(20, 0, 0), layout).unwrap();
+        for (layout, most_a_day) in
+            [(Layout::Links, 3e6), (Layout::Cloud, 3e6), (Layout::Both, 3.5e6)]
+        {
+            let cost = measure(&options(50, 0, 0), layout).unwrap();
             println!("{layout:?}: {cost:?}");
-            assert!(cost.bytes < most && cost.flash_bytes == 0.0);
+            assert!(cost.bytes * 48.0 < most_a_day && cost.flash_bytes == 0.0);
         }
+    }
+
+    #[test]
+    fn crons_sync_costs_nothing_on_a_node_that_is_in_step() {
+        let bytes = [0, 100].map(|syncs| {
+            let mut village = Village::new(&options(10, 0, 0), Layout::Links).unwrap();
+            village.boot(&Vec::from_iter(0..10)).unwrap();
+            village.sim.run_for(10 * MINUTE);
+            for _ in 0..syncs {
+                village.sim.start_sync(0, &work::type_of(work::LUA[0]));
+                village.sim.run_for(1000);
+            }
+            village.sim.run_for(15 * MINUTE - village.sim.now());
+            village.totals()[0]
+        });
+        assert_eq!(bytes[0], bytes[1]);
     }
 
     #[test]

@@ -25,6 +25,9 @@ const MAX_LISTED: usize = 256;
 /// The most types for which a shortage of room is tracked, on either side.
 const MAX_SHORT: usize = 64;
 
+/// The most deposits of one frame that count. Each has a whole type read.
+const MAX_DEPOSITS: usize = 16;
+
 /// What the messages mean for the caller, beyond their effect on the state and the outbox.
 #[derive(Default)]
 pub struct Report {
@@ -47,6 +50,8 @@ pub struct Report {
     /// The body of the peer's offer of a channel.
     pub offer: Option<Vec<u8>>,
     pub advert: Option<Advert>,
+    /// The bodies of the peer's deposits.
+    pub deposits: Vec<Vec<u8>>,
     /// The bytes that patching has read and produced, and the entries that renewals have read.
     patched: usize,
 }
@@ -108,7 +113,13 @@ impl<'a> Inbox<'a> {
         self.read_some(&frame.messages, |tag| {
             matches!(
                 tag,
-                tag::ENDINGS | tag::ENTRIES | tag::PATCHES | tag::WANT | tag::TREE | tag::RENEWAL
+                tag::ENDINGS
+                    | tag::ENTRIES
+                    | tag::PATCHES
+                    | tag::WANT
+                    | tag::TREE
+                    | tag::RENEWAL
+                    | tag::DEPOSIT
             )
         })?;
         self.finish(!frame.more && !awaits_answer);
@@ -171,6 +182,11 @@ impl<'a> Inbox<'a> {
             match tag {
                 _ if !counts(tag) => {}
                 tag::CHANNEL => self.report.offer = Some(body.0.to_vec()),
+                tag::DEPOSIT
+                    if self.report.deposits.len() < MAX_DEPOSITS && self.context.only.is_none() =>
+                {
+                    self.report.deposits.push(body.0.to_vec())
+                }
                 tag::TREE => self.report.advert = Some(Advert::decode(body)?),
                 tag::SUMMARY
                     if self.context.only.is_none()
