@@ -4,6 +4,7 @@ use super::version::VERSION_MEMBER;
 use crate::codec::json;
 use crate::codec::json::{Members, Object};
 use crate::entry;
+use crate::entry::key_map::KeyMap;
 use crate::entry::type_id::Key;
 use crate::entry::value::Value;
 use crate::entry::{Content, Entry, limits, record};
@@ -144,13 +145,20 @@ pub fn read_values<'a>(
     text: &str,
     held: &dyn Fn(&str) -> Option<&'a Value>,
 ) -> Result<Vec<(Key, Option<Value>)>> {
-    let read = |(key, value): (String, &str)| {
+    let members = Members::parse(text)?.0;
+    // In key order, each later step finds a key next to the one before.
+    let mut places = KeyMap::default();
+    for (place, (key, _)) in members.iter().enumerate() {
+        places.insert(entry::key(key)?, place);
+    }
+    let read = |(key, place): (Key, usize)| {
+        let value = members[place].1;
         let about = |error: Error| error.about(&format!("key {}", crate::error::excerpt(&key)));
         // Publishers mostly repeat themselves, and comparing is far quicker than parsing.
         let same = held(&key).filter(|held| held.text() == value).cloned();
-        Ok((entry::key(&key)?, Some(same.map_or_else(|| Value::parse(value), Ok).map_err(about)?)))
+        Ok((key.clone(), Some(same.map_or_else(|| Value::parse(value), Ok).map_err(about)?)))
     };
-    Members::parse(text)?.0.into_iter().map(read).collect()
+    places.drain().map(read).collect()
 }
 
 /// Reads the input of `remove`.
