@@ -72,13 +72,17 @@ pub fn layout(air: &Air, groups: &[Group]) -> File {
     let mut file = File::new(Plan { links: Some(links.collect()), ..Plan::default() });
     // The work has the crontab's own calls of `sync`.
     (file.config, file.upstream_interval) = (Some(work::registrations()), u16::MAX.try_into().ok());
-    for Group { name, carrier, .. } in groups {
+    for Group { name, carrier, layout, .. } in groups {
         let program = match carrier {
             Carrier::Cpp => Some(Program::Cpp),
             Carrier::Lua => Some(Program::Lua),
             _ => None,
         };
-        let config = (program == Some(Program::Lua)).then(String::new);
+        // No routing daemon runs, by which a node would know its radio links beside br-lan.
+        let links = (0..air.nodes()).map(|link| format!(" mesh{link}")).collect::<String>();
+        let interfaces =
+            (*layout == Layout::Both).then(|| format!("list interface 'br-lan{links}'"));
+        let config = (program == Some(Program::Lua)).then(String::new).or(interfaces);
         for name in names(name, air.nodes()) {
             let table = NodeTable { program, config: config.clone(), ..NodeTable::default() };
             file.nodes.insert(unplaced(name), table);

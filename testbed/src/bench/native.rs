@@ -53,7 +53,8 @@ fn start(probe: &mut Probe, group: &str, count: usize) -> Result<Vec<usize>> {
 
 pub fn latency(probe: &mut Probe, figures: &mut Figures) -> Result<()> {
     let nodes = start(probe, "line", 1000)?;
-    for (label, runs, pause) in [("", 7, LINGER), (", sessions open", 31, 0)] {
+    // The milliseconds that each write takes.
+    let samples = |probe: &Probe, runs: usize, pause| {
         let sample = |run: usize| {
             rest(pause)?;
             let batch = entries(&lasting(), run..run + 1, runs);
@@ -67,9 +68,20 @@ pub fn latency(probe: &mut Probe, figures: &mut Figures) -> Result<()> {
             }
             Ok(began.elapsed().as_secs_f64() * 1e3)
         };
-        let took = median((0..runs).map(sample).collect::<Result<_>>()?);
+        (0..runs).map(sample).collect::<Result<Vec<f64>>>()
+    };
+    for (label, runs, pause) in [("", 7, LINGER), (", sessions open", 31, 0)] {
+        let took = median(samples(probe, runs, pause)?);
         figures.native(&format!("{}{label}", super::LATENCY), format!("{took:.0} ms"));
     }
+    for (index, link) in probe.scenario.topology.links.iter().enumerate() {
+        if nodes.contains(&link.nodes[0]) {
+            probe.mesh.set_link(index, &[Conditions { loss: 20, ..Conditions::default() }; 2])?;
+        }
+    }
+    let slowest = samples(probe, 300, 0)?.into_iter().fold(0.0, f64::max);
+    figures
+        .native("The slowest of 300 writes over 4 hops with 20% loss", format!("{slowest:.0} ms"));
     probe.mesh.power_off(&nodes)
 }
 

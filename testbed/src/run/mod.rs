@@ -141,6 +141,8 @@ impl<'a> Runner<'a> {
             }
         } else if failure.is_none() {
             failure = self.observe(&self.running(), None).err();
+            // They may differ, but each still has to have what it wrote.
+            settled = self.running().into_iter().map(|node| vec![node]).collect();
         }
         let end = self.backend.now();
         if self.lua_nodes_meet() {

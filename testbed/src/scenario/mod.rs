@@ -217,7 +217,14 @@ impl Scenario {
         let text = text::read(path)?;
         let file = toml::from_str(&text).map_err(|error| {
             let line = text::line_at(text.as_bytes(), error.span().unwrap_or_default().start);
-            anyhow!("{}:{line}: {}", path.display(), error.message())
+            let cause = match error.message() {
+// TOML's message about a table that stands for one variant.
+message if message.starts_with("wanted exactly 1 element") => {
+"a step has one action: put [[step]] before each, and settings such as 'timeout' before the first table"
+}
+message => message,
+};
+anyhow!("{}:{line}: {cause}", path.display())
         })?;
         Self::assemble(file, path, text, overrides)
     }

@@ -17,8 +17,11 @@ const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
 /// The most that one step writes on a node.
 const MAX_WRITTEN: usize = 64 << 20;
 
+use crate::capture::Capture;
+
 fn check_config(text: &str) -> Result<()> {
-    Config::parse(text).map(drop).map_err(|error| anyhow!("config: {}", error.message))
+    let mistake = Config::parse(text).map_or_else(Some, |config| config.complaint);
+    mistake.map_or(Ok(()), |error| Err(anyhow!("config: {}", error.message)))
 }
 
 fn check_type(name: &str) -> Result<()> {
@@ -26,6 +29,9 @@ fn check_type(name: &str) -> Result<()> {
 }
 
 fn check_json(json: Option<String>) -> Result<()> {
+    // This is how the TOML crate hands over a date, which JSON lacks.
+    let has_date = json.as_ref().is_some_and(|json| json.contains("\"$__toml_private_datetime\""));
+    ensure!(!has_date, "JSON has no dates: put it in quotes");
     let parsed = json.map(|json| serde_json::from_str::<serde_json::Value>(&json));
     parsed.transpose().map(drop).context("'json' is not valid JSON")
 }
@@ -205,6 +211,22 @@ impl Scenario {
                 ensure!(
                     contains.is_some() != equals.is_some(),
                     "give either 'contains' or 'equals'"
+                );
+            }
+            Step::ExpectGone { r#type, key, .. } => {
+                ensure!(!key.contains("{n}"), "for numbered keys, use 'expect_entries'");
+                let writes = |step: &Step| {
+                    matches!(step, Step::Write(_) | Step::CutWhileWriting(_) | Step::Lie(_))
+                        && step.type_name() == Some(r#type)
+                };
+                let is_loaded =
+                    self.captures.values().flat_map(Capture::types).any(|of| of.name == *r#type);
+                let is_declared =
+                    self.file.expiring.contains_key(r#type) || self.file.scripted.contains(r#type);
+                let is_written = self.file.step.iter().any(|step| writes(step.get_ref()));
+                ensure!(
+                    is_written || is_loaded || is_declared,
+                    "no step writes {type}: check its spelling, or list it under 'scripted'"
                 );
             }
             Step::ExpectRoutes { .. } => {

@@ -29,3 +29,30 @@ fn a_changed_key_costs_under_a_kilobyte_of_flash_on_its_writer_and_on_a_peer() {
         assert!((200..=1000).contains(&each), "{each} bytes a key");
     }
 }
+
+/// What goes wrong first in a scenario, whose steps are one to a line.
+fn problem(settings: &str, steps: &str) -> Option<String> {
+    let steps: String = steps.lines().map(|step| format!("[[step]]\n{step}\n")).collect();
+    let file = toml::from_str(&format!("{settings}\n{steps}")).unwrap();
+    let scenario = Scenario::from_file(file, "test").unwrap();
+    let (mut sim, mut listener) = (Sim::new(&scenario).unwrap(), |_: &_| {});
+    let mut runner = crate::run::Runner::new(&scenario, &mut sim, &mut listener);
+    let played = runner.play();
+    runner.finish(played).problem()
+}
+
+#[test]
+fn cpp_nodes_do_not_agree_while_one_has_nothing() {
+    let nodes = ["n1", "n2", "n3"].map(|name| format!("nodes.{name}.program = 'cpp'\n")).concat();
+    let steps = "write = { on = ['n1', 'n2'], type = 't', key = 'k', value = 1 }
+        expect_agreement = { within = 0 }";
+    let found = problem(&format!("expiring.t = 2400\ntopology.line = 3\n{nodes}"), steps);
+    assert!(found.unwrap().contains("n3 has nothing"));
+}
+
+#[test]
+fn the_key_of_an_expectation_has_its_placeholder_filled_in() {
+    let steps = "write = { on = 'n2', type = 't', key = '{node}', value = 1 }
+        expect_gone = { on = 'n2', type = 't', key = '{node}', within = 1 }";
+    assert!(problem("topology.line = 2", steps).unwrap().contains("n2 has 1 by n2"));
+}

@@ -1,5 +1,6 @@
 //! The steps that wait for something, and fail if it does not come.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
@@ -8,8 +9,8 @@ use crate::capture::Capture;
 use crate::data::{Millis, Type, canonical};
 use crate::history::{Sighting, Tone};
 use crate::run::Runner;
-use crate::scenario::Program;
 use crate::scenario::step::{Names, Step, json_of};
+use crate::scenario::{Node, Program};
 use crate::text::{counted, duration, excerpt};
 
 /// What stands in the way of an expectation, if anything does.
@@ -192,8 +193,10 @@ impl Runner<'_> {
     ) -> Obstacle {
         let of = self.scenario.type_of(name);
         self.until_each(&self.holders(on, &of)?, Some(&of), patience, &|runner, node| {
-            let seen = runner.history.current(node, &of, key);
-            Ok((!fits(seen)).then(|| match seen {
+            let fill = |writer: &Node| key.replace("{node}", &writer.name);
+            let keys = runner.scenario.nodes.iter().map(fill).collect::<BTreeSet<_>>();
+            let mut all = keys.iter().map(|key| runner.history.current(node, &of, key));
+            Ok(all.find(|seen| !fits(*seen)).map(|seen| match seen {
                 Some(seen @ Sighting { value: Some(value), .. }) => {
                     format!("has {} by {}", excerpt(value), excerpt(seen.author()))
                 }
