@@ -249,7 +249,6 @@ impl Engine {
                 self.phase = Phase::Stopping(now + GRACE);
                 node.is_stopping = true;
                 node.republish_now(None, now);
-                node.protocol.end_burst(&node.state, now);
             }
             Input::Stop | Input::Measured(..) => {}
         }

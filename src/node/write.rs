@@ -104,12 +104,13 @@ impl Node {
         (written, outcome)
     }
 
-    /// Makes the writes that the [`Republisher`] has put off: those to one type, or all.
+    /// Makes the writes that the [`Republisher`] has put off, to one type or to all, and sends what a burst keeps back.
     pub fn republish_now(&mut self, id: Option<&TypeId>, now: Instant) {
         if let Some(republisher) = &mut self.republisher {
             republisher.review(id, true, now);
         }
         self.propagate(now);
+        self.protocol.end_burst(&self.state, now);
     }
 
     pub(super) fn make_due_republications(&mut self, now: Instant) {
@@ -121,12 +122,10 @@ impl Node {
             self.republisher.as_mut().and_then(|it| it.take_due(&self.state, now))
         {
             let id = write.id.clone();
-            // In a protected type this node can only write as itself, and only if the policy lets it.
-            let is_protected = self.state.tables.is_protected(&id);
-            if author.is_some() && is_protected && self.state.check_may_write(&id).is_err() {
+            // A deposit is not signed, so a thief could have this node put its signature to his entries.
+            if author.is_some() && self.state.tables.is_protected(&id) {
                 continue;
             }
-            let author = author.filter(|_| !is_protected);
             match self.state.prepare(write, born) {
                 Ok(mut slots) => {
                     for (_, slot) in &mut slots {
