@@ -150,11 +150,14 @@ fn peers(caller: &Caller, message: &Members<'_>) -> Result<Vec<String>> {
         Some(array) => json::elements(array)?,
     };
     let mut peers = Vec::new();
-    let texts = texts.into_iter().map(json::string).collect::<Result<Vec<_>>>()?.join(" ");
-    if texts.split_ascii_whitespace().count() > MAX_PEERS {
+    let mut words = String::new();
+    for text in texts {
+        words = words + " " + &json::string(text)?;
+    }
+    if words.split_ascii_whitespace().count() > MAX_PEERS {
         return Err(Error::new(exit::USAGE, format!("name at most {MAX_PEERS} peers")));
     }
-    for peer in texts.split_ascii_whitespace() {
+    for peer in words.split_ascii_whitespace() {
         // Anybody on the LAN may call this, and must not be able to make the router fetch a URL.
         let host = address::parse(&Kernel, peer, 0)?;
         // Nor may it have the router sync with the caller. Without any address left, the neighbours are taken.

@@ -94,12 +94,8 @@ fn table(family: i32) -> Vec<Row> {
 fn neighbours(mesh: &Mesh) -> Vec<NeighbourEntry> {
     let (wireless, mut entries) = (wireless_hosts(), Vec::new());
     for row in table(libc::AF_UNSPEC) {
-        let (address, interface) = (row.get(libc::NDA_DST.into()), number(&row.bytes[4..8]));
-        let ip = match (<[u8; 16]>::try_from(address), <[u8; 4]>::try_from(address)) {
-            (Ok(octets), _) => IpAddr::from(octets),
-            (_, Ok(octets)) => IpAddr::from(octets),
-            _ => continue,
-        };
+        let Some(ip) = row.ip(libc::NDA_DST) else { continue };
+        let interface = number(&row.bytes[4..8]);
         // A tunnel has no MAC addresses. Elsewhere, an entry without one has never answered.
         let mac = row.get(libc::NDA_LLADDR.into()).try_into().ok();
         let Some(mac) = mac.or(mesh.interfaces.contains(&interface).then_some([0; 6])) else {

@@ -1,6 +1,7 @@
 //! Reading one of the kernel's tables.
 
 use std::io::{Read, Write};
+use std::net::IpAddr;
 
 use nix::libc;
 use socket2::{Domain, Socket, Type};
@@ -27,6 +28,15 @@ impl Row {
     /// An attribute's content, which is empty if the row lacks it.
     pub fn get(&self, kind: u32) -> &[u8] {
         self.find(kind).unwrap_or_default()
+    }
+
+    /// An attribute that is an address.
+    pub fn ip(&self, kind: u16) -> Option<IpAddr> {
+        let octets = self.get(kind.into());
+        <[u8; 16]>::try_from(octets)
+            .map(IpAddr::from)
+            .or(<[u8; 4]>::try_from(octets).map(IpAddr::from))
+            .ok()
     }
 
     pub fn find(&self, kind: u32) -> Option<&[u8]> {

@@ -5,18 +5,24 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
-use nix::sys::socket::SockaddrStorage;
+use nix::libc;
 use socket2::Socket;
 
-use crate::codec::address::scope;
+use super::interfaces::Kernel;
+use super::netlink::{self, number};
+use crate::codec::address::{Interfaces, scope};
 
 /// The interface of the addresses that all routers share.
 pub const ANYGW: &str = "anygw";
 
+/// The length of `struct ifaddrmsg`.
+const ADDRESS_HEADER: usize = 8;
+
 /// An address of this node's own.
 pub struct Own {
     pub ip: IpAddr,
-    mask: IpAddr,
+    /// How many of the address's last bits vary within its subnet.
+    host_bits: u32,
     pub interface: String,
 }
 
@@ -30,7 +36,7 @@ fn bits(ip: IpAddr) -> u128 {
 impl Own {
     /// Whether `ip` is on its subnet.
     pub fn reaches(&self, ip: IpAddr) -> bool {
-        (bits(self.ip) ^ bits(ip)) & bits(self.mask) == 0
+        (bits(self.ip) ^ bits(ip)).unbounded_shr(self.host_bits) == 0
     }
 }
 
@@ -44,21 +50,27 @@ pub struct Addresses {
 impl Addresses {
     pub fn find() -> Self {
         let mut found = Self::default();
-        let ip = |address: SockaddrStorage| match address.as_sockaddr_in() {
-            Some(address) => Some(IpAddr::V4(address.ip())),
-            None => address.as_sockaddr_in6().map(|address| IpAddr::V6(address.ip())),
-        };
-        let all = nix::net::if_::if_nametoindex(ANYGW).and_then(|_| nix::ifaddrs::getifaddrs());
-        for item in all.into_iter().flatten() {
-            let Some((ip, mask)) = item.address.and_then(ip).zip(item.netmask.and_then(ip)) else {
-                continue;
-            };
-            if item.interface_name == ANYGW {
+        let Some(anygw) = Kernel.index(ANYGW) else { return found };
+        for row in netlink::dump(
+            libc::NETLINK_ROUTE,
+            libc::RTM_GETADDR,
+            &[0; ADDRESS_HEADER],
+            ADDRESS_HEADER,
+        ) {
+            // On a point-to-point link, IFA_ADDRESS is the other end's.
+            let Some(ip) = row.ip(libc::IFA_LOCAL).or(row.ip(libc::IFA_ADDRESS)) else { continue };
+            let interface = number(&row.bytes[4..8]);
+            if interface == anygw {
                 found.shared.push(ip);
             } else if !ip.is_loopback()
                 && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
             {
-                found.own.push(Own { ip, mask, interface: item.interface_name });
+                let host_bits = if ip.is_ipv4() { 32 } else { 128 } - u32::from(row.bytes[1]);
+                found.own.push(Own {
+                    ip,
+                    host_bits,
+                    interface: Kernel.name(interface).unwrap_or_default(),
+                });
             }
         }
         found

@@ -101,10 +101,13 @@ impl Republisher {
     ) -> Split {
         let Write { id, values, ttl, .. } = write;
         let (mut keys, mut marks, mut is_shared) = (KeySet::default(), Vec::new(), Vec::new());
+        let mut own = 0;
         for (key, value) in values.iter() {
+            let slot = state.tables.slot(id, key);
+            own += usize::from(slot.is_some_and(|slot| slot.own));
             keys.add(key);
             marks.push(mark(key, value));
-            is_shared.push(state.tables.slot(id, key).is_some_and(|slot| {
+            is_shared.push(slot.is_some_and(|slot| {
                 // An entry that is past half its life would soon have to be written anyway.
                 let lasts = |life: Life| life.ttl() == *ttl && life.deadline - now >= *ttl / 2;
                 shows(slot, value)
@@ -125,10 +128,7 @@ impl Republisher {
         }
         // Each author of a part of the list would send its own renewals. So a node that has most of it takes
         // over the rest, but not an entry that has only just been taken over.
-        let own = values
-            .iter()
-            .filter(|(key, _)| state.tables.slot(id, key).is_some_and(|slot| slot.own))
-            .count();
+
         if own >= MANY.max(values.len() / 2) {
             for (is, (key, _)) in is_shared.iter_mut().zip(values.iter()) {
                 *is &= state.tables.slot(id, key).is_some_and(|slot| slot.entry.extra.is_some());

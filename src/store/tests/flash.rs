@@ -160,7 +160,7 @@ fn one_change_writes_two_bytes_more_with_10_000_entries_than_with_100() {
         node.change(&multiwriter(), &format!("{{{}}}", members.join(",")), 0).unwrap();
         node.tidy(0);
         let before = disk.written();
-        node.change(&multiwriter(), r#"{"5":2}"#, 0).unwrap();
+        node.change(&multiwriter(), r#"{"0":2}"#, 0).unwrap();
         node.tidy(0);
         disk.written() - before
     };
