@@ -1,5 +1,6 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
+use crate::entry::upstream::echoes::Echoes;
 use crate::entry::{Cause, Dot, Entry, Key, Life, Slot, TypeId};
 use crate::error::Result;
 use crate::state::{State, Writer, author};
@@ -31,6 +32,8 @@ pub struct Arrival<'a> {
     pub dot: Dot,
     /// Tells a C++ peer from the others, and is 0 for a Lua peer.
     pub source: u32,
+    /// Whether the peer has just been offered what it lacked, and still holds this.
+    pub is_answer: bool,
 }
 
 /// Turns the entry into a write by this node, unless it is an echo or loses by upstream's rule.
@@ -39,7 +42,7 @@ pub struct Arrival<'a> {
 /// peer is then offered [`Slot::offered_deadline`]. Other peers are not, because on the node that wrote
 /// the entry, a raised TTL would undo the next write.
 pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instant) -> Result<bool> {
-    let Arrival { id, key, mut entry, left, lifetime, dot, source } = arrival;
+    let Arrival { id, key, mut entry, left, lifetime, dot, source, is_answer } = arrival;
     if left <= Duration::ZERO {
         return Ok(false);
     }
@@ -61,14 +64,22 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         // Nobody knows better than this node what it last wrote.
         let own = same_author && held.entry.firsthand && held.own;
         // The same goes for its earlier values, however long the peer's copy was in transit.
-        let was_own =
-            live && !current && entry.author == state.author.hostname && remembered.is_some();
-        let is_echo =
-            own || was_own || remembered.is_some_and(|known| deadline <= known + clock.slack);
+        let echoes = held.echoes.as_deref();
+        let was_held = remembered.is_some() || echoes.is_some_and(Echoes::is_full);
+        let was_own = live && !current && entry.author == state.author.hostname && was_held;
+        // Two nodes on either side of an upstream peer can each take the other's value for an echo, and
+        // outbid each other for ever. So the one with the lower fingerprint gives in.
+        let bid = echoes.and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
+        let is_outbid =
+            bid.is_some_and(|bid| bid < deadline) && held.entry.fingerprint() < fingerprint;
+        // A C++ node turns a bid down only for its own entry, so that is its latest.
+        let is_authors = bid.is_some() && is_answer && same_author;
+        let is_known = remembered.is_some_and(|known| deadline <= known + clock.slack);
+        let is_echo = own || ((was_own || is_known) && !is_outbid);
         // An author's next value can have the TTL of its last, which upstream takes for a tie.
         let follows = same_author && !held.entry.firsthand && deadline + TICK >= ends;
         let loses = live && !current && !follows && deadline < ends + clock.margin - clock.lead;
-        if is_echo || loses {
+        if (is_echo || loses) && !is_authors {
             let stale = live && !current && ends < deadline + clock.lead;
             if stale && offered < deadline + clock.lead {
                 let mut slot: Slot = held.clone();

@@ -42,7 +42,11 @@ pub fn check(input: &[u8]) -> bool {
                         state,
                         &id,
                         &payload,
-                        (true, Duration::from_secs(60)),
+                        cpp::state::Terms {
+                            write: true,
+                            lifetime: Duration::from_secs(60),
+                            is_answer: client,
+                        },
                         [192, 0, 2, 1].into(),
                         START,
                     );

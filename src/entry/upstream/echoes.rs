@@ -24,10 +24,15 @@ impl Echoes {
         self.bid = None;
         if let Some(known) = self.past.iter().position(|echo| echo.0 == fingerprint) {
             deadline = deadline.max(self.past.remove(known).1);
-        } else if self.past.len() >= REMEMBERED {
+        } else if self.is_full() {
             self.past.remove(0);
         }
         self.past.push((fingerprint, deadline));
+    }
+
+    /// Whether earlier values may have been forgotten.
+    pub fn is_full(&self) -> bool {
+        self.past.len() >= REMEMBERED
     }
 
     /// Appends the form that the journal holds. `deadline` is that of the present entry.

@@ -25,7 +25,7 @@ pub fn make(old: &[u8], new: &[u8]) -> Vec<u8> {
     }
     // How far the patch has come in each text, and where the next stretch is being looked for.
     let (mut patch, mut read, mut written, mut at) = (Vec::new(), 0, 0, 0);
-    while let Some(bucket) = bucket(&new[at..], index.len()) {
+    while let Some(bucket) = bucket(&new[at..], index.len()).filter(|_| !old.is_empty()) {
         let expected: usize = read + (at - written);
         let (mut start, mut length) = (0, 0);
         let nearby = expected.saturating_sub(NEARBY)..=expected + NEARBY;

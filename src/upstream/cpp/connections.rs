@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 
 use super::state;
-use super::state::{Inventory, Offer};
+use super::state::{Inventory, Offer, Terms};
 use super::wire::{Exchange, Step};
 use crate::config::{Access, registry};
 use crate::entry::TypeId;
@@ -122,6 +122,7 @@ impl Connection {
     /// Returns whether the exchange is complete.
     fn advance(&mut self, local: &mut Local<'_>) -> Result<bool> {
         let Self { exchange, role, peer, .. } = self;
+        let is_answer = matches!(role, Role::Pushes(..));
         loop {
             match (exchange.step()?, &mut *role) {
                 (Step::Wait, _) | (Step::Speak, Role::Server) => return Ok(false),
@@ -131,14 +132,14 @@ impl Connection {
                     exchange.send(&call.id, &offer(&call.id, held, true, *peer, local).payload);
                 }
                 (Step::Heard(id, payload), Role::Server) => {
-                    let held = take(&id, payload, *peer, local);
+                    let held = take(&id, payload, *peer, is_answer, local);
                     exchange.send(&id, &offer(&id, &held, false, *peer, local).payload);
                 }
                 (Step::Heard(id, payload), Role::Asks(call, held) | Role::Pushes(call, held)) => {
                     if id != call.id {
                         return Err(Error::protocol("it answered for another type"));
                     }
-                    *held = take(&id, payload, *peer, local);
+                    *held = take(&id, payload, *peer, is_answer, local);
                     if !held.is_readable() {
                         return Err(Error::protocol("its answer is not a state"));
                     }
@@ -148,9 +149,15 @@ impl Connection {
     }
 }
 
-fn take(id: &TypeId, payload: Vec<u8>, peer: SocketAddr, local: &mut Local<'_>) -> Inventory {
+fn take(
+    id: &TypeId,
+    payload: Vec<u8>,
+    peer: SocketAddr,
+    is_answer: bool,
+    local: &mut Local<'_>,
+) -> Inventory {
     let lifetime = registry::default_ttl(local.registrations, id);
-    let terms = (local.options.upstream == Access::Write, lifetime);
+    let terms = Terms { write: local.options.upstream == Access::Write, lifetime, is_answer };
     let (held, report) = state::take(local.state, id, &payload, terms, peer.ip(), local.now);
     local.events.push(Event::Merged(id.clone(), peer.ip().to_string(), report));
     held

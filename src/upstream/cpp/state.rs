@@ -86,12 +86,23 @@ fn read_row(row: &Members<'_>) -> Result<(Key, Entry, Duration)> {
     Ok((entry::key(&row.string("key")?)?, entry, Duration::from_secs(seconds as u32)))
 }
 
-/// Reads a peer's state and, if it may `write`, merges it. Inserts of the type live for `lifetime`.
+/// How a peer's state is taken.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// Whether it is merged, or only read.
+    pub write: bool,
+    /// How long inserts of the type live.
+    pub lifetime: Duration,
+    /// Whether it answers this node's push.
+    pub is_answer: bool,
+}
+
+/// Reads a peer's state, and merges it.
 pub fn take(
     state: &mut State,
     id: &TypeId,
     payload: &[u8],
-    (write, lifetime): (bool, Duration),
+    Terms { write, lifetime, is_answer }: Terms,
     peer: IpAddr,
     now: Instant,
 ) -> (Inventory, MergeReport) {
@@ -123,7 +134,7 @@ pub fn take(
             inventory
                 .keys
                 .insert(key.clone(), Held { bytes, fingerprint: entry.fingerprint(), left });
-            let arrival = Arrival { id, key, entry, left, lifetime, dot, source };
+            let arrival = Arrival { id, key, entry, left, lifetime, dot, source, is_answer };
             Ok((write && expiring::merge(state, arrival, &CLOCK, now)?).then_some(0))
         });
         report.count(&members.string("key").unwrap_or_default(), merged);

@@ -125,8 +125,16 @@ impl Import<'_> {
         let (id, now) = (self.id, self.now);
         if id.kind() == Kind::Expiring {
             let (entry, left) = shape::read_expiring(text)?;
-            let arrival =
-                Arrival { id, key, entry, left, lifetime: DEFAULT_TTL, dot: self.dot, source: 0 };
+            let arrival = Arrival {
+                id,
+                key,
+                entry,
+                left,
+                lifetime: DEFAULT_TTL,
+                dot: self.dot,
+                source: 0,
+                is_answer: false,
+            };
             return Ok(expiring::merge(self.state, arrival, &CLOCK, now)?.then_some(0));
         }
         let entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };

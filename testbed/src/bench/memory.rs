@@ -23,7 +23,8 @@ const ROUTER: usize = 1;
 pub fn layout() -> File {
     let line = Some(Members::Named(vec!["source".into(), "router".into()]));
     let mut file = File::new(Plan { line, ..Plan::default() });
-    file.config = Some(work::registrations());
+    // The default limit leaves most of the memory to the router, and would hold about half of this.
+    file.config = Some(format!("option max_state_kib '16384'\n{}", work::registrations()));
     (file.ram_mib, file.flash_kib) = (Some(64), Some(2048));
     let guest = NodeTable { guest: Some(true), ..NodeTable::default() };
     file.nodes.insert(unplaced("router".into()), guest);

@@ -22,6 +22,10 @@ impl Case<'_> {
         self.scenario.nodes[node].admins && self.rules().iter().any(is_told)
     }
 
+    pub fn is_allowed(&self, node: usize) -> bool {
+        self.rules().iter().any(|rule| rule.writers.contains(&node))
+    }
+
     pub fn had_policy(&self, operation: &Operation) -> bool {
         self.enforces(operation.node, operation.life.flash, operation.started)
     }
@@ -79,7 +83,7 @@ impl Case<'_> {
     /// An operation as the end of the history is to take it: as made, as refused, or as either.
     fn verdict(&self, index: usize) -> Operation {
         let mut operation = self.operations[index].clone();
-        let is_allowed = self.rules().iter().any(|rule| rule.writers.contains(&operation.node));
+        let is_allowed = self.is_allowed(operation.node);
         let revocations = self.history.trust.revocations.iter();
         let revocations: Vec<_> = revocations.filter(|it| it.revoked == operation.node).collect();
         let is_kept = self.may_be_kept(index);

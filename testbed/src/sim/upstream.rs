@@ -122,13 +122,20 @@ impl Sim {
         };
         if let Some(model) = &mut self.routers[client].model {
             model.merge(of, &answer);
-            // Its next neighbour may replace that within the same moment.
-            if self.watched && !of.expiring {
-                let picture = Picture { shown: model.view(of), ..Picture::default() };
-                self.glimpses.push((client, of.clone(), picture, self.now));
-            }
         }
+        self.glimpse(server, of);
+        self.glimpse(client, of);
         self.links[link].bytes += (request.len() + answer.len()) as u64;
+    }
+
+    /// Records what a model has just merged, since its next neighbour may replace that within the same moment.
+    fn glimpse(&mut self, node: usize, of: &Type) {
+        if let Some(model) =
+            self.routers[node].model.as_ref().filter(|_| self.watched && !of.expiring)
+        {
+            let picture = Picture { shown: model.view(of), ..Picture::default() };
+            self.glimpses.push((node, of.clone(), picture, self.now));
+        }
     }
 
     /// What a native node answers to a Lua node's state.
@@ -163,6 +170,7 @@ impl Sim {
         model.merge(&of, &String::from_utf8_lossy(&post.body));
         let answer = model.offer(&of);
         self.changed.insert(other);
+        self.glimpse(other, &of);
         self.links[link].bytes += (post.body.len() + answer.len()) as u64;
         (takes, Finished::Post(post.number, Ok(answer.into_bytes())))
     }
