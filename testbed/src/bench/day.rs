@@ -25,8 +25,6 @@ const DAY: Millis = 48 * PERIOD;
 /// The C++ program sends all that it has every 30 s, whatever has changed. So it runs
 /// only until its publishers are through.
 const CPP_SPAN: Millis = 5 * 60 * 1000;
-/// Seconds for the first publications to spread, before the period begins.
-const WARM_UP: u64 = 120;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Carrier {
@@ -40,10 +38,14 @@ enum Carrier {
 /// A village of its own.
 pub struct Group {
     title: &'static str,
-    name: &'static str,
+    pub name: &'static str,
     carrier: Carrier,
     layout: Layout,
 }
+
+/// The one that [`cloud`](super::cloud) runs by itself.
+pub const GUESTS: Group =
+    Group { title: "Guests", name: "guest", carrier: Carrier::Native, layout: Layout::Cloud };
 
 /// Those that there are programs for. Serf needs routes and alfred one link, so they get the cloud.
 /// In a cloud, upstream talks only to the nodes that answer within 2 ms, so it gets the links.
@@ -92,7 +94,7 @@ pub fn layout(air: &Air, groups: &[Group]) -> File {
 }
 
 /// Gives one group its jobs.
-struct Crontab<'a> {
+pub struct Crontab<'a> {
     group: &'a Group,
     nodes: Vec<usize>,
     publishers: Publishers,
@@ -111,7 +113,31 @@ fn number_of(name: &str) -> usize {
         .unwrap_or(REGISTERED.len() + LUA.len())
 }
 
-impl Crontab<'_> {
+impl Group {
+    fn nodes(&self, probe: &Probe) -> Result<Vec<usize>> {
+        let names = names(self.name, probe.group(self.name).len());
+        names.iter().map(|name| probe.scenario.topology.node(name)).collect()
+    }
+}
+
+/// Lets the first publications spread.
+pub fn warm_up() -> Result<()> {
+    rest(120)
+}
+
+impl<'a> Crontab<'a> {
+    /// Makes the publications that follow a boot. The group's nodes are on.
+    pub fn boot(group: &'a Group, probe: &Probe) -> Result<Self> {
+        let (nodes, (publishers, latest)) = (group.nodes(probe)?, Default::default());
+        let mut crontab = Self { group, nodes, publishers, latest, events: 0, failed_syncs: 0 };
+        for job in (0..crontab.nodes.len()).flat_map(|node| work::boot(node, 0)) {
+            if crontab.carries(&job) {
+                crontab.run(probe, &job, true).context(group.title)?;
+            }
+        }
+        Ok(crontab)
+    }
+
     fn carries(&self, job: &Job) -> bool {
         match self.group.carrier {
             Carrier::Native => true,
@@ -159,7 +185,7 @@ impl Crontab<'_> {
     }
 
     /// Runs the jobs of the period's first `span`.
-    fn run_jobs(&mut self, probe: &Probe, span: Millis) -> Result<()> {
+    pub fn run_jobs(&mut self, probe: &Probe, span: Millis) -> Result<()> {
         let began = Instant::now();
         let wait = |at: Millis| {
             wait_for("a job's time", u64::MAX, || Ok(began.elapsed().as_millis() as Millis >= at))
@@ -222,7 +248,7 @@ impl Crontab<'_> {
     }
 
     /// The share of the latest publications that its nodes have.
-    fn delivered(&self, probe: &Probe) -> Result<f64> {
+    pub fn delivered(&self, probe: &Probe) -> Result<f64> {
         let (mut had, mut all) = (0, 0);
         for node in self.nodes.iter().copied() {
             match self.group.carrier {
@@ -260,30 +286,17 @@ impl Crontab<'_> {
 
 /// Boots the groups, and runs them side by side. Returns their rows of the table.
 fn measure_together(probe: &mut Probe, air: &Air, groups: &[&Group]) -> Result<Vec<String>> {
-    let mut crontabs = Vec::new();
     for group in groups {
-        let nodes = names(group.name, air.nodes()).into_iter();
-        let nodes: Vec<_> =
-            nodes.map(|name| probe.scenario.topology.node(&name)).collect::<Result<_>>()?;
+        let nodes = group.nodes(probe)?;
         match group.carrier {
             Carrier::Serf => serf::start(probe, &nodes)?,
             Carrier::Alfred => alfred::start(probe, &nodes)?,
             _ => probe.mesh.power_on(&nodes)?,
         }
-        let (publishers, latest) = Default::default();
-        crontabs.push(Crontab { group, nodes, publishers, latest, events: 0, failed_syncs: 0 });
     }
-    for crontab in &mut crontabs {
-        let jobs: Vec<_> = (0..air.nodes())
-            .flat_map(|node| work::boot(node, 0))
-            .filter(|job| crontab.carries(job))
-            .collect();
-        jobs.iter()
-            .try_for_each(|job| crontab.run(probe, job, true))
-            .context(crontab.group.title)?;
-        crontab.publishers.news = 0;
-    }
-    rest(WARM_UP)?;
+    let crontabs: Vec<_> =
+        groups.iter().map(|group| Crontab::boot(group, probe)).collect::<Result<_>>()?;
+    warm_up()?;
     let probe = &*probe;
     // One group's failure does not cost the others their half hour.
     side_by_side(crontabs, |mut crontab| {

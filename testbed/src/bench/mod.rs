@@ -3,6 +3,7 @@
 mod air;
 mod busy;
 mod chart;
+mod cloud;
 mod day;
 mod memory;
 mod native;
@@ -13,6 +14,7 @@ pub mod scale;
 pub mod upkeep;
 mod upstream;
 pub mod village;
+mod wide;
 mod work;
 
 use std::collections::BTreeMap;
@@ -45,6 +47,8 @@ enum Part {
     Field,
     Busy,
     Memory,
+    Wide,
+    Cloud,
     Village,
 }
 
@@ -67,7 +71,7 @@ pub struct Options {
     /// The village's routers
     #[arg(long, default_value_t = 50)]
     nodes: usize,
-    /// Only these parts [default: all but memory and village, which takes half an hour]
+    /// Only these parts [default: all but memory and wide, which need a guest, and cloud and village, which take half an hour]
     #[arg(long, value_delimiter = ',', value_name = "PART,...")]
     only: Vec<Part>,
     /// Where bench.md, link.svg and the logs go
@@ -116,7 +120,8 @@ pub fn bench(options: &Options) -> Result<()> {
     let air = air::Air::new(options.topology.as_deref(), options.nodes)?;
     let guest =
         || qemu::Options::default().prepare(&Scenario::from_file(memory::layout(), "bench")?);
-    let has_guest = options.only.contains(&Part::Memory);
+    let named = |part| options.only.contains(&part);
+    let has_guest = [Part::Memory, Part::Wide, Part::Cloud].into_iter().any(named);
     let firmware = has_guest.then(guest).transpose()?.unwrap_or_default();
     isolation::enter_with(firmware.variable()?)?;
     let programs = Programs { binary: binary.clone(), firmware: Default::default(), upstream };
@@ -152,9 +157,9 @@ pub fn bench(options: &Options) -> Result<()> {
             figures.native(row.title, figure);
         }
     }
-    if has_guest {
-        let programs = Programs { binary, firmware, upstream: None };
-        memory::measure(&mut Probe::new(memory::layout(), &programs, &folder)?, &mut figures)?;
+    let with_guests = Programs { binary, firmware, upstream: None };
+    if named(Part::Memory) {
+        memory::measure(&mut Probe::new(memory::layout(), &with_guests, &folder)?, &mut figures)?;
     }
     if programs.upstream.is_some() {
         let mut probe = Probe::new(upstream::layout(), &programs, &folder)?;
@@ -169,7 +174,17 @@ pub fn bench(options: &Options) -> Result<()> {
     }
     let mut tables = figures.table();
     fs::write(folder.join("bench.md"), &tables)?;
-    if options.only.contains(&Part::Village) {
+    if named(Part::Wide) {
+        tables += &format!(
+            "\n{}",
+            wide::measure(&mut Probe::new(wide::layout(), &with_guests, &folder)?)?
+        );
+    }
+    if named(Part::Cloud) {
+        let mut probe = Probe::new(cloud::layout()?, &with_guests, &folder)?;
+        tables += &format!("\n{}", cloud::measure(&mut probe)?);
+    }
+    if named(Part::Village) {
         if !rivals::are_installed() {
             say!("Not measured: Serf and alfred, which are not both on the PATH.");
         }

@@ -53,9 +53,9 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Builds a mesh without routing, with every node off. Links of more than two are clouds.
+    /// Builds a mesh with every node off, and by default without routing. Links of more than two are clouds.
     pub fn new(mut file: File, programs: &Programs, folder: &Path) -> Result<Self> {
-        file.routing = Some(Routing::None);
+        file.routing.get_or_insert(Routing::None);
         let mut scenario = Scenario::from_file(file, "bench")?;
         scenario.topology.links.iter_mut().for_each(|link| link.cloud = link.nodes.len() > 2);
         scenario.nodes.iter_mut().for_each(|node| node.apart = node.program == Program::Native);

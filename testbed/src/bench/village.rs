@@ -67,6 +67,14 @@ pub struct Options {
     pub progress: bool,
 }
 
+impl Options {
+    /// One period of a random mesh, without loss or churn.
+    pub fn calm(nodes: usize) -> Self {
+        let (topology, minutes, layouts) = (None, None, Vec::new());
+        Self { topology, nodes, periods: 1, minutes, layouts, loss: 0, churn: 0, progress: false }
+    }
+}
+
 /// For each node, over the measured time.
 #[derive(Debug)]
 pub struct Cost {
@@ -283,8 +291,7 @@ mod tests {
     use super::*;
 
     fn options(nodes: usize, loss: u8, churn: u16) -> Options {
-        let (topology, minutes, layouts) = (None, None, Vec::new());
-        Options { topology, nodes, periods: 1, minutes, layouts, loss, churn, progress: true }
+        Options { loss, churn, progress: true, ..Options::calm(nodes) }
     }
 
     #[test]
