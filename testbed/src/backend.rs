@@ -79,6 +79,14 @@ pub enum Affliction {
     Frozen(bool),
 }
 
+/// A command that only tells how a node is.
+#[derive(Clone, Copy, Debug)]
+pub enum Inquiry {
+    Status,
+    StatusAsJson,
+    Conflicts,
+}
+
 /// A command that concerns the whole mesh.
 #[derive(Clone, Debug)]
 pub enum Order {
@@ -220,6 +228,17 @@ pub trait Backend {
     /// What `conflicts` lists on a node, by type.
     fn conflicts(&mut self, node: usize) -> Result<BTreeMap<String, Conflicts>> {
         Ok(data::conflicts(&self.shell(node, "shared-state conflicts --json")?.success()?)?)
+    }
+
+    /// What the command prints. `status` also fails when it only lists problems, which is no error.
+    fn inquire(&mut self, node: usize, inquiry: Inquiry) -> Result<String> {
+        let script = match inquiry {
+            Inquiry::Status => "shared-state status",
+            Inquiry::StatusAsJson => "shared-state status --json",
+            Inquiry::Conflicts => "shared-state conflicts",
+        };
+        let output = self.shell(node, script)?;
+        if output.stdout.is_empty() { output.success() } else { Ok(output.stdout) }
     }
 
     /// What the nodes that the last `--wait` or `--wait-all` spoke for had stored when it succeeded,

@@ -12,6 +12,8 @@ pub type Millis = i64;
 pub const BLEACH_SECONDS: u32 = 120;
 /// Seconds between a C++ node's rounds of its neighbours, as the field configures it.
 pub const CPP_ROUND: u32 = 30;
+/// Seconds between a Lua node's rounds of its neighbours, which a cron job starts.
+pub const LUA_ROUND: u32 = 300;
 
 /// Bytes and packets by link, sender and receiver. A multicast has no receiver.
 pub type Flows = BTreeMap<(usize, usize, Option<usize>), [u64; 2]>;

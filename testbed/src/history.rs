@@ -106,6 +106,17 @@ impl Sighting {
         self.held.as_ref().map_or("", |held| &held.author)
     }
 
+    /// Whether `get` had a value, and by this author if one is given.
+    pub fn is(&self, value: &str, author: &Option<String>) -> bool {
+        self.value.as_deref() == Some(value) && author.iter().all(|author| author == self.author())
+    }
+
+    /// Such as `5 by n2 (and lists 4)`.
+    pub fn with_author(&self) -> String {
+        let Some(value) = self.value.as_deref().map(excerpt) else { return self.to_string() };
+        self.to_string().replacen(&value, &format!("{value} by {}", excerpt(self.author())), 1)
+    }
+
     /// Whether `get` or `conflicts` had a value.
     pub fn has(&self, value: &str) -> bool {
         self.value.as_deref() == Some(value)
@@ -208,14 +219,19 @@ pub enum Tone {
     Repair,
     /// An expectation that held after this long.
     Held(Millis),
+    /// The same, but it has left something out, which its text names.
+    Partly(Millis),
     Broken,
 }
 
 #[derive(Clone, Debug)]
 pub struct Event {
+    pub serial: Serial,
     pub at: Millis,
     pub tone: Tone,
     pub text: String,
+    /// The index of the scenario's step, if it came of one.
+    pub step: Option<usize>,
 }
 
 #[derive(Default)]
@@ -226,6 +242,8 @@ pub struct History {
     /// For each node, each time that it was allowed to forget what its peers had told it: from
     /// which moment on.
     pub lapses: Vec<Vec<Millis>>,
+    /// For each node, when it lost power, at the earliest: once for each [`Life::boot`] that is over.
+    pub power_cuts: Vec<Vec<Millis>>,
     /// For each node, when its daemon was last restarted.
     pub restarted: Vec<Option<Millis>>,
     /// When a store was last damaged, and when a flash was first nearly full.
@@ -245,6 +263,7 @@ impl History {
         Self {
             lives: vec![Life::default(); nodes],
             lapses: vec![Vec::new(); nodes],
+            power_cuts: vec![Vec::new(); nodes],
             restarted: vec![None; nodes],
             is_complete,
             ..Self::default()

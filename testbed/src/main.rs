@@ -31,6 +31,7 @@ mod run;
 mod scenario;
 mod shrink;
 mod sim;
+mod survey;
 mod terminal;
 mod text;
 mod threads;
@@ -42,7 +43,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use backend::Backend;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use launch::{BackendKind, Options};
 use run::{Record, Runner};
 use scenario::Scenario;
@@ -82,7 +84,10 @@ enum Command {
     /// Check in the simulator that endless removals leave a store flat, and time a roll call
     #[command(after_help = "Example:\n  cargo testbed upkeep --cycles 100000 --nodes 100")]
     Upkeep(bench::upkeep::Options),
-    /// Turn the reports of real nodes into a scenario
+    /// Say from a map which routers hold a mesh together, and how a write spreads and what it costs
+    #[command(after_help = "Example:\n  cargo testbed survey meshviewer.json --only wifi")]
+    Survey(survey::Options),
+    /// Turn the reports of real nodes into a scenario, and list where they differ
     #[command(after_help = "Example:\n  cargo testbed import lime-report-*.txt --output village")]
     Import {
         /// What lime-report or 'shared-state report' printed, a file for each node
@@ -100,6 +105,19 @@ fn play(scenario: &Scenario, backend: &mut dyn Backend) -> Record {
     let mut runner = Runner::new(scenario, backend, &mut listener);
     let played = runner.play();
     runner.finish(played)
+}
+
+/// Gives a scenario the simulator if it asks for that, and the command line has no other wish.
+fn with_backend(mut options: Options, matches: &ArgMatches) -> Result<Options> {
+    let is_given = |(_, flags): (&str, &ArgMatches)| {
+        let mut names = ["backend", "upstream", "binary", "pcap"].into_iter();
+        names.any(|name| flags.value_source(name) == Some(ValueSource::CommandLine))
+    };
+    if !matches.subcommand().is_some_and(is_given) && options.scenario()?.file.simulate {
+        say!("It runs in the simulator, as the scenario asks.");
+        options.backend = BackendKind::Sim;
+    }
+    Ok(options)
 }
 
 /// Returns whether the scenario passed.
@@ -120,16 +138,20 @@ fn run(options: &Options) -> Result<bool> {
 
 fn main() -> ExitCode {
     let name = if std::env::var_os("CARGO").is_some() { "cargo testbed" } else { "testbed" };
-    let arguments = Arguments::from_arg_matches(&Arguments::command().bin_name(name).get_matches());
+    let matches = Arguments::command().bin_name(name).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches);
     let passed = match arguments.unwrap_or_else(|error| error.exit()).command {
-        Command::Run(options) => run(&options),
+        Command::Run(options) => with_backend(options, &matches).and_then(|it| run(&it)),
         Command::Up(options) => up::up(&options),
-        Command::Shrink(options) => shrink::command(&options).map(|()| true),
+        Command::Shrink(options) => {
+            with_backend(options, &matches).and_then(|it| shrink::command(&it)).map(|()| true)
+        }
         Command::Explore(options) => explore::explore(&options),
         Command::Bench(options) => bench::bench(&options).map(|()| true),
         Command::Scale(options) => bench::scale::scale(&options).map(|()| true),
         Command::Village(options) => bench::village::village(&options).map(|()| true),
         Command::Upkeep(options) => bench::upkeep::upkeep(&options).map(|()| true),
+        Command::Survey(options) => survey::survey(&options).map(|()| true),
         Command::Import { reports, output } => import::import(&reports, &output).map(|()| true),
     };
     match passed {

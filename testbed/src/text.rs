@@ -1,5 +1,7 @@
 //! Reading users' files, and pointing into them.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -8,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 
 /// The largest scenario, topology or report.
 const MAX_FILE: u64 = 64 << 20;
+/// How many items of a long list are named.
+const MAX_LISTED: usize = 6;
 
 /// A file's bytes, without a byte-order mark.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -53,6 +57,11 @@ pub fn duration(millis: i64) -> String {
     if millis < 1000 { format!("{millis} ms") } else { format!("{:.1} s", millis as f64 / 1000.0) }
 }
 
+/// A time since the run began, to the millisecond.
+pub fn moment(millis: i64) -> String {
+    format!("{:.3} s", millis as f64 / 1000.0)
+}
+
 /// A number with its noun.
 pub fn counted(number: usize, noun: &str) -> String {
     match (number, noun.strip_suffix("ry")) {
@@ -60,4 +69,30 @@ pub fn counted(number: usize, noun: &str) -> String {
         (_, Some(stem)) => format!("{number} {stem}ries"),
         _ => format!("{number} {noun}s"),
     }
+}
+
+/// Such as `a, b and c`. Of many items, it gives the first few and the number of the others.
+pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items: Vec<String> = items.into_iter().map(|item| item.as_ref().into()).collect();
+    if items.len() > MAX_LISTED + 1 {
+        let others = items.split_off(MAX_LISTED).len();
+        items.push(format!("{others} others"));
+    }
+    match items.split_last() {
+        Some((last, first)) if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// How many entries each author has, the largest share first: `9 by a and 2 by b`.
+pub fn by_author<'a>(authors: impl IntoIterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    authors.into_iter().for_each(|author| *counts.entry(author).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let rest =
+        counts.split_off(if counts.len() > MAX_LISTED + 1 { MAX_LISTED } else { counts.len() });
+    let shares = counts.iter().map(|(author, count)| format!("{count} by {}", excerpt(author)));
+    let theirs: usize = rest.iter().map(|(_, count)| count).sum();
+    listed(shares.chain((theirs > 0).then(|| format!("{theirs} by {} others", rest.len()))))
 }

@@ -15,8 +15,8 @@ const LAG_SECONDS: u32 = 11 * 60;
 /// The order of multiwriter entries, as far as Lua's shape shows it.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(default)]
-struct Rank {
-    changes: u64,
+pub struct Rank {
+    pub changes: u64,
     fortune: u64,
 }
 

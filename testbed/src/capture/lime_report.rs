@@ -1,5 +1,7 @@
 //! The parts of a `lime-report` that bear on shared-state.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, ensure};
 use shared_state::internals::entry::limits::MAX_TTL;
 use shared_state::internals::entry::{Kind, TypeId};
@@ -49,6 +51,15 @@ impl Files {
     }
 }
 
+/// The entries of one of Lua's files. One without `data` has been removed.
+fn lua_leases(json: &str) -> serde_json::Result<BTreeMap<String, Lease>> {
+    let lease = |(key, LuaEntry { units, author, data, .. })| {
+        let seconds = units.saturating_mul(BLEACH_SECONDS).clamp(1, MAX_TTL);
+        Some((key, Lease { author, seconds, data: data? }))
+    };
+    Ok(lua_map(json)?.into_iter().filter_map(lease).collect())
+}
+
 /// Returns false for a section that should hold state, and has none.
 fn read_state(
     capture: &mut Capture,
@@ -82,19 +93,21 @@ fn read_state(
     if files == Files::LaggingCopies && dumped.is_none() {
         capture.lagging.insert(of.clone());
     }
+    let holder = if dumped.is_some() { &mut capture.in_cpp } else { &mut capture.in_lua };
+    let upstreams = (files == Files::State).then(|| holder.get_or_insert_default());
     if !of.expiring {
         capture.multiwriter.insert(name.into(), lua_map(&json)?);
-    } else if dumped.is_some() {
-        capture.expiring.entry(name.into()).or_default().extend(dump(&json)?);
-    } else {
-        let entries = lua_map::<LuaEntry>(&json)?;
-        let leases = capture.expiring.entry(name.into()).or_default();
-        for (key, LuaEntry { units, author, data }) in entries {
-            let seconds = units.saturating_mul(BLEACH_SECONDS).clamp(1, MAX_TTL);
-            // Where both programs hold a type, the dump has the exact TTL.
-            if let Some(data) = data {
-                leases.entry(key).or_insert(Lease { author, seconds, data });
-            }
+        return Ok(true);
+    }
+    let read = if dumped.is_some() { dump(&json)? } else { lua_leases(&json)? };
+    if let Some(types) = upstreams {
+        types.insert(name.into(), read.clone());
+    }
+    let leases = capture.expiring.entry(name.into()).or_default();
+    for (key, lease) in read {
+        // Where both programs hold a type, the dump has the exact TTL.
+        if dumped.is_some() || !leases.contains_key(&key) {
+            leases.insert(key, lease);
         }
     }
     Ok(true)

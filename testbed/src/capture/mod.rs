@@ -17,12 +17,16 @@ use shared_state::internals::entry::upstream::shape;
 use shared_state::internals::entry::{Kind, TypeId};
 
 use crate::data::{BLEACH_SECONDS, Batch, Type};
+use crate::scenario::Program;
 use crate::text;
 
 const FORMAT: &str = "shared-state-report";
 
 /// Entries by key, as JSON text.
 type Entries = BTreeMap<String, Box<RawValue>>;
+
+/// Expiring entries, by type and key.
+type Leases = BTreeMap<String, BTreeMap<String, Lease>>;
 
 /// An expiring entry.
 #[derive(Clone, Debug)]
@@ -46,7 +50,10 @@ pub struct Capture {
     pub flash_free: Option<u32>,
     /// Each entry in Lua's shape.
     pub multiwriter: BTreeMap<String, Entries>,
-    pub expiring: BTreeMap<String, BTreeMap<String, Lease>>,
+    pub expiring: Leases,
+    /// The same, as each of upstream's programs held it, if the node ran that.
+    pub in_lua: Option<Leases>,
+    pub in_cpp: Option<Leases>,
     /// The types that it had in files which may be older than its state.
     pub lagging: BTreeSet<Type>,
     /// What could not be read.
@@ -210,6 +217,17 @@ impl Capture {
             report.expiring.insert(of.clone(), serde_json::value::to_raw_value(&rows)?);
         }
         Ok(serde_json::to_string_pretty(&report)? + "\n")
+    }
+
+    /// The programs that it ran, Lua before C++, each with the state that was its own.
+    pub fn by_program(&self) -> Vec<(Program, Self)> {
+        let lua =
+            self.in_lua.clone().map(|expiring| (Program::Lua, Self { expiring, ..self.clone() }));
+        let cpp = self.in_cpp.clone().map(|expiring| {
+            (Program::Cpp, Self { expiring, multiwriter: BTreeMap::new(), ..self.clone() })
+        });
+        let upstream = Vec::from_iter(lua.into_iter().chain(cpp));
+        if upstream.is_empty() { vec![(Program::Native, self.clone())] } else { upstream }
     }
 
     pub fn types(&self) -> impl Iterator<Item = Type> {

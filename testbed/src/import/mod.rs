@@ -1,19 +1,21 @@
 //! Turns the reports of real nodes into a scenario that replays them.
 
+mod differences;
+mod replay;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use differences::Differences;
 use shared_state::internals::config::{Config, uci};
 
 use crate::capture::{Capture, lag};
 use crate::invocation;
 use crate::scenario::name::{MAX_NAME, node_name};
-use crate::scenario::step::{Names, Step};
-use crate::scenario::topology::{Members, Plan};
-use crate::scenario::{File, NodeTable, Overrides, Scenario, unplaced};
-use crate::text::counted;
+use crate::scenario::{Overrides, Program, Scenario};
+use crate::text::{counted, listed};
 
 /// The options that are replayed. The others are secret, or name what only the real network has.
 const KEPT: [&str; 3] = ["hook_timeout", "max_types", "max_state_kib"];
@@ -21,29 +23,30 @@ const KEPT: [&str; 3] = ["hook_timeout", "max_types", "max_state_kib"];
 struct Reporter {
     name: String,
     capture: Capture,
+    /// As much of its config as is replayed.
+    config: Option<String>,
 }
 
 impl Reporter {
     fn is_among(&self, heard: &BTreeSet<String>) -> bool {
         self.capture.addresses.iter().chain(&self.capture.hostname).any(|id| heard.contains(id))
     }
+}
 
-    fn config(&self) -> Result<Option<String>> {
-        let Some(text) = &self.capture.config else { return Ok(None) };
-        let mut sections = uci::parse(text)?;
-        for section in sections.iter_mut().filter(|section| section.kind == "shared-state") {
-            section.settings.retain(|setting| KEPT.contains(&setting.name.as_str()));
-        }
-        sections.retain(|section| ["shared-state", "dataType"].contains(&section.kind.as_str()));
-        let text = uci::render(&sections);
-        Config::parse(&text)?;
-        Ok(Some(text))
+fn replayed_config(text: &str) -> Result<String> {
+    let mut sections = uci::parse(text)?;
+    for section in sections.iter_mut().filter(|section| section.kind == "shared-state") {
+        section.settings.retain(|setting| KEPT.contains(&setting.name.as_str()));
     }
+    sections.retain(|section| ["shared-state", "dataType"].contains(&section.kind.as_str()));
+    let text = uci::render(&sections);
+    Config::parse(&text)?;
+    Ok(text)
 }
 
 /// Direct links as the reports show them. A node that was heard only across a cloud, or not at
 /// all, is joined to the rest by one link, since the nodes in between sent no report.
-fn links(nodes: &[Reporter], notes: &mut Vec<String>) -> Vec<Vec<String>> {
+fn links(nodes: &[Reporter], notes: &mut Vec<String>) -> Vec<[String; 2]> {
     let pairs = || (0..nodes.len()).flat_map(|high| (0..high).map(move |low| (low, high)));
     let mut part: Vec<usize> = (0..nodes.len()).collect();
     let mut links = Vec::new();
@@ -66,7 +69,7 @@ fn links(nodes: &[Reporter], notes: &mut Vec<String>) -> Vec<Vec<String>> {
             }
             let (kept, merged) = (part[low], part[high]);
             part.iter_mut().filter(|part| **part == merged).for_each(|part| *part = kept);
-            links.push(vec![one.name.clone(), other.name.clone()]);
+            links.push([one.name.clone(), other.name.clone()]);
         }
     }
     links
@@ -87,7 +90,12 @@ fn read(reports: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Reporter>> {
             name.truncate(MAX_NAME - 8);
             name += &format!("-{}", nodes.len() + 1);
         }
-        nodes.push(Reporter { name, capture });
+        let config =
+            capture.config.as_deref().map(replayed_config).transpose().unwrap_or_else(|error| {
+                notes.push(format!("the config of {name} is left out: {error}"));
+                None
+            });
+        nodes.push(Reporter { name, capture, config });
     }
     for (node, of, count) in lag::catch_up(nodes.iter_mut().map(|node| &mut node.capture).collect())
     {
@@ -100,49 +108,50 @@ fn read(reports: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Reporter>> {
     Ok(nodes)
 }
 
-/// Writes `scenario.toml` and each node's state into `output`, and says what it did.
+fn introduce(Reporter { name, capture, .. }: &Reporter) {
+    let title = |(program, _): &(Program, Capture)| match program {
+        Program::Lua => "Lua",
+        Program::Cpp => "C++",
+        _ => "shared-state-rs",
+    };
+    say!("{name} runs {}: {}", listed(capture.by_program().iter().map(title)), capture.summary());
+}
+
+/// Writes the scenarios, each node's state and the differences into `output`, and says what it did.
 pub fn import(reports: &[PathBuf], output: &Path) -> Result<()> {
-    let path = output.join("scenario.toml");
-    if path.exists() {
+    let [path, upgraded, keys] =
+        ["scenario.toml", "upgraded.toml", "differences.txt"].map(|name| output.join(name));
+    if let Some(path) = [&path, &upgraded].into_iter().find(|path| path.exists()) {
         bail!("{} exists: remove it, or choose another --output", path.display());
     }
     let mut notes = Vec::new();
     let nodes = read(reports, &mut notes)?;
-    let names = Members::Named(nodes.iter().map(|node| node.name.clone()).collect());
-    let links = Some(links(&nodes, &mut notes));
-    let mut file = File::new(Plan { nodes: Some(names), links, ..Plan::default() });
-    file.about = Some(format!("{} nodes, from their reports", nodes.len()));
-    let mut steps = vec![Step::Cut(Names::default())];
+    let (links, count) = (links(&nodes, &mut notes), counted(nodes.len(), "router"));
     fs::create_dir_all(output).with_context(|| format!("cannot create {}", output.display()))?;
-    for node in &nodes {
-        let config = node.config().unwrap_or_else(|error| {
-            notes.push(format!("the config of {} is left out: {error}", node.name));
-            None
-        });
-        let usable = |name: &String| name.len() <= 64 && !name.contains(char::is_control);
-        let hostname = node.capture.hostname.clone().filter(|n| *n != node.name && usable(n));
-        let table = NodeTable { hostname, config, ..NodeTable::default() };
-        file.nodes.insert(unplaced(node.name.clone()), table);
-        for (name, leases) in &node.capture.expiring {
-            let longest = leases.values().map(|lease| lease.seconds).max().unwrap_or(2400);
-            let ttl = file.expiring.entry(name.clone()).or_default();
-            *ttl = longest.max(*ttl);
-        }
-        let (on, state) = (Names::One(node.name.clone()), format!("{}.json", node.name));
-        fs::write(output.join(&state), node.capture.to_report()?)?;
-        steps.push(Step::Load { on: on.clone(), file: state });
-        steps.extend(node.capture.flash_free.map(|free_kib| Step::Flash { on, free_kib }));
-        say!("{}: {}", node.name, node.capture.summary());
+    let actors = replay::as_reported(&nodes);
+    replay::write(&actors, &links, format!("{count}, from their reports"), &path)?;
+    let has_upstream = Scenario::read(&path, &Overrides::new())?.file.simulate;
+    if has_upstream {
+        let about = format!("{count} with their reported state, once all run shared-state-rs");
+        replay::write(&replay::upgraded(&nodes), &links, about, &upgraded)?;
     }
-    steps.extend([Step::Heal(Names::default()), Step::ExpectAgreement { within: None }]);
-    file.step = steps.into_iter().map(unplaced).collect();
-    // Each node's copy of an entry has a TTL of its own, and the longest may win.
-    file.slack = Some(240);
-    fs::write(&path, file.render()?)?;
-    let topology = Scenario::read(&path, &Overrides::new())?.topology;
-    (0..topology.links.len()).for_each(|link| say!("link {}", topology.link_name(link)));
+    let differences = Differences::between(&nodes);
+    fs::write(&keys, &differences.keys)?;
+
+    nodes.iter().for_each(introduce);
+    links.iter().for_each(|[one, other]| say!("link {one}–{other}"));
+    differences.summary.iter().for_each(|line| say!("{line}"));
+    if !differences.keys.is_empty() {
+        say!("{} names each key that differs", keys.display());
+    }
     notes.iter().for_each(|note| say!("note: {note}"));
-    let path = path.to_string_lossy();
-    say!("replay it with: {} run {}", invocation::own_name(), shlex::try_quote(&path)?);
+    let run = |path: &Path| {
+        shlex::try_quote(&path.to_string_lossy())
+            .map(|it| format!("{} run {it}", invocation::own_name()))
+    };
+    say!("replay it with: {}", run(&path)?);
+    if has_upstream {
+        say!("and as it would be after an upgrade: {}", run(&upgraded)?);
+    }
     Ok(())
 }

@@ -1,11 +1,17 @@
-//! The topology as a picture, with each link as thick as its traffic.
+//! The topology as a picture, as it stood at the end: dead nodes, cut links, and the parts that these
+//! leave. Each link is as thick as its traffic.
 
 use maud::{Markup, html};
 
+use crate::backend::Conditions;
+use crate::run::Record;
 use crate::scenario::topology::Topology;
+use crate::text::{counted, listed};
 
 const SIZE: [f64; 2] = [960.0, 620.0];
 const MARGIN: f64 = 50.0;
+/// The classes of the first parts of a split mesh. The others share the last.
+const PARTS: [&str; 7] = ["v5", "v1", "v2", "v3", "v0", "v7", "v4"];
 
 /// The hops between all pairs of nodes. Those that no path joins are put just beyond the rest.
 fn distances(topology: &Topology) -> Vec<Vec<f64>> {
@@ -57,7 +63,50 @@ fn layout(topology: &Topology) -> Vec<[f64; 2]> {
     places
 }
 
-pub fn render(topology: &Topology, traffic: &[u64]) -> Markup {
+/// A link's class, and the words for it.
+fn state(ends: &[Conditions]) -> (&'static str, &'static str) {
+    if ends.iter().any(|end| end.cut || end.unplugged || end.loss == 100) {
+        ("cut", "cut")
+    } else if ends.iter().any(|end| end.loss > 0 || end.multicast_loss > 0 || end.mtu > 0) {
+        ("lossy", "losing packets")
+    } else {
+        ("sound", "working")
+    }
+}
+
+fn colour(part: usize) -> &'static str {
+    PARTS[part.min(PARTS.len() - 1)]
+}
+
+/// The picture's marks in words. `parts` has the largest first.
+fn legend(topology: &Topology, record: &Record, parts: &[Vec<usize>]) -> Markup {
+    let names = |nodes: &[usize]| listed(nodes.iter().map(|node| &topology.names[*node]));
+    let dead =
+        Vec::from_iter((0..topology.names.len()).filter(|it| record.ending.absent[*it].is_some()));
+    let links = |class: &str| {
+        let all = record.ending.links.iter().enumerate().filter(|(_, ends)| state(ends).0 == class);
+        listed(all.map(|(link, _)| topology.link_name(link)))
+    };
+    html! {
+        ul.legend.stacked {
+            @if parts.len() > 1 {
+                li.broken { "The mesh is split into " (parts.len()) " parts." }
+                @for (index, part) in parts.iter().enumerate().take(PARTS.len()) {
+                    li { span class=(colour(index)) {} (counted(part.len(), "node")) ": " (names(part)) }
+                }
+            }
+            @if !dead.is_empty() { li { b.broken { "✕" } " Off or frozen: " (names(&dead)) } }
+            @for (class, label) in [("cut", "Cut: "), ("lossy", "Losing packets: ")] {
+                @let links = links(class);
+                @if !links.is_empty() { li { span class={ "stroke " (class) } {} (label) (links) } }
+            }
+        }
+    }
+}
+
+pub fn render(topology: &Topology, record: &Record) -> Markup {
+    let (traffic, mut parts) = (&record.traffic, record.ending.parts.clone());
+    parts.sort_by_key(|part| std::cmp::Reverse(part.len()));
     let places = layout(topology);
     let bound = |axis: usize, pick: fn(f64, f64) -> f64| {
         places.iter().map(|place| place[axis]).reduce(pick).unwrap_or_default()
@@ -78,8 +127,9 @@ pub fn render(topology: &Topology, traffic: &[u64]) -> Markup {
                 @let middle = [0, 1].map(|axis| {
                     link.nodes.iter().map(|node| at(*node)[axis]).sum::<f64>() / link.nodes.len() as f64
                 });
-                g stroke-width=(format!("{:.1}", 1.0 + 3.0 * bytes as f64 / most)) {
-                    title { (topology.link_name(index)) ": " (bytes) " bytes" }
+                @let (class, words) = state(&record.ending.links[index]);
+                g class=(class) stroke-width=(format!("{:.1}", 1.0 + 3.0 * bytes as f64 / most)) {
+                    title { (topology.link_name(index)) ", " (words) ": " (bytes) " bytes" }
                     @for node in &link.nodes {
                         line x1=(middle[0]) y1=(middle[1]) x2=(at(*node)[0]) y2=(at(*node)[1]) {}
                     }
@@ -87,9 +137,16 @@ pub fn render(topology: &Topology, traffic: &[u64]) -> Markup {
             }
             @for (node, name) in topology.names.iter().enumerate() {
                 @let [x, y] = at(node);
-                circle cx=(x) cy=(y) r=(if labelled { 6 } else { 3 }) { title { (name) } }
-                @if labelled { text x=(x) y=(y - 10.0) { (name) } }
+                @if let Some(reason) = record.ending.absent[node] {
+                    path.dead d={ "M" (x - 6.0) " " (y - 6.0) "l12 12m0 -12l-12 12" } { title { (name) " is " (reason) } }
+                    text.dead x=(x) y=(y - 10.0) { (name) " (" (reason) ")" }
+                } @else {
+                    @let part = parts.iter().position(|part| part.contains(&node));
+                    circle class=(part.map_or("nothing", colour)) cx=(x) cy=(y) r=(if labelled { 6 } else { 4 }) { title { (name) } }
+                    @if labelled { text x=(x) y=(y - 10.0) { (name) } }
+                }
             }
         }
+        (legend(topology, record, &parts))
     }
 }

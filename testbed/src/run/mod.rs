@@ -1,8 +1,10 @@
 //! Runs a scenario on any backend, and judges it.
 
+pub mod ending;
 pub mod steps;
 
 use anyhow::{Context, Result, anyhow};
+use ending::Ending;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 pub use steps::actions::ROOMY_KIB;
@@ -18,8 +20,8 @@ use crate::scenario::step::{Names, Step};
 use crate::scenario::{Check, Program, Scenario, Violation};
 use crate::text::{counted, excerpt};
 
-/// Seconds that an expectation waits, unless the scenario says otherwise.
-const TIMEOUT: u32 = 120;
+/// How long an expectation waits among native nodes, unless the scenario says otherwise.
+const TIMEOUT: Millis = 120_000;
 
 /// What a run leaves behind.
 pub struct Record {
@@ -33,13 +35,16 @@ pub struct Record {
     /// Bytes on each link.
     pub traffic: Vec<u64>,
     pub end: Millis,
+    pub ending: Ending,
 }
 
 impl Record {
-    /// Whether a check has found fault with a key.
+    /// Whether a check, or an `expect_agreement`, has found fault with a key.
     pub fn blames(&self, of: &Type, key: &str) -> bool {
         let about = format!("{of} {}:", excerpt(key));
-        self.violations.iter().any(|(_, text)| text.contains(&about))
+        let within = format!(" {about}");
+        let mut texts = self.violations.iter().map(|(_, text)| text).chain(&self.failure);
+        texts.any(|text| text.starts_with(&about) || text.contains(&within))
     }
 
     /// The first thing that went wrong.
@@ -67,6 +72,12 @@ pub struct Runner<'a> {
     metered: Vec<u64>,
     /// When the last step began that gave the mesh something to do.
     stirred: Millis,
+    /// The index of the scenario's step that is being taken.
+    step: Option<usize>,
+    /// The node on which the last expectation did not hold.
+    stuck: Option<usize>,
+    /// See [`Ending::failed_step`].
+    failed_step: Option<(usize, Option<usize>)>,
     /// The public keys that have been asked for.
     identities: std::collections::BTreeMap<usize, String>,
     random: StdRng,
@@ -94,6 +105,9 @@ impl<'a> Runner<'a> {
             metered: vec![0; links.len()],
             links: links.map(|link| vec![Conditions::default(); link.nodes.len()]).collect(),
             stirred: 0,
+            step: None,
+            stuck: None,
+            failed_step: None,
             identities: Default::default(),
             random: StdRng::seed_from_u64(scenario.file.seed.unwrap_or_default()),
             listener,
@@ -107,8 +121,11 @@ impl<'a> Runner<'a> {
         self.power_on(&first)?;
         let (nodes, links) = (counted(first.len(), "node"), counted(self.links.len(), "link"));
         self.note(Tone::Action, format!("started {nodes} on {links}"));
-        for step in &scenario.file.step {
-            self.take(step.get_ref()).with_context(|| scenario.place(step))?;
+        for (index, step) in scenario.file.step.iter().enumerate() {
+            (self.step, self.stuck) = (Some(index), None);
+            let taken = self.take(step.get_ref());
+            (self.step, self.failed_step) = (None, taken.is_err().then_some((index, self.stuck)));
+            taken.with_context(|| scenario.place(step))?;
         }
         Ok(())
     }
@@ -132,10 +149,10 @@ impl<'a> Runner<'a> {
         let mut checked: Vec<Check> =
             Check::OF_HISTORY.into_iter().filter(|check| !unchecked.contains(check)).collect();
         let (mut violations, mut settled) = (Vec::new(), Vec::new());
-        let mut failure = played.err();
+        let (mut failure, mut partly_compared) = (played.err(), 0);
         if failure.is_none() && checked.contains(&Check::Agreement) {
             match self.agreement(self.patience(None)) {
-                Ok(Ok(_)) => settled = self.parts(),
+                Ok(Ok(keys)) => (settled, partly_compared) = (self.parts(), keys),
                 Ok(Err(difference)) => violations.push((Check::Agreement, difference)),
                 Err(error) => failure = Some(error),
             }
@@ -184,7 +201,16 @@ impl<'a> Runner<'a> {
             self.note(Tone::Broken, failure.clone());
         }
         let traffic = self.backend.traffic().unwrap_or_default();
+        let ending = Ending {
+            absent: (0..self.on.len()).map(|node| self.absence(node)).collect(),
+            parts: self.parts(),
+            links: self.links,
+            is_settled: !settled.is_empty(),
+            partly_compared,
+            failed_step: self.failed_step,
+        };
         Record {
+            ending,
             history: self.history,
             orders: self.orders,
             failure,
@@ -196,19 +222,30 @@ impl<'a> Runner<'a> {
     }
 
     fn note(&mut self, tone: Tone, text: String) {
-        let event = Event { at: self.backend.now(), tone, text };
+        let (serial, at) = (self.history.next_serial(), self.backend.now());
+        let event = Event { serial, at, tone, text, step: self.step };
         (self.listener)(&event);
         self.history.events.push(event);
     }
 
+    /// By default, it lets an entry cross each of upstream's nodes in turn, at their pace.
     fn patience(&self, within: Option<f64>) -> Millis {
-        let timeout = self.scenario.file.timeout.unwrap_or(TIMEOUT);
-        (within.unwrap_or(timeout.into()) * 1000.0) as Millis
+        let seconds = within.or(self.scenario.file.timeout.map(f64::from));
+        let round = |node| ending::round(self.scenario, node, self.history.is_complete);
+        let default = || TIMEOUT + (0..self.on.len()).map(round).sum::<Millis>();
+        seconds.map_or_else(default, |seconds| (seconds * 1000.0) as Millis)
     }
 
-    /// Whether a node is on, and not frozen.
+    /// Why a node does not answer, if it does not.
+    fn absence(&self, node: usize) -> Option<&'static str> {
+        match self.on[node] {
+            true => self.ailments[node].is_frozen().then_some(ending::FROZEN),
+            false => Some(ending::OFF),
+        }
+    }
+
     fn answers(&self, node: usize) -> bool {
-        self.on[node] && !self.ailments[node].is_frozen()
+        self.absence(node).is_none()
     }
 
     fn running(&self) -> Vec<usize> {

@@ -1,6 +1,6 @@
 //! Scenario files: a topology, steps and expectations. `docs/testbed/scenarios.md` describes them.
 
-mod graph_file;
+pub mod graph_file;
 pub mod name;
 pub mod needs;
 mod promise;
@@ -10,7 +10,7 @@ mod tests;
 pub mod topology;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -111,6 +111,9 @@ pub struct File {
     /// Guests mesh by radio, and have anygw, dnsmasq and cron.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub libremesh: bool,
+    /// It runs in the simulator, unless the command line names a backend or programs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulate: bool,
     pub overlay: Option<Overlay>,
     /// The size of a guest's JFFS2 overlay.
     pub flash_kib: Option<u32>,
@@ -147,6 +150,7 @@ impl File {
             unchecked: Vec::new(),
             must_break: None,
             libremesh: false,
+            simulate: false,
             overlay: None,
             flash_kib: None,
             ram_mib: None,
@@ -310,6 +314,11 @@ anyhow!("{}:{line}: {cause}", path.display())
                 && !steps().any(writes)
                 && !is_loaded
                 && self.file.must_break.is_none())
+    }
+
+    /// The keys that the key of an expectation stands for, with `{node}` filled in.
+    pub fn keys(&self, key: &str) -> BTreeSet<String> {
+        self.nodes.iter().map(|node| key.replace("{node}", &node.name)).collect()
     }
 
     /// Whether any node runs a program.

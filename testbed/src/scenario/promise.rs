@@ -33,6 +33,11 @@ impl Check {
     /// Those that only the simulator can make, since it sees all that a node does.
     pub const OF_CONDUCT: [Self; 3] = [Self::Hooks, Self::Confirmed, Self::Dials];
 
+    /// As a scenario writes it.
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
+
     pub fn promise(self) -> &'static str {
         match self {
             Self::Agreement => "nodes that reach each other agree",

@@ -21,7 +21,17 @@ use crate::capture::Capture;
 
 fn check_config(text: &str) -> Result<()> {
     let mistake = Config::parse(text).map_or_else(Some, |config| config.complaint);
-    mistake.map_or(Ok(()), |error| Err(anyhow!("config: {}", error.message)))
+    let Some(error) = mistake else { return Ok(()) };
+    // Its line is one of the node's whole config. The words after these two may be a key.
+    let placed = error.message.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
+    let line =
+        placed.and_then(|(line, _)| text.lines().nth(line.parse::<usize>().ok()?.checked_sub(1)?));
+    match placed.zip(line) {
+        Some(((_, cause), line)) => {
+            bail!("config: {}: {cause}", Vec::from_iter(line.split_whitespace().take(2)).join(" "))
+        }
+        None => bail!("config: {}", error.message),
+    }
 }
 
 fn check_type(name: &str) -> Result<()> {
@@ -173,10 +183,24 @@ impl Scenario {
                 ensure!((1..=1 << 20).contains(count), "'count' is 1 to 1048576");
                 ensure!(key.contains("{n}"), "with a 'count', put {{n}} in the key");
             }
+            Step::ExpectEntries { r#type, count: 0, or_more, .. } => {
+                ensure!(!or_more, "every type has 0 or more entries: give a higher 'count'");
+                self.check_is_written(r#type)?;
+            }
+            Step::ExpectQuiet(seconds) => ensure!(*seconds > 0.0, "give it some seconds to watch"),
+            Step::ExpectLog { contains, .. }
+            | Step::ExpectOutput { contains: Some(contains), .. }
+                if contains.is_empty() =>
+            {
+                bail!("every text contains '': give 'contains' some text")
+            }
             Step::Purge { r#type, .. }
             | Step::Clear { r#type, .. }
             | Step::ExpectConflicts { r#type, .. } => {
                 ensure!(!self.type_of(r#type).expiring, "use a multiwriter type");
+                if let Step::ExpectConflicts { count: 0, .. } = step {
+                    self.check_is_written(r#type)?;
+                }
             }
             Step::Forget { node, .. } => drop(self.topology.node(node)?),
             Step::Allow { nodes, .. } => drop(self.topology.nodes(nodes)?),
@@ -215,25 +239,31 @@ impl Scenario {
             }
             Step::ExpectGone { r#type, key, .. } => {
                 ensure!(!key.contains("{n}"), "for numbered keys, use 'expect_entries'");
-                let writes = |step: &Step| {
-                    matches!(step, Step::Write(_) | Step::CutWhileWriting(_) | Step::Lie(_))
-                        && step.type_name() == Some(r#type)
-                };
-                let is_loaded =
-                    self.captures.values().flat_map(Capture::types).any(|of| of.name == *r#type);
-                let is_declared =
-                    self.file.expiring.contains_key(r#type) || self.file.scripted.contains(r#type);
-                let is_written = self.file.step.iter().any(|step| writes(step.get_ref()));
-                ensure!(
-                    is_written || is_loaded || is_declared,
-                    "no step writes {type}: check its spelling, or list it under 'scripted'"
-                );
+                self.check_is_written(r#type)?;
             }
             Step::ExpectRoutes { .. } => {
                 ensure!(self.routing() != Routing::None, "the scenario has no routing");
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// A type that nothing writes has no entries and no conflicts, whatever the nodes do.
+    fn check_is_written(&self, r#type: &String) -> Result<()> {
+        let writes = |step: &Step| {
+            matches!(step, Step::Write(_) | Step::CutWhileWriting(_) | Step::Lie(_))
+                && step.type_name() == Some(r#type)
+        };
+        let is_loaded =
+            self.captures.values().flat_map(Capture::types).any(|of| of.name == *r#type);
+        let is_declared =
+            self.file.expiring.contains_key(r#type) || self.file.scripted.contains(r#type);
+        let is_written = self.file.step.iter().any(|step| writes(step.get_ref()));
+        ensure!(
+            is_written || is_loaded || is_declared,
+            "no step writes {type}: check its spelling, or list it under 'scripted'"
+        );
         Ok(())
     }
 

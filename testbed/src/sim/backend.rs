@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
 use shared_state::internals::config::Config;
-use shared_state::internals::control::{Edit, Import, Query, Request};
+use shared_state::internals::control::{Edit, Format, Import, Query, Request};
 use shared_state::internals::engine::Input;
 use shared_state::internals::paths::PERSISTENT;
 use shared_state::internals::state::Shape;
@@ -22,7 +22,7 @@ use super::network::Segment;
 use super::router::{Router, conflicts, type_id};
 use super::{Event, Sim};
 use crate::backend::{
-    Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Line, Order, Output,
+    Adjustment, Affliction, Backend, Conditions, Files, Glimpse, Inquiry, Line, Order, Output,
 };
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Conflicts, Manner, Millis, Picture, Type, View};
@@ -212,6 +212,15 @@ impl Backend for Sim {
 
     fn conflicts(&mut self, node: usize) -> Result<BTreeMap<String, Conflicts>> {
         Ok(self.routers[node].node().map(conflicts).unwrap_or_default())
+    }
+
+    fn inquire(&mut self, node: usize, inquiry: Inquiry) -> Result<String> {
+        let query = match inquiry {
+            Inquiry::Status => Query::Status { format: Format::Text },
+            Inquiry::StatusAsJson => Query::Status { format: Format::Json },
+            Inquiry::Conflicts => Query::Conflicts { of: None, key: None, format: Format::Text },
+        };
+        Ok(String::from_utf8(self.response(node, query.into()).context("it is off")?.output)?)
     }
 
     fn stored(&mut self) -> Option<Vec<(usize, Picture)>> {

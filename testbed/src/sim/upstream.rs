@@ -18,11 +18,9 @@ use super::machine::Simulated;
 use super::network::{Segment, Socket};
 use super::router::{type_id, type_of};
 use super::{Event, Sim, network};
-use crate::data::{BLEACH_SECONDS, CPP_ROUND, Millis, Picture, Type};
+use crate::data::{BLEACH_SECONDS, CPP_ROUND, LUA_ROUND, Millis, Picture, Type};
 use crate::scenario::Program;
 
-/// Seconds between a Lua node's rounds of its neighbours, which a cron job starts.
-const LUA_ROUND: u32 = 300;
 /// How long a request to a Lua node is waited for.
 const HTTP_TIMEOUT: Millis = 10_000;
 

@@ -119,3 +119,21 @@ fn shrink_keeps_the_nodes_that_a_step_for_all_needs() {
     let said = desk.run(&["shrink", "s.toml", "--backend", "sim"], "").1;
     assert!(said.contains("shrunk to 3 steps on 3 nodes"), "{said}");
 }
+
+#[test]
+fn each_nodes_conflicts_are_kept_and_a_type_that_was_never_read_is_named() {
+    let steps = "cut = '*'
+        write = { on = '*', type = 't', key = 'k', value = 'from {node}' }
+        run = { on = 'a', script = 'shared-state multiwriter set unnamed k 1' }
+        heal = '*'";
+    let desk = Desk::new(&pair(steps));
+    let said = desk.expect(0, &[]);
+    let gap =
+        "partly checked: nodes that reach each other agree, without unnamed (which no step names)";
+    assert!(
+        said.contains(gap) && said.contains("hooks, confirmed, dials: it needs the simulator"),
+        "{said}"
+    );
+    let conflicts = desk.read("runs/s/nodes/b/conflicts.txt");
+    assert!(conflicts.contains("from a") || conflicts.contains("from b"), "{conflicts}");
+}

@@ -3,7 +3,9 @@
 
 mod desk;
 mod failures;
+mod imports;
 mod own_code;
+mod survey;
 mod terminal;
 
 use std::fs;
@@ -24,7 +26,8 @@ fn a_run_leaves_logs_junit_a_report_and_the_command_that_repeats_it() {
     assert!(desk.read("runs/s/junit.xml").contains(r#"failures="0""#));
     assert!(desk.read("runs/s/report.html").contains("&quot;hello&quot;"));
     assert!(desk.read("runs/s/repeat.sh").ends_with("/testbed run s.toml --seed 7\n"));
-    assert!(!desk.path("runs/s/nodes/b/files").exists());
+    assert!(desk.read("runs/s/nodes/b/status.txt").starts_with("Node   b, "));
+    assert!(!desk.path("runs/s/why.txt").exists() && !desk.path("runs/s/nodes/b/files").exists());
     assert_eq!(desk.processes(), 0);
     assert!(desk.shell("cp runs/s/repeat.sh runs; cd runs; ./repeat.sh").contains("s ... ok"));
 }
@@ -45,6 +48,9 @@ fn a_broken_expectation_exits_1_and_names_its_line_on_each_backend() {
         assert_eq!(code, 1, "{said}");
         assert!(said.contains("s.toml:8: expected that k is") && said.contains("b has nothing"));
         assert!(desk.read("runs/s/junit.xml").contains("<failure"));
+        let why = desk.read("runs/s/why.txt");
+        assert!(why.contains("the link a–b is cut") && said.contains(&why), "{said}");
+        assert!(!said.contains("ok: no acknowledged write is lost"), "{said}");
     }
 }
 
@@ -107,9 +113,9 @@ fn lime_reports_import_and_converge_and_their_text_stays_text() {
     assert!(code == 0 && said.contains("link mill–_b_ridge__b_"), "{said}");
     assert!(!said.contains("assumed"), "{said}");
     assert!(desk.run(&import, "").1.contains("exists"));
-    let (code, said) = desk.run(&["run", "village/scenario.toml", "--routing", "none"], "");
+    let (code, said) = desk.run(&["run", "village/upgraded.toml", "--routing", "none"], "");
     assert!(code == 0 && said.contains("2 nodes agree on 5 entries in 3 types"), "{said}");
-    let page = desk.read("runs/village/report.html");
+    let page = desk.read("runs/upgraded/report.html");
     assert!(page.contains("&lt;script&gt;alert(1)") && page.contains("&lt;i&gt;ridge"));
     assert!(!page.contains("<script") && !page.contains("<i>"));
 }

@@ -182,6 +182,7 @@ impl Runner<'_> {
     /// `at` is the earliest that it can have happened.
     pub(in crate::run) fn lost_power(&mut self, node: usize, at: Millis) {
         self.on[node] = false;
+        self.history.power_cuts[node].push(at);
         self.history.lost_power(node, self.saved_before(node, at));
         self.ailments[node].thaw(at);
     }

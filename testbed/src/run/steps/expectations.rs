@@ -1,6 +1,5 @@
 //! The steps that wait for something, and fail if it does not come.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
@@ -9,9 +8,9 @@ use crate::capture::Capture;
 use crate::data::{Millis, Type, canonical};
 use crate::history::{Sighting, Tone};
 use crate::run::Runner;
+use crate::run::ending::unfollowed;
 use crate::scenario::step::{Names, Step, json_of};
-use crate::scenario::{Node, Program};
-use crate::text::{counted, duration, excerpt};
+use crate::text::{counted, duration, excerpt, listed};
 
 /// What stands in the way of an expectation, if anything does.
 type Obstacle = Result<Option<String>>;
@@ -22,43 +21,45 @@ const GLANCE: Millis = 1000;
 impl Runner<'_> {
     pub(in crate::run) fn expect(&mut self, step: &Step) -> Result<()> {
         let patience = self.patience(step.seconds());
+        let mut gaps = Vec::new();
         let (obstacle, text) = match step {
             Step::ExpectAgreement { .. } => match self.agreement(patience)? {
-                Ok(partly) => (None, self.agreed(partly)),
+                Ok(keys) => {
+                    gaps.extend(unfollowed(keys));
+                    (None, self.agreed())
+                }
                 Err(difference) => (Some(difference), "the nodes agree".into()),
             },
             Step::ExpectValue(expected) => {
                 let value =
                     canonical(&json_of(&expected.value, &expected.json).unwrap_or_default());
                 let fits = |seen: Option<&Sighting>| {
-                    seen.is_some_and(|seen| {
-                        seen.value.as_deref() == Some(&value)
-                            && expected.author.as_ref().is_none_or(|author| author == seen.author())
-                    })
+                    seen.is_some_and(|it| it.is(&value, &expected.author))
                 };
                 let (on, key) = (&expected.on, &expected.key);
                 let text = format!("{} is {} on {on}", excerpt(key), excerpt(&value));
-                (self.key_becomes(on, &expected.r#type, key, &fits, patience)?, text)
+                (self.key_becomes(step, &expected.r#type, key, &fits, patience)?, text)
             }
             Step::ExpectGone { on, r#type, key, .. } => {
-                let obstacle = self.key_becomes(on, r#type, key, &|seen| seen.is_none(), patience);
+                let obstacle =
+                    self.key_becomes(step, r#type, key, &|seen| seen.is_none(), patience);
                 (obstacle?, format!("{} is gone on {on}", excerpt(key)))
             }
             Step::ExpectEntries { on, r#type, count, or_more, .. } => {
                 let (most, more) = if *or_more { (usize::MAX, " or more") } else { (*count, "") };
-                let obstacle = self.entries(on, r#type, *count..=most, patience)?;
+                let obstacle = self.entries(step, r#type, *count..=most, patience)?;
                 (obstacle, format!("{} has {count}{more} entries on {on}", r#type))
             }
             Step::ExpectConflicts { on, r#type, count, .. } => {
                 let text = format!("{} has {} on {on}", r#type, counted(*count, "conflict"));
-                (self.conflicts(on, r#type, *count, patience)?, text)
+                (self.conflicts(step, r#type, *count, patience)?, text)
             }
             Step::ExpectRoutes { .. } => {
-                (self.routes(patience)?, "every node has a route to every other".into())
+                (self.routes(step, patience)?, "every node has a route to every other".into())
             }
             Step::ExpectQuiet(_) => {
                 let text = format!("no log line and no flash write in {}", duration(patience));
-                (self.quiet(patience)?, text)
+                (self.quiet(step, patience)?, text)
             }
             Step::ExpectTraffic { link, at_most, percent_of_loaded } => {
                 let loaded = self.scenario.captures.values().map(Capture::json_bytes);
@@ -76,7 +77,7 @@ impl Runner<'_> {
             }
             Step::ExpectOutput { on, script, contains, equals, .. } => {
                 let text = equals.as_ref().or(contains.as_ref()).map_or("", String::as_str);
-                let obstacle = self.printed(on, script, text, equals.is_some(), patience)?;
+                let obstacle = self.printed(step, script, text, equals.is_some(), patience)?;
                 let (script, text) = (excerpt(script.trim()), excerpt(text));
                 (obstacle, format!("on {on}, {script} prints '{text}'"))
             }
@@ -85,7 +86,12 @@ impl Runner<'_> {
         if let Some(obstacle) = obstacle {
             bail!("expected that {text}, but after {}: {obstacle}", duration(patience));
         }
-        self.note(Tone::Held(self.backend.now() - self.stirred), text);
+        gaps.append(&mut self.gaps(step)?);
+        let took = self.backend.now() - self.stirred;
+        match gaps.is_empty() {
+            true => self.note(Tone::Held(took), text),
+            false => self.note(Tone::Partly(took), format!("{text}, {}", gaps.join(", "))),
+        }
         Ok(())
     }
 
@@ -120,6 +126,7 @@ impl Runner<'_> {
         self.until(only, patience, &mut |runner| {
             for node in nodes {
                 if let Some(text) = obstacle(runner, *node)? {
+                    runner.stuck = Some(*node);
                     return Ok(Some(format!("{} {text}", runner.scenario.nodes[*node].name)));
                 }
             }
@@ -143,31 +150,35 @@ impl Runner<'_> {
         self.current(node, of).filter(|seen| seen.value.is_some()).count()
     }
 
-    fn agreed(&self, partly: usize) -> String {
-        let text = match &self.parts()[..] {
-            [part] => {
-                let counts = self.history.types.keys().map(|of| self.count(part[0], of));
-                let (types, entries) = counts.fold((0, 0), |(types, entries), count| {
-                    (types + usize::from(count > 0), entries + count)
-                });
-                let (entries, types) = (counted(entries, "entry"), counted(types, "type"));
-                format!("{} nodes agree on {entries} in {types}", part.len())
-            }
-            parts => format!("the nodes agree within each of {} parts of the mesh", parts.len()),
+    fn agreed(&self) -> String {
+        let size = |part: &Vec<usize>| {
+            let holder =
+                |of| part.iter().find(|node| self.scenario.nodes[**node].program.holds(of));
+            let count = |of| holder(of).map(|node| self.count(*node, of));
+            let counts =
+                Vec::from_iter(self.history.types.keys().filter_map(count).filter(|it| *it > 0));
+            format!(
+                "{} in {}",
+                counted(counts.iter().sum(), "entry"),
+                counted(counts.len(), "type")
+            )
         };
-        match partly {
-            0 => text,
-            _ => format!(
-                "{text}, but for upstream nodes that cannot follow in {}",
-                counted(partly, "key")
-            ),
+        match &self.parts()[..] {
+            [part] => format!("{} nodes agree on {}", part.len(), size(part)),
+            parts => {
+                let each =
+                    parts.iter().map(|it| format!("{} on {}", counted(it.len(), "node"), size(it)));
+                format!(
+                    "the nodes agree within each of {} parts of the mesh: {}",
+                    parts.len(),
+                    listed(each)
+                )
+            }
         }
     }
 
-    fn conflicts(&mut self, on: &Names, name: &str, count: usize, patience: Millis) -> Obstacle {
-        let (of, mut nodes) = (self.scenario.type_of(name), self.among(on)?);
-        nodes.retain(|node| self.scenario.nodes[*node].program == Program::Native);
-        ensure!(!nodes.is_empty(), "none of the nodes can list conflicts");
+    fn conflicts(&mut self, step: &Step, name: &str, count: usize, patience: Millis) -> Obstacle {
+        let (of, nodes) = (self.scenario.type_of(name), self.witnesses(step)?);
         self.has_rivals = true;
         self.until_each(&nodes, Some(&of), patience, &|runner, node| {
             let listed: usize = runner.current(node, &of).map(|seen| seen.listed.len()).sum();
@@ -175,26 +186,16 @@ impl Runner<'_> {
         })
     }
 
-    /// Those of the named nodes that are on, and run a program that has the type.
-    fn holders(&self, on: &Names, of: &Type) -> Result<Vec<usize>> {
-        let mut nodes = self.among(on)?;
-        nodes.retain(|node| self.scenario.nodes[*node].program.holds(of));
-        ensure!(!nodes.is_empty(), "none of the nodes can hold {of}");
-        Ok(nodes)
-    }
-
     fn key_becomes(
         &mut self,
-        on: &Names,
+        step: &Step,
         name: &str,
         key: &str,
         fits: &dyn Fn(Option<&Sighting>) -> bool,
         patience: Millis,
     ) -> Obstacle {
-        let of = self.scenario.type_of(name);
-        self.until_each(&self.holders(on, &of)?, Some(&of), patience, &|runner, node| {
-            let fill = |writer: &Node| key.replace("{node}", &writer.name);
-            let keys = runner.scenario.nodes.iter().map(fill).collect::<BTreeSet<_>>();
+        let (of, keys) = (self.scenario.type_of(name), self.scenario.keys(key));
+        self.until_each(&self.witnesses(step)?, Some(&of), patience, &|runner, node| {
             let mut all = keys.iter().map(|key| runner.history.current(node, &of, key));
             Ok(all.find(|seen| !fits(*seen)).map(|seen| match seen {
                 Some(seen @ Sighting { value: Some(value), .. }) => {
@@ -207,30 +208,30 @@ impl Runner<'_> {
 
     fn entries(
         &mut self,
-        on: &Names,
+        step: &Step,
         name: &str,
         count: RangeInclusive<usize>,
         patience: Millis,
     ) -> Obstacle {
         let of = self.scenario.type_of(name);
-        self.until_each(&self.holders(on, &of)?, Some(&of), patience, &|runner, node| {
+        self.until_each(&self.witnesses(step)?, Some(&of), patience, &|runner, node| {
             let held = runner.count(node, &of);
             Ok((!count.contains(&held)).then(|| format!("has {held}")))
         })
     }
 
-    fn routes(&mut self, patience: Millis) -> Obstacle {
+    fn routes(&mut self, step: &Step, patience: Millis) -> Obstacle {
         let parts = self.parts();
-        self.until_each(&self.running(), None, patience, &|runner, node| {
+        self.until_each(&self.witnesses(step)?, None, patience, &|runner, node| {
             let wanted = parts.iter().find(|part| part.contains(&node)).map_or(0, |p| p.len() - 1);
             let routes = runner.backend.routes(node)?;
             Ok((routes < wanted).then(|| format!("has {routes} of {wanted}")))
         })
     }
 
-    fn quiet(&mut self, span: Millis) -> Obstacle {
+    fn quiet(&mut self, step: &Step, span: Millis) -> Obstacle {
         let mut before = Vec::new();
-        for node in self.running() {
+        for node in self.witnesses(step)? {
             before.push((node, self.backend.log(node)?.len(), self.backend.flash_mark(node)?));
         }
         self.pass(self.backend.now() + span)?;
@@ -268,13 +269,13 @@ impl Runner<'_> {
 
     fn printed(
         &mut self,
-        on: &Names,
+        step: &Step,
         script: &str,
         text: &str,
         is_whole: bool,
         patience: Millis,
     ) -> Obstacle {
-        self.until_each(&self.among(on)?, None, patience, &|runner, node| {
+        self.until_each(&self.witnesses(step)?, None, patience, &|runner, node| {
             let output = runner.backend.shell(node, script)?;
             let said = format!("{}{}", output.stdout, output.stderr);
             let failed = is_whole && output.code != Some(0);

@@ -3,6 +3,7 @@
 pub mod actions;
 pub mod afflictions;
 pub mod expectations;
+mod gaps;
 pub mod orders;
 pub mod programs;
 pub mod stores;

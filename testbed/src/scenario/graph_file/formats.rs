@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
-use serde_json::{Error, Result, from_str};
+use serde_json::{Error, Result, Value, from_str};
 
 use super::Graph;
 
@@ -46,15 +46,37 @@ struct Link<End = Id> {
     target: End,
     r#type: Option<String>,
     properties: Option<Properties>,
+    /// The qualities of meshviewer and meshnet-lab, of hopglass, and of NetJSON.
+    source_tq: Option<Value>,
+    target_tq: Option<Value>,
+    tq: Option<Value>,
+    cost: Option<Value>,
 }
 
-fn add_links(links: Vec<Link>, graph: &mut Graph) {
-    for Link { source, target, r#type, properties } in links {
-        graph.link(
-            &source.text(),
-            &target.text(),
-            r#type.or(properties.unwrap_or_default().r#type),
-        );
+/// A link's figure, which some maps write as a string. Anything else says nothing of the link.
+fn figure(value: &Option<Value>) -> Option<f64> {
+    let value = value.as_ref()?;
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+impl Link {
+    /// There and back. A `cost` is the inverse of one quality for batman-adv, and of the product of
+    /// both under the `metric` ETX. Other metrics tell no loss.
+    fn qualities(&self, metric: &str) -> [Option<f64>; 2] {
+        let inverse = figure(&self.cost).map(f64::recip);
+        match metric.to_ascii_lowercase().as_str() {
+            "tq" => [inverse, None],
+            etx if etx.starts_with("etx") => [inverse.map(f64::sqrt); 2],
+            _ => [&self.source_tq, &self.target_tq].map(figure),
+        }
+    }
+}
+
+fn add_links(links: Vec<Link>, metric: &str, graph: &mut Graph) {
+    for link in links {
+        let qualities = link.qualities(metric);
+        let kind = link.r#type.or(link.properties.unwrap_or_default().r#type);
+        graph.link(&link.source.text(), &link.target.text(), kind, qualities);
     }
 }
 
@@ -65,6 +87,7 @@ fn add_links(links: Vec<Link>, graph: &mut Graph) {
 struct NetJson {
     nodes: Vec<Node>,
     links: Vec<Link>,
+    metric: Value,
     collection: Vec<NetJson>,
 }
 
@@ -78,7 +101,7 @@ impl NetJson {
         if !self.nodes.is_empty() && !self.links.is_empty() && has_places {
             return Err(Error::custom(format!("its links name none of its nodes' ids; {KNOWN}")));
         }
-        add_links(self.links, graph);
+        add_links(self.links, self.metric.as_str().unwrap_or_default(), graph);
         self.collection.into_iter().try_for_each(|part| part.add(graph))
     }
 }
@@ -105,7 +128,7 @@ impl Meshviewer {
         }
         let is_online = |end: &Id| graph.indices.contains_key(&end.text());
         self.links.retain(|link| is_online(&link.source) && is_online(&link.target));
-        add_links(self.links, graph);
+        add_links(self.links, "", graph);
     }
 }
 
@@ -136,7 +159,8 @@ impl Hopglass {
             let lacks =
                 |place| Error::custom(format!("a link ends at node {place}, which is absent"));
             let end = |place: usize| ids.get(place).ok_or_else(|| lacks(place));
-            graph.link(end(link.source)?, end(link.target)?, link.r#type);
+            let there = figure(&link.tq).map(f64::recip);
+            graph.link(end(link.source)?, end(link.target)?, link.r#type, [there, None]);
         }
         Ok(())
     }
@@ -145,6 +169,8 @@ impl Hopglass {
 #[derive(Deserialize)]
 struct Neighbor {
     neighbor: String,
+    /// The inverse of the quality of the way to it.
+    metric: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -169,7 +195,9 @@ impl BatadvVis {
             secondary.iter().for_each(|mac| _ = graph.indices.entry(mac.clone()).or_insert(index));
         }
         for Originator { primary, neighbors, .. } in &self.vis {
-            neighbors.iter().for_each(|other| graph.link(primary, &other.neighbor, None));
+            for Neighbor { neighbor, metric } in neighbors {
+                graph.link(primary, neighbor, None, [figure(metric).map(f64::recip), None]);
+            }
         }
     }
 }
@@ -180,9 +208,9 @@ struct Edge {
     from: String,
     #[serde(rename = "destinationIP")]
     to: String,
-    #[serde(rename = "linkQuality")]
-    there: Option<f64>,
     #[serde(rename = "neighborLinkQuality")]
+    there: Option<f64>,
+    #[serde(rename = "linkQuality")]
     back: Option<f64>,
 }
 
@@ -195,7 +223,9 @@ impl Olsr {
     /// It also lists links that carry nothing in one direction.
     fn add(self, graph: &mut Graph) {
         let works = |edge: &&Edge| ![edge.there, edge.back].contains(&Some(0.0));
-        self.topology.iter().filter(works).for_each(|edge| graph.link(&edge.from, &edge.to, None));
+        for edge in self.topology.iter().filter(works) {
+            graph.link(&edge.from, &edge.to, None, [edge.there, edge.back]);
+        }
     }
 }
 

@@ -16,6 +16,8 @@ use crate::text;
 pub struct Graph {
     pub names: Vec<String>,
     pub links: BTreeSet<(usize, usize)>,
+    /// The share of its packets that the best link from one node to another delivers, if the map says.
+    qualities: BTreeMap<(usize, usize), f64>,
     /// The one type of link that is wanted.
     only: Option<String>,
     /// The types that the file's links have.
@@ -41,13 +43,24 @@ impl Graph {
         index
     }
 
-    /// Links that are given in both directions count once, and loops not at all.
-    fn link(&mut self, from: &str, to: &str, kind: Option<String>) {
+    /// Links that are given in both directions count once, and loops not at all. `qualities` are those
+    /// of the way there and of the way back.
+    fn link(&mut self, from: &str, to: &str, kind: Option<String>, qualities: [Option<f64>; 2]) {
         let (from, to) = (self.node(from, from), self.node(to, to));
         if from != to && (self.only.is_none() || self.only == kind) {
             self.links.insert((from.min(to), from.max(to)));
+            for (way, quality) in [(from, to), (to, from)].into_iter().zip(qualities) {
+                let Some(quality) = quality.filter(|it| (0.0..=1.0).contains(it)) else { continue };
+                let best = self.qualities.entry(way).or_default();
+                *best = quality.max(*best);
+            }
         }
         self.kinds.extend(kind);
+    }
+
+    /// The share of its packets that a link delivers. If the map gives only the way back, that counts.
+    pub fn quality(&self, from: usize, to: usize) -> Option<f64> {
+        self.qualities.get(&(from, to)).or(self.qualities.get(&(to, from))).copied()
     }
 }
 

@@ -91,3 +91,34 @@ fn anything_else_is_answered_with_the_formats() {
         assert!(refusal(text, None).contains("meshviewer.json, hopglass's"), "{text}");
     }
 }
+
+#[test]
+fn each_format_gives_the_quality_of_each_direction() {
+    let netjson = |metric: &str, figures: &str| {
+        format!(r#"{{"metric": {metric}, "links": [{{"source": "a", "target": "b", {figures}}}]}}"#)
+    };
+    let hopglass = r#"{"batadv": {"nodes": [{"id": "a"}, {"id": "b"}], "links": [
+        {"source": 0, "target": 1, "tq": 2}, {"source": 1, "target": 0, "tq": 1.25}]}}"#;
+    let vis = r#"{"vis": [{"primary": "a", "neighbors": [{"neighbor": "b", "metric": "4.000"},
+        {"neighbor": "b", "metric": "2.000"}]}]}"#;
+    let olsr = r#"{"topology": [{"lastHopIP": "a", "destinationIP": "b", "linkQuality": 0.8,
+        "neighborLinkQuality": 0.5}]}"#;
+    for (text, wanted) in [
+        (MESHVIEWER, Some([0.9, 1.0])),
+        (hopglass, Some([0.5, 0.8])),
+        (vis, Some([0.5, 0.5])),
+        (olsr, Some([0.5, 0.8])),
+        (&netjson(r#""ETX""#, r#""cost": 4"#), Some([0.5, 0.5])),
+        (&netjson(r#""TQ""#, r#""cost": 4"#), Some([0.25, 0.25])),
+        (&netjson(r#""rtt""#, r#""cost": 4"#), None),
+        (&netjson(r#""ETX""#, r#""cost": 0"#), None),
+        (&netjson("null", r#""source_tq": 255, "target_tq": [1]"#), None),
+    ] {
+        let graph = graph(text, None).unwrap();
+        assert_eq!(
+            graph.quality(0, 1).zip(graph.quality(1, 0)).map(<[f64; 2]>::from),
+            wanted,
+            "{text}"
+        );
+    }
+}
