@@ -26,7 +26,7 @@ use probe::Probe;
 
 use crate::capture::Capture;
 use crate::netns::{self, Programs, isolation};
-use crate::scenario::Scenario;
+use crate::scenario::{File, Scenario};
 use crate::{launch, qemu};
 
 const LATENCY: &str = "A write crosses 4 hops, median";
@@ -118,11 +118,11 @@ pub fn bench(options: &Options) -> Result<()> {
         netns::tree::accept(&Scenario::from_file(upstream::layout(), "bench")?, Some(tree))?;
     }
     let air = air::Air::new(options.topology.as_deref(), options.nodes)?;
-    let guest =
-        || qemu::Options::default().prepare(&Scenario::from_file(memory::layout(), "bench")?);
+    let prepare =
+        |file: File| qemu::Options::default().prepare(&Scenario::from_file(file, "bench")?);
     let named = |part| options.only.contains(&part);
     let has_guest = [Part::Memory, Part::Wide, Part::Cloud].into_iter().any(named);
-    let firmware = has_guest.then(guest).transpose()?.unwrap_or_default();
+    let firmware = has_guest.then(|| prepare(memory::layout())).transpose()?.unwrap_or_default();
     isolation::enter_with(firmware.variable()?)?;
     let programs = Programs { binary: binary.clone(), firmware: Default::default(), upstream };
     let (folder, mut figures) = (launch::prepare_folder(&options.output)?, Figures::default());
@@ -157,9 +157,13 @@ pub fn bench(options: &Options) -> Result<()> {
             figures.native(row.title, figure);
         }
     }
-    let with_guests = Programs { binary, firmware, upstream: None };
+    let with_guests = |file: File| {
+        let programs =
+            Programs { binary: binary.clone(), firmware: prepare(file.clone())?, upstream: None };
+        Probe::new(file, &programs, &folder)
+    };
     if named(Part::Memory) {
-        memory::measure(&mut Probe::new(memory::layout(), &with_guests, &folder)?, &mut figures)?;
+        memory::measure(&mut with_guests(memory::layout())?, &mut figures)?;
     }
     if programs.upstream.is_some() {
         let mut probe = Probe::new(upstream::layout(), &programs, &folder)?;
@@ -175,14 +179,10 @@ pub fn bench(options: &Options) -> Result<()> {
     let mut tables = figures.table();
     fs::write(folder.join("bench.md"), &tables)?;
     if named(Part::Wide) {
-        tables += &format!(
-            "\n{}",
-            wide::measure(&mut Probe::new(wide::layout(), &with_guests, &folder)?)?
-        );
+        tables += &format!("\n{}", wide::measure(&mut with_guests(wide::layout())?)?);
     }
     if named(Part::Cloud) {
-        let mut probe = Probe::new(cloud::layout()?, &with_guests, &folder)?;
-        tables += &format!("\n{}", cloud::measure(&mut probe)?);
+        tables += &format!("\n{}", cloud::measure(&mut with_guests(cloud::layout()?)?)?);
     }
     if named(Part::Village) {
         if !rivals::are_installed() {

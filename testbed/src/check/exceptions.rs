@@ -141,27 +141,26 @@ impl Case<'_> {
     }
 
     /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it
-    /// is kept only while the daemon runs, and a node without the policy has also let it go for the write of
-    /// any node that the policy leaves out.
+    /// is kept only while the daemon runs, and a node without the policy has also let it go for any value
+    /// that the policy voids.
     pub fn may_stay_displaced(&self, write: usize) -> bool {
         let operation = &self.operations[write];
         let stolen = &self.history.trust.stolen;
         let mut thiefs = self.track.operations.iter().filter(|it| stolen.contains(&it.node));
         let has_thief = thiefs.any(|it| it.was_made() || it.is_foreign);
         let restarted = self.history.restarted[operation.node];
-        let has_replaced_it = |rival: usize| {
-            let mut later =
-                self.track.during(operation.node, &(operation.serials.end..Serial::MAX)).iter();
-            !self.is_allowed(self.operations[rival].node)
-                && later.any(|seen| self.is_shown(rival, seen))
+        let is_void = |value: &str| {
+            let is_strangers = |it: &usize| !self.is_allowed(self.operations[*it].node);
+            self.history.trust.forged.iter().any(|forged| forged == value)
+                || self.sources(value, Serial::MAX).iter().any(is_strangers)
         };
+        let later = self.track.during(operation.node, &(operation.serials.end..Serial::MAX));
+        let gave_way = later.iter().any(|seen| seen.value.as_deref().is_some_and(is_void));
         match self.had_policy(operation) {
             true => {
                 has_thief && self.of.expiring && restarted.is_some_and(|at| at >= operation.started)
             }
-            false => {
-                has_thief || (self.of.expiring && self.begun(Serial::MAX).any(has_replaced_it))
-            }
+            false => has_thief || (self.of.expiring && gave_way),
         }
     }
 }
