@@ -11,7 +11,7 @@ use spread::{Spread, Trial};
 
 use crate::scenario::graph_file::{self, Graph};
 use crate::scenario::topology::{Members, Plan, Topology};
-use crate::text::{counted, duration, listed};
+use crate::text::{counted, duration, excerpt, listed};
 
 /// A link that delivers less than this share of its packets, in one direction, is a poor one.
 const POOR: f64 = 0.5;
@@ -96,7 +96,12 @@ fn writers(options: &Options, mesh: &Topology) -> Result<Vec<usize>> {
     if options.from.is_empty() {
         return Ok((0..turns).map(|turn| turn * routers / turns).collect());
     }
-    let find = |name: &String| mesh.node(name).context("--from needs a router of the largest part");
+    let find = |name: &String| {
+        let router = mesh.names.iter().position(|label| label == name);
+        router.with_context(|| {
+            format!("--from: the map's largest part has no router '{}'", excerpt(name))
+        })
+    };
     options.from.iter().map(find).collect()
 }
 
@@ -121,13 +126,14 @@ pub fn survey(options: &Options) -> Result<()> {
     ensure!(whole.links.iter().flatten().count() > 0, "{path} has no link that works");
     let plan = Plan { largest_part: true, ..whole.clone() };
     let [whole, mesh] = [&whole, &plan].map(|plan| plan.build(|name| name.into()));
-    let (whole, mesh) = (whole.with_context(|| path.to_string())?, mesh?);
+    let (whole, mut mesh) = (whole.with_context(|| path.to_string())?, mesh?);
+    // The whole topology numbers its nodes as the map does.
+    let on_map = mesh.names.iter().map(|name| whole.node(name)).collect::<Result<Vec<_>>>()?;
+    mesh.names = on_map.iter().map(|node| graph.labels[*node].clone()).collect();
     let writers = writers(options, &mesh)?;
     describe(&graph, &whole, &mesh);
     say!("\n{}", splits::describe(&mesh, options.all));
 
-    // The whole topology numbers its nodes as the map does.
-    let on_map = mesh.names.iter().map(|name| whole.node(name)).collect::<Result<Vec<_>>>()?;
     let quality = |from: usize, to: usize| graph.quality(on_map[from], on_map[to]).unwrap_or(1.0);
     let mut trial = Trial::new(plan, &quality, options)?;
     say!("In the simulator, one write of {} bytes reaches:\n", options.bytes);

@@ -13,10 +13,13 @@ use crate::sim::Sim;
 
 /// How long a write is followed.
 pub const PATIENCE: Millis = 600_000;
-/// How long the routers get to find each other, and how long their idle traffic is then counted.
-const BOOT: Millis = 600_000;
+/// How long the routers get to find each other.
+const BOOT: Millis = 120_000;
+/// An hour after that, each rewrites the files that its boot has changed, which is no cost of a write.
+const REST: Millis = 3_660_000;
+/// For the last so much of that time, their idle traffic is counted.
 const IDLE: Millis = 600_000;
-/// After the last router has a write, its cost is counted for so much longer.
+/// A write's cost is counted until it has reached no further router for so long.
 const AFTERMATH: Millis = 30_000;
 
 pub struct Spread {
@@ -76,6 +79,7 @@ impl Trial {
         let mut trial = Self { sim, routers, idle_rate: 0.0 };
         // The first write makes the type on every router, which later ones do not pay for.
         trial.write(0, "first", 16)?;
+        trial.sim.run_for(REST - IDLE);
         let [before, _] = trial.totals()?;
         trial.sim.run_for(IDLE);
         trial.idle_rate = (trial.totals()?[0] - before) as f64 / IDLE as f64;
@@ -98,21 +102,26 @@ impl Trial {
             bail!("the write was refused: {cause}");
         }
         let (mut arrivals, mut changed) = (vec![None; self.routers], vec![writer]);
+        let (mut rests_at, mut cost) = (began + AFTERMATH, None);
         loop {
-            let views = self.sim.read(&changed, std::slice::from_ref(&of))?;
-            for (node, _) in
-                changed.iter().zip(views).filter(|(_, views)| views[0].contains_key(key))
-            {
-                arrivals[*node].get_or_insert(self.sim.now() - began);
+            let (now, views) =
+                (self.sim.now(), self.sim.read(&changed, std::slice::from_ref(&of))?);
+            for (node, views) in changed.iter().zip(views) {
+                if arrivals[*node].is_none() && views[0].contains_key(key) {
+                    (arrivals[*node], rests_at) = (Some(now - began), now + AFTERMATH);
+                }
             }
-            if !arrivals.contains(&None) || self.sim.now() >= began + PATIENCE {
-                break;
+            if cost.is_none() && now >= rests_at {
+                let ([sent, flashed], idle) =
+                    (self.totals()?, self.idle_rate * (now - began) as f64);
+                cost = Some([(sent - before[0]).saturating_sub(idle as u64), flashed - before[1]]);
             }
-            changed = self.sim.wait(began + PATIENCE)?;
+            let is_over = !arrivals.contains(&None) || now >= began + PATIENCE;
+            changed = match cost {
+                Some([sent, flashed]) if is_over => return Ok(Spread { arrivals, sent, flashed }),
+                Some(_) => self.sim.wait(began + PATIENCE)?,
+                None => self.sim.wait(rests_at)?,
+            };
         }
-        self.sim.run_for(AFTERMATH);
-        let (after, idle) = (self.totals()?, self.idle_rate * (self.sim.now() - began) as f64);
-        let sent = (after[0] - before[0]).saturating_sub(idle as u64);
-        Ok(Spread { arrivals, sent, flashed: after[1] - before[1] })
     }
 }

@@ -2,14 +2,14 @@
 
 use crate::desk::Desk;
 
-/// A triangle of a, b and hub. Behind hub lie `leaf`, and `relay` with `far` behind it, over a link of
+/// A triangle of a, b and hub. Behind hub lie `ñandú`, and `relay` with `far` behind it, over a link of
 /// this quality. The link that would close a ring carries nothing.
 fn survey(quality: f64, options: &[&str]) -> (i32, String) {
     let links = [
         ("a", "b", 1.0),
         ("a", "hub", 1.0),
         ("b", "hub", 1.0),
-        ("hub", "leaf", 1.0),
+        ("hub", "ñandú", 1.0),
         ("hub", "relay", 1.0),
         ("relay", "far", quality),
         ("far", "a", 0.0),
@@ -39,7 +39,7 @@ fn figures(said: &str) -> Vec<[f64; 2]> {
 fn it_names_the_routers_whose_loss_splits_the_mesh_and_the_parts() {
     let (code, said) = survey(1.0, &[]);
     let splits = "Routers whose loss splits the mesh: 2\n  \
-        Losing hub cuts 3 routers off from the other 2, in 2 parts:\n    relay and far\n    leaf\n  \
+        Losing hub cuts 3 routers off from the other 2, in 2 parts:\n    relay and far\n    ñandú\n  \
         Losing relay cuts 1 router off from the other 4, in 1 part:\n    far\n";
     assert!(code == 0 && said.contains(splits), "{said}");
     assert!(
@@ -63,5 +63,5 @@ fn a_poor_link_slows_a_write_and_a_large_one_costs_more() {
 #[test]
 fn a_writer_outside_the_mesh_is_refused() {
     let (code, said) = survey(1.0, &["--from", "alone"]);
-    assert!(code == 2 && said.contains("no node 'alone'"), "{said}");
+    assert!(code == 2 && said.contains("no router 'alone'"), "{said}");
 }

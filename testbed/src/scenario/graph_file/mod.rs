@@ -15,6 +15,8 @@ use crate::text;
 #[derive(Default)]
 pub struct Graph {
     pub names: Vec<String>,
+    /// The names as the map spells them, where that tells the nodes apart.
+    pub labels: Vec<String>,
     pub links: BTreeSet<(usize, usize)>,
     /// The share of its packets that the best link from one node to another delivers, if the map says.
     qualities: BTreeMap<(usize, usize), f64>,
@@ -38,6 +40,7 @@ impl Graph {
                 name += &format!("-{number}");
                 number += 1;
             }
+            self.labels.push(if number == next { text::excerpt(label) } else { name.clone() });
             self.names.push(name);
         }
         index
