@@ -7,6 +7,7 @@ mod way;
 use std::collections::BTreeMap;
 
 pub use suspects::{Suspect, suspects};
+use way::Way;
 
 use super::health::Health;
 use crate::data::{Type, through_lua};
@@ -15,7 +16,6 @@ use crate::run::Record;
 use crate::scenario::step::Step;
 use crate::scenario::{Program, Scenario};
 use crate::text::{by_author, counted, excerpt, listed, moment};
-use way::Way;
 
 /// The most keys whose story is told, the most commands and faults in one, and the most groups of nodes.
 const MAX_STORIES: usize = 3;
