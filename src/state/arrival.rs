@@ -83,7 +83,13 @@ impl State {
         now: Instant,
     ) -> Merged {
         let dot = slot.entry.dot;
-        if self.enforcement.was_replaced_unsigned(&self.tables, id, key, &slot.entry) {
+        if self.enforcement.was_replaced_unsigned(
+            &self.tables,
+            id,
+            key,
+            &slot.entry,
+            self.trust.signer(),
+        ) {
             self.end_later(id, dot);
             return Ok(Outcome::Known);
         }

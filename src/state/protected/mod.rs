@@ -13,7 +13,7 @@ pub mod listing;
 use super::State;
 use super::tables::Tables;
 use crate::entry::seen::Seen;
-use crate::entry::{Builtin, Cause, Dots, Entry, Signature, Slot, TypeId};
+use crate::entry::{Builtin, Cause, Dots, Entry, Signature, Signer, Slot, TypeId};
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
 use crate::time::Instant;
@@ -37,21 +37,23 @@ pub struct Enforcement {
 }
 
 impl Enforcement {
-    /// Whether this node had replaced `entry` before the type was protected, although the protection lists
-    /// it as kept. The ending of that time had no signature and no longer counts, so it has to be made again.
+    /// Whether this node had replaced `entry` before the type was protected, although it counts: the protection
+    /// lists it as kept, or this node signed it before it lost the policy. The ending of that time had no signature
+    /// and no longer counts, so it has to be made again.
     pub(super) fn was_replaced_unsigned(
         &self,
         tables: &Tables,
         id: &TypeId,
         key: &str,
         entry: &Entry,
+        own_signer: Option<Signer>,
     ) -> bool {
         let lists_it = |(of, dots): &(TypeId, Dots)| of == id && dots.contains(entry.dot);
         let stands_above = |own: &Slot| {
             own.own && own.entry.changes > entry.changes && !Seen::of(&own.entry).writes.is_empty()
         };
-        // The unsigned ending may have been a thief's, so it is never made again against a signed write.
-        Signature::of(entry).is_none()
+        // The unsigned ending may have been a thief's, so it is never made again against another node's signed write.
+        Signature::signer_of(entry).is_none_or(|signer| Some(*signer) == own_signer)
             && self.ended_unsigned.iter().any(lists_it)
             && tables.writes_of(id, key).iter().any(stands_above)
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::case::Case;
 use crate::data::{CPP_ROUND, Millis};
 use crate::history::{Act, History, Operation, Serial, Sighting, Track};
-use crate::scenario::Program;
+use crate::scenario::{Node, Program};
 
 /// Lua counts TTLs in these units.
 const LUA_UNIT: Millis = 120_000;
@@ -185,7 +185,7 @@ pub fn cannot_follow(
     track: &Track,
     expiring: bool,
     node: usize,
-    program: Program,
+    Node { program, hostname, .. }: &Node,
 ) -> bool {
     let made = || track.operations.iter().filter(|it| it.was_made());
     let has = |act: Act| made().any(|it| it.act == act);
@@ -203,9 +203,8 @@ pub fn cannot_follow(
         Program::Native => false,
         Program::Lua => has(Act::Drop) || (has_removal && !expiring),
         Program::Cpp => {
-            has(Act::Drop)
-                || has(Act::Remove)
-                || (made().any(|it| it.node == node) && made().any(|it| it.node != node))
+            let is_author = track.on(node).iter().any(|seen| seen.author() == hostname);
+            has(Act::Drop) || has(Act::Remove) || (is_author && made().any(|it| it.node != node))
         }
     }
 }
