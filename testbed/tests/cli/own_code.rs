@@ -152,10 +152,11 @@ fn a_hook_that_fails_or_cannot_run_breaks_the_run() {
 #[test]
 fn a_set_up_script_has_uci_services_and_lua_modules_or_the_step_fails() {
     let steps = r#"install = { on = 'a', from = 'files' }
-        expect_output = { on = 'a', script = 'uci show p | sort -u', equals = "p.s.many='x'\np.s.many='y z'\np.s=kind" }
+        expect_output = { on = 'a', script = 'uci show p | sort -u', equals = "p.s.many='x' 'y z'\np.s=kind" }
         expect_output = { on = 'a', script = 'shared-state-async set made k 1; lua5.1 /usr/bin/p', equals = '1' }"#;
     let desk = Desk::new(&pair(steps));
-    let script = "uci -q batch <<END
+    let script = "touch /etc/config/p
+        uci -q batch <<END
             set p.gone=kind
             set p.s=kind
             set p.s.one=1
@@ -170,6 +171,6 @@ fn a_set_up_script_has_uci_services_and_lua_modules_or_the_step_fails() {
     desk.write("files/usr/lib/lua/own.lua", "return require('luci.jsonc').parse('{\"k\": 1}')");
     desk.write("files/usr/bin/p", "print(require('own').k)");
     desk.expect(0, &[]);
-    desk.write("files/etc/uci-defaults/p", "uci rename p.s=t\nexit 0\n");
-    assert!(desk.expect(1, &[]).contains("has no command 'rename'"));
+    desk.write("files/etc/uci-defaults/p", "uci revert p\nexit 0\n");
+    assert!(desk.expect(1, &[]).contains("has no command 'revert'"));
 }
