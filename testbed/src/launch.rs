@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +12,8 @@ use clap::ValueEnum;
 use crate::invocation::repeat_command;
 use crate::netns::{self, Mesh, Programs, isolation};
 use crate::scenario::topology::Link;
-use crate::scenario::{Overrides, Routing, Scenario};
-use crate::{qemu, report};
+use crate::scenario::{Overrides, Program, Routing, Scenario};
+use crate::{openwrt, qemu, report};
 
 /// Marks a folder as the output of a run, which the next run may replace.
 const TOMBSTONE: &str = "repeat.sh";
@@ -49,6 +50,9 @@ pub struct Options {
     /// A router's root with upstream's programs, for the nodes that run those
     #[arg(long, value_name = "TREE")]
     upstream: Option<PathBuf>,
+    /// A checkout of lime-packages, for the scenario's 'packages'
+    #[arg(long, value_name = "DIR")]
+    lime_packages: Option<PathBuf>,
     /// Where logs and reports go [default: runs/SCENARIO]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -112,6 +116,17 @@ impl Options {
         let mut scenario = Scenario::read(&self.scenario, &overrides)?;
         scenario.file.routing = self.routing.or(scenario.file.routing);
         scenario.file.seed = self.seed.or(scenario.file.seed);
+        // An image has upstream's programs too.
+        let is_unmarked = scenario.file.nodes.values().all(|table| table.guest.is_none());
+        if self.backend == BackendKind::Qemu && self.qemu.has_image() && is_unmarked {
+            scenario.nodes.iter_mut().for_each(|node| node.guest = true);
+        }
+        let (path, is_simulated) = (scenario.path.display(), self.backend == BackendKind::Sim);
+        let needs_system = self.qemu.has_image() || !scenario.file.packages.is_empty();
+        ensure!(
+            !(is_simulated && needs_system),
+            "{path}: the simulator takes no --image and no 'packages'"
+        );
         Ok(scenario)
     }
 
@@ -127,20 +142,39 @@ impl Options {
     /// What comes before the move happens twice, once on each side.
     pub fn mesh(&self, scenario: &Scenario) -> Result<(Mesh, PathBuf)> {
         let upstream = self.upstream.as_ref().map(std::path::absolute).transpose()?;
-        netns::tree::accept(scenario, upstream.as_deref())?;
-        let firmware = if self.backend == BackendKind::Qemu {
+        let is_qemu = self.backend == BackendKind::Qemu;
+        let root = self.qemu.root()?;
+        let boots_root = root.is_some() && !is_qemu;
+        if !boots_root {
+            netns::tree::accept(scenario, upstream.as_deref())?;
+        }
+        let (path, has_image) = (scenario.path.display(), self.qemu.has_image());
+        ensure!(has_image || scenario.file.packages.is_empty(), "{path}: 'packages' needs --image");
+        let packages = openwrt::read_packages(scenario, self.lime_packages.as_deref())?;
+        let firmware = if is_qemu {
             self.qemu.prepare(scenario)?
         } else {
-            ensure!(
-                !self.qemu.any_given(),
-                "--arch, --ipk, --image and --source need --backend qemu"
-            );
-            netns::accept(scenario).map(|()| qemu::Firmwares::default())?
+            self.qemu.accept_without_guests()?;
+            netns::accept(scenario, boots_root).map(|()| qemu::Firmwares::default())?
         };
+        let package = has_image.then(|| self.qemu.package()).transpose()?;
         let only_guests = (0..scenario.nodes.len()).all(|node| firmware.of(node).is_some());
-        let binary = if only_guests { PathBuf::new() } else { binary(self.binary.as_deref())? };
+        let binary = if only_guests || boots_root {
+            PathBuf::new()
+        } else {
+            binary(self.binary.as_deref())?
+        };
         isolation::enter_with(firmware.variable()?)?;
-        let programs = Programs { binary, firmware, upstream };
+        let system = package.map(|package| {
+            let has_upstream = scenario.nodes.iter().any(|node| node.program != Program::Native);
+            let assemble = |root: openwrt::Root| {
+                root.assemble(&packages, &package, firmware.tools().as_deref(), has_upstream)
+            };
+            let roots = root.map(assemble).transpose()?;
+            anyhow::Ok(Arc::new(openwrt::System { packages, package, roots }))
+        });
+        let system = system.transpose()?;
+        let programs = Programs { binary, firmware, upstream, system };
         let folder = self.folder(scenario)?;
         let mut mesh = Mesh::new(scenario, &programs, &folder)?;
         let links = scenario.topology.links.iter().enumerate().filter(|_| self.pcap);
@@ -156,7 +190,11 @@ impl Options {
     pub fn pass_on(&self, run: &mut Command) {
         let backend = self.backend.to_possible_value().unwrap_or_default();
         run.args(["--backend", backend.get_name()]);
-        for (flag, path) in [("--binary", &self.binary), ("--upstream", &self.upstream)] {
+        for (flag, path) in [
+            ("--binary", &self.binary),
+            ("--upstream", &self.upstream),
+            ("--lime-packages", &self.lime_packages),
+        ] {
             path.iter().for_each(|path| _ = run.arg(flag).arg(path));
         }
         self.qemu.pass_on(run);

@@ -25,6 +25,7 @@ mod invocation;
 mod keys;
 mod launch;
 mod netns;
+mod openwrt;
 mod qemu;
 mod report;
 mod run;

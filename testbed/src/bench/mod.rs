@@ -124,7 +124,8 @@ pub fn bench(options: &Options) -> Result<()> {
     let has_guest = [Part::Memory, Part::Wide, Part::Cloud].into_iter().any(named);
     let firmware = has_guest.then(|| prepare(memory::layout())).transpose()?.unwrap_or_default();
     isolation::enter_with(firmware.variable()?)?;
-    let programs = Programs { binary: binary.clone(), firmware: Default::default(), upstream };
+    let programs =
+        Programs { binary: binary.clone(), firmware: Default::default(), upstream, system: None };
     let (folder, mut figures) = (launch::prepare_folder(&options.output)?, Figures::default());
     let wanted = |part| options.only.is_empty() || options.only.contains(&part);
     let measure = |parts: &[(Part, Measure)], probe: &mut Probe, figures: &mut Figures| {
@@ -158,8 +159,12 @@ pub fn bench(options: &Options) -> Result<()> {
         }
     }
     let with_guests = |file: File| {
-        let programs =
-            Programs { binary: binary.clone(), firmware: prepare(file.clone())?, upstream: None };
+        let programs = Programs {
+            binary: binary.clone(),
+            firmware: prepare(file.clone())?,
+            upstream: None,
+            system: None,
+        };
         Probe::new(file, &programs, &folder)
     };
     if named(Part::Memory) {

@@ -13,7 +13,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 use shared_state::internals::store::or_absent;
 
-use super::machine::{Machine, Site, await_reload, count_routes};
+use super::machine::{Machine, Site, await_reload, count_routes, set_config};
 use super::namespace::Namespace;
 use super::root::{ROM, ROOTS};
 use super::{root, store_files, wiring};
@@ -33,6 +33,10 @@ const STAND_INS: [(&str, &str); 6] = [
     ("etc/init.d/dnsmasq", NO_SERVICE),
 ];
 const NO_SERVICE: &str = "#!/bin/sh\n";
+const PUBLISHERS: [(&str, &str); 2] = [
+    ("/etc/shared-state/publishers", "shared-state-publish-all"),
+    ("/usr/share/shared-state/publishers", "shared-state-async-publish-all"),
+];
 
 /// Starts a program in the background, with its output appended to the node's log of that name.
 pub fn start(site: &Site, log: &str, command: &mut Command) -> Result<Child> {
@@ -69,7 +73,7 @@ pub fn limit_flash(inside: &Namespace, flash: &str, free_kib: u32) -> Result<()>
 }
 
 /// Replaces a node's config in one step.
-pub fn write_config(root: &Path, config: &str) -> Result<()> {
+fn write_config(root: &Path, config: &str) -> Result<()> {
     let path = root.join(shared_state::internals::paths::CONFIG);
     fs::write(path.with_extension("new"), config)?;
     Ok(fs::rename(path.with_extension("new"), path)?)
@@ -83,7 +87,8 @@ pub struct Host {
     root: PathBuf,
     under_test: PathBuf,
     daemon: Option<Child>,
-    babeld: Option<Child>,
+    /// babeld and the publishers.
+    others: Vec<Child>,
 }
 
 impl Host {
@@ -92,7 +97,7 @@ impl Host {
         outside.enter(|| wiring::set_up_loopback(site.address()))?;
         site.namespace = outside.rooted(&root).into();
         let under_test = binary.into();
-        let mut host = Self { site, outside, root, under_test, daemon: None, babeld: None };
+        let mut host = Self { site, outside, root, under_test, daemon: None, others: Vec::new() };
         host.wipe().map(|()| host)
     }
 
@@ -119,6 +124,7 @@ impl Host {
         command.args(&arguments[1..]).env("SHARED_STATE_ROOT", "/").env_remove("TMPDIR");
         command.env("PATH", format!("/usr/sbin:/usr/bin:/sbin:/bin:{path}")).env("HOME", "/root");
         command.env("LUA_PATH", "/usr/lib/lua/?.lua;/usr/lib/lua/?/init.lua;;");
+        command.env("LUA_CPATH", "/usr/lib/lua/?.so;;");
         command
     }
 
@@ -137,6 +143,16 @@ impl Host {
         Ok(())
     }
 
+    /// Starts the publishers in the background, as the init scripts do at boot.
+    fn publish(&mut self) -> Result<()> {
+        for (folder, command) in PUBLISHERS {
+            if self.site.namespace.enter(|| Ok(Path::new(folder).is_dir()))? {
+                self.others.push(start(&self.site, "publishers", &mut self.command(&[command]))?);
+            }
+        }
+        Ok(())
+    }
+
     fn signal(&self, signal: Signal) -> Result<()> {
         let daemon = self.daemon.as_ref().context("the daemon is not running")?;
         Ok(kill(Pid::from_raw(daemon.id() as i32), signal)?)
@@ -145,17 +161,18 @@ impl Host {
 
 impl Machine for Host {
     fn power_on(&mut self) -> Result<()> {
-        for mut ended in [self.daemon.take(), self.babeld.take()].into_iter().flatten() {
+        for mut ended in self.others.drain(..).chain(self.daemon.take()) {
             ended.wait()?;
         }
         for in_ram in ["run", "tmp", "var"] {
             or_absent(fs::remove_dir_all(self.root.join(in_ram)))?;
         }
-        for folder in ["run", "tmp", "var/lock", "var/log", "var/run"] {
+        for folder in ["run", "tmp", "var/hosts", "var/lock", "var/log", "var/run"] {
             fs::create_dir_all(self.root.join(folder))?;
         }
-        self.babeld = start_babeld(&self.site, Path::new("/tmp"))?;
-        self.start_daemon()
+        self.others.extend(start_babeld(&self.site, Path::new("/tmp"))?);
+        self.start_daemon()?;
+        self.publish()
     }
 
     fn cut_power(&self) -> Result<()> {
@@ -169,6 +186,8 @@ impl Machine for Host {
         let hosts = Content::File(b"127.0.0.1 localhost\n::1 localhost\n".into(), 0o644);
         let mut system = STAND_INS.map(|(path, text)| Item::program(path, text)).to_vec();
         system.push(Item::new("etc/hosts", hosts));
+        let dhcp = include_bytes!("../../../qemu/files/etc/config/dhcp");
+        system.push(Item::new("etc/config/dhcp", Content::File(dhcp.into(), 0o644)));
         self.put(&[system, bundle::own_package(), self.program()?].concat())?;
         write_config(&self.root, &config)
     }
@@ -198,7 +217,8 @@ impl Machine for Host {
                 self.start_daemon()
             }
             Adjustment::Config(config) => {
-                write_config(&self.root, config)?;
+                let old = std::mem::replace(&mut self.site.node.config, config.into());
+                set_config(self, &old, config)?;
                 self.signal(Signal::SIGHUP)?;
                 await_reload(self)
             }

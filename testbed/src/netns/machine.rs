@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::config;
 use super::namespace::Namespace;
 use super::wiring::Port;
 use crate::backend::{Adjustment, Conditions, Files, Output};
@@ -24,6 +25,8 @@ pub struct Site {
     /// Its interfaces, which are up while it has power.
     pub ports: Vec<Port>,
     pub routing: Routing,
+    /// Whether any link of the mesh is a shared `br-lan`.
+    pub has_cloud: bool,
     /// For its logs, which outlast the run.
     pub folder: PathBuf,
 }
@@ -91,6 +94,22 @@ pub fn native_write(machine: &(impl Machine + ?Sized), batch: &Batch) -> Result<
     arguments.extend(ttl.iter().filter(|_| verb == "insert").flat_map(|ttl| ["--ttl", ttl]));
     arguments.extend(["--", &batch.of.name]);
     Ok(machine.run(&arguments, &input)?.ack())
+}
+
+pub fn native_load(machine: &(impl Machine + ?Sized), capture: &Capture) -> Result<()> {
+    machine.run(&["shared-state-multiwriter", "import"], &capture.backup()?)?.success()?;
+    for of in capture.types().filter(|of| of.expiring) {
+        let state = capture.lua_state(&of)?;
+        machine.run(&["shared-state", "reqsync", "--", &of.name], &state)?.success()?;
+    }
+    Ok(())
+}
+
+/// Puts the scenario's `new` config in place of its `old` one, in one step.
+pub fn set_config(machine: &impl Machine, old: &str, new: &str) -> Result<()> {
+    let current = machine.run(&["cat", "/etc/config/shared-state"], "")?.stdout;
+    let write = "cd /etc/config; cat >.new; mv .new shared-state";
+    machine.run(&["sh", "-ec", write], &config::replace(&current, old, new))?.success().map(drop)
 }
 
 /// Returns once a daemon has acted on a SIGHUP, which it does before it answers another command.
@@ -161,11 +180,6 @@ pub trait Machine: Send + Sync {
     }
 
     fn load(&self, capture: &Capture) -> Result<()> {
-        self.run(&["shared-state-multiwriter", "import"], &capture.backup()?)?.success()?;
-        for of in capture.types().filter(|of| of.expiring) {
-            let state = capture.lua_state(&of)?;
-            self.run(&["shared-state", "reqsync", "--", &of.name], &state)?.success()?;
-        }
-        Ok(())
+        native_load(self, capture)
     }
 }

@@ -1,9 +1,12 @@
 //! The backend of real programs: each node has namespaces of its own, and a [`Machine`] in them.
 
+mod config;
+pub mod dialect;
 pub mod host;
 pub mod isolation;
 pub mod machine;
 pub mod namespace;
+pub mod procd;
 mod recorder;
 pub mod root;
 pub mod store_files;
@@ -28,6 +31,7 @@ use crate::backend::{Adjustment, Backend, Conditions, Files, Line, Output};
 use crate::bundle::Item;
 use crate::capture::Capture;
 use crate::data::{Ack, Batch, Millis, Type, View};
+use crate::openwrt::System;
 use crate::qemu::{Firmwares, Guest};
 use crate::scenario::needs::Ability;
 use crate::scenario::{Program, Scenario};
@@ -40,6 +44,15 @@ pub struct Programs {
     pub firmware: Firmwares,
     /// The tree of upstream's programs.
     pub upstream: Option<PathBuf>,
+    /// The user's own system. Guests run it or, if there are none, all nodes do.
+    pub system: Option<Arc<System>>,
+}
+
+impl Programs {
+    /// The system that the nodes boot in their namespaces.
+    fn in_namespaces(&self) -> Option<&Arc<System>> {
+        self.system.as_ref().filter(|_| self.firmware.is_empty())
+    }
 }
 
 pub struct Mesh {
@@ -57,10 +70,13 @@ pub struct Mesh {
 }
 
 /// Refuses what this backend cannot do, before anything boots.
-pub fn accept(scenario: &Scenario) -> Result<()> {
+pub fn accept(scenario: &Scenario, has_root: bool) -> Result<()> {
     let path = scenario.path.display();
     ensure!(!scenario.routing().has_batman(), "{path}: batman-adv needs --backend qemu");
     ensure!(!scenario.file.libremesh, "{path}: 'libremesh' needs --backend qemu");
+    if has_root {
+        return procd::accept(scenario);
+    }
     let abilities = [Ability::Shell, Ability::Routes, Ability::Unplug, Ability::Mtu];
     let natives = [Ability::Store, Ability::Confirm, Ability::Upgrade];
     scenario.require("netns", |node, ability| {
@@ -71,7 +87,10 @@ pub fn accept(scenario: &Scenario) -> Result<()> {
 
 fn machine(site: Site, scenario: &Scenario, programs: &Programs) -> Result<Box<dyn Machine>> {
     if let Some(firmware) = programs.firmware.of(site.index) {
-        return Ok(Box::new(Guest::new(site, firmware)?));
+        return Ok(Box::new(Guest::new(site, firmware, programs.system.clone())?));
+    }
+    if let Some(system) = programs.in_namespaces() {
+        return Ok(Box::new(procd::Router::new(site, system)?));
     }
     let mixed = (scenario.runs(Program::Cpp) || scenario.runs(Program::Lua)) && !site.node.apart;
     if let Some(tree) = programs.upstream.as_ref().filter(|_| mixed && site.node.emulator.is_none())
@@ -92,9 +111,11 @@ impl Mesh {
                 link,
                 node: index,
                 interface: match topology.links[link].cloud {
+                    _ if programs.in_namespaces().is_some() => format!("eth{number}"),
                     true => "br-lan".into(),
                     false => format!("mesh{number}"),
                 },
+                is_cloud: topology.links[link].cloud,
                 others: topology.links[link]
                     .nodes
                     .iter()
@@ -108,6 +129,7 @@ impl Mesh {
                 namespace: Arc::new(Namespace::new(&node.hostname)?),
                 ports: topology.ports(index).into_iter().enumerate().map(port).collect(),
                 routing: scenario.routing(),
+                has_cloud: topology.links.iter().any(|link| link.cloud),
                 folder: folder.join("nodes").join(&node.name),
             };
             fs::create_dir_all(&site.folder)?;

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::Arc;
 use std::thread;
 
@@ -29,6 +29,9 @@ const OVER_THE_HOST: [CapabilitySet; 4] = [
     CapabilitySet::SYS_BOOT,
     CapabilitySet::SYS_RAWIO,
 ];
+/// What an init would do to the host beside that: mount its devices and debugfs, and drain its log.
+const INIT_OVER_THE_HOST: [CapabilitySet; 3] =
+    [CapabilitySet::SYS_ADMIN, CapabilitySet::MKNOD, CapabilitySet::SYSLOG];
 /// Seconds after which a scenario's script is ended.
 const SCRIPT_LIMIT: u64 = 600;
 
@@ -36,9 +39,27 @@ const SCRIPT_LIMIT: u64 = 600;
 pub struct Namespace {
     handles: Arc<[File; 3]>,
     /// The PID namespace, and its first process, which ends when its input is closed.
-    pids: Arc<(File, Child)>,
+    pids: Arc<(File, First)>,
     /// The folder that is `/` inside, if that is not the host's.
     root: Option<PathBuf>,
+}
+
+struct First(Child);
+
+impl Drop for First {
+    fn drop(&mut self) {
+        // One that has ended would stay a zombie.
+        let _ = self.0.try_wait();
+    }
+}
+
+/// An init that waits for its root to be made ready.
+pub struct Held(ChildStdin);
+
+impl Held {
+    pub fn release(mut self) -> Result<()> {
+        Ok(self.0.write_all(b"\n")?)
+    }
 }
 
 /// Namespaces belong to a thread, so each visit gets a thread of its own.
@@ -60,7 +81,7 @@ impl Namespace {
             let mut first = Command::new("env");
             first.args(["--ignore-signal=CHLD", "cat"]).stdin(Stdio::piped()).stdout(Stdio::null());
             let first = first.stderr(Stdio::null()).process_group(0).spawn()?;
-            Ok((File::open("/proc/thread-self/ns/pid_for_children")?, first))
+            Ok((File::open("/proc/thread-self/ns/pid_for_children")?, First(first)))
         })?;
         on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
@@ -78,6 +99,38 @@ impl Namespace {
     /// The same namespaces, seen from inside a folder.
     pub fn rooted(&self, root: &Path) -> Self {
         Self { handles: self.handles.clone(), pids: self.pids.clone(), root: Some(root.into()) }
+    }
+
+    /// The same namespaces, with the host's root.
+    pub fn unrooted(&self) -> Self {
+        Self { handles: self.handles.clone(), pids: self.pids.clone(), root: None }
+    }
+
+    /// Namespaces for one boot, with this network and hostname, and with mounts and processes of their
+    /// own. Once it is released, their first process runs `init` inside `root`.
+    pub fn hold_boot(&self, root: &Path, init: &str, log: File) -> Result<(Self, Held)> {
+        self.enter(|| {
+            unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
+            let mut powers = OVER_THE_HOST.into_iter().chain(INIT_OVER_THE_HOST);
+            powers.try_for_each(remove_capability_from_bounding_set)?;
+            let mut first = Command::new("sh");
+            first
+                .args(["-c", r#"read -r _ && exec chroot "$@" </dev/null"#, "sh"])
+                .arg(root)
+                .arg(init);
+            // With `container`, procd leaves /dev, /proc and /sys as it finds them.
+            first
+                .env_clear()
+                .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+                .env("container", "testbed");
+            first.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
+            let mut first = first.process_group(0).spawn()?;
+            let held = Held(first.stdin.take().context("it has no input")?);
+            let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
+            let handles = [open("net")?, open("uts")?, open("mnt")?].into();
+            let pids = (open("pid_for_children")?, First(first)).into();
+            Ok((Self { handles, pids, root: None }, held))
+        })
     }
 
     pub fn network(&self) -> RawFd {

@@ -20,9 +20,11 @@ const PATH: [&str; 4] = ["usr/sbin", "usr/bin", "sbin", "bin"];
 
 /// Refuses a scenario whose upstream nodes cannot run, before anything boots.
 pub fn accept(scenario: &Scenario, tree: Option<&Path>) -> Result<()> {
-    for node in scenario.nodes.iter().filter(|node| node.program != Program::Native) {
+    for node in scenario.nodes.iter().filter(|node| node.program != Program::Native && !node.guest)
+    {
         let (path, name) = (scenario.path.display(), &node.name);
-        let missing = || format!("{path}: {name} runs upstream's program: give --upstream TREE");
+        let missing =
+            || format!("{path}: {name} runs upstream's program: give --upstream TREE or --image");
         check(tree.with_context(missing)?, node.program)?;
     }
     Ok(())

@@ -6,23 +6,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, kill};
 use shared_state::internals::config::Config;
 
-use super::host::{babeld_routes, limit_flash, start, start_babeld, write_config};
+use super::host::{babeld_routes, limit_flash, start, start_babeld};
 use super::isolation::mount_new;
-use super::machine::{Machine, Site, await_reload, lua_view, native_write, program};
+use super::machine::{Machine, Site, await_reload, set_config};
 use super::namespace::Namespace;
 use super::tree::{Root, own_program};
-use super::{root, store_files, wiring};
+use super::{dialect, root, store_files, wiring};
 use crate::backend::{Adjustment, Files, Output};
 use crate::bundle::Item;
 use crate::capture::Capture;
-use crate::data::{Ack, BLEACH_SECONDS, Batch, Held, Type, View};
+use crate::data::{Ack, BLEACH_SECONDS, Batch, Type, View};
 use crate::scenario::{Program, Scenario};
+use crate::terminal;
 use crate::waiting::wait_for;
-use crate::{capture, terminal};
 
 /// Seconds between upstream's exchanges, unless the scenario says.
 const INTERVAL: u32 = 3;
@@ -175,27 +175,6 @@ impl Router {
         self.start("shared-state", &format!("while sleep {BLEACH_SECONDS}; do {bleach}; done"))?;
         self.start("shared-state", &format!("while sleep {interval}; do {sync}; {kept}; done"))
     }
-
-    fn write_cpp(&self, batch: &Batch) -> Result<Output> {
-        let (verb, input) = batch.input();
-        ensure!(verb == "insert", "the C++ program cannot remove a key");
-        self.run(&["shared-state-async", verb, &batch.of.name], &input)
-    }
-
-    fn write_lua(&self, batch: &Batch) -> Result<Output> {
-        let ((verb, input), name) = (batch.input(), batch.of.name.as_str());
-        let Some(units) =
-            batch.ttl.filter(|_| verb == "insert").map(|ttl| ttl.div_ceil(BLEACH_SECONDS))
-        else {
-            return self.run(&[program(&batch.of), verb, name], &input);
-        };
-        // Only the module takes a TTL.
-        let values = r#"require("luci.jsonc").parse(io.read("*a"))"#;
-        let script = format!(
-            r#"require("shared-state").SharedState.new("{name}"):insert({values}, {units})"#
-        );
-        self.run(&["lua", "-e", &script], &input)
-    }
 }
 
 impl Machine for Router {
@@ -246,7 +225,8 @@ impl Machine for Router {
         match adjustment {
             Adjustment::Restart => self.restart(),
             Adjustment::Config(config) => {
-                write_config(&self.root.0, config)?;
+                let old = std::mem::replace(&mut self.site.node.config, config.into());
+                set_config(self, &old, config)?;
                 // Lua reads it at each command, and the C++ program is only told of its types.
                 match self.site.node.program {
                     Program::Lua => Ok(()),
@@ -285,32 +265,14 @@ impl Machine for Router {
     }
 
     fn write(&self, batch: &Batch) -> Result<Ack> {
-        match self.site.node.program {
-            Program::Native => native_write(self, batch),
-            Program::Cpp => self.write_cpp(batch).map(Output::ack),
-            Program::Lua => self.write_lua(batch).map(Output::ack),
-        }
+        dialect::write(self, self.site.node.program, batch)
     }
 
     fn read(&self, of: &Type) -> Result<View> {
-        if self.site.node.program != Program::Cpp {
-            return lua_view(&self.run(&[program(of), "get", &of.name], "")?.success()?);
-        }
-        let dump = self.run(&["shared-state-async", "dump", &of.name], "")?.success()?;
-        let held = |(key, lease): (String, capture::Lease)| {
-            (key, Held { value: lease.data.get().into(), author: lease.author })
-        };
-        Ok(capture::dump(&dump)?.into_iter().map(held).collect())
+        dialect::read(self, self.site.node.program, of)
     }
 
     fn load(&self, capture: &Capture) -> Result<()> {
-        if self.site.node.program == Program::Cpp {
-            let mut batches = capture.batches().filter(|batch| batch.of.expiring);
-            return batches.try_for_each(|batch| self.write_cpp(&batch)?.success().map(drop));
-        }
-        for of in capture.types() {
-            self.run(&[program(&of), "reqsync", &of.name], &capture.lua_state(&of)?)?.success()?;
-        }
-        Ok(())
+        dialect::load(self, self.site.node.program, capture)
     }
 }

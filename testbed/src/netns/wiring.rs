@@ -63,9 +63,20 @@ pub struct Port {
     pub interface: String,
     /// The link's other nodes.
     pub others: Vec<usize>,
+    /// Whether the link is a shared `br-lan`.
+    pub is_cloud: bool,
 }
 
 impl Port {
+    /// What a router's network scripts call such a link. `has_vlans` says that of a node.
+    pub fn kind(&self, has_vlans: impl Fn(usize) -> bool) -> &'static str {
+        match self.others.iter().all(|node| has_vlans(*node)) {
+            _ if self.is_cloud => "lan",
+            true => "vlan",
+            false => "plain",
+        }
+    }
+
     /// The name of its other end, on the bridge.
     fn outer(&self) -> String {
         format!("l{}n{}", self.link, self.node)
@@ -160,6 +171,20 @@ pub fn remove_all() -> Result<()> {
         let mut request = handle.link().del(0);
         request.message_mut().attributes.push(LinkAttribute::Group(GROUP));
         Ok(request.execute().await?)
+    })
+}
+
+/// Removes the interfaces that programs have made in the calling thread's namespace.
+pub fn remove_all_but(ports: &[&str]) -> Result<()> {
+    netlink(async |handle| {
+        for link in handle.link().get().execute().try_collect::<Vec<_>>().await? {
+            let is_port = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::IfName(name) if ports.contains(&name.as_str()));
+            if !link.attributes.iter().any(is_port) {
+                // The kernel keeps its own, and has removed those that lay on an earlier one.
+                let _ = handle.link().del(link.header.index).execute().await;
+            }
+        }
+        Ok(())
     })
 }
 

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::openwrt::node::daemon_said;
+use crate::scenario::Program;
 use crate::terminal::{self, Turn};
 
 const SHOWN_LINES: usize = 20;
@@ -21,11 +23,6 @@ pub struct Console {
     pub socket: PathBuf,
     /// QEMU adds to it over all boots.
     pub log: PathBuf,
-}
-
-/// What the daemon said on a line of the console, which bears its tag from the system log.
-fn daemon_said(line: &str) -> Option<&str> {
-    Some(line.split_once("shared-state[")?.1.split_once("]: ")?.1)
 }
 
 impl Console {
@@ -42,9 +39,9 @@ impl Console {
     }
 
     /// The daemon's lines, and the testbed's notes.
-    pub fn daemon_log(&self) -> String {
+    pub fn daemon_log(&self, program: Program) -> String {
         let text = self.text();
-        let kept = |line| daemon_said(line).or(line.starts_with(NOTE).then_some(line));
+        let kept = |line| daemon_said(line, program).or(line.starts_with(NOTE).then_some(line));
         text.lines().filter_map(kept).map(|line| format!("{line}\n")).collect()
     }
 
@@ -88,6 +85,6 @@ mod tests {
                     Fri daemon.err shared-state[81]: two [x]: y\r\n[ 2.0] cut sho";
         fs::write(&console.log, text).unwrap();
         console.note("power cut").unwrap();
-        assert_eq!(console.daemon_log(), "one\ntwo [x]: y\ntestbed: power cut\n");
+        assert_eq!(console.daemon_log(Program::Native), "one\ntwo [x]: y\ntestbed: power cut\n");
     }
 }

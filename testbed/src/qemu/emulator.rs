@@ -12,7 +12,7 @@ use super::image::Image;
 use super::{Arch, Firmware};
 use crate::netns::machine::Site;
 use crate::netns::namespace::{sysctl, tool};
-use crate::netns::wiring::Port;
+use crate::netns::wiring::{self, Port};
 use crate::scenario::Overlay;
 
 /// Malta has interrupts for four PCI slots from this one on. Each takes eight devices.
@@ -21,6 +21,18 @@ const FIRST_SLOT: usize = 18;
 pub const MAX_LINKS: usize = 28;
 /// How a guest's MAC addresses begin. The node's number and the link's follow, in two bytes each.
 pub const MAC_PREFIX: &str = "02:01:";
+
+/// For an emulated CPU. With random addresses, QEMU would translate each program anew at each start.
+/// The timer's check fails on a busy host.
+const X86_SPEED: &str = "norandmaps mitigations=off init_on_alloc=0 no_timer_check";
+
+/// Whether KVM can run a guest. On a processor without these flags, some hosts offer a KVM that only
+/// specially built kernels boot on.
+fn has_kvm() -> bool {
+    let processor = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
 
 /// Makes `tapN` for the Nth port, on a bridge with it. The node's own kernel stays silent.
 pub fn make_taps(site: &Site) -> Result<()> {
@@ -38,6 +50,12 @@ pub fn make_taps(site: &Site) -> Result<()> {
         sysctl("ipv6/conf/all/disable_ipv6", "1")?;
         tool("ip", &["-batch", "-"], &script).context("cannot make a tap: that takes /dev/net/tun")
     })
+}
+
+/// Joins a guest to its links, or parts it from them without its noticing.
+pub fn connect(site: &Site, connected: bool) -> Result<()> {
+    let wires: Vec<String> = (0..site.ports.len()).map(|number| format!("wire{number}")).collect();
+    site.namespace.enter(|| wiring::set_up(&wires, connected))
 }
 
 /// A path as the value of one of QEMU's options, which commas separate.
@@ -73,7 +91,8 @@ impl Line {
     fn kernel(&mut self, kernel: &Path, initramfs: Option<&Path>, parameters: &str) {
         let console = if self.arch == Arch::Armhf { "ttyAMA0" } else { "ttyS0" };
         self.option("-kernel", kernel);
-        self.option("-append", format!("console={console} panic=-1 {parameters}"));
+        let speed = if self.arch == Arch::X86_64 { X86_SPEED } else { "" };
+        self.option("-append", format!("console={console} panic=-1 {speed} {parameters}"));
         initramfs.map(|initramfs| self.option("-initrd", initramfs));
     }
 
@@ -88,20 +107,24 @@ impl Line {
         Ok(())
     }
 
-    fn own_guest(&mut self, folder: &Path, storage: &Path, firmware: &Firmware) {
-        self.option("-m", flash::RAM.to_string());
-        self.virtio_disk(&folder.join("root.squashfs"), "readonly=on");
+    fn own_kernel(&mut self, root: &Path, storage: &Path, firmware: &Firmware) {
+        let (folder, (ram, _)) = (&firmware.folder, flash::layout(self.arch));
+        self.option("-m", ram.to_string());
+        self.virtio_disk(root, "readonly=on");
         let overlay = format!("{:?}", firmware.overlay).to_lowercase();
         let mut parameters = format!("quiet cryptomgr.notests overlay={overlay} ");
         if firmware.overlay == Overlay::Jffs2 {
-            let ram = format!("id=ram,size={}M,share=on,mem-path={}", flash::RAM, value(storage));
+            let ram = format!("id=ram,size={ram}M,share=on,mem-path={}", value(storage));
             self.option("-object", format!("memory-backend-file,{ram}"));
             self.option("-machine", "memory-backend=ram");
         } else {
             self.virtio_disk(storage, "cache=writeback");
         }
-        if self.arch.is_malta() {
-            parameters += &Flash::parameters(firmware.flash_kib, firmware.ram_mib);
+        if firmware.has_root {
+            parameters += "first=/testbed/start-procd ";
+        }
+        if self.arch != Arch::Armhf {
+            parameters += &Flash::parameters(self.arch, firmware.flash_kib, firmware.ram_mib);
         }
         self.kernel(&folder.join("kernel"), Some(&folder.join("initramfs")), &parameters);
         self.pci("virtio-serial-pci,max_ports=2").option("-device", "virtserialport,chardev=agent");
@@ -134,11 +157,12 @@ impl Line {
 }
 
 /// The command that boots a guest, whose agent is on the standard input and output. `storage` is
-/// the file that holds what outlives a power cut.
+/// the file that holds what outlives a power cut, and `root` is the squashfs that lies under that.
 pub fn command(
     firmware: &Firmware,
     site: &Site,
     console: &Console,
+    root: &Path,
     storage: &Path,
 ) -> Result<Command> {
     let (arch, folder) = (firmware.arch, &firmware.folder);
@@ -149,7 +173,12 @@ pub fn command(
         Arch::X86_64 => ("pc", "qemu64"),
     };
     line.command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-    line.option("-machine", board).option("-cpu", cpu).option("-accel", "tcg,tb-size=128");
+    line.option("-machine", board).option("-cpu", cpu);
+    if arch == Arch::X86_64 && has_kvm() {
+        // QEMU goes on to the next if it cannot use this one.
+        line.option("-accel", "kvm");
+    }
+    line.option("-accel", "tcg,tb-size=128");
     let (socket, log) = (value(&console.socket), value(&console.log));
     let serial = format!("id=console,server=on,wait=off,path={socket},logappend=on,logfile={log}");
     line.option("-chardev", format!("socket,{serial}")).option("-serial", "chardev:console");
@@ -159,7 +188,7 @@ pub fn command(
     }
     match &firmware.image {
         Some(image) => line.image(image, folder, storage),
-        None => line.own_guest(folder, storage, firmware),
+        None => line.own_kernel(root, storage, firmware),
     }
     line.pci("virtio-rng-pci");
     let card =

@@ -7,42 +7,50 @@ use std::path::Path;
 
 use anyhow::Result;
 
-/// The guest's RAM, and the range of it that the kernel leaves alone, in MiB.
-pub const RAM: u64 = 96;
-const START: u64 = 64;
-const END: u64 = 68;
+use super::Arch;
+
+/// The MiB of RAM that the kernel leaves alone.
+const RESERVED: u64 = 4;
 /// The MiB at the end of the RAM, where QEMU puts the initramfs.
 const TOP: u64 = 8;
 const ERASE_BLOCK: usize = 64 * 1024;
 
 pub struct Flash {
     ram: File,
+    start: u64,
     size: usize,
+}
+
+/// A guest's RAM, and where its flash begins, in MiB. An x86 kernel unpacks itself into the first 80.
+pub fn layout(arch: Arch) -> (u64, u64) {
+    if arch == Arch::X86_64 { (256, 128) } else { (96, 64) }
 }
 
 impl Flash {
     /// Makes a file of RAM whose flash is erased.
-    pub fn erased(path: &Path, kib: u32) -> Result<Self> {
+    pub fn erased(path: &Path, arch: Arch, kib: u32) -> Result<Self> {
         let ram = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
-        let size = kib as usize * 1024;
-        ram.set_len(RAM << 20)?;
-        ram.write_all_at(&vec![0xff; size], START << 20)?;
-        Ok(Self { ram, size })
+        let ((all, start), size) = (layout(arch), kib as usize * 1024);
+        ram.set_len(all << 20)?;
+        ram.write_all_at(&vec![0xff; size], start << 20)?;
+        Ok(Self { ram, start: start << 20, size })
     }
 
     /// What the kernel's command line says of a flash of that size. With `ram_mib`, it gets only so
     /// much of the RAM.
-    pub fn parameters(kib: u32, ram_mib: Option<u32>) -> String {
-        let (rest, start, size) = (RAM - END, START << 20, kib * 1024);
+    pub fn parameters(arch: Arch, kib: u32, ram_mib: Option<u32>) -> String {
+        let (all, start) = layout(arch);
+        let end = start + RESERVED;
         let ram = match ram_mib {
-            Some(mib) => format!("mem={}M@0 mem={TOP}M@{}M", u64::from(mib) - TOP, RAM - TOP),
-            None => format!("mem={START}M@0 mem={rest}M@{END}M"),
+            _ if arch == Arch::X86_64 => format!("memmap={RESERVED}M${start}M"),
+            Some(mib) => format!("mem={}M@0 mem={TOP}M@{}M", u64::from(mib) - TOP, all - TOP),
+            None => format!("mem={start}M@0 mem={}M@{end}M", all - end),
         };
-        format!("nokaslr {ram} phram=rootfs_data,{start},{size},{ERASE_BLOCK}")
+        format!("nokaslr {ram} phram=rootfs_data,{},{},{ERASE_BLOCK}", start << 20, kib * 1024)
     }
 
     pub fn read(&self, content: &mut Vec<u8>) -> Result<()> {
         content.resize(self.size, 0);
-        Ok(self.ram.read_exact_at(content, START << 20)?)
+        Ok(self.ram.read_exact_at(content, self.start)?)
     }
 }

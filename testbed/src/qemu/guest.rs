@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -20,11 +21,14 @@ use super::process::Process;
 use super::{Arch, Firmware, emulator, files, nand};
 use crate::backend::{Adjustment, Conditions, Files, Output};
 use crate::bundle::{Content, Item};
-use crate::data::{Ack, Batch};
-use crate::netns::machine::{Machine, Site, await_reload, count_routes, native_write};
+use crate::capture::Capture;
+use crate::data::{Ack, Batch, Type, View};
+use crate::netns::dialect;
+use crate::netns::machine::{Machine, Site, count_routes, set_config};
 use crate::netns::namespace::tool;
 use crate::netns::wiring::Port;
-use crate::scenario::Overlay;
+use crate::openwrt::{System, node};
+use crate::scenario::{Overlay, Program};
 use crate::waiting::wait_for;
 
 /// Each guest has a folder here, in RAM.
@@ -32,8 +36,7 @@ const SCRATCH: &str = "/run/guests";
 /// Typed at an image's prompt. The kit is a tar archive that stands in for a disk.
 const LOGIN: &str = "for disk in /dev/sda* /dev/vd[ab]; do tar -xf $disk -C /tmp testbed 2>/dev/null; done; \
                      PATH=$PATH:/tmp/testbed exec /tmp/testbed/guest-agent";
-const SET_CONFIG: &str =
-    "cat >/etc/config/.new; mv /etc/config/.new /etc/config/shared-state; sync";
+const FOLLOW_LOG: &str = "adopt-image follow-log </dev/null >/dev/console 2>&1 &";
 const BINARY: &str = "/usr/bin/shared-state";
 const SERVICE: &str = "/etc/init.d/shared-state";
 /// The first year that a 32-bit BusyBox cannot work in to its end.
@@ -47,6 +50,12 @@ const EXT4_KIB: u32 = 4096;
 pub struct Guest {
     site: Site,
     firmware: Firmware,
+    /// The user's own system, if it runs that in place of the stand-ins.
+    system: Option<Arc<System>>,
+    /// What it runs now, which an upgrade changes.
+    program: Program,
+    /// Its squashfs, unless it boots an image.
+    root: PathBuf,
     console: Console,
     /// The file that outlives a power cut, and the flash in it if that is JFFS2.
     storage: PathBuf,
@@ -82,11 +91,18 @@ fn count_originators(table: &str) -> usize {
 }
 
 impl Guest {
-    pub fn new(site: Site, firmware: &Firmware) -> Result<Self> {
+    pub fn new(site: Site, firmware: &Firmware, system: Option<Arc<System>>) -> Result<Self> {
         let scratch = Path::new(SCRATCH).join(site.index.to_string());
         fs::create_dir_all(&scratch)?;
         emulator::make_taps(&site)?;
+        let root = match system.as_ref().and_then(|system| system.roots.as_ref()) {
+            Some(roots) => roots.squashed(site.node.program)?,
+            None => firmware.folder.join("root.squashfs"),
+        };
         let mut guest = Self {
+            program: site.node.program,
+            system,
+            root,
             console: Console { socket: scratch.join("console"), log: site.log_path("console") },
             site,
             firmware: firmware.clone(),
@@ -112,12 +128,17 @@ impl Guest {
         self.process.as_ref().is_none_or(Process::was_killed)
     }
 
-    /// Works on its files. If it is off, it is booted for that, as far as the agent.
+    /// Works on its files. If it is off, it is booted for that, as far as the agent. An image
+    /// goes on by itself, so its daemon has to be stopped.
     fn with_agent<T>(&mut self, work: impl FnOnce(&Agent) -> Result<T>) -> Result<T> {
         if !self.is_off() {
             return work(self.parts()?.1);
         }
         self.start_emulator()?;
+        if self.firmware.image.is_some() {
+            self.await_procd(FOLLOW_LOG)?;
+            self.script("adopt-image stop", "")?;
+        }
         let done = work(self.parts()?.1);
         self.cut_power().and(done)
     }
@@ -147,7 +168,13 @@ impl Guest {
     }
 
     fn start_emulator(&mut self) -> Result<()> {
-        let mut qemu = emulator::command(&self.firmware, &self.site, &self.console, &self.storage)?;
+        let mut qemu = emulator::command(
+            &self.firmware,
+            &self.site,
+            &self.console,
+            &self.root,
+            &self.storage,
+        )?;
         qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(self.console.append()?);
         let mut child = self.site.namespace.spawn(qemu.env("TMPDIR", SCRATCH))?;
         let pipes = child.stdin.take().zip(child.stdout.take());
@@ -185,31 +212,20 @@ impl Guest {
             (self.firmware.libremesh, "libremesh"),
         ];
         let protocols: Vec<&str> = protocols.iter().filter(|p| p.0).map(|p| p.1).collect();
-        let kind = |port: &Port| match port.others.iter().all(|node| self.firmware.guests[*node]) {
-            _ if self.firmware.libremesh => " air",
-            _ if port.interface == "br-lan" => " lan",
-            true => " vlan",
-            false => " plain",
+        let kind = |port: &Port| match self.firmware.libremesh {
+            true => "air",
+            false => port.kind(|node| self.firmware.guests[node]),
         };
-        let links: String = self.site.ports.iter().map(kind).collect();
-        format!("{} '{}'{links}", self.site.index + 1, protocols.join(","))
+        let links: Vec<&str> = self.site.ports.iter().map(kind).collect();
+        format!("{} '{}' {}", self.site.index + 1, protocols.join(","), links.join(" "))
     }
 
     fn boot(&mut self) -> Result<()> {
         self.start_calibrated()?;
-        let (config, network) = (&self.site.node.config, self.network());
-        let name = shlex::try_quote(&self.site.node.hostname)?;
-        self.year.filter(|year| *year < OVERFLOW).map(|year| self.set_clock(year)).transpose()?;
-        if self.firmware.image.is_some() {
-            self.script(&format!("adopt-image install {name}; adopt-image network {network}"), "")?;
-            if self.blank {
-                self.script(&format!("{SET_CONFIG}; {SERVICE} restart"), config)?;
-            }
-        } else {
-            if self.blank {
-                self.script(SET_CONFIG, config)?;
-            }
-            self.script(&format!("hostname -- {name}; boot; mesh-up {network}"), "")?;
+        match self.system.clone() {
+            None => self.start_stand_ins()?,
+            Some(_) if self.firmware.has_root => self.start_root()?,
+            Some(system) => self.start_image(&system)?,
         }
         self.blank = false;
         self.delays.keys().try_for_each(|port| self.apply_delay(*port))?;
@@ -217,10 +233,65 @@ impl Guest {
             self.apply_drift()?;
         }
         self.await_daemon()?;
-        self.year.filter(|year| *year >= OVERFLOW).map_or(Ok(()), |year| self.set_clock(year))
+        // OpenWrt sets its clock as it boots, and the stand-ins cannot boot in every year.
+        let is_due = |year: &u16| self.system.is_some() || *year >= OVERFLOW;
+        self.year.filter(is_due).map_or(Ok(()), |year| self.set_clock(year))
+    }
+
+    fn configure(&self, old: &str) -> Result<()> {
+        set_config(self, old, &self.site.node.config)?;
+        self.script("sync", "").map(drop)
+    }
+
+    fn start_stand_ins(&self) -> Result<()> {
+        self.year.filter(|year| *year < OVERFLOW).map(|year| self.set_clock(year)).transpose()?;
+        if self.blank {
+            self.configure("")?;
+        }
+        let name = shlex::try_quote(&self.site.node.hostname)?;
+        self.script(&format!("hostname -- {name}; boot; mesh-up {}", self.network()), "").map(drop)
+    }
+
+    fn prepare_first_boot(&self) -> Result<()> {
+        self.put(&[node::first_boot(&self.site, |node| self.firmware.guests[node])?])?;
+        self.configure("")
+    }
+
+    fn start_root(&self) -> Result<()> {
+        if self.blank {
+            self.prepare_first_boot()?;
+        }
+        self.await_procd("echo >/tmp/go")
+    }
+
+    /// Runs the script after which the system log goes to the console, and waits for the boot's end.
+    fn await_procd(&self, script: &str) -> Result<()> {
+        let earlier = node::boots(&self.console.log);
+        self.script(script, "")?;
+        node::await_boot(self, &self.console.log, earlier)
+    }
+
+    /// An image boots by itself. Until it has its name and its packages, it is kept off the links.
+    fn start_image(&self, system: &System) -> Result<()> {
+        emulator::connect(&self.site, !self.blank)?;
+        self.await_procd(FOLLOW_LOG)?;
+        if self.blank {
+            self.script("adopt-image stop", "")?;
+            self.put(&system.packages)?;
+            self.script(&node::enable_services(&system.packages)?, "")?;
+            if self.program == Program::Native {
+                self.script("adopt-image build-in", "")?;
+            }
+            self.prepare_first_boot()?;
+            self.script("adopt-image apply", "")?;
+        }
+        emulator::connect(&self.site, true)
     }
 
     fn await_daemon(&self) -> Result<()> {
+        if self.system.is_some() {
+            return node::await_services(self, self.program);
+        }
         // Before there is a socket, a command would take the store from under the starting daemon.
         let script = "[ -S /var/run/shared-state/control ] && shared-state peers";
         let answers = || Ok(self.run(&["sh", "-c", script], "")?.code == Some(0));
@@ -237,7 +308,9 @@ impl Guest {
 
     fn apply_delay(&self, port: usize) -> Result<()> {
         let (delay, jitter) = self.delays[&port];
-        let line = format!("tc qdisc replace dev mesh{port} root netem delay {delay}ms {jitter}ms");
+        let name = if self.system.is_some() { "eth" } else { "mesh" };
+        let line =
+            format!("tc qdisc replace dev {name}{port} root netem delay {delay}ms {jitter}ms");
         self.must(&line.split(' ').collect::<Vec<_>>(), "").map(drop)
     }
 }
@@ -275,7 +348,7 @@ impl Machine for Guest {
     }
 
     fn wipe(&mut self) -> Result<()> {
-        self.blank = true;
+        (self.blank, self.program) = (true, self.site.node.program);
         match &self.firmware.image {
             Some(Image { disk: None, .. }) => {}
             Some(Image { disk: Some(disk), .. }) if self.firmware.arch == Arch::Mipsel => {
@@ -287,7 +360,11 @@ impl Machine for Guest {
                 fs::write(&self.storage, fs::read(self.firmware.folder.join("nand.img"))?)?;
             }
             None if self.firmware.overlay == Overlay::Jffs2 => {
-                self.flash = Some(Flash::erased(&self.storage, self.firmware.flash_kib)?);
+                self.flash = Some(Flash::erased(
+                    &self.storage,
+                    self.firmware.arch,
+                    self.firmware.flash_kib,
+                )?);
             }
             None => {
                 let (path, size) = (self.storage.to_string_lossy(), format!("{EXT4_KIB}k"));
@@ -315,16 +392,21 @@ impl Machine for Guest {
 
     fn adjust(&mut self, adjustment: Adjustment<'_>) -> Result<()> {
         match adjustment {
+            Adjustment::Restart if self.system.is_some() => node::restart(self, self.program),
             Adjustment::Restart => {
                 self.must(&[SERVICE, "restart"], "")?;
                 self.await_daemon()
             }
             Adjustment::Config(config) => {
-                self.site.node.config = config.into();
-                self.script(&format!("{SET_CONFIG}; {SERVICE} reload"), config)?;
-                await_reload(self)
+                let old = std::mem::replace(&mut self.site.node.config, config.into());
+                self.configure(&old)?;
+                node::reload(self, self.program)
             }
             Adjustment::Upgrade(binary) => {
+                if let Some(system) = &self.system {
+                    self.program = Program::Native;
+                    return node::upgrade(self, binary.unwrap_or(&system.package));
+                }
                 let content = match binary {
                     Some(binary) => Content::File(fs::read(binary)?, 0o755),
                     None => Content::Link(format!("/rom{BINARY}").into()),
@@ -372,7 +454,7 @@ impl Machine for Guest {
     }
 
     fn write(&self, batch: &Batch) -> Result<Ack> {
-        let ack = native_write(self, batch)?;
+        let ack = dialect::write(self, self.program, batch)?;
         let is_refused = matches!(ack, Ack::Refused(_));
         if is_refused && self.firmware.overlay == Overlay::Ubifs && nand::is_cut(self)? {
             // A real router would not have lived to answer.
@@ -380,6 +462,14 @@ impl Machine for Guest {
             return Ok(Ack::Unknown);
         }
         Ok(ack)
+    }
+
+    fn read(&self, of: &Type) -> Result<View> {
+        dialect::read(self, self.program, of)
+    }
+
+    fn load(&self, capture: &Capture) -> Result<()> {
+        dialect::load(self, self.program, capture)
     }
 
     fn run_script(&self, script: &str) -> Result<Output> {
@@ -394,6 +484,9 @@ impl Machine for Guest {
     }
 
     fn routes(&self) -> Result<usize> {
+        if self.system.is_some() {
+            return node::routes(self, &self.site);
+        }
         let (routing, mut counts) = (self.site.routing, Vec::new());
         if routing.has_babeld() {
             counts.push(count_routes(&self.must(&["busybox", "cat", "/proc/net/ipv6_route"], "")?));
@@ -406,7 +499,7 @@ impl Machine for Guest {
     }
 
     fn log(&self) -> Result<String> {
-        Ok(self.console.daemon_log())
+        Ok(self.console.daemon_log(self.site.node.program))
     }
 }
 

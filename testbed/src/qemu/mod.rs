@@ -22,12 +22,15 @@ pub use guest::Guest;
 use image::Image;
 
 use crate::netns::isolation;
+use crate::openwrt::{self, Root};
 use crate::scenario::needs::Ability;
 use crate::scenario::step::Step;
 use crate::scenario::{Overlay, Program, Routing, Scenario};
 
 /// The overlay of a router with 8 MB of flash.
 const FLASH_KIB: u32 = 576;
+/// The same for a root file system, with room for a package and for what LibreMesh writes.
+const ROOT_FLASH_KIB: u32 = 3072;
 /// Takes the folders that `qemu/build` made into the testbed's namespaces, where it cannot run.
 const FOLDERS: &str = "SHARED_STATE_TESTBED_GUEST";
 
@@ -52,6 +55,16 @@ impl Arch {
         }
     }
 
+    /// What OpenWrt calls it.
+    fn of_packages(self) -> &'static str {
+        match self {
+            Self::Mips => "mips_24kc",
+            Self::Mipsel => "mipsel_24kc",
+            Self::Armhf => "arm_cortex-a7_neon-vfpv4",
+            Self::X86_64 => "x86_64",
+        }
+    }
+
     fn is_malta(self) -> bool {
         matches!(self, Self::Mips | Self::Mipsel)
     }
@@ -59,15 +72,15 @@ impl Arch {
 
 #[derive(Default, clap::Args)]
 #[group(id = "qemu")]
-#[command(next_help_heading = "With --backend qemu")]
+#[command(next_help_heading = "Routers")]
 pub struct Options {
-    /// The guests' processor; the nodes take several in turn [default: mipsel]
+    /// The guests' processor; the nodes take several in turn [default: mipsel, or x86_64 for a root file system]
     #[arg(long, value_delimiter = ',', value_name = "ARCH,...")]
     arch: Vec<Arch>,
-    /// The package under test, once for each processor [default: built from the checkout]
-    #[arg(long, value_name = "FILE")]
+    /// The ipk or apk under test, once for each processor [default: an ipk built from the checkout]
+    #[arg(long, visible_alias = "package", value_name = "FILE")]
     ipk: Vec<PathBuf>,
-    /// Boot your own OpenWrt or LibreMesh image; repeat it for a kernel and a root file system
+    /// Boot your own OpenWrt or LibreMesh image or root file system; repeat it for a kernel and a disk
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
     /// The project's checkout, whose scripts assemble the guests [default: the testbed's own]
@@ -82,6 +95,8 @@ pub struct Firmware {
     /// What `qemu/build` made.
     folder: PathBuf,
     image: Option<Image>,
+    /// Whether they boot a root file system of the user's, on the testbed's kernel and flash.
+    has_root: bool,
     overlay: Overlay,
     flash_kib: u32,
     ram_mib: Option<u32>,
@@ -99,6 +114,15 @@ impl Firmwares {
         self.0.get(node.checked_rem(self.0.len())?).filter(|firmware| firmware.guests[node])
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The folder with the programs that a guest's root file system is to get.
+    pub fn tools(&self) -> Option<PathBuf> {
+        self.0.first().map(|firmware| firmware.folder.join("tools"))
+    }
+
     /// The environment variable that [`Options::prepare`] needs inside the namespaces.
     pub fn variable(&self) -> Result<(&'static str, OsString)> {
         Ok((FOLDERS, env::join_paths(self.0.iter().map(|firmware| &firmware.folder))?))
@@ -106,8 +130,62 @@ impl Firmwares {
 }
 
 impl Options {
-    pub fn any_given(&self) -> bool {
-        self.arch.len() + self.ipk.len() + self.image.len() > 0 || self.source.is_some()
+    pub fn has_image(&self) -> bool {
+        !self.image.is_empty()
+    }
+
+    pub fn root(&self) -> Result<Option<Root>> {
+        Root::among(&self.image)
+    }
+
+    fn processors(&self) -> Result<&[Arch]> {
+        if self.root()?.is_none() {
+            return Ok(if self.arch.is_empty() { &[Arch::Mipsel] } else { &self.arch });
+        }
+        let fits = self.arch.iter().all(|arch| *arch == Arch::X86_64);
+        ensure!(fits, "a root file system runs only as --arch x86_64");
+        Ok(&[Arch::X86_64])
+    }
+
+    /// Refuses the options that are of no use in namespaces.
+    pub fn accept_without_guests(&self) -> Result<()> {
+        let given =
+            self.arch.len() + self.ipk.len() + self.image.len() > 0 || self.source.is_some();
+        ensure!(
+            !given || self.root()?.is_some(),
+            "--arch, --ipk, --image and --source need --backend qemu, or a root file system as --image"
+        );
+        ensure!(self.ipk.len() < 2, "give one --ipk");
+        Ok(())
+    }
+
+    fn checkout(&self) -> Result<&Path> {
+        let own = option_env!("SHARED_STATE_SOURCE")
+            .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        let checkout = self.source.as_deref().unwrap_or(Path::new(own));
+        let exists = checkout.join("qemu/build").is_file();
+        ensure!(exists, "guests and packages need the project's checkout: name it with --source");
+        Ok(checkout)
+    }
+
+    /// The package for the nodes of an image: the given one, or one that is built now.
+    pub fn package(&self) -> Result<PathBuf> {
+        if let Some(given) = self.ipk.first() {
+            ensure!(given.is_file(), "--ipk {}: there is no such file", given.display());
+            return Ok(std::path::absolute(given)?);
+        }
+        let (checkout, arch) = (self.checkout()?, self.processors()?[0].of_packages());
+        if !isolation::is_inside() {
+            let mut build = Command::new(checkout.join("ci/package"));
+            let built = build.args(["--only", "full", arch]).stdout(std::io::stderr()).status()?;
+            ensure!(built.success(), "ci/package could not build the package");
+        }
+        let (start, end) =
+            (concat!("shared-state-rs_", env!("CARGO_PKG_VERSION")), format!("_{arch}.ipk"));
+        let is_it = |name: &str| name.starts_with(start) && name.ends_with(&end);
+        let mut built = std::fs::read_dir(checkout.join("dist"))?.flatten();
+        let found = built.find(|file| is_it(&file.file_name().to_string_lossy()));
+        Ok(std::path::absolute(found.context("ci/package has left no ipk")?.path())?)
     }
 
     pub fn pass_on(&self, run: &mut Command) {
@@ -119,7 +197,8 @@ impl Options {
 
     /// Refuses what guests cannot do, and then assembles what they boot.
     pub fn prepare(&self, scenario: &Scenario) -> Result<Firmwares> {
-        let all = if self.arch.is_empty() { &[Arch::Mipsel] } else { &self.arch[..] };
+        let all = self.processors()?;
+        ensure!(!self.has_image() || all.len() == 1, "an --image is for one --arch");
         ensure!([0, all.len()].contains(&self.ipk.len()), "give one --ipk for each --arch");
         let firmwares = all.iter().map(|arch| self.describe(scenario, *arch));
         let mut firmwares = firmwares.collect::<Result<Vec<_>>>()?;
@@ -133,11 +212,13 @@ impl Options {
     }
 
     fn describe(&self, scenario: &Scenario, arch: Arch) -> Result<Firmware> {
-        let image = (!self.image.is_empty()).then(|| Image::sort(&self.image, arch)).transpose()?;
-        ensure!(image.is_some() || arch != Arch::X86_64, "--arch x86_64 needs an --image");
-        accept(scenario, image.as_ref())?;
+        let has_root = self.root()?.is_some();
+        let image =
+            (self.has_image() && !has_root).then(|| Image::sort(&self.image, arch)).transpose()?;
+        ensure!(self.has_image() || arch != Arch::X86_64, "--arch x86_64 needs an --image");
+        accept(scenario, image.as_ref(), has_root)?;
         let (file, is_own_malta) = (&scenario.file, arch.is_malta() && image.is_none());
-        let usual = if is_own_malta { Overlay::Jffs2 } else { Overlay::Ext4 };
+        let usual = if is_own_malta || has_root { Overlay::Jffs2 } else { Overlay::Ext4 };
         let overlay = file.overlay.unwrap_or(usual);
         ensure!(
             is_own_malta || (file.ram_mib.is_none() && !file.libremesh && overlay == usual),
@@ -149,8 +230,9 @@ impl Options {
             arch,
             folder: PathBuf::new(),
             image,
+            has_root,
             overlay,
-            flash_kib: file.flash_kib.unwrap_or(FLASH_KIB),
+            flash_kib: file.flash_kib.unwrap_or(if has_root { ROOT_FLASH_KIB } else { FLASH_KIB }),
             ram_mib: file.ram_mib,
             libremesh: file.libremesh,
             guests: scenario.nodes.iter().map(|node| node.guest).collect(),
@@ -158,11 +240,12 @@ impl Options {
     }
 
     fn build(&self, firmware: &Firmware, ipk: Option<&PathBuf>) -> Result<PathBuf> {
-        let own = option_env!("SHARED_STATE_SOURCE")
-            .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-        let script = self.source.as_deref().unwrap_or(Path::new(own)).join("qemu/build");
-        ensure!(script.is_file(), "guests need the project's checkout: name it with --source");
-        let product = if firmware.image.is_some() { "kit" } else { "guest" };
+        let script = self.checkout()?.join("qemu/build");
+        let product = match firmware.image {
+            Some(_) => "kit",
+            None if firmware.has_root => "board",
+            None => "guest",
+        };
         let mut build = Command::new(&script);
         build.args([product, firmware.arch.name()]).args(ipk).stderr(Stdio::inherit());
         let output = build.output().with_context(|| format!("cannot run {}", script.display()))?;
@@ -171,14 +254,16 @@ impl Options {
     }
 }
 
-fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
+fn accept(scenario: &Scenario, image: Option<&Image>, has_root: bool) -> Result<()> {
+    let is_real = image.is_some() || has_root;
+    openwrt::accept(scenario, |node| is_real && scenario.nodes[node].guest)?;
     let path = scenario.path.display();
     for (index, node) in scenario.nodes.iter().enumerate() {
         let (name, links) = (&node.name, scenario.topology.ports(index).len());
         if node.guest {
             let most = emulator::MAX_LINKS;
             ensure!(links <= most, "{path}: {name} has {links} links, and a guest at most {most}");
-            let packaged = node.program == Program::Native && node.binary.is_none();
+            let packaged = (is_real || node.program == Program::Native) && node.binary.is_none();
             ensure!(packaged, "{path}: {name} is a guest, which runs the ipk and no other program");
         } else if scenario.file.libremesh {
             bail!("{path}: {name} is no guest, and so has no radio for 'libremesh'");
@@ -192,23 +277,21 @@ fn accept(scenario: &Scenario, image: Option<&Image>) -> Result<()> {
     for step in scenario.file.step.iter().filter(|_| forgets) {
         let (place, name) = (scenario.place(step), step.get_ref().name());
         ensure!(
-            !matches!(step.get_ref(), Step::PowerOff(_) | Step::CutWhileWriting(_)),
+            !step.get_ref().switches_off() && !matches!(step.get_ref(), Step::CutWhileWriting(_)),
             "{place}: the qemu backend cannot do the step '{name}' with an image that has no disk"
         );
     }
     scenario.require("qemu", |node, ability| match ability {
         Ability::Shell | Ability::Mtu => true,
         Ability::Unplug => !node.guest,
-        // An image starts the daemon by itself, and has no copy of it in `/rom`.
-        Ability::Store | Ability::Upgrade => {
-            node.program == Program::Native && (!node.guest || image.is_none())
-        }
+        Ability::Store => node.program == Program::Native,
+        Ability::Upgrade => node.program == Program::Native || node.guest,
         Ability::Affliction | Ability::Interrupt => false,
-        Ability::Confirm => true,
-        Ability::Clock => node.guest,
-        // An image has its own addresses, and its own choice of tools.
-        Ability::Routes => !node.guest || image.is_none(),
-        Ability::Delay | Ability::Drift => node.guest && image.is_none(),
+        Ability::Confirm => node.program == Program::Native,
+        Ability::Routes => true,
+        // An image's own `tc` has to do the delay.
+        Ability::Clock | Ability::Delay => node.guest,
+        Ability::Drift => node.guest && image.is_none(),
     })
 }
 
@@ -222,7 +305,7 @@ mod tests {
         let text = format!("{settings}\ntopology.line = ['a', 'b']\n[[step]]\n{step}");
         std::fs::write(&file, text).unwrap();
         let scenario = Scenario::read(file.path(), &Default::default()).unwrap();
-        accept(&scenario, image).err().map(|error| error.to_string())
+        accept(&scenario, image, false).err().map(|error| error.to_string())
     }
 
     #[test]

@@ -175,7 +175,8 @@ impl<'a> Runner<'a> {
             violations.extend(found);
         }
         let mut steps = self.scenario.file.step.iter();
-        if steps.any(|step| matches!(step.get_ref(), Step::Install { .. }))
+        if (steps.any(|step| matches!(step.get_ref(), Step::Install { .. }))
+            || !self.scenario.file.packages.is_empty())
             && !unchecked.contains(&Check::PlugIns)
             && failure.is_none()
         {

@@ -125,6 +125,9 @@ pub struct File {
     /// Types that programs on the nodes write, although steps do too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scripted: Vec<String>,
+    /// Packages of lime-packages, whose files are laid over the nodes of an image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
     pub topology: Spanned<Plan>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub nodes: BTreeMap<Spanned<String>, NodeTable>,
@@ -156,6 +159,7 @@ impl File {
             ram_mib: None,
             expiring: BTreeMap::new(),
             scripted: Vec::new(),
+            packages: Vec::new(),
             topology: unplaced(topology),
             nodes: BTreeMap::new(),
             step: Vec::new(),
