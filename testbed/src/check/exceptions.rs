@@ -129,8 +129,8 @@ impl Case<'_> {
     }
 
     /// **What comes back in a protected type.** What a node has ended without the policy, unless that
-    /// was its own and unsigned. Also a tombstone, and another node's value that a thief displaced while the
-    /// command ran, since the command then no longer found them.
+    /// was its own and unsigned. Also what a command no longer found: a tombstone, another node's value that a
+    /// thief displaced while the command ran, and its node's own value that had left before the policy came.
     pub fn may_come_back(&self, write: usize, ender: usize) -> bool {
         let (written, ending) = (&self.track.operations[write], &self.track.operations[ender]);
         let is_own = written.node == ending.node;
@@ -138,6 +138,15 @@ impl Case<'_> {
         (self.may_be_unsigned(ender) && !is_void)
             || written.value().is_none()
             || (!is_own && ending.ended - ending.started > 1)
+            || (is_own && write < ender && self.had_left_without_the_policy(write, ending))
+    }
+
+    fn had_left_without_the_policy(&self, write: usize, ending: &Operation) -> bool {
+        let since = self.track.operations[write].serials.start..ending.serials.start;
+        let sightings = self.track.during(ending.node, &since);
+        let holds_it = |seen: &Sighting| self.is_shown(write, seen) || self.is_listed(write, seen);
+        let left = sightings.iter().rposition(holds_it).and_then(|last| sightings.get(last + 1));
+        left.is_some_and(|seen| !self.enforces(ending.node, seen.life.flash, seen.first))
     }
 
     /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it

@@ -14,7 +14,7 @@ impl Case<'_> {
     }
 
     /// Whether a node, with that store, certainly had the type's policy `at` some time.
-    fn enforces(&self, node: usize, flash: u32, at: Millis) -> bool {
+    pub fn enforces(&self, node: usize, flash: u32, at: Millis) -> bool {
         let is_told = |rule: &Rule| {
             rule.told.contains(&(node, flash))
                 && at >= rule.at + if rule.on == node { 0 } else { SPREAD }
