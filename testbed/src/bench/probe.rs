@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::time::clock_getcpuclockid;
 
 use crate::backend::Backend;
 use crate::data::{Ack, Batch, Type};
@@ -139,18 +140,28 @@ impl Probe {
         self.sum(node, false, "io", "wchar:")
     }
 
-    /// The median CPU milliseconds of `work`: of the commands that it runs, and of the daemon.
+    /// The median CPU milliseconds of `work`: of the commands that it runs, and of the node's standing processes,
+    /// such as its daemon or its emulator. Threads that have ended count too.
     pub fn cpu(&self, node: usize, runs: usize, work: impl Fn(usize) -> Result<()>) -> Result<f64> {
-        let spent = || -> Result<f64> {
+        let processes = self.mesh.processes(node)?.into_iter();
+        let clocks: Vec<_> = processes.filter_map(|pid| clock_getcpuclockid(pid).ok()).collect();
+        // In microseconds. A process that has ended has no reading.
+        let readings = || -> Result<Vec<Option<i64>>> {
             let usage = getrusage(UsageWho::RUSAGE_CHILDREN).context("getrusage")?;
-            let commands = (usage.user_time() + usage.system_time()).num_microseconds() as f64;
-            Ok(commands / 1e3 + self.sum(node, true, "schedstat", "")? / 1e6)
+            let commands = (usage.user_time() + usage.system_time()).num_microseconds();
+            let standing = clocks.iter().map(|clock| Some(clock.now().ok()?.num_microseconds()));
+            Ok(standing.chain([Some(commands)]).collect())
         };
-        let (mut samples, mut before) = (Vec::new(), spent()?);
+        let (mut samples, mut before) = (Vec::new(), readings()?);
         for run in 0..runs {
             work(run)?;
-            let after = spent()?;
-            samples.push(after - std::mem::replace(&mut before, after));
+            let after = readings()?;
+            let spent = after
+                .iter()
+                .zip(&before)
+                .filter_map(|(after, before)| Some((*after)? - (*before)?));
+            samples.push(spent.sum::<i64>() as f64 / 1e3);
+            before = after;
         }
         Ok(median(samples))
     }

@@ -22,13 +22,21 @@ const GUEST: usize = 1;
 const CONFIG: &str = "option max_state_kib '131072'\nconfig dataType\noption name 'e'\n\
                       option scope 'community'\noption ttl '3000'\noption update_interval '30'\n";
 
+/// No router's flash takes the largest size, so the guest's store is in RAM, as this machine's is.
+const STORE_IN_RAM: &str = "/etc/init.d/shared-state stop
+    mount -t tmpfs tmpfs /etc/shared-state/persistent-data
+    /etc/init.d/shared-state start
+    until [ -S /var/run/shared-state/control ]; do usleep 10000; done";
+
 /// Whether a job does the same when it is run again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Runs {
     Once,
     Often,
+    /// The largest size is past the limit of a Lua peer's message.
+    OftenIfSmall,
 }
-use Runs::{Often, Once};
+use Runs::{Often, OftenIfSmall, Once};
 
 /// Each is run in `/tmp`, where `values` has the entries. `m` is a multiwriter type, and `e` a registered one.
 /// `$run` counts a job's runs.
@@ -39,25 +47,13 @@ const JOBS: &[(&str, Runs, &str)] = &[
     ("Multiwriter `set`", Often, "shared-state multiwriter set m k $run"),
     ("`set --merge`", Often, r#"shared-state multiwriter set m o "{\"a\":$run}" --merge"#),
     ("`get` of one key", Often, "shared-state multiwriter get m k"),
-    ("`get` of all", Often, "shared-state multiwriter get m >state"),
+    ("`get` of all", Often, "shared-state multiwriter get m >shown"),
     ("`remove`", Once, "shared-state multiwriter remove m k"),
     ("`history`", Often, "shared-state multiwriter history m"),
-    ("Expiring `insert` of all", Once, "shared-state async insert e <values"),
-    ("The same again, expiring", Often, "shared-state async insert e <values"),
-    ("Expiring `set`", Often, "shared-state set e k $run"),
-    ("`async get`", Often, "shared-state async get e"),
-    ("`async dump`", Often, "shared-state async dump e"),
-    ("`sync`", Often, "shared-state sync e"),
     ("`status`", Often, "shared-state status --json || [ $? = 1 ]"),
     ("`peers`", Often, "shared-state peers"),
     ("`nodes`", Often, "shared-state nodes"),
     ("`conflicts`", Often, "shared-state conflicts"),
-    ("`report`", Often, "shared-state report"),
-    (
-        "ubus `get` of a page",
-        Often,
-        r#"echo '{"data_type":"e","from":""}' | shared-state rpcd shared-state-async call get"#,
-    ),
     (
         "ubus `insert` of one key",
         Often,
@@ -66,8 +62,9 @@ const JOBS: &[(&str, Runs, &str)] = &[
     ),
     (
         "The CGI, with a peer's equal state",
-        Often,
-        "REQUEST_METHOD=POST PATH_INFO=/m shared-state multiwriter cgi <state",
+        OftenIfSmall,
+        "REQUEST_METHOD=POST PATH_INFO=/m shared-state multiwriter cgi <shown >reply
+         if grep ^Status reply >&2; then exit 1; fi",
     ),
     (
         "Lua's `insert` of one key",
@@ -86,13 +83,25 @@ const JOBS: &[(&str, Runs, &str)] = &[
     ("`import --overwrite`", Once, "shared-state import --overwrite <backup"),
     ("`purge`", Once, "shared-state multiwriter purge m"),
     ("Multiwriter `drop`", Once, "shared-state multiwriter drop m"),
+    ("Expiring `insert` of all", Once, "shared-state async insert e <values"),
+    ("The same again, expiring", Often, "shared-state async insert e <values"),
+    ("Expiring `set`", Often, "shared-state set e k $run"),
+    ("`async get`", Often, "shared-state async get e"),
+    ("`async dump`", Often, "shared-state async dump e"),
+    ("`sync`", Often, "shared-state sync e"),
+    ("`report`", Often, "shared-state report"),
+    (
+        "ubus `get` of a page",
+        Often,
+        r#"echo '{"data_type":"e","from":""}' | shared-state rpcd shared-state-async call get"#,
+    ),
     ("Expiring `drop`", Once, "shared-state drop e"),
 ];
 
 pub fn layout() -> File {
     let nodes = Some(Members::Named(vec!["host".into(), "guest".into()]));
     let mut file = File::new(Plan { nodes, ..Plan::default() });
-    (file.config, file.ram_mib, file.flash_kib) = (Some(CONFIG.into()), Some(192), Some(49_152));
+    (file.config, file.ram_mib) = (Some(CONFIG.into()), Some(240));
     let guest = NodeTable { guest: Some(true), ..NodeTable::default() };
     file.nodes.insert(unplaced("guest".into()), guest);
     file
@@ -117,23 +126,31 @@ fn values(count: usize) -> Map<String, Value> {
 fn time(probe: &Probe, node: usize, runs: usize, job: &str) -> Result<f64> {
     let script = format!("cd /tmp; for run in $(seq {runs}); do {{ {job}; }} >/dev/null; done");
     let work = |_| probe.machine(node).run(&["sh", "-ec", &script], "")?.success().map(drop);
-    if node == HOST {
-        return Ok(probe.cpu(node, 1, work)? / runs as f64);
-    }
-    let before = probe.cpu_seconds(node)?;
-    work(0)?;
-    Ok((probe.cpu_seconds(node)? - before) * 1e3 / runs as f64)
+    Ok(probe.cpu(node, 1, work)? / runs as f64)
 }
 
 /// A column of the table: each job's time on a node with a fresh store.
-fn column(probe: &mut Probe, node: usize, size: usize) -> Result<Vec<f64>> {
+fn column(probe: &mut Probe, node: usize, size: usize) -> Result<Vec<Option<f64>>> {
     probe.mesh.wipe(node)?;
     probe.mesh.power_on(&[node])?;
+    if node == GUEST {
+        probe.machine(node).run(&["sh", "-ec", STORE_IN_RAM], "")?.success()?;
+    }
     let input = Value::from(values(size)).to_string();
     probe.machine(node).run(&["sh", "-c", "cat >/tmp/values"], &input)?.success()?;
     let job = |(title, runs, job): &(&str, Runs, &str)| {
-        let runs = if *runs == Once { 1 } else { (20_000 / size).clamp(2, 10) };
-        time(probe, node, runs, job).with_context(|| format!("{title}, with {size} entries"))
+        if *runs == OftenIfSmall && size == SIZES[2] {
+            return Ok(None);
+        }
+        let count = if *runs == Once { 1 } else { (20_000 / size).clamp(2, 10) };
+        let what = format!("{title}, with {size} entries on {}", probe.scenario.nodes[node].name);
+        let time = time(probe, node, count, job).context(what.clone())?;
+        say!("{what}: {time:.1} ms");
+        if *runs == Once {
+            // A large write starts a compaction, which is not to count towards the next job.
+            probe.machine(node).run(&["shared-state", "compact"], "")?.success()?;
+        }
+        Ok(Some(time))
     };
     let times = JOBS.iter().map(job).collect();
     probe.mesh.power_off(&[node])?;
@@ -167,8 +184,11 @@ fn embedded(size: usize) -> Result<[f64; 4]> {
     ])
 }
 
-fn row(title: &str, times: impl Iterator<Item = f64>) -> String {
-    let cell = |time: f64| format!(" {time:.*} |", usize::from(time < 10.0));
+fn row(title: &str, times: impl Iterator<Item = Option<f64>>) -> String {
+    let cell = |time: Option<f64>| match time {
+        Some(time) => format!(" {time:.*} |", usize::from(time < 9.95)),
+        None => " Too large |".into(),
+    };
     format!("| {title} |{}\n", times.map(cell).collect::<String>())
 }
 
@@ -186,7 +206,8 @@ pub fn measure(probe: &mut Probe) -> Result<String> {
     }
     let columns = SIZES.map(embedded).into_iter().collect::<Result<Vec<_>>>()?;
     for (index, call) in EMBEDDED.iter().enumerate() {
-        table += &row(&format!("`embed`'s `{call}`"), columns.iter().map(|column| column[index]));
+        table +=
+            &row(&format!("`embed`'s `{call}`"), columns.iter().map(|column| Some(column[index])));
     }
     Ok(table)
 }

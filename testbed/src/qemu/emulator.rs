@@ -108,7 +108,7 @@ impl Line {
     }
 
     fn own_kernel(&mut self, root: &Path, storage: &Path, firmware: &Firmware) {
-        let (folder, (ram, _)) = (&firmware.folder, flash::layout(self.arch));
+        let (folder, (ram, _)) = (&firmware.folder, flash::layout(self.arch, firmware.ram_mib));
         self.option("-m", ram.to_string());
         self.virtio_disk(root, "readonly=on");
         let overlay = format!("{:?}", firmware.overlay).to_lowercase();

@@ -22,15 +22,16 @@ pub struct Flash {
 }
 
 /// A guest's RAM, and where its flash begins, in MiB. An x86 kernel unpacks itself into the first 80.
-pub fn layout(arch: Arch) -> (u64, u64) {
-    if arch == Arch::X86_64 { (256, 128) } else { (96, 64) }
+pub fn layout(arch: Arch, ram_mib: Option<u32>) -> (u64, u64) {
+    let wanted = u64::from(ram_mib.unwrap_or(0)) + RESERVED;
+    if arch == Arch::X86_64 { (256, 128) } else { (wanted.max(96), 64) }
 }
 
 impl Flash {
     /// Makes a file of RAM whose flash is erased.
-    pub fn erased(path: &Path, arch: Arch, kib: u32) -> Result<Self> {
+    pub fn erased(path: &Path, arch: Arch, kib: u32, ram_mib: Option<u32>) -> Result<Self> {
         let ram = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
-        let ((all, start), size) = (layout(arch), kib as usize * 1024);
+        let ((all, start), size) = (layout(arch, ram_mib), kib as usize * 1024);
         ram.set_len(all << 20)?;
         ram.write_all_at(&vec![0xff; size], start << 20)?;
         Ok(Self { ram, start: start << 20, size })
@@ -39,12 +40,13 @@ impl Flash {
     /// What the kernel's command line says of a flash of that size. With `ram_mib`, it gets only so
     /// much of the RAM.
     pub fn parameters(arch: Arch, kib: u32, ram_mib: Option<u32>) -> String {
-        let (all, start) = layout(arch);
-        let end = start + RESERVED;
-        let ram = match ram_mib {
-            _ if arch == Arch::X86_64 => format!("memmap={RESERVED}M${start}M"),
-            Some(mib) => format!("mem={}M@0 mem={TOP}M@{}M", u64::from(mib) - TOP, all - TOP),
-            None => format!("mem={start}M@0 mem={}M@{end}M", all - end),
+        let (all, start) = layout(arch, ram_mib);
+        let given = ram_mib.map_or(all - RESERVED, u64::from);
+        let low = start.min(given - TOP);
+        let high = given - low;
+        let ram = match arch {
+            Arch::X86_64 => format!("memmap={RESERVED}M${start}M"),
+            _ => format!("mem={low}M@0 mem={high}M@{}M", all - high),
         };
         format!("nokaslr {ram} phram=rootfs_data,{},{},{ERASE_BLOCK}", start << 20, kib * 1024)
     }

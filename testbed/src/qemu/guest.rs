@@ -364,6 +364,7 @@ impl Machine for Guest {
                     &self.storage,
                     self.firmware.arch,
                     self.firmware.flash_kib,
+                    self.firmware.ram_mib,
                 )?);
             }
             None => {

@@ -117,7 +117,7 @@ pub struct File {
     pub overlay: Option<Overlay>,
     /// The size of a guest's JFFS2 overlay.
     pub flash_kib: Option<u32>,
-    /// What a mipsel guest's kernel is given, if that is to be less than all.
+    /// The RAM that a MIPS guest's kernel is given.
     pub ram_mib: Option<u32>,
     /// The expiring types, each with the TTL of writes that give none. All others are multiwriter.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -53,8 +53,8 @@ impl Scenario {
         let fits = |kib: u32| (512..=4096).contains(&kib) && kib.is_multiple_of(64);
         let fits = self.file.flash_kib.is_none_or(fits);
         ensure!(fits, "{}: 'flash_kib' is a multiple of 64, from 512 to 4096", whole());
-        let fits = self.file.ram_mib.is_none_or(|mib| (32..=64).contains(&mib));
-        ensure!(fits, "{}: 'ram_mib' is from 32 to 64", whole());
+        let fits = self.file.ram_mib.is_none_or(|mib| (32..=240).contains(&mib));
+        ensure!(fits, "{}: 'ram_mib' is from 32 to 240", whole());
         for (name, ttl) in &self.file.expiring {
             check_type(name).with_context(whole)?;
             ensure!((1..=MAX_TTL).contains(ttl), "{}: {name} needs a TTL of 1 s or more", whole());
