@@ -196,6 +196,7 @@ pub struct Revocation {
     pub on: usize,
     pub life: Life,
     pub serials: Range<Serial>,
+    pub at: Millis,
     pub discard: bool,
 }
 

@@ -67,7 +67,15 @@ impl Case<'_> {
     /// Whether a revocation certainly voids an operation of the revoked node's.
     fn strikes(&self, revocation: &Revocation, index: usize) -> bool {
         self.history.lives[revocation.on].flash == revocation.life.flash
-            && (revocation.discard || !self.has_had(revocation.on, index, revocation.serials.end))
+            && (revocation.discard || !self.may_list(revocation, index))
+    }
+
+    /// A write that has arrived past its TTL is held although it was never shown. Like a removal, it leaves
+    /// the key empty.
+    fn may_list(&self, revocation: &Revocation, index: usize) -> bool {
+        let mut seen = self.track.during(revocation.on, &revocation.serials).iter();
+        self.has_had(revocation.on, index, revocation.serials.end)
+            || (self.may_have_expired(index, revocation.at) && seen.any(|it| it.value.is_none()))
     }
 
     /// Whether it certainly spares a value: its node showed that from before the command until after.

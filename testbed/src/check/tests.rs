@@ -138,6 +138,7 @@ impl Story {
             on: A,
             life,
             serials,
+            at: 0,
             discard: true,
         });
         self

@@ -100,6 +100,7 @@ impl Runner<'_> {
                     on: node,
                     life,
                     serials,
+                    at: self.backend.now(),
                     discard,
                 });
                 self.orders.revocations += 1;
