@@ -59,12 +59,13 @@ impl Connector for Fixed {
         socket.set_tcp_nodelay(true)?;
         Addresses::find().bind(&socket, self.0)?;
         socket.connect_timeout(&self.0.into(), PATIENCE).map_err(timed)?;
-        Ok(Some(Stream(socket.into(), LazyBuffers::new(BUFFER, BUFFER))))
+        Ok(Some(Stream(socket.into(), LazyBuffers::new(BUFFER, BUFFER), false)))
     }
 }
 
+/// A connection, its buffers, and whether the request line has been sent.
 #[derive(Debug)]
-struct Stream(TcpStream, LazyBuffers);
+struct Stream(TcpStream, LazyBuffers, bool);
 
 fn timed(error: io::Error) -> ureq::Error {
     match error.kind() {
@@ -92,7 +93,17 @@ impl Transport for Stream {
         timeout: NextTimeout,
     ) -> std::result::Result<(), ureq::Error> {
         self.0.set_write_timeout(left(timeout)?)?;
-        self.0.write_all(&self.1.output()[..amount]).map_err(timed)
+        let mut output = &self.1.output()[..amount];
+        // ureq prints the version with `Debug`, which prints nothing in the packages' builds.
+        if !std::mem::replace(&mut self.2, true)
+            && let Some(end) = output.iter().position(|byte| *byte == b'\r')
+            && output[..end].ends_with(b" ")
+        {
+            self.0.write_all(&output[..end]).map_err(timed)?;
+            self.0.write_all(b"HTTP/1.1").map_err(timed)?;
+            output = &output[end..];
+        }
+        self.0.write_all(output).map_err(timed)
     }
 
     fn await_input(&mut self, timeout: NextTimeout) -> std::result::Result<bool, ureq::Error> {
