@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use shared_state::internals::store::or_absent;
 
 use super::host::limit_flash;
 use super::isolation::mount_new;
@@ -79,11 +80,13 @@ impl Router {
         if self.blank {
             self.put(&[node::first_boot(&self.site, |_| false)?])?;
             set_config(self, "", &self.site.node.config)?;
-            self.blank = false;
         }
         let earlier = node::boots(&path);
         held.release()?;
         node::await_boot(self, &path, earlier)?;
+        if std::mem::take(&mut self.blank) {
+            node::check_first_boot(self)?;
+        }
         node::await_services(self, self.program)
     }
 }
@@ -103,16 +106,14 @@ impl Machine for Router {
         let roots = self.system.roots.as_ref().context("it has no root file system")?;
         let from = roots.of(self.program).join(".");
         // Out here nothing is mounted on it, and the node's mount goes with its folder.
-        shared_state::internals::store::or_absent(fs::remove_dir(&self.root))?;
+        or_absent(fs::remove_dir_all(&self.root))?;
         fs::create_dir_all(&self.root)?;
         self.site.namespace.enter(|| {
             mount_new("tmpfs", &self.root)?;
             tool("cp", &["-a", "--", &from.to_string_lossy(), &self.root.to_string_lossy()], "")
         })?;
         // A jail takes powers that this procd lacks. Without the program, procd does without jails.
-        self.flash.enter(|| {
-            Ok(shared_state::internals::store::or_absent(fs::remove_file("/sbin/ujail"))?)
-        })
+        self.flash.enter(|| Ok(or_absent(fs::remove_file("/sbin/ujail"))?))
     }
 
     fn store(&mut self) -> Result<Files> {

@@ -82,10 +82,16 @@ pub fn await_boot(machine: &impl Machine, log: &Path, earlier: usize) -> Result<
     })
 }
 
-/// Returns once the node has its network, and its daemon answers.
+/// Fails if the first boot has not set up the network. OpenWrt boots on after any such failure.
+pub fn check_first_boot(machine: &impl Machine) -> Result<()> {
+    // A script that has failed is still there, and says why when it runs again.
+    let check =
+        format!("[ ! -e {FIRST_BOOT} ] || {{ sh {FIRST_BOOT}; exit 1; }}; image-network check");
+    script(machine, &check).map(drop).context("its network was not set up")
+}
+
+/// Returns once the node's daemon answers.
 pub fn await_services(machine: &impl Machine, program: Program) -> Result<()> {
-    let failed = "its network was not set up: 'batman-adv' and 'both' need an image with LibreMesh";
-    script(machine, &format!("[ ! -e {FIRST_BOOT} ]")).context(failed)?;
     let answers = match program {
         // Before there is a socket, a command would take the store from under the starting daemon.
         Program::Native => "[ -S /var/run/shared-state/control ] && shared-state peers",

@@ -227,7 +227,9 @@ impl Guest {
             Some(_) if self.firmware.has_root => self.start_root()?,
             Some(system) => self.start_image(&system)?,
         }
-        self.blank = false;
+        if std::mem::take(&mut self.blank) && self.system.is_some() {
+            node::check_first_boot(self)?;
+        }
         self.delays.keys().try_for_each(|port| self.apply_delay(*port))?;
         if self.ppm != 0 {
             self.apply_drift()?;
