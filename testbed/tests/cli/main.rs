@@ -5,6 +5,7 @@ mod desk;
 mod failures;
 mod imports;
 mod own_code;
+mod real_nodes;
 mod stand_ins;
 mod survey;
 mod terminal;

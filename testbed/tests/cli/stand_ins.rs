@@ -60,20 +60,3 @@ fn configure_keeps_the_types_that_a_plug_in_has_added() {
     desk.shell("cp -R \"$PROJECT/example-plugin/files\" files");
     desk.expect(0, &[]);
 }
-
-#[test]
-fn a_folder_that_is_no_openwrt_root_is_refused() {
-    let desk = Desk::new(&pair("wait = 0"));
-    desk.write("root/etc/passwd", "");
-    desk.write("p.ipk", "");
-    let said = desk.expect(2, &["--image", "root", "--ipk", "p.ipk"]);
-    let cause = if nix::unistd::geteuid().is_root() { "has no /sbin/procd" } else { "run as root" };
-    assert!(said.contains(cause), "{said}");
-}
-
-#[test]
-fn packages_need_an_image() {
-    let desk = Desk::new(&format!("packages = ['pirania']\n{}", pair("wait = 0")));
-    assert!(desk.expect(2, &[]).contains("'packages' needs --image"));
-    assert!(desk.expect(2, &["--backend", "sim"]).contains("no 'packages'"));
-}
