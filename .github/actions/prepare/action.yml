@@ -10,6 +10,7 @@ runs:
     - run: |
         sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
         sudo chmod a+rw /dev/net/tun
+        [ ! -e /dev/kvm ] || sudo chmod a+rw /dev/kvm
       shell: bash
     - uses: mamba-org/setup-micromamba@v2
     - uses: actions/cache@v4
