@@ -118,24 +118,15 @@ impl Node {
             // A malformed one is ignored, as its sender still has the write.
             let _ = self.republisher.as_mut().map(|it| it.take_deposit(&deposit, &self.state, now));
         }
-        while let Some((write, born, author)) =
-            self.republisher.as_mut().and_then(|it| it.take_due(&self.state, now))
+        while let Some(due) = self.republisher.as_mut().and_then(|it| it.take_due(&self.state, now))
         {
-            let id = write.id.clone();
-            // A deposit is not signed, so a thief could have this node put its signature to his entries.
-            if author.is_some() && self.state.tables.is_protected(&id) {
+            if !due.is_own {
+                self.state.prolong(due, now);
                 continue;
             }
-            match self.state.prepare(write, born) {
-                Ok(mut slots) => {
-                    for (_, slot) in &mut slots {
-                        if let Some(author) = &author {
-                            slot.entry.author = author.clone();
-                            slot.own = false;
-                        }
-                    }
-                    self.state.apply(&id, slots, Cause::Local, now);
-                }
+            let id = due.write.id.clone();
+            match self.state.prepare(due.write, due.born) {
+                Ok(slots) => self.state.apply(&id, slots, Cause::Local, now),
                 Err(error) => {
                     let text = format!("a republication of {id} was dropped: {}", error.message);
                     self.tell(Notice::incident(&format!("dropped {id}"), text), now);

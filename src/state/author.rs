@@ -273,9 +273,10 @@ fn last_of_each_key(mut values: Values) -> Values {
     values
 }
 
-/// The fortune of an expiring write. It follows from the incarnation, which is random.
+/// The fortune of an expiring write. It follows from the incarnation, which is random. The upper half of the
+/// fortunes is left for [`State::prolong`](super::State::prolong).
 pub fn fortune_of(dot: Dot) -> u32 {
-    FORTUNES.start + dot.incarnation as u32 % (FORTUNES.end - FORTUNES.start)
+    FORTUNES.start + dot.incarnation as u32 % (FORTUNES.end / 2)
 }
 
 /// Makes `entry` this node's next write to an expiring key, which now has the slot `held`.

@@ -156,7 +156,10 @@ impl State {
         if slot.entry.dot == held.entry.dot {
             slot.own = held.own;
             // A reissue must not make the write live longer. Its TTL may be signed, so its birth moves.
-            if let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life) {
+            // A copy with a higher fortune has been prolonged on purpose.
+            if slot.entry.fortune <= held.entry.fortune
+                && let (Some(life), Some(own)) = (&mut slot.entry.life, held.entry.life)
+            {
                 let lateness = (life.deadline - own.deadline).max(Duration::ZERO);
                 life.born = life.born - lateness;
                 life.deadline = life.deadline - lateness;

@@ -2,18 +2,16 @@
 //! every entry would change its author, travel and run hooks once for each node. So the write is put
 //! off, and is made only if no later one has come by the time that it matters.
 //!
-//! A node can lose power before that time. So it gives a neighbour a short *deposit*, from which the neighbour
-//! can make the write in its place.
-
-use std::rc::Rc;
+//! A node can lose power before that time. So it gives a neighbour a short *deposit*, by which the neighbour
+//! can prolong the entries in its place.
 
 use super::State;
 use super::expiring::is_earlier;
 use super::table::Table;
 use super::write::Write;
 use crate::codec::binary::{Put, Reader, hash, hash_with};
-use crate::entry::limits::{MAX_AUTHOR, MAX_TTL};
-use crate::entry::{Dots, KeySet, Life, Slot, TypeId, Value};
+use crate::entry::limits::MAX_TTL;
+use crate::entry::{Cause, Dots, FORTUNES, KeySet, Life, Slot, TypeId, Value};
 use crate::error::Result;
 use crate::time::{Duration, Instant, earliest};
 
@@ -23,18 +21,19 @@ const MANY: usize = 100;
 /// It also is if so many of those were in this node's last insert into the type.
 const AGAIN: usize = 2;
 
-/// The most writes that are put off for neighbours.
-const MAX_DEPOSITS: usize = 64;
+/// With so many writes put off, no more deposits are taken.
+const MAX_DEFERRED: usize = 128;
 /// A deposit has to fit the smallest datagram.
 const MAX_DEPOSIT: usize = 400;
 const MAX_EXCEPTIONS: usize = MAX_DEPOSIT / 4;
 
 /// The part of an insert that has been put off.
-struct Deferred {
-    write: Write,
-    born: Instant,
-    /// The neighbour whose write it is, unless it is this node's.
-    author: Option<Rc<str>>,
+pub struct Deferred {
+    pub write: Write,
+    /// When it was asked for.
+    pub born: Instant,
+    /// If it is not this node's, it is from a neighbour's deposit.
+    pub is_own: bool,
     /// How long before the held entries end it is made. Nodes differ in this, so that one goes first.
     lead: Duration,
     due: Instant,
@@ -79,7 +78,6 @@ fn deposit(Write { id, values, ttl, .. }: &Write, state: &State) -> Option<Vec<u
     }
     let (dots, mut deposit) = (Dots::from(dots), Vec::new());
     id.encode(&mut deposit);
-    deposit.text(&state.author.hostname);
     deposit.number(ttl.secs());
     dots.encode(&mut deposit);
     for (key, slot) in table.slots() {
@@ -128,7 +126,6 @@ impl Republisher {
         }
         // Each author of a part of the list would send its own renewals. So a node that has most of it takes
         // over the rest, but not an entry that has only just been taken over.
-
         if own >= MANY.max(values.len() / 2) {
             for (is, (key, _)) in is_shared.iter_mut().zip(values.iter()) {
                 *is &= state.tables.slot(id, key).is_some_and(|slot| slot.entry.extra.is_some());
@@ -152,53 +149,46 @@ impl Republisher {
     pub fn record(&mut self, Split { write, marks, keys, .. }: Split, state: &State, now: Instant) {
         self.last.retain(|(id, ..)| *id != write.id && state.tables.get(id).is_some());
         self.last.push((write.id.clone(), marks, now + write.ttl));
-        for earlier in self
-            .deferred
-            .iter_mut()
-            .filter(|earlier| earlier.write.id == write.id && earlier.author.is_none())
-        {
-            earlier.write.values.retain(|(key, _)| !keys.contains(key));
-            earlier.due = now;
-        }
         let step = write.ttl / 16;
-        let lead = step
-            + Duration::from_millis(
-                (hash_with(state.author.process.into(), 0, &[]) % (step.unsigned_millis() + 1))
-                    as i64,
-            );
-
-        self.deferred.push(Deferred { write, born: now, author: None, lead, due: now });
+        let spread = hash_with(state.author.process.into(), 0, &[]) % (step.unsigned_millis() + 1);
+        let lead = step + Duration::from_millis(spread as i64);
+        self.defer(Deferred { write, born: now, is_own: true, lead, due: now }, &keys);
     }
 
     /// Takes a neighbour's [`Split::deposit`].
     pub fn take_deposit(&mut self, deposit: &[u8], state: &State, now: Instant) -> Result<()> {
         let mut input = Reader(deposit);
-        let (id, author) = (TypeId::decode(&mut input)?.for_users()?, input.text()?);
+        let id = TypeId::decode(&mut input)?.for_users()?;
         let ttl = Duration::from_secs(input.number()?.min(MAX_TTL.into()) as u32);
         let (dots, exceptions) = (Dots::decode(&mut input)?, input.0.as_chunks().0);
-        let mut values = Vec::new();
+        let (mut keys, mut values) = (KeySet::default(), Vec::new());
         for (key, slot) in state.tables.get(&id).into_iter().flat_map(Table::slots) {
             if dots.contains(slot.entry.dot)
                 && slot.entry.life.is_some()
                 && let Some(value) = slot.entry.content.value()
                 && !exceptions.iter().take(MAX_EXCEPTIONS).any(|it| *it == key_mark(key))
             {
+                keys.add(key);
                 values.push((key.clone(), Some(value.clone())));
             }
         }
-        self.deferred.retain(|it| it.write.id != id || it.author.as_deref() != Some(author));
-        if self.deferred.len() < MAX_DEPOSITS && author.len() <= MAX_AUTHOR {
+        if self.deferred.len() < MAX_DEFERRED {
             // The neighbour itself goes first, if it can.
             let (write, lead) = (Write { ttl, ..Write::new(id, values) }, ttl / 32);
-            self.deferred.push(Deferred {
-                write,
-                born: now,
-                author: Some(author.into()),
-                lead,
-                due: now,
-            });
+            self.defer(Deferred { write, born: now, is_own: false, lead, due: now }, &keys);
         }
         Ok(())
+    }
+
+    /// Adds a write, which takes the place of the earlier ones for these `keys`.
+    fn defer(&mut self, new: Deferred, keys: &KeySet) {
+        for earlier in &mut self.deferred {
+            if earlier.write.id == new.write.id && earlier.is_own == new.is_own {
+                earlier.write.values.retain(|(key, _)| !keys.contains(key));
+                earlier.due = new.due;
+            }
+        }
+        self.deferred.push(new);
     }
 
     /// Has a type's deferred writes looked at again, since its entries have changed. With `at_once`
@@ -207,7 +197,7 @@ impl Republisher {
         for deferred in &mut self.deferred {
             if id.is_none_or(|id| *id == deferred.write.id) {
                 deferred.due = now;
-                if at_once && deferred.author.is_none() {
+                if at_once {
                     deferred.lead = deferred.lead + deferred.write.ttl;
                 }
             }
@@ -218,44 +208,61 @@ impl Republisher {
         self.deferred.iter().map(|deferred| deferred.due).min()
     }
 
-    /// A write that cannot wait any longer, when it was asked for, and by which neighbour.
-    pub fn take_due(
-        &mut self,
-        state: &State,
-        now: Instant,
-    ) -> Option<(Write, Instant, Option<Rc<str>>)> {
+    /// The part of a deferred write that cannot wait any longer.
+    pub fn take_due(&mut self, state: &State, now: Instant) -> Option<Deferred> {
         let index = self.deferred.iter().position(|deferred| deferred.due <= now)?;
-        let Deferred { write, born, author, lead, due } = &mut self.deferred[index];
+        let deferred = &mut self.deferred[index];
+        let Deferred { born, is_own, lead, .. } = *deferred;
+        let write = &mut deferred.write;
         let (mut urgent, mut next) = (Vec::new(), None);
         for (key, value) in std::mem::take(&mut write.values) {
             let slot = state.tables.slot(&write.id, &key);
             let life = slot.and_then(|slot| slot.entry.life);
-            if *born + write.ttl <= now
-                || life.is_some_and(|life| !is_earlier(life.born, *born, now))
+            let is_shown = slot.is_some_and(|slot| shows(slot, &value));
+            if born + write.ttl <= now
+                || life.is_some_and(|life| !is_earlier(life.born, born, now))
+                || !(is_own || is_shown)
             {
                 continue;
             }
-            // A deposit only lengthens a life, and must not bring back what was dropped meanwhile.
-            if author.is_some() && !slot.is_some_and(|slot| shows(slot, &value)) {
-                continue;
-            }
             // A rival that is older has to yield now.
-            let ends = life.filter(|_| slot.is_some_and(|slot| shows(slot, &value)));
-            let wait = ends.map(|life| life.deadline - *lead).filter(|at| *at > now);
+            let ends = life.filter(|_| is_shown);
+            let wait = ends.map(|life| life.deadline - lead).filter(|at| *at > now);
             next = earliest(next, wait);
             if wait.is_some() { &mut write.values } else { &mut urgent }.push((key, value));
         }
-        let made = (
-            Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) },
-            *born,
-            author.clone(),
-        );
+        let write = Write { ttl: write.ttl, ..Write::new(write.id.clone(), urgent) };
         match next {
-            Some(next) => *due = next,
+            Some(next) => deferred.due = next,
             None => {
                 self.deferred.remove(index);
             }
         }
-        Some(made)
+        Some(Deferred { write, born, is_own, lead, due: now })
+    }
+}
+
+impl State {
+    /// Gives the entries that a deposit names the lifetime of its insert. Each keeps its dot and its counter, so
+    /// it still yields to any write, removal or drop that has seen it. Its fortune rises by the seconds gained, so
+    /// that the longest life wins.
+    pub fn prolong(&mut self, Deferred { write, born, .. }: Deferred, now: Instant) {
+        // The lifetime of a protected entry is signed.
+        if self.tables.is_protected(&write.id) {
+            return;
+        }
+        for (key, _) in &write.values {
+            if let Some(held) = self.tables.slot(&write.id, key)
+                && let Some(life) = held.entry.life
+            {
+                let mut slot = held.clone();
+                let gained = (born - life.born).secs() as u32;
+                slot.entry.fortune =
+                    slot.entry.fortune.saturating_add(gained + 1).min(FORTUNES.end - 1);
+                slot.entry.life = Some(Life::new(born, born + write.ttl));
+                slot.succeed(held);
+                self.tables.replace(&write.id, key, slot, Cause::Rewrite, now);
+            }
+        }
     }
 }

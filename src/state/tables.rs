@@ -300,8 +300,9 @@ impl Tables {
             (Some(only), None) if cause == Cause::Upkeep => (!only.is_tombstone(), false),
             (old, new) => (old.is_some() || new.is_some(), false),
         };
-        let continues =
-            old.zip(new).is_some_and(|(old, new)| old.dot.incarnation == new.dot.incarnation);
+        let continues = old.zip(new).is_some_and(|(old, new)| {
+            old.dot.incarnation == new.dot.incarnation && old.dot.number != new.dot.number
+        });
         let ends_soon =
             |entry: Option<&Entry>| entry.is_some_and(|entry| entry.expired(now + LAST_MOMENT));
         let is_pressing = ends_soon(old) || ends_soon(new);

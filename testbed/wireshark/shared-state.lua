@@ -363,7 +363,6 @@ local MESSAGES = {
 		name = "Deposit",
 		is_typed = true,
 		head = function(body)
-			body:text("author")
 			body:number("seconds")
 			body:names()
 			body:take(body:left(), "exceptions")

@@ -52,6 +52,8 @@ pub fn begin(
         ends,
         ..Write::new(id.clone(), keys)
     };
+    // A removal is no part of the publishers' burst.
+    node.protocol.end_burst(&node.state, now);
     let batch = node.prepare_batch(write, now)?;
 
     let absent = absent_keys(&batch, &node.state.tables);
