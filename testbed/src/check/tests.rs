@@ -93,6 +93,14 @@ impl Story {
         self
     }
 
+    /// As `shows`, with the name of the node that wrote the value.
+    fn shows_by(mut self, node: usize, value: &str, author: usize) -> Self {
+        let (mut picture, author) = (picture(value), &self.scenario.nodes[author].hostname);
+        picture.shown.values_mut().for_each(|held| held.author = author.as_str().into());
+        self.history.saw(node, &self.of, picture, [self.now; 2], false);
+        self
+    }
+
     fn all_show(self, words: &str) -> Self {
         self.shows(A, words).shows(B, words)
     }
@@ -315,8 +323,11 @@ fn cpp_nodes_that_have_written_one_key_may_differ_but_none_may_lack_it() {
             [A, B, C].into_iter().fold(Story::new(true), |it, node| it.running(node, Program::Cpp));
         story.writes(A, "1").writes(B, "2")
     };
-    assert_eq!(story().shows(C, "2").broken(), []);
-    assert_eq!(story().shows(C, "-").broken(), [Check::Agreement]);
+    let kept = || story().shows_by(A, "1", A).shows_by(B, "2", B);
+    assert_eq!(kept().shows_by(C, "2", B).broken(), []);
+    assert_eq!(kept().shows(C, "-").broken(), [Check::Agreement]);
+    // Only an entry under its own name makes a C++ node refuse another.
+    assert_eq!(story().shows(C, "2").broken(), [Check::Agreement]);
 }
 
 #[test]
