@@ -73,7 +73,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let is_outbid =
             bid.is_some_and(|bid| bid < deadline) && held.entry.fingerprint() < fingerprint;
         // A C++ node turns a bid down only for its own entry, so that is its latest.
-        let is_authors = bid.is_some() && is_answer && same_author;
+        let is_authors = bid.is_some() && is_answer && same_author && !current;
         let is_known = remembered.is_some_and(|known| deadline <= known + clock.slack);
         let is_echo = own || ((was_own || is_known) && !is_outbid);
         // An author's next value can have the TTL of its last, which upstream takes for a tie.
