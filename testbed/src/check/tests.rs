@@ -124,8 +124,8 @@ impl Story {
     }
 
     /// All three may write, and then C is stolen.
-    fn protected() -> Self {
-        let mut story = Self::new(false);
+    fn protected(expiring: bool) -> Self {
+        let mut story = Self::new(expiring);
         let (serials, told) = (0..story.history.next_serial(), vec![(A, 0), (B, 0), (C, 0)]);
         let rule = Rule { on: A, serials, at: 0, writers: vec![A, B, C], told };
         story.history.trust.rules.insert("t".into(), vec![rule]);
@@ -332,7 +332,7 @@ fn cpp_nodes_that_have_written_one_key_may_differ_but_none_may_lack_it() {
 
 #[test]
 fn all_before_a_theft_is_judged_and_the_end_after_it() {
-    let written = || Story::protected().writes(A, "1").all_show("1");
+    let written = || Story::protected(false).writes(A, "1").all_show("1");
     let lied = |story: Story| story.shows(C, "1").writes(C, "9").all_show("9").revokes();
     assert_eq!(lied(written().steals()).all_show("1").broken(), []);
     assert_eq!(lied(written().steals()).all_show("-").broken(), [Check::Lost]);
@@ -341,6 +341,14 @@ fn all_before_a_theft_is_judged_and_the_end_after_it() {
         [Check::Exact, Check::Trusted]
     );
     assert_eq!(lied(written().shows(B, "-").steals()).all_show("1").broken(), [Check::Lost]);
+}
+
+#[test]
+fn after_a_theft_an_expiring_write_ends_with_a_dropped_rival_only_if_it_gave_way_to_that() {
+    let rivals = || Story::protected(true).steals().writes(A, "1").writes(B, "2");
+    let dropped = |story: Story| story.does(B, Act::Drop, |_| ()).all_show("-").broken();
+    assert_eq!(dropped(rivals().shows(A, "2")), []);
+    assert_eq!(dropped(rivals()), [Check::Expiry]);
 }
 
 #[test]
