@@ -6,6 +6,7 @@ use crate::entry::limits::MAX_VALUE;
 use crate::entry::{Cause, Content, Dot, Dots, Entry, Key, Kind, TypeId, Value, record};
 use crate::error::{Error, Result};
 use crate::state::arrival::NoRoom;
+use crate::state::merge::Fate;
 use crate::state::{Outcome, endings};
 use crate::sync::exchange::outbox::{Form, Task, dot_of};
 use crate::sync::exchange::renewal::{Renewal, Renewed};
@@ -19,7 +20,8 @@ const WANTED: usize = 128;
 const MAX_PATCHED: usize = 2 << 20;
 
 impl Inbox<'_> {
-    /// Merges records, skipping bad ones, and returns their keys and dots.
+    /// Merges records, skipping bad ones. Returns the keys and dots of those that have not ended, since a
+    /// peer that holds an ended write lacks the key.
     pub(super) fn entries(
         &mut self,
         id: &TypeId,
@@ -31,9 +33,11 @@ impl Inbox<'_> {
         while !body.is_empty() {
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
             let merged = decoder.decode(record).and_then(|(key, entry)| {
-                read.push((key.clone(), entry.dot));
-                let is_wanted = self.entry(id, &key, entry, patch)?;
-                wanted.extend(read.last().filter(|_| is_wanted).cloned());
+                let write = (key.clone(), entry.dot);
+                if self.state.tables.endings(id).fate(&key, &entry) == Fate::Live {
+                    read.push(write.clone());
+                }
+                wanted.extend(self.entry(id, &key, entry, patch)?.then_some(write));
                 Ok(())
             });
             if let Err(error) = merged {

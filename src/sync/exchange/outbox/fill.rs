@@ -373,11 +373,14 @@ impl Outbox {
             });
         }
         if entries.len() <= LISTED {
+            let state = frame.state;
             frame.put(tag::LIST, id, &mut |body| {
                 body.text(&span.start);
                 put_end(body, span.end.as_deref());
-                for (key, slot) in entries.iter() {
-                    record::encode(body, key, &slot.entry, false, now);
+                for (key, Slot { entry, .. }) in &entries {
+                    if !table.is_some_and(|table| has_ended(state, table, key, entry)) {
+                        record::encode(body, key, entry, false, now);
+                    }
                 }
             });
             for (key, _) in &entries {
