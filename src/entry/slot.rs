@@ -11,6 +11,9 @@ use crate::time::{Duration, Instant};
 /// How long a hidden record is kept past the latest deadline of the entries that it keeps from returning.
 const RECORD_GRACE: Duration = Duration::from_mins(10);
 
+/// How long a transfer to an upstream peer can stall and still complete. TTLs stand still meanwhile.
+const LONGEST_STALL: Duration = Duration::from_mins(2);
+
 /// The slots of one write, each with its key. The endings come first.
 pub type Slots = Vec<(Key, Slot)>;
 
@@ -121,9 +124,12 @@ impl Slot {
     /// Remembers a value that is `gone`, in case an upstream peer sends it back.
     fn remember_echo(&mut self, gone: &Self) {
         if !gone.is_hidden() && !gone.entry.is_withheld() {
+            // A native author would send such a value natively if it wrote it again. So a copy from an upstream
+            // peer is an echo even if a stalled transfer has added to its TTL.
+            let stall = if gone.entry.firsthand { LONGEST_STALL } else { Duration::ZERO };
             self.echoes
                 .get_or_insert_default()
-                .remember(gone.entry.fingerprint(), gone.offered_deadline());
+                .remember(gone.entry.fingerprint(), gone.offered_deadline() + stall);
         }
     }
 
