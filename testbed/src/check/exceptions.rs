@@ -149,6 +149,15 @@ impl Case<'_> {
         left.is_some_and(|seen| !self.enforces(ending.node, seen.life.flash, seen.first))
     }
 
+    /// **Two revocations** keep only what both list. A node signs its write anew when it raises that above a
+    /// rival with its own hostname, so each revocation may list another copy.
+    pub fn may_have_been_raised(&self, write: usize) -> bool {
+        let Operation { node, serials, .. } = &self.operations[write];
+        let hostname = &self.scenario.nodes[*node].hostname;
+        let later = self.track.during(*node, &(serials.end..Serial::MAX));
+        later.iter().any(|seen| seen.listed.iter().any(|row| row.author == *hostname))
+    }
+
     /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it
     /// is kept only while the daemon runs, and a node without the policy has also let it go for any value
     /// that the policy voids.

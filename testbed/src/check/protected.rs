@@ -104,7 +104,8 @@ impl Case<'_> {
             (operation.act, operation.ack, operation.is_foreign) = (Act::Drop, Ack::Unknown, true);
         } else if let Some(last) = revocations.last() {
             // It is now up to the node that has kept it.
-            let is_spared = revocations.iter().all(|it| self.spares(it, index));
+            let is_spared = revocations.iter().all(|it| self.spares(it, index))
+                && !(revocations.len() > 1 && self.may_have_been_raised(index));
             (operation.node, operation.life, operation.is_foreign) = (last.on, last.life, true);
             operation.ack = if is_spared && !self.of.expiring { Ack::Done } else { Ack::Unknown };
         } else if (!is_allowed && self.may_be_unsigned(index)) || self.may_stay_displaced(index) {

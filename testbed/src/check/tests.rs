@@ -138,17 +138,15 @@ impl Story {
         self
     }
 
-    fn revokes(mut self) -> Self {
+    fn revokes(self) -> Self {
+        self.revokes_on(A, true)
+    }
+
+    fn revokes_on(mut self, on: usize, discard: bool) -> Self {
         let (serials, life) =
-            (self.history.next_serial()..self.history.next_serial(), self.history.lives[A]);
-        self.history.trust.revocations.push(Revocation {
-            revoked: C,
-            on: A,
-            life,
-            serials,
-            at: 0,
-            discard: true,
-        });
+            (self.history.next_serial()..self.history.next_serial(), self.history.lives[on]);
+        let revocation = Revocation { revoked: C, on, life, serials, at: 0, discard };
+        self.history.trust.revocations.push(revocation);
         self
     }
 
@@ -341,6 +339,17 @@ fn all_before_a_theft_is_judged_and_the_end_after_it() {
         [Check::Exact, Check::Trusted]
     );
     assert_eq!(lied(written().shows(B, "-").steals()).all_show("1").broken(), [Check::Lost]);
+}
+
+#[test]
+fn a_kept_write_is_void_only_after_two_revocations_and_a_raise() {
+    let written = || Story::protected(false).writes(C, "1").all_show("1").steals();
+    let raised = || written().shows(C, "1 n3");
+    let once = |story: Story| story.revokes_on(A, false);
+    let twice = |story: Story| once(story).revokes_on(B, false);
+    assert_eq!(twice(raised()).all_show("-").broken(), []);
+    assert_eq!(once(raised()).all_show("-").broken(), [Check::Lost]);
+    assert_eq!(twice(written()).all_show("-").broken(), [Check::Lost]);
 }
 
 #[test]
