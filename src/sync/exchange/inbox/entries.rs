@@ -1,6 +1,6 @@
 //! Reading the messages that carry entries.
 
-use super::Inbox;
+use super::{Inbox, MAX_LISTED};
 use crate::codec::binary::{Reader, hash};
 use crate::entry::limits::MAX_VALUE;
 use crate::entry::{Cause, Content, Dot, Dots, Entry, Key, Kind, TypeId, Value, record};
@@ -10,6 +10,7 @@ use crate::state::merge::Fate;
 use crate::state::{Outcome, endings};
 use crate::sync::exchange::outbox::{Form, Task, dot_of};
 use crate::sync::exchange::renewal::{Renewal, Renewed};
+use crate::sync::wire::message::tag;
 use crate::sync::wire::patch;
 
 /// How many keys one `WANT` names, so that it always fits a frame.
@@ -20,24 +21,32 @@ const WANTED: usize = 128;
 const MAX_PATCHED: usize = 2 << 20;
 
 impl Inbox<'_> {
-    /// Merges records, skipping bad ones. Returns the keys and dots of those that have not ended, since a
-    /// peer that holds an ended write lacks the key.
+    /// Merges records, skipping bad ones. For a `LIST`, it returns the keys and dots of those that have
+    /// not ended, since a peer that holds an ended write lacks the key.
     pub(super) fn entries(
         &mut self,
         id: &TypeId,
         mut body: Reader<'_>,
-        patches: bool,
+        tag: u8,
     ) -> Result<Vec<(Key, Dot)>> {
+        let (is_list, patches) = (tag == tag::LIST, tag == tag::PATCHES);
         let mut decoder = record::Decoder::new(id.kind(), self.now);
-        let (mut read, mut wanted) = (Vec::new(), Vec::new());
+        let (mut listed, mut wanted) = (Vec::new(), Vec::new());
+        let mut records = 0;
         while !body.is_empty() {
+            records += 1;
+            if is_list && records > MAX_LISTED {
+                return Err(Error::protocol("a list is past the limit"));
+            }
             let (record, patch) = (body.bytes()?, patches.then(|| body.bytes()).transpose()?);
             let merged = decoder.decode(record).and_then(|(key, entry)| {
-                let write = (key.clone(), entry.dot);
-                if self.state.tables.endings(id).fate(&key, &entry) == Fate::Live {
-                    read.push(write.clone());
+                let dot = entry.dot;
+                if is_list && self.state.tables.endings(id).fate(&key, &entry) == Fate::Live {
+                    listed.push((key.clone(), dot));
                 }
-                wanted.extend(self.entry(id, &key, entry, patch)?.then_some(write));
+                if self.entry(id, &key, entry, patch)? {
+                    wanted.push((key, dot));
+                }
                 Ok(())
             });
             if let Err(error) = merged {
@@ -45,7 +54,7 @@ impl Inbox<'_> {
             }
         }
         self.want(id, &wanted);
-        Ok(read)
+        Ok(listed)
     }
 
     /// Renews the entries that this node holds. If they are not the sender's, it asks for them.

@@ -235,10 +235,7 @@ impl<'a> Inbox<'a> {
             tag::LIST => {
                 let start = entry::key(body.text()?)?;
                 let span = read_span(&mut body, start)?;
-                let listed = self.entries(&id, body, false)?;
-                if listed.len() > MAX_LISTED {
-                    return Err(Error::protocol("a list is past the limit"));
-                }
+                let listed = self.entries(&id, body, tag)?;
                 self.send_unlisted(&id, &listed);
                 self.outbox.add(Task::Send(
                     id,
@@ -247,7 +244,7 @@ impl<'a> Inbox<'a> {
                 ));
             }
             tag::ENTRIES | tag::PATCHES => {
-                self.entries(&id, body, tag == tag::PATCHES)?;
+                self.entries(&id, body, tag)?;
             }
             tag::WANT => {
                 while !body.is_empty() {
