@@ -109,6 +109,12 @@ impl<'a> Case<'a> {
         (0..self.operations.len()).filter(move |it| self.was_begun(*it, serial))
     }
 
+    /// What an operation's own node has shown since that ended.
+    pub fn shown_after(&self, index: usize) -> &[Sighting] {
+        let Operation { node, serials, .. } = &self.operations[index];
+        self.track.during(*node, &(serials.end..Serial::MAX))
+    }
+
     fn shows_as(&self, write: usize, value: Option<&str>) -> bool {
         value.and_then(|value| self.by_value.get(value)).is_some_and(|all| all.contains(&write))
     }

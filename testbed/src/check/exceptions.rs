@@ -128,6 +128,17 @@ impl Case<'_> {
         unsigned.into_iter().chain(self.history.trust.broken_at).min().unwrap_or(Serial::MAX)
     }
 
+    /// The same: the rivals that an expiring write's own node has shown in its place. If only the end is judged,
+    /// a drop of such a rival does not bring the write back.
+    pub fn shown_in_its_place(&self, write: usize) -> Vec<usize> {
+        if self.judged_until() == Serial::MAX {
+            return Vec::new();
+        }
+        let later = self.shown_after(write).iter();
+        let shown = later.filter_map(|seen| Some(self.sources(seen.value.as_ref()?, seen.serial)));
+        shown.flatten().filter(|rival| *rival != write).collect()
+    }
+
     /// **What comes back in a protected type.** What a node has ended without the policy, unless that
     /// was its own and unsigned. Also what a command no longer found: a tombstone, another node's value that a
     /// thief displaced while the command ran, and its node's own value that had left before the policy came.
@@ -152,10 +163,9 @@ impl Case<'_> {
     /// **Two revocations** keep only what both list. A node signs its write anew when it raises that above a
     /// rival with its own hostname, so each revocation may list another copy.
     pub fn may_have_been_raised(&self, write: usize) -> bool {
-        let Operation { node, serials, .. } = &self.operations[write];
-        let hostname = &self.scenario.nodes[*node].hostname;
-        let later = self.track.during(*node, &(serials.end..Serial::MAX));
-        later.iter().any(|seen| seen.listed.iter().any(|row| row.author == *hostname))
+        let hostname = &self.scenario.nodes[self.operations[write].node].hostname;
+        let mut rows = self.shown_after(write).iter().flat_map(|seen| &seen.listed);
+        rows.any(|row| row.author == *hostname)
     }
 
     /// **What a thief has displaced** is gone from a node that lacked the policy. If it was expiring, it
@@ -172,7 +182,7 @@ impl Case<'_> {
             self.history.trust.forged.iter().any(|forged| forged == value)
                 || self.sources(value, Serial::MAX).iter().any(is_strangers)
         };
-        let later = self.track.during(operation.node, &(operation.serials.end..Serial::MAX));
+        let later = self.shown_after(write);
         let gave_way = later.iter().any(|seen| seen.value.as_deref().is_some_and(is_void));
         match self.had_policy(operation) {
             true => {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use super::case::{Case, Fault};
 use super::follow::Knowledge;
 use crate::data::Millis;
-use crate::history::{Act, Operation, Serial, Sighting};
+use crate::history::{Act, Serial, Sighting};
 use crate::scenario::Check;
 use crate::text::duration;
 
@@ -48,17 +48,6 @@ fn may_follow(case: &Case<'_>, later: usize, earlier: usize) -> bool {
     line.iter().any(|it| case.may_have_seen(later, *it))
 }
 
-/// The rivals that count, and that a write's own node has shown in its place. They matter where only the end of
-/// a history is judged: a drop of such a rival does not bring the write back.
-fn unseating<'a>(case: &'a Case<'_>, write: usize) -> impl Iterator<Item = usize> + 'a {
-    let Operation { node, serials, .. } = &case.operations[write];
-    let next = case.track.during(*node, &(serials.end..Serial::MAX)).iter();
-    let rivals = next.filter_map(|seen| Some(case.sources(seen.value.as_ref()?, seen.serial)));
-    rivals.flatten().filter(move |rival| {
-        case.judged_until() != Serial::MAX && *rival != write && !follows(case, write, *rival)
-    })
-}
-
 impl Expiring {
     /// A floor that is past all of `sources`.
     fn floor_above(&self, case: &Case<'_>, sources: &[usize]) -> Option<usize> {
@@ -71,7 +60,10 @@ impl Expiring {
         let ends = |end: usize, held: usize| match case.operations[end].act {
             Act::Drop => {
                 may_follow(case, end, held)
-                    || unseating(case, held).any(|rival| may_follow(case, end, rival))
+                    || case
+                        .shown_in_its_place(held)
+                        .into_iter()
+                        .any(|rival| !follows(case, held, rival) && may_follow(case, end, rival))
             }
             Act::Remove => !follows(case, held, end),
             _ => case.may_have_expired(end, seen.first) && !follows(case, held, end),
