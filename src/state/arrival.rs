@@ -132,7 +132,8 @@ impl State {
         }
         let held = self.tables.writes_of(id, key);
         let new = slot.clone();
-        let is_first_sight = held.iter().all(|it| it.entry.dot != new.entry.dot);
+        let is_first_sight =
+            held.iter().all(|it| it.entry.dot != new.entry.dot || is_lifted(&new.entry, &it.entry));
         let merged = merge::merge_write(key, held, slot, self.tables.endings(id));
         let earlier = self.tables.put(id, key, merged, Some(new.entry.dot), cause, now);
         if let Some(unswept) = &mut self.tables.get_mut(id).unswept {
@@ -157,7 +158,7 @@ impl State {
     /// The one rule beyond causality. A reflashed router writes a key, and then meets `old`, a value that it
     /// wrote before the reflash. The router raises the counter of its new write above that of `old`, which
     /// does not end but is listed as a conflict. This happens only when `old` first arrives, or two routers
-    /// with the same hostname would outrank each other for ever.
+    /// with the same hostname would outrank each other for ever. A [lifted](is_lifted) copy is a new arrival.
     fn outrank_lost_store(&mut self, id: &TypeId, key: &Key, old: &Entry, now: Instant) {
         let mut values = self.tables.writes_of(id, key);
         values.retain(|it| {
@@ -183,6 +184,12 @@ impl State {
             self.adopt(id, key, raised, Cause::Rewrite, now);
         }
     }
+}
+
+/// Whether `new` is the `held` write, back from a Lua peer that was offered it with a higher counter so as to give up
+/// another. That keeps the fortune, whereas a raise above a write from Lua changes it.
+fn is_lifted(new: &Entry, held: &Entry) -> bool {
+    !new.firsthand && new.fortune == held.fortune && new.changes > held.changes
 }
 
 /// The outcome for a multiwriter write or an ending that brings nothing new, or none if it does.
