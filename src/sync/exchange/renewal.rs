@@ -71,7 +71,9 @@ pub fn encode(table: &Table, items: &[Item<'_>], now: Instant) -> Option<Vec<u8>
     }
     let (mut rest, mut exceptions, mut changes, mut sum) = (items, Vec::new(), Vec::new(), 0_u32);
     for (key, slot) in table.slots() {
-        if let Some((item, later)) = rest.split_first().filter(|(next, _)| next.key == *key) {
+        // Comparing the dots first spares reading every key of the type.
+        let is_it = |next: &Item<'_>| slot.entry.dot == dot && next.key == *key;
+        if let Some((item, later)) = rest.split_first().filter(|(next, _)| is_it(next)) {
             sum = sum.wrapping_add(check(key, item.entry, item.patch.is_some()));
             if let Some(patch) = &item.patch {
                 changes.text(key);
