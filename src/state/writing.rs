@@ -1,6 +1,7 @@
 //! A write on this node, in two halves. [`State::prepare`] works out the slots and changes no entry.
 //! The caller then stores them, which can fail, and only after that gives them to [`State::apply`].
 
+use super::merge::{Endings, Fate};
 use super::room::Writer;
 use super::write::{Rewrite, Write};
 use super::{State, sweep};
@@ -52,11 +53,13 @@ impl State {
         });
         let unswept = self.tables.get(id).and_then(|table| table.unswept.as_ref());
         let awaiting_successors = unswept.map(|unswept| unswept.dots.clone());
+        let replaced = if is_void { self.own_writes_ended_by(id, &slots) } else { Vec::new() };
         for (key, slot) in slots {
             self.adopt(id, &key, slot, cause, now);
         }
         if is_void {
             self.enforce_on(id, now);
+            self.end(id, replaced, now);
         }
         match awaiting_successors {
             // The values that a peer is in the middle of replacing stay on show.
@@ -67,6 +70,24 @@ impl State {
         if has_tombstone {
             self.trim_tombstones(id, self.room.limits.tombstones(), now);
         }
+    }
+
+    /// The writes of this node's that a write replaces. If the policy has come meanwhile, they have been signed, and
+    /// the write's own ending has not.
+    fn own_writes_ended_by(&self, id: &TypeId, slots: &Slots) -> Vec<Dot> {
+        let (mut endings, mut ended) = (Vec::new(), Vec::new());
+        for (key, slot) in slots {
+            if slot.entry.ends().is_some() {
+                endings.push(slot.clone());
+                continue;
+            }
+            for held in self.tables.writes_of(id, key).iter().filter(|held| held.own) {
+                if (Endings { all: &endings, rules: None }).fate(key, &held.entry) != Fate::Live {
+                    ended.push(held.entry.dot);
+                }
+            }
+        }
+        ended
     }
 
     /// Makes a write that no command waits for. It reaches the flash later, as a peer's write does.
