@@ -75,6 +75,19 @@ impl Case<'_> {
         rival < write || self.has_namesake(self.operations[rival].node)
     }
 
+    /// The same: a node's next write is made over that rival, and so does not know what its unseated write had replaced.
+    pub fn was_unseated_before(&self, write: usize, next: usize) -> bool {
+        let [written, later] = [write, next].map(|it| &self.operations[it]);
+        let between = written.serials.end..later.serials.start;
+        if written.node != later.node || between.is_empty() {
+            return false;
+        }
+        (self.track.during(written.node, &between).iter())
+            .filter(|seen| seen.serial > between.start && !self.is_shown(write, seen))
+            .flat_map(|seen| seen.value.iter().flat_map(|value| self.sources(value, seen.serial)))
+            .any(|rival| self.may_unseat(rival, write))
+    }
+
     /// **Upstream's expiring entries** have no version, so one that is handed back is a new write.
     pub fn has_versions(&self) -> bool {
         !self.of.expiring || self.count(Program::Lua) + self.count(Program::Cpp) == 0
@@ -206,8 +219,9 @@ pub fn is_kept_by_lua(operations: &[Operation], met: Option<Millis>, seen: &Sigh
 }
 
 /// **Upstream's nodes do not follow** a removal or a drop, except Lua an expiring removal, and a C++ node
-/// takes nobody's write to a key that it has written. A multiwriter edit is a removal too if only its ending
-/// got out before its store was lost. Returns whether a node is left out of a key's comparison.
+/// takes no write from a peer to a key that it has written, not even its own from before a reboot. A multiwriter
+/// edit is a removal too if only its ending got out before its store was lost. Returns whether a node is left out
+/// of a key's comparison.
 pub fn cannot_follow(
     history: &History,
     track: &Track,
@@ -232,7 +246,9 @@ pub fn cannot_follow(
         Program::Lua => has(Act::Drop) || (has_removal && !expiring),
         Program::Cpp => {
             let is_author = track.on(node).iter().any(|seen| seen.author() == hostname);
-            has(Act::Drop) || has(Act::Remove) || (is_author && made().any(|it| it.node != node))
+            let is_from_outside =
+                |it: &Operation| it.node != node || it.life.boot != history.lives[node].boot;
+            has(Act::Drop) || has(Act::Remove) || (is_author && made().any(is_from_outside))
         }
     }
 }

@@ -31,7 +31,8 @@ fn follows(case: &Case<'_>, later: usize, earlier: usize) -> bool {
         if case.saw[operation].contains(&earlier) {
             return true;
         }
-        next.extend(case.saw[operation].iter().filter(|it| **it > earlier && passed.insert(**it)));
+        let passes_on = |it: &&usize| **it > earlier && !case.was_unseated_before(**it, operation);
+        next.extend(case.saw[operation].iter().filter(passes_on).filter(|it| passed.insert(**it)));
     }
     false
 }

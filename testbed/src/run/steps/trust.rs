@@ -138,23 +138,24 @@ impl Runner<'_> {
             let begun = self.begin(node, false);
             if self.backend.lie(node, &batch, *how)? {
                 self.orders.lies += 1;
-                let operation = Operation { is_foreign: true, ..self.answered(begun, &Ack::Done) };
+                let ack = if how.is_signed() {
+                    Ack::Done
+                } else {
+                    Ack::Refused("it is not signed".into())
+                };
+                let operation =
+                    Operation { ack, is_foreign: true, ..self.answered(begun, &Ack::Done) };
                 if matches!(how, Untruth::SweepingDrop | Untruth::UnsignedDrop) {
-                    let ack = if how.is_signed() {
-                        Ack::Done
-                    } else {
-                        Ack::Refused("it is not signed".into())
-                    };
                     let (reach, is_watched) = ((0..self.on.len()).collect(), false);
                     self.history.add(
                         &batch.of,
                         None,
-                        Operation { act: Act::Drop, ack, reach, is_watched, ..operation },
+                        Operation { act: Act::Drop, reach, is_watched, ..operation },
                     );
-                } else if how.is_signed() {
-                    self.record(&batch, &operation);
-                } else if let Some(json) = json {
+                } else if let Some(json) = json.as_ref().filter(|_| !how.is_signed()) {
                     self.history.trust.forged.push(crate::data::canonical(json));
+                } else {
+                    self.record(&batch, &operation);
                 }
             }
             self.pass(self.backend.now() + 1)?;
