@@ -11,6 +11,7 @@ mod probe;
 mod publisher;
 mod rivals;
 pub mod scale;
+mod strain;
 pub mod upkeep;
 mod upstream;
 pub mod village;
@@ -46,6 +47,7 @@ enum Part {
     Wear,
     Field,
     Busy,
+    Strain,
     Memory,
     Wide,
     Cloud,
@@ -157,6 +159,9 @@ pub fn bench(options: &Options) -> Result<()> {
             let figure = format!("{bytes:.0} B of {target}, {packets:.1} packets{hooks}");
             figures.native(row.title, figure);
         }
+    }
+    if wanted(Part::Strain) {
+        strain::measure(&mut Probe::new(strain::layout(), &programs, &folder)?, &mut figures)?;
     }
     let with_guests = |file: File| {
         let programs = Programs {

@@ -8,7 +8,7 @@ use shared_state::internals::control::{Client, Dialect, Edit, Insert, Request, T
 use shared_state::internals::paths::Root;
 
 use super::chart::{Panel, Series};
-use super::probe::{Probe, entries, median, names, rest};
+use super::probe::{Probe, entries, lasting, median, names, rest};
 use super::publisher::Publisher;
 use super::{Figures, chart};
 use crate::backend::{Backend, Conditions};
@@ -26,10 +26,6 @@ const RESTING: [(&str, usize, usize); 4] =
 const LINGER: u64 = 16;
 /// The mesh sizes whose state one daemon is given.
 const MESH_SIZES: [usize; 3] = [100, 300, 1000];
-
-fn lasting() -> Type {
-    Type { expiring: false, name: "bench".into() }
-}
 
 pub fn layout() -> File {
     let mut links: Vec<_> = RESTING.iter().map(|(group, count, _)| names(group, *count)).collect();

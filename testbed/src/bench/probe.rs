@@ -21,6 +21,10 @@ use crate::waiting::wait_for;
 
 const VALUE_BYTES: usize = 200;
 
+pub fn lasting() -> Type {
+    Type { expiring: false, name: "bench".into() }
+}
+
 /// The keys numbered `keys`, with the values of one `version`.
 pub fn entries(of: &Type, keys: std::ops::Range<usize>, version: usize) -> Batch {
     let entry = |key| (format!("key-{key:05}"), Some(random_value((key, version), VALUE_BYTES)));
@@ -128,6 +132,11 @@ impl Probe {
 
     pub fn resident_mb(&self, node: usize) -> Result<f64> {
         Ok(self.sum(node, false, "status", "VmRSS:")? * 1024.0 / 1e6)
+    }
+
+    /// The most that has been resident so far.
+    pub fn peak_mb(&self, node: usize) -> Result<f64> {
+        Ok(self.sum(node, false, "status", "VmHWM:")? * 1024.0 / 1e6)
     }
 
     /// How often its daemon has gone to sleep.
