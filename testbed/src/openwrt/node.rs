@@ -75,7 +75,8 @@ pub fn await_boot(machine: &impl Machine, log: &Path, earlier: usize) -> Result<
     wait_for("procd to start every service", BOOT, || {
         // Each command takes time from the boot.
         if asked.elapsed().as_secs() >= 10 {
-            machine.run(&["true"], "")?.success()?;
+            // Without input it would need /dev/null, which is gone while procd makes /dev anew.
+            machine.run(&["true"], "\n")?.success()?;
             asked = Instant::now();
         }
         Ok(boots(log) > earlier)
