@@ -9,8 +9,8 @@ use crate::netns::machine::Machine;
 use crate::netns::wiring::Port;
 use crate::openwrt::{System, node};
 use crate::qemu::agent::Agent;
-use crate::qemu::emulator;
 use crate::qemu::process::Process;
+use crate::qemu::{Arch, emulator};
 use crate::scenario::Program;
 use crate::waiting::wait_for;
 
@@ -25,6 +25,12 @@ const MALTA_MHZ: f64 = 333.33;
 const CALIBRATIONS: usize = 5;
 
 impl Guest {
+    /// OpenWrt takes its date from the hardware clock. A 32-bit guest cannot boot in every year.
+    fn year_of_hardware_clock(&self) -> Option<u16> {
+        let can_boot = |year: &u16| self.firmware.arch == Arch::X86_64 || *year < OVERFLOW;
+        self.year.filter(|year| self.system.is_some() && can_boot(year))
+    }
+
     fn start_emulator(&mut self) -> Result<()> {
         let mut qemu = emulator::command(
             &self.firmware,
@@ -33,6 +39,9 @@ impl Guest {
             &self.root,
             &self.storage,
         )?;
+        if let Some(year) = self.year_of_hardware_clock() {
+            qemu.args(["-rtc", &format!("base={year}-01-01")]);
+        }
         qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(self.console.append()?);
         let mut child = self.site.namespace.spawn(qemu.env("TMPDIR", SCRATCH))?;
         let pipes = child.stdin.take().zip(child.stdout.take());
@@ -93,7 +102,7 @@ impl Guest {
             self.apply_drift()?;
         }
         self.await_daemon()?;
-        // OpenWrt sets its clock as it boots, and the stand-ins cannot boot in every year.
+        // OpenWrt moves its clock on to its newest file, and the stand-ins cannot boot in every year.
         let is_due = |year: &u16| self.system.is_some() || *year >= OVERFLOW;
         self.year.filter(is_due).map_or(Ok(()), |year| self.set_clock(year))
     }
