@@ -85,7 +85,7 @@ impl Router {
         held.release()?;
         node::await_boot(self, &path, earlier)?;
         if std::mem::take(&mut self.blank) {
-            node::check_first_boot(self)?;
+            node::check_first_boot(self, &self.site)?;
         }
         node::await_services(self, self.program)
     }

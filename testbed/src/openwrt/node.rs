@@ -5,8 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use crate::backend::Output;
 use crate::bundle::{Content, Item};
 use crate::netns::machine::{Machine, Site};
 use crate::scenario::Program;
@@ -63,6 +64,10 @@ fn script(machine: &impl Machine, script: &str) -> Result<String> {
     machine.run_script(script)?.success()
 }
 
+fn holds(machine: &impl Machine, test: &str) -> Result<bool> {
+    Ok(machine.run(&["sh", "-c", test], "")?.code == Some(0))
+}
+
 /// How many boots a node's system log shows the end of.
 pub fn boots(log: &Path) -> usize {
     let log = fs::read(log).unwrap_or_default();
@@ -76,15 +81,31 @@ pub fn await_boot(machine: &impl Machine, log: &Path, earlier: usize) -> Result<
         // Each command takes time from the boot.
         if asked.elapsed().as_secs() >= 10 {
             // Without input it would need /dev/null, which is gone while procd makes /dev anew.
-            machine.run(&["true"], "\n")?.success()?;
+            let ran = machine.run(&["true"], "\n").and_then(Output::success);
+            ran.context("it stopped in the middle of its boot")?;
             asked = Instant::now();
         }
         Ok(boots(log) > earlier)
     })
 }
 
+/// Fails if the image cannot run the scenario's routing. lime-config skips a protocol that it lacks.
+fn check_routing(machine: &impl Machine, site: &Site) -> Result<()> {
+    let (babeld, batman) = (site.routing.has_babeld(), site.routing.has_batman());
+    let all = [(babeld, "babeld", "babeld"), (batman, "batctl", "batadv")];
+    for (_, program, module) in all.into_iter().filter(|each| each.0) {
+        let lacks = |package: &str| format!("the image lacks {package}, which 'routing' needs");
+        ensure!(holds(machine, &format!("command -v {program}"))?, lacks(program));
+        let test =
+            format!("[ ! -x /usr/bin/lime-config -o -f /usr/lib/lua/lime/proto/{module}.lua ]");
+        ensure!(holds(machine, &test)?, lacks(&format!("lime-proto-{module}")));
+    }
+    Ok(())
+}
+
 /// Fails if the first boot has not set up the network. OpenWrt boots on after any such failure.
-pub fn check_first_boot(machine: &impl Machine) -> Result<()> {
+pub fn check_first_boot(machine: &impl Machine, site: &Site) -> Result<()> {
+    check_routing(machine, site)?;
     // A script that has failed is still there, and says why when it runs again.
     let check =
         format!("[ ! -e {FIRST_BOOT} ] || {{ sh {FIRST_BOOT}; exit 1; }}; image-network check");
@@ -93,27 +114,23 @@ pub fn check_first_boot(machine: &impl Machine) -> Result<()> {
 
 /// Returns once the node's daemon answers.
 pub fn await_services(machine: &impl Machine, program: Program) -> Result<()> {
-    let answers = match program {
-        // Before there is a socket, a command would take the store from under the starting daemon.
-        Program::Native => "[ -S /var/run/shared-state/control ] && shared-state peers",
-        Program::Cpp => {
-            let lacks = "the image lacks upstream's package shared-state-async";
-            script(
-                machine,
-                "[ -f /usr/bin/shared-state-async -a ! -L /usr/bin/shared-state-async ]",
-            )
-            .context(lacks)?;
-            "grep -q ':0DA2 .* 0A ' /proc/net/tcp6"
-        }
-        Program::Lua => {
-            let lacks = "the image lacks upstream's package shared-state";
-            script(machine, &format!("head -n 1 {BINARY} | grep -q '^#!.*lua'")).context(lacks)?;
-            "pidof uhttpd"
-        }
+    let is_lua = format!("head -n 1 {BINARY} | grep -q '^#!.*lua'");
+    let (is_there, missing, answers) = match program {
+        Program::Native => (
+            format!("[ -x {BINARY} ] && ! {is_lua}"),
+            "the package under test is not shared-state-rs: check --package",
+            // Before there is a socket, a command would take the store from under the starting daemon.
+            "[ -S /var/run/shared-state/control ] && shared-state peers",
+        ),
+        Program::Cpp => (
+            format!("[ -f {BINARY}-async -a ! -L {BINARY}-async ]"),
+            "the image lacks upstream's package shared-state-async",
+            "grep -q ':0DA2 .* 0A ' /proc/net/tcp6",
+        ),
+        Program::Lua => (is_lua, "the image lacks upstream's package shared-state", "pidof uhttpd"),
     };
-    wait_for("the daemon to start", 120, || {
-        Ok(machine.run(&["sh", "-c", answers], "")?.code == Some(0))
-    })
+    ensure!(holds(machine, &is_there)?, missing);
+    wait_for("the daemon to start", 120, || holds(machine, answers))
 }
 
 pub fn restart(machine: &impl Machine, program: Program) -> Result<()> {

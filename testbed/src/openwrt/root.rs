@@ -16,6 +16,9 @@ use crate::scenario::Program;
 
 /// Each firmware is a folder here, in RAM.
 const FOLDER: &str = "/run/firmware";
+/// What boots a node, and what tells the testbed that the boot has ended.
+const BOOT_PROGRAMS: [&str; 5] =
+    ["/sbin/procd", "/sbin/init", "/sbin/ubusd", "/sbin/logd", "/sbin/logread"];
 const SCRIPTS: [(&str, &str); 4] = [
     ("testbed/adopt-image", include_str!("../../../qemu/openwrt/adopt-image")),
     ("testbed/image-network", include_str!("../../../qemu/openwrt/image-network")),
@@ -91,7 +94,8 @@ impl Root {
             tool("cp", &["-dR", "--preserve=mode,timestamps", "--", &from, &text(&folder)], "")?;
         } else {
             let (from, to) = (text(&self.0), text(&folder));
-            tool("tar", &["-xpf", &from, "--no-same-owner", "--exclude=./dev/*", "-C", &to], "")?;
+            tool("tar", &["-xpf", &from, "--no-same-owner", "--exclude=./dev/*", "-C", &to], "")
+                .with_context(|| format!("cannot unpack {source}"))?;
         }
         for mount_point in ["dev", "proc", "sys", "tmp"] {
             let is_link = folder.join(mount_point).is_symlink();
@@ -99,8 +103,10 @@ impl Root {
         }
         let outside = Namespace::new(name)?;
         let inside = outside.rooted(&folder);
-        let has_procd = inside.enter(|| Ok(Path::new("/sbin/procd").is_file()))?;
-        ensure!(has_procd, "{source} has no /sbin/procd: it is no OpenWrt root file system");
+        for program in BOOT_PROGRAMS {
+            let has_it = inside.enter(|| Ok(Path::new(program).is_file()))?;
+            ensure!(has_it, "{source} has no {program}: it is no whole OpenWrt root file system");
+        }
         let folders = ["dev", "overlay", "rom", "tmp"].map(|path| Item::new(path, Content::Folder));
         put(&inside, &[&folders, items].concat())?;
         inside.enter(|| ["/dev", "/tmp"].iter().try_for_each(|path| mount_new("tmpfs", path)))?;

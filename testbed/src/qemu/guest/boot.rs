@@ -95,7 +95,7 @@ impl Guest {
             Some(system) => self.start_image(&system)?,
         }
         if std::mem::take(&mut self.blank) && self.system.is_some() {
-            node::check_first_boot(self)?;
+            node::check_first_boot(self, &self.site)?;
         }
         self.delays.keys().try_for_each(|port| self.apply_delay(*port))?;
         if self.ppm != 0 {
