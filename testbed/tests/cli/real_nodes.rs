@@ -50,11 +50,15 @@ fn the_scenarios_for_libremesh_are_valid_and_ask_for_an_image() {
 #[test]
 fn a_folder_that_is_no_openwrt_root_is_refused() {
     let desk = Desk::new(&pair("wait = 0"));
-    desk.write("root/etc/passwd", "");
     desk.write("p.ipk", "");
-    let said = desk.expect(2, &["--image", "root", "--ipk", "p.ipk"]);
-    let cause = if nix::unistd::geteuid().is_root() { "has no /sbin/procd" } else { "run as root" };
-    assert!(said.contains(cause), "{said}");
+    for (added, lacking) in
+        [("etc/passwd", "has no /sbin/procd"), ("sbin/procd", "has no /sbin/init")]
+    {
+        desk.write(&format!("root/{added}"), "");
+        let said = desk.expect(2, &["--image", "root", "--ipk", "p.ipk"]);
+        let cause = if nix::unistd::geteuid().is_root() { lacking } else { "run as root" };
+        assert!(said.contains(cause), "{said}");
+    }
 }
 
 #[test]
