@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::data::{Ack, Conflict, Held, Millis, Picture, Type, canonical};
+use crate::scenario::{Program, Scenario};
 use crate::text::excerpt;
 
 /// A place in the one order of all commands, answers and sightings.
@@ -247,6 +248,8 @@ pub struct History {
     pub power_cuts: Vec<Vec<Millis>>,
     /// For each node, when its daemon was last restarted.
     pub restarted: Vec<Option<Millis>>,
+    /// The nodes that have been given this project's program since they were last reflashed.
+    pub upgraded: BTreeSet<usize>,
     /// When a store was last damaged, and when a flash was first nearly full.
     pub damaged: Option<Serial>,
     pub cramped: Option<Serial>,
@@ -327,6 +330,11 @@ impl History {
     pub fn lost_power(&mut self, node: usize, saved_before: Millis) {
         self.lives[node].boot += 1;
         self.lapses[node].push(saved_before);
+    }
+
+    /// What a node runs now.
+    pub fn program(&self, scenario: &Scenario, node: usize) -> Program {
+        if self.upgraded.contains(&node) { Program::Native } else { scenario.nodes[node].program }
     }
 
     pub fn lost_flash(&mut self, node: usize) {

@@ -6,7 +6,7 @@ use super::exceptions::{cannot_follow, is_kept_by_lua};
 use crate::data::through_lua;
 use crate::history::{Act, History, Sighting, Track};
 use crate::scenario::{Program, Scenario};
-use crate::text::excerpt;
+use crate::text::{counted, excerpt};
 
 /// A mesh as it is connected at some moment.
 pub struct Mesh<'a> {
@@ -16,8 +16,28 @@ pub struct Mesh<'a> {
     links: Vec<bool>,
     /// The groups of nodes that can reach each other, by the nodes that are left out.
     parts: BTreeMap<Vec<usize>, Vec<Vec<usize>>>,
-    /// How many keys the last comparison has made without some upstream node.
-    pub partly_compared: usize,
+    /// What the last comparison has left out.
+    pub partly_compared: Uncompared,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Uncompared {
+    /// The keys that were compared without an upstream node that has them.
+    unfollowed: usize,
+    /// The keys that cannot pass an upstream node, so that the nodes on its sides were not compared.
+    split: usize,
+}
+
+impl Uncompared {
+    pub fn text(self) -> Option<String> {
+        let all = [
+            (self.unfollowed, "without upstream nodes that cannot follow in"),
+            (self.split, "without comparing the sides of upstream nodes that cannot pass on"),
+        ];
+        let gaps = all.into_iter().filter(|(keys, _)| *keys > 0);
+        let gaps = gaps.map(|(keys, text)| format!("{text} {}", counted(keys, "key")));
+        gaps.reduce(|one, other| format!("{one}, {other}"))
+    }
 }
 
 /// What is compared.
@@ -30,7 +50,13 @@ enum Aspect {
 
 impl<'a> Mesh<'a> {
     pub fn new(scenario: &'a Scenario, nodes: Vec<bool>, links: Vec<bool>) -> Self {
-        Self { scenario, nodes, links, parts: BTreeMap::new(), partly_compared: 0 }
+        Self {
+            scenario,
+            nodes,
+            links,
+            parts: BTreeMap::new(),
+            partly_compared: Uncompared::default(),
+        }
     }
 
     /// The groups of nodes that can reach each other without some.
@@ -41,12 +67,20 @@ impl<'a> Mesh<'a> {
         })
     }
 
+    fn is_split_without(&mut self, nodes: &[usize]) -> bool {
+        let has_others = |part: &&Vec<usize>| part.iter().any(|node| !nodes.contains(node));
+        !nodes.is_empty()
+            && self.parts(Vec::new()).iter().filter(has_others).count()
+                < self.parts(nodes.to_vec()).len()
+    }
+
     /// The first difference, going by what each node last showed.
     pub fn difference(&mut self, history: &History) -> Option<String> {
         let nodes = &self.scenario.nodes;
-        let upstream =
-            Vec::from_iter((0..nodes.len()).filter(|it| nodes[*it].program != Program::Native));
-        self.partly_compared = 0;
+        let upstream = Vec::from_iter(
+            (0..nodes.len()).filter(|it| history.program(self.scenario, *it) != Program::Native),
+        );
+        self.partly_compared = Uncompared::default();
         for (of, tracks) in &history.types {
             for (key, track) in tracks {
                 let mut stuck = upstream.clone();
@@ -59,8 +93,9 @@ impl<'a> Mesh<'a> {
                 // A C++ node that keeps its own value still has to have one.
                 let has_cpp = stuck.iter().any(|it| nodes[*it].program == Program::Cpp);
                 let presence = (has_cpp && !has_ended).then_some((Aspect::Presence, Vec::new()));
-                self.partly_compared += usize::from(!stuck.is_empty());
+                self.partly_compared.unfollowed += usize::from(!stuck.is_empty());
                 stuck.extend(upstream.iter().filter(|it| !nodes[**it].program.holds(of)));
+                self.partly_compared.split += usize::from(self.is_split_without(&stuck));
                 let all = [(Aspect::Value, stuck), (Aspect::Conflicts, upstream.clone())];
                 for (aspect, without) in all.into_iter().chain(presence) {
                     if let Some(text) = self.compare(history, track, aspect, without) {

@@ -11,7 +11,7 @@ mod protected;
 #[cfg(test)]
 mod tests;
 
-pub use agreement::Mesh;
+pub use agreement::{Mesh, Uncompared};
 use case::Case;
 use expiring::Expiring;
 use multiwriter::Multiwriter;

@@ -39,6 +39,7 @@ pub fn write(machine: &impl Machine, runs: Program, batch: &Batch) -> Result<Ack
 pub fn read(machine: &impl Machine, runs: Program, of: &Type) -> Result<View> {
     let get = |arguments: &[&str]| machine.run(arguments, "")?.success();
     match runs {
+        _ if !runs.holds(of) => Ok(View::new()),
         Program::Native => lua_view(&get(&[program(of), "get", "--", &of.name])?),
         Program::Lua => lua_view(&get(&[program(of), "get", &of.name])?),
         Program::Cpp => {

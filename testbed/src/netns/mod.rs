@@ -366,9 +366,7 @@ impl Backend for Mesh {
         isolation::check_interrupt()?;
         let began = Instant::now();
         let views = side_by_side(nodes.to_vec(), |node| {
-            let holds = |of: &Type| self.sites[node].node.program.holds(of);
-            let read = |of| if holds(of) { self.machines[node].read(of) } else { Ok(View::new()) };
-            self.on_node(node, types.iter().map(read).collect())
+            self.on_node(node, types.iter().map(|of| self.machines[node].read(of)).collect())
         });
         self.reading = began.elapsed().min(Duration::from_millis(300));
         views

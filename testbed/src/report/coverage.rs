@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::health::Health;
 use crate::data::Type;
 use crate::run::Record;
-use crate::run::ending::{NO_MULTIWRITER, UPSTREAM, uncompared, unfollowed, without};
+use crate::run::ending::{UPSTREAM, lacks_types, uncompared, without};
 use crate::scenario::step::Step;
 use crate::scenario::{Check, Program, Scenario};
 use crate::text::listed;
@@ -45,7 +45,12 @@ impl<'a> Run<'a> {
     }
 
     fn upstream(&self, node: usize) -> Option<&'static str> {
-        (self.scenario.nodes[node].program != Program::Native).then_some(UPSTREAM)
+        let is_upgraded = self.record.history.upgraded.contains(&node);
+        (self.scenario.nodes[node].program != Program::Native).then_some(if is_upgraded {
+            "upstream's program at first"
+        } else {
+            UPSTREAM
+        })
     }
 
     fn agreement(&self) -> Gaps {
@@ -55,18 +60,12 @@ impl<'a> Run<'a> {
         }
         self.types().next().ok_or("no node shows an entry of a type that a step names")?;
         let reason = |node: usize| {
-            let lacks = self.types().any(|of| !self.scenario.nodes[node].program.holds(of));
-            let is_beside_others = |part: &&Vec<usize>| {
-                part.iter().any(|it| self.scenario.nodes[*it].program != Program::Cpp)
-            };
-            let is_mixed =
-                ending.parts.iter().filter(is_beside_others).any(|it| it.contains(&node));
-            let unfit = (lacks && is_mixed).then_some(NO_MULTIWRITER);
+            let unfit = lacks_types(self.scenario, &self.record.history, &ending.parts, node);
             ending.absent[node].or(uncompared(&ending.parts, node)).or(unfit)
         };
         Ok(vec![
             without(self.scenario, reason),
-            unfollowed(ending.partly_compared),
+            ending.partly_compared.text(),
             types_left_out(self.unread.iter().copied(), "which no step names"),
         ])
     }
@@ -115,15 +114,20 @@ impl<'a> Run<'a> {
         }
         match check {
             Check::Agreement => self.agreement(),
-            _ if !self.scenario.runs(Program::Native) => Err("all nodes run upstream's programs"),
+            Check::PlugIns => {
+                let reason = |node| super::unaskable(self.scenario, self.record, node);
+                let is_asked = (0..self.scenario.nodes.len()).any(|node| reason(node).is_none());
+                is_asked
+                    .then(|| vec![without(self.scenario, reason)])
+                    .ok_or("no node could be asked")
+            }
+            _ if !self.scenario.runs(Program::Native) => {
+                Err("all nodes began with upstream's programs")
+            }
             Check::Hooks if !self.has(|step| matches!(step, Step::Hooks { .. })) => Err(UNTESTED),
             Check::Confirmed if !self.has(|it| matches!(it, Step::Confirm { .. })) => Err(UNTESTED),
             Check::Hooks | Check::Confirmed => Ok(Vec::new()),
             Check::Dials => Ok(vec![without(self.scenario, |node| self.upstream(node))]),
-            Check::PlugIns => {
-                let reason = |node| self.upstream(node).or(self.record.ending.absent[node]);
-                Ok(vec![without(self.scenario, reason)])
-            }
             _ => self.history(check),
         }
     }

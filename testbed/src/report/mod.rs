@@ -54,7 +54,7 @@ impl<'a> Findings<'a> {
 /// Why a node cannot be asked how it is, if it cannot.
 fn unaskable(scenario: &Scenario, record: &Record, node: usize) -> Option<&'static str> {
     record.ending.absent[node]
-        .or((scenario.nodes[node].program != Program::Native).then_some(UPSTREAM))
+        .or((record.history.program(scenario, node) != Program::Native).then_some(UPSTREAM))
 }
 
 fn examine(scenario: &Scenario, record: &Record, backend: &mut dyn Backend) -> Vec<Health> {

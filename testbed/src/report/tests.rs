@@ -115,12 +115,50 @@ fn a_node_that_is_off_or_alone_is_named_by_whatever_skips_it() {
 #[test]
 fn upstream_nodes_and_scripted_types_are_named_as_left_out() {
     let run = Run::new(&upstream("cpp"), &[WRITE]);
-    assert_eq!(run.outcome(Check::Lost), Outcome::Unchecked("all nodes run upstream's programs"));
+    assert_eq!(
+        run.outcome(Check::Lost),
+        Outcome::Unchecked("all nodes began with upstream's programs")
+    );
     let run = Run::new(&format!("{LINE}\nnodes.c.program = 'lua'"), &[WRITE]);
     assert_eq!(run.outcome(Check::Exact), partly("without c (upstream's program)"));
     let run =
         Run::new(&format!("scripted = ['u']\n{LINE}"), &[WRITE, &WRITE.replace("'t'", "'u'")]);
     assert_eq!(run.outcome(Check::Exact), partly("without u (which scripts write)"));
+}
+
+#[test]
+fn agreement_says_that_it_has_not_compared_the_sides_of_a_cpp_node() {
+    let steps = [WRITE, "expect_agreement = {}"];
+    let run = Run::new(&format!("{LINE}\nnodes.b.program = 'cpp'"), &steps);
+    assert!(
+        run.partly().contains("without comparing the sides")
+            && run.partly().contains("without b (C++")
+    );
+    let run = Run::new(&format!("{LINE}\nnodes.c.program = 'cpp'"), &steps);
+    assert!(!run.partly().contains("the sides") && run.partly().contains("without c (C++"));
+}
+
+#[test]
+fn an_upgraded_node_is_compared_as_a_native_one() {
+    let mut run = Run::new(&format!("{LINE}\nnodes.b.program = 'cpp'"), &[WRITE]);
+    let mut mesh = crate::check::Mesh::new(&run.scenario, vec![true; 3], vec![true; 2]);
+    assert_eq!(mesh.difference(&run.record.history), None);
+    run.record.history.upgraded.insert(1);
+    assert!(mesh.difference(&run.record.history).unwrap().ends_with("but b has nothing"));
+}
+
+#[test]
+fn an_expectation_of_nothing_says_if_there_never_was_anything() {
+    let empty = "expect_entries = { type = 'leasse', count = 0 }";
+    let run = Run::new(&format!("expiring.leasse = 60\n{LINE}"), &[WRITE, empty]);
+    assert!(run.partly().contains("has never had an entry"));
+    assert!(Run::new(LINE, &["expect_agreement = {}"]).partly().contains("ever had an entry"));
+    let steps = [
+        WRITE,
+        "remove = { on = 'a', type = 't', key = 'kk' }",
+        "expect_gone = { type = 't', key = 'kk' }",
+    ];
+    assert!(Run::new(LINE, &steps).record.problem().unwrap().contains("check its spelling"));
 }
 
 #[test]
@@ -175,8 +213,9 @@ fn a_story_names_the_link_that_stopped_a_write_and_no_other() {
         "topology.ring = ['a', 'b', 'c']",
         &["power_off = 'b'", "cut = ['a', 'c']", WRITE, ARRIVES],
     )
-    .tells(&["- the link c–a is cut\n    - b is off"]);
-    Run::new(LINE, &["power_off = 'b'", WRITE, ARRIVES]).tells(&["a → b → c", "- b is off"]);
+    .tells(&["- the link c–a is cut\n    - on another way, b is off"]);
+    Run::new(LINE, &["power_off = 'b'", WRITE, ARRIVES])
+        .tells(&["a → b → c", "- on another way, b is off"]);
     Run::new("topology.nodes = ['a', 'c']", &[WRITE, ARRIVES]).tells(&["no link leads there"]);
 }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::backend::Conditions;
+use crate::check::Uncompared;
 use crate::data::{CPP_ROUND, LUA_ROUND, Millis};
+use crate::history::History;
 use crate::scenario::{Program, Scenario};
-use crate::text::{counted, listed};
+use crate::text::listed;
 
 pub const OFF: &str = "off";
 pub const FROZEN: &str = "frozen";
@@ -21,8 +23,7 @@ pub struct Ending {
     pub parts: Vec<Vec<usize>>,
     /// Whether the nodes have had all that they will get, so that their end state was judged.
     pub is_settled: bool,
-    /// How many keys were compared without some upstream node.
-    pub partly_compared: usize,
+    pub partly_compared: Uncompared,
     /// The index of the step that failed, and the node on which its expectation did not hold.
     pub failed_step: Option<(usize, Option<usize>)>,
 }
@@ -33,6 +34,21 @@ pub fn uncompared(parts: &[Vec<usize>], node: usize) -> Option<&'static str> {
         None => Some("stolen"),
         Some(part) => (part.len() == 1).then_some("in reach of no other node"),
     }
+}
+
+/// Says so if a node cannot hold a type that others in its part have.
+pub fn lacks_types(
+    scenario: &Scenario,
+    history: &History,
+    parts: &[Vec<usize>],
+    node: usize,
+) -> Option<&'static str> {
+    let part = parts.iter().find(|part| part.contains(&node))?;
+    let holds = |node: usize, of| history.program(scenario, node).holds(of);
+    let mut types = history.types.iter().filter(|(_, keys)| !keys.is_empty());
+    types
+        .any(|(of, _)| !holds(node, of) && part.iter().any(|other| holds(*other, of)))
+        .then_some(NO_MULTIWRITER)
 }
 
 /// Names the nodes that there is a reason to leave out: `without a and b (off)`.
@@ -50,18 +66,12 @@ pub fn without(
 
 /// How long a node of upstream's can take to pass an entry on. Real nodes that keep the testbed's own
 /// quick pace count as 0.
-pub fn round(scenario: &Scenario, node: usize, is_simulated: bool) -> Millis {
-    let seconds = match (scenario.nodes[node].program, is_simulated) {
+pub fn round(scenario: &Scenario, history: &History, node: usize) -> Millis {
+    let seconds = match (history.program(scenario, node), history.is_complete) {
         (Program::Native, _) => 0,
         (_, false) => scenario.file.upstream_interval.map_or(0, |seconds| seconds.get().into()),
         (Program::Cpp, true) => CPP_ROUND,
         (_, true) => LUA_ROUND,
     };
     Millis::from(seconds) * 1000
-}
-
-/// Says how many keys were compared without some upstream node, if any were.
-pub fn unfollowed(keys: usize) -> Option<String> {
-    (keys > 0)
-        .then(|| format!("without upstream nodes that cannot follow in {}", counted(keys, "key")))
 }

@@ -13,7 +13,7 @@ pub use steps::orders::Orders;
 
 use crate::backend::{Backend, Conditions, Files};
 use crate::check;
-use crate::check::Mesh;
+use crate::check::{Mesh, Uncompared};
 use crate::data::{Ack, Millis, Picture, Type};
 use crate::history::{Event, History, Tone};
 use crate::scenario::step::{Names, Step};
@@ -149,7 +149,7 @@ impl<'a> Runner<'a> {
         let mut checked: Vec<Check> =
             Check::OF_HISTORY.into_iter().filter(|check| !unchecked.contains(check)).collect();
         let (mut violations, mut settled) = (Vec::new(), Vec::new());
-        let (mut failure, mut partly_compared) = (played.err(), 0);
+        let (mut failure, mut partly_compared) = (played.err(), Uncompared::default());
         if failure.is_none() && checked.contains(&Check::Agreement) {
             match self.agreement(self.patience(None)) {
                 Ok(Ok(keys)) => (settled, partly_compared) = (self.parts(), keys),
@@ -232,7 +232,7 @@ impl<'a> Runner<'a> {
     /// By default, it lets an entry cross each of upstream's nodes in turn, at their pace.
     fn patience(&self, within: Option<f64>) -> Millis {
         let seconds = within.or(self.scenario.file.timeout.map(f64::from));
-        let round = |node| ending::round(self.scenario, node, self.history.is_complete);
+        let round = |node| ending::round(self.scenario, &self.history, node);
         let default = || TIMEOUT + (0..self.on.len()).map(round).sum::<Millis>();
         seconds.map_or_else(default, |seconds| (seconds * 1000.0) as Millis)
     }
@@ -282,14 +282,15 @@ impl<'a> Runner<'a> {
         self.mesh(false).parts(Vec::new()).to_vec()
     }
 
+    fn program(&self, node: usize) -> Program {
+        self.history.program(self.scenario, node)
+    }
+
     /// Whether two Lua nodes can exchange packets.
     fn lua_nodes_meet(&self) -> bool {
         let links = self.scenario.topology.links.iter().zip(&self.links);
         let meets = |(node, end): &(&usize, &Conditions)| {
-            self.on[**node]
-                && self.scenario.nodes[**node].program == Program::Lua
-                && !end.cut
-                && !end.unplugged
+            self.on[**node] && self.program(**node) == Program::Lua && !end.cut && !end.unplugged
         };
         links
             .map(|(link, ends)| link.nodes.iter().zip(ends).filter(meets).count())
@@ -318,7 +319,7 @@ impl<'a> Runner<'a> {
         let began = self.backend.now();
         let views = self.backend.read(&nodes, &types)?;
         let has_conflicts = self.has_rivals && types.iter().any(|of| !of.expiring);
-        let list = |node: &usize| match self.scenario.nodes[*node].program {
+        let list = |node: &usize| match self.history.program(self.scenario, *node) {
             Program::Native if has_conflicts => self.backend.conflicts(*node),
             _ => Ok(Default::default()),
         };

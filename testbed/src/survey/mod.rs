@@ -108,14 +108,17 @@ fn writers(options: &Options, mesh: &Topology) -> Result<Vec<usize>> {
 fn show(mesh: &Topology, writer: usize, spread: &Spread) {
     let reached = |percent| spread.reached(percent).map_or("never".into(), duration);
     let last = spread.arrivals.iter().enumerate().max_by_key(|(_, at)| at.unwrap_or(i64::MAX));
+    let sent = match spread.sent {
+        0 => "Hidden by the idle traffic".into(),
+        bytes => format!("{:.1} KB", bytes as f64 / 1e3),
+    };
     say!(
-        "| {} | {} | {} | {} | {} | {:.1} KB | {:.1} KB |",
+        "| {} | {} | {} | {} | {} | {sent} | {:.1} KB |",
         mesh.names[writer],
         reached(50),
         reached(90),
         reached(100),
         last.map_or("", |(node, _)| &mesh.names[node]),
-        spread.sent as f64 / 1e3,
         spread.flashed as f64 / 1e3,
     );
 }

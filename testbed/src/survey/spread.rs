@@ -19,7 +19,7 @@ const BOOT: Millis = 120_000;
 const REST: Millis = 3_660_000;
 /// For the last so much of that time, their idle traffic is counted.
 const IDLE: Millis = 600_000;
-/// A write's cost is counted until it has reached no further router for so long.
+/// A write's cost is counted until so long after its last arrival.
 const AFTERMATH: Millis = 30_000;
 
 pub struct Spread {
@@ -108,7 +108,7 @@ impl Trial {
                 (self.sim.now(), self.sim.read(&changed, std::slice::from_ref(&of))?);
             for (node, views) in changed.iter().zip(views) {
                 if arrivals[*node].is_none() && views[0].contains_key(key) {
-                    (arrivals[*node], rests_at) = (Some(now - began), now + AFTERMATH);
+                    (arrivals[*node], rests_at, cost) = (Some(now - began), now + AFTERMATH, None);
                 }
             }
             if cost.is_none() && now >= rests_at {

@@ -85,6 +85,10 @@ impl<'a> Subject<'a> {
         }
     }
 
+    fn program(&self, node: usize) -> Program {
+        self.scene.record.history.program(self.scene.scenario, node)
+    }
+
     /// Whether two values are the same, but for what Lua does to one on its way.
     fn are_alike(&self, one: Option<&str>, other: Option<&str>) -> bool {
         let has_lua = self.scene.scenario.runs(Program::Lua);
@@ -127,7 +131,7 @@ impl<'a> Subject<'a> {
         let (holders, scene) = (self.holders(wanted), self.scene);
         let parts = scene.record.ending.parts.iter();
         let mut nodes = parts.filter(|part| part.iter().any(|it| holders.contains(it))).flatten();
-        let can_hold = |node: usize| scene.scenario.nodes[node].program.holds(self.of);
+        let can_hold = |node: usize| self.program(node).holds(self.of);
         nodes.find(|node| can_hold(**node) && !self.shows(**node, wanted)).copied()
     }
 

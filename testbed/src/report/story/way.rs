@@ -56,7 +56,7 @@ impl Subject<'_> {
             more.retain(|obstacle| !found.contains(obstacle));
             found.append(&mut more);
         }
-        let programs = pair.map(|node| scenario.nodes[node].program);
+        let programs = pair.map(|node| self.program(node));
         if programs.contains(&Program::Lua) && programs.contains(&Program::Cpp) {
             let names = self.scene.names(&pair);
             found
@@ -68,7 +68,7 @@ impl Subject<'_> {
     fn on_node(&self, node: usize) -> Vec<Obstacle> {
         let (scene, name) = (self.scene, self.scene.name(node));
         let is_stolen = scene.record.history.trust.stolen.contains(&node);
-        let cannot_hold = !scene.scenario.nodes[node].program.holds(self.of);
+        let cannot_hold = !self.program(node).holds(self.of);
         let stops = [
             scene.record.ending.absent[node].map(|reason| format!("{name} is {reason}")),
             is_stolen.then(|| format!("{name} is stolen")),
@@ -100,7 +100,7 @@ impl Subject<'_> {
     fn refusal(&self, node: usize, wanted: Option<&str>) -> Option<Obstacle> {
         let hostname = &self.scene.scenario.nodes[node].hostname;
         let has_written = self.last(node).is_some_and(|seen| seen.author() == hostname);
-        let habit = match (self.scene.scenario.nodes[node].program, wanted) {
+        let habit = match (self.program(node), wanted) {
             (Program::Cpp, None) => "C++, which follows no removal",
             (Program::Cpp, _) if has_written => "C++, which keeps its own write of a key",
             (Program::Lua, None) if !self.of.expiring => "Lua, which follows no such removal",
@@ -165,7 +165,7 @@ pub(super) fn explain(
         obstacles
             .extend(subject.on_node(pair[1]).into_iter().chain(subject.refusal(pair[1], wanted)));
     }
-    let round = |node: usize| round(scene.scenario, node, scene.record.history.is_complete);
+    let round = |node: usize| round(scene.scenario, &scene.record.history, node);
     let hops = nodes.windows(2).map(|pair| round(pair[0]).max(round(pair[1])));
     let pace: Millis = hops.sum();
     if pace > 0 {
@@ -177,8 +177,10 @@ pub(super) fn explain(
     // Whatever stops an entry outright is the cause, here and on the other ways. The rest would distract.
     if obstacles.iter().any(|(weight, _)| *weight == STOPS) {
         let mut told = BTreeSet::new();
-        obstacles.extend(subject.around(node));
-        obstacles.retain(|(weight, text)| *weight == STOPS && told.insert(text.clone()));
+        let mut is_news = |(weight, text): &Obstacle| *weight == STOPS && told.insert(text.clone());
+        obstacles.retain(&mut is_news);
+        let others = subject.around(node).into_iter().filter(is_news);
+        obstacles.extend(others.map(|(weight, text)| (weight, format!("on another way, {text}"))));
     }
     let route = Vec::from_iter(nodes.iter().map(|node| scene.name(*node))).join(" → ");
     let head = format!("{name} lacks {what}. Its best way there is {route}");

@@ -191,6 +191,7 @@ impl Runner<'_> {
         self.power_off(on)?;
         for node in self.scenario.topology.nodes(on)? {
             self.backend.wipe(node)?;
+            self.history.upgraded.remove(&node);
             self.history.lost_flash(node);
         }
         Ok(())
@@ -223,6 +224,9 @@ impl Runner<'_> {
                     self.history.lapses[node].push(since);
                 }
                 _ => {}
+            }
+            if let Adjustment::Upgrade(_) = adjustment {
+                self.history.upgraded.insert(node);
             }
             if let Adjustment::Restart | Adjustment::Upgrade(_) = adjustment {
                 self.history.restarted[node] = Some(now);

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, bail, ensure};
 
 use crate::capture::Capture;
+use crate::check::Uncompared;
 use crate::data::{Millis, Type, canonical};
 use crate::history::{Sighting, Tone};
 use crate::run::Runner;
-use crate::run::ending::unfollowed;
 use crate::scenario::step::{Names, Step, json_of};
 use crate::text::{counted, duration, excerpt, listed};
 
@@ -25,7 +25,7 @@ impl Runner<'_> {
         let (obstacle, text) = match step {
             Step::ExpectAgreement { .. } => match self.agreement(patience)? {
                 Ok(keys) => {
-                    gaps.extend(unfollowed(keys));
+                    gaps.extend(keys.text());
                     (None, self.agreed())
                 }
                 Err(difference) => (Some(difference), "the nodes agree".into()),
@@ -134,8 +134,11 @@ impl Runner<'_> {
         })
     }
 
-    /// Returns the difference that stays, or for how many keys some upstream node was left out.
-    pub(in crate::run) fn agreement(&mut self, patience: Millis) -> Result<Result<usize, String>> {
+    /// Returns the difference that stays, or what could not be compared.
+    pub(in crate::run) fn agreement(
+        &mut self,
+        patience: Millis,
+    ) -> Result<Result<Uncompared, String>> {
         let mut mesh = self.mesh(false);
         let difference = self.until(None, patience, &mut |it| Ok(mesh.difference(&it.history)))?;
         Ok(difference.map_or(Ok(mesh.partly_compared), Err))
@@ -152,8 +155,7 @@ impl Runner<'_> {
 
     fn agreed(&self) -> String {
         let size = |part: &Vec<usize>| {
-            let holder =
-                |of| part.iter().find(|node| self.scenario.nodes[**node].program.holds(of));
+            let holder = |of| part.iter().find(|node| self.program(**node).holds(of));
             let count = |of| holder(of).map(|node| self.count(*node, of));
             let counts =
                 Vec::from_iter(self.history.types.keys().filter_map(count).filter(|it| *it > 0));

@@ -3,17 +3,23 @@
 use anyhow::{Result, ensure};
 
 use crate::data::Type;
-use crate::history::Track;
+use crate::history::{Act, Track};
 use crate::run::Runner;
-use crate::run::ending::{NO_MULTIWRITER, UPSTREAM, uncompared, without};
+use crate::run::ending::{NO_MULTIWRITER, UPSTREAM, lacks_types, uncompared, without};
 use crate::scenario::Program;
 use crate::scenario::step::Step;
 use crate::text::excerpt;
 
+/// Whether a key has had a value, or a step has tried to give it one.
+fn has_been(track: &Track) -> bool {
+    track.operations.iter().any(|it| matches!(it.act, Act::Write(_)))
+        || track.sightings.values().flatten().any(|seen| seen.value.is_some())
+}
+
 impl Runner<'_> {
     /// Why a step cannot look at a node, if it cannot.
     fn unfit(&self, step: &Step, node: usize) -> Option<&'static str> {
-        let program = self.scenario.nodes[node].program;
+        let program = self.program(node);
         let cannot_hold = |name| !program.holds(&self.scenario.type_of(name));
         self.absence(node).or(match step {
             Step::ExpectConflicts { .. } if program != Program::Native => Some(UPSTREAM),
@@ -45,7 +51,11 @@ impl Runner<'_> {
             Step::ExpectLog { .. } => {}
             Step::ExpectAgreement { .. } | Step::ExpectRoutes { .. } => {
                 let parts = self.parts();
-                let reason = |node| self.absence(node).or(uncompared(&parts, node));
+                let unfit = |node| {
+                    lacks_types(self.scenario, &self.history, &parts, node)
+                        .filter(|_| matches!(step, Step::ExpectAgreement { .. }))
+                };
+                let reason = |node| self.absence(node).or(uncompared(&parts, node)).or(unfit(node));
                 gaps.extend(without(self.scenario, reason));
             }
             _ if step.nodes().is_some_and(|names| names.listed().is_some()) => {}
@@ -58,6 +68,18 @@ impl Runner<'_> {
             Step::ExpectGone { r#type, key, .. } => {
                 gaps.extend(self.unknown_key(&self.scenario.type_of(r#type), key)?);
             }
+            Step::ExpectEntries { r#type, count: 0, .. }
+            | Step::ExpectConflicts { r#type, count: 0, .. } => {
+                let tracks = self.history.types.get(&self.scenario.type_of(r#type));
+                if !tracks.is_some_and(|tracks| tracks.values().any(has_been)) {
+                    gaps.push("although that type has never had an entry".into());
+                }
+            }
+            Step::ExpectAgreement { .. }
+                if !self.history.types.values().flat_map(|all| all.values()).any(has_been) =>
+            {
+                gaps.push("although no node has ever had an entry".into());
+            }
             _ => {}
         }
         Ok(gaps)
@@ -65,10 +87,6 @@ impl Runner<'_> {
 
     /// A key that never was is always gone. It fails if nothing can have written it, or will.
     fn unknown_key(&self, of: &Type, key: &str) -> Result<Option<String>> {
-        let has_been = |track: &Track| {
-            !track.operations.is_empty()
-                || track.sightings.values().flatten().any(|seen| seen.value.is_some())
-        };
         let tracks = &self.history.types[of];
         let writes = |step: &Step| match step {
             Step::Write(write) => write.r#type == of.name && write.key == key,

@@ -9,7 +9,7 @@ use crate::bundle;
 use crate::history::Tone;
 use crate::run::Runner;
 use crate::scenario::step::{Names, Step};
-use crate::scenario::{Check, Node, Program, Violation};
+use crate::scenario::{Check, Program, Violation};
 use crate::text::excerpt;
 
 impl Runner<'_> {
@@ -67,9 +67,10 @@ impl Runner<'_> {
     pub(in crate::run) fn failing_plug_ins(&mut self) -> Result<Vec<Violation>> {
         let mut found = Vec::new();
         for index in self.running() {
-            let Node { name, program: Program::Native, .. } = &self.scenario.nodes[index] else {
+            if self.program(index) != Program::Native {
                 continue;
-            };
+            }
+            let name = &self.scenario.nodes[index].name;
             let status = self.backend.shell(index, "shared-state status --json")?;
             let status: Value = serde_json::from_str(&status.stdout).context(status.stderr)?;
             let problems =

@@ -211,7 +211,7 @@ impl Runner<'_> {
             self.backend.load(node, capture)?;
             self.catch_up();
             let operation = Operation { is_foreign: true, ..self.answered(begun, &Ack::Done) };
-            let program = self.scenario.nodes[node].program;
+            let program = self.program(node);
             for batch in capture.batches().filter(|batch| program.holds(&batch.of)) {
                 self.record(&batch, &operation);
             }

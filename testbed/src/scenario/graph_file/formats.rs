@@ -56,25 +56,35 @@ struct Link<End = Id> {
 /// A link's figure, which some maps write as a string. Anything else says nothing of the link.
 fn figure(value: &Option<Value>) -> Option<f64> {
     let value = value.as_ref()?;
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+    value.as_f64().or_else(|| match value.as_str()?.trim() {
+        // OLSR's cost of a dead link.
+        "INFINITE" => Some(f64::INFINITY),
+        text => text.parse().ok(),
+    })
 }
 
 impl Link {
     /// There and back. A `cost` is the inverse of one quality for batman-adv, and of the product of
     /// both under the `metric` ETX. Other metrics tell no loss.
-    fn qualities(&self, metric: &str) -> [Option<f64>; 2] {
+    fn qualities(&self, metric: &str, best_tq: f64) -> [Option<f64>; 2] {
         let inverse = figure(&self.cost).map(f64::recip);
         match metric.to_ascii_lowercase().as_str() {
             "tq" => [inverse, None],
             etx if etx.starts_with("etx") => [inverse.map(f64::sqrt); 2],
-            _ => [&self.source_tq, &self.target_tq].map(figure),
+            _ => self.tqs().map(|tq| Some(tq? / best_tq)),
         }
+    }
+
+    fn tqs(&self) -> [Option<f64>; 2] {
+        [&self.source_tq, &self.target_tq].map(figure)
     }
 }
 
 fn add_links(links: Vec<Link>, metric: &str, graph: &mut Graph) {
+    // batman-adv itself counts to 255.
+    let is_raw = links.iter().flat_map(Link::tqs).flatten().any(|tq| tq >= 2.0);
     for link in links {
-        let qualities = link.qualities(metric);
+        let qualities = link.qualities(metric, if is_raw { 255.0 } else { 1.0 });
         let kind = link.r#type.or(link.properties.unwrap_or_default().r#type);
         graph.link(&link.source.text(), &link.target.text(), kind, qualities);
     }

@@ -20,6 +20,8 @@ pub struct Graph {
     pub links: BTreeSet<(usize, usize)>,
     /// The share of its packets that the best link from one node to another delivers, if the map says.
     qualities: BTreeMap<(usize, usize), f64>,
+    /// The pairs of nodes that have a link without a quality, which counts as perfect.
+    unrated: BTreeSet<(usize, usize)>,
     /// The one type of link that is wanted.
     only: Option<String>,
     /// The types that the file's links have.
@@ -52,8 +54,12 @@ impl Graph {
         let (from, to) = (self.node(from, from), self.node(to, to));
         if from != to && (self.only.is_none() || self.only == kind) {
             self.links.insert((from.min(to), from.max(to)));
+            let qualities = qualities.map(|it| it.filter(|it| (0.0..=1.0).contains(it)));
+            if qualities == [None; 2] {
+                self.unrated.insert((from.min(to), from.max(to)));
+            }
             for (way, quality) in [(from, to), (to, from)].into_iter().zip(qualities) {
-                let Some(quality) = quality.filter(|it| (0.0..=1.0).contains(it)) else { continue };
+                let Some(quality) = quality else { continue };
                 let best = self.qualities.entry(way).or_default();
                 *best = quality.max(*best);
             }
@@ -63,7 +69,8 @@ impl Graph {
 
     /// The share of its packets that a link delivers. If the map gives only the way back, that counts.
     pub fn quality(&self, from: usize, to: usize) -> Option<f64> {
-        self.qualities.get(&(from, to)).or(self.qualities.get(&(to, from))).copied()
+        let best = self.qualities.get(&(from, to)).or(self.qualities.get(&(to, from)));
+        best.copied().filter(|_| !self.unrated.contains(&(from.min(to), from.max(to))))
     }
 }
 

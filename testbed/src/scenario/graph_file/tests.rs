@@ -112,7 +112,10 @@ fn each_format_gives_the_quality_of_each_direction() {
         (&netjson(r#""TQ""#, r#""cost": 4"#), Some([0.25, 0.25])),
         (&netjson(r#""rtt""#, r#""cost": 4"#), None),
         (&netjson(r#""ETX""#, r#""cost": 0"#), None),
-        (&netjson("null", r#""source_tq": 255, "target_tq": [1]"#), None),
+        (&netjson(r#""ETX""#, r#""cost": "INFINITE""#), Some([0.0, 0.0])),
+        (&netjson("null", r#""source_tq": 255, "target_tq": 51"#), Some([1.0, 0.2])),
+        (&netjson("null", r#""source_tq": -1, "target_tq": [1]"#), None),
+        (&netjson("null", r#""source_tq": 0}, {"source": "b", "target": "a""#), None),
     ] {
         let graph = graph(text, None).unwrap();
         assert_eq!(
