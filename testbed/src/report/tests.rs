@@ -214,8 +214,7 @@ fn a_story_names_the_link_that_stopped_a_write_and_no_other() {
         &["power_off = 'b'", "cut = ['a', 'c']", WRITE, ARRIVES],
     )
     .tells(&["- the link c–a is cut\n    - on another way, b is off"]);
-    Run::new(LINE, &["power_off = 'b'", WRITE, ARRIVES])
-        .tells(&["a → b → c", "- on another way, b is off"]);
+    Run::new(LINE, &["power_off = 'b'", WRITE, ARRIVES]).tells(&["a → b → c", "- b is off"]);
     Run::new("topology.nodes = ['a', 'c']", &[WRITE, ARRIVES]).tells(&["no link leads there"]);
 }
 
