@@ -5,11 +5,11 @@
 //! 3. [`Node::complete_commit`] puts what is on flash into the state. Only now can anybody see it.
 
 use super::Node;
-use crate::entry::{Builtin, Cause, Key, Kind, TypeId};
+use crate::entry::{Builtin, Cause, Dots, Key, Kind, TypeId};
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::state::writes_by_key::live_weight;
-use crate::state::{Write, conflicts, expiry};
+use crate::state::{Write, conflicts, expiry, sweep};
 use crate::store::{Batch, FlashJob};
 use crate::time::Instant;
 
@@ -18,6 +18,9 @@ pub struct Commit {
     batches: Vec<Batch>,
     /// The rows of the list of conflicts that it settles.
     pub settles: Vec<Key>,
+    /// For each batch of a command that only ends writes, those writes. They go at once, even if a peer has ended
+    /// them too and may still send their successors.
+    pub ends: Vec<Dots>,
 }
 
 impl Node {
@@ -70,7 +73,7 @@ impl Node {
         if job.is_some() {
             self.state.room.promised = growth;
         }
-        (Commit { batches, settles }, job)
+        (Commit { batches, settles, ends: Vec::new() }, job)
     }
 
     /// Returns the number of entries that were written. After a failure, that can be a part of a removal
@@ -88,11 +91,14 @@ impl Node {
         }
         let mut left = if outcome.is_ok() { usize::MAX } else { stored };
         let mut written = 0;
-        for Batch { id, mut slots, .. } in commit.batches {
+        for (index, Batch { id, mut slots, .. }) in commit.batches.into_iter().enumerate() {
             slots.truncate(left);
             left -= slots.len();
             written += slots.iter().filter(|(_, slot)| slot.entry.ends().is_none()).count();
             self.state.apply(&id, slots, Cause::Local, now);
+            if let Some(ends) = commit.ends.get(index) {
+                sweep::sweep_only(&mut self.state.tables, &id, ends, now);
+            }
         }
         if outcome.is_ok() {
             let rows = conflicts::row_dots(&self.state.tables, &commit.settles);

@@ -91,7 +91,7 @@ pub fn begin_clear(
     key: Option<&str>,
     now: Instant,
 ) -> Result<Begun> {
-    let state = &mut node.state;
+    let state = &node.state;
     state.room.check_writable(None)?;
     let mut writes = Vec::new();
     let mut warning = of.and_then(|id| hints::only_for_multiwriter(&state.tables, id, "conflicts"));
@@ -103,10 +103,6 @@ pub fn begin_clear(
             Err(error) if of.is_some() => return Err(error),
             Err(error) => warning = Some(format!("some conflicts stay: {}", error.message)),
         }
-    }
-    for write in &writes {
-        // A loser that a peer has ended already would stay listed until its type is swept.
-        sweep::sweep_only(&mut state.tables, &write.id, &write.ends, now);
     }
     let mut rows = conflicts::rows(&state.tables, of.map(TypeId::name), key);
     // Nobody has seen a row that is not listed, and its write may yet be voided again.
@@ -125,9 +121,10 @@ fn begin(
     response: Response,
     now: Instant,
 ) -> Result<Begun> {
+    let ends = writes.iter().map(|write| write.ends.clone()).collect();
     let batches =
         writes.into_iter().map(|write| node.prepare_batch(write, now)).collect::<Result<_>>()?;
     let (mut commit, job) = node.begin_commit(batches);
-    commit.settles = settles;
+    (commit.settles, commit.ends) = (settles, ends);
     Ok((Pending::Write { commit, response, of: None }, job))
 }
