@@ -319,7 +319,7 @@ impl<'a> Runner<'a> {
         let began = self.backend.now();
         let views = self.backend.read(&nodes, &types)?;
         let has_conflicts = self.has_rivals && types.iter().any(|of| !of.expiring);
-        let list = |node: &usize| match self.history.program(self.scenario, *node) {
+        let list = |node: &usize| match self.program(*node) {
             Program::Native if has_conflicts => self.backend.conflicts(*node),
             _ => Ok(Default::default()),
         };
