@@ -10,8 +10,10 @@ pub const MAX_VALUE: usize = 256 * 1024;
 pub const MAX_DEPTH: usize = 28;
 /// The longest author, in bytes.
 pub const MAX_AUTHOR: usize = 255;
-/// The most bytes of unknown fields that an entry carries along.
-pub const MAX_EXTRA: usize = 4096;
+/// The most bytes of fields that an entry carries beside its value, whether this release knows them or not.
+pub const MAX_EXTRA: usize = 16 * 1024;
+/// The longest patch log, which leaves room for a signature.
+pub const MAX_PATCH_LOG: usize = MAX_EXTRA - 1024;
 /// The highest write counter: the last integer that every JSON reader holds exactly.
 pub const MAX_CHANGES: u64 = 1 << 53;
 /// The longest TTL, in seconds: ten years.

@@ -6,7 +6,8 @@
 //!
 //! - `type_id`, `value`, `dots` and `limits`: the parts of a write, and their limits.
 //! - `slot` and `key_map`: how a node holds writes in RAM.
-//! - `record`: the binary form. `seen`, `signature` and format 1's `lineage` are optional fields of it.
+//! - `record`: the binary form. `seen`, `patch_log`, `signature` and format 1's `lineage` are optional
+//!   fields of it.
 //! - `upstream`: the JSON forms of the Lua and C++ programs.
 //! - `merge_patch`: changing a part of a value.
 
@@ -15,6 +16,7 @@ pub mod key_map;
 pub mod limits;
 pub mod lineage;
 pub mod merge_patch;
+pub mod patch_log;
 pub mod record;
 pub mod seen;
 pub mod signature;

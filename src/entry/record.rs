@@ -199,9 +199,14 @@ pub fn with_lua_members(object: &str) -> Rc<[u8]> {
 
 /// What [`with_lua_members`] was given, unchecked.
 pub fn lua_members(entry: &Entry) -> Option<&str> {
+    str::from_utf8(field(entry, LUA_MEMBERS)?).ok()
+}
+
+/// The bytes of an entry's first field with this tag.
+pub fn field(entry: &Entry, tag: u64) -> Option<&[u8]> {
     let mut input = Reader(entry.extra.as_deref()?);
-    while input.number().ok()? != LUA_MEMBERS {
+    while input.number().ok()? != tag {
         input.bytes().ok()?;
     }
-    input.text().ok()
+    input.bytes().ok()
 }

@@ -7,7 +7,7 @@ use blake2::{Blake2s256, Digest};
 
 use super::dots::Signer;
 use super::value::Value;
-use super::{Content, Entry, seen};
+use super::{Content, Entry, patch_log, seen};
 use crate::codec::binary::{Put, Reader};
 
 /// The tag of the field. It is the last field of a record.
@@ -80,13 +80,18 @@ pub fn mark(entry: &mut Entry, is_checked: bool) {
     }
 }
 
+/// The fields that stay when this node signs an entry.
+pub fn signed_fields(entry: &Entry) -> Vec<u8> {
+    [seen::field(entry), &patch_log::field(patch_log::body(entry))].concat()
+}
+
 /// Gives an entry the signature that this node has just made. `way` is the path to the tree's root.
 pub fn attach(entry: &mut Entry, signer: &Signer, signature: &[u8; 64], way: &[Hash]) {
     let is_checked = [1];
     let body =
         [&signer[..], &value_hash(&entry.content), signature, way.as_flattened(), &is_checked]
             .concat();
-    let mut extra = seen::field(entry).to_vec();
+    let mut extra = signed_fields(entry);
     extra.number(TAG);
     extra.bytes(&body);
     entry.extra = Some(extra.into());

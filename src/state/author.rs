@@ -10,7 +10,7 @@ use super::table::Table;
 use super::tables::Tables;
 use super::write::{Rewrite, Values, Write};
 use super::writes_by_key::live_weight;
-use super::{conflicts, endings, merge};
+use super::{combine, conflicts, endings, merge};
 use crate::entry::limits::MAX_CHANGES;
 use crate::entry::seen::Seen;
 use crate::entry::{
@@ -91,11 +91,17 @@ impl Author {
                 Rewrite::ToSettle => !conflicts::rows_on(tables, id, &key).is_empty(),
                 Rewrite::Always | Rewrite::Conditional => true,
             };
-            if !is_rewritten && self.shows_already(shown.as_ref(), &content) {
+            let combined = tables.get(id).and_then(|table| table.combined(&key));
+            if !is_rewritten && self.shows_already(combined.or(shown.as_ref()), &content) {
                 continue;
             }
             let changes = held.iter().map(|it| it.entry.changes).fold(0, u64::max);
-            let replaced = if conditional { without_conflicts(held) } else { held };
+            let mut replaced = held;
+            if conditional {
+                let listed = conflicts::among(&key, &Vec::from_iter(&replaced));
+                let listed: Vec<Dot> = listed.iter().map(|conflict| conflict.loser.dot).collect();
+                replaced.retain(|it| !listed.contains(&it.entry.dot));
+            }
             freed += live_weight(&key, &replaced).min(live_weight(&key, &loaded));
             // This node's displaced write ends too, or it would come back if its displacer were revoked.
             let displaced = loaded.iter().filter(|it| self.is_own_displaced(it) && !conditional);
@@ -108,7 +114,7 @@ impl Author {
             }
             tombstones -= usize::from(is_removal);
             let fortune = if is_removal { removal_order } else { self.draw_fortune() };
-            let entry = Entry {
+            let mut entry = Entry {
                 dot: self.next_dot(tables, id, signer),
                 changes: MAX_CHANGES.min(changes + 1),
                 fortune,
@@ -116,6 +122,9 @@ impl Author {
                 modified: write.wall,
                 ..self.own_entry(content, shown.as_ref())
             };
+            // A conditional write stands for the whole value that its writer has read.
+            let patch = write.patch_of(&key).filter(|_| !conditional);
+            entry.extra = combine::log_for(&entry, patch, &replaced).map(Rc::from);
             slots.push((key, Slot { own: true, ..Slot::new(entry) }));
         }
         write.ends.add(&ended.into());
@@ -306,12 +315,4 @@ fn outlast(slot: &mut Slot, displaced: &Slot) {
     if let (Some(life), Some(old)) = (&mut slot.entry.life, displaced.entry.life) {
         life.horizon = life.horizon.max(old.horizon);
     }
-}
-
-/// Leaves out those of a key's writes that are listed as conflicts. The first write is the one on show.
-fn without_conflicts(mut writes: Vec<Slot>) -> Vec<Slot> {
-    if let Some(shown) = writes.first().map(|slot| slot.entry.clone()) {
-        writes.retain(|it| it.entry.dot == shown.dot || !merge::is_conflict(&it.entry, &shown));
-    }
-    writes
 }

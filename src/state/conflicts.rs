@@ -4,6 +4,7 @@
 //! has left its table has a *row* in the built-in type `_ss-conflicts` instead. Those are the writes that
 //! the policy has voided, and the ones that a store of format 1 had listed.
 
+use super::combine::combine;
 use super::merge::is_conflict;
 use super::table::Table;
 use super::tables::Tables;
@@ -15,23 +16,39 @@ use crate::entry::{Builtin, Content, Dot, Entry, Key, Kind, Slot, TypeId, Value}
 pub struct Conflict<'a> {
     pub key: &'a Key,
     pub loser: &'a Entry,
-    /// The write that the key shows.
+    /// The write that the key shows, or the patch that has overruled the loser in some member.
     pub winner: &'a Entry,
 }
 
 /// The conflicts of a table, or of `only` one of its keys.
-pub fn in_table<'a>(table: &'a Table, only: Option<&'a str>) -> impl Iterator<Item = Conflict<'a>> {
-    let rivals = table.rivals().filter(move |(key, _)| only.is_none_or(|only| *only == ***key));
-    rivals.filter_map(|(key, Slot { entry: loser, .. })| {
-        let winner = &table.get(key)?.entry;
-        is_conflict(loser, winner).then_some(Conflict { key, loser, winner })
-    })
+pub fn in_table<'a>(table: &'a Table, only: Option<&str>) -> Vec<Conflict<'a>> {
+    let mut conflicts = Vec::new();
+    let keys = table.writes().others.from(only.unwrap_or_default());
+    for (key, _) in keys.take_while(|(key, _)| only.is_none_or(|only| *only == ***key)) {
+        conflicts.append(&mut among(key, &Vec::from_iter(table.writes().of(key))));
+    }
+    conflicts
+}
+
+/// The conflicts among the writes of one key, which come with the highest rank first.
+pub fn among<'a>(key: &'a Key, writes: &[&'a Slot]) -> Vec<Conflict<'a>> {
+    let (mut conflicts, combination) = (Vec::new(), combine(&mut writes.iter().copied()));
+    let Some(Slot { entry: first, .. }) = writes.first() else { return conflicts };
+    let (parts, shown) = combination.as_ref().map_or((&[][..], first), |it| (&it.parts, &it.shown));
+    for Slot { entry: loser, .. } in writes.iter().filter(|it| it.is_live()) {
+        let winner = match parts.iter().find(|part| part.entry.dot == loser.dot) {
+            Some(part) => part.lost_to,
+            None => Some(first).filter(|_| loser.dot != first.dot && is_conflict(loser, shown)),
+        };
+        conflicts.extend(winner.map(|winner| Conflict { key, loser, winner }));
+    }
+    conflicts
 }
 
 /// Whether a write to the key has lost, and nobody has settled that.
 pub fn is_contested(tables: &Tables, id: &TypeId, key: &str) -> bool {
     !rows_on(tables, id, key).is_empty()
-        || tables.get(id).is_some_and(|table| in_table(table, Some(key)).next().is_some())
+        || tables.get(id).is_some_and(|table| !in_table(table, Some(key)).is_empty())
 }
 
 /// The keys of the rows: of all types, of the type `name`, or of one of its keys.

@@ -6,7 +6,7 @@
 //! see [`goes_by_counter`].
 
 use crate::entry::seen::Seen;
-use crate::entry::{Dots, Entry, Kind, Signature, Signer, Slot, Visibility, seen};
+use crate::entry::{Dots, Entry, Kind, Signature, Signer, Slot, Visibility, patch_log, seen};
 use crate::trust::Rules;
 
 /// What becomes of a write.
@@ -95,9 +95,9 @@ fn goes_by_counter(write: &Entry) -> bool {
     write.dot.is_derived() || !write.firsthand
 }
 
-/// Whether `write` gives way to `other` for that reason.
+/// Whether `write` gives way to `other` for that reason. A patch of an absent key has certainly not seen it.
 pub fn is_outdated(write: &Entry, other: &Entry) -> bool {
-    goes_by_counter(write) && other.changes > write.changes
+    goes_by_counter(write) && other.changes > write.changes && !patch_log::lacks_base(other)
 }
 
 impl<'a> Endings<'a> {

@@ -5,11 +5,13 @@
 //!
 //! - [`writing`] makes a write on this node.
 //! - [`arrival`] takes a write from elsewhere. [`merge`] and [`expiring`] decide which writes stay.
+//! - [`combine`] shows patches that were made apart as one value.
 //! - [`reclaim`] ends tombstones and forgets old endings, to get room back.
 //! - [`protected`] applies the administrators' policy.
 
 pub mod arrival;
 pub mod author;
+pub mod combine;
 pub mod conflicts;
 pub mod endings;
 pub mod expiring;

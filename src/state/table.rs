@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
+use super::combine::{Combination, combine};
 use super::writes_by_key::WritesByKey;
 use crate::codec::binary::hash_with;
-use crate::entry::{Cause, Dot, Dots, Key, Kind, Slot, TypeId};
+use crate::entry::{Cause, Dot, Dots, Key, KeyMap, Kind, Slot, TypeId};
 use crate::time::{Duration, Instant, earliest};
 
 /// The keys from `start` up to, and without, `end`, in byte order.
@@ -58,6 +59,8 @@ pub(super) struct Unswept {
 pub struct Table {
     id: TypeId,
     writes: WritesByKey,
+    /// What users see under the keys whose writes [combine](super::combine).
+    combined: KeyMap<Slot>,
     endings: Vec<Slot>,
     totals: Totals,
     /// How many keys show a value.
@@ -107,6 +110,7 @@ impl Table {
         Self {
             id,
             writes: WritesByKey::default(),
+            combined: KeyMap::default(),
             endings: Vec::new(),
             totals: Totals::default(),
             values: 0,
@@ -132,19 +136,35 @@ impl Table {
         self.writes.first.iter()
     }
 
-    /// Those of them that users see, removals included.
+    /// What users see of every key, removals included.
     pub fn shown(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots().filter(|(_, slot)| !slot.is_hidden())
+        let slots = self.slots().filter(|(_, slot)| !slot.is_hidden());
+        slots.map(|(key, slot)| (key, self.combined(key).unwrap_or(slot)))
     }
 
-    /// Those of them in a span that peers are offered.
+    /// The same for one key.
+    pub fn shows(&self, key: &str) -> Option<&Slot> {
+        self.combined(key).or_else(|| self.get(key).filter(|slot| !slot.is_hidden()))
+    }
+
+    /// What a key shows in place of its first slot, if several writes make up its value.
+    pub fn combined(&self, key: &str) -> Option<&Slot> {
+        self.combined.get(key)
+    }
+
+    /// How those writes do so.
+    pub fn combination(&self, key: &str) -> Option<Combination<'_>> {
+        self.combined(key).and_then(|_| combine(&mut self.writes.of(key)))
+    }
+
+    /// The first slots in a span that peers are offered.
     pub fn live<'a>(&'a self, span: &'a KeyRange) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
         let from = self.writes.first.from(&span.start);
         from.take_while(|(key, _)| span.end.as_ref().is_none_or(|end| *key < end))
             .filter(|(_, slot)| slot.is_live())
     }
 
-    /// Those of them whose keys begin so.
+    /// The first slots whose keys begin so.
     pub fn starting_with(&self, start: String) -> impl Iterator<Item = (&Key, &Slot)> {
         self.writes.first.from(&start).take_while(move |(key, _)| key.starts_with(&start))
     }
@@ -311,6 +331,10 @@ impl Table {
         self.exchange(key, &[], &writes);
         self.written_here |= writes.iter().any(|slot| slot.own && slot.entry.firsthand);
         self.values -= self.shows_value(key);
+        match (writes.len() > 1).then(|| combine(&mut writes.iter())).flatten() {
+            Some(combination) => self.combined.insert(key.clone(), Slot::new(combination.shown)),
+            None => self.combined.remove(key),
+        };
         let earlier = self.writes.set(key, writes);
         self.values += self.shows_value(key);
         self.exchange(key, &earlier, &[]);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::interner::Interner;
-use super::merge;
+use super::conflicts;
 use super::merge::Endings;
 use super::table::Table;
 use crate::entry::{Builtin, Cause, Dot, Dots, Entry, Key, Kind, Slot, TypeId, Value};
@@ -67,7 +67,7 @@ pub struct Tables {
 impl Change {
     /// The word for what has happened, and the entry that the key shows now.
     pub fn event<'a>(&self, tables: &'a Tables) -> (&'static str, Option<&'a Entry>) {
-        let slot = tables.slot(&self.id, &self.key).filter(|slot| !slot.is_hidden());
+        let slot = tables.shows(&self.id, &self.key);
         let event = match slot.map(|slot| slot.entry.content.value()) {
             Some(Some(_)) => "set",
             None if self.cause != Cause::Upkeep => "expired",
@@ -126,14 +126,19 @@ impl Tables {
         self.get(id).is_some_and(|table| !table.is_empty())
     }
 
-    /// The first slot of a key. That is the one which users see, unless it is hidden.
+    /// The first slot of a key.
     pub fn slot(&self, id: &TypeId, key: &str) -> Option<&Slot> {
         self.get(id)?.get(key)
     }
 
+    /// What users see of a key, even if that is a removal.
+    pub fn shows(&self, id: &TypeId, key: &str) -> Option<&Slot> {
+        self.get(id)?.shows(key)
+    }
+
     /// The value that a key shows.
     pub fn value(&self, id: &TypeId, key: &str) -> Option<&Value> {
-        self.slot(id, key)?.entry.content.value()
+        self.shows(id, key)?.entry.content.value()
     }
 
     /// One write of a key or, if the key is empty, one ending.
@@ -291,9 +296,10 @@ impl Tables {
         now: Instant,
     ) -> Vec<Slot> {
         let is_shown = |slot: &&Slot| !slot.is_hidden() && !slot.is_displaced();
+        let combined = self.get(id).and_then(|table| table.combined(key)).cloned();
         let earlier = self.set(id, key, writes);
-        let old = earlier.first().filter(is_shown).map(|slot| &slot.entry);
-        let new = self.slot(id, key).filter(is_shown).map(|slot| &slot.entry);
+        let old = combined.as_ref().or(earlier.first()).filter(is_shown).map(|slot| &slot.entry);
+        let new = self.shows(id, key).filter(is_shown).map(|slot| &slot.entry);
         let (visible, is_rival) = match (old, new) {
             (Some(old), Some(new)) => (looks_different(old, new), self.has_lost(id, key, old, new)),
             // Users do not see a multiwriter tombstone, so they do not see it go either.
@@ -344,10 +350,9 @@ impl Tables {
     fn has_lost(&self, id: &TypeId, key: &str, old: &Entry, new: &Entry) -> bool {
         match id.kind() {
             Kind::Expiring => old.dot != new.dot && !new.saw(old),
-            Kind::Multiwriter => {
-                let mut rivals = self.get(id).into_iter().flat_map(|table| table.rivals_of(key));
-                rivals.any(|rival| rival.entry.dot == old.dot) && merge::is_conflict(old, new)
-            }
+            Kind::Multiwriter => self.get(id).is_some_and(|table| {
+                conflicts::in_table(table, Some(key)).iter().any(|it| it.loser.dot == old.dot)
+            }),
         }
     }
 }

@@ -30,6 +30,8 @@ pub struct Write {
     pub id: TypeId,
     /// If a key occurs twice, the last one counts.
     pub values: Values,
+    /// The merge patches that some of the values are the results of, in the order of their keys.
+    pub patches: Values,
     /// The writes that it ends, beside the earlier writes to its keys.
     pub ends: Dots,
     /// How long its entries and endings live, if the type is expiring.
@@ -48,6 +50,7 @@ impl Write {
         Self {
             id,
             values,
+            patches: Values::new(),
             ends: Dots::NONE,
             ttl: Duration::ZERO,
             wall: 0,
@@ -55,6 +58,12 @@ impl Write {
             signer: None,
             unloaded: WritesByKey::default(),
         }
+    }
+
+    /// The patch that a key's value is the result of.
+    pub fn patch_of(&self, key: &Key) -> Option<&str> {
+        let index = self.patches.binary_search_by(|(of, _)| of.cmp(key)).ok()?;
+        self.patches[index].1.as_ref().map(Value::text)
     }
 
     /// A write that only ends other writes.

@@ -5,7 +5,7 @@ use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use crate::codec::binary::Put;
 use crate::codec::json;
 use crate::entry::signature::{Hash, hash_for, value_hash};
-use crate::entry::{Entry, Key, Life, Signature, Signer, Slot, lineage, record, seen, signature};
+use crate::entry::{Entry, Key, Life, Signature, Signer, Slot, lineage, patch_log, record, signature};
 use crate::error::{Error, Result};
 use crate::time::Instant;
 
@@ -35,7 +35,8 @@ pub fn leaf(path: &str, key: &str, entry: &Entry) -> Hash {
         return leaf_of(path, key, entry, signature.fields, signature.value);
     }
     if !entry.dot.is_derived() {
-        return leaf_of(path, key, entry, &[], &value_hash(&entry.content));
+        let log = patch_log::field(patch_log::body(entry));
+        return leaf_of(path, key, entry, &log, &value_hash(&entry.content));
     }
     // Of the lineage of an unsigned entry of format 1, only this is the same on every node.
     let ((run, place), mut dot) = (lineage::dot(key, entry), vec![0]);
@@ -105,7 +106,7 @@ impl Identity {
         let mut levels = vec![Vec::new()];
         for (key, Slot { entry, .. }) in slots.iter() {
             let value = value_hash(&entry.content);
-            levels[0].push(leaf_of(path, key, entry, seen::field(entry), &value));
+            levels[0].push(leaf_of(path, key, entry, &signature::signed_fields(entry), &value));
         }
         while let Some(level @ [_, _, ..]) = levels.last().map(Vec::as_slice) {
             let above =

@@ -7,7 +7,7 @@ use crate::entry;
 use crate::entry::key_map::KeyMap;
 use crate::entry::type_id::Key;
 use crate::entry::value::Value;
-use crate::entry::{Content, Entry, limits, record};
+use crate::entry::{Content, Entry, limits, patch_log, record};
 use crate::error::{Error, Result};
 use crate::time::Duration;
 
@@ -17,8 +17,10 @@ pub const BLEACH_UNIT: Duration = Duration::from_mins(2);
 /// The most members that are read of a [`wide`] integer, which normally has two.
 const MAX_WIDE_MEMBERS: usize = 1024;
 /// The members of an entry in Lua's shapes that have a meaning here.
-const KNOWN: [&str; 7] =
-    ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION_MEMBER];
+const KNOWN: [&str; 8] =
+    ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION_MEMBER, PATCH_LOG_MEMBER];
+/// The member of an exported entry that holds its patch log, in hexadecimal.
+const PATCH_LOG_MEMBER: &str = "ssPatches";
 
 /// An entry in Lua's JSON. With `left` to live it is an expiring entry. Otherwise it is a multiwriter
 /// entry, which carries its dot unless every node can derive the dot.
@@ -28,6 +30,16 @@ pub fn lua_entry(key: &str, entry: &Entry, left: Option<Duration>) -> String {
         object.text(VERSION_MEMBER, &entry.version_of_copy(key));
     }
     object.end()
+}
+
+/// A multiwriter entry as an export has it.
+pub fn exported(key: &str, entry: &Entry) -> String {
+    let mut text = lua_entry(key, entry, None);
+    if let log @ [_, ..] = patch_log::body(entry) {
+        text.pop();
+        text += &format!(",\"{PATCH_LOG_MEMBER}\":\"{}\"}}", hex::encode(log));
+    }
+    text
 }
 
 /// Appends the members that Lua knows to `text`. The object is left open for more.
@@ -131,8 +143,18 @@ pub fn read_multiwriter(key: &str, text: &str, strict: bool) -> Result<Entry> {
 /// Reads an entry of an export. An entry whose value was edited in the file counts as a new write.
 pub fn read_exported(key: &str, text: &str) -> Result<Entry> {
     let mut entry = read_multiwriter(key, text, true)?;
-    let token = || Members::parse(text).ok()?.string(VERSION_MEMBER).ok();
-    if !entry.dot.is_derived() && !entry.firsthand && token() != Some(entry.version_of_copy(key)) {
+    if entry.dot.is_derived() || entry.firsthand {
+        return Ok(entry);
+    }
+    let members = Members::parse(text)?;
+    let token = members.string(VERSION_MEMBER).ok();
+    let log = hex::decode(members.string(PATCH_LOG_MEMBER).unwrap_or_default()).unwrap_or_default();
+    let mut patch = Entry { extra: Some(patch_log::field(&log).into()), ..entry.clone() };
+    patch.take_dot_from(key, token.as_deref());
+    if patch.firsthand {
+        return record::check(&patch).map(|()| patch);
+    }
+    if token != Some(entry.version_of_copy(key)) {
         entry.fortune = 0;
         entry.settle_fortune();
         entry.derive_dot(key);

@@ -2,7 +2,7 @@
 //! `--if-version`.
 
 use crate::codec::binary::{Reader, hash_with};
-use crate::entry::Entry;
+use crate::entry::{Entry, patch_log};
 use crate::entry::dots::Dot;
 
 /// The member of a JSON entry that holds the token. Lua passes on members that it does not know.
@@ -21,6 +21,14 @@ fn check(key: &str, entry: &Entry, dot: Dot) -> [u8; 3] {
     short(hash_with(dot.incarnation ^ plain.dot.incarnation, dot.number.into(), &[]))
 }
 
+/// Tells a copy that has the value as it was written, and its patch log if it had one.
+fn value_check(entry: &Entry) -> [u8; 3] {
+    short(match patch_log::body(entry) {
+        [] => entry.content.hash(),
+        log => hash_with(entry.content.hash(), 0, log),
+    })
+}
+
 impl Entry {
     /// The token of this write: its dot, flags, and a check of its members.
     pub fn version(&self, key: &str) -> String {
@@ -33,7 +41,7 @@ impl Entry {
 
     /// The token of this copy of the write. A firsthand copy adds a check of its value.
     pub fn version_of_copy(&self, key: &str) -> String {
-        let value = self.firsthand.then(|| hex::encode(short(self.content.hash())));
+        let value = self.firsthand.then(|| hex::encode(value_check(self)));
         self.version(key) + &value.unwrap_or_default()
     }
 
@@ -49,7 +57,7 @@ impl Entry {
         {
             self.dot = dot;
             self.conditional = flags & CONDITIONAL != 0;
-            self.firsthand = input.0 == short(self.content.hash());
+            self.firsthand = input.0 == value_check(self);
         }
     }
 }

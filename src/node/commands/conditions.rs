@@ -8,7 +8,7 @@ use crate::state::write::Values;
 
 /// The entry of a key that has a value. It fails if the key may be in a part that is not loaded.
 pub fn shown<'a>(node: &'a Node, id: &TypeId, key: &str) -> Result<Option<&'a Entry>> {
-    let slot = node.state.tables.slot(id, key);
+    let slot = node.state.tables.shows(id, key);
     if slot.is_none() && node.store.is_partial(id) {
         return Err(partly_loaded(id));
     }
@@ -33,6 +33,8 @@ pub fn check(node: &Node, id: &TypeId, values: &Values, condition: &Condition) -
         .as_ref()
         .is_some_and(|version| shown.is_none_or(|shown| shown.version(key) != *version));
     let mut rivals = node.state.tables.get(id).into_iter().flat_map(|table| table.rivals_of(key));
+    // A patch that joins the value leaves its counter as it was.
+    let is_combined = node.state.tables.get(id).is_some_and(|table| table.combined(key).is_some());
     let cause = match (shown, condition.changes) {
         _ if has_other_version => "no longer has that version".into(),
         (None, Some(count @ 1..)) => format!("has 0 changes, not {count}"),
@@ -41,7 +43,7 @@ pub fn check(node: &Node, id: &TypeId, values: &Values, condition: &Condition) -
         }
         // Lua counts a first write as 0, but here 0 means that the key is absent.
         (Some(_), Some(0)) => "is not absent".into(),
-        (Some(_), Some(count)) if rivals.any(|rival| rival.entry.changes == count) => {
+        (Some(_), Some(count)) if is_combined || rivals.any(|rival| rival.entry.changes == count) => {
             format!(
                 "has rival writes with {count} changes: use --if-version, or settle the conflict"
             )

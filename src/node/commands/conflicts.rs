@@ -11,7 +11,7 @@ pub fn list(tables: &Tables, of: Option<&TypeId>, key: Option<&str>) -> Columns 
     let stored = conflicts::rows(tables, of.map(TypeId::name), key);
     let mut rows: Vec<_> = stored.iter().filter_map(|row| stored_row(tables, row)).collect();
     for table in tables.visible().filter(|table| of.is_none_or(|id| id == table.id())) {
-        rows.extend(conflicts::in_table(table, key).map(|conflict| cells(table, &conflict)));
+        rows.extend(conflicts::in_table(table, key).iter().map(|conflict| cells(table, conflict)));
     }
     Columns { names: &["type", "key", "event", "author", "lost_to", "value"], rows }
 }

@@ -3,10 +3,10 @@
 use super::hints;
 use super::pending::{Begun, Pending};
 use crate::control::Response;
-use crate::entry::{Builtin, Dot, Dots, Key, Kind, TypeId};
+use crate::entry::{Builtin, Dots, Key, Kind, TypeId, Value};
 use crate::error::Result;
 use crate::node::Node;
-use crate::state::{Write, conflicts, sweep};
+use crate::state::{Rewrite, Table, Write, conflicts, sweep};
 use crate::time::{Duration, Instant};
 
 /// What a node holds of a type, as far as a drop has to know it.
@@ -96,10 +96,10 @@ pub fn begin_clear(
     let mut writes = Vec::new();
     let mut warning = of.and_then(|id| hints::only_for_multiwriter(&state.tables, id, "conflicts"));
     for table in state.tables.visible().filter(|table| of.is_none_or(|id| id == table.id())) {
-        let losers: Vec<Dot> = conflicts::in_table(table, key).map(|it| it.loser.dot).collect();
+        let write = settlement(table, key)?;
         match state.check_may_end(table.id()) {
-            _ if losers.is_empty() => {}
-            Ok(()) => writes.push(Write::ending(table.id().clone(), losers.into())),
+            _ if write.ends.is_empty() && write.values.is_empty() => {}
+            Ok(()) => writes.push(Write { wall: node.machine.wall_clock(), ..write }),
             Err(error) if of.is_some() => return Err(error),
             Err(error) => warning = Some(format!("some conflicts stay: {}", error.message)),
         }
@@ -112,6 +112,23 @@ pub fn begin_clear(
         writes.push(Write::ending(Builtin::Conflicts.into(), rows.into()));
     }
     begin(node, writes, Vec::new(), Response::warning(warning), now)
+}
+
+/// The write that takes the conflicts of a table, or of one key, off the list.
+fn settlement(table: &Table, key: Option<&str>) -> Result<Write> {
+    let mut write = Write { rewrite: Rewrite::Always, ..Write::new(table.id().clone(), Vec::new()) };
+    let mut losers = Vec::new();
+    for conflict in conflicts::in_table(table, key) {
+        let Some(combined) = table.combined(conflict.key) else {
+            losers.push(conflict.loser.dot);
+            continue;
+        };
+        // A patch that has lost one member still holds its others. An empty patch takes those over.
+        write.values.push((conflict.key.clone(), combined.entry.content.value().cloned()));
+        write.patches.push((conflict.key.clone(), Some(Value::parse("{}")?)));
+    }
+    write.ends = losers.into();
+    Ok(write)
 }
 
 fn begin(

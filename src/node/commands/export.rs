@@ -40,14 +40,14 @@ pub fn export(tables: &Tables, store: &Store, names: &[String]) -> Result<String
     for table in exported.iter().filter(|table| !table.is_empty()) {
         file.open(table.id().name());
         for (key, slot) in table.slots() {
-            file.raw(key, &shape::lua_entry(key, &slot.entry, None));
+            file.raw(key, &shape::exported(key, &slot.entry));
         }
         file.close();
     }
     file.close().open("rivals");
     for table in &exported {
         let rival = |(key, slot): (&Key, &Slot)| {
-            Object::default().raw(key, &shape::lua_entry(key, &slot.entry, None)).end()
+            Object::default().raw(key, &shape::exported(key, &slot.entry)).end()
         };
         let rivals: Vec<String> = table.rivals().map(rival).collect();
         if !rivals.is_empty() {

@@ -12,7 +12,7 @@ pub fn get(node: &Node, of: &Target, key: Option<&str>, shape: Shape, now: Insta
     let text = node.settings.admit(of).and_then(|id| match key {
         None => Ok(shape.render(tables.get(&id), now)),
         Some(key) => {
-            let slot = tables.slot(&id, key).filter(|slot| slot.entry.content.value().is_some());
+            let slot = tables.shows(&id, key).filter(|slot| slot.entry.content.value().is_some());
             let absent = || Error::new(exit::FAILURE, format!("{id} has no key {}", excerpt(key)));
             slot.and_then(|slot| shape.entry(key, &slot.entry, now)).ok_or_else(absent)
         }

@@ -10,10 +10,11 @@ use crate::entry::upstream::shape;
 use crate::entry::{Entry, Key, KeySet, Kind, Slot, Slots, TypeId, Value};
 use crate::error::{Error, Result, excerpt};
 use crate::node::Node;
+use crate::state::combine::combine;
 use crate::state::merge::{Endings, Fate};
 use crate::state::write::Values;
 use crate::state::writes_by_key::live_weight;
-use crate::state::{Limits, Rewrite, State, Table, Tables, Write, Writer, merge, room};
+use crate::state::{Limits, Rewrite, State, Table, Tables, Write, Writer, WritesByKey, merge, room};
 use crate::store::Batch;
 use crate::time::Instant;
 
@@ -113,11 +114,21 @@ impl Plan {
             merged = export::read_endings(endings).map_err(|error| error.about(name))?;
             merged.retain(|(_, ending)| merge::merge_ending(&mut held, ending.clone()));
         }
+        let mut rivals = WritesByKey::default();
+        for rival in json::elements(part.rivals.unwrap_or_default())? {
+            for (key, text) in Members::parse(rival)?.0 {
+                let (key, slot) = read(&key, text)?;
+                let writes = rivals.of(&key).cloned().chain([slot]).collect();
+                rivals.set(&key, writes);
+            }
+        }
         for (key, text) in
             Members::parse(part.entries.unwrap_or_default()).map_err(|error| error.about(name))?.0
         {
             let (key, slot) = read(&key, text)?;
-            let value = slot.entry.content.value();
+            let combination = rivals.shown(&key).and_then(|_| combine(&mut [&slot].into_iter().chain(rivals.of(&key))));
+            let value = combination.map_or(slot.entry.content.clone(), |it| it.shown.content);
+            let value = value.value();
             let differs = tables.value(&id, &key).map(Value::text) != value.map(Value::text);
             self.summary.total += 1;
             if flags.prune {
@@ -131,13 +142,10 @@ impl Plan {
                 self.summary.behind += 1;
             }
         }
-        for rival in json::elements(part.rivals.filter(|_| merges).unwrap_or_default())? {
-            for (key, text) in Members::parse(rival)?.0 {
-                let (key, slot) = read(&key, text)?;
-                self.summary.total += 1;
-                if is_new(tables, &id, &key, &slot.entry) {
-                    merged.push((key, slot));
-                }
+        for (key, slot) in rivals.iter().filter(|_| merges) {
+            self.summary.total += 1;
+            if is_new(tables, &id, key, &slot.entry) {
+                merged.push((key.clone(), slot.clone()));
             }
         }
         if let Some(table) = tables.get(&id) {

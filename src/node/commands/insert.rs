@@ -29,9 +29,7 @@ pub fn begin(
     let mut values = shape::read_values(text, &|key| table?.get(key)?.entry.content.value())?;
     drop(input);
     conditions::check(node, &id, &values, &insert.condition)?;
-    if insert.merge {
-        apply_patches(node, &id, &mut values)?;
-    }
+    let patches = if insert.merge { apply_patches(node, &id, &mut values)? } else { Values::new() };
     if !insert.takes_any_value {
         check_not_output_of_get(&values)?;
     }
@@ -51,7 +49,7 @@ pub fn begin(
         // A person may be waiting, so this write is no part of the publishers' burst.
         node.protocol.end_burst(&node.state, now);
     }
-    let write = Write { ttl, wall: node.machine.wall_clock(), rewrite, ..Write::new(id, values) };
+    let write = Write { ttl, wall: node.machine.wall_clock(), rewrite, patches, ..Write::new(id, values) };
     let batch = node.prepare_batch(write, now)?;
     Ok(pending::write(node, vec![batch], Some(insert.of), Response::warning(hint)))
 }
@@ -80,8 +78,9 @@ fn check_size(state: &State, id: &TypeId, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Replaces each patch with the value that it gives.
-fn apply_patches(node: &Node, id: &TypeId, values: &mut Values) -> Result<()> {
+/// Replaces each patch with the value that it gives, and returns the patches.
+fn apply_patches(node: &Node, id: &TypeId, values: &mut Values) -> Result<Values> {
+    let patches = values.clone();
     for (key, value) in values {
         let held = conditions::shown(node, id, key)?.and_then(|entry| entry.content.value());
         let patched = merge_patch::apply(
@@ -91,7 +90,7 @@ fn apply_patches(node: &Node, id: &TypeId, values: &mut Values) -> Result<()> {
         let patched = patched.and_then(|text| Value::parse(&text));
         *value = Some(patched.map_err(|error| error.about(&format!("key {}", excerpt(key))))?);
     }
-    Ok(())
+    Ok(patches)
 }
 
 /// Refuses what `get` prints without `--values`: a whole type, or one entry.

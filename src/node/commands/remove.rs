@@ -90,8 +90,8 @@ fn select(table: Option<&Table>, author: Option<&str>) -> (Values, Dots) {
     let Some(table) = table else { return Default::default() };
     let mut keys = Values::new();
     let mut dots = Vec::new();
-    for (key, shown) in table.shown() {
-        let writes = table.rivals_of(key).chain([shown]).map(|slot| &slot.entry);
+    for (key, _) in table.shown() {
+        let writes = table.rivals_of(key).chain(table.get(key)).map(|slot| &slot.entry);
         let values = writes.filter(|entry| entry.content.value().is_some());
         let (meant, others): (Vec<&Entry>, _) =
             values.partition(|entry| author.is_none_or(|author| *author == *entry.author));

@@ -5,6 +5,7 @@ mod laws;
 mod limits;
 mod model;
 mod order;
+mod patches;
 mod trust;
 mod values;
 mod years;
@@ -97,7 +98,7 @@ impl State {
 
     /// The value of the key `k`, as users see it.
     fn shows(&self, id: &TypeId) -> Option<&str> {
-        self.tables.slot(id, "k")?.entry.content.value().map(Value::text)
+        self.tables.value(id, "k").map(Value::text)
     }
 
     /// Whether each change since the last call would run hooks.

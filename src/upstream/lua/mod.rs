@@ -61,14 +61,30 @@ impl Holdings {
 
     /// Notes that a peer has been answered with this node's state, and so holds the writes that it shows.
     pub fn note_answer(&mut self, peer: Peer, state: &State, id: &TypeId) {
-        let shown = state.tables.get(id).into_iter().flat_map(Table::slots);
-        let offered =
-            shown.filter(|(key, slot)| slot.entry.life.is_none() && is_offered(key, &slot.entry));
+        let mut offered = Vec::new();
+        for table in state.tables.get(id).filter(|_| id.kind() == Kind::Multiwriter).into_iter() {
+            for (key, slot) in table.shown().filter(|(key, slot)| is_offered(key, &slot.entry)) {
+                note_writes(&mut offered, table, key, &slot.entry);
+            }
+        }
         // If the answer gets lost, the peer still holds what it has sent, so keep those dots too.
         let mut dots = self.take(peer, id);
-        dots.add(&offered.map(|(_, slot)| slot.entry.dot).collect::<Vec<_>>().into());
+        dots.add(&offered.into());
         self.put(peer, id, dots);
     }
+}
+
+/// Adds the dots of the writes that a peer holds through `entry`. Those are several if it is a key's combined value.
+fn note_writes(dots: &mut Vec<Dot>, table: &Table, key: &str, entry: &Entry) {
+    dots.push(entry.dot);
+    if let Some(combination) = table.combination(key).filter(|it| is_copy(entry, &it.shown)) {
+        dots.extend(combination.parts.iter().map(|part| part.entry.dot));
+    }
+}
+
+/// A combined value has the dot of one of its writes, and a fortune of its own.
+fn is_copy(entry: &Entry, combined: &Entry) -> bool {
+    (entry.dot, entry.fortune) == (combined.dot, combined.fortune)
 }
 
 /// One state from one peer.
@@ -141,20 +157,26 @@ impl Import<'_> {
         if entry.changes >= LUA_INTEGERS {
             return Err(Error::input("its write counter is too large for Lua to raise"));
         }
-        self.holds.push(entry.dot);
         let before = self.state.tables.writes_of(id, &key);
         self.state.merge(id, &key, entry.clone(), Cause::Import, now)?;
         let after = self.state.tables.writes_of(id, &key);
         if entry.dot.is_derived() {
             self.end_replaced(&key, &entry, &before, &after);
         }
+        let Some(table) = self.state.tables.get(id) else {
+            self.holds.push(entry.dot);
+            return Ok(None);
+        };
+        note_writes(&mut self.holds, table, &key, &entry);
         let is_left = |slot: &&Slot| {
             slot.is_live()
                 && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.dot)
         };
-        let shown = after.iter().find(is_left).map(|slot| &slot.entry);
-        let Some(shown) = shown.filter(|shown| shown.dot != entry.dot && is_offered(&key, shown))
-        else {
+        let lacked = match table.combined(&key).filter(|_| after.iter().all(|slot| is_left(&slot))) {
+            Some(combined) => Some(combined).filter(|it| !is_copy(&entry, &it.entry)),
+            None => after.iter().find(is_left).filter(|it| it.entry.dot != entry.dot),
+        };
+        let Some(Slot { entry: shown, .. }) = lacked.filter(|it| is_offered(&key, &it.entry)) else {
             return Ok(None);
         };
         // By Lua's own rule the peer takes a higher entry. The merge above may just have raised this
@@ -196,6 +218,7 @@ pub fn offer(state: &State, id: &TypeId, stale: &[(Key, u64)], now: Instant) -> 
         least.insert(key.clone(), *changes as usize);
     }
     for (key, slot) in table.iter().flat_map(|table| table.live(&all)) {
+        let slot = table.and_then(|table| table.combined(key)).unwrap_or(slot);
         let (mut entry, theirs) = (slot.entry.clone(), least.get(key).copied());
         let deadline =
             entry.life.map(|life| theirs.map_or(life.deadline, |_| slot.offered_deadline()));
