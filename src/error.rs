@@ -9,6 +9,8 @@ pub mod exit {
     pub const FAILURE: u8 = 1;
     /// Invalid JSON, a wrong shape, a bad type name, or input past a limit.
     pub const BAD_INPUT: u8 = 22;
+    /// `--wait-applied` found no node with a hook for the type.
+    pub const NO_HOOK: u8 = 69;
     /// A peer answered with something that this node cannot use.
     pub const PROTOCOL: u8 = 71;
     /// The key has changed since `--if-changes` was worked out.

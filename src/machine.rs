@@ -36,6 +36,8 @@ pub trait Machine: Interfaces {
     fn registry(&self) -> Result<Vec<Registration>>;
     /// The file of the node's private key, which is empty if there is none.
     fn identity(&self) -> Vec<u8>;
+    /// Makes that file, unless there is one.
+    fn make_identity(&self) -> Result<()>;
     /// Whether Lua's commands have used an expiring type since the boot.
     fn lua_uses(&self, name: &str) -> bool;
     /// Makes [`Machine::lua_uses`] true, if there is room.

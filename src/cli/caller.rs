@@ -198,6 +198,7 @@ impl Caller {
                         output.abandon();
                     }
                 }
+                Err(error) if error.code == exit::LOCKED => {}
                 Err(error) => system::log(&error.message),
             }
         }

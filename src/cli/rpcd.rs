@@ -6,8 +6,8 @@ use super::{blobmsg, publishers};
 use crate::codec::json::{Members, Object};
 use crate::codec::{address, json};
 use crate::control::{
-    Dialect, Edit, Format, Insert, MeshCommand, PeerCommand, Query, Remove, Request, Response,
-    Status, Target,
+    Dialect, Edit, Format, Insert, MeshCommand, Page, PeerCommand, Query, Remove, Request,
+    Response, Status, Target, View,
 };
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, exit};
@@ -21,7 +21,8 @@ const LUA_METHODS: &str = concat!(
     r#""getFromSharedStateMultiWriter":{"data_type":"value","from":"str"},"#,
     r#""insertIntoSharedStateMultiWriter":{"data_type":"value","json":"value"},"#,
     r#""remove":{"data_type":"str","keys":[]},"#,
-    r#""status":{},"peers":{},"nodes":{},"conflicts":{"data_type":"str"}}"#,
+    r#""status":{"node":"str"},"peers":{"node":"str"},"nodes":{"check":true,"prometheus":true},"#,
+    r#""conflicts":{"data_type":"str"}}"#,
 );
 const ASYNC_METHODS: &str = concat!(
     r#"{"sync":{"data_type":"str","peers_ip":"str"},"get":{"data_type":"str","from":"str"},"#,
@@ -83,7 +84,17 @@ fn call(caller: &Caller, method: &str, answer: &mut Object) -> Result<String> {
             json::string(values).unwrap_or_else(|_| values.into()),
         ))
     };
-    let format = Format::Json;
+    let optional = |name| {
+        Ok::<_, Error>(
+            message.get(name).map(json::string).transpose()?.filter(|text| !text.is_empty()),
+        )
+    };
+    let flag = |name| match message.get(name) {
+        None | Some("false") => Ok(false),
+        Some("true") => Ok(true),
+        Some(_) => Err(Error::input(format!("{name} has to be true or false"))),
+    };
+    let (format, as_metrics) = (Format::Json, method == "nodes" && flag("prometheus")?);
     let request = match method {
         "getFromSharedState" => get(Dialect::Lua)?,
         "getFromSharedStateMultiWriter" => get(Dialect::Multiwriter)?,
@@ -97,16 +108,16 @@ fn call(caller: &Caller, method: &str, answer: &mut Object) -> Result<String> {
             PeerCommand::Sync { of: target(Dialect::Async)?, peers: peers(caller, &message)? }
                 .into()
         }
-        "status" => Query::Status { format }.into(),
-        "peers" => Query::Peers { format }.into(),
-        "nodes" => MeshCommand::Nodes { format }.into(),
+        "status" => Page::Status.request(optional("node")?, format),
+        "peers" => Page::Peers.request(optional("node")?, format),
+        "nodes" => {
+            let view = if as_metrics { View::Metrics } else { View::Table(format) };
+            MeshCommand::Nodes { view, checks: flag("check")? }.into()
+        }
         "conflicts" => {
-            let name = message
-                .get("data_type")
-                .map(json::string)
-                .transpose()?
-                .filter(|name| !name.is_empty());
-            let of = name.map(|name| TypeId::new(Kind::Multiwriter, &name)).transpose()?;
+            let of = optional("data_type")?
+                .map(|name| TypeId::new(Kind::Multiwriter, &name))
+                .transpose()?;
             Query::Conflicts { of, key: None, format }.into()
         }
         "publish" => return publishers::publish(caller, &name()?).map(|()| String::new()),
@@ -120,6 +131,12 @@ fn call(caller: &Caller, method: &str, answer: &mut Object) -> Result<String> {
         }
         // `status` fails if there are problems, and lists them in its output.
         Status::Failed(error) if method != "status" || output.is_empty() => Err(error),
+        _ if as_metrics => fit(
+            Object::default().text("text", json::decode(&output)?).end(),
+            method,
+            &message,
+            answer,
+        ),
         _ => fit(String::from_utf8_lossy(output.trim_ascii_end()).into(), method, &message, answer),
     }
 }

@@ -1,4 +1,4 @@
-//! Driving `--wait` and `--wait-all`.
+//! Driving `--wait`, `--wait-all` and `--wait-applied`.
 
 use super::caller::Caller;
 use crate::codec::json;
@@ -16,11 +16,16 @@ const MAX_KEYS: usize = 64;
 pub struct Patience {
     pub for_neighbour: Option<Duration>,
     pub for_all: Option<Duration>,
+    pub for_hooks: Option<Duration>,
 }
 
 impl Patience {
     pub fn waits(self) -> bool {
-        self.for_neighbour.or(self.for_all).is_some()
+        self.for_neighbour.is_some() || self.asks_all()
+    }
+
+    pub fn asks_all(self) -> bool {
+        self.for_all.or(self.for_hooks).is_some()
     }
 
     /// Waits for a write to some `keys` that got `response`. The time counts from when it `began`.
@@ -35,7 +40,9 @@ impl Patience {
         let response =
             wait(caller, Witnesses::Neighbour(of.clone()), self.for_neighbour, response, began);
         let all = Witnesses::AllNodes(of.id.clone(), Subject::Keys { keys: keys.to_vec() });
-        wait(caller, all, self.for_all, response, began)
+        let response = wait(caller, all, self.for_all, response, began);
+        let hooks = Witnesses::AllNodes(of.id.clone(), Subject::Applied { keys: keys.to_vec() });
+        wait(caller, hooks, self.for_hooks, response, began)
     }
 }
 

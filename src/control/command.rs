@@ -33,6 +33,8 @@ messages! {
         Peers { format: Format },
         Report,
         Policy { format: Format },
+        /// Who would be in, if the mesh were closed now.
+        Closing,
     }
 
     /// A command that is answered at once, and may change something other than the flash.
@@ -69,10 +71,13 @@ messages! {
 
     /// A command that concerns every node of the mesh.
     pub enum MeshCommand {
-        Nodes { format: Format },
+        /// With `checks`, it fails if any node is unreachable, out of step or has a problem.
+        Nodes { view: View, checks: bool },
+        /// `status --node` and `peers --node`.
+        Inspect { node: String, page: Page, format: Format },
         Forget { names: Vec<String> },
         Drop { of: Target, dry_run: bool },
-        /// One round of `--wait-all`.
+        /// One round of `--wait-all` or `--wait-applied`.
         Confirm { id: TypeId, subject: Subject, within: Duration },
     }
 
@@ -106,12 +111,15 @@ messages! {
         pub dry_run: bool,
     }
 
-    /// A change to the policy. Nodes are named by their public keys.
+    /// A change to the policy. A node is named by its public key, its fingerprint or its name.
     pub enum Amendment {
         Allow { name: String, nodes: Vec<String>, own_key: Option<String> },
         Revoke { node: String, discard: bool },
         /// Signs every statement again.
         Sign,
+        Close,
+        Open,
+        Admit { nodes: Vec<String> },
     }
 
     /// A type, and the form of the command that named it.
@@ -135,6 +143,20 @@ messages! {
     pub enum Format {
         Text,
         Json,
+    }
+
+    /// How `nodes` prints what it has found.
+    #[derive(Copy, PartialEq, Eq)]
+    pub enum View {
+        Table(Format),
+        Metrics,
+    }
+
+    /// What another node is asked to print.
+    #[derive(Copy, PartialEq, Eq)]
+    pub enum Page {
+        Status,
+        Peers,
     }
 
     /// `--if-changes` and `--if-version`.
@@ -168,6 +190,8 @@ messages! {
     pub enum Subject {
         /// These keys or, if there are none, the whole type.
         Keys { keys: Vec<String> },
+        /// The same, and its hooks have to have run on them with success.
+        Applied { keys: Vec<String> },
         /// The type's endings, as after a drop.
         Endings,
     }
@@ -183,7 +207,12 @@ messages! {
 impl Command {
     /// Whether it leaves every file as it is.
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Query(_) | Self::Watch { .. } | Self::Mesh(MeshCommand::Nodes { .. }))
+        matches!(
+            self,
+            Self::Query(_)
+                | Self::Watch { .. }
+                | Self::Mesh(MeshCommand::Nodes { .. } | MeshCommand::Inspect { .. })
+        )
     }
 }
 

@@ -13,8 +13,8 @@ pub mod wire;
 
 pub use client::Client;
 pub use command::{
-    Amendment, Chore, Command, Condition, Dialect, Edit, Format, Import, Insert, MeshCommand,
-    PeerCommand, Query, Remove, Round, Scope, Selection, Subject, Target,
+    Amendment, Chore, Command, Condition, Dialect, Edit, Format, Import, Insert, MeshCommand, Page,
+    PeerCommand, Query, Remove, Round, Scope, Selection, Subject, Target, View,
 };
 pub use request::Request;
 pub use response::{Response, Status};

@@ -1,6 +1,6 @@
 //! A command with its input.
 
-use super::command::{Command, Edit, MeshCommand, PeerCommand, Query};
+use super::command::{Command, Edit, Format, MeshCommand, Page, PeerCommand, Query};
 use super::wire::{Field, with_length};
 use crate::codec::binary::Reader;
 use crate::error::Result;
@@ -39,6 +39,17 @@ impl Request {
         let head = bytes.len() - rest.0.len();
         bytes.drain(..head);
         Ok(Self { command, input: bytes })
+    }
+}
+
+impl Page {
+    /// The request for this page of the `node` with a name or an ID, or else of this one.
+    pub fn request(self, node: Option<String>, format: Format) -> Request {
+        match (node, self) {
+            (Some(node), page) => MeshCommand::Inspect { node, page, format }.into(),
+            (None, Self::Status) => Query::Status { format }.into(),
+            (None, Self::Peers) => Query::Peers { format }.into(),
+        }
     }
 }
 

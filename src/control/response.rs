@@ -78,6 +78,14 @@ impl Response {
         if let Status::Failed(error) = self.status { Err(error) } else { Ok(self.output) }
     }
 
+    /// Keeps the output, and fails if `check` has.
+    pub fn or_failure(mut self, check: Result<()>) -> Self {
+        if let Err(error) = check {
+            self.status = Status::Failed(error);
+        }
+        self
+    }
+
     /// Adds a warning, unless there is one already. After a failure it joins the message.
     pub fn warn(mut self, warning: Option<String>) -> Self {
         match (&mut self.status, warning) {

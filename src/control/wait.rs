@@ -25,7 +25,7 @@ pub enum Next {
 pub enum Witnesses {
     /// For `--wait`.
     Neighbour(Target),
-    /// For `--wait-all`.
+    /// For `--wait-all` and `--wait-applied`.
     AllNodes(TypeId, Subject),
 }
 
@@ -90,8 +90,19 @@ impl Wait {
 
     /// Takes the response to [`Next::Ask`].
     pub fn answered(&mut self, response: Response, now: Instant) {
-        if let (Status::Warning(text), Status::Done) = (&response.status, &self.written.status) {
-            self.written.status = Status::Warning(text.clone());
+        match (&response.status, &mut self.written.status) {
+            (Status::Failed(error), _) if error.code == exit::NO_HOOK => {
+                self.written.status = Status::Failed(error.clone());
+                self.ask_at = None;
+                return;
+            }
+            (Status::Warning(text), Status::Warning(earlier)) if !earlier.contains(text) => {
+                *earlier = format!("{earlier}; {text}");
+            }
+            (Status::Warning(text), Status::Done) => {
+                self.written.status = Status::Warning(text.clone())
+            }
+            _ => {}
         }
         self.ask_at = response.into_result().err().map(|error| {
             // An earlier answer says more than a last try that was cut short.

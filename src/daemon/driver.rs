@@ -147,11 +147,12 @@ impl Driver {
                 return jobs::scan(search, self.ports.mesh.clone(), root, &mut self.workers);
             }
             Job::Vet(hosts, mesh) => return jobs::vet(hosts, mesh, &mut self.workers),
-            Job::Hooks { call, failed, timeout } => {
-                if jobs::hooks(&call, failed, timeout, root, &mut self.workers) {
+            Job::Hooks { call, last, timeout } => {
+                let Some(finished) = jobs::hooks(call, last, timeout, root, &mut self.workers)
+                else {
                     return;
-                }
-                Finished::Hooks(call.id, None)
+                };
+                finished
             }
             Job::Survey { wanted, discovers } => {
                 self.ports.survey(&wanted, discovers, root, &self.workers.mailbox)

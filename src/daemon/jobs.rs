@@ -1,17 +1,17 @@
 //! Running the engine's jobs that block, each on a thread. Their results go to the mailbox.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::workers::{Event, Mailbox, Workers};
 use crate::codec::address;
 use crate::control::{Client, Request};
-use crate::engine::{Findings, Search};
+use crate::engine::{Findings, Finished, Search};
 use crate::error::{Error, Result, exit};
 use crate::hooks::runner;
 use crate::hooks::runner::{Runner, Turn};
-use crate::hooks::schedule::Call;
+use crate::hooks::schedule::{Call, Outcome};
 use crate::notice::Notice;
 use crate::os::disk::Disk;
 use crate::os::interfaces::Kernel;
@@ -37,24 +37,30 @@ pub fn flash(job: FlashJob, workers: &mut Workers) {
     }
 }
 
-/// Returns whether there are any to run.
+/// Returns the result, unless a thread will bring it.
 pub fn hooks(
-    call: &Call,
-    failed: Vec<PathBuf>,
+    call: Call,
+    last: Vec<Outcome>,
     timeout: u32,
     root: &Root,
     workers: &mut Workers,
-) -> bool {
-    let (id, turn) = (&call.id, runner::request(root, call, failed));
-    let mut start = |turn| spawn_hooks(call, turn, timeout, root.clone(), workers);
-    match turn.and_then(|turn| turn.map(&mut start).transpose()) {
-        Ok(started) => started.is_some(),
+) -> Option<Finished> {
+    let mut start = |turn| spawn_hooks(&call, turn, timeout, root.clone(), workers);
+    let outcomes = match runner::request(root, &call, last)
+        .and_then(|turn| turn.map(&mut start).transpose())
+    {
+        Ok(Some(())) => return None,
+        Ok(None) => None,
+        // That counts as a failed hook, and so is tried again.
         Err(error) => {
-            let text = format!("{id}: {}; reload the daemon to run them", error.message);
-            workers.mailbox.send(Event::Notice(Notice::Incident { topic: "hooks".into(), text }));
-            false
+            if error.code != exit::LOCKED {
+                let text = format!("{}: {}", call.id, error.message);
+                workers.mailbox.send(Event::Notice(Notice::incident("hooks", text)));
+            }
+            Some(vec![Outcome { hook: call.id.name().into(), fault: Some(error.message.clone()) }])
         }
-    }
+    };
+    Some(Finished::Hooks(call.id, outcomes))
 }
 
 fn spawn_hooks(
@@ -73,7 +79,10 @@ fn spawn_hooks(
         let notify = |notice| mailbox.send(Event::Notice(notice));
         let runner = Runner { fetch: &fetch, notify: &notify, timeout, stop: &mailbox.stop };
         let aftermath = turn.run(&runner);
-        mailbox.send(Event::Hooks(kind, name, aftermath.failed));
+        // After a stop, the outcomes may be those of an earlier run.
+        if !runner.stops() {
+            mailbox.send(Event::Hooks(kind, name, aftermath.outcomes));
+        }
         runner.follow(aftermath.jobs);
     };
     workers.spawn(true, Box::new(work)).map_err(|error| Error::io("cannot run hooks", &error))

@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -14,6 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::engine::{Findings, Finished, Input};
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result};
+use crate::hooks::schedule::Outcome;
 use crate::notice::Notice;
 use crate::os::clock;
 use crate::store::FlashJob;
@@ -31,7 +31,7 @@ pub enum Event {
     Notice(Notice),
     Measured(IpAddr, Meter),
     Flash(FlashJob),
-    Hooks(Kind, String, Vec<PathBuf>),
+    Hooks(Kind, String, Vec<Outcome>),
     Scan(Findings),
     Vet(Vec<SocketAddr>),
     Post(u64, Result<Vec<u8>>),
@@ -43,8 +43,8 @@ impl Event {
             Self::Notice(notice) => return Some(Input::Notice(notice)),
             Self::Measured(peer, meter) => return Some(Input::Measured(peer, meter)),
             Self::Flash(job) => Finished::Flash(job),
-            Self::Hooks(kind, name, failed) => {
-                Finished::Hooks(TypeId::new(kind, &name).ok()?, Some(failed))
+            Self::Hooks(kind, name, outcomes) => {
+                Finished::Hooks(TypeId::new(kind, &name).ok()?, Some(outcomes))
             }
             Self::Scan(findings) => Finished::Scan(findings),
             Self::Vet(routers) => Finished::Vet(routers),

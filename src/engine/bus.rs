@@ -20,6 +20,7 @@ const ATTR_METHOD: u8 = 4;
 const ATTR_DATA: u8 = 7;
 const NAMED_TABLE: u8 = 0x82;
 const NAMED_STRING: u8 = 0x83;
+const NAMED_INT64: u8 = 0x84;
 
 fn padded(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.resize(bytes.len().next_multiple_of(4), 0);
@@ -41,8 +42,9 @@ fn string(name: &str, text: &str) -> Vec<u8> {
     named(NAMED_STRING, name, (text.replace('\0', "\u{fffd}") + "\0").as_bytes())
 }
 
-fn event(fields: &[(&str, &str)]) -> Vec<u8> {
-    let data: Vec<u8> = fields.iter().flat_map(|(name, text)| string(name, text)).collect();
+fn event(fields: &[(&str, &str)], time: u64) -> Vec<u8> {
+    let mut data: Vec<u8> = fields.iter().flat_map(|(name, text)| string(name, text)).collect();
+    data.append(&mut named(NAMED_INT64, "time", &time.to_be_bytes()));
     let call = blob(ATTR_DATA, &[string("id", EVENT), named(NAMED_TABLE, "data", &data)].concat());
     let message = [blob(ATTR_OBJID, &EVENT_OBJECT), blob(ATTR_METHOD, b"send\0"), call].concat();
     [&[0, INVOKE, 0, 0], &EVENT_OBJECT, &blob(0, &message)[..]].concat()
@@ -73,7 +75,7 @@ impl Bus {
         }
     }
 
-    pub fn tell(&mut self, changes: &[Change], tables: &Tables, out: &mut Output) {
+    pub fn tell(&mut self, changes: &[Change], tables: &Tables, time: u64, out: &mut Output) {
         let Some(id) = self.connection else { return };
         let mut bytes = Vec::new();
         for run in changes.chunk_by(|first, second| first.id == second.id) {
@@ -85,7 +87,7 @@ impl Bus {
                     // A ubusd that reads nothing at all gets nothing more.
                     behind if behind > 2 * MAX_BACKLOG => break,
                     _ => {
-                        bytes.append(&mut event(&[kind, name, ("event", "many")]));
+                        bytes.append(&mut event(&[kind, name, ("event", "many")], time));
                         break;
                     }
                 }
@@ -93,7 +95,10 @@ impl Bus {
                 let author = entry.map_or("", |entry| &entry.author);
                 let fields =
                     [kind, name, ("key", &change.key), ("event", what), ("author", author)];
-                bytes.append(&mut event(&fields[..fields.len() - usize::from(entry.is_none())]));
+                bytes.append(&mut event(
+                    &fields[..fields.len() - usize::from(entry.is_none())],
+                    time,
+                ));
             }
         }
         self.unsent += out.send(id, bytes);

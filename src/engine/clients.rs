@@ -70,6 +70,7 @@ fn reply_size(command: &Command, tables: &Tables) -> usize {
         | Query::Conflicts { .. }
         | Query::Status { .. }
         | Query::Metrics
+        | Query::Closing
         | Query::Peers { .. }
         | Query::Policy { .. } => 0,
     }

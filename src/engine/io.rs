@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::control::{Request, Response};
 use crate::entry::TypeId;
 use crate::error::{Error, Result};
-use crate::hooks::schedule::Call;
+use crate::hooks::schedule::{Call, Outcome};
 use crate::notice::Notice;
 use crate::store::FlashJob;
 use crate::sync::Link;
@@ -82,8 +82,8 @@ pub enum Job {
     Hooks {
         /// Which type's hooks to run, and why.
         call: Call,
-        /// The hooks that failed in their last run.
-        failed: Vec<PathBuf>,
+        /// How their last runs ended.
+        last: Vec<Outcome>,
         /// The seconds that each hook may take.
         timeout: u32,
     },
@@ -104,8 +104,8 @@ pub enum Job {
 pub enum Finished {
     /// The job, which holds its results.
     Flash(FlashJob),
-    /// The hooks that failed, or `None` if the type has no hooks to run.
-    Hooks(TypeId, Option<Vec<PathBuf>>),
+    /// How each hook stands, or `None` if the type has no folder of hooks.
+    Hooks(TypeId, Option<Vec<Outcome>>),
     /// The [`Post::number`], and the answer.
     Post(u64, Result<Vec<u8>>),
     /// What was found.

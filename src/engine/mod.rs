@@ -90,7 +90,7 @@ pub struct Engine {
 impl Engine {
     /// A daemon that listens at `address`. Its first input has to be a tick.
     pub fn serve(mut node: Node, address: SocketAddr, now: Instant) -> Self {
-        node.become_daemon();
+        node.become_daemon(now);
         let mut engine = Self::visit(node, address, now);
         engine.statistics.write(&mut engine.node.store, &engine.node.root);
         engine
@@ -258,7 +258,10 @@ impl Engine {
         let (node, out) = (&mut self.node, &mut self.out);
         match finished {
             Finished::Flash(job) => self.flash.finished(job, node, out, now),
-            Finished::Hooks(id, failed) => self.hooks.ended(&id, failed, now),
+            Finished::Hooks(id, outcomes) => {
+                self.mesh.hooks_ended(&id, outcomes.as_deref().unwrap_or_default());
+                self.hooks.ended(&id, outcomes, now);
+            }
             Finished::Post(number, answer) => self.network.posted(number, answer, node, now),
             Finished::Scan(mut findings) => {
                 self.survey.resolved(&mut findings, node, now);
@@ -310,7 +313,8 @@ impl Engine {
                 if let Scope::Type(of) = &scope {
                     node.settings.admit(of)?;
                 }
-                self.watchers.add(id, scope, snapshot, &node.state.tables, out)?;
+                let time = node.machine.wall_clock();
+                self.watchers.add(id, scope, snapshot, &node.state.tables, time, out)?;
                 self.clients.remove(id);
             }
             Command::Edit(edit) if edit.uses_flash() => {
@@ -343,11 +347,12 @@ impl Engine {
         if changes.is_empty() {
             return;
         }
-        self.watchers.tell(&changes, &node.state.tables, out);
+        let time = node.machine.wall_clock();
+        self.watchers.tell(&changes, &node.state.tables, time, out);
         self.network.changed(&changes, node, now);
         if node.is_daemon {
             self.bus.connect(&mut || node.protocol.fresh_id(), out, now);
-            self.bus.tell(&changes, &node.state.tables, out);
+            self.bus.tell(&changes, &node.state.tables, time, out);
         }
     }
 
@@ -397,10 +402,11 @@ impl Engine {
         for call in self.node.take_hook_calls(now) {
             self.hooks.owe(call, now);
         }
-        while let Some((call, failed)) = self.hooks.take_due(now) {
+        while let Some((call, last)) = self.hooks.take_due(now) {
+            self.mesh.hooks_started(&call.id);
             self.out.run(Job::Hooks {
                 call,
-                failed,
+                last,
                 timeout: self.node.settings.options().hook_timeout,
             });
         }

@@ -140,7 +140,7 @@ impl Scan {
             self.echo_at = now + pause(self.echoes, node.protocol.peers().len());
         }
         let options = node.settings.options();
-        let echo = TRANSPORTS && echo && options.upstream != Access::Off;
+        let echo = TRANSPORTS && echo && node.upstream_access() != Access::Off;
         let echo = if echo { self.links.clone() } else { Vec::new() };
         out.run(Job::Scan(Search {
             helper: node.machine.discovery_helper(),

@@ -8,7 +8,7 @@ use super::network::Network;
 use super::output::Output;
 use super::scan::Scan;
 use crate::codec::address;
-use crate::config::{Access, Options};
+use crate::config::Access;
 use crate::control::{Dialect, PeerCommand, Response, Status, Target};
 use crate::entry::TypeId;
 use crate::error::{Error, Result, exit};
@@ -177,7 +177,7 @@ impl Syncs {
         };
         let attempt = &mut self.attempts[index];
         let running = self.commands.iter_mut().find(|command| command.client == attempt.client);
-        if speaks_upstream(node.settings.options())
+        if speaks_upstream(node)
             && let (Some(address), Some(error), false) =
                 (attempt.fallback.take(), &done.error, done.native)
             && !network.natives.contains(address.ip(), now)
@@ -233,7 +233,7 @@ impl Syncs {
             };
             let at = address.clone().ok();
             let is_native = at.is_some_and(|at| network.natives.contains(at.ip(), now));
-            let is_lua = is_url && speaks_upstream(node.settings.options()) && !is_native;
+            let is_lua = is_url && speaks_upstream(node) && !is_native;
             let program = program.or(is_lua.then_some(Program::Lua));
             let ticket = node.protocol.fresh_id();
             let fallback = at.filter(|_| is_named && !confirm && program.is_none());
@@ -271,8 +271,8 @@ impl Syncs {
     }
 }
 
-fn speaks_upstream(options: &Options) -> bool {
-    TRANSPORTS && options.upstream != Access::Off
+fn speaks_upstream(node: &Node) -> bool {
+    TRANSPORTS && node.upstream_access() != Access::Off
 }
 
 impl Running {
@@ -323,7 +323,7 @@ impl Running {
                 texts.extend(options.candidates.iter().map(|base| url::below(base, &of.id)));
             }
             texts.extend(native.iter().map(SocketAddr::to_string));
-            if !self.confirms() && speaks_upstream(options) {
+            if !self.confirms() && speaks_upstream(node) {
                 let program = exchange::program_of(of.dialect);
                 let candidate =
                     |at: SocketAddr| Candidate { text: at.to_string(), program: Some(program) };

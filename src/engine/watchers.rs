@@ -66,6 +66,7 @@ impl Watchers {
         scope: Scope,
         with_snapshot: bool,
         tables: &Tables,
+        time: u64,
         out: &mut Output,
     ) -> Result<()> {
         let (watches, hint) = match scope {
@@ -80,7 +81,7 @@ impl Watchers {
         self.shed(out);
         let mut first = accepted.status.head(0);
         if with_snapshot {
-            first.append(&mut snapshot(&watches, tables).into());
+            first.append(&mut snapshot(&watches, tables, time).into());
         }
         // The snapshot is counted apart: it may be larger than `MAX_BACKLOG`, and needs time to be read.
         let unsent = out.send(id, first);
@@ -100,7 +101,7 @@ impl Watchers {
     }
 
     /// Sends the lines of `changes`. The watchers of one type share them.
-    pub fn tell(&mut self, changes: &[Change], tables: &Tables, out: &mut Output) {
+    pub fn tell(&mut self, changes: &[Change], tables: &Tables, time: u64, out: &mut Output) {
         for run in changes.chunk_by(|first, second| first.id == second.id) {
             for is_all in [false, true] {
                 let is_told =
@@ -111,7 +112,7 @@ impl Watchers {
                 self.shed(out);
                 let describe = |change: &Change| {
                     let (event, entry) = change.event(tables);
-                    line(is_all.then_some(&change.id), &change.key, event, entry)
+                    line(is_all.then_some(&change.id), &change.key, event, entry, time)
                 };
                 let lines = Rc::new(run.iter().map(describe).collect::<String>().into_bytes());
                 for watcher in self.0.iter_mut().filter(|watcher| is_told(watcher)) {
@@ -145,7 +146,8 @@ impl Watchers {
     }
 }
 
-fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> String {
+/// `time` is this node's wall clock, in seconds.
+fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>, time: u64) -> String {
     let mut line = Object::default();
     if let Some(id) = id {
         line.text("kind", id.kind().as_str()).text("type", id.name());
@@ -157,15 +159,16 @@ fn line(id: Option<&TypeId>, key: &str, event: &str, entry: Option<&Entry>) -> S
             line.raw("value", &value.text());
         }
     }
-    line.end() + "\n"
+    line.raw("time", &time).end() + "\n"
 }
 
 /// A line for each key that has a value, and then the `ready` line.
-fn snapshot(scope: &Watched, tables: &Tables) -> String {
+fn snapshot(scope: &Watched, tables: &Tables, time: u64) -> String {
     let mut text = String::new();
     for table in tables.visible().filter(|table| scope.has(table.id())) {
         for (key, slot) in table.shown().filter(|(_, slot)| slot.entry.content.value().is_some()) {
-            text += &line(scope.is_all().then_some(table.id()), key, "set", Some(&slot.entry));
+            text +=
+                &line(scope.is_all().then_some(table.id()), key, "set", Some(&slot.entry), time);
         }
     }
     text + "{\"event\":\"ready\"}\n"

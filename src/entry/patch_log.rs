@@ -69,7 +69,8 @@ pub fn base_of(entry: &Entry) -> u64 {
 
 impl PatchLog {
     pub fn of(entry: &Entry) -> Self {
-        Self::decode(Reader(body(entry)), (entry.changes, entry.dot)).unwrap_or_else(|_| Self { base: base_of(entry), ..Self::default() })
+        Self::decode(Reader(body(entry)), (entry.changes, entry.dot))
+            .unwrap_or_else(|_| Self { base: base_of(entry), ..Self::default() })
     }
 
     fn decode(mut input: Reader<'_>, own: (u64, Dot)) -> Result<Self> {

@@ -19,6 +19,10 @@ impl OwedHooks {
         self.add(Call::new(&change.id, reason, Some(&change.key)), is_written_here);
     }
 
+    pub fn add_inquiry(&mut self, id: &TypeId) {
+        self.add(Call::inquiry(id), false);
+    }
+
     /// Adds a run for every type that has entries.
     pub fn add_all(&mut self, tables: &Tables, reason: Reason) {
         for table in tables.visible().filter(|table| table.shown().next().is_some()) {

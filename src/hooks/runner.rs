@@ -12,12 +12,12 @@ use std::{fs, io};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::schedule::Call;
+use super::schedule::{Call, Outcome};
 use super::{TOPIC, folders};
 use crate::codec::json;
 use crate::control::{Dialect, Query, Request, Target};
 use crate::entry::Kind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
 use crate::os::program::ProgramOutput;
 use crate::os::{clock, locks, program, system};
@@ -49,14 +49,14 @@ pub struct Turn {
     reasons: String,
     /// The changed keys, as JSON.
     keys: Option<String>,
-    /// The hooks that failed in their last run, and whether only those are to run.
-    failed: Vec<PathBuf>,
+    /// How the hooks' last runs ended, and whether those that succeeded are left out.
+    outcomes: Vec<Outcome>,
     retries: bool,
 }
 
-/// Notes that a type's hooks have to run. Returns the turn to do so, unless there are no hooks or
-/// somebody has the turn, who will then run them again.
-pub fn request(root: &Root, call: &Call, failed: Vec<PathBuf>) -> Result<Option<Turn>> {
+/// Notes that a type's hooks have to run. Returns the turn to do so, unless there are no hooks. It fails with
+/// [`exit::LOCKED`] if somebody has the turn, who will then run them again.
+pub fn request(root: &Root, call: &Call, outcomes: Vec<Outcome>) -> Result<Option<Turn>> {
     let (id, folders) = (&call.id, folders::of(root, call));
     if folders.is_empty() {
         return Ok(None);
@@ -68,7 +68,9 @@ pub fn request(root: &Root, call: &Call, failed: Vec<PathBuf>) -> Result<Option<
     let keys =
         keys.map(|keys| json::array(&keys.iter().map(|key| json::quote(key)).collect::<Vec<_>>()));
     File::create(flag).map_err(|error| Error::io("cannot run hooks", &error))?;
-    Ok(locks::try_lock(root, &name)?.map(|lock| Turn {
+    let taken = || Error::new(exit::LOCKED, "another process is running the hooks");
+    let lock = locks::try_lock(root, &name)?.ok_or_else(taken)?;
+    Ok(Some(Turn {
         root: root.clone(),
         kind: id.kind(),
         type_name: id.name().into(),
@@ -77,7 +79,7 @@ pub fn request(root: &Root, call: &Call, failed: Vec<PathBuf>) -> Result<Option<
         lock,
         reasons: call.reasons(),
         keys,
-        failed,
+        outcomes,
         retries: call.is_retry(),
     }))
 }
@@ -95,7 +97,7 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    fn stops(&self) -> bool {
+    pub fn stops(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
 
@@ -121,7 +123,7 @@ impl Runner<'_> {
 /// What a turn leaves behind.
 #[derive(Default)]
 pub struct Aftermath {
-    pub failed: Vec<PathBuf>,
+    pub outcomes: Vec<Outcome>,
     /// For [`Runner::follow`].
     pub jobs: Vec<(PathBuf, ProgramOutput)>,
 }
@@ -133,16 +135,23 @@ impl Turn {
         let mut jobs = Vec::new();
         loop {
             while !runner.stops() && fs::remove_file(&flag).is_ok() {
-                let failed = std::mem::take(&mut self.failed);
+                let last = std::mem::take(&mut self.outcomes);
                 for (folder, shape) in &self.folders {
                     for hook in program::executables(folder) {
-                        // One that failed has missed more than the latest keys.
-                        let behind = failed.contains(&hook);
-                        if (behind || !self.retries)
-                            && !self.run_one(&hook, *shape, behind, runner, &mut jobs)
-                        {
-                            self.failed.push(hook);
-                        }
+                        let has_failed =
+                            last.iter().find(|it| it.hook == hook).map(|it| it.fault.is_some());
+                        let fault = match has_failed {
+                            Some(false) if self.retries => None,
+                            // One that failed has missed more than the latest keys.
+                            _ => self.run_one(
+                                &hook,
+                                *shape,
+                                has_failed == Some(true),
+                                runner,
+                                &mut jobs,
+                            ),
+                        };
+                        self.outcomes.push(Outcome { hook, fault });
                     }
                 }
                 self.reasons = "change".into();
@@ -152,7 +161,7 @@ impl Turn {
             // A request can come between the last look at the flag and the unlocking.
             let owed = self.lock.unlock().is_ok() && flag.exists();
             if !owed || runner.stops() || self.lock.try_lock().is_err() {
-                return Aftermath { failed: self.failed, jobs };
+                return Aftermath { outcomes: self.outcomes, jobs };
             }
         }
     }
@@ -164,6 +173,7 @@ impl Turn {
         behind: bool,
         state: Vec<u8>,
         runner: &Runner<'_>,
+        last_line: &mut String,
     ) -> io::Result<(Option<ExitStatus>, ProgramOutput)> {
         // Unlike a pipe, a file in RAM never blocks its writer.
         let mut input = File::from(memfd_create("shared-state", MFdFlags::MFD_CLOEXEC)?);
@@ -184,12 +194,17 @@ impl Turn {
             path.push(system);
             command.env("PATH", path);
         }
-        let (mut line, limit) =
-            (|line: &str| runner.log(hook, line), Duration::from_secs(runner.timeout));
+        let mut line = |line: &str| {
+            runner.log(hook, line);
+            if !line.is_empty() {
+                *last_line = line.into();
+            }
+        };
+        let limit = Duration::from_secs(runner.timeout);
         Ok((program::supervise(command, &mut output, &mut line, limit, runner.stop)?, output))
     }
 
-    /// Returns whether it succeeded.
+    /// Returns what went wrong, if anything.
     fn run_one(
         &self,
         hook: &Path,
@@ -197,7 +212,7 @@ impl Turn {
         behind: bool,
         runner: &Runner<'_>,
         jobs: &mut Vec<(PathBuf, ProgramOutput)>,
-    ) -> bool {
+    ) -> Option<String> {
         // LibreMesh's hooks send SIGHUP to every process of that name.
         let deadline = clock::now() + DNSMASQ_START;
         while system::dies_of_hangup("dnsmasq") && clock::now() < deadline && !runner.stops() {
@@ -208,22 +223,25 @@ impl Turn {
         let state = of
             .and_then(|of| (runner.fetch)(Query::Get { of, key: None, shape }.into()))
             .map_err(|error| io::Error::other(error.message.clone()));
+        let mut last_line = String::new();
         let outcome = state.and_then(|state| {
-            let (status, output) = self.start(hook, behind, state, runner)?;
+            let (status, output) = self.start(hook, behind, state, runner, &mut last_line)?;
             jobs.extend((!output.ended).then(|| (hook.to_owned(), output)));
             Ok(status)
         });
-        let fault = match outcome {
-            _ if runner.stops() => return true,
+        let (fault, remedy) = match outcome {
+            _ if runner.stops() => return Some("was stopped".into()),
             Ok(Some(status)) if status.success() => {
                 (runner.notify)(Notice::Solved(topic));
-                return true;
+                return None;
             }
-            Ok(Some(status)) => format!("failed ({status}); its error output is in the log"),
-            Ok(None) => format!("was ended after {} s; raise option hook_timeout", runner.timeout),
-            Err(error) => format!("cannot be run ({error}); check its first line"),
+            Ok(Some(status)) => (format!("failed ({status})"), "its error output is in the log"),
+            Ok(None) => {
+                (format!("was ended after {} s", runner.timeout), "raise option hook_timeout")
+            }
+            Err(error) => (format!("cannot be run ({error})"), "check its first line"),
         };
-        (runner.notify)(Notice::Problem { text: format!("{topic} {fault}"), topic });
-        false
+        (runner.notify)(Notice::Problem { text: format!("{topic} {fault}; {remedy}"), topic });
+        Some(if last_line.is_empty() { fault } else { format!("{fault}: {last_line}") })
     }
 }

@@ -30,11 +30,19 @@ pub enum Reason {
     Retry,
 }
 
+/// How one hook's last run ended.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Outcome {
+    pub hook: PathBuf,
+    /// What went wrong, with the hook's last line of error output.
+    pub fault: Option<String>,
+}
+
 /// A run of one type's hooks that is owed.
 pub struct Call {
     /// The type.
     pub id: TypeId,
-    /// A bit for each [`Reason`].
+    /// A bit for each [`Reason`]. An inquiry has none.
     reasons: u8,
     /// The keys that have changed, unless any may have.
     pub keys: Option<Vec<Key>>,
@@ -46,6 +54,11 @@ impl Call {
     pub fn new(id: &TypeId, reason: Reason, key: Option<&Key>) -> Self {
         let keys = key.map(|key| vec![key.clone()]);
         Self { id: id.clone(), reasons: 1 << reason as u8, keys, owns_lua_folder: true }
+    }
+
+    /// Asks how the hooks stand, for `--wait-applied`. By itself it runs only those that have not succeeded.
+    pub fn inquiry(id: &TypeId) -> Self {
+        Self { id: id.clone(), reasons: 0, keys: Some(Vec::new()), owns_lua_folder: true }
     }
 
     /// Makes it stand for a later call too.
@@ -70,7 +83,7 @@ impl Call {
         given.map(|(_, word)| word).collect::<Vec<_>>().join(" ")
     }
 
-    /// Whether only the hooks that failed are to run.
+    /// Whether the hooks that succeeded in their last run are left out.
     pub fn is_retry(&self) -> bool {
         self.reasons == 1 << Reason::Retry as u8
     }
@@ -80,19 +93,29 @@ struct Pace {
     id: TypeId,
     owed: Option<Call>,
     running: bool,
+    /// Whether the run is only for an inquiry.
+    is_inquiry: bool,
     /// When the last run ended, and the pause after it.
     ended: Instant,
     pause: Duration,
-    /// The hooks whose last run failed, and the wait before their next.
-    failed: Vec<PathBuf>,
+    /// How each hook stands, and the wait before those that have failed run again.
+    outcomes: Vec<Outcome>,
     backoff: Duration,
     owns_lua_folder: bool,
 }
 
 impl Pace {
+    fn has_failed(&self) -> bool {
+        self.outcomes.iter().any(|outcome| outcome.fault.is_some())
+    }
+
     fn due(&self) -> Option<Instant> {
-        let change = self.owed.as_ref().map(|_| self.ended + self.pause);
-        let retry = (!self.failed.is_empty()).then_some(self.ended + self.backoff);
+        let pauses = |call: &Call| call.reasons != 0 || self.has_failed();
+        let change = self
+            .owed
+            .as_ref()
+            .map(|call| if pauses(call) { self.ended + self.pause } else { self.ended });
+        let retry = self.has_failed().then_some(self.ended + self.backoff);
         earliest(change, retry).filter(|_| !self.running)
     }
 }
@@ -103,7 +126,7 @@ pub struct Schedule(Vec<Pace>);
 impl Schedule {
     pub fn owe(&mut self, call: Call, now: Instant) {
         let calm = |pace: &Pace| !pace.running && pace.owed.is_none() && now >= pace.ended + CALM;
-        self.0.retain(|pace| !calm(pace) || !pace.failed.is_empty());
+        self.0.retain(|pace| !calm(pace) || !pace.outcomes.is_empty());
         match self.0.iter_mut().find(|pace| pace.id == call.id) {
             Some(Pace { owed: Some(owed), .. }) => owed.fold(call),
             Some(pace) => {
@@ -114,9 +137,10 @@ impl Schedule {
                 id: call.id.clone(),
                 owed: Some(call),
                 running: false,
+                is_inquiry: false,
                 ended: now,
                 pause: Duration::ZERO,
-                failed: Vec::new(),
+                outcomes: Vec::new(),
                 backoff: Duration::ZERO,
                 owns_lua_folder: true,
             }),
@@ -128,21 +152,25 @@ impl Schedule {
         self.0.iter().filter_map(Pace::due).min()
     }
 
-    /// A run to start, with the hooks that failed in the last. Its end goes to [`Schedule::ended`].
-    pub fn take_due(&mut self, now: Instant) -> Option<(Call, Vec<PathBuf>)> {
+    /// A run to start, with the outcomes of the last. Its end goes to [`Schedule::ended`].
+    pub fn take_due(&mut self, now: Instant) -> Option<(Call, Vec<Outcome>)> {
         let pace = self.0.iter_mut().find(|pace| pace.due().is_some_and(|due| due <= now))?;
-        let retry = Call::new(&pace.id, Reason::Retry, None);
-        let call =
-            pace.owed.take().unwrap_or(Call { owns_lua_folder: pace.owns_lua_folder, ..retry });
+        let owed = pace.owed.take();
         pace.running = true;
-        pace.owns_lua_folder = call.owns_lua_folder;
-        Some((call, pace.failed.clone()))
+        pace.is_inquiry = owed.as_ref().is_some_and(|call| call.reasons == 0);
+        pace.owns_lua_folder =
+            owed.as_ref().map_or(pace.owns_lua_folder, |call| call.owns_lua_folder);
+        let retry = Call {
+            owns_lua_folder: pace.owns_lua_folder,
+            ..Call::new(&pace.id, Reason::Retry, None)
+        };
+        Some((owed.filter(|_| !pace.is_inquiry).unwrap_or(retry), pace.outcomes.clone()))
     }
 
-    /// `failed` is none if the type turned out to have no hooks to run.
-    pub fn ended(&mut self, id: &TypeId, failed: Option<Vec<PathBuf>>, now: Instant) {
+    /// `outcomes` is none if the type turned out to have no hooks to run.
+    pub fn ended(&mut self, id: &TypeId, outcomes: Option<Vec<Outcome>>, now: Instant) {
         let Some(index) = self.0.iter().position(|pace| pace.id == *id) else { return };
-        let Some(failed) = failed else {
+        let Some(outcomes) = outcomes else {
             if let Some(call) = self.0.remove(index).owed {
                 self.owe(call, now);
             }
@@ -150,14 +178,15 @@ impl Schedule {
         };
         let pace = &mut self.0[index];
         pace.running = false;
+        if pace.is_inquiry && pace.outcomes == outcomes && !pace.has_failed() {
+            // No hook has run.
+            return;
+        }
         pace.ended = now;
         pace.pause = (pace.pause + PAUSE_STEP).min(LONGEST_PAUSE);
-        pace.backoff = if pace.failed.is_empty() {
-            FIRST_RETRY
-        } else {
-            (pace.backoff * 2).min(LONGEST_RETRY)
-        };
-        pace.failed = failed;
+        pace.backoff =
+            if pace.has_failed() { (pace.backoff * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
+        pace.outcomes = outcomes;
     }
 }
 
@@ -176,8 +205,8 @@ mod tests {
         for now in (0..end).step_by(50) {
             let at = Instant::from_millis(now);
             if runs.last().is_some_and(|run| run.0 + 50 == now) {
-                let failed = (now < fails_until).then(|| "hook".into());
-                schedule.ended(&id(), Some(failed.into_iter().collect()), at);
+                let fault = (now < fails_until).then(|| "failed".into());
+                schedule.ended(&id(), Some(vec![Outcome { hook: "hook".into(), fault }]), at);
             }
             if changes.contains(&now) {
                 schedule.owe(Call::new(&id(), Reason::Change, Some(&now.to_string().into())), at);
@@ -229,6 +258,22 @@ mod tests {
         schedule.owe(Call::new(&id(), Reason::Change, None), now);
         schedule.ended(&id(), None, now);
         assert!(schedule.take_due(now).is_some());
+    }
+
+    #[test]
+    fn an_inquiry_neither_waits_for_the_pause_nor_lengthens_it() {
+        let (mut schedule, at) = (Schedule::default(), Instant::from_millis);
+        let mut run = |call, now| {
+            schedule.owe(call, at(now));
+            let due = schedule.next_deadline().unwrap().max(at(now));
+            let (call, _) = schedule.take_due(due).unwrap();
+            schedule.ended(&id(), Some(vec![Outcome { hook: "hook".into(), fault: None }]), due);
+            (due.millis(), call.is_retry())
+        };
+        let change = || Call::new(&id(), Reason::Change, None);
+        assert_eq!(run(change(), 0), (0, false));
+        assert_eq!(run(Call::inquiry(&id()), 10), (10, true));
+        assert_eq!(run(change(), 20), (1000, false));
     }
 
     #[test]

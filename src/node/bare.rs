@@ -94,6 +94,10 @@ impl Machine for Bare {
     fn identity(&self) -> Vec<u8> {
         self.identity.clone()
     }
+    fn make_identity(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn lua_uses(&self, _: &str) -> bool {
         false
     }

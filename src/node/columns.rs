@@ -27,7 +27,7 @@ impl Cell {
         time.map_or(Self::Absent, |time| Self::Ago(now - time))
     }
 
-    fn json(&self) -> String {
+    pub fn json(&self) -> String {
         match self {
             Self::Text(text) => json::quote(text),
             Self::Number(number) => number.to_string(),

@@ -3,7 +3,7 @@
 //! The daemon's engine keeps a [`Node`] for as long as it runs. A command that finds no daemon opens one
 //! for itself. [`commands`] has the handlers of the commands that need no network, and [`write`] has the
 //! steps of every write. [`settings`] follows the config, [`roster`] reads the list of nodes,
-//! `registrar` keeps this node in it, and [`log`],
+//! `registrar` keeps this node in it, [`naming`] finds a node's key, and [`log`],
 //! [`problems`] and [`history`] remember what `status` and `history` show.
 
 #[cfg(any(test, feature = "internals"))]
@@ -12,6 +12,7 @@ pub mod columns;
 pub mod commands;
 pub mod history;
 pub mod log;
+pub mod naming;
 pub mod node_id;
 pub mod problems;
 mod registrar;
@@ -21,12 +22,13 @@ pub mod write;
 
 use history::History;
 use log::Log;
+use naming::Named;
 use rand::Rng;
 use rand::rngs::StdRng;
 use registrar::Registrar;
 use settings::{Reading, Settings, Take};
 
-use crate::config::{Config, registry};
+use crate::config::{Access, Config, registry};
 use crate::entry::TypeId;
 use crate::error::Result;
 use crate::hooks::owed::OwedHooks;
@@ -57,6 +59,8 @@ pub struct Node {
     /// The neighbours that may run upstream's programs.
     pub upstream: Neighbours,
     pub owed_hooks: OwedHooks,
+    /// The nodes that the last `nodes` found asking to join.
+    pub askers: Vec<Named>,
     /// Whether a daemon runs it, and not a single command.
     pub is_daemon: bool,
     /// Whether it has been told to stop, and so begins no new work.
@@ -102,6 +106,7 @@ impl Node {
             protocol: Protocol::start(seeds[1], now),
             upstream: Neighbours::default(),
             owed_hooks: OwedHooks::default(),
+            askers: Vec::new(),
             is_daemon: false,
             is_stopping: false,
             opened: now,
@@ -116,8 +121,9 @@ impl Node {
         Ok(node)
     }
 
-    pub fn become_daemon(&mut self) {
+    pub fn become_daemon(&mut self, now: Instant) {
         self.is_daemon = true;
+        self.load_identity(now);
         self.republisher = Some(Republisher::default());
         self.store.rely_on_peers();
         self.store.reserve_flash();
@@ -150,12 +156,12 @@ impl Node {
 
     /// Reads the config again, and returns whether it could be used.
     pub fn read_config(&mut self, take: Take, now: Instant) -> bool {
-        self.state.trust.identity = Identity::parse(&self.machine.identity()).ok().map(Into::into);
         let Reading { is_usable, fault } = self.settings.read(&*self.machine, &self.root, take);
         self.tell(Notice::problem_if(log::CONFIG, fault), now);
         if is_usable && take == Take::Everything {
             self.apply_options(now);
         }
+        self.load_identity(now);
         let room = &mut self.state.room;
         room.registered =
             self.settings.registrations.iter().map(|known| known.id.clone()).collect();
@@ -169,6 +175,24 @@ impl Node {
             name.truncate(name.find('.').unwrap_or(name.len()));
         }
         is_usable
+    }
+
+    /// A daemon that has an administrator makes itself an identity, so that nobody has to log in for that.
+    fn load_identity(&mut self, now: Instant) {
+        let needs_one = self.is_daemon && !self.state.trust.admins.is_empty();
+        let made = if needs_one { self.machine.make_identity() } else { Ok(()) };
+        let identity = made.and_then(|()| Identity::parse(&self.machine.identity()));
+        let fault = identity.as_ref().err().filter(|_| needs_one).map(|error| {
+            format!(
+                "this node has no identity: {error}; delete /etc/shared-state/identity, and reload"
+            )
+        });
+        self.tell(Notice::problem_if("identity", fault), now);
+        self.state.trust.identity = identity.ok().map(Into::into);
+    }
+
+    pub fn upstream_access(&self) -> Access {
+        crate::upstream::access(self.settings.options(), &self.state)
     }
 
     fn apply_options(&mut self, now: Instant) {

@@ -31,7 +31,7 @@ impl Node {
     pub fn review_list_of_nodes(&mut self, now: Instant) {
         let State { tables, author, trust, room, .. } = &self.state;
         let name = author.hostname.clone();
-        let key = trust.identity.as_ref().map_or("", |identity| &identity.public);
+        let key = trust.own_key();
         let heard = self
             .upstream
             .heard()

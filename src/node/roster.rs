@@ -83,6 +83,8 @@ pub struct Listed {
     pub key: Key,
     pub name: Rc<str>,
     pub version: String,
+    /// The public key that it says it has, or nothing.
+    pub public_key: String,
 }
 
 impl Listed {
@@ -97,8 +99,9 @@ impl Listed {
 pub struct List(KeyMap<Listed>);
 
 impl List {
-    pub fn add(&mut self, key: &Key, name: &Rc<str>, version: &str) {
-        let row = Listed { key: key.clone(), name: name.clone(), version: version.into() };
+    pub fn add(&mut self, key: &Key, name: &Rc<str>, version: &str, public_key: &str) {
+        let (version, public_key) = (version.into(), public_key.into());
+        let row = Listed { key: key.clone(), name: name.clone(), version, public_key };
         self.0.insert(format!("{name}\0{key}").into(), row);
     }
 
@@ -108,6 +111,19 @@ impl List {
 
     pub fn called<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Listed> {
         self.0.from(name).map(|(_, row)| row).take_while(move |row| *row.name == *name)
+    }
+
+    /// The one node that a user means by a name or an ID, among those that `test` picks.
+    pub fn find(&self, name: &str, test: &dyn Fn(&Listed) -> bool) -> Result<&Listed> {
+        let is_meant = |row: &Listed| (*row.name == *name || row.id() == Some(name)) && test(row);
+        let mut meant = self.iter().filter(|row| is_meant(row));
+        match (meant.next(), meant.next()) {
+            (Some(row), None) => Ok(row),
+            (Some(_), _) => {
+                Err(Error::input(format!("that may be {}: give one's ID", self.join(&is_meant))))
+            }
+            (None, _) => Err(Error::input(format!("no node is listed as {}", excerpt(name)))),
+        }
     }
 
     /// A node's name, with its ID if it has a namesake.
@@ -131,18 +147,24 @@ impl List {
 }
 
 /// Every node. An upstream node that is nobody's neighbour is known only as an author, for as long as its
-/// expiring entries live.
-pub fn listed(State { tables, author, room, .. }: &State) -> List {
+/// expiring entries live. A closed mesh lists only its members.
+pub fn listed(State { tables, author, room, trust, .. }: &State) -> List {
     let mut all = List::default();
     for (key, Slot { entry, .. }) in tables.builtin(Builtin::Nodes).slots() {
         if let Some(version) = entry.content.value().filter(|_| *key != author.node_id) {
             let version = json::string(version.text()).unwrap_or_default();
             let name = if key.starts_with(node_id::PREFIX) { &entry.author } else { key };
-            all.add(key, name, version.split(KEY_SEPARATOR).next().unwrap_or_default());
+            let (version, public_key) = version.split_once(KEY_SEPARATOR).unwrap_or((&version, ""));
+            if trust.membership.lets_in(public_key) {
+                all.add(key, name, version, public_key);
+            }
         }
     }
     if !room.options.observes {
-        all.add(&author.node_id, &author.hostname, VERSION);
+        all.add(&author.node_id, &author.hostname, VERSION, trust.own_key());
+    }
+    if trust.membership.is_closed() {
+        return all;
     }
     for table in tables.visible().filter(|table| table.id().kind() == Kind::Expiring) {
         for (_, Slot { entry, .. }) in table.slots().filter(|(_, slot)| slot.is_live()) {
@@ -150,7 +172,7 @@ pub fn listed(State { tables, author, room, .. }: &State) -> List {
                 && !has_row(tables, &entry.author)
                 && all.called(&entry.author).next().is_none()
             {
-                all.add(&entry.author, &entry.author, SOME_UPSTREAM);
+                all.add(&entry.author, &entry.author, SOME_UPSTREAM, "");
             }
         }
     }
@@ -187,21 +209,13 @@ pub fn forget(state: &mut State, names: &[String], now: Instant) -> Result<()> {
     state.room.check_writable(None)?;
     let (listed, mut chosen) = (listed(state), Vec::new());
     for name in names {
-        let is_meant = |row: &Listed| *row.name == **name || row.id() == Some(name);
-        let is_other = |row: &Listed| is_meant(row) && row.key != state.author.node_id;
-        let mut others = listed.iter().filter(|row| is_other(row));
-        let mistake = match (others.next(), others.next()) {
-            (Some(row), None) => {
-                chosen.push(row);
-                continue;
+        let own = listed.find(name, &|row| row.key == state.author.node_id);
+        chosen.push(match listed.find(name, &|row| row.key != state.author.node_id) {
+            Err(_) if own.is_ok() && listed.find(name, &|_| true).is_ok() => {
+                return Err(Error::input("a node cannot forget itself: do it on another"));
             }
-            (Some(_), _) => format!("that may be {}: give one's ID", listed.join(&is_other)),
-            (None, _) if listed.iter().any(is_meant) => {
-                "a node cannot forget itself: do it on another".into()
-            }
-            (None, _) => format!("no node is listed as {}", excerpt(name)),
-        };
-        return Err(Error::input(mistake));
+            other => other?,
+        });
     }
     for row in chosen {
         state.write_builtin(Builtin::Nodes, &row.key, None, now)?;

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::config_files::{load_config, load_registry};
 use super::interfaces::Kernel;
-use super::{clock, complaints, config_files, interfaces, program, system};
+use super::{clock, complaints, config_files, interfaces, key_file, program, system};
 use crate::codec::address::Interfaces;
 use crate::codec::binary::hash_with;
 use crate::config::registry::Registration;
@@ -105,6 +105,10 @@ impl Machine for Linux {
 
     fn identity(&self) -> Vec<u8> {
         system::read(self.root.join(paths::IDENTITY)).into()
+    }
+
+    fn make_identity(&self) -> Result<()> {
+        key_file::make_identity(&self.root)
     }
 
     fn lua_uses(&self, name: &str) -> bool {

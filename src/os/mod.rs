@@ -7,6 +7,7 @@ pub mod complaints;
 pub mod config_files;
 pub mod disk;
 pub mod interfaces;
+pub mod key_file;
 pub mod locks;
 pub mod machine;
 pub mod neighbours;

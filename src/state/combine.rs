@@ -53,7 +53,9 @@ pub fn combine<'a>(writes: &mut dyn Iterator<Item = &'a Slot>) -> Option<Combina
 
     let texts: Vec<_> = parts.iter().map(|part| text(part.entry)).collect();
     let mut walk = Walk { parts: &parts, losses: Vec::new() };
-    let value = Value::parse(&walk.member("", base.and_then(|base| text(base.entry)), &texts, &marks)?).ok()?;
+    let value =
+        Value::parse(&walk.member("", base.and_then(|base| text(base.entry)), &texts, &marks)?)
+            .ok()?;
     for (loser, winner) in walk.losses {
         parts[loser].lost_to = Some(parts[winner].entry);
     }
@@ -147,7 +149,11 @@ impl Walk<'_> {
     ) -> Option<String> {
         // The last mark for the member as a whole overrules the base, and all the marks before it.
         let Some(last) = marks.iter().rposition(|(mark, _)| mark.path == path) else {
-            return if marks.is_empty() { base.map(String::from) } else { Some(self.object(path, base, texts, marks)) };
+            return if marks.is_empty() {
+                base.map(String::from)
+            } else {
+                Some(self.object(path, base, texts, marks))
+            };
         };
         let value = match &marks[last + 1..] {
             [] => texts[marks[last].1].map(String::from),
@@ -166,17 +172,27 @@ impl Walk<'_> {
     }
 
     /// The same where all `marks` are below `path`. The base's members keep their places.
-    fn object(&mut self, path: &str, base: Option<&str>, texts: &[Option<&str>], marks: &[Held<'_>]) -> String {
+    fn object(
+        &mut self,
+        path: &str,
+        base: Option<&str>,
+        texts: &[Option<&str>],
+        marks: &[Held<'_>],
+    ) -> String {
         let (old, parts) = (members(base), Vec::from_iter(texts.iter().map(|text| members(*text))));
         let (mut object, mut done) = (Object::default(), KeySet::default());
         for (index, holder) in [&old].into_iter().chain(&parts).enumerate() {
-            for (name, value) in holder.0.iter().filter(|(name, _)| done.add(&name.as_str().into())) {
-                let (path, mut inner, mut texts) = (patch_log::below(path, name), marks.to_vec(), Vec::new());
+            for (name, value) in holder.0.iter().filter(|(name, _)| done.add(&name.as_str().into()))
+            {
+                let (path, mut inner, mut texts) =
+                    (patch_log::below(path, name), marks.to_vec(), Vec::new());
                 inner.retain(|(mark, _)| mark.path.starts_with(&path));
                 if !inner.is_empty() {
                     texts.extend(parts.iter().map(|part| part.get(name)));
                 }
-                if let Some(value) = self.member(&path, (index == 0).then_some(value), &texts, &inner) {
+                if let Some(value) =
+                    self.member(&path, (index == 0).then_some(value), &texts, &inner)
+                {
                     object.raw(name, &value);
                 }
             }

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::interner::Interner;
 use super::conflicts;
+use super::interner::Interner;
 use super::merge::Endings;
 use super::table::Table;
 use crate::entry::{Builtin, Cause, Dot, Dots, Entry, Key, Kind, Slot, TypeId, Value};

@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 
+use super::door::Door;
 use super::effect::Effect;
 use super::exchange::inbox::Report;
 use super::shortage::{Shortage, Shortages};
 use super::tree::Tree;
 use super::wire::credentials::Credential;
-use super::wire::framing::NO_SHARED_KEY;
 use super::wire::message::Hello;
+use super::wire::refusal::Refusal;
 use crate::codec::address::scope;
 use crate::notice::Notice;
 use crate::state::State;
@@ -84,6 +85,7 @@ pub struct Local {
     pub keeps_back: bool,
     pub shortages: Shortages,
     pub tree: Tree,
+    pub door: Door,
     pub random: StdRng,
     pub effects: Vec<Effect>,
     pub deposits: Vec<Vec<u8>>,
@@ -105,6 +107,7 @@ impl Local {
             keeps_back: false,
             shortages: Shortages::default(),
             tree: Tree::new(node),
+            door: Door::default(),
             random,
             effects: Vec::new(),
             deposits: Vec::new(),
@@ -150,14 +153,14 @@ impl Local {
         self.effects.push(Effect::Notice(notice));
     }
 
-    /// Reports that the node at `address` has none of this node's credentials. That is only a problem if the
-    /// config names it, since a neighbouring network has every right to its own key.
-    pub fn report_stranger(&mut self, address: &SocketAddr) {
-        let host = self.host(address);
-        let (topic, text) =
-            (key_topic(address), format!("not syncing with {host}: {NO_SHARED_KEY}"));
+    /// Reports that the node at `address` has other keys than this one. That is only a problem if the config
+    /// names it, since a neighbouring network has every right to its own.
+    pub fn report_stranger(&mut self, address: &SocketAddr, refusal: Refusal) {
+        let (host, cause) = (self.host(address), refusal.cause());
+        let (topic, text) = (key_topic(address), format!("not syncing with {host}: {cause}"));
+        let option = if refusal == Refusal::Credential { "option key" } else { "list admin_key" };
         self.notify(if self.settings.peers.iter().any(|peer| peer.ip() == address.ip()) {
-            Notice::Incident { topic, text: text + "; give both one 'option key'" }
+            Notice::Incident { topic, text: format!("{text}; give both one '{option}'") }
         } else {
             Notice::Remark { topic, text }
         });

@@ -2,10 +2,11 @@
 //! [`Effect`]s come out. `docs/internals/protocol.md` describes it.
 //!
 //! [`discovery`] finds the [`peers`], [`push`] passes each change on at once, and [`compare`] repairs what
-//! that has missed. Both use the [`sessions`]. This file only hands each input to the right part.
+//! that has missed. Both use the [`sessions`], which the [`door`] keeps outsiders from. This file only hands each input to the right part.
 
 mod compare;
 mod discovery;
+mod door;
 mod effect;
 mod exchange;
 mod local;
@@ -40,11 +41,13 @@ use sessions::{Sessions, arrival};
 use shortage::Shortages;
 use wire::beacon::Beacon;
 pub use wire::beacon::GROUP;
+use wire::card::Proof;
 pub use wire::credentials::{CommunityKey, Credential};
 use wire::framing::Framing;
 #[cfg(any(test, feature = "internals"))]
 pub use wire::message::VERSION_WORD;
 use wire::message::tag;
+use wire::refusal::Refusal;
 
 use crate::codec::address::scope;
 use crate::entry::Cause;
@@ -78,6 +81,11 @@ impl Protocol {
     /// The last near peers that have gone.
     pub fn departed(&self) -> &[Departed] {
         &self.peers.departed
+    }
+
+    /// The names and the public keys of the nodes that have lately asked this one to join a closed mesh.
+    pub fn askers(&self, now: Instant) -> impl Iterator<Item = (&str, &str)> {
+        self.local.door.askers(now)
     }
 
     pub fn links(&self) -> usize {
@@ -139,18 +147,14 @@ impl Protocol {
     pub fn apply(&mut self, mut settings: ProtocolSettings, now: Instant) {
         settings.peers.retain(|peer| !self.local.own_addresses.contains(peer));
         if settings.community != self.local.settings.community {
-            while let Some(session) = self.sessions.all.last() {
-                self.end(session.id, Some("the community changed"), now);
-            }
+            self.end_all(Some("the community changed"), now);
             while !self.peers.all.is_empty() {
                 self.peers.forget(0, &mut self.local);
             }
             self.discovery.trickle = Trickle::new(now);
         }
         if settings.credentials != self.local.settings.credentials {
-            while let Some(session) = self.sessions.all.last() {
-                self.end(session.id, Some("the community key changed"), now);
-            }
+            self.end_all(Some("the community key changed"), now);
             self.peers.change_credentials(
                 &self.local.settings.credentials,
                 &settings.credentials,
@@ -222,6 +226,17 @@ impl Protocol {
         for peer in &mut self.peers.all {
             peer.probes.insist(peer.heard, now);
         }
+    }
+
+    /// Has every open channel measure its round trip. That is done when [`Protocol::are_channels_idle`].
+    pub fn ping_peers(&mut self) {
+        self.peers.all.iter_mut().filter(|peer| peer.was_open).for_each(Peer::ping);
+    }
+
+    pub fn are_channels_idle(&self) -> bool {
+        let mut channels =
+            self.peers.all.iter().filter(|peer| peer.was_open).flat_map(|peer| &peer.channel);
+        channels.all(|channel| channel.is_idle())
     }
 
     /// Asks whoever is at `address` for a beacon.
@@ -354,6 +369,12 @@ impl Protocol {
         }
     }
 
+    fn end_all(&mut self, cause: Option<&str>, now: Instant) {
+        while let Some(session) = self.sessions.all.last() {
+            self.end(session.id, cause, now);
+        }
+    }
+
     fn end(&mut self, id: SessionId, cause: Option<&str>, now: Instant) {
         self.sessions.end(id, cause.map(Error::protocol), &mut self.peers, &mut self.local, now);
     }
@@ -384,11 +405,12 @@ impl Protocol {
         let Some(credential) = credential.filter(|_| is_ours) else {
             peers.note_stranger(&from);
             if is_ours {
-                local.report_stranger(&from);
+                local.report_stranger(&from, Refusal::Credential);
             }
             return true;
         };
-        if beacon.port != 0 {
+        let is_shunned = local.door.shuns(beacon.node, now) && peers.index(beacon.node).is_none();
+        if beacon.port != 0 && !is_shunned {
             let mut address = from;
             address.set_port(beacon.port);
             let sighting = Sighting { beacon, address, credential };
@@ -401,7 +423,12 @@ impl Protocol {
 
     /// Takes a connection that another node opened, under a number from [`Protocol::fresh_id`].
     pub fn on_accept(&mut self, id: SessionId, from: SocketAddr, state: &State, now: Instant) {
-        let framing = Framing::accept(self.local.hello(state).encode());
+        let is_known = self.peers.all.iter().any(|peer| peer.was_met_at(from));
+        if !is_known && !self.local.door.has_time_for_stranger(state, now) {
+            return self.local.effects.push(Effect::Close(id));
+        }
+        let (hello, is_closed) = (self.local.hello(state), state.trust.membership.is_closed());
+        let framing = Framing::accept(hello.encode(), Proof::of(state, now), is_closed);
         self.sessions.all.push(Session::new(id, from, Purpose::Accepted, framing, now));
     }
 
@@ -425,6 +452,7 @@ impl Protocol {
 
     /// Runs the timers and returns what is to be done. Call it after every input.
     pub fn advance(&mut self, state: &State, now: Instant) -> Vec<Effect> {
+        self.follow_membership(state, now);
         self.review_room(state, now);
         let Self { peers, sessions, local, discovery, .. } = self;
         channels::close_failed(peers, sessions, &mut discovery.trickle, local, state, now);
@@ -458,6 +486,19 @@ impl Protocol {
             peer.is_transferring = is_pushed_to || sessions.is_busy_with(peer.node);
         }
         std::mem::take(&mut local.effects)
+    }
+
+    /// Once the policy has shut anybody out, nothing more leaves by the sessions and the channels that were open:
+    /// every peer has to prove its identity again. Those that it has let in are called on.
+    fn follow_membership(&mut self, state: &State, now: Instant) {
+        if self.local.door.has_shut_out(state) {
+            self.end_all(Some("the policy has shut a node out"), now);
+            let credentials = &self.local.settings.credentials;
+            self.peers.change_credentials(credentials, credentials, now);
+        }
+        for address in self.local.door.take_admitted(state) {
+            self.solicit(address, state);
+        }
     }
 
     /// When room comes back, the peers are compared with again. Beacons tell them of each change in that.

@@ -1,9 +1,10 @@
-//! Who may write a protected type.
+//! Who may write a protected type, and who belongs to a closed mesh.
 //!
 //! Administrators sign *statements*, and the set of all statements is the *policy*. From the policy
-//! follow the [`Rules`] of each protected type, which say whether a write counts. This folder only
-//! judges and signs. [`crate::state::protected`] applies its verdicts to the entries that a node holds.
+//! follow the [`Rules`] of each protected type, which say whether a write counts, and the [`Membership`].
+//! This folder only judges and signs. [`crate::state::protected`] applies its verdicts to the entries that a node holds.
 
+pub mod membership;
 pub mod queue;
 pub mod rules;
 pub mod signing;
@@ -13,6 +14,7 @@ pub mod verifier;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use membership::Membership;
 pub use rules::Rules;
 pub use signing::Identity;
 pub use statement::{Statement, Verb};
@@ -30,6 +32,7 @@ pub struct Trust {
     pub admins: Vec<String>,
     /// The statements in force. The first ones make the administrators the writers of the policy itself.
     pub statements: Vec<Arc<Statement>>,
+    pub membership: Membership,
     pub verifier: Verifier,
     /// The [`rules::fingerprint`]s of writes that were held before their type was protected, and whose
     /// signatures then turned out to be wrong.
@@ -48,15 +51,18 @@ impl Trust {
                 |verb| Arc::new(Statement::new(verb, Builtin::Policy.name(), admin, "", ""));
             self.statements.extend([Verb::Protect, Verb::Allow].map(statement));
         }
+        let (implied, mut signers) = (self.statements.len(), Vec::new());
         for (key, Slot { entry, .. }) in policy {
-            let checked = Signature::of(entry).filter(|signature| signature.is_checked);
-            let signer = checked.map(|signature| hex::encode(signature.signer));
-            if signer
-                .is_some_and(|signer| self.admins.iter().any(|admin| admin.starts_with(&signer)))
+            if let Some(Signature { signer, is_checked: true, .. }) = Signature::of(entry)
+                && self.admin(signer).is_some()
+                && let Some(statement) = Statement::read(key, entry)
             {
-                self.statements.extend(Statement::read(key, entry).map(Arc::new));
+                self.statements.push(statement.into());
+                signers.push(*signer);
             }
         }
+        let stated = self.statements[implied..].iter().map(|it| &**it);
+        self.membership.follow(&Vec::from_iter(stated.zip(signers)));
         let mut all: Vec<(TypeId, Arc<Rules>)> = Vec::new();
         let protections = self.statements.iter().filter(|it| it.verb == Verb::Protect);
         for id in protections.flat_map(|it| TypeId::of_both_kinds(&it.name)) {
@@ -65,6 +71,17 @@ impl Trust {
             }
         }
         all
+    }
+
+    /// The public key of the administrator who is that signer, if this node trusts one.
+    pub fn admin(&self, signer: &Signer) -> Option<&String> {
+        let signer = hex::encode(signer);
+        self.admins.iter().find(|admin| admin.starts_with(&signer))
+    }
+
+    /// This node's public key, or nothing.
+    pub fn own_key(&self) -> &str {
+        self.identity.as_ref().map_or("", |identity| &identity.public)
     }
 
     fn rules_for(&self, id: &TypeId) -> Rules {

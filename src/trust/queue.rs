@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::entry::{Cause, Entry, Key, Slot, TypeId};
+use crate::entry::{Builtin, Cause, Entry, Key, Slot, TypeId};
 
 pub struct Waiting {
     pub id: TypeId,
@@ -28,6 +28,13 @@ impl Queue {
 
     pub fn has(&self, cause: Cause) -> bool {
         self.0.iter().any(|line| line.cause == cause)
+    }
+
+    /// Whether the next entry of that sender is a statement.
+    pub fn has_statement(&self, cause: Cause) -> bool {
+        let mut next =
+            self.0.iter().filter(|line| line.cause == cause).flat_map(|line| line.waiting.front());
+        next.any(|waiting| Builtin::of(&waiting.id) == Some(Builtin::Policy))
     }
 
     pub fn next(&self) -> Option<&Waiting> {

@@ -5,7 +5,9 @@ use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use crate::codec::binary::Put;
 use crate::codec::json;
 use crate::entry::signature::{Hash, hash_for, value_hash};
-use crate::entry::{Entry, Key, Life, Signature, Signer, Slot, lineage, patch_log, record, signature};
+use crate::entry::{
+    Entry, Key, Life, Signature, Signer, Slot, lineage, patch_log, record, signature,
+};
 use crate::error::{Error, Result};
 use crate::time::Instant;
 
@@ -72,6 +74,11 @@ pub fn public_key(text: &str) -> Option<VerifyingKey> {
     VerifyingKey::from_bytes(&bytes).ok()
 }
 
+/// The X25519 key that goes with [`Identity::handshake_secret`], for the identity with this public key.
+pub fn handshake_key(key: &str) -> Option<[u8; 32]> {
+    Some(public_key(key)?.to_montgomery().to_bytes())
+}
+
 /// A node's or an administrator's pair of keys. It cannot be printed by accident.
 pub struct Identity {
     secret: SigningKey,
@@ -99,6 +106,11 @@ impl Identity {
     /// The ID of this key in its signatures.
     pub fn signer(&self) -> Signer {
         self.secret.verifying_key().to_bytes().first_chunk().copied().unwrap_or_default()
+    }
+
+    /// The same pair as an X25519 secret, with which a handshake proves the identity.
+    pub fn handshake_secret(&self) -> [u8; 32] {
+        self.secret.to_scalar_bytes()
     }
 
     /// Signs one write to the type at `path`.

@@ -14,11 +14,20 @@ pub enum Verb {
     Protect,
     /// Nothing of a node's counts, but for the listed writes.
     Revoke,
+    /// A node belongs to the mesh, if that is closed.
+    Admit,
+    /// Only admitted nodes may read and write.
+    Close,
+    /// The listed closings are undone.
+    Open,
 }
 
 impl Verb {
+    const ALL: [Self; 6] =
+        [Self::Allow, Self::Protect, Self::Revoke, Self::Admit, Self::Close, Self::Open];
+
     pub fn as_str(self) -> &'static str {
-        ["allow", "protect", "revoke"][self as usize]
+        ["allow", "protect", "revoke", "admit", "close", "open"][self as usize]
     }
 }
 
@@ -29,10 +38,11 @@ pub struct Statement {
     /// The type's, which stands for both kinds.
     pub name: String,
     pub node: String,
-    /// For an allowance, the only key that the node may write, and its author. For a list that is too
-    /// long for one value, which [page](page_of) this is, as `2/8`. Otherwise it is empty.
+    /// For an allowance, the only key that the node may write, and its author. For an admission, the node's
+    /// name, and for a closing, a random mark. For a list that is too long for one value, which [page](page_of)
+    /// this is, as `2/8`. Otherwise it is empty.
     pub scope: String,
-    /// The writes' [`signing::leaf`]s, in order.
+    /// The writes' [`signing::leaf`]s, in order. An opening lists the marks of closings instead.
     pub listed: String,
 }
 
@@ -73,8 +83,7 @@ impl Statement {
     pub fn read(key: &str, entry: &Entry) -> Option<Self> {
         let mut parts = key.splitn(5, '/');
         let [verb, name, node, _, scope] = [(); 5].map(|()| parts.next());
-        let verbs = [Verb::Allow, Verb::Protect, Verb::Revoke];
-        let verb = verbs.into_iter().find(|known| Some(known.as_str()) == verb)?;
+        let verb = Verb::ALL.into_iter().find(|known| Some(known.as_str()) == verb)?;
         let listed = entry.content.value()?.text().trim_matches('"');
         Some(Self::new(verb, name?, node?, scope?, listed))
     }

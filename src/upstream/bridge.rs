@@ -41,7 +41,7 @@ impl Bridge {
 
     /// Takes on a connection whose first bytes are the C++ program's.
     pub fn accept(&mut self, id: u64, peer: SocketAddr, local: &mut Local<'_>) {
-        match local.options.upstream {
+        match local.access() {
             Access::Off => local.events.push(Event::Close(id)),
             _ => self.cpp.accept(id, peer, local.now),
         }
@@ -128,7 +128,7 @@ impl Bridge {
         }
         for program in Program::ALL {
             while let Some((address, id)) = local.neighbours.take_due(program, local.now) {
-                if stopping || local.options.upstream == Access::Off {
+                if stopping || local.access() == Access::Off {
                     local.neighbours.finished(address.ip(), program, None);
                     continue;
                 }

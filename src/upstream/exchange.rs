@@ -6,7 +6,7 @@ use super::entries::MergeReport;
 use super::lua::url;
 use super::neighbours::{Neighbours, Program};
 use crate::config::registry::Registration;
-use crate::config::{Options, registry};
+use crate::config::{Access, Options, registry};
 use crate::control::Dialect;
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, exit};
@@ -58,6 +58,10 @@ pub struct Local<'a> {
 }
 
 impl Local<'_> {
+    pub fn access(&self) -> Access {
+        super::access(self.options, self.state)
+    }
+
     /// The protocols in which a type is offered unasked.
     pub fn programs(&self, id: &TypeId) -> impl Iterator<Item = Program> + use<> {
         let cpp = registry::find(self.registrations, id).map(|_| Program::Cpp);

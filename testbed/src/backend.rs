@@ -100,6 +100,10 @@ pub enum Order {
     Allow(u8, String, Vec<String>),
     /// The same: a node's key, and whether to discard its writes.
     Revoke(u8, String, bool),
+    Close(u8),
+    Open(u8),
+    /// With the nodes' keys.
+    Admit(u8, Vec<String>),
 }
 
 fn dialect(of: &Type) -> &'static str {
@@ -167,6 +171,7 @@ pub trait Backend {
         let flag = match manner {
             Manner::Plain => return self.write(node, batch).map(Some),
             Manner::Set => None,
+            Manner::Merge => Some("--merge".into()),
             Manner::IfChanges(changes) => Some(format!("--if-changes={changes}")),
             Manner::IfVersion(token) => Some(format!("--if-version={token}")),
         };
@@ -206,6 +211,9 @@ pub trait Backend {
                 *admin,
                 &format!("revoke {} {key}", if *discard { "--discard" } else { "" }),
             ),
+            Order::Close(admin) => as_admin(*admin, "close "),
+            Order::Open(admin) => as_admin(*admin, "open "),
+            Order::Admit(admin, keys) => as_admin(*admin, &format!("admit {}", keys.join(" "))),
             Order::Forget(name) => {
                 format!("shared-state nodes forget -- '{}'", name.replace('\'', r"'\''"))
             }

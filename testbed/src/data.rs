@@ -65,6 +65,8 @@ pub enum Manner {
     Plain,
     /// `set` of one multiwriter key.
     Set,
+    /// `set --merge`.
+    Merge,
     /// `set --if-changes`.
     IfChanges(u64),
     /// `set --if-version`.

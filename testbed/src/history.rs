@@ -60,6 +60,8 @@ pub struct Operation {
     pub guard: Option<Guard>,
     /// Whether it is a `set`, which unlike an `insert` writes even the value that the key shows.
     pub is_set: bool,
+    /// Whether its value is a merge patch.
+    pub is_patch: bool,
     pub ttl: Option<Millis>,
     /// From when it was given to its answer.
     pub serials: Range<Serial>,
@@ -201,8 +203,22 @@ pub struct Revocation {
     pub discard: bool,
 }
 
+/// An `admin close` that has succeeded.
+pub struct Closing {
+    pub on: usize,
+    pub life: Life,
+    pub serials: Range<Serial>,
+    /// The nodes that it may have admitted.
+    pub members: Vec<usize>,
+}
+
 #[derive(Default)]
 pub struct Trust {
+    pub closings: Vec<Closing>,
+    /// When each `admin open` was given.
+    pub openings: Vec<Serial>,
+    /// Each node that `admin admit` has named, and when.
+    pub admissions: Vec<(usize, Serial)>,
     /// By the name of their type. The first has protected it.
     pub rules: BTreeMap<String, Vec<Rule>>,
     pub stolen: BTreeSet<usize>,
@@ -211,6 +227,24 @@ pub struct Trust {
     pub revocations: Vec<Revocation>,
     /// The values that came without a good signature.
     pub forged: Vec<String>,
+}
+
+impl Trust {
+    /// Whether a node is not expected to agree with the others, because the mesh was last closed without it.
+    pub fn is_outside(&self, node: usize) -> bool {
+        let (Some(first), Some(last)) = (self.closings.first(), self.closings.last()) else {
+            return false;
+        };
+        let is_admitted =
+            first.members.contains(&node) || self.admissions.iter().any(|it| it.0 == node);
+        self.is_in_force(last, Serial::MAX)
+            && (!is_admitted || self.revocations.iter().any(|it| it.revoked == node))
+    }
+
+    /// Whether no opening can have undone a closing by `serial`.
+    pub fn is_in_force(&self, closing: &Closing, serial: Serial) -> bool {
+        !self.openings.iter().any(|opening| (closing.serials.start..serial).contains(opening))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

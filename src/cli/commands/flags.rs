@@ -10,6 +10,7 @@ use crate::time::Duration;
 
 pub const TYPE: Argument = word("TYPE", "The type's name");
 pub const JSON: Argument = flag("json", "Print JSON");
+pub const PROMETHEUS: Argument = flag("prometheus", "Print figures for the node exporter");
 pub const WAIT_ALL: Argument = wait(
     "wait-all",
     "Return once every listed node has stored it; give up after 30 s, or after SECONDS",

@@ -3,14 +3,14 @@
 use std::io;
 use std::io::{IsTerminal, Write};
 
-use super::flags::{JSON, TYPE, WAIT_ALL};
+use super::flags::{JSON, PROMETHEUS, TYPE, WAIT_ALL};
 use crate::cli::caller::Caller;
 use crate::cli::verb::{Argument, Call, Verb, flag, optional_words, words};
 use crate::cli::waiting;
 use crate::codec::json;
 use crate::control::wait::Witnesses;
 use crate::control::{
-    Command, Dialect, Edit, MeshCommand, PeerCommand, Request, Response, Subject, Target,
+    Command, Dialect, Edit, MeshCommand, PeerCommand, Request, Response, Subject, Target, View,
 };
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, exit};
@@ -22,7 +22,7 @@ pub const VERBS: &[Verb] = &[
         name: "nodes",
         about: "Ask every node of the mesh whether it is in step",
         example: "nodes --json",
-        arguments: &[JSON],
+        arguments: &[JSON, CHECK, PROMETHEUS],
         verbs: &[Verb {
             name: "forget",
             about: "Stop listing nodes that are gone for good",
@@ -60,13 +60,16 @@ pub const VERBS: &[Verb] = &[
 ];
 
 const NAMES: Argument = words("NAMES", "Their names or IDs");
+const CHECK: Argument =
+    flag("check", "Exit 1 if a node is unreachable, out of step or has a problem");
 const DRY_RUN: Argument = flag("dry-run", "Say what would be dropped, and change nothing");
 const YES: Argument = flag("yes", "Do not ask first; only a terminal is ever asked");
 const PEERS: Argument =
     optional_words("PEERS", "Addresses, or URLs of Lua peers; - reads a JSON array of them");
 
 fn nodes(call: &Call) -> Result<Response> {
-    call.ask(MeshCommand::Nodes { format: call.format() })
+    let view = if call.has(&PROMETHEUS) { View::Metrics } else { View::Table(call.format()) };
+    call.ask(MeshCommand::Nodes { view, checks: call.has(&CHECK) })
 }
 
 fn forget(call: &Call) -> Result<Response> {

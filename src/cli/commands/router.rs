@@ -1,11 +1,11 @@
 //! The commands about this router.
 
-use super::flags::JSON;
+use super::flags::{JSON, PROMETHEUS};
 use crate::cli::publishers;
-use crate::cli::verb::{Argument, Call, Verb, flag};
-use crate::control::{Query, Response};
+use crate::cli::verb::{Argument, Call, Verb, option};
+use crate::control::{Page, Query, Response};
 use crate::daemon;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::os::system;
 
 pub const VERBS: &[Verb] = &[
@@ -13,7 +13,7 @@ pub const VERBS: &[Verb] = &[
         name: "status",
         about: "Show the types and any problems; exits 1 if there is a problem",
         example: "status --json",
-        arguments: &[JSON, PROMETHEUS],
+        arguments: &[JSON, PROMETHEUS, NODE],
         verbs: &[],
         run: status,
     },
@@ -21,9 +21,9 @@ pub const VERBS: &[Verb] = &[
         name: "peers",
         about: "Show the neighbours, and whether each is in step",
         example: "peers",
-        arguments: &[JSON],
+        arguments: &[JSON, NODE],
         verbs: &[],
-        run: |call| call.ask(Query::Peers { format: call.format() }),
+        run: |call| call.ask(Page::Peers.request(call.owned(&NODE), call.format())),
     },
     Verb {
         name: "report",
@@ -51,14 +51,16 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
-const PROMETHEUS: Argument = flag("prometheus", "Print counters for the node exporter");
+const NODE: Argument = option("node", "NAME", "Ask the node with that name or ID");
 
 fn status(call: &Call) -> Result<Response> {
-    call.ask(if call.has(&PROMETHEUS) {
-        Query::Metrics
-    } else {
-        Query::Status { format: call.format() }
-    })
+    match (call.has(&PROMETHEUS), call.owned(&NODE)) {
+        (true, Some(_)) => {
+            Err(Error::usage("--prometheus cannot be used with --node: use 'nodes --prometheus'"))
+        }
+        (true, None) => call.ask(Query::Metrics),
+        (false, node) => call.ask(Page::Status.request(node, call.format())),
+    }
 }
 
 fn publish_all(call: &Call) -> Result<Response> {

@@ -1,10 +1,6 @@
-//! The commands for keys and protected types.
+//! The commands for keys, protected types and a closed mesh.
 
-use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::{fs, io};
 
 use rand::Rng;
 
@@ -13,14 +9,14 @@ use crate::cli::caller::Caller;
 use crate::cli::verb::{Argument, Call, Verb, flag, option, word, words};
 use crate::cli::waiting;
 use crate::control::wait::Witnesses;
-use crate::control::{Amendment, Edit, Format, Query, Request, Response, Subject};
+use crate::control::{
+    Amendment, Edit, Format, MeshCommand, Query, Request, Response, Subject, View,
+};
 use crate::entry::Builtin;
 use crate::error::{Error, Result, exit};
-use crate::os::disk::Disk;
-use crate::os::{clock, system};
+use crate::os::{clock, key_file, system};
 use crate::paths;
-use crate::store::Fs;
-use crate::trust::Identity;
+use crate::trust::{Identity, signing};
 
 pub const VERBS: &[Verb] = &[
     Verb {
@@ -41,7 +37,7 @@ pub const VERBS: &[Verb] = &[
     },
     Verb {
         name: "admin",
-        about: "Say which nodes may write which types",
+        about: "Say which nodes belong to the mesh, and which may write which types",
         example: "admin show",
         arguments: &[],
         verbs: ADMIN,
@@ -59,9 +55,33 @@ const ADMIN: &[Verb] = &[
         run: admin_keygen,
     },
     Verb {
+        name: "close",
+        about: "Admit the listed nodes, and shut all others out of reading and writing",
+        example: "admin close --dry-run",
+        arguments: &[DRY_RUN, KEY, WAIT_ALL],
+        verbs: &[],
+        run: close,
+    },
+    Verb {
+        name: "open",
+        about: "Let every node in again",
+        example: "admin open --key admin.key",
+        arguments: &[KEY, WAIT_ALL],
+        verbs: &[],
+        run: |call| amend(call, Amendment::Open),
+    },
+    Verb {
+        name: "admit",
+        about: "Let nodes into the closed mesh",
+        example: "admin admit new-tower --key admin.key",
+        arguments: &[NODES, KEY, WAIT_ALL],
+        verbs: &[],
+        run: admit,
+    },
+    Verb {
         name: "allow",
         about: "Protect a type, and let nodes write it",
-        example: "admin allow vouchers NODE_KEY --key admin.key",
+        example: "admin allow vouchers gateway --key admin.key",
         arguments: &[TYPE, NODES, OWN_KEY, KEY, WAIT_ALL],
         verbs: &[],
         run: allow,
@@ -69,7 +89,7 @@ const ADMIN: &[Verb] = &[
     Verb {
         name: "revoke",
         about: "Withdraw a node for good; the writes of it that this node holds stay",
-        example: "admin revoke NODE_KEY --key admin.key",
+        example: "admin revoke stolen-tower --key admin.key",
         arguments: &[NODE, DISCARD, KEY, WAIT_ALL],
         verbs: &[],
         run: revoke,
@@ -93,8 +113,10 @@ const ADMIN: &[Verb] = &[
 ];
 
 const FILE: Argument = word("FILE", "A new file");
-const NODES: Argument = words("NODE_KEY", "What 'shared-state identity' prints on the node");
-const NODE: Argument = word("NODE_KEY", "What 'shared-state identity' prints on the node");
+const NODES: Argument = words("NODE", NAMING);
+const NODE: Argument = word("NODE", NAMING);
+const NAMING: &str = "Its name, its fingerprint, or what 'shared-state identity' prints there";
+const DRY_RUN: Argument = flag("dry-run", "Show who would be in, and change nothing");
 const OWN_KEY: Argument = option("own-key", "NAME", "Only the key that is the node's hostname");
 const DISCARD: Argument = flag("discard", "Keep none of its writes");
 const KEY: Argument =
@@ -108,7 +130,21 @@ fn keygen(_: &Call) -> Result<Response> {
 
 fn admin_keygen(call: &Call) -> Result<Response> {
     let path = std::path::absolute(call.word(&FILE)).map_err(|error| Error::io("FILE", &error))?;
-    make(&call.caller, &path, false)
+    key_file::make(&path, false)?;
+    print_public_key(&call.caller, &path)
+}
+
+fn close(call: &Call) -> Result<Response> {
+    if call.has(&DRY_RUN) { call.ask(Query::Closing) } else { amend(call, Amendment::Close) }
+}
+
+fn admit(call: &Call) -> Result<Response> {
+    let nodes = call.words(&NODES);
+    if nodes.iter().any(|node| signing::public_key(node).is_none()) {
+        // A roll call tells this node who is asking to join. Without a daemon, only listed nodes can be named.
+        call.ask(MeshCommand::Nodes { view: View::Table(Format::Json), checks: false })?;
+    }
+    amend(call, Amendment::Admit { nodes })
 }
 
 fn allow(call: &Call) -> Result<Response> {
@@ -133,20 +169,6 @@ fn amend(call: &Call, amendment: Amendment) -> Result<Response> {
 /// More than a key's file can be.
 const MAX_FILE: usize = 1024;
 
-/// Writes a new private key for its owner only: whole, durably, and never over another.
-fn create(path: &Path, secret: &str) -> io::Result<()> {
-    let draft = path.with_extension(clock::nanos().to_string());
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let written = file.write_all(secret.as_bytes()).and_then(|()| file.sync_all());
-    // A stick's FAT has no links.
-    let placed = written.and_then(|()| match fs::hard_link(&draft, path) {
-        Err(_) if fs::symlink_metadata(path).is_err() => fs::rename(&draft, path),
-        linked => linked,
-    });
-    let _ = fs::remove_file(draft);
-    placed.and_then(|()| path.ancestors().skip(1).take(2).try_for_each(|folder| Disk.sync(folder)))
-}
-
 fn read(caller: &Caller, path: &str) -> Result<(Vec<u8>, Identity)> {
     let file = caller.read_up_to(Some(path), MAX_FILE).or_else(|error| match error.code {
         exit::FAILURE => Err(error),
@@ -155,19 +177,8 @@ fn read(caller: &Caller, path: &str) -> Result<(Vec<u8>, Identity)> {
     Identity::parse(&file).map(|identity| (file, identity)).map_err(|error| error.about(path))
 }
 
-/// Prints the public key of a file, which is made if it is absent.
-fn make(caller: &Caller, path: &Path, may_exist: bool) -> Result<Response> {
-    let (mut random, name) = ([0; 32], path.to_string_lossy());
-    if !(may_exist && fs::symlink_metadata(path).is_ok()) {
-        system::random()?.fill_bytes(&mut random);
-        match create(path, &Identity::file(random)) {
-            Err(error) if !(may_exist && error.kind() == ErrorKind::AlreadyExists) => {
-                return Err(Error::io(&format!("cannot create {name}"), &error));
-            }
-            _ => {}
-        }
-    }
-    Ok(Ok(read(caller, &name)?.1.public).into())
+fn print_public_key(caller: &Caller, path: &Path) -> Result<Response> {
+    Ok(Ok(read(caller, &path.to_string_lossy())?.1.public).into())
 }
 
 fn identity(Call { caller, .. }: &Call) -> Result<Response> {
@@ -176,8 +187,6 @@ fn identity(Call { caller, .. }: &Call) -> Result<Response> {
         let text = "every router of this image would have that key: run it on the router";
         return Err(Error::new(exit::FORBIDDEN, text));
     }
-    let path = caller.root.join(paths::IDENTITY);
-    // Creating the file names the cause.
-    let _ = Disk.make_folder(&caller.root.join(paths::LUA_PLUGINS));
-    make(caller, &path, true)
+    key_file::make_identity(&caller.root)?;
+    print_public_key(caller, &caller.root.join(paths::IDENTITY))
 }

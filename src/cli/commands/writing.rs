@@ -24,8 +24,19 @@ pub const VERBS: &[Verb] = &[
         about: "Write one key; without 'multiwriter' it expires, by default after an hour",
         example: "multiwriter set notes greeting hello",
         arguments: &[
-            TYPE, KEY, VALUE, STRING, STDIN, TTL, MERGE, FORCE, IF_VERSION, IF_CHANGES, WAIT,
+            TYPE,
+            KEY,
+            VALUE,
+            STRING,
+            STDIN,
+            TTL,
+            MERGE,
+            FORCE,
+            IF_VERSION,
+            IF_CHANGES,
+            WAIT,
             WAIT_ALL,
+            WAIT_APPLIED,
         ],
         verbs: &[],
         run: set,
@@ -34,7 +45,7 @@ pub const VERBS: &[Verb] = &[
         name: "insert",
         about: "Write the keys of a JSON object on standard input",
         example: "multiwriter insert notes < notes.json",
-        arguments: &[TYPE, TTL, MERGE, FORCE, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL],
+        arguments: &[TYPE, TTL, MERGE, FORCE, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL, WAIT_APPLIED],
         verbs: &[],
         run: insert,
     },
@@ -42,7 +53,7 @@ pub const VERBS: &[Verb] = &[
         name: "remove",
         about: "Remove the named keys, or those of a JSON array on standard input",
         example: "multiwriter remove notes greeting",
-        arguments: &[TYPE, KEYS, ALL, AUTHOR, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL],
+        arguments: &[TYPE, KEYS, ALL, AUTHOR, IF_VERSION, IF_CHANGES, WAIT, WAIT_ALL, WAIT_APPLIED],
         verbs: &[],
         run: remove,
     },
@@ -71,6 +82,10 @@ const IF_CHANGES: Argument = option(
 );
 const WAIT: Argument =
     wait("wait", "Return once a neighbour has stored it; give up after 30 s, or after SECONDS");
+const WAIT_APPLIED: Argument = wait(
+    "wait-applied",
+    "Return once every listed node has run the type's hooks on it with success",
+);
 
 fn set(call: &Call) -> Result<Response> {
     let insert = Insert { rewrites: true, ..insert_command(call)? };
@@ -115,7 +130,11 @@ fn condition(call: &Call) -> Result<Condition> {
 }
 
 fn patience(call: &Call) -> Result<Patience> {
-    Ok(Patience { for_neighbour: call.seconds(&WAIT)?, for_all: call.seconds(&WAIT_ALL)? })
+    Ok(Patience {
+        for_neighbour: call.seconds(&WAIT)?,
+        for_all: call.seconds(&WAIT_ALL)?,
+        for_hooks: call.seconds(&WAIT_APPLIED)?,
+    })
 }
 
 /// The object that `insert` would be given in place of a `set`.
@@ -160,13 +179,14 @@ fn write(caller: &Caller, insert: Insert, patience: Patience, input: Result<Vec<
     let of = insert.of.clone();
     let response = input.map_or_else(Response::from, |input| {
         let began = clock::now();
-        let keys = patience.for_all.map(|_| waiting::keys_of_object(&input)).unwrap_or_default();
+        let keys = patience.asks_all().then(|| waiting::keys_of_object(&input)).unwrap_or_default();
         let response = caller.call(Request::edit(Edit::Insert(insert), input));
         patience.confirm(caller, &of, &keys, response, began)
     });
     // A write that `--wait` gave up on has been made, and a condition is meant to fail sometimes.
-    let refusal =
-        response.error().filter(|error| ![exit::TIMED_OUT, exit::CHANGED].contains(&error.code));
+    let refusal = response
+        .error()
+        .filter(|error| ![exit::TIMED_OUT, exit::NO_HOOK, exit::CHANGED].contains(&error.code));
     let complaint =
         refusal.map(|error| format!("a write to {} was refused: {}", of.id, error.message));
     let has_terminal =
@@ -196,7 +216,7 @@ fn remove(call: &Call) -> Result<Response> {
     } else {
         json::strings(&named).into()
     };
-    let keys = patience.for_all.map(|_| waiting::keys_of_array(&input)).unwrap_or_default();
+    let keys = patience.asks_all().then(|| waiting::keys_of_array(&input)).unwrap_or_default();
 
     let began = clock::now();
     let mut first = caller.call(Request::edit(Edit::Remove(remove.clone()), input));

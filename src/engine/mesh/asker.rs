@@ -1,17 +1,19 @@
 //! The roll calls that this node makes: asking, gathering the answers, and what follows from them.
 
+use super::confirming::Confirming;
 use super::dropping::Dropping;
+use super::inspection::Inspection;
 use super::listing::Listing;
-use super::messages::{ANSWER, QUESTION, Question, Version, read_answer};
+use super::messages::{ANSWER, QUESTION, Question, read_answer};
 use crate::control::Response;
 use crate::engine::flash::FlashQueue;
 use crate::engine::io::Id;
 use crate::engine::output::Output;
-use crate::entry::{Builtin, Dots, KeyMap, KeySet, Kind, Slot, TypeId, Value};
-use crate::error::{Error, Result, excerpt, exit};
-use crate::node::roster::is_upstream;
+use crate::entry::{Builtin, KeyMap, KeySet, Value};
+use crate::error::{Error, Result, exit};
+use crate::node::roster::{Listed, is_upstream};
 use crate::node::{Node, roster};
-use crate::state::{KeyRange, State, Table, conflicts};
+use crate::state::{KeyRange, State};
 use crate::time::{Duration, Instant, earliest};
 
 /// A node counts as silent once no answer has come for this long.
@@ -26,18 +28,12 @@ const LAST_RETRY: Duration = Duration::from_secs(20);
 pub enum Purpose {
     /// `nodes`.
     List(Listing),
-    /// `--wait-all`, with its deadline.
-    Confirm(TypeId, Awaited, Instant),
+    /// `--node`, with the response once the node has answered.
+    Inspect(Inspection, Option<Result<Response>>),
+    /// `--wait-all` and `--wait-applied`.
+    Confirm(Confirming),
     /// `drop`.
     Drop(Dropping),
-}
-
-/// What every node has to have stored.
-pub enum Awaited {
-    /// These keys, or the whole type if the list is empty.
-    Keys(Vec<String>),
-    /// These endings.
-    Endings(Dots),
 }
 
 struct Call {
@@ -66,40 +62,13 @@ pub struct Asker {
     heard: KeyMap<Instant>,
 }
 
-fn version(state: &State, id: &TypeId, key: &str) -> Version {
-    let mut writes = state.tables.writes_of(id, key);
-    writes.retain(Slot::is_live);
-    let shown = writes.first().map(|slot| &slot.entry);
-    let has_value = shown.is_some_and(|entry| !entry.is_tombstone());
-    let (mut dots, mut rank) = (Dots::default(), (0, 0));
-    match id.kind() {
-        Kind::Multiwriter => {
-            dots = writes.iter().map(|slot| slot.entry.dot).collect::<Vec<_>>().into()
-        }
-        Kind::Expiring => rank = shown.map_or(rank, |entry| (entry.changes, entry.fortune.into())),
-    }
-    Version { key: key.into(), has_value, dots, rank }
-}
-
 impl Purpose {
     fn question(&self, state: &State) -> Question {
-        let digest = |id| state.tables.get(id).map_or(0, Table::digest);
         match self {
             Self::List(_) => Question::Report(state.room.options.keeps.clone()),
+            Self::Inspect(inspection, _) => Question::Inspect(inspection.clone()),
             Self::Drop(dropping) => dropping.question(&state.tables),
-            Self::Confirm(id, Awaited::Endings(dots), _) => {
-                // Endings that a later ending has absorbed cannot arrive, so ask for the current ones.
-                let held = state.tables.endings(id).dots();
-                Question::Ended(
-                    id.clone(),
-                    if dots.without(&held).is_empty() { dots.clone() } else { held },
-                )
-            }
-            Self::Confirm(id, Awaited::Keys(keys), _) => Question::Holds(
-                id.clone(),
-                digest(id),
-                keys.iter().map(|key| version(state, id, key)).collect(),
-            ),
+            Self::Confirm(confirming) => confirming.question(state),
         }
     }
 }
@@ -125,9 +94,12 @@ impl Call {
     fn count_missing(&mut self, state: &State) {
         // Upstream nodes cannot answer. `--wait-all` still waits for them, but `nodes` and `drop` do not.
         let needs_all = matches!(self.purpose, Purpose::Confirm(..));
-        self.missing = roster::listed(state).join(&|row| {
-            !self.answered.contains(&row.key) && (needs_all || !is_upstream(&row.version))
-        });
+        let is_asked = |row: &Listed| match &self.purpose {
+            Purpose::Inspect(inspection, _) => *row.key == *inspection.row,
+            _ => needs_all || !is_upstream(&row.version),
+        };
+        self.missing =
+            roster::listed(state).join(&|row| !self.answered.contains(&row.key) && is_asked(row));
         if needs_all && self.missing.is_empty() && roster::is_alone(state) {
             self.missing = "the nodes that this one has yet to meet".into();
         }
@@ -142,13 +114,23 @@ impl Call {
             };
             let bytes = slot.entry.content.value().and_then(Value::to_bytes).unwrap_or_default();
             let Some(answer) = read_answer(&bytes, self.name) else { continue };
-            self.answered.add(&row.into());
-            self.news_at = now;
             match &mut self.purpose {
                 Purpose::List(listing) => listing.add(row, &slot.entry.author, answer, now),
                 Purpose::Drop(dropping) => dropping.add(answer),
-                Purpose::Confirm(..) => {}
+                Purpose::Inspect(inspection, response) if inspection.row == row => {
+                    *response = Some(
+                        inspection.read_answer(answer).map_err(|error| error.about("its answer")),
+                    );
+                }
+                Purpose::Inspect(..) => continue,
+                Purpose::Confirm(confirming) => {
+                    if !confirming.add(row, answer) {
+                        continue;
+                    }
+                }
             }
+            self.answered.add(&row.into());
+            self.news_at = now;
         }
         // A node may have been listed meanwhile.
         self.count_missing(&node.state);
@@ -157,7 +139,7 @@ impl Call {
     /// When the call next has to act if no further answer comes.
     fn deadline(&self) -> Instant {
         match self.purpose {
-            Purpose::Confirm(.., until) => {
+            Purpose::Confirm(Confirming { until, .. }) => {
                 until.min(self.news_at + FIRST_RETRY.doubled(self.rounds - 1, LAST_RETRY / 4))
             }
             _ => self.news_at + QUIET,
@@ -166,7 +148,7 @@ impl Call {
 
     /// Asks again, if that can still bring the missing answers. Returns whether the call goes on.
     fn persist(&mut self, node: &mut Node, now: Instant) -> Result<bool> {
-        if !matches!(self.purpose, Purpose::Confirm(.., until) if now < until) {
+        if !matches!(self.purpose, Purpose::Confirm(Confirming { until, .. }) if now < until) {
             return Ok(false);
         }
         let is_current = self.purpose.question(&node.state).encode() == self.question;
@@ -192,23 +174,15 @@ impl Call {
             Purpose::Drop(dropping) => {
                 return dropping.conclude(self.client, &missing, flash, node, out, now);
             }
-            Purpose::List(listing) => Ok(listing.render(heard, &node.state, now)).into(),
-            Purpose::Confirm(..) if !missing.is_empty() => Error::new(
+            Purpose::List(listing) => Ok(listing.conclude(heard, node, now)),
+            Purpose::Confirm(confirming) => confirming.conclude(&self.answered, &node.state),
+            Purpose::Inspect(_, Some(response)) => response,
+            Purpose::Inspect(_, None) => Err(Error::new(
                 exit::TIMED_OUT,
-                format!("it is lacking on {missing}; see 'shared-state nodes'"),
-            )
-            .into(),
-            Purpose::Confirm(_, Awaited::Endings(_), _) => Response::default(),
-            Purpose::Confirm(id, Awaited::Keys(keys), _) => {
-                let contested =
-                    keys.iter().find(|key| conflicts::is_contested(&node.state.tables, &id, key));
-                let warning = |key: &String| {
-                    format!("a write to {} has lost: see 'shared-state conflicts'", excerpt(key))
-                };
-                Response::default().warn(contested.map(warning))
-            }
+                format!("{missing} has not answered; see 'shared-state nodes'"),
+            )),
         };
-        out.answer(self.client, response);
+        out.answer(self.client, response.unwrap_or_else(Response::from));
     }
 }
 

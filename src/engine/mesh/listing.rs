@@ -3,17 +3,22 @@
 use std::rc::Rc;
 
 use super::responder::lasting_digest;
+use super::standing;
+use super::standing::{Health, Standing};
 use crate::codec::binary::Reader;
-use crate::codec::json;
-use crate::control::Format;
+use crate::control::{Response, View};
+use crate::entry::limits::MAX_AUTHOR;
 use crate::entry::{Builtin, KeyMap};
-use crate::error::{OneLine, Result};
-use crate::node::columns::{Cell, Columns};
-use crate::node::roster;
+use crate::error::Result;
+use crate::node::naming::Named;
 use crate::node::roster::is_upstream;
+use crate::node::{Node, naming, roster};
 use crate::state::{KeepList, State};
 use crate::time::{Duration, Instant};
+use crate::trust::Verb;
 
+/// The most nodes that are shown as asking to join.
+const MAX_ASKERS: usize = 64;
 /// The most digests of this node's state that another node's digest is compared with.
 const MAX_DIGESTS: usize = 4096;
 /// An upstream node counts as reachable if a neighbour has heard it within this time. Lua nodes sync
@@ -31,7 +36,9 @@ struct Report {
 }
 
 pub struct Listing {
-    format: Format,
+    view: View,
+    checks: bool,
+    askers: Vec<Named>,
     /// The digests that this node has had during the call. A node with any of them counts as in step,
     /// since a change may be on its way.
     digests: Vec<u64>,
@@ -42,8 +49,15 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn new(format: Format) -> Self {
-        Self { format, digests: Vec::new(), reports: KeyMap::default(), hearsay: KeyMap::default() }
+    pub fn new(view: View, checks: bool) -> Self {
+        Self {
+            view,
+            checks,
+            askers: Vec::new(),
+            digests: Vec::new(),
+            reports: KeyMap::default(),
+            hearsay: KeyMap::default(),
+        }
     }
 
     pub fn follow(&mut self, state: &State) {
@@ -78,6 +92,12 @@ impl Listing {
             at: now,
         };
         self.reports.insert(row.into(), report);
+        for _ in 0..input.byte()? {
+            let (name, key) = (input.text()?, hex::encode(input.array::<32>()?));
+            if self.askers.len() < MAX_ASKERS && name.len() <= MAX_AUTHOR {
+                naming::add(&mut self.askers, name, &key);
+            }
+        }
         while !input.is_empty() {
             let (name, seconds, standing) = (input.text()?, input.number()?, input.byte()?);
             let heard = now - Duration::from_secs(seconds.min(u32::MAX.into()) as u32);
@@ -88,17 +108,37 @@ impl Listing {
         Ok(())
     }
 
-    /// Formats the table of nodes. `heard` holds when earlier calls heard of each node, and is updated.
-    pub fn render(&self, heard: &mut KeyMap<Instant>, state: &State, now: Instant) -> String {
+    /// What the command prints. `heard` holds when earlier calls heard of each node, and is updated.
+    pub fn conclude(
+        mut self,
+        heard: &mut KeyMap<Instant>,
+        node: &mut Node,
+        now: Instant,
+    ) -> Response {
+        let trust = &node.state.trust;
+        self.askers.retain(|it| {
+            !trust.membership.lets_in(&it.key) && !trust.says(Verb::Revoke, "", &it.key)
+        });
+        let standings = self.standings(heard, &node.state, now);
+        let output = match self.view {
+            View::Table(format) => standing::table(&standings, &self.askers, format, now),
+            View::Metrics => standing::metrics(&standings, &self.askers, now),
+        };
+        let check = if self.checks { standing::check(&standings) } else { Ok(()) };
+        node.askers = self.askers;
+        Response::from(Ok(output)).or_failure(check)
+    }
+
+    fn standings(&self, heard: &mut KeyMap<Instant>, state: &State, now: Instant) -> Vec<Standing> {
         let mut nodes = roster::listed(state);
         for (row, report) in self.reports.iter() {
             if *row != state.author.node_id
                 && state.tables.value(&Builtin::Nodes.into(), row).is_none()
             {
-                nodes.add(row, &report.name, &report.version);
+                nodes.add(row, &report.name, &report.version, "");
             }
         }
-        let (mut rows, mut lines, earlier) = (Vec::new(), String::new(), std::mem::take(heard));
+        let (mut standings, earlier) = (Vec::new(), std::mem::take(heard));
         for row in nodes.iter() {
             let (report, hearsay) = (self.reports.get(&row.key), self.hearsay.get(&row.name));
             let (name, version) =
@@ -108,43 +148,32 @@ impl Listing {
             if let Some(last) = last {
                 heard.insert(row.key.clone(), last);
             }
-            let (reachable, in_step) = match (report, hearsay) {
+            let health = match (report, hearsay) {
                 (Some(report), _) => {
                     let agrees = self.digests.contains(&report.digest)
                         || lasting_digest(state, &report.keeps) == report.digest;
-                    (Cell::Flag(true), Cell::Flag(agrees && !report.is_troubled))
+                    Health::Reachable { in_step: agrees && !report.is_troubled }
                 }
                 (None, Some((at, Some(in_step)))) if is_upstream(version) && now - *at < RECENT => {
-                    (Cell::Flag(true), Cell::Flag(*in_step))
+                    Health::Reachable { in_step: *in_step }
                 }
                 // Nobody can ask an upstream node that is nobody's neighbour.
                 (None, None) if is_upstream(version) && !roster::has_row(&state.tables, name) => {
-                    (Cell::Absent, Cell::Absent)
+                    Health::Unknown
                 }
-                (None, _) => (Cell::Flag(false), Cell::Flag(false)),
+                (None, _) => Health::Unreachable,
             };
-            let problems = report.map_or(&[][..], |report| &report.problems);
-            for problem in problems {
-                lines +=
-                    &format!("\nProblem on {}: {}", OneLine(&nodes.label(row)), OneLine(problem));
-            }
-            let problems = match self.format {
-                Format::Json => Cell::Json(json::strings(problems)),
-                Format::Text => Cell::Number(problems.len() as u64),
-            };
-            let last = Cell::since(last, now);
-            rows.push(vec![
-                Cell::text(name),
-                Cell::text(version),
-                reachable,
-                in_step,
-                last,
-                problems,
-                Cell::text(row.id().unwrap_or_default()),
-            ]);
+            standings.push(Standing {
+                name: name.to_string(),
+                label: nodes.label(row),
+                id: row.id().unwrap_or_default().into(),
+                version: version.clone(),
+                public_key: row.public_key.clone(),
+                health,
+                heard: last,
+                problems: report.map(|report| report.problems.clone()).unwrap_or_default(),
+            });
         }
-        let names = &["name", "version", "reachable", "in_step", "last_heard", "problems", "id"];
-        let table = Columns { names, rows };
-        if self.format == Format::Json { table.json() } else { table.plain("") + &lines }
+        standings
     }
 }

@@ -1,5 +1,6 @@
 //! The questions and answers of roll calls. `docs/internals/protocol.md` has the layouts.
 
+use super::inspection::Inspection;
 use crate::codec::binary::{Put, Reader};
 use crate::entry::limits::MAX_TTL;
 use crate::entry::{Dots, TypeId};
@@ -21,10 +22,14 @@ pub enum Question {
     Report(KeepList),
     /// Have you stored the type with this digest, or else these versions of some keys?
     Holds(TypeId, u64, Vec<Version>),
+    /// The same, and how have the type's hooks fared with that?
+    Applied(TypeId, u64, Vec<Version>),
     /// Which writes of the type do you hold beside these? List none if you have this digest.
     Drop(TypeId, u64, Dots),
     /// Have you stored these endings of the type, and taken out what they end?
     Ended(TypeId, Dots),
+    /// Print a page, if you are that node.
+    Inspect(Inspection),
 }
 
 /// What the asker holds under a key.
@@ -53,8 +58,9 @@ impl Question {
         };
         match self {
             Self::Report(keeps) => return [&[0], keeps.as_bytes()].concat(),
-            Self::Holds(id, digest, versions) => {
-                begin(1, id, *digest);
+            Self::Inspect(inspection) => return [&[5], &inspection.encode()[..]].concat(),
+            Self::Holds(id, digest, versions) | Self::Applied(id, digest, versions) => {
+                begin(if matches!(self, Self::Holds(..)) { 1 } else { 4 }, id, *digest);
                 for Version { key, has_value, dots, rank } in versions {
                     out.text(key);
                     out.push((*has_value).into());
@@ -77,12 +83,14 @@ impl Question {
 
     pub fn decode(mut input: Reader<'_>) -> Result<Self> {
         let tag = input.byte()?;
-        if tag == 0 {
-            return Ok(Self::Report(KeepList::from_bytes(input.0)));
+        match tag {
+            0 => return Ok(Self::Report(KeepList::from_bytes(input.0))),
+            5 => return Inspection::decode(input).map(Self::Inspect),
+            _ => {}
         }
         let (id, digest) = (TypeId::decode(&mut input)?, input.word()?);
         Ok(match tag {
-            1 => {
+            1 | 4 => {
                 let mut versions = Vec::new();
                 while !input.is_empty() {
                     let (key, has_value) = (input.text()?.into(), input.byte()? != 0);
@@ -90,7 +98,11 @@ impl Question {
                         (Dots::decode(&mut input)?, (input.number()?, input.number()?));
                     versions.push(Version { key, has_value, dots, rank });
                 }
-                Self::Holds(id, digest, versions)
+                if tag == 1 {
+                    Self::Holds(id, digest, versions)
+                } else {
+                    Self::Applied(id, digest, versions)
+                }
             }
             2 => Self::Drop(id, digest, Dots::decode(&mut input)?),
             3 => Self::Ended(id, Dots::decode(&mut input)?),

@@ -1,16 +1,22 @@
-//! Roll calls: asking every node of the mesh at once. `nodes`, `drop` and `--wait-all` each make one.
+//! Roll calls: asking every node of the mesh at once. `nodes`, `--node`, `drop`, `--wait-all` and
+//! `--wait-applied` each make one.
 //!
 //! A question is an entry of the built-in expiring type `_ss-calls`, and so is each node's answer. So they
 //! spread like any other write, and cost nothing between roll calls.
 
 mod asker;
+mod confirming;
 mod dropping;
+mod inspection;
 mod listing;
 pub mod messages;
 mod responder;
+mod standing;
 
-use asker::{Asker, Awaited, Purpose};
+use asker::{Asker, Purpose};
+use confirming::Confirming;
 use dropping::Dropping;
+use inspection::Inspection;
 use listing::Listing;
 use responder::Responder;
 
@@ -18,8 +24,9 @@ use super::flash::{FlashQueue, StoredFor, Waiter};
 use super::io::Id;
 use super::output::Output;
 use crate::control::{MeshCommand, Subject};
-use crate::entry::Builtin;
+use crate::entry::{Builtin, TypeId};
 use crate::error::Result;
+use crate::hooks::schedule::Outcome;
 use crate::node::{Node, commands, roster};
 use crate::time::{Instant, earliest};
 
@@ -46,16 +53,21 @@ impl RollCalls {
     ) -> Result<()> {
         node.catch_up(now);
         let purpose = match command {
-            MeshCommand::Nodes { .. } if !node.is_daemon => return Err(commands::needs_daemon()),
-            MeshCommand::Nodes { format } => Purpose::List(Listing::new(format)),
+            MeshCommand::Nodes { .. }
+            | MeshCommand::Inspect { .. }
+            | MeshCommand::Confirm { subject: Subject::Applied { .. }, .. }
+                if !node.is_daemon =>
+            {
+                return Err(commands::needs_daemon());
+            }
+            MeshCommand::Nodes { view, checks } => Purpose::List(Listing::new(view, checks)),
+            MeshCommand::Inspect { node: name, page, format } => {
+                Purpose::Inspect(Inspection::new(&node.state, &name, page, format)?, None)
+            }
             MeshCommand::Drop { of, dry_run } => Purpose::Drop(Dropping::new(node, &of, dry_run)?),
             MeshCommand::Confirm { id, subject, within } => {
                 node.republish_now(Some(&id), now);
-                let awaited = match subject {
-                    Subject::Keys { keys } => Awaited::Keys(keys),
-                    Subject::Endings => Awaited::Endings(node.state.tables.endings(&id).dots()),
-                };
-                Purpose::Confirm(id, awaited, now + within)
+                Purpose::Confirm(Confirming::new(&node.state, id, subject, now + within))
             }
             MeshCommand::Forget { names } => {
                 roster::forget(&mut node.state, &names, now)?;
@@ -69,6 +81,14 @@ impl RollCalls {
     /// Ends the roll call of a command whose connection is gone.
     pub fn abandon(&mut self, client: Id) {
         self.asker.abandon(client);
+    }
+
+    pub fn hooks_started(&mut self, id: &TypeId) {
+        self.responder.hooks_started(id);
+    }
+
+    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome]) {
+        self.responder.hooks_ended(id, outcomes);
     }
 
     /// Advances all roll calls. Returns whether that left work for another part of the engine.

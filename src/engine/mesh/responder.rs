@@ -1,10 +1,13 @@
 //! Answering roll calls, including those that this node makes itself.
 
+use super::confirming::encode_outcomes;
 use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::codec::binary::{Put, Reader};
+use crate::control::Page;
 use crate::engine::flash::{FlashQueue, StoredFor, Waiter};
 use crate::engine::io::Id;
 use crate::entry::{Builtin, Dots, Kind, TypeId, Value};
+use crate::hooks::schedule::Outcome;
 use crate::node::commands::endings::Holding;
 use crate::node::{Node, problems, roster};
 use crate::state::{KeepList, KeyRange, State, Table, endings};
@@ -16,11 +19,14 @@ const MAX_ASKED: usize = 64;
 const PACE: Duration = Duration::from_millis(200);
 /// The most bytes of an answer. In hexadecimal it has to fit a value.
 const MAX_ANSWER: usize = 120 * 1024;
-/// The limits of a report: its problems, the characters of each, and its neighbours. They are low because
+/// The limits of a report: its problems, the characters of each, its askers and its neighbours. They are low because
 /// every node gets every report.
 const MAX_PROBLEMS: usize = 4;
 const MAX_PROBLEM: usize = 240;
+const MAX_ASKERS: usize = 8;
 const MAX_NEIGHBOURS: usize = 12;
+/// How long `peers --node` waits for the peers' round trips.
+const MEASURING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -28,6 +34,12 @@ enum Phase {
     Waiting(Option<u64>),
     /// The type is being stored. The ID is the ticket in the queue for the flash.
     Storing(Id),
+    /// The type is stored, and its hooks have yet to be asked for, to start, or to end.
+    Stored,
+    AwaitsHooks,
+    RunsHooks,
+    /// The peers' round trips are being measured, until then at the latest.
+    Measuring(Instant),
     Answered,
 }
 
@@ -36,9 +48,45 @@ struct Asked {
     hash: u64,
     call: [u8; 4],
     question: Question,
-    /// What the answer says, unless it is a report.
+    /// What the answer says, unless it is a report. Hooks that have failed fill it before the last answer.
     body: Vec<u8>,
     phase: Phase,
+}
+
+impl Asked {
+    /// Takes a question that holds to its next phase.
+    fn proceed(&mut self, flash: &mut FlashQueue, node: &mut Node, now: Instant) {
+        self.phase = match (&self.question, self.phase) {
+            (Question::Applied(id, ..), Phase::Stored) if node.state.room.keeps(id) => {
+                node.owed_hooks.add_inquiry(id);
+                Phase::AwaitsHooks
+            }
+            (Question::Applied(..), Phase::Stored) => {
+                self.body = encode_outcomes(&[]).0;
+                Phase::Answered
+            }
+            (Question::Holds(id, ..) | Question::Applied(id, ..) | Question::Ended(id, _), _) => {
+                let ticket = node.protocol.fresh_id();
+                flash.push(ticket, Waiter::Store(id.clone(), StoredFor::RollCall));
+                Phase::Storing(ticket)
+            }
+            (Question::Inspect(inspection), Phase::Waiting(_))
+                if inspection.page == Page::Peers && !node.protocol.peers().is_empty() =>
+            {
+                node.protocol.ping_peers();
+                Phase::Measuring(now + MEASURING)
+            }
+            (Question::Inspect(inspection), _) => {
+                self.body = inspection.answer(node, now);
+                Phase::Answered
+            }
+            (Question::Report(_) | Question::Drop(..), _) => Phase::Answered,
+        };
+    }
+
+    fn is_about_hooks_of(&self, id: &TypeId) -> bool {
+        matches!(&self.question, Question::Applied(of, ..) if of == id)
+    }
 }
 
 #[derive(Default)]
@@ -76,8 +124,12 @@ fn has(state: &State, id: &TypeId, Version { key, has_value, dots, rank }: &Vers
 
 fn holds(question: &Question, state: &State) -> bool {
     match question {
-        Question::Holds(id, ..) | Question::Ended(id, _) if !state.room.keeps(id) => true,
-        Question::Holds(id, digest, versions) => {
+        Question::Holds(id, ..) | Question::Applied(id, ..) | Question::Ended(id, _)
+            if !state.room.keeps(id) =>
+        {
+            true
+        }
+        Question::Holds(id, digest, versions) | Question::Applied(id, digest, versions) => {
             state.tables.get(id).map_or(0, Table::digest) == *digest
                 || (!versions.is_empty() && versions.iter().all(|version| has(state, id, version)))
         }
@@ -85,7 +137,7 @@ fn holds(question: &Question, state: &State) -> bool {
             endings::lacking(&state.tables, id, dots).is_empty()
                 && !state.tables.get(id).is_some_and(Table::is_unswept)
         }
-        Question::Report(_) | Question::Drop(..) => true,
+        Question::Report(_) | Question::Drop(..) | Question::Inspect(_) => true,
     }
 }
 
@@ -110,6 +162,12 @@ fn report(out: &mut Vec<u8>, theirs: &KeepList, node: &mut Node, now: Instant) {
     for problem in problems.iter().take(MAX_PROBLEMS) {
         out.text(&problem.chars().take(MAX_PROBLEM).collect::<String>());
     }
+    let askers = Vec::from_iter(node.protocol.askers(now).take(MAX_ASKERS));
+    out.push(askers.len() as u8);
+    for (name, key) in askers {
+        out.text(name);
+        out.extend(hex::decode(key).unwrap_or_default());
+    }
     for neighbour in roster::neighbours(&node.state.tables, &node.protocol, &node.upstream)
         .iter()
         .take(MAX_NEIGHBOURS)
@@ -122,7 +180,11 @@ fn report(out: &mut Vec<u8>, theirs: &KeepList, node: &mut Node, now: Instant) {
 
 impl Responder {
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.is_behind.then_some(self.look_at)
+        let measured = self.asked.iter().filter_map(|asked| match asked.phase {
+            Phase::Measuring(until) => Some(until),
+            _ => None,
+        });
+        measured.chain(self.is_behind.then_some(self.look_at)).min()
     }
 
     /// Takes on the new questions, and forgets those that have ended.
@@ -149,6 +211,9 @@ impl Responder {
                 Question::Drop(id, digest, dots) => {
                     encode_holding(&holding(id, (*digest, dots), node, now))
                 }
+                Question::Inspect(inspection) if *inspection.row != *node.state.author.node_id => {
+                    continue;
+                }
                 _ => Vec::new(),
             };
             self.asked.push(Asked {
@@ -165,10 +230,36 @@ impl Responder {
     pub fn stored(&mut self, ticket: Id, is_stored: bool, digest: u64) {
         for asked in self.asked.iter_mut().filter(|asked| asked.phase == Phase::Storing(ticket)) {
             asked.phase = Phase::Waiting(Some(digest));
-            if is_stored {
+            if is_stored && matches!(asked.question, Question::Applied(..)) {
+                asked.phase = Phase::Stored;
+            } else if is_stored {
                 asked.phase = Phase::Answered;
                 self.owes_answer = true;
             }
+        }
+    }
+
+    /// Only a run that starts after the write is stored says anything about that write.
+    pub fn hooks_started(&mut self, id: &TypeId) {
+        for asked in self
+            .asked
+            .iter_mut()
+            .filter(|it| it.phase == Phase::AwaitsHooks && it.is_about_hooks_of(id))
+        {
+            asked.phase = Phase::RunsHooks;
+        }
+    }
+
+    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome]) {
+        for asked in self
+            .asked
+            .iter_mut()
+            .filter(|it| it.phase == Phase::RunsHooks && it.is_about_hooks_of(id))
+        {
+            let (body, is_last) = encode_outcomes(outcomes);
+            asked.body = body;
+            asked.phase = if is_last { Phase::Answered } else { Phase::AwaitsHooks };
+            self.owes_answer = true;
         }
     }
 
@@ -187,16 +278,13 @@ impl Responder {
                     asked.phase = Phase::Waiting(Some(digest));
                     self.look_at = now + PACE;
                 }
-                Phase::Waiting(_) => {
-                    let (Question::Holds(id, ..) | Question::Ended(id, _)) = &asked.question else {
-                        asked.phase = Phase::Answered;
-                        self.owes_answer = true;
-                        continue;
-                    };
-                    let ticket = node.protocol.fresh_id();
-                    flash.push(ticket, Waiter::Store(id.clone(), StoredFor::RollCall));
-                    asked.phase = Phase::Storing(ticket);
-                    self.look_at = now + PACE;
+                Phase::Measuring(until) if now < until && !node.protocol.are_channels_idle() => {}
+                Phase::Waiting(_) | Phase::Stored | Phase::Measuring(_) => {
+                    asked.proceed(flash, node, now);
+                    self.owes_answer |= asked.phase == Phase::Answered;
+                    if matches!(asked.phase, Phase::Storing(_)) {
+                        self.look_at = now + PACE;
+                    }
                 }
                 _ => {}
             }
@@ -210,7 +298,12 @@ impl Responder {
     fn answer(&self, node: &mut Node, now: Instant) {
         let mut out = Vec::new();
         // The latest calls go first, in case not all answers fit.
-        for asked in self.asked.iter().rev().filter(|asked| asked.phase == Phase::Answered) {
+        for asked in self
+            .asked
+            .iter()
+            .rev()
+            .filter(|asked| asked.phase == Phase::Answered || !asked.body.is_empty())
+        {
             let mut body = asked.body.clone();
             if let Question::Report(keeps) = &asked.question {
                 report(&mut body, keeps, node, now);

@@ -70,13 +70,13 @@ fn a_watcher_that_reads_nothing_is_ended_and_one_that_keeps_up_is_not() {
     let ((node, out), mut watchers) = (&mut surroundings(""), Watchers::default());
     for id in [1, 2] {
         watchers
-            .add(id, Scope::Type(target(Dialect::Lua, "t")), false, &node.state.tables, out)
+            .add(id, Scope::Type(target(Dialect::Lua, "t")), false, &node.state.tables, 0, out)
             .unwrap();
     }
     for number in 0..30 {
         let object = format!(r#"{{"k":"{number}{}"}}"#, "x".repeat(200_000));
         commands::answer(node, insert(Dialect::Lua, &object), at(0)).into_result().unwrap();
-        watchers.tell(&node.follow_up(at(0)), &node.state.tables, out);
+        watchers.tell(&node.follow_up(at(0)), &node.state.tables, 0, out);
         watchers.written(2, usize::MAX);
         // 4 MiB hold 20 such lines.
         assert_eq!(closed(&out.actions), if number <= 20 { &[][..] } else { &[1] });

@@ -52,7 +52,7 @@ fn damaged_questions_and_answers_end_no_call_and_no_value() {
             .unwrap();
         let subject = Subject::Keys { keys: vec!["b".into()] };
         let commands = [
-            MeshCommand::Nodes { format: Format::Text },
+            MeshCommand::Nodes { view: crate::control::View::Table(Format::Text), checks: false },
             MeshCommand::Drop { of: target(Dialect::Multiwriter, "u"), dry_run: false },
             MeshCommand::Confirm { id: of.id, subject, within: Duration::from_secs(1) },
         ];

@@ -17,8 +17,16 @@ pub const BLEACH_UNIT: Duration = Duration::from_mins(2);
 /// The most members that are read of a [`wide`] integer, which normally has two.
 const MAX_WIDE_MEMBERS: usize = 1024;
 /// The members of an entry in Lua's shapes that have a meaning here.
-const KNOWN: [&str; 8] =
-    ["lastModified", "changes", "fortune", "author", "data", "bleachTTL", VERSION_MEMBER, PATCH_LOG_MEMBER];
+const KNOWN: [&str; 8] = [
+    "lastModified",
+    "changes",
+    "fortune",
+    "author",
+    "data",
+    "bleachTTL",
+    VERSION_MEMBER,
+    PATCH_LOG_MEMBER,
+];
 /// The member of an exported entry that holds its patch log, in hexadecimal.
 const PATCH_LOG_MEMBER: &str = "ssPatches";
 

@@ -2,8 +2,8 @@
 //! `--if-version`.
 
 use crate::codec::binary::{Reader, hash_with};
-use crate::entry::{Entry, patch_log};
 use crate::entry::dots::Dot;
+use crate::entry::{Entry, patch_log};
 
 /// The member of a JSON entry that holds the token. Lua passes on members that it does not know.
 pub const VERSION_MEMBER: &str = "ssVersion";

@@ -1,20 +1,21 @@
 //! `admin`: adding statements to the policy, and showing it.
 
-use super::pending;
 use super::pending::Begun;
+use super::{closing, pending};
 use crate::control::{Amendment, Response};
 use crate::entry::limits::MAX_AUTHOR;
 use crate::entry::{Builtin, Kind, TypeId, Value};
-use crate::error::{Error, Result, excerpt, exit};
+use crate::error::{Error, OneLine, Result, excerpt, exit};
 use crate::node::columns::{Cell, Columns};
-use crate::node::{Node, roster};
+use crate::node::naming::Named;
+use crate::node::{Node, naming, roster};
 use crate::state::protected::listing;
 use crate::state::protected::listing::Listing;
 use crate::state::write::Values;
 use crate::state::{State, Write};
 use crate::store::Batch;
 use crate::time::Instant;
-use crate::trust::{Identity, Statement, Verb, signing};
+use crate::trust::{Identity, Statement, Verb};
 
 /// What an amendment writes.
 #[derive(Default)]
@@ -23,6 +24,12 @@ struct Plan {
     /// The writes that the statements list as kept. They go to flash together with the statements.
     kept: Vec<Batch>,
     warning: Option<String>,
+}
+
+impl From<Vec<Statement>> for Plan {
+    fn from(statements: Vec<Statement>) -> Self {
+        Self { statements, ..Self::default() }
+    }
 }
 
 pub fn begin(
@@ -40,15 +47,30 @@ pub fn begin(
             format!("this node's config lacks list admin_key '{}'", admin.public),
         ));
     }
+    let (named, mut response) = resolve(node, amendment)?;
     let Plan { statements, kept: mut batches, warning } = match amendment {
-        Amendment::Allow { name, nodes, own_key } => allow(node, name, nodes, own_key.as_deref())?,
-        Amendment::Revoke { node: key, discard } => revoke(node, &public_key(key)?, *discard)?,
+        Amendment::Allow { name, own_key, .. } => allow(node, name, &named, own_key.as_deref())?,
+        Amendment::Revoke { discard, .. } => revoke(node, &named[0].key, *discard)?,
+        Amendment::Admit { .. } => closing::admit(&node.state, &named)?.into(),
+        Amendment::Open => closing::open(&node.state)?.into(),
+        Amendment::Close => {
+            response = closing::preview(&node.state);
+            closing::close(&mut node.state)?.into()
+        }
         Amendment::Sign => {
             let stated =
                 node.state.trust.statements.iter().filter(|it| it.name != Builtin::Policy.name());
-            Plan { statements: stated.map(|it| Statement::clone(it)).collect(), ..Plan::default() }
+            Vec::from_iter(stated.map(|it| Statement::clone(it))).into()
         }
     };
+    let State { tables, room, .. } = &node.state;
+    if matches!(amendment, Amendment::Allow { .. } | Amendment::Admit { .. } | Amendment::Close)
+        && tables.builtin(Builtin::Policy).bytes() > room.limits.builtin() / 2
+    {
+        return Err(Error::input(
+            "the policy's room is kept for revocations: raise option max_state_kib",
+        ));
+    }
     let mut values = Values::new();
     for statement in statements {
         values.push((
@@ -62,31 +84,37 @@ pub fn begin(
         ..Write::new(Builtin::Policy.into(), values)
     };
     batches.push(node.prepare_batch(write, now)?);
-    Ok(pending::write(node, batches, None, Response::warning(warning)))
+    Ok(pending::write(node, batches, None, response.warn(warning)))
 }
 
-fn public_key(text: &str) -> Result<String> {
-    let wrong = "a node's key is what 'shared-state identity' prints there: 64 hexadecimal digits";
-    let key = signing::public_key(text.trim_ascii()).ok_or_else(|| Error::input(wrong))?;
-    Ok(hex::encode(key.as_bytes()))
+/// The nodes that an amendment names, and a response that says which node each name and fingerprint was taken for.
+fn resolve(node: &Node, amendment: &Amendment) -> Result<(Vec<Named>, Response)> {
+    let texts = match amendment {
+        Amendment::Allow { nodes, .. } | Amendment::Admit { nodes } => &nodes[..],
+        Amendment::Revoke { node, .. } => std::slice::from_ref(node),
+        Amendment::Sign | Amendment::Close | Amendment::Open => &[],
+    };
+    let (mut all, mut lines) = (Vec::new(), String::new());
+    for text in texts {
+        let named = naming::resolve(node, text, matches!(amendment, Amendment::Admit { .. }))?;
+        if !named.key.eq_ignore_ascii_case(text.trim_ascii()) {
+            lines += &format!("{}\n", OneLine(&named.label()));
+        }
+        all.push(named);
+    }
+    Ok((all, Ok(lines).into()))
 }
 
-fn allow(node: &Node, name: &str, keys: &[String], own_key: Option<&str>) -> Result<Plan> {
-    let State { tables, room, trust, .. } = &node.state;
-    let keys = keys.iter().map(|key| public_key(key)).collect::<Result<Vec<_>>>()?;
+fn allow(node: &Node, name: &str, keys: &[Named], own_key: Option<&str>) -> Result<Plan> {
+    let State { tables, trust, .. } = &node.state;
     for kind in [Kind::Multiwriter, Kind::Expiring] {
         TypeId::new(kind, name)?.for_users()?;
     }
     if own_key.is_some_and(|key| key.is_empty() || key.len() > MAX_AUTHOR || keys.len() > 1) {
         return Err(Error::input("--own-key takes the hostname of one node"));
     }
-    if tables.builtin(Builtin::Policy).bytes() > room.limits.builtin() / 2 {
-        return Err(Error::input(
-            "the policy's room is kept for revocations: raise option max_state_kib",
-        ));
-    }
     let mut plan = Plan::default();
-    for key in &keys {
+    for Named { key, .. } in keys {
         let for_all_keys = Statement::new(Verb::Allow, name, key, "", "");
         let may_write_all = trust.statements.iter().any(|it| **it == for_all_keys);
         if trust.says(Verb::Revoke, "", key) || (may_write_all && own_key.is_some()) {
@@ -116,8 +144,14 @@ fn allow(node: &Node, name: &str, keys: &[String], own_key: Option<&str>) -> Res
 fn revoke(node: &Node, key: &str, discard: bool) -> Result<Plan> {
     let trust = &node.state.trust;
     let mut plan = Plan::default();
-    if !trust.statements.iter().any(|it| it.node == key && it.verb == Verb::Allow) {
-        plan.warning = Some("it is revoked, but no type had allowed that key: check it".into());
+    if !trust
+        .statements
+        .iter()
+        .any(|it| it.node == key && matches!(it.verb, Verb::Allow | Verb::Admit))
+    {
+        plan.warning = Some(
+            "it is revoked, but no type had allowed that key, nor was it admitted: check it".into(),
+        );
     }
     if discard {
         plan.statements.push(Statement::new(Verb::Revoke, "", key, "", ""));
@@ -154,12 +188,16 @@ impl Plan {
     }
 }
 
-/// `admin show`: one row for each statement. The pages of a list make one row together.
+/// `admin show`: one row for each statement. The pages of a list make one row together, and so do the closings that
+/// are in force.
 pub fn show(state: &State) -> Columns {
     // Two administrators can make the same statement.
     let mut distinct: Vec<&Statement> = Vec::new();
+    let closed = Statement::new(Verb::Close, "", "", "", "");
+    distinct.extend(state.trust.membership.is_closed().then_some(&closed));
     for statement in &state.trust.statements {
-        if !distinct.contains(&&**statement) {
+        if !matches!(statement.verb, Verb::Close | Verb::Open) && !distinct.contains(&&**statement)
+        {
             distinct.push(statement);
         }
     }
@@ -167,7 +205,7 @@ pub fn show(state: &State) -> Columns {
     for statement in &distinct {
         let Statement { verb, name, node, scope, .. } = statement;
         let is_admin = name == Builtin::Policy.name();
-        let is_list = *verb != Verb::Allow;
+        let is_list = matches!(verb, Verb::Protect | Verb::Revoke);
         let (page, pages) = scope.split_once('/').filter(|_| is_list).unwrap_or(("0", ""));
         if (is_admin && is_list) || page != "0" {
             continue;
@@ -181,11 +219,16 @@ pub fn show(state: &State) -> Columns {
         } else {
             distinct.iter().filter(is_page).map(|it| it.kept()).sum()
         };
+        let names = match verb {
+            Verb::Admit if !scope.is_empty() => scope.clone(),
+            Verb::Close => String::new(),
+            _ => roster::names_with_key(&state.tables, node, &[]).join(", "),
+        };
         rows.push(vec![
             Cell::text(if is_admin { "admin" } else { verb.as_str() }),
             Cell::text(if is_admin { "" } else { name }),
-            Cell::text(&roster::names_with_key(&state.tables, node, &[]).join(", ")),
-            Cell::text(if is_list { "" } else { scope }),
+            Cell::text(&names),
+            Cell::text(if *verb == Verb::Allow { scope } else { "" }),
             if is_list { Cell::Number(kept as u64) } else { Cell::Absent },
             Cell::text(node),
         ]);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::config::registry::Registration;
 use crate::config::{Access, registry};
 use crate::control::{Chore, Dialect, Response, Target};
-use crate::error::{Error, Result, exit};
+use crate::error::{Error, Result};
 use crate::hooks::schedule::Reason;
 use crate::machine::Machine;
 use crate::node::Node;
@@ -54,13 +54,8 @@ fn reqsync(
     let id = node.settings.admit(of)?;
     let address = from.and_then(|from| from.split('%').next()?.parse::<IpAddr>().ok());
     let peer = address.map(|address| address.to_canonical());
-    let mut report = match node.settings.options().upstream {
-        Access::Off => {
-            return Err(Error::new(
-                exit::FORBIDDEN,
-                "upstream peers are turned off here: see option upstream_peers",
-            ));
-        }
+    let mut report = match node.upstream_access() {
+        Access::Off => return Err(crate::upstream::turned_off()),
         Access::Read => MergeReport::default(),
         Access::Write => {
             lua::merge(&mut node.state, &id, theirs, (peer, &mut node.upstream.holdings), now)?

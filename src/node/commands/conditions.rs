@@ -43,7 +43,9 @@ pub fn check(node: &Node, id: &TypeId, values: &Values, condition: &Condition) -
         }
         // Lua counts a first write as 0, but here 0 means that the key is absent.
         (Some(_), Some(0)) => "is not absent".into(),
-        (Some(_), Some(count)) if is_combined || rivals.any(|rival| rival.entry.changes == count) => {
+        (Some(_), Some(count))
+            if is_combined || rivals.any(|rival| rival.entry.changes == count) =>
+        {
             format!(
                 "has rival writes with {count} changes: use --if-version, or settle the conflict"
             )

@@ -116,7 +116,8 @@ pub fn begin_clear(
 
 /// The write that takes the conflicts of a table, or of one key, off the list.
 fn settlement(table: &Table, key: Option<&str>) -> Result<Write> {
-    let mut write = Write { rewrite: Rewrite::Always, ..Write::new(table.id().clone(), Vec::new()) };
+    let mut write =
+        Write { rewrite: Rewrite::Always, ..Write::new(table.id().clone(), Vec::new()) };
     let mut losers = Vec::new();
     for conflict in conflicts::in_table(table, key) {
         let Some(combined) = table.combined(conflict.key) else {

@@ -14,7 +14,9 @@ use crate::state::combine::combine;
 use crate::state::merge::{Endings, Fate};
 use crate::state::write::Values;
 use crate::state::writes_by_key::live_weight;
-use crate::state::{Limits, Rewrite, State, Table, Tables, Write, Writer, WritesByKey, merge, room};
+use crate::state::{
+    Limits, Rewrite, State, Table, Tables, Write, Writer, WritesByKey, merge, room,
+};
 use crate::store::Batch;
 use crate::time::Instant;
 
@@ -126,7 +128,9 @@ impl Plan {
             Members::parse(part.entries.unwrap_or_default()).map_err(|error| error.about(name))?.0
         {
             let (key, slot) = read(&key, text)?;
-            let combination = rivals.shown(&key).and_then(|_| combine(&mut [&slot].into_iter().chain(rivals.of(&key))));
+            let combination = rivals
+                .shown(&key)
+                .and_then(|_| combine(&mut [&slot].into_iter().chain(rivals.of(&key))));
             let value = combination.map_or(slot.entry.content.clone(), |it| it.shown.content);
             let value = value.value();
             let differs = tables.value(&id, &key).map(Value::text) != value.map(Value::text);

@@ -49,7 +49,8 @@ pub fn begin(
         // A person may be waiting, so this write is no part of the publishers' burst.
         node.protocol.end_burst(&node.state, now);
     }
-    let write = Write { ttl, wall: node.machine.wall_clock(), rewrite, patches, ..Write::new(id, values) };
+    let write =
+        Write { ttl, wall: node.machine.wall_clock(), rewrite, patches, ..Write::new(id, values) };
     let batch = node.prepare_batch(write, now)?;
     Ok(pending::write(node, vec![batch], Some(insert.of), Response::warning(hint)))
 }

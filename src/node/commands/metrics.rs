@@ -48,7 +48,7 @@ pub fn metrics(node: &mut Node, now: Instant) -> String {
 }
 
 /// Adds a family in Prometheus's text format: each sample's labels and value.
-fn family(text: &mut String, name: &str, samples: &mut dyn Iterator<Item = (String, u64)>) {
+pub fn family(text: &mut String, name: &str, samples: &mut dyn Iterator<Item = (String, u64)>) {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     *text += &format!("# TYPE shared_state_{name} {kind}\n");
     for (labels, value) in samples {
@@ -63,6 +63,12 @@ fn of_type(table: &Table) -> String {
 
 /// The id tells namesakes apart, and a daemon from the one before, whose counters were others.
 fn of_peer(peer: &Peer) -> String {
-    let name = peer.label().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    format!("{{peer=\"{name}\",id=\"{}\"}}", hex::encode(peer.node.to_be_bytes()))
+    labels("peer", &peer.label(), &hex::encode(peer.node.to_be_bytes()))
+}
+
+/// The labels of a peer or a node, whose name and ID can be any text.
+pub fn labels(what: &str, name: &str, id: &str) -> String {
+    let [name, id] =
+        [name, id].map(|text| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    format!("{{{what}=\"{name}\",id=\"{id}\"}}")
 }

@@ -3,6 +3,7 @@
 
 pub mod admin;
 pub mod chores;
+pub mod closing;
 pub mod conditions;
 pub mod conflicts;
 pub mod edits;
@@ -44,7 +45,7 @@ fn answer_query(node: &mut Node, query: Query, now: Instant) -> Result<Response>
         Query::Get { of, key, shape } => {
             return Ok(get::get(node, &of, key.as_deref(), shape, now));
         }
-        Query::Status { format } => return Ok(status::status(node, format, now)),
+        Query::Status { format } => return Ok(status::status(node, format, None, now)),
         Query::Conflicts { of, key, format } => {
             let rows = conflicts::list(&node.state.tables, of.as_ref(), key.as_deref());
             let hint =
@@ -61,8 +62,12 @@ fn answer_query(node: &mut Node, query: Query, now: Instant) -> Result<Response>
                 Response::from(Ok(rows.render(format, "Nothing was replaced lately."))).warn(hint)
             );
         }
-        Query::Peers { format } => peers::list(node, now).render(format, "No peers."),
+        Query::Peers { format } => peers::show(node, format, now),
         Query::Export { names } => export::export(&node.state.tables, &node.store, &names)?,
+        Query::Closing => {
+            node.propagate(now);
+            return Ok(closing::preview(&node.state));
+        }
         Query::Metrics => metrics::metrics(node, now),
         Query::Report => status::report(node, now),
         Query::Policy { format } => {

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 
 use crate::codec::address;
+use crate::control::Format;
 use crate::node::columns::{Cell, Columns};
 use crate::node::{Node, roster};
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 
 /// One peer, in one protocol.
 struct Row<'a> {
@@ -18,6 +19,11 @@ struct Row<'a> {
     error: Option<&'a str>,
     /// The option whose key let it in.
     key: &'a str,
+    round_trip: Option<Duration>,
+}
+
+pub fn show(node: &Node, format: Format, now: Instant) -> String {
+    list(node, now).render(format, "No peers.")
 }
 
 pub fn list(node: &Node, now: Instant) -> Columns {
@@ -43,6 +49,7 @@ pub fn list(node: &Node, now: Instant) -> Columns {
             bytes: (peer.bytes_received, peer.bytes_sent),
             error: peer.last_error.as_deref(),
             key,
+            round_trip: peer.channel.as_ref().and_then(|channel| channel.last_round_trip()),
         };
         rows.push(row.cells(node, now));
     }
@@ -56,6 +63,7 @@ pub fn list(node: &Node, now: Instant) -> Columns {
             bytes: contact.bytes,
             error: contact.error.as_deref(),
             key: "none",
+            round_trip: None,
         };
         rows.push(row.cells(node, now));
     }
@@ -71,6 +79,7 @@ pub fn list(node: &Node, now: Instant) -> Columns {
             "bytes_out",
             "last_error",
             "key",
+            "round_trip_ms",
         ],
         rows,
     }
@@ -95,6 +104,7 @@ impl Row<'_> {
             Cell::Number(self.bytes.1),
             Cell::text(self.error.unwrap_or_default()),
             Cell::text(self.key),
+            self.round_trip.map_or(Cell::Absent, |time| Cell::Number(time.unsigned_millis())),
         ]
     }
 }

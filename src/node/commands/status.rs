@@ -4,19 +4,26 @@ use super::{conflicts, peers};
 use crate::codec::json;
 use crate::codec::json::Object;
 use crate::control::{Format, Response, Status};
-use crate::entry::Kind;
+use crate::entry::{Kind, TypeId};
 use crate::error::{Error, OneLine, exit};
 use crate::node::columns::{Cell, Columns};
 use crate::node::{Node, problems, roster};
 use crate::state::{Shape, Table};
 use crate::sync::Peer;
 use crate::time::Instant;
+use crate::trust::membership::fingerprint;
 
-pub fn status(node: &mut Node, format: Format, now: Instant) -> Response {
+/// `lacks` has the types of which this node lacks entries that the asking node holds, if another node asks.
+pub fn status(
+    node: &mut Node,
+    format: Format,
+    lacks: Option<&[(&TypeId, u64)]>,
+    now: Instant,
+) -> Response {
     let problems = problems::current(node, now);
     let text = match format {
-        Format::Json => as_json(node, &problems, now),
-        Format::Text => as_text(node, &problems, now),
+        Format::Json => as_json(node, &problems, lacks, now),
+        Format::Text => as_text(node, &problems, lacks.unwrap_or_default(), now),
     };
     let mut response = Response::from(Ok(text));
     if !problems.is_empty() {
@@ -31,7 +38,7 @@ pub fn report(node: &mut Node, now: Instant) -> String {
     let mut file = Object::with_capacity(node.state.tables.bytes() + 64 * 1024);
     file.text("format", "shared-state-report")
         .raw("version", &1)
-        .raw("status", &as_json(node, &problems, now))
+        .raw("status", &as_json(node, &problems, None, now))
         .text("config", &node.settings.config.without_keys())
         .raw("peers", &peers::list(node, now).json());
     for (kind, shape) in [(Kind::Multiwriter, Shape::Lua), (Kind::Expiring, Shape::Dump)] {
@@ -87,17 +94,25 @@ fn types(node: &Node, now: Instant) -> Columns {
     }
 }
 
-fn as_json(node: &mut Node, problems: &[String], now: Instant) -> String {
+fn as_json(
+    node: &mut Node,
+    problems: &[String],
+    lacks: Option<&[(&TypeId, u64)]>,
+    now: Instant,
+) -> String {
     let (in_step, near) = agreement(node.protocol.peers());
     let mut totals = Object::default();
     for (name, count) in counters(node) {
         totals.raw(name, &count);
     }
-    Object::default()
+    let (mut status, trust) = (Object::default(), &node.state.trust);
+    status
         .text("hostname", &node.state.author.hostname)
         .text("version", roster::VERSION)
         .raw("daemon", &node.is_daemon)
         .raw("keyed", &node.settings.options().has_key())
+        .raw("closed", &trust.membership.is_closed())
+        .raw("fingerprint", &Cell::text(fingerprint(trust.own_key())).json())
         .raw(
             "in_step",
             &(node.is_daemon && near > 0 && in_step == near && !problems::is_short_of_room(node)),
@@ -112,17 +127,26 @@ fn as_json(node: &mut Node, problems: &[String], now: Instant) -> String {
         .raw("counters", &totals.end())
         .raw("problems", &json::strings(problems))
         .raw("conflicts", &conflicts::count(&node.state.tables))
-        .raw("notices", &json::strings(&node.log.remarks()))
-        .end()
+        .raw("notices", &json::strings(&node.log.remarks()));
+    if let Some(lacks) = lacks {
+        let row = |(id, count): &(&TypeId, u64)| {
+            vec![Cell::text(id.name()), Cell::text(id.kind().as_str()), Cell::Number(*count)]
+        };
+        let table =
+            Columns { names: &["name", "kind", "entries"], rows: lacks.iter().map(row).collect() };
+        status.raw("lacks", &table.json());
+    }
+    status.end()
 }
 
-fn as_text(node: &mut Node, problems: &[String], now: Instant) -> String {
+fn as_text(node: &mut Node, problems: &[String], lacks: &[(&TypeId, u64)], now: Instant) -> String {
     let flash_free = node.store.flash_free().unwrap_or(0);
     let mut text = format!(
-        "Node   {}, {}\nKey    {}\nRAM    {} of {} KiB\nFlash  {} KiB used, {} KiB free\n\n{}",
+        "Node   {}, {}\nKey    {}\n{}RAM    {} of {} KiB\nFlash  {} KiB used, {} KiB free\n\n{}",
         OneLine(&node.state.author.hostname),
         describe_agreement(node),
         if node.settings.options().has_key() { "set" } else { "none" },
+        describe_membership(node),
         node.state.tables.bytes().div_ceil(1024),
         node.state.room.limits.bytes / 1024,
         flash_used(node).div_ceil(1024),
@@ -132,6 +156,9 @@ fn as_text(node: &mut Node, problems: &[String], now: Instant) -> String {
     if let count @ 1.. = conflicts::count(&node.state.tables) {
         text += &format!("\nConflicts: {count}; 'shared-state conflicts' lists them");
     }
+    for (id, count) in lacks {
+        text += &format!("\nLacks: {count} of the asking node's entries of {id}");
+    }
     for remark in node.log.remarks() {
         text += &format!("\nNotice: {}", OneLine(&remark));
     }
@@ -139,6 +166,16 @@ fn as_text(node: &mut Node, problems: &[String], now: Instant) -> String {
         text += &format!("\nProblem: {}", OneLine(problem));
     }
     text
+}
+
+/// A line for a node that has an identity.
+fn describe_membership(node: &Node) -> String {
+    let trust = &node.state.trust;
+    let mesh = if trust.membership.is_closed() { "closed" } else { "open" };
+    match fingerprint(trust.own_key()) {
+        "" => String::new(),
+        own => format!("Mesh   {mesh}; this node's fingerprint is {own}\n"),
+    }
 }
 
 fn describe_agreement(node: &Node) -> String {

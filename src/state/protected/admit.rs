@@ -26,8 +26,12 @@ impl State {
         }
         let is_unchecked = Signature::of(entry).is_some_and(|signature| !signature.is_checked);
         // A sender's entries stay in order, because an earlier one may be the statement that this one needs.
-        let must_queue =
-            is_unchecked && !self.enforcement.is_draining && self.trust.verifier.queue.has(cause);
+        // An unsigned entry waits only for statements, which may close the mesh before it is passed on.
+        let queue = &self.trust.verifier.queue;
+        let awaits_statement = matches!(cause, Cause::Peer(_))
+            && (self.enforcement.expects_statement || queue.has_statement(cause));
+        let must_queue = !self.enforcement.is_draining
+            && if is_unchecked { queue.has(cause) } else { awaits_statement };
         if Builtin::of(id) != Some(Builtin::Policy) {
             self.follow_policy(now);
         }

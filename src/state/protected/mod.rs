@@ -4,11 +4,13 @@
 //! - [`enforce`] brings a type in line when the policy has changed.
 //! - [`displaced`] keeps what another signer has ended, in case that signer is revoked.
 //! - [`listing`] lists the writes that a new protection or revocation leaves standing.
+//! - [`papers`] lets a node show the statements that admit it to a closed mesh.
 
 pub mod admit;
 pub mod displaced;
 pub mod enforce;
 pub mod listing;
+pub mod papers;
 
 use super::State;
 use super::tables::Tables;

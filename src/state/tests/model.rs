@@ -219,7 +219,8 @@ impl Search {
             held & self.ended_by(held) == 0,
             "a write stands beside one that it replaced",
         )?;
-        let listed = conflicts::in_table(table, None).fold(0, |bits, it| bits | self.bit(it.loser));
+        let listed =
+            conflicts::in_table(table, None).iter().fold(0, |bits, it| bits | self.bit(it.loser));
         self.require(listed == self.losers(table), "the list is not that of the losers")?;
         let is_hidden = |(key, rival): (&Key, &Slot)| {
             let place = |it: &Entry| (!it.is_tombstone(), it.changes, it.fortune);
@@ -379,7 +380,9 @@ impl Search {
             }
             Drop | DropEverywhere => ending(all_names()),
             Purge => ending(state.tombstones(&id)),
-            Clear => ending(conflicts::in_table(table, None).map(|it| it.loser.dot).collect()),
+            Clear => ending(
+                conflicts::in_table(table, None).into_iter().map(|it| it.loser.dot).collect(),
+            ),
             Lua(..) | Relay => ending(Vec::new()),
         };
         let mut slots = state.prepare(write, at(0)).unwrap();

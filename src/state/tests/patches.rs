@@ -42,7 +42,12 @@ fn patches_of_different_members_both_hold() {
     for (base, first, second, both) in [
         (r#"{"a":0,"b":0,"c":0}"#, r#"{"a":1}"#, r#"{"b":2}"#, r#"{"a":1,"b":2,"c":0}"#),
         (r#"{"a":0,"b":0}"#, r#"{"a":null}"#, r#"{"c":[2]}"#, r#"{"b":0,"c":[2]}"#),
-        (r#"{"w":{"x":0}}"#, r#"{"w":{"y":1}}"#, r#"{"w":{"z":2}}"#, r#"{"w":{"x":0,"y":1,"z":2}}"#),
+        (
+            r#"{"w":{"x":0}}"#,
+            r#"{"w":{"y":1}}"#,
+            r#"{"w":{"z":2}}"#,
+            r#"{"w":{"x":0,"y":1,"z":2}}"#,
+        ),
         (r#"{"w":5}"#, r#"{"w":{"y":1}}"#, r#"{"w":{}}"#, r#"{"w":{"y":1}}"#),
         (r#"{"a":0}"#, r#"{"a":1,"b":1}"#, r#"{"a":1,"c":2}"#, r#"{"a":1,"b":1,"c":2}"#),
         ("", r#"{"a":1}"#, r#"{"a\"\"b":2}"#, r#"{"a":1,"a\"\"b":2}"#),
@@ -61,7 +66,10 @@ fn the_members_that_no_patch_names_keep_their_places_and_their_spelling() {
     alice.patch(r#"{"b":1}"#);
     bob.patch(r#"{"z":2.50}"#);
     meet(&mut alice, &mut bob);
-    assert_eq!(alice.shows(&multiwriter()), Some(r#"{"z":2.50,"m":null,"a":9007199254740993,"b":1}"#));
+    assert_eq!(
+        alice.shows(&multiwriter()),
+        Some(r#"{"z":2.50,"m":null,"a":9007199254740993,"b":1}"#)
+    );
 }
 
 #[test]
@@ -131,8 +139,11 @@ fn a_patch_that_a_removal_did_not_see_keeps_the_whole_value() {
 
 #[test]
 fn patches_that_would_pass_a_limit_together_stay_rivals() {
-    let large = |name| format!(r#"{{"{name}":"{}"}}"#, "x".repeat(crate::entry::limits::MAX_VALUE * 2 / 3));
-    let wide = |name| format!("{{{}}}", Vec::from_iter((0..3000).map(|n| format!(r#""{name}{n}":1"#))).join(","));
+    let large =
+        |name| format!(r#"{{"{name}":"{}"}}"#, "x".repeat(crate::entry::limits::MAX_VALUE * 2 / 3));
+    let wide = |name| {
+        format!("{{{}}}", Vec::from_iter((0..3000).map(|n| format!(r#""{name}{n}":1"#))).join(","))
+    };
     for [first, second] in [["a", "b"].map(large), ["a", "b"].map(wide)] {
         let [mut alice, mut bob] = pair("{}");
         alice.patch(&first);

@@ -113,7 +113,7 @@ impl History {
         }
         let table = alice.state.tables.get(&id).unwrap();
         let displaced = table.writes().iter().filter(|(_, slot)| slot.is_displaced()).count();
-        assert_eq!((conflicts::in_table(table, None).count(), displaced >= 4), (3, is_protected));
+        assert_eq!((conflicts::in_table(table, None).len(), displaced >= 4), (3, is_protected));
         disk.power_cut(None);
         assert_eq!(contents(&open_alice(&disk)), contents(&alice));
         Self { disk, bob, all }

@@ -12,8 +12,8 @@ use crate::state::State;
 use crate::sync::shortage::Shortages;
 use crate::sync::tree::Advert;
 use crate::sync::wire::credentials::ChannelKey;
-use crate::sync::wire::framing::{NOISE_TAG, cipher};
 use crate::sync::wire::message::{Frame, tag};
+use crate::sync::wire::noise::{NOISE_TAG, cipher};
 use crate::time::{Duration, Instant};
 
 /// The longest datagram: what IPv6's minimum MTU leaves for UDP.
@@ -109,7 +109,9 @@ pub struct Channel {
     flight: Option<Flight>,
     /// The stamp to acknowledge.
     owed: Option<u64>,
+    /// An estimate that errs on the long side, and the latest measurement.
     round_trip: Duration,
+    last_round_trip: Duration,
     /// A measure of the link's loss. It rises with each failed try, and falls slowly with first tries
     /// that succeed.
     losses: u8,
@@ -144,6 +146,7 @@ impl Channel {
             flight: None,
             owed: None,
             round_trip: Duration::ZERO,
+            last_round_trip: Duration::ZERO,
             losses: 0,
             told: None,
             heard: None,
@@ -232,6 +235,11 @@ impl Channel {
         RETRY + self.round_trip * 2
     }
 
+    /// How long the last answer took, while the channel is open.
+    pub fn last_round_trip(&self) -> Option<Duration> {
+        self.advert().map(|_| self.last_round_trip)
+    }
+
     /// The link's cost in the spanning tree, which rises with its losses.
     pub fn cost(&self) -> u32 {
         1 + u32::from(self.losses / 4)
@@ -301,7 +309,8 @@ impl Channel {
     }
 
     fn acknowledged(&mut self, echo: u64, now: Instant) {
-        let sample = offset(echo, now).min(STALE / 2);
+        self.last_round_trip = offset(echo, now);
+        let sample = self.last_round_trip.min(STALE / 2);
         self.round_trip = sample.max((self.round_trip * 3 + sample) / 4);
         if let Some(flight) = self.flight.take_if(|flight| echo >= flight.since) {
             self.phase = Phase::Open;

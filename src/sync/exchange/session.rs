@@ -7,13 +7,17 @@ use rand::rngs::StdRng;
 use super::inbox::{Context, Inbox, Report};
 use super::outbox::{Outbox, Task};
 use super::turns::Turns;
-use crate::entry::TypeId;
-use crate::error::{Error, Result};
+use crate::codec::binary::Reader;
+use crate::entry::{Builtin, Key, TypeId};
+use crate::error::{Error, Result, exit};
 use crate::state::{KeyRange, State};
+use crate::sync::door::Outsider;
 use crate::sync::shortage::Shortages;
+use crate::sync::wire::card::Card;
 use crate::sync::wire::credentials::Credential;
 use crate::sync::wire::framing::Framing;
 use crate::sync::wire::message::{Frame, Hello};
+use crate::sync::wire::refusal::Refusal;
 use crate::time::{Duration, Instant};
 
 /// How long the other side may be silent when it owes something.
@@ -142,6 +146,15 @@ impl Session {
         !matches!(self.purpose, Purpose::Accepted)
     }
 
+    /// Where the other side listens, by its greeting.
+    pub fn listener(&self, hello: &Hello) -> SocketAddr {
+        let mut address = self.address;
+        if !self.is_dialled() {
+            address.set_port(hello.port);
+        }
+        address
+    }
+
     pub fn hello(&self) -> Option<&Hello> {
         match &self.phase {
             Phase::Greeting => None,
@@ -171,16 +184,12 @@ impl Session {
         self.framing.push(bytes);
         while let Some(frame) = self.framing.next(credentials, random)? {
             let (Phase::Resting(hello) | Phase::Exchanging(hello)) = &mut self.phase else {
-                let hello = Hello::decode(&frame)?;
-                if hello.community != context.community {
-                    // The other side learns the cause from this side's greeting.
-                    self.framing.greet()?;
-                    return Err(Error::protocol("it has another 'option community'"));
-                }
-                self.outbox.keeps = hello.keeps.clone();
-                self.phase = Phase::Resting(hello);
+                self.take_greeting(Reader(&frame), state, context.community, report, now)?;
                 continue;
             };
+            if let [reason] = frame[..] {
+                return Err(self.framing.note_refusal(Refusal::of(reason)));
+            }
             let frame = Frame::decode(&frame)?;
             self.turns.heard(&frame, now);
             self.gaps.refused |= frame.refuses;
@@ -202,6 +211,43 @@ impl Session {
             read?;
         }
         self.gaps.refuses |= report.rejected > 0;
+        Ok(())
+    }
+
+    /// Lets the other side in, or tells it why not.
+    fn take_greeting(
+        &mut self,
+        mut frame: Reader<'_>,
+        state: &mut State,
+        community: u64,
+        report: &mut Report,
+        now: Instant,
+    ) -> Result<()> {
+        let card = self.framing.remote_key().map(|key| Card::decode(Reader(frame.bytes()?), key));
+        let (card, hello) = (card.transpose()?, Hello::decode(frame.0)?);
+        self.framing.greet()?;
+        if hello.community != community {
+            return Err(Error::protocol("it has another 'option community'"));
+        }
+        if let Some(card) = card {
+            if let Some(refusal) = card.refusal(state, now) {
+                self.framing.send(&[refusal as u8])?;
+                let key = Some(card.key).filter(|_| refusal == Refusal::NotAdmitted);
+                let address = self.listener(&hello);
+                report.outsider = Some(Outsider::new(hello.node, &hello.name, key, address, now));
+                return Err(Error::new(
+                    exit::FORBIDDEN,
+                    "the mesh is closed, and has not admitted it",
+                ));
+            }
+            if state.trust.membership.is_closed()
+                && card.policy != state.tables.builtin(Builtin::Policy).digest()
+            {
+                self.outbox.policy_from = Some(Key::default());
+            }
+        }
+        self.outbox.keeps = hello.keeps.clone();
+        self.phase = Phase::Resting(hello);
         Ok(())
     }
 

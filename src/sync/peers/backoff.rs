@@ -1,7 +1,7 @@
 //! When to dial a peer again after a session has failed, and when to give it up.
 
 use super::peer::{Peer, remedy};
-use crate::error::Error;
+use crate::error::{Error, exit};
 use crate::notice::Notice;
 use crate::sync::exchange::session::Session;
 use crate::sync::local::Local;
@@ -54,9 +54,10 @@ pub fn note_failure(
         _ => MAX_PAUSE,
     };
     peer.due = Some(now + local.jitter(REDIAL.doubled(peer.failures, longest)));
-    // A wrong key has been reported already, with its own remedy.
+    // A refusal has been reported already, with its own remedy.
     if peer.failures == MAX_FAILURES
-        && !session.framing.refused
+        && session.framing.refusal.is_none()
+        && error.code != exit::FORBIDDEN
         && (is_configured || !peer.has_left)
     {
         let cause = &error.message;

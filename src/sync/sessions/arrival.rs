@@ -1,6 +1,6 @@
 //! Taking the bytes of a session, and acting on what they meant for the peer.
 
-use super::{Sessions, greeting, one_shot};
+use super::{Sessions, greeting, refusals};
 use crate::codec::binary::Reader;
 use crate::error::Error;
 use crate::state::State;
@@ -11,9 +11,6 @@ use crate::sync::exchange::session::{Purpose, Session, SessionId, Stage};
 use crate::sync::local::Local;
 use crate::sync::peers::Peers;
 use crate::time::Instant;
-
-/// The most credentials that a config gives a node: a key, a second key, and none.
-const MAX_CREDENTIALS: usize = 3;
 
 pub fn receive(
     id: SessionId,
@@ -57,34 +54,10 @@ pub fn receive(
         peer.bytes_received += bytes.len() as u64;
     }
     local.account(&mut report, &sender.unwrap_or_default(), now);
+    refusals::follow(report.outsider.take(), position, sessions, peers, local, state, now);
     act_on(report, position, sessions, peers, local, now);
     if let Err(error) = result {
-        if sessions.get(id).is_some_and(|session| session.framing.refused)
-            && !one_shot::retry(position, sessions, local, state, now)
-        {
-            note_refusal(&sessions.all[position], peers, local);
-        }
         sessions.end(id, Some(error), peers, local, now);
-    }
-}
-
-/// A credential was turned down. The next call tries another, and once all have failed the operator is told.
-fn note_refusal(session: &Session, peers: &mut Peers, local: &mut Local) {
-    let mut is_shut_out = true;
-    if session.is_dialled() {
-        if let Some(peer) = peers.get(session.node) {
-            peer.credential = session.framing.credential + 1;
-            peer.refusals += 1;
-            is_shut_out = peer.refusals >= local.settings.credentials.len();
-        }
-    } else if let Some(peer) = peers.all.iter_mut().find(|peer| peer.was_met_at(session.address)) {
-        // While a mesh changes its key, a peer's first try may be with the old one.
-        peer.refused += 1;
-        is_shut_out = peer.refused >= MAX_CREDENTIALS;
-    }
-    if is_shut_out {
-        peers.note_stranger(&session.address);
-        local.report_stranger(&session.address);
     }
 }
 

@@ -39,10 +39,7 @@ pub fn take(
     if compares_elsewhere && session.outbox.cancel_summary() {
         session.comparing = None;
     }
-    let mut address = session.address;
-    if !session.is_dialled() {
-        address.set_port(hello.port);
-    }
+    let address = session.listener(hello);
     let has_restarted = forget_earlier_peers_at(address, hello, peers, local);
     if hello.node == local.node {
         note_own_address(address, local);

@@ -3,6 +3,7 @@
 pub mod arrival;
 pub mod greeting;
 pub mod one_shot;
+mod refusals;
 
 use std::net::SocketAddr;
 
@@ -73,15 +74,16 @@ impl Sessions {
     /// Opens a session. `credential` is the index of the one to show.
     pub fn dial(
         &mut self,
-        address: SocketAddr,
-        credential: usize,
+        (address, credential): (SocketAddr, usize),
         purpose: Purpose,
         hello: &Hello,
         local: &mut Local,
+        state: &State,
         now: Instant,
     ) -> Result<&mut Session> {
         let framing = Framing::dial(
             hello.encode(),
+            local.door.proof_for(address, state, now)?,
             &local.settings.credentials,
             credential,
             &mut local.random,
@@ -92,7 +94,8 @@ impl Sessions {
         Ok(&mut self.all[position])
     }
 
-    /// The session with a peer, which is dialled if need be. There is none if too many are open.
+    /// The session with a peer, which is dialled if need be. There is none if too many are open, or have
+    /// lately been with strangers.
     pub fn with(
         &mut self,
         peer: &mut Peer,
@@ -104,13 +107,16 @@ impl Sessions {
             return Some(&mut self.all[position]);
         }
         let dialled = self.all.iter().filter(|session| matches!(session.purpose, Purpose::Dialled));
-        if dialled.count() >= MAX_DIALLED + local.links.len() {
+        if dialled.count() >= MAX_DIALLED + local.links.len()
+            || (peer.name.is_empty() && !local.door.has_time_for_stranger(state, now))
+        {
             return None;
         }
         let (address, hello) =
             (*peer.addresses.first()?, Hello { near: peer.near, ..local.hello(state) });
-        let session =
-            self.dial(address, peer.credential, Purpose::Dialled, &hello, local, now).ok()?;
+        let session = self
+            .dial((address, peer.credential), Purpose::Dialled, &hello, local, state, now)
+            .ok()?;
         session.node = Some(peer.node);
         peer.session = Some(session.id);
         Some(session)

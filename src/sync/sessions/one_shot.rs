@@ -92,7 +92,7 @@ fn dial(
         stage: Stage::Comparing,
         attempts: call.attempts,
     };
-    match sessions.dial(call.address, call.credential, purpose, &hello, local, now) {
+    match sessions.dial((call.address, call.credential), purpose, &hello, local, state, now) {
         Ok(session) => session.outbox.add(Task::Probe(request.id)),
         Err(error) => finish(&request, Some(error), local),
     }
@@ -102,10 +102,11 @@ fn finish(request: &OneShot, error: Option<Error>, local: &mut Local) {
     local.effects.push(Effect::Done(Completion { ticket: request.ticket, native: true, error }));
 }
 
-/// Hands the request of a session that was turned down to a new session with the next credential.
+/// Hands the request of a session that was turned down to a new session, which skips `tried` credentials.
 /// Returns whether it had a request, and a credential was left to try.
 pub fn retry(
     position: usize,
+    tried: usize,
     sessions: &mut Sessions,
     local: &mut Local,
     state: &State,
@@ -113,13 +114,13 @@ pub fn retry(
 ) -> bool {
     let session = &mut sessions.all[position];
     let Purpose::OneShot { request, attempts, .. } = &session.purpose else { return false };
-    if *attempts >= local.settings.credentials.len() {
+    if *attempts + tried > local.settings.credentials.len() {
         return false;
     }
     let call = Call {
         address: session.address,
-        credential: session.framing.credential + 1,
-        attempts: attempts + 1,
+        credential: session.framing.credential + tried,
+        attempts: attempts + tried,
     };
     let request = request.clone();
     session.purpose = Purpose::Dialled;

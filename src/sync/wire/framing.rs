@@ -1,26 +1,19 @@
-//! Turns a byte stream into frames, and encrypts them when there is a community key.
+//! Turns a byte stream into frames, and encrypts them when there is a community key or an identity to prove.
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
-use snow::params::{
-    BaseChoice, CipherChoice, DHChoice, HandshakeChoice, HandshakeModifier, HandshakeModifierList,
-    HandshakePattern, HashChoice, NoiseParams,
-};
-use snow::resolvers::{CryptoResolver, DefaultResolver};
-use snow::types::{Cipher, Dh, Hash, Random};
 use snow::{HandshakeState, TransportState};
 
-use super::credentials::{CommunityKey, Credential};
+use super::card::Proof;
+use super::credentials::Credential;
 use super::message::{MAX_FRAME, VERSION_WORD};
+use super::noise::{NOISE_MESSAGE, NOISE_TAG, handshake};
+use super::refusal::Refusal;
+use crate::codec::binary::Put;
 use crate::error::{Error, Result};
 
-const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
-/// The longest Noise message, and the part of it that is its tag.
-const NOISE_MESSAGE: usize = 65535;
-pub const NOISE_TAG: usize = 16;
-/// The longest packet before the other side has said who it is. A greeting has up to 1,300 bytes, and
-/// a later release can add to it.
-const MAX_GREETING: usize = 4096;
+/// The longest packet before the other side has said who it is. A greeting has up to 1,300 bytes and its
+/// card up to 2,600. A later release can add to them.
+const MAX_GREETING: usize = 8192;
 /// How the error about a peer of another release begins.
 pub const OTHER_VERSION: &str = "it speaks protocol version";
 /// The longest packet after the greeting: a frame with its head and its Noise tags.
@@ -29,82 +22,7 @@ const MAX_PACKET: usize = MAX_FRAME + 1024;
 const PLAIN: u8 = 0;
 const KEYED: u8 = 1;
 const REFUSED: u8 = 2;
-
-/// The error that both sides report when they share no credential.
-pub const NO_SHARED_KEY: &str =
-    "it has another community key, or only one of the two nodes has one";
-
-/// snow's ciphers with the caller's randomness.
-struct Resolver([u8; 32]);
-struct Seeded(StdRng);
-
-impl Random for Seeded {
-    fn try_fill_bytes(&mut self, dest: &mut [u8]) -> std::result::Result<(), snow::Error> {
-        self.0.fill_bytes(dest);
-        Ok(())
-    }
-}
-
-impl CryptoResolver for Resolver {
-    fn resolve_rng(&self) -> Option<Box<dyn Random>> {
-        Some(Box::new(Seeded(StdRng::from_seed(self.0))))
-    }
-
-    fn resolve_dh(&self, choice: &DHChoice) -> Option<Box<dyn Dh>> {
-        DefaultResolver.resolve_dh(choice)
-    }
-
-    /// Naming the hash of [`PATTERN`] keeps BLAKE2b, which is large, out of the binary.
-    fn resolve_hash(&self, _: &HashChoice) -> Option<Box<dyn Hash>> {
-        DefaultResolver.resolve_hash(&HashChoice::Blake2s)
-    }
-
-    fn resolve_cipher(&self, choice: &CipherChoice) -> Option<Box<dyn Cipher>> {
-        DefaultResolver.resolve_cipher(choice)
-    }
-}
-
-/// The cipher that sessions use, keyed for a channel's datagrams.
-pub fn cipher(key: &[u8; 32]) -> Option<Box<dyn Cipher>> {
-    let mut cipher = DefaultResolver.resolve_cipher(&CipherChoice::ChaChaPoly)?;
-    cipher.set(key);
-    Some(cipher)
-}
-
-impl From<snow::Error> for Error {
-    fn from(_: snow::Error) -> Self {
-        Self::protocol("a message failed authentication")
-    }
-}
-
-/// What [`PATTERN`] stands for. Spelling it out keeps the parser of every other pattern out of the binary.
-fn parameters() -> NoiseParams {
-    let modifiers = HandshakeModifierList { list: vec![HandshakeModifier::Psk(0)] };
-    NoiseParams::new(
-        PATTERN.into(),
-        BaseChoice::Noise,
-        HandshakeChoice { pattern: HandshakePattern::NN, modifiers },
-        DHChoice::Curve25519,
-        CipherChoice::ChaChaPoly,
-        HashChoice::Blake2s,
-    )
-}
-
-fn handshake(key: &CommunityKey, dials: bool, random: &mut StdRng) -> Result<HandshakeState> {
-    let mut seed = [0; 32];
-    random.fill_bytes(&mut seed);
-    let key = key.session_key();
-    let builder = snow::Builder::with_resolver(parameters(), Box::new(Resolver(seed)));
-    let builder = builder.prologue(&VERSION_WORD)?.psk(0, &key)?;
-    Ok(if dials { builder.build_initiator() } else { builder.build_responder() }?)
-}
-
-fn greeting(noise: &mut HandshakeState) -> Result<Vec<u8>> {
-    let mut packet = vec![KEYED; 128];
-    let length = noise.write_message(&[], &mut packet[1..])?;
-    packet.truncate(1 + length);
-    Ok(packet)
-}
+const PROVED: u8 = 3;
 
 enum Cover {
     /// The connection was accepted, and the dialler has not yet said whether it encrypts.
@@ -119,6 +37,8 @@ pub struct Framing {
     cover: Cover,
     /// The first frame, which waits here until frames can be sent.
     greeting: Option<Vec<u8>>,
+    proof: Option<Proof>,
+    wants_proof: bool,
     input: Vec<u8>,
     /// Packets read so far; the version word counts as the first.
     packets: u64,
@@ -126,49 +46,72 @@ pub struct Framing {
     pub output: Vec<u8>,
     /// The index of the credential in use.
     pub credential: usize,
-    /// Set when the two sides turned out to share no credential.
-    pub refused: bool,
+    /// Why the other side has turned this one away. If they share no credential, it is set on both.
+    pub refusal: Option<Refusal>,
 }
 
 impl Framing {
-    pub fn accept(greeting: Vec<u8>) -> Self {
+    /// It gives its `proof` if the dialler asks for one. A closed node `wants_proof` of every dialler.
+    pub fn accept(greeting: Vec<u8>, proof: Option<Proof>, wants_proof: bool) -> Self {
         Self {
             cover: Cover::Undecided,
             greeting: Some(greeting),
+            proof,
+            wants_proof,
             input: Vec::new(),
             packets: 0,
             output: Vec::new(),
             credential: 0,
-            refused: false,
+            refusal: None,
         }
     }
 
+    /// With a `proof`, the listener has to give one too.
     pub fn dial(
         hello: Vec<u8>,
+        proof: Option<Proof>,
         credentials: &[Credential],
         index: usize,
         random: &mut StdRng,
     ) -> Result<Self> {
-        let credential = index % credentials.len();
-        let mut framing = Self { output: VERSION_WORD.to_vec(), credential, ..Self::accept(hello) };
-        framing.cover = match &credentials[credential] {
-            Some(key) => {
-                let mut noise = handshake(key, true, random)?;
-                framing.packet(&greeting(&mut noise)?);
-                Cover::Dialling(Box::new(noise))
-            }
-            None => {
-                framing.packet(&[PLAIN]);
-                Cover::Plain
-            }
+        let index = index % credentials.len();
+        let mut framing = Self {
+            output: VERSION_WORD.to_vec(),
+            credential: index,
+            ..Self::accept(hello, proof, false)
         };
+        let kind = framing.kind(&credentials[index]);
+        if kind == PLAIN {
+            framing.packet(&[PLAIN]);
+            framing.cover = Cover::Plain;
+        } else {
+            let secret = framing.proof.as_ref().map(|it| &it.secret);
+            let mut noise = handshake(&credentials[index], secret, true, random)?;
+            framing.shake(kind, &mut noise)?;
+            framing.cover = Cover::Dialling(Box::new(noise));
+        }
         Ok(framing)
     }
 
-    /// Sends the greeting, as soon as it can go.
+    /// Sends the greeting, as soon as it can go. If the handshake proves identities, this side's card goes before it.
     pub fn greet(&mut self) -> Result<()> {
         let open = self.is_open();
-        self.greeting.take_if(|_| open).map_or(Ok(()), |greeting| self.send(&greeting))
+        let Some(mut greeting) = self.greeting.take_if(|_| open) else { return Ok(()) };
+        let mut frame = Vec::new();
+        if let Some(proof) = &self.proof {
+            frame.bytes(&proof.card);
+        }
+        frame.append(&mut greeting);
+        self.send(&frame)
+    }
+
+    pub fn proves_identity(&self) -> bool {
+        self.proof.is_some()
+    }
+
+    /// The other side's X25519 key. Any frame from it proves that it has the secret.
+    pub fn remote_key(&self) -> Option<&[u8]> {
+        if let Cover::Noise(noise) = &self.cover { noise.get_remote_static() } else { None }
     }
 
     /// Whether frames can be sent.
@@ -269,44 +212,89 @@ impl Framing {
         credentials: &[Credential],
         random: &mut StdRng,
     ) -> Result<()> {
-        let cover = std::mem::replace(&mut self.cover, Cover::Undecided);
-        let accepted = matches!(cover, Cover::Undecided);
-        match (cover, packet) {
-            (Cover::Plain, [PLAIN, ..]) => self.cover = Cover::Plain,
-            (Cover::Dialling(mut noise), [KEYED, message @ ..]) => {
+        let refusal = match (std::mem::replace(&mut self.cover, Cover::Undecided), packet) {
+            (Cover::Plain, [PLAIN, ..]) => {
+                self.cover = Cover::Plain;
+                return Ok(());
+            }
+            (Cover::Dialling(mut noise), [KEYED | PROVED, message @ ..]) => {
                 noise.read_message(message, &mut [0; MAX_GREETING])?;
-                self.cover = Cover::Noise(Box::new(noise.into_transport_mode()?));
+                return self.encrypt(*noise);
             }
-            (Cover::Undecided, [PLAIN, ..]) => {
-                if let Some(index) = credentials.iter().position(Option::is_none) {
-                    self.packet(&[PLAIN]);
-                    self.cover = Cover::Plain;
+            (Cover::Undecided, [PLAIN | KEYED, ..]) if self.wants_proof => Refusal::ProofWanted,
+            (Cover::Undecided, [PROVED, ..]) if self.proof.is_none() => Refusal::NoIdentity,
+            (Cover::Undecided, [kind @ (PLAIN | KEYED | PROVED), message @ ..]) => {
+                self.proof.take_if(|_| *kind != PROVED);
+                for (index, credential) in credentials.iter().enumerate() {
                     self.credential = index;
-                }
-            }
-            (Cover::Undecided, [KEYED, message @ ..]) => {
-                for (index, key) in credentials.iter().enumerate() {
-                    let Some(key) = key else { continue };
-                    let mut noise = handshake(key, false, random)?;
-                    if noise.read_message(message, &mut [0; MAX_GREETING]).is_ok() {
-                        self.packet(&greeting(&mut noise)?);
-                        self.cover = Cover::Noise(Box::new(noise.into_transport_mode()?));
-                        self.credential = index;
-                        break;
+                    if self.answer(*kind, message, credential, random)? {
+                        return Ok(());
                     }
                 }
+                Refusal::Credential
             }
-            (_, [REFUSED, ..]) => {}
+            (_, [REFUSED, reason @ ..]) => {
+                return Err(self.note_refusal(
+                    reason.first().map_or(Refusal::Credential, |it| Refusal::of(*it)),
+                ));
+            }
             _ => return Err(Error::protocol("its greeting makes no sense")),
+        };
+        self.packet(&[REFUSED, refusal as u8]);
+        self.refusal = (refusal == Refusal::Credential).then_some(refusal);
+        Err(refusal.error())
+    }
+
+    /// Answers the dialler's first packet, and returns whether that was made with this credential.
+    fn answer(
+        &mut self,
+        kind: u8,
+        message: &[u8],
+        credential: &Credential,
+        random: &mut StdRng,
+    ) -> Result<bool> {
+        if kind != self.kind(credential) {
+            return Ok(false);
+        } else if kind == PLAIN {
+            self.packet(&[PLAIN]);
+            self.cover = Cover::Plain;
+            return Ok(true);
         }
-        if self.is_open() {
-            return Ok(());
+        let mut noise =
+            handshake(credential, self.proof.as_ref().map(|it| &it.secret), false, random)?;
+        if noise.read_message(message, &mut [0; MAX_GREETING]).is_err() {
+            return Ok(false);
         }
-        if accepted {
-            self.packet(&[REFUSED]);
+        self.shake(kind, &mut noise)?;
+        self.encrypt(noise).map(|()| true)
+    }
+
+    /// The first byte of a session with this credential.
+    fn kind(&self, credential: &Credential) -> u8 {
+        match (&self.proof, credential) {
+            (Some(_), _) => PROVED,
+            (None, Some(_)) => KEYED,
+            (None, None) => PLAIN,
         }
-        self.refused = true;
-        Err(Error::protocol(NO_SHARED_KEY))
+    }
+
+    /// Sends this side's message of the handshake.
+    fn shake(&mut self, kind: u8, noise: &mut HandshakeState) -> Result<()> {
+        let mut packet = [kind; 128];
+        let length = noise.write_message(&[], &mut packet[1..])?;
+        self.packet(&packet[..1 + length]);
+        Ok(())
+    }
+
+    fn encrypt(&mut self, noise: HandshakeState) -> Result<()> {
+        self.cover = Cover::Noise(Box::new(noise.into_transport_mode()?));
+        Ok(())
+    }
+
+    /// Notes that the other side has turned this one away, and returns the error for that.
+    pub fn note_refusal(&mut self, refusal: Refusal) -> Error {
+        self.refusal = Some(refusal);
+        refusal.error()
     }
 
     fn open(&mut self, packet: &[u8]) -> Result<Vec<u8>> {
@@ -318,15 +306,5 @@ impl Framing {
         }
         frame.truncate(length);
         Ok(frame)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_parameters_are_those_that_the_patterns_name_says() {
-        assert_eq!(parameters(), PATTERN.parse().unwrap());
     }
 }

@@ -17,6 +17,7 @@ use crate::sync::TIMEOUT;
 use crate::time::{Duration, Instant};
 use crate::upstream::exchange::{Call, Event, Local};
 use crate::upstream::neighbours::Program;
+use crate::upstream::turned_off;
 
 /// The longest that a connection may take, however it is kept busy.
 const LIFETIME: Duration = Duration::from_mins(2);
@@ -84,7 +85,11 @@ impl Connections {
         let Some(index) = self.position(id) else { return };
         let connection = &mut self.open[index];
         connection.exchange.push(bytes);
-        let over = connection.advance(local);
+        let over = if local.access() == Access::Off {
+            Err(turned_off())
+        } else {
+            connection.advance(local)
+        };
         let output = std::mem::take(&mut connection.exchange.output);
         connection.bytes.0 += bytes.len() as u64;
         connection.bytes.1 += output.len() as u64;
@@ -157,7 +162,7 @@ fn take(
     local: &mut Local<'_>,
 ) -> Inventory {
     let lifetime = registry::default_ttl(local.registrations, id);
-    let terms = Terms { write: local.options.upstream == Access::Write, lifetime, is_answer };
+    let terms = Terms { write: local.access() == Access::Write, lifetime, is_answer };
     let (held, report) = state::take(local.state, id, &payload, terms, peer.ip(), local.now);
     local.events.push(Event::Merged(id.clone(), peer.ip().to_string(), report));
     held

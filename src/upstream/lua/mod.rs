@@ -172,11 +172,13 @@ impl Import<'_> {
             slot.is_live()
                 && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.dot)
         };
-        let lacked = match table.combined(&key).filter(|_| after.iter().all(|slot| is_left(&slot))) {
+        let lacked = match table.combined(&key).filter(|_| after.iter().all(|slot| is_left(&slot)))
+        {
             Some(combined) => Some(combined).filter(|it| !is_copy(&entry, &it.entry)),
             None => after.iter().find(is_left).filter(|it| it.entry.dot != entry.dot),
         };
-        let Some(Slot { entry: shown, .. }) = lacked.filter(|it| is_offered(&key, &it.entry)) else {
+        let Some(Slot { entry: shown, .. }) = lacked.filter(|it| is_offered(&key, &it.entry))
+        else {
             return Ok(None);
         };
         // By Lua's own rule the peer takes a higher entry. The merge above may just have raised this

@@ -5,7 +5,7 @@ use crate::entry::Key;
 use crate::error::{Error, Result};
 use crate::upstream::exchange::{Call, Event, Local, Post};
 use crate::upstream::neighbours::Program;
-use crate::upstream::{MAX_BODY, lua};
+use crate::upstream::{MAX_BODY, lua, turned_off};
 
 /// The most requests at once, and the bytes of state that they may hold before the next has to
 /// wait. Each takes a thread.
@@ -35,6 +35,10 @@ impl Posts {
 
     fn start_waiting(&mut self, local: &mut Local<'_>) {
         while let Some(index) = self.requests.iter().position(|request| request.running.is_none()) {
+            if local.access() == Access::Off {
+                local.finish(&self.requests.remove(index).call, Some(turned_off()));
+                continue;
+            }
             let held = self.requests.iter().filter_map(|request| Some(request.running?.1));
             if held.clone().count() >= MAX_RUNNING || held.sum::<usize>() > MAX_HELD {
                 return;
@@ -78,7 +82,7 @@ fn merge(
     answer: &[u8],
     local: &mut Local<'_>,
 ) -> Result<Vec<(Key, u64)>> {
-    if local.options.upstream != Access::Write {
+    if local.access() != Access::Write {
         return Ok(Vec::new());
     }
     let peer = (address.map(|address| address.ip()), &mut local.neighbours.holdings);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use shared_state::internals::control::{Format, MeshCommand};
+use shared_state::internals::control::{Format, MeshCommand, View};
 
 use super::scale::{LINK, settle};
 use crate::backend::{Backend, Conditions};
@@ -90,7 +90,7 @@ fn call_the_roll(nodes: usize) -> Result<()> {
     let (mut sim, nodes) = mesh(Plan::random(nodes, nodes.saturating_mul(3) / 2, 0), true)?;
     let bytes = |sim: &mut Sim| sim.traffic().map(|links| links.iter().sum::<u64>());
     let (began, before) = (sim.now(), bytes(&mut sim)?);
-    let request = MeshCommand::Nodes { format: Format::Json }.into();
+    let request = MeshCommand::Nodes { view: View::Table(Format::Json), checks: false }.into();
     let response = sim.response(0, request).context("no answer")?;
     let rows: Vec<Value> = serde_json::from_slice(&response.into_result()?)?;
     let (answered, took) =

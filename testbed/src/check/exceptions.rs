@@ -63,6 +63,14 @@ impl Case<'_> {
                 || all.filter(|it| it.act == Act::Remove).count() > TOMBSTONES)
     }
 
+    /// **A patch that is lost with its store** takes along the value that it had patched, if only its ending got out.
+    pub fn may_have_gone_with_a_store(&self, write: usize, serial: Serial) -> bool {
+        self.begun(serial).filter(|it| *it > write).any(|it| {
+            let Operation { node, life, .. } = &self.operations[it];
+            self.history.lives[*node].flash != life.flash
+        })
+    }
+
     /// **Namesakes.** Two nodes with one hostname each take the other's value for an old one of their own.
     pub fn has_namesake(&self, node: usize) -> bool {
         let nodes = &self.scenario.nodes;
@@ -251,4 +259,10 @@ pub fn cannot_follow(
             has(Act::Drop) || has(Act::Remove) || (is_author && made().any(is_from_outside))
         }
     }
+}
+
+/// **A thief passes on what he reads** in a closed mesh, to whom he likes.
+pub fn may_be_passed_on(history: &History, track: &Track, value: &str, reader: usize) -> bool {
+    let mut others = history.trust.stolen.iter().filter(|thief| **thief != reader);
+    others.any(|thief| track.on(*thief).iter().any(|seen| seen.has(value)))
 }

@@ -3,16 +3,19 @@
 
 mod agreement;
 mod case;
+mod closed;
 mod exceptions;
 mod expiring;
 mod follow;
 mod multiwriter;
+mod patches;
 mod protected;
 #[cfg(test)]
 mod tests;
 
 pub use agreement::{Mesh, Uncompared};
 use case::Case;
+pub use closed::secrets;
 use expiring::Expiring;
 use multiwriter::Multiwriter;
 
@@ -28,10 +31,12 @@ pub fn violations(
     settled: &[Vec<usize>],
     end: Millis,
 ) -> Vec<Violation> {
-    let mut found = Vec::new();
+    let mut found = closed::leaks(history, scenario);
     for (of, tracks) in history.types.iter().filter(|(of, _)| !scenario.is_scripted(&of.name)) {
         let keys = tracks.iter().map(|(key, track)| Case::new(history, scenario, of, key, track));
-        let cases: Vec<Case<'_>> = keys.collect();
+        let (patched, cases): (Vec<_>, Vec<_>) =
+            keys.partition(|case| case.operations.iter().any(|it| it.is_patch));
+        found.extend(patched.iter().flat_map(patches::judge));
         found.extend(match of.expiring {
             true => follow::judge::<Expiring>(cases, settled, end),
             false => follow::judge::<Multiwriter>(cases, settled, end),

@@ -20,7 +20,7 @@ const RESTING_BYTES: u64 = 5000;
 /// One in this many has thousands of keys, and another hundreds of runs.
 const LARGE_EVERY: u32 = 400;
 pub(super) const ANY: Option<Allowed> = Some(Allowed::Any);
-const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
+pub(super) const KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
 pub(super) struct Generator {
     pub random: StdRng,

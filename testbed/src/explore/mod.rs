@@ -1,5 +1,6 @@
 //! `explore`: runs generated scenarios in the simulator, and shrinks the first that fails.
 
+mod closing;
 mod faults;
 mod generate;
 mod meetings;
@@ -39,6 +40,9 @@ pub struct Options {
     /// Protect the types, and have a stolen router lie
     #[arg(long)]
     liar: bool,
+    /// Close the mesh, admit and revoke nodes beside a liar, and merge patches
+    #[arg(long, conflicts_with = "liar")]
+    closed: bool,
     /// Where the shrunk scenario goes
     #[arg(long, value_name = "DIR", default_value = "runs/explore")]
     output: PathBuf,
@@ -46,7 +50,11 @@ pub struct Options {
 
 impl Options {
     fn scenario(&self, seed: u64) -> File {
-        if self.liar { theft::scenario(seed) } else { generate::scenario(seed) }
+        match (self.closed, self.liar) {
+            (true, _) => closing::scenario(seed),
+            (_, true) => theft::scenario(seed),
+            _ => generate::scenario(seed),
+        }
     }
 }
 
@@ -83,6 +91,10 @@ fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()
         steps
             .filter(|it| {
                 matches!(it, Step::Allow { .. } | Step::Steal(_) | Step::Wait(15.0 | 700.0))
+                    || matches!(
+                        it,
+                        Step::Close { outcome: None, .. } | Step::Admit { outcome: None, .. }
+                    )
             })
             .count()
     };
@@ -139,9 +151,17 @@ pub fn explore(options: &Options) -> Result<bool> {
     if let Some((seed, failure)) = failures.first_key_value() {
         report(*seed, failure, options)?;
     }
-    let Orders { drops, purges, clears, forgets, conditional_writes, apart, lies, revocations } =
-        *lock(&orders);
-    if options.liar {
+    let orders = *lock(&orders);
+    let Orders {
+        drops, purges, clears, forgets, conditional_writes, apart, lies, revocations, ..
+    } = orders;
+    if options.closed {
+        let Orders { closings, admissions, patches, .. } = orders;
+        say!(
+            "closed the mesh {closings} times, and made {admissions} admissions and {patches} patches"
+        );
+    }
+    if options.liar || options.closed {
         say!("told {lies} lies, and made {revocations} revocations");
     }
     say!("made {drops} drops and {purges} purges, {apart} in a split mesh; forgot {forgets} nodes");

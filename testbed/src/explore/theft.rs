@@ -15,7 +15,7 @@ const ADMINS: usize = 2;
 const RESTING_BYTES: u64 = 400_000;
 
 impl Generator {
-    fn wake(&mut self, node: usize) {
+    pub(super) fn wake(&mut self, node: usize) {
         self.steps.extend((!self.on[node]).then(|| Step::PowerOn(self.name(node))));
         self.steps.extend(self.frozen[node].then(|| Step::Thaw(self.name(node))));
         (self.on[node], self.frozen[node]) = (true, false);

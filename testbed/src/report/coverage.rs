@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::health::Health;
+use crate::check;
 use crate::data::Type;
 use crate::run::Record;
 use crate::run::ending::{UPSTREAM, lacks_types, uncompared, without};
@@ -127,6 +128,10 @@ impl<'a> Run<'a> {
             Check::Hooks if !self.has(|step| matches!(step, Step::Hooks { .. })) => Err(UNTESTED),
             Check::Confirmed if !self.has(|it| matches!(it, Step::Confirm { .. })) => Err(UNTESTED),
             Check::Hooks | Check::Confirmed => Ok(Vec::new()),
+            Check::Closed if check::secrets(&self.record.history).is_empty() => {
+                Err("nothing was written on a node that had closed the mesh")
+            }
+            Check::Closed => Ok(Vec::new()),
             Check::Dials => Ok(vec![without(self.scenario, |node| self.upstream(node))]),
             _ => self.history(check),
         }
@@ -163,6 +168,7 @@ pub fn outcomes<'a>(
     let installs = run.has(|step| matches!(step, Step::Install { .. }));
     let checks = (Check::OF_HISTORY.into_iter())
         .chain(scenario.protects().then_some(Check::Trusted))
+        .chain(scenario.closes().then_some(Check::Closed))
         .chain(Check::OF_CONDUCT)
         .chain((installs || record.checked.contains(&Check::PlugIns)).then_some(Check::PlugIns));
     let control = scenario.file.must_break.filter(|_| record.failure.is_none());

@@ -31,7 +31,7 @@ pub struct Ending {
 /// Why a node was compared with no other, if it was not. `parts` are the groups that were compared.
 pub fn uncompared(parts: &[Vec<usize>], node: usize) -> Option<&'static str> {
     match parts.iter().find(|part| part.contains(&node)) {
-        None => Some("stolen"),
+        None => Some("stolen, or shut out"),
         Some(part) => (part.len() == 1).then_some("in reach of no other node"),
     }
 }

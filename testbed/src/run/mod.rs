@@ -168,6 +168,9 @@ impl<'a> Runner<'a> {
         if !self.history.trust.rules.is_empty() && !unchecked.contains(&Check::Trusted) {
             checked.push(Check::Trusted);
         }
+        if !self.history.trust.closings.is_empty() && !unchecked.contains(&Check::Closed) {
+            checked.push(Check::Closed);
+        }
         violations.extend(check::violations(&self.history, self.scenario, &settled, end));
         if let Some(found) = self.backend.misconduct() {
             checked
@@ -271,8 +274,11 @@ impl<'a> Runner<'a> {
                 && (at_best || ends.iter().any(|end| end.multicast_loss < 100))
         };
         // A thief passes on what he likes, and at best everything.
-        let counts =
-            |node| self.answers(node) && (at_best || !self.history.trust.stolen.contains(&node));
+        let trust = &self.history.trust;
+        let counts = |node| {
+            self.answers(node)
+                && (at_best || !(trust.stolen.contains(&node) || trust.is_outside(node)))
+        };
         let nodes = (0..self.on.len()).map(counts).collect();
         Mesh::new(self.scenario, nodes, self.links.iter().map(works).collect())
     }

@@ -334,13 +334,23 @@ anyhow!("{}:{line}: {cause}", path.display())
         self.file.step.iter().any(|step| matches!(step.get_ref(), Step::Allow { .. }))
     }
 
+    pub fn closes(&self) -> bool {
+        self.file.step.iter().any(|step| matches!(step.get_ref(), Step::Close { .. }))
+    }
+
+    /// Whether its nodes have administrators and identities.
+    pub fn has_admins(&self) -> bool {
+        self.protects() || self.closes()
+    }
+
     pub fn routing(&self) -> Routing {
         self.file.routing.unwrap_or_default()
     }
 
     /// A node's config file. Both texts begin inside an `options` section.
     pub fn config(&self, own: &str, admins: bool) -> String {
-        let admins = (admins && self.protects()).then(|| crate::keys::config(&crate::keys::ADMINS));
+        let admins =
+            (admins && self.has_admins()).then(|| crate::keys::config(&crate::keys::ADMINS));
         let parts = [
             admins.as_deref(),
             self.file.config.as_deref(),

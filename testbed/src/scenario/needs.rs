@@ -50,6 +50,9 @@ impl Step {
             | Self::Forget { on, .. }
             | Self::Allow { on, .. }
             | Self::Revoke { on, .. }
+            | Self::Close { on, .. }
+            | Self::Open { on, .. }
+            | Self::Admit { on, .. }
             | Self::Steal(on)
             | Self::Lie(Lie { on, .. })
             | Self::Confirm { on, .. }
@@ -171,7 +174,11 @@ impl Step {
                 Some(Ability::Confirm)
             }
             Self::Allow { .. } | Self::Revoke { .. } | Self::Steal(_) => Some(Ability::Confirm),
-            Self::Clear { .. } | Self::Write(Write { set: Some(_), .. }) => Some(Ability::Confirm),
+            Self::Close { .. } | Self::Open { .. } | Self::Admit { .. } => Some(Ability::Confirm),
+            Self::Clear { .. }
+            | Self::Write(Write { set: Some(_), .. } | Write { merge: true, .. }) => {
+                Some(Ability::Confirm)
+            }
             Self::Interrupt { .. } => Some(Ability::Interrupt),
             Self::Lie(_)
             | Self::SlowFlash { .. }

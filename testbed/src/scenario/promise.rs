@@ -17,6 +17,7 @@ pub enum Check {
     PlugIns,
     Conflicts,
     Trusted,
+    Closed,
 }
 
 impl Check {
@@ -51,6 +52,7 @@ impl Check {
             Self::Dials => "a peer that refuses is left in peace",
             Self::Conflicts => "what is listed as a conflict has really lost",
             Self::Trusted => "only what an allowed node has signed counts",
+            Self::Closed => "a closed mesh shows nothing new to an outsider",
             Self::PlugIns => "no hook or publisher is failing",
         }
     }

@@ -83,6 +83,19 @@ pub enum Step {
         discard: bool,
         outcome: Option<Allowed>,
     },
+    Close {
+        on: Names,
+        outcome: Option<Allowed>,
+    },
+    Open {
+        on: Names,
+        outcome: Option<Allowed>,
+    },
+    Admit {
+        on: Names,
+        nodes: Names,
+        outcome: Option<Allowed>,
+    },
     Steal(Names),
     Lie(Lie),
     Confirm {
@@ -262,6 +275,9 @@ pub struct Write {
     pub ttl: Option<u32>,
     /// It is made with `set`, on this condition.
     pub set: Option<Condition>,
+    /// The value is a patch, for `set --merge`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merge: bool,
     /// The seconds between reading the key for that and writing it.
     pub after: Option<f64>,
     pub outcome: Option<Allowed>,

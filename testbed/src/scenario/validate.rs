@@ -203,9 +203,15 @@ impl Scenario {
                 }
             }
             Step::Forget { node, .. } => drop(self.topology.node(node)?),
-            Step::Allow { nodes, .. } => drop(self.topology.nodes(nodes)?),
-            Step::Revoke { .. } | Step::Steal(_) | Step::Lie(_) if !self.protects() => {
-                bail!("it needs an 'allow' step")
+            Step::Open { .. } | Step::Admit { .. } if !self.closes() => {
+                bail!("it needs a 'close' step")
+            }
+            Step::Allow { nodes, .. } | Step::Admit { nodes, .. } => {
+                drop(self.topology.nodes(nodes)?)
+            }
+            Step::Lie(_) if !self.protects() => bail!("it needs an 'allow' step"),
+            Step::Revoke { .. } | Step::Steal(_) if !self.has_admins() => {
+                bail!("it needs an 'allow' step or a 'close' step")
             }
             Step::Revoke { node, .. } => drop(self.topology.node(node)?),
             Step::Lie(lie) => {
@@ -284,6 +290,12 @@ impl Scenario {
         ensure!(expiring || write.ttl.is_none(), "for a 'ttl', list the type under 'expiring'");
         let can_set = !expiring && write.count.is_none();
         ensure!(can_set || write.set.is_none(), "'set' is for one key of a multiwriter type");
+        let is_object = json_of(&write.value, &write.json)
+            .is_some_and(|json| json.trim_start().starts_with('{'));
+        ensure!(
+            !write.merge || (can_set && is_object && write.set.is_none()),
+            "'merge' takes an object for one key of a multiwriter type, and no 'set'"
+        );
         let reads = write.set.is_some_and(|condition| condition != Condition::Always);
         ensure!(reads || write.after.is_none(), "'after' needs a 'set' with a condition");
         ensure!(write.ttl.is_none_or(|ttl| (1..=MAX_TTL).contains(&ttl)), "'ttl' starts at 1");

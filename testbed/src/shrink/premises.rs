@@ -27,6 +27,7 @@ fn supplies(step: &Step, expectation: Option<&Step>) -> bool {
         Step::Write(_) | Step::Remove { .. } => wanted.is_none() || wanted == step.type_name(),
         Step::Drop { .. } | Step::Purge { .. } | Step::Clear { .. } | Step::Forget { .. } => true,
         Step::Allow { .. } | Step::Revoke { .. } | Step::Steal(_) | Step::Lie(_) => true,
+        Step::Close { .. } | Step::Open { .. } | Step::Admit { .. } => true,
         Step::Load { .. } | Step::Install { .. } | Step::Run { .. } | Step::Meter(_) => true,
         Step::Configure { .. } | Step::Upgrade { .. } => true,
         _ => false,

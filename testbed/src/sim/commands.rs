@@ -63,13 +63,14 @@ fn write_request(batch: &Batch, manner: &Manner) -> Result<Request> {
         return Ok(Request::edit(Edit::Remove(Remove::new(of)), input));
     }
     let condition = match manner {
-        Manner::Plain | Manner::Set => Condition::default(),
+        Manner::Plain | Manner::Set | Manner::Merge => Condition::default(),
         Manner::IfChanges(changes) => Condition { changes: Some(*changes), version: None },
         Manner::IfVersion(token) => Condition { changes: None, version: Some(token.clone()) },
     };
     let insert = Insert {
         ttl: batch.ttl.map(Duration::from_secs),
         condition,
+        merge: *manner == Manner::Merge,
         rewrites: *manner != Manner::Plain,
         ..Insert::new(of)
     };
@@ -92,6 +93,9 @@ fn order_request(order: &Order) -> Result<Request> {
         Order::Revoke(admin, node, discard) => {
             amend(admin, Amendment::Revoke { node: node.clone(), discard: *discard })
         }
+        Order::Close(admin) => amend(admin, Amendment::Close),
+        Order::Open(admin) => amend(admin, Amendment::Open),
+        Order::Admit(admin, nodes) => amend(admin, Amendment::Admit { nodes: nodes.clone() }),
         Order::Forget(name) => MeshCommand::Forget { names: vec![name.clone()] }.into(),
     })
 }

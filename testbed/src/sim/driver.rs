@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use rand::RngExt;
 use shared_state::internals::engine::{Action, Findings, Finished, Input, Job, Search};
 use shared_state::internals::entry::{Content, Entry, Slot, Value};
+use shared_state::internals::hooks::schedule::Outcome;
 use shared_state::internals::state::State;
 use shared_state::internals::sync::Link;
 
@@ -168,8 +169,11 @@ impl Sim {
                 };
                 router.hook_runs += 1;
                 daemon.conduct.hooks_started(&call.id, router.clock.read(self.now));
-                let failed = self.random.random_ratio(failing.into(), 100).then(|| "hook".into());
-                (takes.into(), Finished::Hooks(call.id, Some(failed.into_iter().collect())))
+                let fault = self.random.random_ratio(failing.into(), 100).then(|| "failed".into());
+                (
+                    takes.into(),
+                    Finished::Hooks(call.id, Some(vec![Outcome { hook: "hook".into(), fault }])),
+                )
             }
             Job::Post(post) => self.post(node, post),
             Job::Vet(hosts, _) => return Some(Finished::Vet(hosts)),
@@ -205,8 +209,13 @@ impl Sim {
         if router.disks.flash.faulted() {
             return self.cut_power(node);
         }
-        if let (Finished::Hooks(id, Some(failed)), Some(daemon)) = (&finished, &mut router.daemon) {
-            daemon.conduct.hooks_ended(id, !failed.is_empty(), router.clock.read(self.now));
+        if let (Finished::Hooks(id, Some(outcomes)), Some(daemon)) = (&finished, &mut router.daemon)
+        {
+            daemon.conduct.hooks_ended(
+                id,
+                outcomes[0].fault.is_some(),
+                router.clock.read(self.now),
+            );
         }
         self.feed(node, Input::Finished(finished));
     }

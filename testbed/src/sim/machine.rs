@@ -88,6 +88,11 @@ impl Machine for Simulated {
         self.0.identity.clone()
     }
 
+    /// A scenario with administrators gives every router one from the start.
+    fn make_identity(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn lua_uses(&self, name: &str) -> bool {
         self.0.lua_uses.borrow().contains(name)
     }

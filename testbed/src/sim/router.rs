@@ -112,7 +112,7 @@ impl Router {
         let board = Board {
             hostname: node.hostname.clone(),
             address: node.name.clone(),
-            identity: if scenario.protects() {
+            identity: if scenario.has_admins() {
                 keys::node_file(&node.name).into()
             } else {
                 Vec::new()

@@ -7,9 +7,10 @@ use super::outbox::{Form, Outbox, Task, wants_by_dot};
 use super::renewal::Renewal;
 use crate::codec::binary::Reader;
 use crate::entry;
-use crate::entry::{Cause, Dot, Dots, TypeId};
+use crate::entry::{Builtin, Cause, Dot, Dots, TypeId};
 use crate::error::{Error, Result};
 use crate::state::{State, endings, sweep};
+use crate::sync::door::Outsider;
 use crate::sync::shortage::Shortages;
 use crate::sync::tree::Advert;
 use crate::sync::wire::message::{COMPARES, Frame, Hello, read_span, tag};
@@ -52,6 +53,8 @@ pub struct Report {
     pub advert: Option<Advert>,
     /// The bodies of the peer's deposits.
     pub deposits: Vec<Vec<u8>>,
+    /// The peer, if this node has turned it away.
+    pub outsider: Option<Outsider>,
     /// The bytes that patching has read and produced, and the entries that renewals have read.
     patched: usize,
 }
@@ -198,7 +201,7 @@ impl<'a> Inbox<'a> {
                 tag::SAVED => self.report.saved = Some(body.byte()? != 0),
                 tag::SPANS..=tag::SAVE | tag::ROOM | tag::PATCHES | tag::ENDINGS => {
                     match TypeId::decode(&mut body) {
-                        Ok(id) if self.context.only.is_some_and(|only| *only != id) => {}
+                        Ok(id) if self.is_out_of_bounds(tag, &id) => {}
                         Ok(id) => self.typed(tag, id, body)?,
                         Err(error) => self.reject(error),
                     }
@@ -207,6 +210,14 @@ impl<'a> Inbox<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A closed node begins any session with its statements, which only an administrator can make.
+    fn is_out_of_bounds(&self, tag: u8, id: &TypeId) -> bool {
+        let has_statements = tag == tag::ENTRIES
+            && Builtin::of(id) == Some(Builtin::Policy)
+            && !self.state.trust.admins.is_empty();
+        self.context.only.is_some_and(|only| only != id) && !has_statements
     }
 
     fn reject(&mut self, cause: Error) {

@@ -2,7 +2,9 @@
 
 use super::{Form, MAX_KEYS, Outbox, Push, Task, wants_by_dot};
 use crate::codec::binary::{Put, hash};
-use crate::entry::{Content, Dots, Entry, Key, Kind, Signature, Slot, TypeId, Value, record};
+use crate::entry::{
+    Builtin, Content, Dots, Entry, Key, Kind, Signature, Slot, TypeId, Value, record,
+};
 use crate::state::merge::Fate;
 use crate::state::{KeyRange, State, Table};
 use crate::sync::exchange::renewal;
@@ -69,6 +71,21 @@ impl Messages<'_> {
         fill(&mut body);
         self.out.push(tag);
         self.out.bytes(&body);
+    }
+
+    /// Adds the statements from the key `start` on. Returns the first key that did not fit.
+    fn put_policy(&mut self, start: Key, budget: usize, now: Instant) -> Option<Key> {
+        let (span, policy) =
+            (KeyRange { start, end: None }, self.state.tables.builtin(Builtin::Policy));
+        let mut statements = policy.live(&span);
+        self.put(tag::ENTRIES, policy.id(), &mut |body| {
+            while body.len() < budget
+                && let Some((key, slot)) = statements.next()
+            {
+                record::encode(body, key, &slot.entry, true, now);
+            }
+        });
+        statements.next().map(|(key, _)| key.clone())
     }
 
     /// Adds writes of one type, each in its shortest form.
@@ -166,7 +183,13 @@ impl Outbox {
         budget: usize,
         now: Instant,
     ) -> Vec<u8> {
-        let mut frame = Messages { out: std::mem::take(&mut self.preface), state, named: None };
+        let mut frame = Messages { out: Vec::new(), state, named: None };
+        self.policy_from =
+            self.policy_from.take().and_then(|start| frame.put_policy(start, budget, now));
+        if self.policy_from.is_some() {
+            return frame.out;
+        }
+        frame.out.append(&mut self.preface);
         let (mut eager, mut awaits_endings) = (EAGER, false);
         while frame.out.len() < budget {
             if let Some(id) = self.keys.front().map(|push| push.id.clone()) {

@@ -83,7 +83,10 @@ impl Task {
 
 #[derive(Clone, Default)]
 pub struct Outbox {
-    /// Messages that go first.
+    /// The key from which the policy has yet to be sent, before all else. A closed node does that for a peer whose
+    /// policy differs, so that the peer shuts out the same nodes before it has anything new to pass on.
+    pub policy_from: Option<Key>,
+    /// Messages that go next.
     preface: Vec<u8>,
     tasks: VecDeque<Task>,
     task_bytes: usize,
@@ -113,7 +116,10 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn is_empty(&self) -> bool {
-        self.preface.is_empty() && self.tasks.is_empty() && self.keys.is_empty()
+        self.policy_from.is_none()
+            && self.preface.is_empty()
+            && self.tasks.is_empty()
+            && self.keys.is_empty()
     }
 
     /// Whether this node has yet to ask for something, or to go on with a comparison.

@@ -21,6 +21,9 @@ pub struct Orders {
     pub apart: u64,
     pub lies: u64,
     pub revocations: u64,
+    pub closings: u64,
+    pub admissions: u64,
+    pub patches: u64,
 }
 
 impl Orders {
@@ -30,7 +33,11 @@ impl Orders {
             Order::Purge(_) => self.purges += 1,
             Order::Clear(_) => return self.clears += 1,
             Order::Forget(_) => return self.forgets += 1,
-            Order::Allow(..) | Order::Revoke(..) => return,
+            Order::Allow(..)
+            | Order::Revoke(..)
+            | Order::Close(_)
+            | Order::Open(_)
+            | Order::Admit(..) => return,
         }
         self.apart += u64::from(is_split);
     }
@@ -44,6 +51,9 @@ impl Orders {
         self.apart += more.apart;
         self.lies += more.lies;
         self.revocations += more.revocations;
+        self.closings += more.closings;
+        self.admissions += more.admissions;
+        self.patches += more.patches;
     }
 }
 

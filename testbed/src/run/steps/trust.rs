@@ -1,4 +1,4 @@
-//! The steps that protect types, steal routers, lie and revoke.
+//! The steps that protect types, close the mesh, steal routers, lie and revoke.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::actions::Done;
 use crate::backend::{Adjustment, Order};
 use crate::data::{Ack, Batch, Type};
-use crate::history::{Act, Operation, Revocation, Rule, Serial, Tone};
+use crate::history::{Act, Closing, Operation, Revocation, Rule, Serial, Tone};
 use crate::keys;
 use crate::run::Runner;
 use crate::scenario::step::{Allowed, Lie, Names, Step, Untruth};
@@ -22,6 +22,15 @@ impl Runner<'_> {
             Step::Revoke { on, node, discard, outcome } => self
                 .revoke(on, node, *discard, *outcome)
                 .map(|()| (Tone::Repair, format!("on {on}, revoked {node}"))),
+            Step::Close { on, outcome } => self
+                .close(on, *outcome)
+                .map(|()| (Tone::Action, format!("on {on}, closed the mesh"))),
+            Step::Open { on, outcome } => self
+                .open(on, *outcome)
+                .map(|()| (Tone::Action, format!("on {on}, opened the mesh"))),
+            Step::Admit { on, nodes, outcome } => self
+                .admit(on, nodes, *outcome)
+                .map(|()| (Tone::Action, format!("on {on}, admitted {nodes}"))),
             Step::Steal(on) => self.steal(on).map(|()| (Tone::Fault, format!("a thief took {on}"))),
             Step::Lie(lie) => {
                 let text = format!("{} lied about {}: {:?}", lie.on, excerpt(&lie.key), lie.how);
@@ -109,11 +118,71 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// The thief makes himself the router's administrator, so that it signs whatever the mesh says.
+    /// Whose key a node is given. A thief has only his own, with which nothing is said that counts.
+    fn admin_on(&self, node: usize) -> u8 {
+        if self.history.trust.stolen.contains(&node) { keys::THIEF } else { keys::ADMINS[node % 2] }
+    }
+
+    fn close(&mut self, on: &Names, outcome: Option<Allowed>) -> Result<()> {
+        for node in self.among(on)? {
+            let admin = self.admin_on(node);
+            let Some(serials) =
+                self.amend(node, &Order::Close(admin), outcome)?.filter(|_| admin != keys::THIEF)
+            else {
+                continue;
+            };
+            let (life, trust) = (self.history.lives[node], &self.history.trust);
+            // A node that is closed already lists only members.
+            let was_closed = trust.closings.iter().any(|it| {
+                (it.on, it.life.flash) == (node, life.flash) && trust.is_in_force(it, serials.end)
+            });
+            let has_run = |other: &usize| self.on[*other] || self.history.lives[*other].boot > 0;
+            let members = (0..self.on.len()).filter(|it| !was_closed && has_run(it)).collect();
+            self.history.trust.closings.push(Closing { on: node, life, serials, members });
+            self.orders.closings += 1;
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, on: &Names, outcome: Option<Allowed>) -> Result<()> {
+        for node in self.among(on)? {
+            let admin = self.admin_on(node);
+            if let Some(serials) =
+                self.amend(node, &Order::Open(admin), outcome)?.filter(|_| admin != keys::THIEF)
+            {
+                self.history.trust.openings.push(serials.start);
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, on: &Names, nodes: &Names, outcome: Option<Allowed>) -> Result<()> {
+        let admitted = self.scenario.topology.nodes(nodes)?;
+        let keys = admitted.iter().map(|node| self.identity(*node)).collect::<Result<Vec<_>>>()?;
+        for node in self.among(on)? {
+            let admin = self.admin_on(node);
+            if let Some(serials) = self
+                .amend(node, &Order::Admit(admin, keys.clone()), outcome)?
+                .filter(|_| admin != keys::THIEF)
+            {
+                self.history
+                    .trust
+                    .admissions
+                    .extend(admitted.iter().map(|it| (*it, serials.start)));
+                self.orders.admissions += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// The thief makes himself the router's administrator, so that it signs whatever the mesh says. To
+    /// stay in a closed mesh, the router has to go on naming that mesh's administrators.
     fn steal(&mut self, on: &Names) -> Result<()> {
         for node in self.among(on)? {
             let lines = self.scenario.nodes[node].config.lines();
-            let kept = lines.filter(|line| !line.contains("admin_key")).collect::<Vec<_>>();
+            let kept = lines
+                .filter(|line| self.scenario.closes() || !line.contains("admin_key"))
+                .collect::<Vec<_>>();
             let config = format!("{}\n{}", kept.join("\n"), keys::config(&[keys::THIEF]));
             self.break_trust();
             self.history.trust.stolen.insert(node);

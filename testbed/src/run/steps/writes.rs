@@ -86,6 +86,7 @@ impl Runner<'_> {
             act: Act::Remove,
             guard: None,
             is_set: false,
+            is_patch: false,
             ttl: None,
             serials: serial..serial,
             started: self.backend.now(),
@@ -120,6 +121,7 @@ impl Runner<'_> {
     fn insert(&mut self, node: usize, write: &Write) -> Result<()> {
         let batch = values::batch(self.scenario, write, node);
         let (manner, guard) = match write.set {
+            None if write.merge => (Manner::Merge, None),
             None => (Manner::Plain, None),
             Some(Condition::Always) => (Manner::Set, None),
             Some(condition) => {
@@ -157,8 +159,9 @@ impl Runner<'_> {
         let begun = self.begin(node, false);
         let answer = self.backend.begin_write(node, batch, manner)?;
         let ack = self.await_answer(answer)?;
-        let is_set = *manner != Manner::Plain;
-        let operation = Operation { guard, is_set, ..self.answered(begun, &ack) };
+        let (is_set, is_patch) = (*manner != Manner::Plain, *manner == Manner::Merge);
+        self.orders.patches += u64::from(is_patch && ack == Ack::Done);
+        let operation = Operation { guard, is_set, is_patch, ..self.answered(begun, &ack) };
         self.record(batch, &operation);
         self.observe(&[node], Some(&batch.of)).map(|()| ack)
     }
