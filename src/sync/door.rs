@@ -50,7 +50,7 @@ pub struct Door {
     paid_at: Instant,
     /// The counts of the [membership](crate::trust::Membership) that have been acted on.
     exclusions: u32,
-    inclusions: u32,
+    revisions: u32,
 }
 
 impl Door {
@@ -112,16 +112,18 @@ impl Door {
         std::mem::replace(&mut self.exclusions, exclusions) != exclusions
     }
 
-    /// Forgets the outsiders that the policy has let in since the last call. Returns where they were met.
-    pub fn take_admitted(&mut self, state: &State) -> Vec<SocketAddr> {
+    /// If the policy has changed since the last call, it forgets the outsiders that are now let in, and returns where
+    /// they listen.
+    pub fn take_admitted(&mut self, state: &State) -> Option<Vec<SocketAddr>> {
         let (membership, mut addresses) = (&state.trust.membership, Vec::new());
-        if std::mem::replace(&mut self.inclusions, membership.inclusions) != membership.inclusions {
-            self.outsiders.retain(|it| {
-                let is_let_in = membership.lets_in(it.key.as_deref().unwrap_or_default());
-                addresses.extend(is_let_in.then_some(it.address));
-                !is_let_in
-            });
+        if std::mem::replace(&mut self.revisions, membership.revisions) == membership.revisions {
+            return None;
         }
-        addresses
+        self.outsiders.retain(|it| {
+            let is_let_in = membership.lets_in(it.key.as_deref().unwrap_or_default());
+            addresses.extend(is_let_in.then_some(it.address));
+            !is_let_in
+        });
+        Some(addresses)
     }
 }

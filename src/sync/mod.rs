@@ -33,6 +33,7 @@ pub use exchange::session::{OneShot, Session, SessionId, TIMEOUT};
 use local::Local;
 pub use local::{Counters, Link, PORT, ProtocolSettings};
 use peers::Peers;
+use peers::backoff::LASTING;
 pub use peers::{Departed, Peer};
 use push::burst::Burst;
 use push::channels;
@@ -496,8 +497,13 @@ impl Protocol {
             let credentials = &self.local.settings.credentials;
             self.peers.change_credentials(credentials, credentials, now);
         }
-        for address in self.local.door.take_admitted(state) {
+        let Some(admitted) = self.local.door.take_admitted(state) else { return };
+        for address in admitted {
             self.solicit(address, state);
+        }
+        // This node may have new papers for those that have turned it away.
+        for peer in self.peers.all.iter_mut().filter(|peer| peer.failures > LASTING) {
+            peer.compare_by(now);
         }
     }
 

@@ -17,9 +17,9 @@ pub struct Membership {
     pub closers: Vec<Signer>,
     /// The public keys that are admitted, and not revoked.
     members: KeySet,
-    /// Counts the changes that have shut somebody out, and those that have let somebody in.
+    /// Counts the changes of the policy, and those among them that have shut somebody out.
+    pub revisions: u32,
     pub exclusions: u32,
-    pub inclusions: u32,
 }
 
 impl Membership {
@@ -52,7 +52,7 @@ impl Membership {
             new.members.remove(&revocation.node);
         }
         new.exclusions = self.exclusions + u32::from(new.shuts_out_any_of(self));
-        new.inclusions = self.inclusions + u32::from(self.shuts_out_any_of(&new));
+        new.revisions = self.revisions.wrapping_add(1);
         *self = new;
     }
 

@@ -5,6 +5,7 @@ use crate::error::{Error, exit};
 use crate::notice::Notice;
 use crate::sync::exchange::session::Session;
 use crate::sync::local::Local;
+use crate::sync::wire::refusal::Refusal;
 use crate::time::{Duration, Instant};
 
 /// A silent peer is forgotten after this many failed sessions in a row.
@@ -15,7 +16,7 @@ const REDIAL: Duration = Duration::from_millis(125);
 const LONGEST_REDIAL: Duration = Duration::from_secs(8);
 /// After so many failures the fault is no passing one, and the pause grows further. It stays short
 /// for a peer from the config, which may have no other way to be found.
-const LASTING: u32 = 20;
+pub const LASTING: u32 = 20;
 const LONGEST_CONFIGURED: Duration = Duration::from_secs(30);
 /// No pause is longer, so that a mesh mends itself once the cause is gone.
 pub const MAX_PAUSE: Duration = Duration::from_mins(10);
@@ -34,6 +35,10 @@ pub fn note_failure(
         peer.failing_since = now;
     }
     peer.failures += 1;
+    // A closed node calls on a node that it has turned away, once that is admitted.
+    if matches!(session.framing.refusal, Some(Refusal::NotAdmitted | Refusal::Revoked)) {
+        peer.failures = peer.failures.max(LASTING + 1);
+    }
     peer.ping();
     peer.in_step = false;
     peer.last_error = Some(error.message.clone());

@@ -36,7 +36,7 @@ pub fn violations(
         let keys = tracks.iter().map(|(key, track)| Case::new(history, scenario, of, key, track));
         let (patched, cases): (Vec<_>, Vec<_>) =
             keys.partition(|case| case.operations.iter().any(|it| it.is_patch));
-        found.extend(patched.iter().flat_map(patches::judge));
+        found.extend(patched.iter().flat_map(|case| patches::judge(case, settled)));
         found.extend(match of.expiring {
             true => follow::judge::<Expiring>(cases, settled, end),
             false => follow::judge::<Multiwriter>(cases, settled, end),

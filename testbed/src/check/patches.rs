@@ -3,7 +3,8 @@
 //!
 //! 1. Every member that it shows was written so.
 //! 2. A member that it has patched or shown keeps that value, until a patch of the same member that is not older
-//!    replaces it. If that patch had not seen the value, the key has a conflict.
+//!    replaces it. If that patch had not seen the value, the key has a conflict. A later patch of any member can
+//!    take the value away for a while, but not for good.
 //! 3. The key has a conflict only if two writes of one member were made apart.
 //!
 //! A removal, or a later write of a whole value, ends the judging of its key.
@@ -36,6 +37,10 @@ fn members(json: Option<&str>) -> Members {
     all
 }
 
+fn member<'a>(members: &'a Members, path: &str) -> &'a Value {
+    members.get(path).unwrap_or(&Value::Null)
+}
+
 struct Patched<'a> {
     case: &'a Case<'a>,
     /// For each operation, the members that it writes.
@@ -48,54 +53,54 @@ impl Patched<'_> {
         self.case.begun(serial).filter(|it| self.written[*it].get(path) == Some(value)).collect()
     }
 
-    /// Whether an operation's node showed another's value of a member, just before it.
-    fn showed(&self, index: usize, other: usize, path: &str) -> bool {
-        let operation = &self.case.operations[index];
-        let mut during = self.case.track.during(operation.node, &operation.serials).iter();
-        during.any(|seen| {
-            members(seen.value.as_deref()).get(path).unwrap_or(&Value::Null)
-                == &self.written[other][path]
-        })
+    /// Whether a node shows the value that a write gave a member.
+    fn shows(&self, seen: &Sighting, write: usize, path: &str) -> bool {
+        *member(&members(seen.value.as_deref()), path) == self.written[write][path]
     }
 
+    /// What an operation's node showed while that was made.
+    fn during(&self, index: usize) -> &[Sighting] {
+        let operation = &self.case.operations[index];
+        self.case.track.during(operation.node, &operation.serials)
+    }
+
+    /// Whether a write of a member was made over the value of an `other`.
     fn certainly_saw(&self, index: usize, other: usize, path: &str) -> bool {
         let [operation, earlier] = [index, other].map(|it| &self.case.operations[it]);
+        let is_own = earlier.ack == Ack::Done
+            && (earlier.node, earlier.life.flash) == (operation.node, operation.life.flash);
+        // An absent member does not say which patch has removed it.
         let value = &self.written[other][path];
-        let before = self
-            .case
-            .track
-            .before(operation.node, operation.serials.start)
-            .filter(|it| it.life == operation.life);
-        let is_shown =
-            before.is_some_and(|seen| members(seen.value.as_deref()).get(path) == Some(value));
+        let is_told_apart =
+            is_own || (!value.is_null() && self.sources(path, value, Serial::MAX).len() == 1);
+        let during = self.during(index);
         other < index
-            && ((is_shown && self.sources(path, value, Serial::MAX).len() == 1)
-                || (earlier.ack == Ack::Done
-                    && (earlier.node, earlier.life.flash)
-                        == (operation.node, operation.life.flash)))
+            && is_told_apart
+            && during
+                .first()
+                .is_some_and(|seen| seen.life == operation.life && self.shows(seen, other, path))
+            && during
+                .iter()
+                .all(|seen| self.shows(seen, other, path) || self.shows(seen, index, path))
     }
 
-    /// Whether any operation that was begun before `serial` can have seen a write of a member, and so settled it.
+    /// Whether any operation that was begun before `serial` can have seen a write of a member, and so ended it.
     fn may_have_been_seen(&self, write: usize, path: &str, serial: Serial) -> bool {
-        self.case.begun(serial).filter(|it| *it > write).any(|it| {
-            let operation = &self.case.operations[it];
-            let mut during = self.case.track.during(operation.node, &operation.serials).iter();
-            self.showed(it, write, path) || during.any(|seen| !seen.listed.is_empty())
-        })
+        let mut during =
+            self.case.begun(serial).filter(|it| *it > write).flat_map(|it| self.during(it));
+        during.any(|seen| self.shows(seen, write, path) || !seen.listed.is_empty())
     }
 
-    /// Why a node cannot show this, when it has had the value that `write` gave a member.
+    /// Why a node that has had the value which `write` gave a member cannot show this in the end.
     fn fault_in_member(
         &self,
         write: usize,
         path: &str,
         shown: &Members,
         seen: &Sighting,
-    ) -> Option<Fault> {
-        let (case, value) = (self.case, shown.get(path).unwrap_or(&Value::Null));
-        if *value == self.written[write][path]
-            || case.may_have_gone_with_a_store(write, seen.serial)
-        {
+    ) -> Option<String> {
+        let (case, value) = (self.case, member(shown, path));
+        if *value == self.written[write][path] {
             return None;
         }
         let mut rivals = self.sources(path, value, seen.serial);
@@ -103,15 +108,12 @@ impl Patched<'_> {
         let is_unlisted =
             case.history.is_complete && case.operations[write].is_patch && seen.listed.is_empty();
         if rivals.is_empty() {
-            Some((
-                Check::Lost,
-                format!("although {}, and no later patch of {path} did that", case.describe(write)),
+            Some(format!(
+                "although {}, and no later patch of {path} did that",
+                case.describe(write)
             ))
         } else if is_unlisted && !self.may_have_been_seen(write, path, seen.serial) {
-            Some((
-                Check::Lost,
-                format!("and no conflict, although {}, and nobody saw that", case.describe(write)),
-            ))
+            Some(format!("and no conflict, although {}, and nobody saw that", case.describe(write)))
         } else {
             None
         }
@@ -129,7 +131,40 @@ impl Patched<'_> {
         })
     }
 
-    fn follow(&self, node: usize, until: Serial) -> Option<Violation> {
+    /// Judges a sighting by the write whose value the node has had for each member, and brings those up to date.
+    fn step(
+        &self,
+        known: &mut BTreeMap<String, usize>,
+        seen: &Sighting,
+        is_final: bool,
+    ) -> Option<Fault> {
+        let (shown, mut fault) = (members(seen.value.as_deref()), None);
+        known.retain(|path, write| {
+            let Some(why) = self.fault_in_member(*write, path, &shown, seen) else {
+                return self.shows(seen, *write, path);
+            };
+            // As with any edit, the ending of the patched value can arrive before the new value does.
+            let may_be_awaited =
+                !is_final || self.case.may_have_gone_with_a_store(*write, seen.serial);
+            if !(may_be_awaited && self.may_have_been_seen(*write, path, seen.serial)) {
+                fault = Some((Check::Lost, why));
+            }
+            true
+        });
+        for (path, value) in shown {
+            match self.sources(&path, &value, seen.serial)[..] {
+                [] => return Some((Check::Exact, format!("whose {path} no write has made"))),
+                [write] => _ = known.entry(path).or_insert(write),
+                _ => {}
+            }
+        }
+        let is_invented = !seen.listed.is_empty() && !self.has_rivals(seen.serial);
+        fault.or(is_invented.then(|| {
+            (Check::Conflicts, "although no two writes of one member were made apart".into())
+        }))
+    }
+
+    fn follow(&self, node: usize, until: Serial, is_settled: bool) -> Option<Violation> {
         let case = self.case;
         let own = case
             .operations
@@ -137,7 +172,8 @@ impl Patched<'_> {
             .enumerate()
             .filter(|(_, it)| it.node == node && it.ack == Ack::Done);
         let (mut own, mut life) = (own.peekable(), (Life::default(), 0));
-        // For each member, the write whose value the node has had, and its own that no power cut may take.
+        let last = case.track.current(node, case.history.lives[node]).filter(|_| is_settled);
+        // No power cut may take the node's own writes.
         let (mut known, mut durable) = (BTreeMap::new(), BTreeMap::new());
         for seen in case.track.on(node).iter().take_while(|seen| seen.serial < until) {
             if seen.life.flash != life.0.flash {
@@ -155,27 +191,9 @@ impl Patched<'_> {
                     durable.insert(path.clone(), index);
                 }
             }
-            let shown = members(seen.value.as_deref());
-            let mut fault = known
-                .iter()
-                .find_map(|(path, write)| self.fault_in_member(*write, path, &shown, seen));
-            if !seen.listed.is_empty() && !self.has_rivals(seen.serial) {
-                fault = Some((
-                    Check::Conflicts,
-                    "although no two writes of one member were made apart".into(),
-                ));
-            }
-            known.retain(|path, write| {
-                shown.get(path).unwrap_or(&Value::Null) == &self.written[*write][path]
-            });
-            for (path, value) in shown {
-                match self.sources(&path, &value, seen.serial)[..] {
-                    [] => fault = Some((Check::Exact, format!("whose {path} no write has made"))),
-                    [write] => drop(known.insert(path, write)),
-                    _ => {}
-                }
-            }
-            if let Some(fault) = fault {
+            if let Some(fault) =
+                self.step(&mut known, seen, last.is_some_and(|it| it.serial == seen.serial))
+            {
                 return Some(case.violation(node, seen, fault));
             }
         }
@@ -183,7 +201,8 @@ impl Patched<'_> {
     }
 }
 
-pub fn judge(case: &Case<'_>) -> Vec<Violation> {
+/// `settled` are the groups of nodes that have had all that they will get.
+pub fn judge(case: &Case<'_>, settled: &[Vec<usize>]) -> Vec<Violation> {
     let patched =
         Patched { case, written: case.operations.iter().map(|it| members(it.value())).collect() };
     let mut made = case.begun(Serial::MAX).map(|it| &case.operations[it]).enumerate();
@@ -191,5 +210,9 @@ pub fn judge(case: &Case<'_>) -> Vec<Violation> {
     let until = whole.map_or(Serial::MAX, |(_, it)| it.serials.start);
     let natives = (0..case.scenario.nodes.len())
         .filter(|it| case.scenario.nodes[*it].program == Program::Native);
-    natives.filter_map(|node| patched.follow(node, until)).collect()
+    natives
+        .filter_map(|node| {
+            patched.follow(node, until, settled.iter().any(|part| part.contains(&node)))
+        })
+        .collect()
 }

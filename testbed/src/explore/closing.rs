@@ -142,6 +142,13 @@ impl Village {
             Step::ExpectAgreement { within: None },
         ]);
         self.write(first.clone(), INTRUDED, "last", "#", false);
+        self.maker.steps.push(Step::Confirm {
+            on: first.clone(),
+            r#type: INTRUDED.into(),
+            wait: 120,
+            all: true,
+            outcome: ANY,
+        });
         self.write(self.maker.name(self.thief()), INTRUDED, "intrusion", "#", false);
         let gone = Step::ExpectGone {
             on: members,
@@ -165,6 +172,8 @@ impl Village {
             match step {
                 Step::Clone { on, .. } => *step = Step::Wipe(on.clone()),
                 Step::Damage(damage) => *step = Step::PowerOff(damage.on.clone()),
+                // Until the end, the history does not say whom a node takes for members.
+                Step::Confirm { all, .. } => *all = false,
                 Step::Write(write) => {
                     write.bytes = write.bytes.map(|bytes| bytes.min(1300));
                     write.count = write.count.map(|count| count.min(15));
@@ -230,8 +239,8 @@ pub fn scenario(seed: u64) -> File {
     }
     village.order(|on| Step::Revoke { on, node: "thief".into(), discard: false, outcome: ANY });
     village.carry_on(everybody, 16);
-    village.settle();
     village.adapt();
+    village.settle();
 
     let mut maker = village.maker;
     let (nodes, links) = (Some(Members::Named(maker.names.clone())), Some(maker.links.clone()));

@@ -174,7 +174,8 @@ impl Runner<'_> {
             false => self.backend.confirm(node, &of, seconds)?,
         };
         let ack = self.await_answer(answer)?;
-        if let Some(stored) = self.backend.stored() {
+        if let Some(mut stored) = self.backend.stored() {
+            stored.retain(|(other, _)| !(is_for_all && self.history.trust.is_outside(*other)));
             let (serials, ended) = (asked..self.history.next_serial(), self.backend.now());
             self.history.confirmations.push(Confirmation {
                 node,
