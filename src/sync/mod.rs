@@ -17,7 +17,7 @@ mod shortage;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod wire;
+pub mod wire;
 
 use std::net::SocketAddr;
 

@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod applied;
 mod backup;
 mod bad_input;
 mod busy;
+mod closed;
 mod commands;
 mod conditions;
 mod config;
@@ -43,6 +45,7 @@ mod room;
 mod secrets;
 mod storage;
 mod waiting;
+mod watching;
 mod wire;
 
 use std::path::PathBuf;

@@ -44,7 +44,7 @@ fn a_node_two_hops_away_is_listed_with_its_version_and_its_problems() {
     assert_eq!(row["id"].take().as_str().map(str::len), Some(16));
     let version = env!("CARGO_PKG_VERSION");
     let expected = json!({"id": null, "name": "carol", "version": version, "reachable": true, "in_step": true,
-                          "last_heard": null, "problems": null});
+                          "last_heard": null, "problems": null, "fingerprint": null, "asking": false});
     assert_eq!(row, expected);
     wait_until("the table names it", || {
         alice.run(&["nodes"]).ok().contains("\nProblem on carol: ")

@@ -28,7 +28,7 @@ impl Admin {
     }
 
     /// Alice, bob and carol in a line, who all name this administrator.
-    fn line(&self) -> [Node; 3] {
+    pub fn line(&self) -> [Node; 3] {
         line([&self.option; 3])
     }
 }
@@ -39,7 +39,7 @@ impl Node {
     }
 
     /// Each row of the policy, as its rule, its type and its node.
-    fn policy(&self) -> Vec<String> {
+    pub fn policy(&self) -> Vec<String> {
         let rows: Vec<Value> =
             serde_json::from_value(self.run(&["admin", "show", "--json"]).json()).unwrap();
         let words = |row: &Value| {

@@ -3,6 +3,7 @@
 //! Each module has a `check` that panics if an input breaks a promise, and valid `samples`. Here
 //! the samples are mutated from a fixed seed. `fuzz/` runs the same checks under libFuzzer.
 
+mod cards;
 #[cfg(feature = "upstream-peers")]
 mod cpp;
 mod export;
@@ -10,7 +11,9 @@ mod export;
 mod gzip;
 mod journal;
 mod native;
+mod patches;
 mod rig;
+mod roll_calls;
 mod signed;
 mod uci;
 
@@ -106,4 +109,19 @@ fn a_protected_type_takes_only_what_was_signed_whatever_the_bytes() {
 #[test]
 fn a_packed_body_stays_within_its_limit_whatever_its_bytes() {
     survives_mutations(gzip::check, &gzip::samples(), 4000);
+}
+
+#[test]
+fn a_closed_node_lets_in_only_the_admitted_whatever_their_cards_say() {
+    survives_mutations(cards::check, &cards::samples(), 1000);
+}
+
+#[test]
+fn patches_combine_alike_in_either_order_whatever_their_logs_say() {
+    survives_mutations(patches::check, &patches::samples(), 4000);
+}
+
+#[test]
+fn roll_calls_print_only_text_whatever_their_questions_and_answers_say() {
+    survives_mutations(roll_calls::check, &roll_calls::samples(), 2000);
 }
