@@ -458,7 +458,7 @@ local PARTS = {
 	cover = function(part)
 		local cover = part:take(1):uint()
 		open_channels[part.ends] = cover == 0
-		part:begin(({ "Plain", "Noise handshake", "No shared key" })[cover + 1])
+		part:begin(({ "Plain", "Noise handshake", "Refused", "Noise handshake with identities" })[cover + 1])
 	end,
 	greeting = function(part)
 		part:begin("Greeting")
@@ -513,7 +513,7 @@ local function read_session(reader, packet)
 			stream.parts = stream.parts + 1
 			local usual = ({ "version", "cover", "greeting" })[stream.parts] or "frame"
 			roles[place] = stream.is_encrypted and "encrypted" or usual
-			stream.is_encrypted = stream.is_encrypted or (usual == "cover" and body:raw():byte() == 1)
+			stream.is_encrypted = stream.is_encrypted or (usual == "cover" and body:raw():byte() % 2 == 1)
 		end
 		guarded(part, PARTS[roles[place]])
 	end
