@@ -1,15 +1,14 @@
 //! Running the programs that write this node's entries.
 
 use std::io::IsTerminal;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
 
 use super::caller::Caller;
 use crate::control::{Chore, Command, Dialect};
 use crate::entry::{Kind, TypeId};
 use crate::error::{Error, Result, exit};
 use crate::hooks::publishers::{Order, PublishRun};
+use crate::os::process::{Child, Exit, Stream};
 use crate::os::{clock, complaints, program};
 use crate::paths;
 use crate::time::Duration;
@@ -27,21 +26,20 @@ fn folder(caller: &Caller, dialect: Dialect) -> PathBuf {
 /// Under rpcd a publisher is `quiet`, since its output would spoil the answer.
 fn start(caller: &Caller, publisher: &Path, quiet: bool) -> Result<Child> {
     let mut command = program::command(publisher, &caller.root);
-    if quiet {
-        command.stdout(Stdio::null()).stderr(Stdio::null());
+    if !quiet {
+        command.output = Stream::Shared;
+        command.errors = Stream::Shared;
     }
-    // With a group of its own, all of it can be ended at the limit. At a terminal, Ctrl-C has to reach it.
-    if !std::io::stderr().is_terminal() {
-        command.process_group(0);
-    }
+    // At a terminal, Ctrl-C has to reach it.
+    command.leads_group = !std::io::stderr().is_terminal();
     command.spawn().map_err(|error| {
         Error::new(NOT_FOUND, format!("cannot run publisher {}: {error}", publisher.display()))
     })
 }
 
 /// How a publisher has ended, if it has.
-fn result(child: &mut Child, publisher: &Path) -> Option<Result<()>> {
-    let status = match child.try_wait().transpose()? {
+fn result(child: &Child, publisher: &Path) -> Option<Result<()>> {
+    let status = match child.exit().transpose()? {
         Ok(status) => status,
         Err(error) => {
             return Some(Err(Error::io(
@@ -50,10 +48,10 @@ fn result(child: &mut Child, publisher: &Path) -> Option<Result<()>> {
             )));
         }
     };
-    let code = status.code().map_or(exit::FAILURE, |code| code as u8);
+    let code = if let Exit::Code(code) = status { code } else { exit::FAILURE };
     let failed =
         || Error::new(code, format!("publisher {} failed ({status})", publisher.display()));
-    Some(status.success().then_some(()).ok_or_else(failed))
+    Some((status == Exit::SUCCESS).then_some(()).ok_or_else(failed))
 }
 
 /// Has `status` show what went wrong with a publisher, or withdraws that.
@@ -73,9 +71,9 @@ fn run(caller: &Caller, paths: &[PathBuf], runs_hooks: bool, quiet: bool) -> Res
     let (mut first_failure, mut hooks_ran, mut active) = (Ok(()), Ok(Vec::new()), began);
     loop {
         let now = clock::now();
-        let mut running = children.iter_mut().zip(paths).enumerate();
+        let mut running = children.iter().zip(paths).enumerate();
         let ended = running
-            .find_map(|(number, (child, path))| Some((number, result(child.as_mut()?, path)?)));
+            .find_map(|(number, (child, path))| Some((number, result(child.as_ref()?, path)?)));
         let (number, outcome) = match ended.ok_or_else(|| schedule.next(now)) {
             Ok(ended) => ended,
             Err(Order::Start(number)) => match start(caller, &paths[number], quiet) {
@@ -90,7 +88,7 @@ fn run(caller: &Caller, paths: &[PathBuf], runs_hooks: bool, quiet: bool) -> Res
                 }
             },
             Err(Order::End(number)) => {
-                let _ = children[number].as_mut().map(program::end);
+                let _ = children[number].as_ref().map(Child::end);
                 let (name, seconds) = (paths[number].display(), (now - began).millis() / 1000);
                 let text = format!("publisher {name} was ended after {seconds} s");
                 (number, Err(Error::new(exit::TIMED_OUT, text)))

@@ -17,7 +17,7 @@ pub fn is_visitor(caller: &Caller, host: SocketAddr) -> bool {
     let mut named = options.named_hosts();
     if let Some(helper) = Linux::new(root, None).discovery_helper() {
         let mut command = program::command(&helper, root);
-        command.env(IN_HELPER, "1");
+        command.set(&IN_HELPER, Some("1".as_ref()));
         // A helper that fails names nobody.
         let _ =
             program::ask(command, &mut |line| named.push(line.trim_ascii().into()), &false.into());

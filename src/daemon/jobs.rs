@@ -16,6 +16,7 @@ use crate::notice::Notice;
 use crate::os::disk::Disk;
 use crate::os::interfaces::Kernel;
 use crate::os::machine::IN_HELPER;
+use crate::os::process::Exit;
 use crate::os::{neighbours, ping, program};
 use crate::paths::Root;
 use crate::store::FlashJob;
@@ -157,7 +158,7 @@ pub fn scan(search: Search, mesh: Option<Mesh>, root: &Root, workers: &mut Worke
 fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findings {
     let (mut hosts, mut junk) = (Vec::new(), None);
     let mut command = program::command(helper, root);
-    command.env(IN_HELPER, "1");
+    command.set(&IN_HELPER, Some("1".as_ref()));
     let mut line = |line: &str| match address::parse(&Kernel, line.trim_ascii(), port) {
         Ok(host) => hosts.push(host),
         Err(error) if !line.is_empty() => junk = Some(error.message.clone()),
@@ -165,7 +166,7 @@ fn ask_helper(helper: &Path, port: u16, root: &Root, mailbox: &Mailbox) -> Findi
     };
     let ran = program::ask(command, &mut line, &mailbox.stop);
     let fault = match ran {
-        Ok(Some(status)) => (!status.success()).then(|| format!("it failed ({status})")),
+        Ok(Some(status)) => (status != Exit::SUCCESS).then(|| format!("it failed ({status})")),
         Ok(None) => Some("it took more than 10 s".into()),
         Err(error) => Some(error.to_string()),
     };

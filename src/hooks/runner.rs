@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
@@ -19,6 +18,7 @@ use crate::control::{Dialect, Query, Request, Target};
 use crate::entry::Kind;
 use crate::error::{Error, Result, exit};
 use crate::notice::Notice;
+use crate::os::process::{Exit, Stream};
 use crate::os::program::ProgramOutput;
 use crate::os::{clock, locks, program, system};
 use crate::paths;
@@ -174,7 +174,7 @@ impl Turn {
         state: Vec<u8>,
         runner: &Runner<'_>,
         last_line: &mut String,
-    ) -> io::Result<(Option<ExitStatus>, ProgramOutput)> {
+    ) -> io::Result<(Option<Exit>, ProgramOutput)> {
         // Unlike a pipe, a file in RAM never blocks its writer.
         let mut input = File::from(memfd_create("shared-state", MFdFlags::MFD_CLOEXEC)?);
         input.write_all(&state)?;
@@ -182,17 +182,17 @@ impl Turn {
         drop(state);
         let (mut output, end) = ProgramOutput::new()?;
         let mut command = program::command(hook, &self.root);
-        command.stdin(input).stdout(Stdio::null()).stderr(end);
-        command.env("SHARED_STATE_TYPE", &self.type_name).env("SHARED_STATE_REASON", &self.reasons);
-        match self.keys.as_ref().filter(|_| !behind) {
-            Some(keys) => command.env("SHARED_STATE_KEYS", keys),
-            None => command.env_remove("SHARED_STATE_KEYS"),
-        };
+        command.input = Stream::File(input);
+        command.errors = Stream::File(end);
+        command.set(&"SHARED_STATE_TYPE", Some(self.type_name.as_ref()));
+        command.set(&"SHARED_STATE_REASON", Some(self.reasons.as_ref()));
+        command
+            .set(&"SHARED_STATE_KEYS", self.keys.as_ref().filter(|_| !behind).map(AsRef::as_ref));
         if let Some(system) = std::env::var_os("PATH") {
             let mut path = self.root.join(TOOLS).into_os_string();
             path.push(":");
             path.push(system);
-            command.env("PATH", path);
+            command.set(&"PATH", Some(&path));
         }
         let mut line = |line: &str| {
             runner.log(hook, line);
@@ -231,7 +231,7 @@ impl Turn {
         });
         let (fault, remedy) = match outcome {
             _ if runner.stops() => return Some("was stopped".into()),
-            Ok(Some(status)) if status.success() => {
+            Ok(Some(Exit::SUCCESS)) => {
                 (runner.notify)(Notice::Solved(topic));
                 return None;
             }

@@ -14,6 +14,7 @@ pub mod neighbours;
 mod netlink;
 pub mod ping;
 pub mod presence;
+pub mod process;
 pub mod program;
 pub mod route;
 pub mod system;

@@ -42,8 +42,7 @@ fn look_up(name: &str, port: u16) -> Vec<SocketAddr> {
 fn look_up(name: &str, port: u16) -> Vec<SocketAddr> {
     let mut addresses = Vec::new();
     let mut take = |line: &str| addresses.extend(line.parse().map(|ip| SocketAddr::new(ip, port)));
-    let mut command = std::process::Command::new("resolveip");
-    command.arg(name);
+    let command = super::process::Command::new(&["resolveip".as_ref(), name.as_ref()]);
     // If it fails, the name counts as unknown, which `status` reports.
     let _ = program::ask(command, &mut take, &false.into());
     addresses

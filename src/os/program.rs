@@ -4,18 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 
 use super::clock;
+use super::process::{Command, Exit, Stream};
 use crate::paths::Root;
 use crate::time::{Duration, Instant};
 
@@ -117,29 +114,19 @@ impl ProgramOutput {
     /// Leaves what is still to come to a `cat`, so that its writer never blocks on a full pipe.
     pub fn abandon(self) {
         if !self.ended {
+            let mut cat = Command::new(&["cat".as_ref()]);
+            cat.input = Stream::File(self.pipe);
             // If that fails, the writer still has room for 64 KiB.
-            let _ = Command::new("cat")
-                .stdin(self.pipe)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn();
+            let _ = cat.spawn();
         }
     }
 }
 
-/// A command for a hook, a publisher or the discovery helper of the node below `root`. It has no input.
+/// A command for a hook, a publisher or the discovery helper of the node below `root`.
 pub fn command(path: &Path, root: &Root) -> Command {
-    let mut command = Command::new(path);
-    command.env("SHARED_STATE_ROOT", &root.0).stdin(Stdio::null());
+    let mut command = Command::new(&[path.as_ref()]);
+    command.set(&"SHARED_STATE_ROOT", Some(root.0.as_ref()));
     command
-}
-
-/// Ends a program that leads its own process group, and spares what it has left in the background.
-pub fn end(child: &mut Child) -> io::Result<()> {
-    // A shell makes its background jobs ignore SIGINT, so this reaches only what the shell waits for.
-    let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGINT);
-    child.kill()?;
-    child.wait().map(drop)
 }
 
 /// The wait before the next look at a program that has run for so long.
@@ -150,21 +137,19 @@ pub fn next_look(took: Duration) -> Duration {
 /// Runs a program that writes to `output`, and passes on its lines. Returns none if it had to be
 /// ended.
 pub fn supervise(
-    mut command: Command,
+    command: Command,
     output: &mut ProgramOutput,
     each_line: &mut dyn FnMut(&str),
     limit: Duration,
     stop: &AtomicBool,
-) -> io::Result<Option<ExitStatus>> {
-    let mut child = command.process_group(0).spawn()?;
-    // The command holds the writing end of the pipe, which would then never close.
-    drop(command);
+) -> io::Result<Option<Exit>> {
+    let child = command.spawn()?;
     let start = clock::now();
     loop {
-        let (status, took) = (child.try_wait()?, clock::now() - start);
+        let (status, took) = (child.exit()?, clock::now() - start);
         let over = status.is_some() || took > limit || stop.load(Ordering::Relaxed);
         if over && status.is_none() {
-            end(&mut child)?;
+            child.end()?;
         }
         output.read(if over { Duration::ZERO } else { next_look(took) }, each_line);
         if over {
@@ -179,8 +164,8 @@ pub fn ask(
     mut command: Command,
     each_line: &mut dyn FnMut(&str),
     stop: &AtomicBool,
-) -> io::Result<Option<ExitStatus>> {
+) -> io::Result<Option<Exit>> {
     let (mut output, end) = ProgramOutput::new()?;
-    command.stdout(end).stderr(Stdio::null());
+    command.output = Stream::File(end);
     supervise(command, &mut output, each_line, Duration::from_secs(10), stop)
 }

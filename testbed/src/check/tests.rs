@@ -67,6 +67,7 @@ impl Story {
             act,
             guard: None,
             is_set: true,
+            is_patch: false,
             serials: self.history.next_serial()..self.history.next_serial(),
             started: self.now,
             ended: self.now,
