@@ -149,7 +149,7 @@ fn one_line(message: &str) -> Error {
 fn check_wait(words: &[OsString]) -> Result<()> {
     let is_number = |word: &OsString| word.to_str().is_some_and(|word| word.parse::<u32>().is_ok());
     let pairs = || words.windows(2).take_while(|pair| pair[0] != "--");
-    for flag in ["--wait", "--wait-all"] {
+    for flag in ["--wait", "--wait-all", "--wait-applied"] {
         if pairs().any(|pair| pair[0] == flag && is_number(&pair[1])) {
             let text = format!(
                 "a number after {flag} is ambiguous: write {flag}=SECONDS, or put {flag} last"

@@ -1,74 +1,15 @@
 //! JSON as text. serde_json checks and splits it; values are never turned into a tree, which keeps
 //! them exact and small.
 
-use std::fmt;
 use std::fmt::{Display, Write};
 
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 
 use crate::error::{Error, Result};
 
 /// The members of an object, in the order written: each name with its value's text.
 #[derive(Default)]
 pub struct Members<'a>(pub Vec<(String, &'a str)>);
-
-/// A string or a number, or else neither.
-enum Scalar {
-    Text(String),
-    Number(f64),
-    Other,
-}
-
-/// It takes every kind of value, since serde's message about a wrong kind costs 5 KB of flash.
-struct AnyValue;
-
-type Visited<E> = std::result::Result<Scalar, E>;
-
-impl<'de> Deserialize<'de> for Scalar {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Visited<D::Error> {
-        input.deserialize_any(AnyValue)
-    }
-}
-
-impl<'de> Visitor<'de> for AnyValue {
-    type Value = Scalar;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Visited<E> {
-        Ok(Scalar::Text(text.into()))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Visited<E> {
-        Ok(Scalar::Number(number))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Visited<E> {
-        Ok(Scalar::Number(number as f64))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Visited<E> {
-        Ok(Scalar::Number(number as f64))
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Visited<E> {
-        Ok(Scalar::Other)
-    }
-
-    fn visit_unit<E>(self) -> Visited<E> {
-        Ok(Scalar::Other)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, _: A) -> Visited<A::Error> {
-        Ok(Scalar::Other)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, _: A) -> Visited<A::Error> {
-        Ok(Scalar::Other)
-    }
-}
 
 /// An object, or an array with empty names.
 struct Container<'a> {
@@ -243,15 +184,33 @@ pub fn elements(text: &str) -> Result<Vec<&str>> {
 
 /// The content of a JSON string.
 pub fn string(text: &str) -> Result<String> {
-    match text.starts_with('"').then(|| serde_json::from_str(text)) {
-        Some(Ok(Scalar::Text(content))) => Ok(content),
-        _ => Err(Error::input(format!("{} is not a valid string", crate::error::excerpt(text)))),
-    }
+    let inside = check(text).ok().and_then(|text| text.strip_prefix('"')?.strip_suffix('"'));
+    let wrong = || Error::input(format!("{} is not a valid string", crate::error::excerpt(text)));
+    inside.and_then(unescape).ok_or_else(wrong)
 }
 
-/// A number, unless it is too large for a double.
-pub fn double(text: &str) -> Option<f64> {
-    if let Ok(Scalar::Number(number)) = serde_json::from_str(text) { Some(number) } else { None }
+/// Reads the inside of a string that has been checked. It fails for half of a surrogate pair. serde_json's reader of
+/// strings would bring its reader of fractions along, which takes 4 KB of flash.
+fn unescape(mut text: &str) -> Option<String> {
+    if !text.contains('\\') {
+        return Some(text.into());
+    }
+    let mut units = Vec::with_capacity(text.len());
+    while let Some((plain, escape)) = text.split_once('\\') {
+        let (unit, length) = match *escape.as_bytes().first()? {
+            b'u' => (u32::from_str_radix(escape.get(1..5)?, 16).ok()? as u16, 5),
+            b'b' => (8, 1),
+            b'f' => (12, 1),
+            b'n' => (10, 1),
+            b'r' => (13, 1),
+            b't' => (9, 1),
+            itself => (itself.into(), 1),
+        };
+        units.extend(plain.encode_utf16());
+        units.push(unit);
+        text = escape.get(length..)?;
+    }
+    Some(String::from_utf16(&units).ok()? + text)
 }
 
 /// A whole number. Lua writes those past 32 bits with `.0`.

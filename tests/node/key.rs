@@ -71,7 +71,7 @@ fn a_stranger_that_ignores_the_refusal_is_told_nothing_and_changes_nothing() {
     let answer = wire::until_closed(wire::send(&node, &[wire::greeting(1, 0), frame].concat()));
     assert_eq!(
         (answer, node.values()),
-        ([wire::VERSION, &wire::packet(&[2])].concat(), "{}".into())
+        ([wire::VERSION, &wire::packet(&[2, 0])].concat(), "{}".into())
     );
 }
 
@@ -243,7 +243,7 @@ fn option_upstream_peers_governs_reqsync() {
         if reads {
             assert!(answer.ok().contains("own"), "{options}");
         } else {
-            answer.fails(77, "see option upstream_peers");
+            answer.fails(77, "by option upstream_peers");
         }
         assert_eq!(node.run(&["get", "t"]).ok().contains("theirs"), writes, "{options}");
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::nodes::ALL;
 use crate::support::{DEADLINE, Node, Running, wait_for, wait_until};
+use crate::watching::untimed;
 use crate::{pair, with_and_without_daemon};
 
 /// Splits libubox's attributes into their ids and their content.
@@ -20,17 +21,19 @@ fn blobs(mut bytes: &[u8]) -> Vec<(u8, &[u8])> {
     all
 }
 
-/// A blobmsg table of strings and tables.
+/// A blobmsg table of strings, 64-bit numbers and tables.
 fn table(bytes: &[u8]) -> Value {
     let member = |(id, bytes): (u8, &[u8])| {
         let length = usize::from(u16::from_be_bytes([bytes[0], bytes[1]]));
         let content = &bytes[(length + 3).next_multiple_of(4)..];
         let text =
             |bytes: &[u8]| str::from_utf8(bytes).unwrap().strip_suffix('\0').unwrap().to_owned();
-        (
-            text(&bytes[2..length + 3]),
-            if id == 0x82 { table(content) } else { text(content).into() },
-        )
+        let value = match id {
+            0x82 => table(content),
+            0x84 => u64::from_be_bytes(content.try_into().unwrap()).into(),
+            _ => text(content).into(),
+        };
+        (text(&bytes[2..length + 3]), value)
     };
     blobs(bytes).into_iter().map(member).collect::<Map<_, _>>().into()
 }
@@ -62,7 +65,9 @@ fn each_change_is_an_event_on_ubus() {
         let [(3, [0, 0, 0, 1]), (4, b"send\0"), (7, call)] = blobs(&message)[..] else {
             panic!("{message:?}")
         };
-        assert_eq!(table(call), json!({"id": "shared-state.change", "data": data}));
+        let mut event = table(call);
+        event["data"] = untimed(&event["data"].to_string()).parse().unwrap();
+        assert_eq!(event, json!({"id": "shared-state.change", "data": data}));
     }
     for round in 0..4 {
         node.insert(&crate::entries(9000, &round.to_string(), 1));
@@ -162,8 +167,11 @@ fn watch_takes_all_types_and_can_begin_with_what_is_there() {
     let lasting = [all[0], all[1], all[3]].join("\n");
     let one = lasting.replace(r#""kind":"multiwriter","type":"t","#, "");
     for (watcher, expected) in watchers.iter().zip([all.join("\n"), lasting, one]) {
-        wait_until("it has the last line", || watcher.stdout().ends_with("\"removed\"}\n"));
-        assert_eq!(watcher.stdout().trim_end(), expected);
+        wait_until("it has the last line", || {
+            watcher.stdout().contains("removed") && watcher.stdout().ends_with('\n')
+        });
+        let timed = |line: &str| if line == all[1] { line.into() } else { untimed(line) };
+        assert_eq!(watcher.stdout().lines().map(timed).collect::<Vec<_>>().join("\n"), expected);
     }
 }
 

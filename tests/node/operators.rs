@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Node, Running, wait_for, wait_until};
+use crate::watching::untimed;
 use crate::{REGISTERED, pair};
 
 /// The cells of an aligned table's first row that starts with `first`, each under its heading.
@@ -202,7 +203,7 @@ fn watch_prints_a_line_for_each_change_and_none_for_a_refresh() {
         json!({"key": "k", "event": "set", "author": "alice", "value": 2}),
         json!({"key": "k", "event": "expired"}),
     ];
-    assert_eq!(lines.map(|line| line.parse().unwrap()).collect::<Vec<Value>>(), expected);
+    assert_eq!(lines.map(|line| untimed(line).parse().unwrap()).collect::<Vec<Value>>(), expected);
 }
 
 #[test]

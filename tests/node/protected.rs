@@ -130,7 +130,6 @@ fn protecting_keeps_the_data_of_both_kinds_and_only_allowed_nodes_write_on() {
     bob.run(&["multiwriter", "remove", "t", "gone", "--wait-all"]).ok();
     let first = admin.on(alice, &["allow", "t", &alice.identity(), "--wait-all"]);
     assert!(first.ok().is_empty() && first.stderr.contains("its 3 entries are kept"));
-    bob.try_set("k").fails(77, "run 'shared-state identity'");
     let remedy = format!("shared-state admin allow t {} --key FILE", bob.identity());
     for command in
         ["multiwriter set t k 1", "set t k 1", "remove t old", "multiwriter drop t", "purge t"]

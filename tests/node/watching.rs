@@ -10,6 +10,14 @@ fn ubus(node: &Node, method: &str, message: Value) -> Value {
     node.feed(&["rpcd", "shared-state", "call", method], message.to_string()).json()
 }
 
+/// An event without its member `time`, which has to be the second at which this test ran.
+pub fn untimed(event: &str) -> String {
+    let time = event.parse::<Value>().unwrap()["time"].as_u64().expect(event);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!((now - 600..=now).contains(&time), "{event}");
+    event.replace(&format!(r#","time":{time}"#), "")
+}
+
 #[test]
 fn the_check_and_the_figures_name_a_node_that_has_a_problem_or_is_dead() {
     let nodes @ [alice, bob, _] = &line(["", "", ""]);
@@ -69,7 +77,7 @@ fn another_node_shows_its_status_with_what_it_lacks_and_its_links() {
     });
 
     alice.insert(&entries(20, "x", 200));
-    carol.wait_for_problem("no room");
+    carol.wait_for_problem("the quota of 1 KiB");
     let (status, lacking) = (alice.run(&["status", "--node", "carol"]), 20 - carol.keys().len());
     assert_eq!(status.code, Some(1));
     assert!(

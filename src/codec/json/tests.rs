@@ -94,3 +94,33 @@ fn tokens_keep_strings_whole_and_drop_space() {
     let found: Vec<&str> = tokens(r#" {"a \" ,\\" : [ -1e3,true ] } "#).collect();
     assert_eq!(found, ["{", r#""a \" ,\\""#, ":", "[", "-1e3", ",", "true", "]", "}"]);
 }
+
+#[test]
+fn a_string_is_read_as_serde_json_reads_it() {
+    let parts = [
+        "",
+        "a",
+        "ñ",
+        r"\n",
+        r"\b\f\r\t",
+        r#"\""#,
+        r"\\",
+        r"\/",
+        r"\u0000",
+        r"\u00F1",
+        r"\ud83d",
+        r"\ude00",
+        r"\u+123",
+        r"\x",
+        "\\",
+        "\"",
+        "\n",
+    ];
+    for inside in parts
+        .iter()
+        .flat_map(|a| parts.iter().flat_map(move |b| parts.map(|c| format!("{a}{b}{c}"))))
+    {
+        let text = format!("\"{inside}\"");
+        assert_eq!(string(&text).ok(), serde_json::from_str::<String>(&text).ok(), "{text}");
+    }
+}

@@ -21,13 +21,34 @@ fn whole(token: &str) -> Option<u64> {
     digits.checked_mul(10_u64.checked_pow(shift)?)
 }
 
-/// Parses a number token. The standard library's parser would add 13 KB to the binary. serde_json's can
-/// be off in the last bit, which matters only for whole numbers, so those are parsed apart.
+/// An unsigned number, from its first 19 digits.
+fn nearly(token: &str) -> f64 {
+    const POWERS: [f64; 9] = [1e1, 1e2, 1e4, 1e8, 1e16, 1e32, 1e64, 1e128, 1e256];
+    let (digits, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
+    let (integer, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let beyond = if exponent.starts_with('-') { i64::MIN } else { i64::MAX };
+    let mut shift = exponent.parse().unwrap_or(beyond).saturating_sub(fraction.len() as i64);
+    let mut leading = 0_u64;
+    for digit in integer.bytes().chain(fraction.bytes()) {
+        if leading < 10_u64.pow(18) {
+            leading = leading * 10 + u64::from(digit & 0xf);
+        } else {
+            shift = shift.saturating_add(1);
+        }
+    }
+    let (mut number, places) = (leading as f64, shift.unsigned_abs().min(511));
+    for (_, power) in POWERS.iter().enumerate().filter(|(bit, _)| places >> bit & 1 != 0) {
+        number = if shift < 0 { number / power } else { number * power };
+    }
+    number
+}
+
+/// Parses a number token. The standard library's parser would add 13 KB to the binary. This one can be off in the
+/// last two bits, which matters only for whole numbers, so those are parsed apart.
 pub fn double(token: &str) -> Option<f64> {
     let (sign, size) = token.strip_prefix('-').map_or((1.0, token), |size| (-1.0, size));
     size.bytes().next().filter(u8::is_ascii_digit)?;
-    let inexact = || crate::codec::json::double(size).unwrap_or(f64::INFINITY);
-    Some(sign * whole(size).map_or_else(inexact, |whole| whole as f64))
+    Some(sign * whole(size).map_or_else(|| nearly(size), |whole| whole as f64))
 }
 
 /// Hashes a scalar as upstream reads it: integers clamp to 64 bits, and numbers become doubles.
