@@ -46,7 +46,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Parsed> {
         ALIASES.iter().find(|(alias, _)| name == *alias).map_or(&[][..], |(_, words)| words);
     if matches!(&words[..], [_, flag] if flag == "--version" || flag == "-V") {
         let name = if alias.is_empty() { "shared-state".into() } else { name.to_string_lossy() };
-        return Ok(Parsed::Print(format!("{name} {}\n", env!("CARGO_PKG_VERSION"))));
+        return Ok(Parsed::Print(version(&name)));
     }
     let start = ["shared-state"].iter().chain(alias);
     words = start.map(OsString::from).chain(words.into_iter().skip(1)).collect();
@@ -120,29 +120,42 @@ fn take_dialect(words: &mut Vec<OsString>) -> Dialect {
 /// The text to print for a line that asks for one, or else the mistake in it.
 fn explain(error: &clap::Error, dialect: Dialect, words: &[OsString]) -> Result<String> {
     if error.kind() == ErrorKind::DisplayVersion {
-        return Ok(error.to_string());
+        return Ok(version("shared-state"));
     }
-
-    if let Some(help) = help::requested(dialect, words, error.kind() == ErrorKind::DisplayHelp) {
-        return Ok(help);
-    }
-    if error.kind() == ErrorKind::UnknownArgument
-        && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
-        && let Some(commands) = help::commands_with(flag)
-    {
-        return Err(Error::usage(&format!("'{flag}' does not apply here: it is for {commands}")));
-    }
-    Err(one_line(&error.to_string()))
+    help::requested(dialect, words, error.kind() == ErrorKind::DisplayHelp)
+        .ok_or_else(|| Error::usage(&mistake(error)))
 }
 
-/// Makes one line of clap's message about a mistake.
-fn one_line(message: &str) -> Error {
-    let lines = message
-        .lines()
-        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let lines = lines.filter(|line| !line.contains("[subcommands:"));
-    let words: Vec<&str> = lines.flat_map(str::split_ascii_whitespace).skip(1).collect();
-    Error::usage(&words.join(" ").replace(" tip:", ";"))
+fn version(name: &str) -> String {
+    format!("{name} {}\n", env!("CARGO_PKG_VERSION"))
+}
+
+/// A mistake in one line. clap's own messages take several, and bring Unicode tables into the binary.
+fn mistake(error: &clap::Error) -> String {
+    let about = |kind| error.get(kind).map(ContextValue::to_string).unwrap_or_default();
+    let argument = about(ContextKind::InvalidArg);
+    match error.kind() {
+        ErrorKind::UnknownArgument => match help::commands_with(&argument) {
+            Some(commands) => format!("'{argument}' does not apply here: it is for {commands}"),
+            None => {
+                let tip = about(ContextKind::Suggested);
+                let gap = if tip.is_empty() { "" } else { "; " };
+                format!("unexpected argument '{argument}' found{gap}{tip}")
+            }
+        },
+        ErrorKind::InvalidSubcommand => {
+            format!("unrecognized subcommand '{}'", about(ContextKind::InvalidSubcommand))
+        }
+        ErrorKind::MissingRequiredArgument => {
+            format!("the following required arguments were not provided: {argument}")
+        }
+        ErrorKind::ArgumentConflict => {
+            format!("the argument '{argument}' cannot be used multiple times")
+        }
+        ErrorKind::InvalidValue => format!("a value is required for '{argument}'"),
+        ErrorKind::TooManyValues => format!("'{argument}' takes no value"),
+        _ => "an argument has invalid UTF-8".into(),
+    }
 }
 
 /// Refuses `--wait 5`, where `remove` would take the 5 for one more key.

@@ -85,6 +85,8 @@ pub enum Inquiry {
     Status,
     StatusAsJson,
     Conflicts,
+    /// Whom a closing would admit.
+    Closing,
 }
 
 /// A command that concerns the whole mesh.
@@ -244,6 +246,7 @@ pub trait Backend {
             Inquiry::Status => "shared-state status",
             Inquiry::StatusAsJson => "shared-state status --json",
             Inquiry::Conflicts => "shared-state conflicts",
+            Inquiry::Closing => "shared-state admin close --dry-run",
         };
         let output = self.shell(node, script)?;
         if output.stdout.is_empty() { output.success() } else { Ok(output.stdout) }

@@ -210,6 +210,8 @@ pub struct Closing {
     pub serials: Range<Serial>,
     /// The nodes that it may have admitted.
     pub members: Vec<usize>,
+    /// The nodes that `--dry-run` named just before.
+    pub named: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -232,11 +234,9 @@ pub struct Trust {
 impl Trust {
     /// Whether a node is not expected to agree with the others, because the mesh was last closed without it.
     pub fn is_outside(&self, node: usize) -> bool {
-        let (Some(first), Some(last)) = (self.closings.first(), self.closings.last()) else {
-            return false;
-        };
+        let Some(last) = self.closings.last() else { return false };
         let is_admitted =
-            first.members.contains(&node) || self.admissions.iter().any(|it| it.0 == node);
+            last.named.contains(&node) || self.admissions.iter().any(|it| it.0 == node);
         self.is_in_force(last, Serial::MAX)
             && (!is_admitted || self.revocations.iter().any(|it| it.revoked == node))
     }

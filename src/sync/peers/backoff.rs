@@ -36,7 +36,9 @@ pub fn note_failure(
     }
     peer.failures += 1;
     // A closed node calls on a node that it has turned away, once that is admitted.
-    if matches!(session.framing.refusal, Some(Refusal::NotAdmitted | Refusal::Revoked)) {
+    let is_outside =
+        matches!(session.framing.refusal, Some(Refusal::NotAdmitted | Refusal::Revoked));
+    if is_outside {
         peer.failures = peer.failures.max(LASTING + 1);
     }
     peer.ping();
@@ -45,7 +47,7 @@ pub fn note_failure(
     if session.is_dialled() && !session.is_greeted() {
         peer.addresses.rotate_left(1);
     }
-    let is_audible = peer.heard.is_some_and(|heard| heard > peer.failing_since);
+    let is_audible = is_outside || peer.heard.is_some_and(|heard| heard > peer.failing_since);
     let is_configured = peer.is_configured(&local.settings);
     if !is_configured && (!peer.near || (peer.failures >= MAX_FAILURES && !is_audible)) {
         if peer.near {

@@ -63,11 +63,15 @@ impl Case<'_> {
                 || all.filter(|it| it.act == Act::Remove).count() > TOMBSTONES)
     }
 
-    /// **A patch that is lost with its store** takes along the value that it had patched, if only its ending got out.
+    /// **A patch that is lost with its store,** or with a router that is shut out, takes along the value that it had
+    /// patched, if only its ending got out.
     pub fn may_have_gone_with_a_store(&self, write: usize, serial: Serial) -> bool {
         self.begun(serial).filter(|it| *it > write).any(|it| {
             let Operation { node, life, .. } = &self.operations[it];
+            let trust = &self.history.trust;
             self.history.lives[*node].flash != life.flash
+                || trust.is_outside(*node)
+                || trust.revocations.iter().any(|it| it.revoked == *node)
         })
     }
 

@@ -91,6 +91,17 @@ impl Patched<'_> {
         during.any(|seen| self.shows(seen, write, path) || !seen.listed.is_empty())
     }
 
+    /// The same, or can have held it below another write's value for that member. Its next patch ends both.
+    fn may_have_been_held(&self, write: usize, path: &str, serial: Serial) -> bool {
+        let mut rivals = self.case.begun(serial).filter(|it| self.written[*it].contains_key(path));
+        let later = || self.case.begun(serial).filter(|it| *it > write);
+        self.may_have_been_seen(write, path, serial)
+            || rivals.any(|rival| {
+                let others = later().filter(|it| *it > rival);
+                others.flat_map(|it| self.during(it)).any(|seen| self.shows(seen, rival, path))
+            })
+    }
+
     /// Why a node that has had the value which `write` gave a member cannot show this in the end.
     fn fault_in_member(
         &self,
@@ -146,7 +157,7 @@ impl Patched<'_> {
             // As with any edit, the ending of the patched value can arrive before the new value does.
             let may_be_awaited =
                 !is_final || self.case.may_have_gone_with_a_store(*write, seen.serial);
-            if !(may_be_awaited && self.may_have_been_seen(*write, path, seen.serial)) {
+            if !(may_be_awaited && self.may_have_been_held(*write, path, seen.serial)) {
                 fault = Some((Check::Lost, why));
             }
             true

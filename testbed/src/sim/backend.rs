@@ -219,6 +219,7 @@ impl Backend for Sim {
             Inquiry::Status => Query::Status { format: Format::Text },
             Inquiry::StatusAsJson => Query::Status { format: Format::Json },
             Inquiry::Conflicts => Query::Conflicts { of: None, key: None, format: Format::Text },
+            Inquiry::Closing => Query::Closing,
         };
         Ok(String::from_utf8(self.response(node, query.into()).context("it is off")?.output)?)
     }

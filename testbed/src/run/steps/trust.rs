@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::actions::Done;
-use crate::backend::{Adjustment, Order};
+use crate::backend::{Adjustment, Inquiry, Order};
 use crate::data::{Ack, Batch, Type};
 use crate::history::{Act, Closing, Operation, Revocation, Rule, Serial, Tone};
 use crate::keys;
@@ -125,7 +125,13 @@ impl Runner<'_> {
 
     fn close(&mut self, on: &Names, outcome: Option<Allowed>) -> Result<()> {
         for node in self.among(on)? {
-            let admin = self.admin_on(node);
+            let (admin, preview) =
+                (self.admin_on(node), self.backend.inquire(node, Inquiry::Closing)?);
+            let is_named = |other: &usize| {
+                let start = format!("{} ", self.scenario.nodes[*other].hostname);
+                preview.lines().any(|line| line.starts_with(&start))
+            };
+            let named = (0..self.on.len()).filter(is_named).collect();
             let Some(serials) =
                 self.amend(node, &Order::Close(admin), outcome)?.filter(|_| admin != keys::THIEF)
             else {
@@ -138,7 +144,7 @@ impl Runner<'_> {
             });
             let has_run = |other: &usize| self.on[*other] || self.history.lives[*other].boot > 0;
             let members = (0..self.on.len()).filter(|it| !was_closed && has_run(it)).collect();
-            self.history.trust.closings.push(Closing { on: node, life, serials, members });
+            self.history.trust.closings.push(Closing { on: node, life, serials, members, named });
             self.orders.closings += 1;
         }
         Ok(())
