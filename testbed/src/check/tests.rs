@@ -1,5 +1,8 @@
 //! Each rule against a history that breaks it, and against the nearest one that does not.
 
+mod closed;
+mod patches;
+
 use std::collections::BTreeSet;
 
 use super::{Mesh, violations};
