@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 
 use crate::codec::input;
@@ -69,12 +70,11 @@ impl Caller {
     }
 
     pub fn read_up_to(&self, file: Option<&str>, limit: usize) -> Result<Vec<u8>> {
-        let read = match file.filter(|file| *file != "-") {
-            Some(file) => {
-                File::open(file).and_then(|mut file| input::read_limited(&mut file, limit))
-            }
-            None => input::read_limited(&mut std::io::stdin(), limit),
+        let opened = match file.filter(|file| *file != "-") {
+            Some(file) => File::open(file),
+            None => std::io::stdin().as_fd().try_clone_to_owned().map(File::from),
         };
+        let read = opened.and_then(|mut file| input::read_limited(&mut file, limit));
         let failed =
             |error| Error::io(&format!("cannot read {}", file.unwrap_or("the input")), &error);
         read.map_err(failed)?.ok_or_else(|| input::too_long(limit))

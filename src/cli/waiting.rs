@@ -37,12 +37,16 @@ impl Patience {
         response: Response,
         began: Instant,
     ) -> Response {
+        // It includes the other waits, and cannot follow them, since it is about what the keys show when it begins.
+        if self.for_hooks.is_some() {
+            let hooks =
+                Witnesses::AllNodes(of.id.clone(), Subject::Applied { keys: keys.to_vec() });
+            return wait(caller, hooks, self.for_hooks, response, began);
+        }
         let response =
             wait(caller, Witnesses::Neighbour(of.clone()), self.for_neighbour, response, began);
         let all = Witnesses::AllNodes(of.id.clone(), Subject::Keys { keys: keys.to_vec() });
-        let response = wait(caller, all, self.for_all, response, began);
-        let hooks = Witnesses::AllNodes(of.id.clone(), Subject::Applied { keys: keys.to_vec() });
-        wait(caller, hooks, self.for_hooks, response, began)
+        wait(caller, all, self.for_all, response, began)
     }
 }
 

@@ -91,7 +91,7 @@ impl Wait {
     /// Takes the response to [`Next::Ask`].
     pub fn answered(&mut self, response: Response, now: Instant) {
         match (&response.status, &mut self.written.status) {
-            (Status::Failed(error), _) if error.code == exit::NO_HOOK => {
+            (Status::Failed(error), _) if matches!(error.code, exit::NO_HOOK | exit::CHANGED) => {
                 self.written.status = Status::Failed(error.clone());
                 self.ask_at = None;
                 return;

@@ -259,7 +259,7 @@ impl Engine {
         match finished {
             Finished::Flash(job) => self.flash.finished(job, node, out, now),
             Finished::Hooks(id, outcomes) => {
-                self.mesh.hooks_ended(&id, outcomes.as_deref().unwrap_or_default());
+                self.mesh.hooks_ended(&id, outcomes.as_deref().unwrap_or_default(), &node.state);
                 self.hooks.ended(&id, outcomes, now);
             }
             Finished::Post(number, answer) => self.network.posted(number, answer, node, now),

@@ -8,7 +8,7 @@ use super::dots::Dot;
 use super::key_map::{KeyMap, KeySet};
 use super::limits::MAX_PATCH_LOG;
 use super::{Entry, record};
-use crate::codec::binary::{Put, Reader, hash_with};
+use crate::codec::binary::{Put, Reader};
 use crate::codec::json;
 use crate::codec::json::Members;
 use crate::error::Result;
@@ -34,7 +34,8 @@ pub struct Mark {
 
 #[derive(Clone, Default)]
 pub struct PatchLog {
-    /// Identifies the whole value that the first patch was applied to. It is 0 if the key was absent.
+    /// What the first patch was applied to. The upper half is the counter of that whole value or tombstone, and the
+    /// lower half is a hash of the value. Each is 0 if there was none.
     pub base: u64,
     /// The last patch of each incarnation that the value has taken in, latest first.
     pub seen: Vec<Dot>,
@@ -59,12 +60,13 @@ pub fn field(body: &[u8]) -> Vec<u8> {
 
 /// Whether a write only patches a key that its node did not have.
 pub fn lacks_base(entry: &Entry) -> bool {
-    body(entry).starts_with(&[0; 8])
+    body(entry).get(4..8) == Some(&[0; 4])
 }
 
-/// The base that a whole value is for later patches. Equal first writes on two nodes are the same base.
+/// The base that a whole value or a tombstone is for later patches. Equal first writes on two nodes are the same base.
 pub fn base_of(entry: &Entry) -> u64 {
-    hash_with(entry.content.hash(), entry.changes, &[]) | 1
+    let hash = if entry.is_tombstone() { 0 } else { entry.content.hash() as u32 | 1 };
+    entry.changes.min(u32::MAX.into()) << 32 | u64::from(hash)
 }
 
 impl PatchLog {
@@ -91,6 +93,19 @@ impl PatchLog {
             log.seen.insert(0, own.1);
         }
         Ok(log)
+    }
+
+    /// Whether the patches began from a value.
+    pub fn has_value(&self) -> bool {
+        self.base as u32 != 0
+    }
+
+    /// Whether two writes can be shown as one. If their bases differ, the earlier base must be no value. Nor may the
+    /// later one be a removal that can have seen some of the other's patches, since their members would come back.
+    pub fn combines_with(&self, other: &Self) -> bool {
+        let (earlier, later) = if self.base < other.base { (self, other) } else { (other, self) };
+        earlier.base == later.base
+            || (!earlier.has_value() && (later.has_value() || earlier.seen.len() == 1))
     }
 
     /// Whether the value has taken in the patch with this dot, even if a later patch has replaced it.

@@ -1,8 +1,8 @@
 //! Showing the patches of one key together, when they were made apart. These are pure functions, and change no
 //! write: the patches stay live side by side until the key's next write ends them.
 //!
-//! Writes *combine* if their [logs](PatchLog) have the same base. A patch of a key that had not arrived has no
-//! base, and combines with any object. Each member then takes its value from the write with the highest mark
+//! Writes *combine* if their [logs](PatchLog) have the same base. A patch of a key that had not arrived combines
+//! with any later object. Each member then takes its value from the write with the highest mark
 //! for it, and a member without a mark keeps the base's value.
 
 use crate::codec::json::{Members, Object};
@@ -34,19 +34,19 @@ type Held<'a> = (&'a Mark, usize);
 pub fn combine<'a>(writes: &mut dyn Iterator<Item = &'a Slot>) -> Option<Combination<'a>> {
     let mut parts = choose_parts(writes);
     let last_patch = parts.iter().find(|part| parts.len() > 1 && !part.log.marks.is_empty())?.entry;
-    let base = parts.iter().find(|part| part.log.base != 0);
+    let base = parts.iter().find(|part| part.log.has_value());
     let mut marks: Vec<Held<'_>> = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         for mark in &part.log.marks {
             // The base's writer may have seen, and replaced, the earlier patches of a key that began as a patch.
-            if part.log.base != 0 || !base.is_some_and(|base| base.log.has_seen(mark.order.1)) {
+            if part.log.has_value() || !base.is_some_and(|base| base.log.has_seen(mark.order.1)) {
                 let place = marks.partition_point(|(other, _)| other.order <= mark.order);
                 marks.insert(place, (mark, index));
             }
         }
     }
     let log = PatchLog {
-        base: base.map_or(0, |base| base.log.base),
+        base: parts.iter().fold(0, |latest, part| part.log.base.max(latest)),
         seen: Vec::new(),
         marks: marks.iter().map(|(mark, _)| Mark::clone(mark)).collect(),
     };
@@ -76,12 +76,11 @@ pub fn combine<'a>(writes: &mut dyn Iterator<Item = &'a Slot>) -> Option<Combina
 fn choose_parts<'a>(writes: &mut dyn Iterator<Item = &'a Slot>) -> Vec<Part<'a>> {
     let mut parts: Vec<Part<'a>> = Vec::new();
     for Slot { entry, .. } in writes.filter(|it| it.is_live() && !it.entry.is_tombstone()) {
-        let (log, base) = (PatchLog::of(entry), parts.iter().find(|part| part.log.base != 0));
-        let suits = base.is_none_or(|base| match log.base {
-            // An edit by Lua does not say what it has seen, and may have replaced the patch.
-            0 => base.entry.firsthand || base.entry.changes <= entry.changes,
-            own => own == base.log.base,
-        });
+        let (log, base) = (PatchLog::of(entry), parts.iter().find(|part| part.log.has_value()));
+        // An edit by Lua does not say what it has seen, and may have replaced a patch of an absent key.
+        let may_be_replaced = !log.has_value()
+            && base.is_some_and(|it| !it.entry.firsthand && it.entry.changes > entry.changes);
+        let suits = !may_be_replaced && parts.iter().all(|part| part.log.combines_with(&log));
         if suits && text(entry).is_some_and(|text| text.starts_with('{')) {
             // Of two equal increments one is lost, as it is without patches.
             let lost_to = base.filter(|_| entry.conditional).map(|base| base.entry);
@@ -115,10 +114,11 @@ fn shown_log(writes: &[Slot]) -> PatchLog {
     match (combine(&mut writes.iter()), writes.first()) {
         (Some(combination), _) => combination.log,
         // A tombstone of format 1 is all that stands against the value which it has removed.
-        (None, Some(Slot { entry, .. })) if !entry.is_tombstone() || entry.dot.is_derived() => {
-            PatchLog::of(entry)
+        (None, Some(Slot { entry, .. })) if entry.is_tombstone() && entry.dot.is_derived() => {
+            PatchLog { base: patch_log::base_of(entry) | 1, ..PatchLog::default() }
         }
-        _ => PatchLog::default(),
+        (None, Some(Slot { entry, .. })) => PatchLog::of(entry),
+        (None, None) => PatchLog::default(),
     }
 }
 

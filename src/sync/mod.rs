@@ -38,7 +38,7 @@ pub use peers::{Departed, Peer};
 use push::burst::Burst;
 use push::channels;
 use sessions::one_shot::PendingSyncs;
-use sessions::{Sessions, arrival};
+use sessions::{Sessions, arrival, one_shot};
 use shortage::Shortages;
 use wire::beacon::Beacon;
 pub use wire::beacon::GROUP;
@@ -493,7 +493,11 @@ impl Protocol {
     /// every peer has to prove its identity again. Those that it has let in are called on.
     fn follow_membership(&mut self, state: &State, now: Instant) {
         if self.local.door.has_shut_out(state) {
-            self.end_all(Some("the policy has shut a node out"), now);
+            for _ in 0..self.sessions.all.len() {
+                // A command goes on in a new session.
+                one_shot::retry(0, 0, &mut self.sessions, &mut self.local, state, now);
+                self.end(self.sessions.all[0].id, Some("the policy has shut a node out"), now);
+            }
             let credentials = &self.local.settings.credentials;
             self.peers.change_credentials(credentials, credentials, now);
         }

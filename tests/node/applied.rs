@@ -2,7 +2,7 @@
 
 use crate::line;
 use crate::nodes::ALL;
-use crate::support::{Daemon, Node, Output};
+use crate::support::{Daemon, Node, Output, wait_until};
 
 const HOOK: &str = "etc/shared-state/hooks/t.multiwriter/apply";
 /// It takes a while, and logs each value that it applies.
@@ -81,4 +81,43 @@ fn it_serves_removals_and_expiring_types_and_needs_a_daemon() {
     drop(daemons);
     apply(&alice, "1", 1).fails(110, "needs the daemon");
     alice.run(&["set", "e", "k", "1", "--wait-applied=soon"]).fails(22, "--wait-applied");
+}
+
+#[test]
+fn a_write_that_is_replaced_or_expires_before_it_is_applied_does_not_count() {
+    let refuses = r#"! grep -q bad || { echo refused >&2; exit 1; }"#;
+    let ([alice, bob, _], _daemons) = &village(["", refuses, ""]);
+    for repair in [&["set", "t", "k", "good"][..], &["remove", "t", "k"]] {
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| apply(alice, "bad", 60));
+            bob.wait_for_problem("apply failed");
+            bob.run(&[&["multiwriter"], repair].concat()).ok();
+            waiting.join().unwrap().fails(75, "'k' has changed or expired meanwhile");
+        });
+        wait_until("the hook succeeds", || bob.problems().is_empty());
+    }
+    bob.script("etc/shared-state/hooks/e.expiring/apply", refuses);
+    let output = alice.run(&["set", "e", "k", "bad", "--ttl", "3", "--wait-applied=60"]);
+    output.fails(75, "'k' has changed or expired meanwhile");
+}
+
+#[test]
+fn patches_of_different_members_are_both_applied() {
+    let ([alice, bob, carol], [_alices, _bobs, carols]) = village([APPLIES; 3]);
+    drop(carols);
+    carol.run(&["multiwriter", "set", "t", "k", r#"{"c":1}"#, "--merge"]).ok();
+    let patch = ["multiwriter", "set", "t", "k", r#"{"a":1}"#, "--merge", "--wait-applied=60"];
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| alice.run(&patch).ok());
+        wait_until("bob has the patch", || {
+            bob.run(&["multiwriter", "get", "t", "k"]).code == Some(0)
+        });
+        let _carols = carol.start();
+        waiting.join().unwrap();
+    });
+    let applied = carol.read("applied");
+    assert!(
+        applied.lines().any(|it| it.contains(r#""a":1"#) && it.contains(r#""c":1"#)),
+        "{applied}"
+    );
 }

@@ -105,6 +105,24 @@ fn a_revoked_router_reads_nothing_more_and_is_not_waited_for() {
 }
 
 #[test]
+fn a_key_that_is_no_nodes_is_refused_or_questioned() {
+    let admin = Admin::new();
+    let ([alice, ..], _daemons) = &closed_line(&admin);
+    let own = admin.option.split('\'').nth(1).unwrap();
+    for verb in ["revoke", "admit"] {
+        admin.on(alice, &[verb, own]).fails(22, "administrator's key");
+    }
+    let dave = newcomer("dave", 5, alice, &admin.option);
+    let output = admin.on(alice, &["admit", &dave.identity()]);
+    assert!(output.code == Some(0) && output.stderr.contains("check it"), "{}", output.stderr);
+
+    // The closing arrives during the first session of a node without a daemon.
+    alice.set("k", "1");
+    dave.run(&["multiwriter", "sync", "t", &alice.address.to_string()]).ok();
+    assert_eq!(dave.keys(), ["k"]);
+}
+
+#[test]
 fn a_router_that_was_off_takes_a_neighbours_admission_and_the_opening_from_that_neighbour() {
     let admin = Admin::new();
     let ([alice, bob, carol], [alices, bobs, carols]) = closed_line(&admin);

@@ -148,7 +148,8 @@ impl Call {
 
     /// Asks again, if that can still bring the missing answers. Returns whether the call goes on.
     fn persist(&mut self, node: &mut Node, now: Instant) -> Result<bool> {
-        if !matches!(self.purpose, Purpose::Confirm(Confirming { until, .. }) if now < until) {
+        let Purpose::Confirm(confirming) = &self.purpose else { return Ok(false) };
+        if now >= confirming.until || confirming.overtaken(&node.state).is_some() {
             return Ok(false);
         }
         let is_current = self.purpose.question(&node.state).encode() == self.question;

@@ -22,6 +22,8 @@ pub struct Confirming {
     subject: Subject,
     /// The type's endings when the command began.
     endings: Dots,
+    /// For `--wait-applied`, the hash of the value that each key showed then, and the dots of its writes.
+    written: Vec<(u64, Dots)>,
     pub until: Instant,
     /// The rows of the nodes that have no hook, and what has last gone wrong on those whose hooks fail.
     hookless: KeySet,
@@ -47,7 +49,7 @@ pub fn encode_outcomes(outcomes: &[Outcome]) -> (Vec<u8>, bool) {
     ([&[code], faults.as_bytes()].concat(), code != FAILED)
 }
 
-fn version(state: &State, id: &TypeId, key: &str) -> Version {
+pub fn version(state: &State, id: &TypeId, key: &str) -> Version {
     let mut writes = state.tables.writes_of(id, key);
     writes.retain(Slot::is_live);
     let shown = writes.first().map(|slot| &slot.entry);
@@ -62,10 +64,31 @@ fn version(state: &State, id: &TypeId, key: &str) -> Version {
     Version { key: key.into(), has_value, dots, rank }
 }
 
+/// The hash of the value that a key shows, and the dots of its writes.
+fn shown(state: &State, id: &TypeId, key: &str) -> (u64, Dots) {
+    let slot = state.tables.get(id).and_then(|table| table.shows(key));
+    (slot.map_or(0, |slot| slot.entry.content.hash()), version(state, id, key).dots)
+}
+
 impl Confirming {
     pub fn new(state: &State, id: TypeId, subject: Subject, until: Instant) -> Self {
-        let endings = state.tables.endings(&id).dots();
-        Self { id, subject, endings, until, hookless: KeySet::default(), faults: KeyMap::default() }
+        let (endings, mut written) = (state.tables.endings(&id).dots(), Vec::new());
+        if let Subject::Applied { keys } = &subject {
+            written.extend(keys.iter().map(|key| shown(state, &id, key)));
+        }
+        let (hookless, faults) = Default::default();
+        Self { id, subject, endings, written, until, hookless, faults }
+    }
+
+    /// A key that no longer shows what the hooks were to apply. A patch that combines with the write is no such change.
+    pub fn overtaken(&self, state: &State) -> Option<&String> {
+        let (key, _) = self.keys().iter().zip(&self.written).find(|(key, (value, dots))| {
+            let (new_value, new_dots) = shown(state, &self.id, key);
+            let has_ended = dots.is_empty() || !dots.without(&new_dots).is_empty();
+            new_value != *value
+                && (has_ended || conflicts::is_contested(&state.tables, &self.id, key))
+        })?;
+        Some(key)
     }
 
     /// The keys that are asked about. Without any, it is the whole type.
@@ -136,7 +159,14 @@ impl Confirming {
         }
         if !failures.is_empty() {
             failures.append(&mut warnings);
-            return Err(Error::new(exit::TIMED_OUT, failures.join("; ")));
+            let text = failures.join("; ");
+            return Err(match self.overtaken(state) {
+                Some(key) => Error::new(
+                    exit::CHANGED,
+                    format!("{} has changed or expired meanwhile: {text}", excerpt(key)),
+                ),
+                None => Error::new(exit::TIMED_OUT, text),
+            });
         } else if listed.iter().all(|row| self.hookless.contains(&row.key)) && !warnings.is_empty()
         {
             return Err(Error::new(

@@ -33,6 +33,7 @@ pub enum Question {
 }
 
 /// What the asker holds under a key.
+#[derive(PartialEq, Eq)]
 pub struct Version {
     pub key: String,
     /// Whether the key shows a value.

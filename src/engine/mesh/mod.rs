@@ -28,6 +28,7 @@ use crate::entry::{Builtin, TypeId};
 use crate::error::Result;
 use crate::hooks::schedule::Outcome;
 use crate::node::{Node, commands, roster};
+use crate::state::State;
 use crate::time::{Instant, earliest};
 
 #[derive(Default)]
@@ -87,8 +88,8 @@ impl RollCalls {
         self.responder.hooks_started(id);
     }
 
-    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome]) {
-        self.responder.hooks_ended(id, outcomes);
+    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome], state: &State) {
+        self.responder.hooks_ended(id, outcomes, state);
     }
 
     /// Advances all roll calls. Returns whether that left work for another part of the engine.

@@ -1,6 +1,6 @@
 //! Answering roll calls, including those that this node makes itself.
 
-use super::confirming::encode_outcomes;
+use super::confirming::{encode_outcomes, version};
 use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
 use crate::codec::binary::{Put, Reader};
 use crate::control::Page;
@@ -130,8 +130,13 @@ fn holds(question: &Question, state: &State) -> bool {
             true
         }
         Question::Holds(id, digest, versions) | Question::Applied(id, digest, versions) => {
+            let is_held = |asked: &Version| match question {
+                // What hooks do with a later write says nothing about this one.
+                Question::Applied(..) => version(state, id, &asked.key) == *asked,
+                _ => has(state, id, asked),
+            };
             state.tables.get(id).map_or(0, Table::digest) == *digest
-                || (!versions.is_empty() && versions.iter().all(|version| has(state, id, version)))
+                || (!versions.is_empty() && versions.iter().all(is_held))
         }
         Question::Ended(id, dots) => {
             endings::lacking(&state.tables, id, dots).is_empty()
@@ -250,12 +255,16 @@ impl Responder {
         }
     }
 
-    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome]) {
+    pub fn hooks_ended(&mut self, id: &TypeId, outcomes: &[Outcome], state: &State) {
         for asked in self
             .asked
             .iter_mut()
             .filter(|it| it.phase == Phase::RunsHooks && it.is_about_hooks_of(id))
         {
+            if !holds(&asked.question, state) {
+                asked.phase = Phase::Waiting(None);
+                continue;
+            }
             let (body, is_last) = encode_outcomes(outcomes);
             asked.body = body;
             asked.phase = if is_last { Phase::Answered } else { Phase::AwaitsHooks };

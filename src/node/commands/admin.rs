@@ -51,7 +51,7 @@ pub fn begin(
     let Plan { statements, kept: mut batches, warning } = match amendment {
         Amendment::Allow { name, own_key, .. } => allow(node, name, &named, own_key.as_deref())?,
         Amendment::Revoke { discard, .. } => revoke(node, &named[0].key, *discard)?,
-        Amendment::Admit { .. } => closing::admit(&node.state, &named)?.into(),
+        Amendment::Admit { .. } => admit(&node.state, &named)?,
         Amendment::Open => closing::open(&node.state)?.into(),
         Amendment::Close => {
             response = closing::preview(&node.state);
@@ -97,6 +97,13 @@ fn resolve(node: &Node, amendment: &Amendment) -> Result<(Vec<Named>, Response)>
     let (mut all, mut lines) = (Vec::new(), String::new());
     for text in texts {
         let named = naming::resolve(node, text, matches!(amendment, Amendment::Admit { .. }))?;
+        if !matches!(amendment, Amendment::Allow { .. })
+            && node.state.trust.admins.contains(&named.key)
+        {
+            return Err(Error::input(
+                "that is an administrator's key, which counts while a router's config has it in admin_key",
+            ));
+        }
         if !named.key.eq_ignore_ascii_case(text.trim_ascii()) {
             lines += &format!("{}\n", OneLine(&named.label()));
         }
@@ -139,6 +146,13 @@ fn allow(node: &Node, name: &str, keys: &[Named], own_key: Option<&str>) -> Resu
         plan.keep(node, protection, &|_| true)?;
     }
     Ok(plan)
+}
+
+fn admit(state: &State, nodes: &[Named]) -> Result<Plan> {
+    let unknown = nodes.iter().find(|it| it.name.is_empty());
+    let warning =
+        unknown.map(|it| format!("no node is known to have the key {}: check it", it.key));
+    Ok(Plan { warning, ..closing::admit(state, nodes)?.into() })
 }
 
 fn revoke(node: &Node, key: &str, discard: bool) -> Result<Plan> {

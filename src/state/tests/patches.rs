@@ -138,6 +138,37 @@ fn a_patch_that_a_removal_did_not_see_keeps_the_whole_value() {
 }
 
 #[test]
+fn members_that_a_removal_has_taken_do_not_come_back_unlisted_beside_the_next_patch() {
+    for began_as_patch in [false, true] {
+        let [mut alice, mut bob] = pair(if began_as_patch { "" } else { "{}" });
+        bob.patch(r#"{"secret":0}"#);
+        meet(&mut alice, &mut bob);
+        alice.assign(&multiwriter(), "", 0);
+        alice.patch(r#"{"a":1}"#);
+        bob.patch(r#"{"b":2}"#);
+        assert_eq!(meet(&mut alice, &mut bob), (json(r#"{"a":1}"#), 1));
+    }
+}
+
+#[test]
+fn a_patch_of_a_removed_key_combines_with_what_came_after_the_removal() {
+    for case in ["a value", "a patch", "a newcomer's patch"] {
+        let [mut alice, mut bob] = pair(r#"{"secret":0}"#);
+        alice.assign(&multiwriter(), "", 0);
+        bob.pull(&alice, &multiwriter());
+        alice.patch(r#"{"a":1}"#);
+        if case == "a newcomer's patch" {
+            bob = node("carol", 3);
+        }
+        match case {
+            "a value" => _ = bob.assign(&multiwriter(), r#"{"b":2}"#, 0),
+            _ => bob.patch(r#"{"b":2}"#),
+        }
+        assert_eq!(meet(&mut alice, &mut bob), (json(r#"{"a":1,"b":2}"#), 0), "{case}");
+    }
+}
+
+#[test]
 fn patches_that_would_pass_a_limit_together_stay_rivals() {
     let large =
         |name| format!(r#"{{"{name}":"{}"}}"#, "x".repeat(crate::entry::limits::MAX_VALUE * 2 / 3));
