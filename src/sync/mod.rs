@@ -2,7 +2,8 @@
 //! [`Effect`]s come out. `docs/internals/protocol.md` describes it.
 //!
 //! [`discovery`] finds the [`peers`], [`push`] passes each change on at once, and [`compare`] repairs what
-//! that has missed. Both use the [`sessions`], which the [`door`] keeps outsiders from. This file only hands each input to the right part.
+//! that has missed. Both use the [`sessions`], which the [`door`] keeps outsiders from. This file only
+//! hands each input to the right part.
 
 mod compare;
 mod discovery;

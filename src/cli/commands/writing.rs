@@ -179,7 +179,7 @@ fn write(caller: &Caller, insert: Insert, patience: Patience, input: Result<Vec<
     let of = insert.of.clone();
     let response = input.map_or_else(Response::from, |input| {
         let began = clock::now();
-        let keys = patience.asks_all().then(|| waiting::keys_of_object(&input)).unwrap_or_default();
+        let keys = if patience.asks_all() { waiting::keys_of_object(&input) } else { Vec::new() };
         let response = caller.call(Request::edit(Edit::Insert(insert), input));
         patience.confirm(caller, &of, &keys, response, began)
     });
@@ -216,7 +216,7 @@ fn remove(call: &Call) -> Result<Response> {
     } else {
         json::strings(&named).into()
     };
-    let keys = patience.asks_all().then(|| waiting::keys_of_array(&input)).unwrap_or_default();
+    let keys = if patience.asks_all() { waiting::keys_of_array(&input) } else { Vec::new() };
 
     let began = clock::now();
     let mut first = caller.call(Request::edit(Edit::Remove(remove.clone()), input));

@@ -161,7 +161,7 @@ fn a_patch_of_a_removed_key_combines_with_what_came_after_the_removal() {
             bob = node("carol", 3);
         }
         match case {
-            "a value" => _ = bob.assign(&multiwriter(), r#"{"b":2}"#, 0),
+            "a value" => bob.assign(&multiwriter(), r#"{"b":2}"#, 0),
             _ => bob.patch(r#"{"b":2}"#),
         }
         assert_eq!(meet(&mut alice, &mut bob), (json(r#"{"a":1,"b":2}"#), 0), "{case}");

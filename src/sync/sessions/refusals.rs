@@ -35,7 +35,8 @@ pub fn follow(
         }
         None => {}
         Some(Refusal::Credential) => {
-            if !one_shot::retry(position, 1, sessions, local, state, now) {
+            let is_retried = one_shot::retry(position, 1, sessions, local, state, now);
+            if !is_retried {
                 try_next_credential(&sessions.all[position], peers, local);
             }
         }
