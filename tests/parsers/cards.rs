@@ -46,6 +46,7 @@ fn listener() -> Router {
     node.command(Request::edit(Edit::Amend(Amendment::Close), Identity::file([ADMIN; 32])))
         .into_result()
         .unwrap();
+    node.fill(r#"{"secret":1,"gone":1}"#);
     node
 }
 

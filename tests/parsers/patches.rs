@@ -25,6 +25,7 @@ fn patch(node: &mut Router, patch: &str, merge: bool) {
 
 fn holding<'a>(writes: impl Iterator<Item = &'a Entry>) -> Router {
     let mut node = Router::start(&Memory::default(), "listener", "", START);
+    node.fill(r#"{"other":1,"gone":1}"#);
     for write in writes {
         node.state()
             .merge(&target().id, &"k".into(), write.clone(), Cause::Peer(1), START)
