@@ -5,8 +5,14 @@
 //! nodes are independent between two operations, and the search follows each by itself. It judges by
 //! what each operation had seen, and never by what an ending says.
 
+mod judge;
+mod operations;
+
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+
+use operations::Operation;
+use operations::Operation::*;
 
 use super::*;
 use crate::entry::{Cause, Content, Dots, Entry, Key, Slot, Value};
@@ -17,23 +23,6 @@ type Verdict<T = ()> = std::result::Result<T, String>;
 
 const DIFFER: &str = "nodes that have heard everything differ";
 const HOSTNAMES: [&str; 3] = ["alice", "bob", "carol"];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Operation {
-    Set(&'static str),
-    Conditional(&'static str),
-    Remove(&'static str),
-    Drop,
-    /// A drop after a roll call that every node has answered.
-    DropEverywhere,
-    Purge,
-    Clear,
-    /// A write without a name, with this counter.
-    Lua(&'static str, u64),
-    /// Only passes on a write that the node has raised.
-    Relay,
-}
-use Operation::*;
 
 /// A broken rule, which the search has to catch.
 #[derive(Clone, Copy, PartialEq)]
@@ -154,81 +143,6 @@ impl Search {
         hasher.finish()
     }
 
-    fn made(&self, write: usize) -> &(Key, Entry) {
-        self.facts[write].made.as_ref().unwrap()
-    }
-
-    /// The write that an entry is a copy of.
-    fn bit(&self, entry: &Entry) -> Bits {
-        let made_it = |fact: &Fact| fact.made.as_ref().is_some_and(|it| it.1.dot == entry.dot);
-        1 << self.facts.iter().position(made_it).unwrap()
-    }
-
-    fn held(&self, table: &Table) -> Bits {
-        table.writes().iter().fold(0, |bits, (_, slot)| bits | self.bit(&slot.entry))
-    }
-
-    fn those(&self, writes: Bits, test: impl Fn(&str, &Entry) -> bool) -> Bits {
-        let passes = |write: &usize| test(&self.made(*write).0, &self.made(*write).1);
-        members(writes).filter(passes).fold(0, |bits, write| bits | 1 << write)
-    }
-
-    fn ended_by(&self, operations: Bits) -> Bits {
-        members(operations).fold(0, |bits, operation| bits | self.facts[operation].ends)
-    }
-
-    /// The held writes that have lost: to the highest value of their key, if they say something else.
-    fn losers(&self, table: &Table) -> Bits {
-        let mut losers = 0;
-        for (key, Slot { entry, .. }) in table.writes().iter() {
-            let values = table.writes().of(key).map(|it| &it.entry).filter(|it| !it.is_tombstone());
-            let text = |it: &Entry| it.content.value().map(|value| value.text.clone());
-            if let Some(winner) = values.max_by_key(|it| (it.changes, it.fortune))
-                && winner.dot != entry.dot
-                && (text(winner) != text(entry) || entry.conditional)
-            {
-                losers |= self.bit(entry);
-            }
-        }
-        losers
-    }
-
-    /// A write without a name can return once the higher counter that kept it out has ended.
-    fn judge_step(&self, before: &Replica, after: &Replica) -> Verdict {
-        let returned = self.held(&after.table) & before.got & !self.held(&before.table);
-        self.require(returned == self.outdated(after, returned), "a node has gone backwards")
-    }
-
-    /// Those of some writes that have no name, and that the replica has seen a higher counter than.
-    fn outdated(&self, replica: &Replica, writes: Bits) -> Bits {
-        self.those(writes, |key, entry| {
-            entry.dot.is_derived() && entry.changes < replica.highest[usize::from(key != "a")]
-        })
-    }
-
-    fn judge(&self, after: &Replica) -> Verdict {
-        let (table, held) = (&after.table, self.held(&after.table));
-        let lost = after.got & !held & !self.ended_by(after.may_know);
-        self.require(
-            lost == self.outdated(after, lost),
-            "a write has ended that no operation held",
-        )?;
-        let undead = held & self.ended_by(after.knows);
-        self.require(undead == 0 || table.is_unswept(), "a write is held that has ended")?;
-        self.require(
-            held & self.ended_by(held) == 0,
-            "a write stands beside one that it replaced",
-        )?;
-        let listed =
-            conflicts::in_table(table, None).iter().fold(0, |bits, it| bits | self.bit(it.loser));
-        self.require(listed == self.losers(table), "the list is not that of the losers")?;
-        let is_hidden = |(key, rival): (&Key, &Slot)| {
-            let place = |it: &Entry| (!it.is_tombstone(), it.changes, it.fortune);
-            place(&rival.entry) > place(&table.get(key).unwrap().entry)
-        };
-        self.require(!table.rivals().any(is_hidden), "a key does not show its highest value")
-    }
-
     /// The replica after a record has arrived, unless that has to wait or changes nothing. Past the
     /// last record, it is swept. The node keeps the replica's table for as long as that is unchanged.
     fn deliver(&mut self, node: usize, replica: &Replica, record: usize) -> Option<Replica> {
@@ -322,107 +236,6 @@ impl Search {
         };
         let agrees = (0..3).any(&mut agree);
         self.require(agrees, "two nodes that meet never agree")
-    }
-
-    /// Adds an operation to the history, and returns the replica after it, unless it does nothing.
-    fn operate(&mut self, node: usize, before: &Replica, operation: Operation) -> Option<Replica> {
-        let (id, index, table) = (self.id.clone(), self.facts.len(), &before.table);
-        let (held, mut after) = (self.held(table), before.clone());
-        let label = (node, operation);
-        if let Lua(key, changes) = operation {
-            let text = format!(r#"{{"changes":{changes},"fortune":{index},"data":"{index}"}}"#);
-            let (key, entry) =
-                (Key::from(key), shape::read_multiwriter(key, &text, false).unwrap());
-            let made = Some((key.clone(), entry.clone()));
-            self.facts.push(Fact { label, ends: 0, knew: 0, may_have_known: 0, made });
-            self.network.push(Record { key, entry, operation: index, needs: Dots::NONE });
-            return Some(after);
-        }
-        let everywhere = (0..index).filter(|it| self.facts[*it].made.is_some());
-        let everywhere = everywhere.fold(0, |bits, write| bits | 1 << write);
-        let of_key = |wanted: &str| self.those(held, |key, _| key == wanted);
-        let ends = match operation {
-            Set(key) => of_key(key),
-            Conditional(key) => of_key(key) & !self.losers(table),
-            Remove(key) if table.get(key)?.entry.is_tombstone() => return None,
-            Remove(key) => of_key(key),
-            Drop => held,
-            DropEverywhere if everywhere != held => everywhere,
-            Purge => self.those(held, |_, entry| entry.is_tombstone()),
-            Clear => self.losers(table),
-            Relay if self.is_ahead(table) => 0,
-            _ => return None,
-        };
-        if ends == 0 && matches!(operation, Drop | Purge | Clear) {
-            return None;
-        }
-
-        // The same run as before, and other fortunes.
-        let seed = (2 * node) as u8 + u8::from(before.is_reflashed);
-        let mut state = super::node(HOSTNAMES[node], seed);
-        (0..=before.named).for_each(|_| _ = state.author.next_dot(&state.tables, &id, None));
-        state.author.reseed([8 * seed + index as u8; 32]);
-        state.tables.resume_with(table);
-        // Alice and carol write the same value, and bob another.
-        let value = Value::parse(&(node % 2).to_string()).ok();
-        let write = |key: &str, value, insists| Write {
-            rewrite: insists,
-            ..Write::new(id.clone(), vec![(key.into(), value)])
-        };
-        let ending = |dots: Vec<Dot>| Write::ending(id.clone(), dots.into());
-        let all_names = || members(everywhere).map(|write| self.made(write).1.dot).collect();
-        let write = match operation {
-            Set(key) => write(key, value, Rewrite::Always),
-            Conditional(key) => write(key, value, Rewrite::Conditional),
-            Remove(key) => write(key, None, Rewrite::Never),
-            Drop if self.flaw != Some(Flaw::DropEndsUnseenWrites) => {
-                Write::ending(id.clone(), state.dots_to_drop(&id))
-            }
-            Drop | DropEverywhere => ending(all_names()),
-            Purge => ending(state.tombstones(&id)),
-            Clear => ending(
-                conflicts::in_table(table, None).into_iter().map(|it| it.loser.dot).collect(),
-            ),
-            Lua(..) | Relay => ending(Vec::new()),
-        };
-        let mut slots = state.prepare(write, at(0)).unwrap();
-        if let Some((_, Slot { entry, .. })) =
-            slots.first_mut().filter(|_| self.flaw == Some(Flaw::AbsorbingLosesNames))
-            && let Some((dots, earlier)) = entry.ends().zip(table.endings().first())
-        {
-            entry.content = Content::ending(dots.without(earlier.entry.ends().unwrap()));
-        }
-        state.apply(&id, slots.clone(), Cause::Local, at(0));
-
-        after.named += slots.len() as u32;
-        (after.knows, after.may_know) = (after.knows | 1 << index, after.may_know | 1 << index);
-        let made = slots.last().filter(|it| it.1.entry.ends().is_none());
-        let made = made.map(|(key, slot)| (key.clone(), slot.entry.clone()));
-        made.iter().for_each(|(key, entry)| after.note(index, key, entry));
-        self.facts.push(Fact {
-            label,
-            ends,
-            knew: after.knows,
-            may_have_known: after.may_know,
-            made,
-        });
-        let needs = state.tables.endings(&id).dots();
-        for (key, Slot { entry, .. }) in slots {
-            self.network.push(Record { key, entry, operation: index, needs: needs.clone() });
-        }
-        after.table = state.tables.take_last().unwrap();
-        for (key, Slot { entry, .. }) in after.table.writes().iter() {
-            if !self.is_sent(entry) {
-                let (key, operation) = (key.clone(), self.bit(entry).ilog2() as usize);
-                self.network.push(Record {
-                    key,
-                    entry: entry.clone(),
-                    operation,
-                    needs: needs.clone(),
-                });
-            }
-        }
-        Some(after)
     }
 
     /// Judges all that can become of the nodes, each as its last operation left it, and goes on from
