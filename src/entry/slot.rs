@@ -133,6 +133,18 @@ impl Slot {
         }
     }
 
+    /// Whether `other` came through an upstream peer, and is a value that this node, `hostname`, wrote before the live
+    /// one. Nobody knows that better, however long the copy was in transit.
+    pub fn has_replaced_own(&self, other: &Entry, hostname: &str) -> bool {
+        if !self.is_live() || other.firsthand || other.is_withheld() || *other.author != *hostname {
+            return false;
+        }
+        let fingerprint = other.fingerprint();
+        let was_held =
+            |it: &Echoes| it.is_full() || it.past.iter().any(|echo| echo.0 == fingerprint);
+        self.entry.fingerprint() != fingerprint && self.echoes.as_deref().is_some_and(was_held)
+    }
+
     /// The deadline that upstream peers are told.
     pub fn offered_deadline(&self) -> Instant {
         let deadline = self.entry.life.map_or(Instant::NEVER, |life| life.deadline);

@@ -34,14 +34,18 @@ pub fn is_earlier(born: Instant, own: Instant, now: Instant) -> bool {
     born + (now - own) / DRIFT + ROUNDING < own
 }
 
-/// The same write, ranked above `other`. Every node computes the same result.
-fn reissued(write: &Entry, other: &Entry) -> Option<Entry> {
+/// The same write, ranked above `other`. Every node computes the same result. If `other` `is_echo`, it claims to have
+/// replaced the write, so the write then claims the same of it.
+fn reissued(write: &Entry, other: &Entry, is_echo: bool) -> Option<Entry> {
     let mut entry = write.clone();
     entry.follow(other);
     if let (Some(own), Some(other)) = (&mut entry.life, other.life) {
         own.horizon = own.horizon.max(other.horizon);
     }
     let mut seen = Seen::of(write);
+    if is_echo {
+        seen.writes.insert(0, other.dot);
+    }
     seen.reissues = seen.reissues.checked_add(1).filter(|count| *count <= MAX_REISSUES)?;
     (!entry.dot.is_derived() && seen.attach(&mut entry)).then_some(entry)
 }
@@ -111,7 +115,7 @@ impl State {
             Ordering::Equal => Ok(Outcome::Known),
             Ordering::Less => {
                 if anyone_may_reissue(&entry, &held.entry, self.tables.rules(id))
-                    && let Some(again) = reissued(&entry, &held.entry)
+                    && let Some(again) = reissued(&entry, &held.entry, false)
                 {
                     let outcome =
                         self.take_expiring(id, key, Slot::new(again), Cause::Rewrite, now)?;
@@ -143,8 +147,10 @@ impl State {
         let defends_own = held.own
             && (rules.is_some() || Signature::of(&held.entry).is_none())
             && own_is_later(&held.entry, &entry, &self.author.hostname, now);
-        if (defends_own || anyone_may_reissue(&held.entry, &entry, rules))
-            && let Some(again) = reissued(&held.entry, &entry)
+        // A neighbour of an upstream node may have forgotten a value, and so have taken its echo for a new write.
+        let is_echo = rules.is_none() && held.has_replaced_own(&entry, &self.author.hostname);
+        if (defends_own || is_echo || anyone_may_reissue(&held.entry, &entry, rules))
+            && let Some(again) = reissued(&held.entry, &entry, is_echo)
             && let Some(slot) =
                 self.trust.sign_again(id, rules, key, Slot { entry: again, ..held.clone() })
         {

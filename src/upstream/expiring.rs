@@ -1,6 +1,5 @@
 //! Merging upstream's expiring entries, which have a TTL and no version.
 
-use crate::entry::upstream::echoes::Echoes;
 use crate::entry::{Cause, Dot, Entry, Key, Life, Slot, TypeId};
 use crate::error::Result;
 use crate::state::{State, Writer, author};
@@ -63,13 +62,11 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let same_author = held.entry.author == entry.author;
         // Nobody knows better than this node what it last wrote.
         let own = same_author && held.entry.firsthand && held.own;
-        // The same goes for its earlier values, however long the peer's copy was in transit.
-        let echoes = held.echoes.as_deref();
-        let was_held = remembered.is_some() || echoes.is_some_and(Echoes::is_full);
-        let was_own = live && !current && entry.author == state.author.hostname && was_held;
+        let was_own = held.has_replaced_own(&entry, &state.author.hostname);
         // Two nodes on either side of an upstream peer can each take the other's value for an echo, and
         // outbid each other for ever. So the one with the lower fingerprint gives in.
-        let bid = echoes.and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
+        let bid =
+            held.echoes.as_ref().and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
         let is_outbid =
             bid.is_some_and(|bid| bid < deadline) && held.entry.fingerprint() < fingerprint;
         // A C++ node turns a bid down only for its own entry, so that is its latest.

@@ -47,10 +47,15 @@ impl State {
             self.tables.find(id, key, entry.dot)
         };
         // An unsigned entry that has expired has lost its value, so no node can tell whether the protection
-        // kept it. It must not stand in the way of a signed write.
+        // kept it. It must not stand in the way of a signed write. Nor must an expired entry that the write has
+        // seen, since only the signer could reissue the write above it.
+        let is_spent = |old: &Entry| {
+            Signature::of(old).is_none()
+                || (entry.saw(old) && !old.saw(entry) && !entry.expired(now))
+        };
         let is_held_spent = is_unchecked
             && is_expiring
-            && held.is_some_and(|held| held.is_hidden() && Signature::of(&held.entry).is_none());
+            && held.is_some_and(|held| held.is_hidden() && is_spent(&held.entry));
         let held = held.filter(|held| !held.is_leftover() && !is_held_spent);
         // An entry that brings nothing new is answered without a check, and so must have no effect.
         let answer = if is_expiring {
