@@ -47,11 +47,13 @@ impl State {
             self.tables.find(id, key, entry.dot)
         };
         // An unsigned entry that has expired has lost its value, so no node can tell whether the protection
-        // kept it. It must not stand in the way of a signed write. Nor must an expired entry that the write has
-        // seen, since only the signer could reissue the write above it.
+        // kept it. It must not stand in the way of a signed write. Nor must an earlier write of the same
+        // incarnation, whose counter the writer has forgotten: no other node can reissue a signed write.
         let is_spent = |old: &Entry| {
+            let is_earlier =
+                old.dot.incarnation == entry.dot.incarnation && old.dot.number < entry.dot.number;
             Signature::of(old).is_none()
-                || (entry.saw(old) && !old.saw(entry) && !entry.expired(now))
+                || (is_earlier && entry.rank() < old.rank() && !entry.expired(now))
         };
         let is_held_spent = is_unchecked
             && is_expiring
