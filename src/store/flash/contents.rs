@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::format1::Gone;
 use super::layout::File;
+use crate::codec::json::Members;
 use crate::entry;
 use crate::entry::upstream::shape;
+use crate::entry::upstream::version::VERSION_MEMBER;
 use crate::entry::{Dot, Dots, Key, Kind, Slot, Visibility};
 use crate::error::{Error, Result, excerpt};
 use crate::state::merge::Endings;
@@ -269,6 +271,7 @@ impl Part {
         if broken && self.is_listed && writes.is_empty() {
             return Ok(());
         }
+        let is_unlisted = self.has_new_meta && writes.is_empty();
         let (found, place) =
             (shape::read_multiwriter(&key, text, broken)?, (File::Snapshot, offset));
         if !self.wants(&key, found.dot) {
@@ -309,6 +312,11 @@ impl Part {
             }
         }
         let is_old = found.dot.is_derived();
+        // An entry under a damaged key fails its token's check, even if a later write has taken the place of its stub.
+        let has_token = || Members::parse(text).is_ok_and(|it| it.get(VERSION_MEMBER).is_some());
+        if is_old && is_ours && is_unlisted && has_token() {
+            return altered;
+        }
         self.take(key, Slot::new(found), is_old, place);
         Ok(())
     }
