@@ -87,6 +87,13 @@ impl Case<'_> {
         rival < write || self.has_namesake(self.operations[rival].node)
     }
 
+    /// The same: if both are removals, no sighting shows that the namesake's has taken the other's place.
+    pub fn may_unseat_unseen(&self, rival: usize, write: usize) -> bool {
+        [rival, write].iter().all(|it| self.operations[*it].act == Act::Remove)
+            && self.operations[rival].node != self.operations[write].node
+            && self.has_namesake(self.operations[rival].node)
+    }
+
     /// The same: a node's next write is made over that rival, and so does not know what its unseated write had replaced.
     pub fn was_unseated_before(&self, write: usize, next: usize) -> bool {
         let [written, later] = [write, next].map(|it| &self.operations[it]);
@@ -103,6 +110,11 @@ impl Case<'_> {
     /// **Upstream's expiring entries** have no version, so one that is handed back is a new write.
     pub fn has_versions(&self) -> bool {
         !self.of.expiring || self.count(Program::Lua) + self.count(Program::Cpp) == 0
+    }
+
+    /// The same for a removal, which only Lua passes on.
+    pub fn may_hand_back_removals(&self) -> bool {
+        self.count(Program::Lua) > 0
     }
 
     /// **Upstream's TTLs** are rounded, and each such node may take a unit off one that has just come.

@@ -51,8 +51,13 @@ fn may_follow(case: &Case<'_>, later: usize, earlier: usize) -> bool {
 
 impl Expiring {
     /// A floor that is past all of `sources`.
-    fn floor_above(&self, case: &Case<'_>, sources: &[usize]) -> Option<usize> {
-        let mut later = self.floors.range(*sources.last()?..).copied();
+    fn floor_above(&self, case: &Case<'_>, sources: &[usize], seen: &Sighting) -> Option<usize> {
+        let is_firm = |floor: &usize| {
+            let mut rivals =
+                case.begun(seen.serial).filter(|it| case.may_unseat_unseen(*it, *floor));
+            rivals.all(|it| follows(case, it, *floor) || follows(case, *floor, it))
+        };
+        let mut later = self.floors.range(*sources.last()?..).copied().filter(is_firm);
         later.find(|floor| sources.iter().all(|it| follows(case, *floor, *it)))
     }
 
@@ -66,7 +71,10 @@ impl Expiring {
                         .into_iter()
                         .any(|rival| !follows(case, held, rival) && may_follow(case, end, rival))
             }
-            Act::Remove => !follows(case, held, end),
+            Act::Remove => {
+                !follows(case, held, end)
+                    || (case.may_hand_back_removals() && !self.floors.contains(&held))
+            }
             _ => case.may_have_expired(end, seen.first) && !follows(case, held, end),
         };
         let begun = case.begun(seen.serial);
@@ -89,7 +97,7 @@ impl Knowledge for Expiring {
         if sources.is_empty() {
             return Some((Check::Exact, "which no write that counts has made".into()));
         }
-        if let Some(floor) = self.floor_above(case, &sources) {
+        if let Some(floor) = self.floor_above(case, &sources, seen) {
             let is_value = case.operations[floor].value().is_some();
             let is_live = is_value && !case.may_have_expired(floor, seen.first);
             let check = if is_live { Check::Backwards } else { Check::Resurrected };
@@ -112,7 +120,7 @@ impl Knowledge for Expiring {
             None => self.ends(case, seen),
         };
         if seen.value.is_some() {
-            causes.retain(|it| self.floor_above(case, &[*it]).is_none());
+            causes.retain(|it| self.floor_above(case, &[*it], seen).is_none());
         }
         self.floors.retain(|floor| {
             let is_rival =
