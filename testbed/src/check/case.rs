@@ -146,6 +146,11 @@ impl<'a> Case<'a> {
         seen.listed.iter().any(|row| self.is_row_of(row, write) && (row.has_lost || is_protected()))
     }
 
+    /// The same, only as a rival.
+    pub fn is_rival(&self, write: usize, seen: &Sighting) -> bool {
+        seen.listed.iter().any(|row| self.is_row_of(row, write) && row.has_lost)
+    }
+
     /// Whether an operation is meant to end a write that a node holds as in `seen`.
     fn aims_at(&self, operation: &Operation, write: usize, seen: &Sighting) -> bool {
         let (is_shown, is_listed) = (self.is_shown(write, seen), self.is_listed(write, seen));

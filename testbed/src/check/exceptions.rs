@@ -112,6 +112,11 @@ impl Case<'_> {
         !self.of.expiring || self.count(Program::Lua) + self.count(Program::Cpp) == 0
     }
 
+    /// The same after a drop, which leaves no record of the key's values, not even on their writer.
+    pub fn forgets_values(&self, operation: usize) -> bool {
+        !self.has_versions() && self.operations[operation].act == Act::Drop
+    }
+
     /// The same for a removal, which only Lua passes on.
     pub fn may_hand_back_removals(&self) -> bool {
         self.count(Program::Lua) > 0
@@ -192,7 +197,8 @@ impl Case<'_> {
     fn had_left_without_the_policy(&self, write: usize, ending: &Operation) -> bool {
         let since = self.track.operations[write].serials.start..ending.serials.start;
         let sightings = self.track.during(ending.node, &since);
-        let holds_it = |seen: &Sighting| self.is_shown(write, seen) || self.is_listed(write, seen);
+        // Another node's row about a void write is not that write.
+        let holds_it = |seen: &Sighting| self.is_shown(write, seen) || self.is_rival(write, seen);
         let left = sightings.iter().rposition(holds_it).and_then(|last| sightings.get(last + 1));
         left.is_some_and(|seen| !self.enforces(ending.node, seen.life.flash, seen.first))
     }

@@ -125,7 +125,9 @@ impl Knowledge for Expiring {
         self.floors.retain(|floor| {
             let is_rival =
                 |it| it != *floor && !follows(case, it, *floor) && !follows(case, *floor, it);
-            !causes.iter().any(|it| case.may_unseat(*it, *floor) && is_rival(*it))
+            !causes.iter().any(|it| {
+                case.forgets_values(*it) || (case.may_unseat(*it, *floor) && is_rival(*it))
+            })
         });
         if let ([only], true) = (&causes[..], case.has_versions()) {
             self.floors.insert(*only);
