@@ -74,6 +74,21 @@ impl Seen {
         Self { reissues: 0, lapse, writes }
     }
 
+    /// Adds what a `rival` had replaced, now that `write` takes its place. Otherwise a drop of the write would let
+    /// those come back. The rival itself is left out, since its writer may yet reissue it.
+    pub fn inherit(&mut self, write: &Entry, rival: &Entry) {
+        let (Some(life), Some(other)) = (write.life, rival.life) else { return };
+        let earlier = rival.dot.number.checked_sub(1).map(|number| Dot { number, ..rival.dot });
+        for dot in Self::of(rival).writes.into_iter().chain(earlier) {
+            if dot.incarnation != write.dot.incarnation
+                && !self.writes.iter().any(|it| covers(it, dot))
+            {
+                self.writes.push(dot);
+                self.lapse = self.lapse.max((other.horizon + LATENESS - life.born).secs() / 60);
+            }
+        }
+    }
+
     /// Puts the field into an entry. Returns false if the entry's other fields leave no room.
     pub fn attach(&self, entry: &mut Entry) -> bool {
         let (mut body, mut extra) = (vec![self.reissues], Vec::new());
@@ -99,11 +114,15 @@ impl Seen {
     }
 }
 
+/// Whether the write `dot` is the `other` write to its key, or a later one of the same incarnation.
+fn covers(dot: &Dot, other: Dot) -> bool {
+    dot.incarnation == other.incarnation && dot.number >= other.number
+}
+
 impl Entry {
     /// Whether this expiring write is known to have replaced `other`.
     pub fn saw(&self, other: &Self) -> bool {
-        let covers =
-            |dot: &Dot| dot.incarnation == other.dot.incarnation && dot.number >= other.dot.number;
+        let covers = |dot: &Dot| covers(dot, other.dot);
         self.dot != other.dot && (covers(&self.dot) || Seen::of(self).writes.iter().any(covers))
     }
 }

@@ -46,6 +46,7 @@ fn reissued(write: &Entry, other: &Entry, is_echo: bool) -> Option<Entry> {
     if is_echo {
         seen.writes.insert(0, other.dot);
     }
+    seen.inherit(write, other);
     seen.reissues = seen.reissues.checked_add(1).filter(|count| *count <= MAX_REISSUES)?;
     (!entry.dot.is_derived() && seen.attach(&mut entry)).then_some(entry)
 }

@@ -68,7 +68,8 @@ pub struct Part {
     filter: Filter,
     from: Key,
     budget: usize,
-    /// Whether the meta file lists any write, and whether it is in format 2.
+    /// Whether there is a meta file, whether it lists any write, and whether it is in format 2.
+    has_meta: bool,
     is_listed: bool,
     has_new_meta: bool,
     /// What the meta file lists, and the snapshot lacks.
@@ -125,6 +126,7 @@ impl Part {
     }
 
     fn read_meta(&mut self, window: &mut Window<'_>, exists: bool) -> io::Result<Option<Error>> {
+        self.has_meta = exists;
         let scan = self.read_records(window, File::Meta, true)?;
         let has_value = |(_, slot): &(&Key, &Slot)| slot.entry.content.value().is_some();
         let values = self.writes.iter().filter(has_value).map(|(_, slot)| slot.entry.dot);
@@ -271,7 +273,6 @@ impl Part {
         if broken && self.is_listed && writes.is_empty() {
             return Ok(());
         }
-        let is_unlisted = self.has_new_meta && writes.is_empty();
         let (found, place) =
             (shape::read_multiwriter(&key, text, broken)?, (File::Snapshot, offset));
         if !self.wants(&key, found.dot) {
@@ -283,6 +284,9 @@ impl Part {
                 .extend((held.entry.content.hash() == found.content.hash()).then_some(found.dot));
             return Ok(());
         }
+        let is_no_edit = self.has_meta
+            && (writes.is_empty()
+                || writes.iter().any(|it| it.entry.content.hash() == found.content.hash()));
         // Lua may have rewritten the file, with its members in another order and its values altered.
         let is_ours = text.starts_with("{\"lastModified\":")
             && text.split(',').nth(1).is_some_and(|member| member.starts_with("\"changes\":"));
@@ -312,9 +316,9 @@ impl Part {
             }
         }
         let is_old = found.dot.is_derived();
-        // An entry under a damaged key fails its token's check, even if a later write has taken the place of its stub.
+        // Without a stub, only the token shows damage. An edit would have given a listed key a new value.
         let has_token = || Members::parse(text).is_ok_and(|it| it.get(VERSION_MEMBER).is_some());
-        if is_old && is_ours && is_unlisted && has_token() {
+        if is_old && is_ours && is_no_edit && has_token() {
             return altered;
         }
         self.take(key, Slot::new(found), is_old, place);

@@ -2,8 +2,8 @@
 //!
 //! 1. Whatever it shows was written, and is not past its TTL.
 //! 2. It shows nothing that was seen by an operation which it has made or shown, nor what has ended.
-//! 3. A value gives way to nothing only through its TTL, a drop that saw it, or a removal or an expired
-//!    write that it had not seen.
+//! 3. A value gives way to nothing only through its TTL, a drop that saw it or came after it was replaced, or
+//!    a removal or an expired write that it had not seen.
 
 use std::collections::BTreeSet;
 
@@ -65,7 +65,12 @@ impl Expiring {
     fn ends(&self, case: &Case<'_>, seen: &Sighting) -> Vec<usize> {
         let ends = |end: usize, held: usize| match case.operations[end].act {
             Act::Drop => {
+                let has_replaced =
+                    |it: usize| case.operations[it].act != Act::Drop && may_follow(case, it, held);
                 may_follow(case, end, held)
+                    || case
+                        .begun(case.operations[end].serials.end)
+                        .any(|it| it > held && has_replaced(it))
                     || case
                         .shown_in_its_place(held)
                         .into_iter()
