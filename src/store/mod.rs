@@ -128,7 +128,11 @@ impl Store {
 
     /// Notes a change, which is then saved when it is due.
     pub fn track(&mut self, change: &Change, state: &State, now: Instant) {
+        // Expiring entries outlast a crash from the moment when they arrive, so the policy that guards them cannot wait.
+        let is_urgent =
+            Builtin::of(&change.id) == Some(Builtin::Policy) && state.trust.membership.is_closed();
         match change.id.kind() {
+            Kind::Multiwriter if is_urgent => self.flash.note(change, state, now),
             Kind::Multiwriter => self.flash.note(change, state, now + BATCH),
             Kind::Expiring if self.keep_expiring && !change.id.is_builtin() => {
                 self.ram.unsaved.push((change.id.clone(), change.key.clone()));

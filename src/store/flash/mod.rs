@@ -301,6 +301,10 @@ impl FlashStore {
 
     /// The job that makes a command's write durable, if it needs one.
     pub fn commit(&mut self, state: &State, batches: &[Batch]) -> Option<FlashJob> {
+        // After a power cut, a node must not have a peer's write without the statement that keeps outsiders from it.
+        if state.trust.membership.is_closed() {
+            self.add_causes(state, None);
+        }
         for Batch { id, slots, touches } in batches {
             if slots.is_empty() && state.tables.get(id).is_none() {
                 continue;
