@@ -113,6 +113,12 @@ impl PatchLog {
         self.seen.iter().any(|it| it.incarnation == patch.incarnation && it.number >= patch.number)
     }
 
+    /// Whether the value has taken in a mark, and has another in its place.
+    pub fn has_replaced(&self, mark: &Mark) -> bool {
+        let last = || self.marks.iter().rfind(|own| mark.path.starts_with(&own.path));
+        self.has_seen(mark.order.1) && last().is_some_and(|own| own.order.1 != mark.order.1)
+    }
+
     /// The field for a write that applies `patch`, if any, to the value with this log. There is none if the log
     /// would be too long.
     pub fn encode(&self, patch: Option<&str>) -> Option<Vec<u8>> {

@@ -39,7 +39,10 @@ pub fn combine<'a>(writes: &mut dyn Iterator<Item = &'a Slot>) -> Option<Combina
     for (index, part) in parts.iter().enumerate() {
         for mark in &part.log.marks {
             // The base's writer may have seen, and replaced, the earlier patches of a key that began as a patch.
-            if part.log.has_value() || !base.is_some_and(|base| base.log.has_seen(mark.order.1)) {
+            let is_before_base =
+                !part.log.has_value() && base.is_some_and(|base| base.log.has_seen(mark.order.1));
+            // The order does not always show what has been replaced, since a reflashed router raises its counter.
+            if !is_before_base && !parts.iter().any(|other| other.log.has_replaced(mark)) {
                 let place = marks.partition_point(|(other, _)| other.order <= mark.order);
                 marks.insert(place, (mark, index));
             }
