@@ -1,6 +1,8 @@
 //! What must not leak from a router, and settings that are not where the daemon looks.
 
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 
 use crate::support::Node;
 use crate::{FLASH, with_and_without_daemon};
@@ -9,17 +11,24 @@ const KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abc
 
 /// The files with this text that other users can reach and read.
 fn exposing(node: &Node, text: &str) -> Vec<String> {
-    let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode();
-    let is_open = |file: &String| {
-        let path = node.path(file);
+    let is_open = |name: &str, mode: u32| {
+        let path = node.path(name);
         let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != node.root());
-        mode(&path) & 0o044 != 0 && folders.all(|folder| mode(folder) & 0o011 != 0)
+        mode & 0o044 != 0 && folders.all(|folder| folder.metadata().unwrap().mode() & 0o011 != 0)
     };
-    let mut files = node.files();
-    files.retain(|file| !file.starts_with("usr/bin") && node.read(file).contains(text));
-    assert!(!files.is_empty());
-    files.retain(is_open);
-    files
+    let names = node.files().into_iter().filter(|name| !name.starts_with("usr/bin"));
+    let holders: Vec<_> =
+        names.filter_map(|name| Some((mode_if_it_has(node, &name, text)?, name))).collect();
+    assert!(!holders.is_empty());
+    holders.into_iter().filter(|(mode, name)| is_open(name, *mode)).map(|it| it.1).collect()
+}
+
+/// The mode of a file that has this text. Both come from one handle, since a daemon renames its temporary files
+/// in its own time.
+fn mode_if_it_has(node: &Node, name: &str, text: &str) -> Option<u32> {
+    let (mut file, mut bytes) = (File::open(node.path(name)).ok()?, Vec::new());
+    file.read_to_end(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).contains(text).then(|| file.metadata().unwrap().mode())
 }
 
 #[test]
