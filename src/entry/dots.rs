@@ -39,6 +39,11 @@ impl Dot {
         self.incarnation & DERIVED != 0
     }
 
+    /// Whether this is the `other` write, or a later one of the same incarnation.
+    pub fn covers(self, other: Self) -> bool {
+        self.incarnation == other.incarnation && self.number >= other.number
+    }
+
     /// This dot with its signer bits set for a write by `signer`, or for an unsigned write.
     pub fn for_signer(self, signer: Option<&Signer>) -> Self {
         let incarnation = match signer {

@@ -110,7 +110,7 @@ impl PatchLog {
 
     /// Whether the value has taken in the patch with this dot, even if a later patch has replaced it.
     pub fn has_seen(&self, patch: Dot) -> bool {
-        self.seen.iter().any(|it| it.incarnation == patch.incarnation && it.number >= patch.number)
+        self.seen.iter().any(|it| it.covers(patch))
     }
 
     /// Whether the value has taken in a mark, and has another in its place.

@@ -81,7 +81,7 @@ impl Seen {
         let earlier = rival.dot.number.checked_sub(1).map(|number| Dot { number, ..rival.dot });
         for dot in Self::of(rival).writes.into_iter().chain(earlier) {
             if dot.incarnation != write.dot.incarnation
-                && !self.writes.iter().any(|it| covers(it, dot))
+                && !self.writes.iter().any(|it| it.covers(dot))
             {
                 self.writes.push(dot);
                 self.lapse = self.lapse.max((other.horizon + LATENESS - life.born).secs() / 60);
@@ -114,15 +114,10 @@ impl Seen {
     }
 }
 
-/// Whether the write `dot` is the `other` write to its key, or a later one of the same incarnation.
-fn covers(dot: &Dot, other: Dot) -> bool {
-    dot.incarnation == other.incarnation && dot.number >= other.number
-}
-
 impl Entry {
     /// Whether this expiring write is known to have replaced `other`.
     pub fn saw(&self, other: &Self) -> bool {
-        let covers = |dot: &Dot| covers(dot, other.dot);
+        let covers = |dot: &Dot| dot.covers(other.dot);
         self.dot != other.dot && (covers(&self.dot) || Seen::of(self).writes.iter().any(covers))
     }
 }

@@ -55,7 +55,8 @@ fn the_copies_in_var_count_against_the_state_limit() {
         node.feed(&["insert", "e"], entries(6, letter, 100_000)).ok();
         node.wait_for_problem("no room to copy the expiring entries");
         let files = node.files().into_iter().filter(|file| file.starts_with("var/shared-state"));
-        let copies: u64 = files.flat_map(|file| node.path(file).metadata()).map(|it| it.len()).sum();
+        let copies: u64 =
+            files.flat_map(|file| node.path(file).metadata()).map(|it| it.len()).sum();
         assert!(copies + node.status()["ram_bytes"].as_u64().unwrap() <= 1 << 20, "{copies}");
     }
 }
