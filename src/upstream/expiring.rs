@@ -64,11 +64,13 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let own = same_author && held.entry.firsthand && held.own;
         let was_own = held.has_replaced_own(&entry, &state.author.hostname);
         // Two nodes on either side of an upstream peer can each take the other's value for an echo, and
-        // outbid each other for ever. So the one with the lower fingerprint gives in.
+        // outbid each other for ever. So one gives in: the one with the lower fingerprint, unless only that
+        // one knows the other value for an old one of its own.
+        let patience = 2 * u8::from(held.entry.fingerprint() > fingerprint) + 4 * u8::from(was_own);
         let bid =
             held.echoes.as_ref().and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
-        let is_outbid =
-            bid.is_some_and(|bid| bid < deadline) && held.entry.fingerprint() < fingerprint;
+        let is_outbid = bid.is_some_and(|bid| bid < deadline)
+            && held.echoes.as_ref().is_some_and(|echoes| echoes.bids > patience);
         // A C++ node turns a bid down only for its own entry, so that is its latest.
         let is_authors = bid.is_some() && is_answer && same_author && !current;
         let is_known = remembered.is_some_and(|known| deadline <= known + clock.slack);
@@ -80,7 +82,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
             let stale = live && !current && ends < deadline + clock.lead;
             if stale && offered < deadline + clock.lead {
                 let mut slot: Slot = held.clone();
-                slot.echoes.get_or_insert_default().bid = Some(deadline + clock.margin);
+                slot.echoes.get_or_insert_default().raise_bid(deadline + clock.margin);
                 state.tables.replace(id, &key, slot, Cause::Upkeep, now);
             }
             return Ok(stale);

@@ -16,18 +16,24 @@ pub struct Echoes {
     /// A later deadline to offer to upstream peers, so that the current entry beats the echo that they
     /// hold.
     pub bid: Option<Instant>,
+    /// How many bids this process has made for the current entry.
+    pub bids: u8,
 }
 
 impl Echoes {
     /// Remembers a value that has gone.
     pub fn remember(&mut self, fingerprint: u64, mut deadline: Instant) {
-        self.bid = None;
+        (self.bid, self.bids) = (None, 0);
         if let Some(known) = self.past.iter().position(|echo| echo.0 == fingerprint) {
             deadline = deadline.max(self.past.remove(known).1);
         } else if self.is_full() {
             self.past.remove(0);
         }
         self.past.push((fingerprint, deadline));
+    }
+
+    pub fn raise_bid(&mut self, deadline: Instant) {
+        (self.bid, self.bids) = (Some(deadline), self.bids.saturating_add(1));
     }
 
     /// Whether earlier values may have been forgotten.
@@ -52,6 +58,6 @@ impl Echoes {
         for _ in 0..input.number()? {
             past.push((input.word()?, Instant::from_millis(input.number()? as i64)));
         }
-        Ok(Self { past, bid })
+        Ok(Self { past, bid, bids: 0 })
     }
 }
