@@ -264,7 +264,7 @@ pub fn is_kept_by_lua(operations: &[Operation], met: Option<Millis>, seen: &Sigh
 
 /// **Upstream's nodes do not follow** a removal or a drop, except Lua an expiring removal, and a C++ node
 /// takes no write from a peer to a key that it has written, not even its own from before a reboot. A multiwriter
-/// edit is a removal too if only its ending got out before its store was lost. Returns whether a node is left out
+/// edit is a removal too if no store still has its value. Returns whether a node is left out
 /// of a key's comparison.
 pub fn cannot_follow(
     history: &History,
@@ -276,13 +276,15 @@ pub fn cannot_follow(
     let made = || track.operations.iter().filter(|it| it.was_made());
     let has = |act: Act| made().any(|it| it.act == act);
     let went_with_its_store = |write: &Operation| {
-        let mut elsewhere = track
-            .sightings
-            .iter()
-            .filter(|(node, _)| **node != write.node)
-            .flat_map(|(_, all)| all);
+        let has_stored = |node: usize, seen: &Sighting| {
+            write.value().is_some_and(|value| seen.has(value))
+                && seen.life.flash == history.lives[node].flash
+                && history.lapses[node][seen.lapses..].iter().all(|since| seen.first < *since)
+        };
+        let mut nodes = track.sightings.iter();
         write.life.flash != history.lives[write.node].flash
-            && write.value().is_some_and(|value| !elsewhere.any(|seen| seen.has(value)))
+            && write.value().is_some()
+            && !nodes.any(|(node, all)| all.iter().any(|seen| has_stored(*node, seen)))
     };
     let has_removal = has(Act::Remove) || made().skip(1).any(went_with_its_store);
     match program {
