@@ -14,6 +14,9 @@ const RECORD_GRACE: Duration = Duration::from_mins(10);
 /// How long a transfer to an upstream peer can stall and still complete. TTLs stand still meanwhile.
 const LONGEST_STALL: Duration = Duration::from_mins(2);
 
+/// How many writes a key remembers as replaced by rivals that have lost.
+const MAX_BURIED: usize = 6;
+
 /// The slots of one write, each with its key. The endings come first.
 pub type Slots = Vec<(Key, Slot)>;
 
@@ -118,6 +121,15 @@ impl Slot {
             && self.entry.content.hash() == earlier.entry.content.hash();
         if !is_same {
             self.remember_echo(earlier);
+        }
+    }
+
+    /// Remembers what `beaten` had replaced, if it was a rival of this write.
+    pub fn bury(&mut self, beaten: &Entry) {
+        if self.entry.dot != beaten.dot && !self.entry.saw(beaten) {
+            let buried = &mut self.echoes.get_or_insert_default().buried;
+            *buried = [beaten.replaced(), std::mem::take(buried)].concat();
+            buried.truncate(MAX_BURIED);
         }
     }
 

@@ -223,8 +223,10 @@ impl Author {
             match entry.kind() {
                 Kind::Multiwriter => dots.push(entry.dot),
                 Kind::Expiring => {
-                    let with_replaced = Seen::of(entry).writes.into_iter().chain([entry.dot]);
-                    dots.extend(with_replaced.map(|dot| seen::under_key(dot, key)));
+                    let buried = slot.echoes.as_ref().map_or(&[][..], |echoes| &echoes.buried);
+                    for dot in [&Seen::of(entry).writes, buried, &[entry.dot]].concat() {
+                        dots.push(seen::under_key(dot, key));
+                    }
                 }
             }
         }

@@ -194,6 +194,9 @@ impl State {
         if let Some(held) = held {
             slot.entry.fill_from(&held.entry);
             slot.succeed(held);
+            if self.tables.rules(id).is_none() {
+                slot.bury(&held.entry);
+            }
         }
         if slot.entry.expired(now) {
             slot.hide(now);

@@ -14,7 +14,7 @@ pub const QUESTION: &str = "?";
 pub const ANSWER: &str = "!";
 
 /// The most ranges of dots in a question or an answer, which has to fit a value.
-const MAX_RANGES: usize = 4096;
+pub const MAX_RANGES: usize = 4096;
 
 /// What a node is asked. A node answers a yes-or-no question only once the answer is yes.
 pub enum Question {

@@ -1,7 +1,7 @@
 //! Answering roll calls, including those that this node makes itself.
 
 use super::confirming::{encode_outcomes, version};
-use super::messages::{ANSWER, QUESTION, Question, Version, encode_holding};
+use super::messages::{ANSWER, MAX_RANGES, QUESTION, Question, Version, encode_holding};
 use crate::codec::binary::{Put, Reader};
 use crate::control::Page;
 use crate::engine::flash::{FlashQueue, StoredFor, Waiter};
@@ -151,7 +151,9 @@ fn holding(id: &TypeId, (digest, dots): (u64, &Dots), node: &mut Node, now: Inst
     let all = Holding::of(node, id, now);
     let is_same =
         node.state.tables.get(id).map_or(0, Table::digest) == digest && !node.store.is_partial(id);
-    Holding { dots: if is_same { Dots::default() } else { all.dots.without(dots) }, ..all }
+    // In a type that is too large to list, the same digest has to stand for the list.
+    let is_known = is_same && all.dots.ranges() > MAX_RANGES;
+    Holding { dots: if is_known { Dots::default() } else { all.dots.without(dots) }, ..all }
 }
 
 fn report(out: &mut Vec<u8>, theirs: &KeepList, node: &mut Node, now: Instant) {

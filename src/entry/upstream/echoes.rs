@@ -2,6 +2,7 @@
 //! an upstream peer and look new: that is an *echo*. Each key remembers its last values to recognise them.
 
 use crate::codec::binary::{Put, Reader};
+use crate::entry::Dot;
 use crate::error::Result;
 use crate::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ pub struct Echoes {
     pub bid: Option<Instant>,
     /// How many bids this process has made for the current entry.
     pub bids: u8,
+    /// What the key's beaten rivals had replaced, latest first. No entry lists those writes, and a drop has to end them too.
+    pub buried: Vec<Dot>,
 }
 
 impl Echoes {
@@ -58,6 +61,6 @@ impl Echoes {
         for _ in 0..input.number()? {
             past.push((input.word()?, Instant::from_millis(input.number()? as i64)));
         }
-        Ok(Self { past, bid, bids: 0 })
+        Ok(Self { past, bid, ..Self::default() })
     }
 }
