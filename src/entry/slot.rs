@@ -139,9 +139,12 @@ impl Slot {
             // A native author would send such a value natively if it wrote it again. So a copy from an upstream
             // peer is an echo even if a stalled transfer has added to its TTL.
             let stall = if gone.entry.firsthand { LONGEST_STALL } else { Duration::ZERO };
-            self.echoes
-                .get_or_insert_default()
-                .remember(gone.entry.fingerprint(), gone.offered_deadline() + stall);
+            let (echoes, fingerprint) =
+                (self.echoes.get_or_insert_default(), gone.entry.fingerprint());
+            echoes.remember(fingerprint, gone.offered_deadline() + stall);
+            if gone.own && gone.entry.firsthand {
+                echoes.last_written = Some(fingerprint);
+            }
         }
     }
 
@@ -155,6 +158,12 @@ impl Slot {
         let was_held =
             |it: &Echoes| it.is_full() || it.past.iter().any(|echo| echo.0 == fingerprint);
         self.entry.fingerprint() != fingerprint && self.echoes.as_deref().is_some_and(was_held)
+    }
+
+    /// Whether this node has written another value to the key since it wrote `own`.
+    pub fn has_overwritten(&self, own: &Entry) -> bool {
+        let last = self.echoes.as_ref().and_then(|echoes| echoes.last_written);
+        last.is_some_and(|last| last != own.fingerprint())
     }
 
     /// The deadline that upstream peers are told.

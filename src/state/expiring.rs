@@ -149,9 +149,10 @@ impl State {
             && (rules.is_some() || Signature::of(&held.entry).is_none())
             && own_is_later(&held.entry, &entry, &self.author.hostname, now);
         // A neighbour of an upstream node may have forgotten a value, and so have taken its echo for a new write. If
-        // the held entry came through upstream too, that neighbour may have given in on purpose, to end a contest.
+        // the held entry came through upstream too, that neighbour may have given in on purpose, to end a contest,
+        // which stands unless this node has itself written over that value.
         let is_echo = rules.is_none()
-            && held.entry.firsthand
+            && (held.entry.firsthand || held.has_overwritten(&entry))
             && held.has_replaced_own(&entry, &self.author.hostname);
         if (defends_own || is_echo || anyone_may_reissue(&held.entry, &entry, rules))
             && let Some(again) = reissued(&held.entry, &entry, is_echo)

@@ -65,8 +65,9 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let was_own = held.has_replaced_own(&entry, &state.author.hostname);
         // Two nodes on either side of an upstream peer can each take the other's value for an echo, and
         // outbid each other for ever. So one gives in: the one with the lower fingerprint, unless only that
-        // one knows the other value for an old one of its own.
-        let patience = 2 * u8::from(held.entry.fingerprint() > fingerprint) + 4 * u8::from(was_own);
+        // one has written the other value, and then another.
+        let is_sure = was_own && held.has_overwritten(&entry);
+        let patience = 2 * u8::from(held.entry.fingerprint() > fingerprint) + 4 * u8::from(is_sure);
         let bid =
             held.echoes.as_ref().and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
         let is_outbid = bid.is_some_and(|bid| bid < deadline)

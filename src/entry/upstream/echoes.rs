@@ -19,6 +19,8 @@ pub struct Echoes {
     pub bid: Option<Instant>,
     /// How many bids this process has made for the current entry.
     pub bids: u8,
+    /// The fingerprint of the last value that this process wrote to the key, once that has gone.
+    pub last_written: Option<u64>,
     /// What the key's beaten rivals had replaced, latest first. No entry lists those writes, and a drop has to end them too.
     pub buried: Vec<Dot>,
 }
