@@ -112,9 +112,10 @@ impl State {
     /// Signs those of the `voided` writes that this node made before the policy reached it, and that the
     /// policy lets it make. Returns them, and then the other writes that are a loss.
     fn sign_own(&self, id: &TypeId, mut voided: Slots, now: Instant) -> (Slots, Slots) {
-        // After a power cut, the store loads this node's unsigned writes as displaced.
+        // After a power cut, the store loads this node's unsigned writes as displaced. An expiring write that
+        // is displaced has really been replaced, which no ending shows.
         voided.retain(|(key, slot)| {
-            (slot.is_live() || (slot.own && slot.is_displaced()))
+            (slot.is_live() || (slot.own && slot.is_displaced() && id.kind() == Kind::Multiwriter))
                 && !slot.entry.expired(now)
                 && self.tables.endings(id).fate(key, &slot.entry) == Fate::Live
                 && (slot.own || !slot.entry.is_tombstone())
