@@ -298,11 +298,8 @@ impl Part {
             // A compaction that was interrupted leaves a snapshot with earlier writes.
             let has_damaged_members =
                 is_ours && found.dot.is_derived() && found.changes >= listed.changes;
-            if has_its_value
-                && (is_same
-                    || (found.dot.is_derived() && found.changes <= listed.changes)
-                    || has_damaged_members)
-            {
+            let is_no_later = found.dot.is_derived() && found.changes <= listed.changes;
+            if has_its_value && (is_same || is_no_later || has_damaged_members) {
                 let mut slot = writes.remove(index);
                 slot.entry.content = found.content;
                 self.set(&key, writes);
@@ -313,6 +310,12 @@ impl Part {
             } else if is_same {
                 writes.remove(index);
                 self.set(&key, writes);
+            } else if self.has_new_meta
+                && is_no_later
+                && (is_ours || found.fortune == listed.fortune)
+            {
+                // It is an earlier write or is damaged twice over. The stub reports a value that is lacking.
+                return Ok(());
             }
         }
         let is_old = found.dot.is_derived();
