@@ -20,6 +20,11 @@ fn drift(span: Millis) -> Millis {
     span / 1000 + 150
 }
 
+fn boots_with_a_value(sightings: &[Sighting]) -> Millis {
+    let shown = sightings.iter().filter(|seen| seen.value.is_some());
+    shown.map(|seen| seen.life.boot).collect::<BTreeSet<_>>().len() as Millis
+}
+
 impl Case<'_> {
     fn count(&self, program: Program) -> Millis {
         self.scenario.nodes.iter().filter(|node| node.program == program).count() as Millis
@@ -136,11 +141,15 @@ impl Case<'_> {
         self.count(Program::Lua) > 0
     }
 
-    /// **Upstream's TTLs** are rounded, and each such node may take a unit off one that has just come.
+    /// **Upstream's TTLs** are rounded, and each such node may take a unit off one that has just come. A Lua
+    /// node that has rebooted takes the entry anew.
     pub fn may_have_expired(&self, write: usize, at: Millis) -> bool {
         let Operation { ttl, started, .. } = self.operations[write];
-        let rounding =
-            self.count(Program::Lua) * LUA_UNIT + self.count(Program::Cpp) * CPP_ROUNDING;
+        let nodes = self.scenario.nodes.iter().enumerate();
+        let lua = nodes.filter(|(_, node)| node.program == Program::Lua);
+        let takings: Millis =
+            lua.map(|(node, _)| boots_with_a_value(self.track.on(node)).max(1)).sum();
+        let rounding = takings * LUA_UNIT + self.count(Program::Cpp) * CPP_ROUNDING;
         ttl.is_some_and(|ttl| started + ttl - drift(ttl) - rounding <= at)
     }
 
@@ -148,11 +157,8 @@ impl Case<'_> {
     /// anew, and each of several C++ nodes can win back a second in every round.
     fn upstream_delay(&self, ttl: Millis) -> Millis {
         let (lua, cpp) = (self.count(Program::Lua), self.count(Program::Cpp));
-        let boots = |all: &Vec<Sighting>| {
-            let shown = all.iter().filter(|seen| seen.value.is_some());
-            shown.map(|seen| seen.life.boot).collect::<BTreeSet<_>>().len() as Millis
-        };
-        let takers = if lua > 0 { self.track.sightings.values().map(boots).sum() } else { 0 };
+        let boots = self.track.sightings.values().map(|all| boots_with_a_value(all));
+        let takers = if lua > 0 { boots.sum() } else { 0 };
         let regained = if cpp > 1 { ttl * cpp / (Millis::from(CPP_ROUND) - cpp).max(1) } else { 0 };
         (lua + takers) * LUA_UNIT + cpp * CPP_ROUNDING + regained
     }
