@@ -284,7 +284,9 @@ impl Network {
         self.gate.advance(out);
         self.accept_at.take_if(|at| *at <= now);
         while let Some(id) = self.connections.overdue(now) {
-            self.end(id, Error::timed_out(), node, out, now);
+            // TTLs do not age in the kernel's buffer, and a C++ peer would take them however late they came.
+            out.push(Action::Reset(id));
+            self.closed(id, Some(Error::timed_out()), node, now);
         }
         let stopping = node.is_stopping;
         self.bridge(node, now, |bridge, local| bridge.advance(stopping, local));
