@@ -70,13 +70,14 @@ pub fn own_is_later(own: &Entry, winner: &Entry, hostname: &str, now: Instant) -
     if own.dot == winner.dot {
         return false;
     }
+    let may_doubt = Seen::of(own).reissues < MAX_DOUBTFUL_REISSUES;
     if winner.author == own.author && winner.firsthand != own.firsthand {
-        // One of the two has come back through an upstream peer. The author's own copy stands.
-        return own.firsthand;
+        // One of the two has come back through an upstream peer. The author's own copy stands, unless it
+        // had expired before the other was written. An author that knows better outlasts that claim.
+        return own.firsthand || (other.deadline < life.born && may_doubt);
     }
-    let may_be_of_earlier_boot = *winner.author == *hostname
-        && other.born < life.born + TRANSIT
-        && Seen::of(own).reissues < MAX_DOUBTFUL_REISSUES;
+    let may_be_of_earlier_boot =
+        *winner.author == *hostname && other.born < life.born + TRANSIT && may_doubt;
     !winner.saw(own)
         && (own.saw(winner) || is_earlier(other.born, life.born, now) || may_be_of_earlier_boot)
 }

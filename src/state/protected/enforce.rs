@@ -74,7 +74,12 @@ impl State {
 
     /// Brings back the displaced entries of an expiring key that win again.
     fn restore_displaced_expiring(&mut self, id: &TypeId, key: &Key, now: Instant) {
-        for mut slot in self.tables.writes_of(id, key).into_iter().filter(Slot::is_displaced) {
+        let all = self.tables.writes_of(id, key);
+        // Of this node's own writes, only the last can come back.
+        let is_outdated = |slot: &Slot| {
+            slot.own && all.iter().any(|it| it.own && it.entry.changes > slot.entry.changes)
+        };
+        for mut slot in all.iter().filter(|it| it.is_displaced() && !is_outdated(it)).cloned() {
             let held = self.tables.slot(id, key).filter(|held| !held.is_leftover()).cloned();
             let is_higher = held.as_ref().is_none_or(|held| held.entry.rank() < slot.entry.rank());
             let is_later = held.as_ref().is_some_and(|held| {
