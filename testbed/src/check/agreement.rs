@@ -86,7 +86,7 @@ impl<'a> Mesh<'a> {
                 let mut stuck = upstream.clone();
                 stuck.retain(|it| {
                     nodes[*it].program.holds(of)
-                        && cannot_follow(history, track, of.expiring, *it, &nodes[*it])
+                        && cannot_follow(history, track, of.expiring, *it, nodes)
                 });
                 let has_ended =
                     track.operations.iter().any(|it| matches!(it.act, Act::Remove | Act::Drop));

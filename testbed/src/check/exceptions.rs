@@ -277,8 +277,9 @@ pub fn cannot_follow(
     track: &Track,
     expiring: bool,
     node: usize,
-    Node { program, hostname, .. }: &Node,
+    nodes: &[Node],
 ) -> bool {
+    let Node { program, hostname, .. } = &nodes[node];
     let made = || track.operations.iter().filter(|it| it.was_made());
     let has = |act: Act| made().any(|it| it.act == act);
     let went_with_its_store = |write: &Operation| {
@@ -300,9 +301,28 @@ pub fn cannot_follow(
             let is_author = track.on(node).iter().any(|seen| seen.author() == hostname);
             let is_from_outside =
                 |it: &Operation| it.node != node || it.life.boot != history.lives[node].boot;
-            has(Act::Drop) || has(Act::Remove) || (is_author && made().any(is_from_outside))
+            has(Act::Drop)
+                || has(Act::Remove)
+                || (is_author && made().any(is_from_outside))
+                || is_tied_among_cpp_nodes(track, nodes)
         }
     }
+}
+
+/// The same: a C++ node's two writes within a second have one TTL. If another C++ node took the first before the
+/// second was made, the two can undo each other for ever.
+fn is_tied_among_cpp_nodes(track: &Track, nodes: &[Node]) -> bool {
+    let is_cpp = |node: usize| nodes[node].program == Program::Cpp;
+    track.operations.windows(2).any(|pair| {
+        let [first, second] = [&pair[0], &pair[1]];
+        let has_taken_first = |seen: &Sighting| {
+            seen.serial < second.serials.start && first.value().is_some_and(|it| seen.has(it))
+        };
+        let mut others = track.sightings.iter().filter(|it| *it.0 != first.node && is_cpp(*it.0));
+        (first.node == second.node && is_cpp(first.node))
+            && second.started < first.ended + 1000
+            && others.any(|(_, all)| all.iter().any(has_taken_first))
+    })
 }
 
 /// **A thief passes on what he reads** in a closed mesh, to whom he likes.
