@@ -71,6 +71,7 @@ pub fn merge(state: &mut State, arrival: Arrival<'_>, clock: &Clock, now: Instan
         let bid =
             held.echoes.as_ref().and_then(|echoes| echoes.bid).filter(|_| !held.entry.firsthand);
         let is_outbid = bid.is_some_and(|bid| bid < deadline)
+            && !current
             && held.echoes.as_ref().is_some_and(|echoes| echoes.bids > patience);
         // A C++ node turns a bid down only for its own entry, so that is its latest.
         let is_authors = bid.is_some() && is_answer && same_author && !current;
