@@ -168,8 +168,11 @@ impl Import<'_> {
             return Ok(None);
         };
         note_writes(&mut self.holds, table, &key, &entry);
+        // A write that has ended is still shown while its successor is on the way. Raised for Lua, it would return.
+        let endings = self.state.tables.endings(id);
         let is_left = |slot: &&Slot| {
             slot.is_live()
+                && endings.fate(&key, &slot.entry) == Fate::Live
                 && !self.ended.iter().rev().take(before.len()).any(|it| *it == slot.entry.dot)
         };
         let lacked = match table.combined(&key).filter(|_| after.iter().all(|slot| is_left(&slot)))
