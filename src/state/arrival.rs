@@ -175,6 +175,8 @@ impl State {
             return;
         }
         own.entry.follow(old);
+        // The new fortune tells a raise from a lift, when the write comes through Lua.
+        own.entry.fortune = own.entry.fortune.min(FORTUNES.end - 2) + 1;
         if merge::is_outdated(old, &own.entry) && old.fortune < FORTUNES.end - 1 {
             // `old` would give way to a higher counter without being listed, so the fortune rises instead.
             own.entry.changes = old.changes;
@@ -187,7 +189,7 @@ impl State {
 }
 
 /// Whether `new` is the `held` write, back from a Lua peer that was offered it with a higher counter so as to give up
-/// another. That keeps the fortune, whereas a raise above a write from Lua changes it.
+/// another. That keeps the fortune, whereas a raise changes it.
 fn is_lifted(new: &Entry, held: &Entry) -> bool {
     !new.firsthand && new.fortune == held.fortune && new.changes > held.changes
 }

@@ -43,7 +43,10 @@ fn insert(dialect: Dialect, object: &str) -> Request {
 }
 
 fn closed(actions: &[Action]) -> Vec<Id> {
-    let id = |action: &Action| if let Action::Close(id) = action { Some(*id) } else { None };
+    let id = |action: &Action| match action {
+        Action::Close(id) | Action::Reset(id) => Some(*id),
+        _ => None,
+    };
     actions.iter().filter_map(id).collect()
 }
 

@@ -18,7 +18,7 @@ use crate::config::registry::DEFAULT_TTL;
 use crate::entry;
 use crate::entry::upstream::shape;
 use crate::entry::upstream::shape::BLEACH_UNIT;
-use crate::entry::{Cause, Dot, Dots, Entry, Key, KeyMap, Kind, Slot, TypeId};
+use crate::entry::{Cause, Dot, Dots, Entry, Key, KeyMap, Kind, Slot, TypeId, patch_log};
 use crate::error::{Error, Result};
 use crate::state::merge::{Fate, is_outdated};
 use crate::state::{KeyRange, State, Table, Write};
@@ -153,11 +153,20 @@ impl Import<'_> {
             };
             return Ok(expiring::merge(self.state, arrival, &CLOCK, now)?.then_some(0));
         }
-        let entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };
+        let mut entry = Entry { firsthand: false, ..shape::read_multiwriter(&key, text, true)? };
         if entry.changes >= LUA_INTEGERS {
             return Err(Error::input("its write counter is too large for Lua to raise"));
         }
         let before = self.state.tables.writes_of(id, &key);
+        // Only its writer changes a write's fortune, by raising it. The held copy has to follow, or the nodes on
+        // the two sides of this peer would show different rivals, and outbid each other for ever. A patch's dot
+        // may also stand for a combined value, whose fortune is its own.
+        if let Some(Slot { entry: held, .. }) = self.state.tables.find(id, &key, entry.dot)
+            && held.fortune != entry.fortune
+            && patch_log::body(held).is_empty()
+        {
+            entry = Entry { changes: entry.changes, fortune: entry.fortune, ..held.clone() };
+        }
         self.state.merge(id, &key, entry.clone(), Cause::Import, now)?;
         let after = self.state.tables.writes_of(id, &key);
         if entry.dot.is_derived() {
