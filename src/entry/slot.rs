@@ -62,7 +62,7 @@ pub struct Slot {
     pub own: bool,
     /// The bridge's ID of the C++ peer that the write came from, or else 0.
     pub source: u32,
-    /// What the bridge to upstream peers remembers of the key. Absent until there is something to remember.
+    /// What is remembered of the key's past. Absent until there is something to remember.
     pub echoes: Option<Box<Echoes>>,
 }
 

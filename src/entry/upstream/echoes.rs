@@ -9,7 +9,7 @@ use crate::time::{Duration, Instant};
 /// How many earlier values of a key are recognised. A peer holds only one, and soon gets the new one.
 const REMEMBERED: usize = 6;
 
-/// What is remembered of a key for the sake of upstream peers.
+/// What is remembered of an expiring key's past, mostly for the sake of upstream peers.
 #[derive(Clone, Debug, Default)]
 pub struct Echoes {
     /// The fingerprint and the deadline of each value that the key had, oldest first.
@@ -21,7 +21,8 @@ pub struct Echoes {
     pub bids: u8,
     /// The fingerprint of the last value that this process wrote to the key, once that has gone.
     pub last_written: Option<u64>,
-    /// What the key's beaten rivals had replaced, latest first. No entry lists those writes, and a drop has to end them too.
+    /// What the key's beaten rivals had replaced, latest first. No entry lists those writes, and a drop has to end
+    /// them too.
     pub buried: Vec<Dot>,
 }
 

@@ -196,7 +196,8 @@ impl Import<'_> {
         // By Lua's own rule the peer takes a higher entry. The merge above may just have raised this
         // node's.
         let is_higher = (shown.changes, shown.fortune) > (entry.changes, entry.fortune);
-        Ok(Some(if is_higher { 0 } else { entry.changes + 1 }))
+        // A derived dot follows from the counter, so a lifted copy would come back as a write that nobody has seen.
+        Ok(Some(if is_higher || shown.dot.is_derived() { 0 } else { entry.changes + 1 }))
     }
 
     /// Ends the writes that an edit made by Lua has replaced. If a write on this node has replaced the

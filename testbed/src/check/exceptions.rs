@@ -50,20 +50,6 @@ impl Case<'_> {
         self.has_crossed_lua(write) && self.begun(serial).any(|it| it != write && is_write(it))
     }
 
-    /// The same: a value that Lua wrote is named by its counter. If a Lua node has since taken an older value, it can
-    /// be offered this one with a higher counter, which makes a new write of it.
-    pub fn may_have_been_lifted(&self, write: usize, serial: Serial) -> bool {
-        let is_lua = |node: usize| self.scenario.nodes[node].program == Program::Lua;
-        let since = self.operations[write].serials.end..serial;
-        let mut all =
-            self.track.sightings.iter().filter(|(node, _)| is_lua(**node)).flat_map(|it| it.1);
-        is_lua(self.operations[write].node)
-            && all.any(|seen| {
-                since.contains(&seen.serial)
-                    && (0..write).any(|older| seen.value.is_some() && self.is_shown(older, seen))
-            })
-    }
-
     /// **Endings that are late.** A node can get a write before it learns what that has replaced:
     /// through Lua, in a protected type, and from a damaged store.
     pub fn brings_its_endings(&self, write: usize) -> bool {

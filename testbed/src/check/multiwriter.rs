@@ -41,17 +41,8 @@ impl Multiwriter {
     }
 
     /// Why it cannot have something that only `sources` explain.
-    fn fault_in(
-        &self,
-        case: &Case<'_>,
-        sources: &[usize],
-        is_row: bool,
-        seen: &Sighting,
-    ) -> Option<Fault> {
-        if sources
-            .iter()
-            .any(|it| !self.ended.contains_key(it) || case.may_have_been_lifted(*it, seen.serial))
-        {
+    fn fault_in(&self, case: &Case<'_>, sources: &[usize], is_row: bool) -> Option<Fault> {
+        if sources.iter().any(|it| !self.ended.contains_key(it)) {
             return None;
         }
         let Some(write) = sources.last() else {
@@ -91,20 +82,15 @@ impl Knowledge for Multiwriter {
         let shown = seen.value.iter().map(|value| (case.sources(value, seen.serial), false));
         let rows = seen.listed.iter().filter(|row| row.has_lost);
         let mut all = shown.chain(rows.map(|row| (case.sources_of_row(row, seen.serial), true)));
-        all.find_map(|(sources, is_row)| self.fault_in(case, &sources, is_row, seen)).or_else(
-            || {
-                let lost = self.held.keys().find(|write| {
-                    is_missing(case, **write, seen)
-                        && !case.may_have_ended(**write, seen.serial)
-                        && !case.may_go_by_its_counter(**write, seen.serial)
-                        && !case.may_make_room(**write, seen.serial)
-                })?;
-                Some((
-                    Check::Lost,
-                    format!("although {}, and nobody saw that", case.describe(*lost)),
-                ))
-            },
-        )
+        all.find_map(|(sources, is_row)| self.fault_in(case, &sources, is_row)).or_else(|| {
+            let lost = self.held.keys().find(|write| {
+                is_missing(case, **write, seen)
+                    && !case.may_have_ended(**write, seen.serial)
+                    && !case.may_go_by_its_counter(**write, seen.serial)
+                    && !case.may_make_room(**write, seen.serial)
+            })?;
+            Some((Check::Lost, format!("although {}, and nobody saw that", case.describe(*lost))))
+        })
     }
 
     fn learn(&mut self, case: &Case<'_>, seen: &Sighting) {
