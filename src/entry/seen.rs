@@ -78,7 +78,8 @@ impl Seen {
     /// those come back. The rival itself is left out, since its writer may yet reissue it.
     pub fn inherit(&mut self, write: &Entry, rival: &Entry) {
         let (Some(life), Some(other)) = (write.life, rival.life) else { return };
-        for dot in rival.replaced() {
+        let earlier = rival.dot.number.checked_sub(1).map(|number| Dot { number, ..rival.dot });
+        for dot in Self::of(rival).writes.into_iter().chain(earlier) {
             if dot.incarnation != write.dot.incarnation
                 && !self.writes.iter().any(|it| it.covers(dot))
             {
@@ -114,13 +115,6 @@ impl Seen {
 }
 
 impl Entry {
-    /// For each incarnation, its last write that this expiring write is known to have replaced.
-    pub fn replaced(&self) -> Vec<Dot> {
-        let mut dots = Seen::of(self).writes;
-        dots.extend(self.dot.number.checked_sub(1).map(|number| Dot { number, ..self.dot }));
-        dots
-    }
-
     /// Whether this expiring write is known to have replaced `other`.
     pub fn saw(&self, other: &Self) -> bool {
         let covers = |dot: &Dot| dot.covers(other.dot);

@@ -2,6 +2,7 @@
 
 use super::dots::Dots;
 use super::limits::ENTRY_OVERHEAD;
+use super::seen::Seen;
 use super::signature::Signature;
 use super::type_id::Key;
 use super::upstream::echoes::Echoes;
@@ -14,7 +15,7 @@ const RECORD_GRACE: Duration = Duration::from_mins(10);
 /// How long a transfer to an upstream peer can stall and still complete. TTLs stand still meanwhile.
 const LONGEST_STALL: Duration = Duration::from_mins(2);
 
-/// How many writes a key remembers as replaced by rivals that have lost.
+/// How many rivals that have lost, and writes that those had replaced, a key remembers.
 const MAX_BURIED: usize = 6;
 
 /// The slots of one write, each with its key. The endings come first.
@@ -124,11 +125,11 @@ impl Slot {
         }
     }
 
-    /// Remembers what `beaten` had replaced, if it was a rival of this write.
+    /// Remembers `beaten` and what it had replaced, if it was a rival of this write.
     pub fn bury(&mut self, beaten: &Entry) {
         if self.entry.dot != beaten.dot && !self.entry.saw(beaten) {
             let buried = &mut self.echoes.get_or_insert_default().buried;
-            *buried = [beaten.replaced(), std::mem::take(buried)].concat();
+            *buried = [&[beaten.dot], &Seen::of(beaten).writes[..], buried].concat();
             buried.truncate(MAX_BURIED);
         }
     }

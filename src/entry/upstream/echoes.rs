@@ -21,8 +21,8 @@ pub struct Echoes {
     pub bids: u8,
     /// The fingerprint of the last value that this process wrote to the key, once that has gone.
     pub last_written: Option<u64>,
-    /// What the key's beaten rivals had replaced, latest first. No entry lists those writes, and a drop has to end
-    /// them too.
+    /// The key's beaten rivals and what they had replaced, latest first. No entry lists those writes, and a drop has
+    /// to end them too.
     pub buried: Vec<Dot>,
 }
 

@@ -180,6 +180,13 @@ impl<'a> Case<'a> {
             || (write < index && is_aimed && operation.reach.iter().any(held_it))
     }
 
+    /// Whether a node within an operation's reach has shown a write, at any time before that operation ended.
+    pub fn had_reached(&self, write: usize, index: usize) -> bool {
+        let Operation { reach, serials, .. } = &self.operations[index];
+        let mut all = reach.iter().flat_map(|node| self.track.during(*node, &(0..serials.end)));
+        write < index && all.any(|seen| seen.value.is_some() && self.is_shown(write, seen))
+    }
+
     /// Whether an operation that was begun before `serial` can have ended a write.
     pub fn may_have_ended(&self, write: usize, serial: Serial) -> bool {
         let mut later = write + 1..self.operations.len();

@@ -149,6 +149,17 @@ impl Case<'_> {
         (lua + takers) * LUA_UNIT + cpp * CPP_ROUNDING + regained
     }
 
+    /// The same: upstream keeps the higher TTL, so a write lives as long as these, which it has replaced on such a node.
+    pub fn outbid_by(&self, write: usize) -> Vec<usize> {
+        let is_upstream = |node: &usize| self.scenario.nodes[*node].program != Program::Native;
+        let nodes = self.track.sightings.iter().filter(|(node, _)| is_upstream(node));
+        let changes = nodes.flat_map(|(_, all)| all.windows(2));
+        (changes.filter(|pair| self.is_shown(write, &pair[1])))
+            .filter_map(|pair| Some(self.sources(pair[0].value.as_ref()?, pair[0].serial)))
+            .flatten()
+            .collect()
+    }
+
     /// **Transit.** An entry does not age on its way, for at most the scenario's `slack`. So among native
     /// nodes it ends no later than a TTL after it `arrived`.
     pub fn latest_end(&self, write: usize, arrived: Option<Millis>) -> Millis {

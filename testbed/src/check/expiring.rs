@@ -2,8 +2,8 @@
 //!
 //! 1. Whatever it shows was written, and is not past its TTL.
 //! 2. It shows nothing that was seen by an operation which it has made or shown, nor what has ended.
-//! 3. A value gives way to nothing only through its TTL, a drop that saw it or came after it was replaced, or
-//!    a removal or an expired write that it had not seen.
+//! 3. A value gives way to nothing only through its TTL, a drop that saw it or came after it was replaced
+//!    or beaten, or a removal or an expired write that it had not seen.
 
 use std::collections::BTreeSet;
 
@@ -68,6 +68,7 @@ impl Expiring {
                 let has_replaced =
                     |it: usize| case.operations[it].act != Act::Drop && may_follow(case, it, held);
                 may_follow(case, end, held)
+                    || case.had_reached(held, end)
                     || case
                         .begun(case.operations[end].serials.end)
                         .any(|it| it > held && has_replaced(it))
@@ -114,7 +115,9 @@ impl Knowledge for Expiring {
         // A refresh shows nothing new, so later writes of the value count too.
         let writes = case.sources(value, Serial::MAX);
         let arrived = (writes.len() == 1).then_some(seen.first);
-        let deadlines = writes.iter().map(|write| case.latest_end(*write, arrived));
+        let outbid = writes.iter().flat_map(|write| case.outbid_by(*write));
+        let deadlines =
+            writes.iter().copied().chain(outbid).map(|write| case.latest_end(write, arrived));
         let late = seen.last.saturating_sub(deadlines.max()?);
         (late > 0).then(|| (Check::Expiry, format!("and keeps it {} too long", duration(late))))
     }
