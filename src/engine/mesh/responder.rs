@@ -151,8 +151,10 @@ fn holding(id: &TypeId, (digest, dots): (u64, &Dots), node: &mut Node, now: Inst
     let all = Holding::of(node, id, now);
     let is_same =
         node.state.tables.get(id).map_or(0, Table::digest) == digest && !node.store.is_partial(id);
-    // In a type that is too large to list, the same digest has to stand for the list.
-    let is_known = is_same && all.dots.ranges() > MAX_RANGES;
+    // A node with the same entries may still know of beaten rivals. Those are left out if the type is too large to list,
+    // or if it is protected, where the asker may end only what it holds itself.
+    let is_known =
+        is_same && (all.dots.ranges() > MAX_RANGES || node.state.tables.is_protected(id));
     Holding { dots: if is_known { Dots::default() } else { all.dots.without(dots) }, ..all }
 }
 
