@@ -370,6 +370,20 @@ fn values_that_honest_nodes_replaced_long_ago_make_way_for_those_that_a_thief_ha
 }
 
 #[test]
+fn a_drop_does_not_ask_for_another_because_a_node_keeps_its_displaced_write() {
+    let admin = Admin::new();
+    let nodes @ [alice, bob, _] = &admin.line();
+    let _daemons = nodes.each_ref().map(Node::start);
+    alice.wait_for_nodes(&ALL);
+    admin.on(alice, &["allow", "t", &alice.identity(), &bob.identity(), "--wait-all"]).ok();
+    bob.mw("set t k 1 --wait-all").ok();
+    alice.mw("set t k 2 --wait-all").ok();
+    wait_until_in_step(&nodes.each_ref());
+    let dropped = alice.mw("drop t");
+    assert_eq!((dropped.code, dropped.stderr.as_str()), (Some(0), ""));
+}
+
+#[test]
 fn a_drop_ends_the_values_that_it_saw_although_a_thief_was_about_to_replace_them() {
     let admin = Admin::new();
     let nodes @ [alice, bob, thief] = &crate::mesh::strangers();
