@@ -15,6 +15,9 @@ const CPP_ROUNDING: Millis = 5000;
 /// A type keeps at least so many tombstones, with the default state limit.
 const TOMBSTONES: usize = 4096;
 
+/// An expiring entry lists the writes of about so many incarnations.
+const LISTED_INCARNATIONS: usize = 12;
+
 /// Clocks drift by up to 0.1%, each hop rounds, and entries end in sweeps a tenth of a second apart.
 fn drift(span: Millis) -> Millis {
     span / 1000 + 150
@@ -110,6 +113,16 @@ impl Case<'_> {
             .filter(|seen| seen.serial > between.start && !self.is_shown(write, seen))
             .flat_map(|seen| seen.value.iter().flat_map(|value| self.sources(value, seen.serial)))
             .any(|rival| self.may_unseat(rival, write))
+    }
+
+    /// **A dozen incarnations** are all that an expiring entry lists, and so all that its drop ends. Another begins
+    /// when the writer changes or restarts.
+    pub fn is_beyond_the_drop(&self, write: usize, drop: usize) -> bool {
+        let writes = || self.operations[write + 1..drop].iter().filter(|it| it.was_made());
+        self.operations[drop].act == Act::Drop
+            && write < drop
+            && writes().count() > LISTED_INCARNATIONS
+            && writes().any(|it| self.history.restarted[it.node].is_some() || it.life.boot > 0)
     }
 
     /// **Upstream's expiring entries** have no version, so one that is handed back is a new write.

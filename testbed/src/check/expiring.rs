@@ -28,6 +28,9 @@ pub struct Expiring {
 fn follows(case: &Case<'_>, later: usize, earlier: usize) -> bool {
     let (mut next, mut passed) = (vec![later], BTreeSet::new());
     while let Some(operation) = next.pop() {
+        if case.is_beyond_the_drop(earlier, operation) {
+            continue;
+        }
         if case.saw[operation].contains(&earlier) {
             return true;
         }
