@@ -1,6 +1,6 @@
 //! A write as a node holds it, with what only this node knows of it.
 
-use super::dots::Dots;
+use super::dots::{Dot, Dots};
 use super::limits::ENTRY_OVERHEAD;
 use super::seen::Seen;
 use super::signature::Signature;
@@ -129,9 +129,28 @@ impl Slot {
     pub fn bury(&mut self, beaten: &Entry) {
         if self.entry.dot != beaten.dot && !self.entry.saw(beaten) {
             let buried = &mut self.echoes.get_or_insert_default().buried;
-            *buried = [&[beaten.dot], &Seen::of(beaten).writes[..], buried].concat();
+            for dot in Seen::of(beaten).writes.into_iter().rev() {
+                buried.insert(0, (dot, true));
+            }
+            buried.insert(0, (beaten.dot, false));
             buried.truncate(MAX_BURIED);
         }
+    }
+
+    pub fn buried(&self) -> &[(Dot, bool)] {
+        self.echoes.as_ref().map_or(&[], |echoes| &echoes.buried)
+    }
+
+    /// Whether a beaten rival of this write had replaced `other`, which does not say the same of this write. Only
+    /// unsigned writes by native nodes count, since others cannot be reissued or may be echoes.
+    pub fn knows_as_replaced(&self, other: &Entry) -> bool {
+        let covers = |(dot, was_replaced): &(Dot, bool)| *was_replaced && dot.covers(other.dot);
+        let is_plain = |entry: &Entry| entry.firsthand && Signature::of(entry).is_none();
+        is_plain(&self.entry)
+            && is_plain(other)
+            && other.dot != self.entry.dot
+            && !other.saw(&self.entry)
+            && self.buried().iter().any(covers)
     }
 
     /// Remembers a value that is `gone`, in case an upstream peer sends it back.

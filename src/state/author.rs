@@ -223,10 +223,10 @@ impl Author {
             match entry.kind() {
                 Kind::Multiwriter => dots.push(entry.dot),
                 Kind::Expiring => {
-                    let buried = slot.echoes.as_ref().map_or(&[][..], |echoes| &echoes.buried);
-                    for dot in [&Seen::of(entry).writes, buried, &[entry.dot]].concat() {
-                        dots.push(seen::under_key(dot, key));
-                    }
+                    let mut own = Seen::of(entry).writes;
+                    own.push(entry.dot);
+                    own.extend(slot.buried().iter().map(|(dot, _)| dot));
+                    dots.extend(own.into_iter().map(|dot| seen::under_key(dot, key)));
                 }
             }
         }

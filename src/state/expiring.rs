@@ -34,16 +34,16 @@ pub fn is_earlier(born: Instant, own: Instant, now: Instant) -> bool {
     born + (now - own) / DRIFT + ROUNDING < own
 }
 
-/// The same write, ranked above `other`. Every node computes the same result. If `other` `is_echo`, it claims to have
-/// replaced the write, so the write then claims the same of it.
-fn reissued(write: &Entry, other: &Entry, is_echo: bool) -> Option<Entry> {
+/// The same write, ranked above `other`. Every node computes the same result. If `other` `is_replaced`, as only
+/// this node knows, the write then says so, or the other's writer would defend that.
+fn reissued(write: &Entry, other: &Entry, is_replaced: bool) -> Option<Entry> {
     let mut entry = write.clone();
     entry.follow(other);
     if let (Some(own), Some(other)) = (&mut entry.life, other.life) {
         own.horizon = own.horizon.max(other.horizon);
     }
     let mut seen = Seen::of(write);
-    if is_echo {
+    if is_replaced {
         seen.writes.insert(0, other.dot);
     }
     seen.inherit(write, other);
@@ -155,8 +155,10 @@ impl State {
         let is_echo = rules.is_none()
             && (held.entry.firsthand || held.has_overwritten(&entry))
             && held.has_replaced_own(&entry, &self.author.hostname);
-        if (defends_own || is_echo || anyone_may_reissue(&held.entry, &entry, rules))
-            && let Some(again) = reissued(&held.entry, &entry, is_echo)
+        // Its writer may have reissued a write before hearing that it was replaced.
+        let is_replaced = is_echo || (rules.is_none() && held.knows_as_replaced(&entry));
+        if (defends_own || is_replaced || anyone_may_reissue(&held.entry, &entry, rules))
+            && let Some(again) = reissued(&held.entry, &entry, is_replaced)
             && let Some(slot) =
                 self.trust.sign_again(id, rules, key, Slot { entry: again, ..held.clone() })
         {

@@ -22,8 +22,8 @@ pub struct Echoes {
     /// The fingerprint of the last value that this process wrote to the key, once that has gone.
     pub last_written: Option<u64>,
     /// The key's beaten rivals and what they had replaced, latest first. No entry lists those writes, and a drop has
-    /// to end them too.
-    pub buried: Vec<Dot>,
+    /// to end them too. The flag is set for those that a write had replaced, and which can therefore never win again.
+    pub buried: Vec<(Dot, bool)>,
 }
 
 impl Echoes {
