@@ -82,8 +82,9 @@ fn simulate_counting(file: &File, orders: &Mutex<Orders>) -> Result<Result<u64, 
 }
 
 fn report(seed: u64, (check, problem): &Failure, options: &Options) -> Result<()> {
-    // Without its repairs, a mesh fails to agree for no fault of its own.
-    let alike = |text: &str| text.contains("expected") == problem.contains("expected");
+    // Without its repairs or its write, another expectation fails for no fault of the mesh.
+    let kind = |text: &str| ["expected", "the nodes agree"].map(|words| text.contains(words));
+    let alike = |text: &str| kind(text) == kind(problem);
     let fails = |file: &File| matches!(simulate(file), Ok(Err(f)) if f.0 == *check && alike(&f.1));
     // Without those, a thief's entries would rightly count.
     let premises = |file: &File| {
